@@ -1,0 +1,3 @@
+from kernelwatch.cli.app import main
+
+main()

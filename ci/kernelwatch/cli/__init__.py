@@ -1,0 +1,1 @@
+"""The command line: one module a command. Each imports its work lazily, so --help is quick."""

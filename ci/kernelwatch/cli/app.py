@@ -1,0 +1,49 @@
+"""The `kernelwatch` program and its list of commands."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from kernelwatch.errors import UserError
+
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"kernelwatch {version('kernelwatch')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _program(
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version", callback=_print_version, is_eager=True, help="Print the version."
+        ),
+    ] = False,
+) -> None:
+    """Tell whether a change made a GPU kernel slower, faster or wrong.
+
+    Exit status: 0 nothing got worse; 1 a case is slower, wrong or broken; 2 the job could not
+    be done.
+    """
+
+
+def main() -> None:
+    try:
+        app(prog_name="kernelwatch")
+    except UserError as error:
+        print(f"kernelwatch: {error.cause}\n{error.remedy}", file=sys.stderr)
+        sys.exit(2)
+    except Exception:
+        import traceback
+
+        # Python's own status for this is 1, which here would read as a regression.
+        traceback.print_exc()
+        print("kernelwatch: this is a fault in kernelwatch. Please report it.", file=sys.stderr)
+        sys.exit(2)

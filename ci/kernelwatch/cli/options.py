@@ -1,0 +1,61 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+DEFAULT_OUT = Path("kernelwatch-report")
+
+
+def _above_one(factor: float | None) -> float | None:
+    if factor is not None and not 1 < factor < float("inf"):
+        raise typer.BadParameter("it must be above 1; for a threshold of 2% give 1.02.")
+    return factor
+
+
+def _not_negative(seconds: float | None) -> float | None:
+    if seconds is not None and not seconds >= 0:
+        raise typer.BadParameter("it must be a number of seconds, 0 or more.")
+    return seconds
+
+
+Bench = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--bench", "-b", metavar="REGEX", help="Only the cases that match. May be repeated."
+    ),
+]
+Factor = Annotated[
+    float | None,
+    typer.Option(
+        "--factor",
+        "-f",
+        callback=_above_one,
+        help="The smallest change that matters, as a ratio. [default: 1.01 on a GPU, else 1.05]",
+    ),
+]
+Budget = Annotated[
+    float | None,
+    typer.Option(
+        metavar="SECONDS",
+        callback=_not_negative,
+        help="Stop measuring doubtful cases again after this long.",
+    ),
+]
+Out = Annotated[Path, typer.Option(metavar="DIR", help="Where the reports go.")]
+ConfigPath = Annotated[
+    Path | None,
+    typer.Option("--config", metavar="FILE", help="The config. [default: nearest asv.conf.json]"),
+]
+Machine = Annotated[
+    str | None, typer.Option("--machine", "-m", help="The machine name, as asv uses it.")
+]
+Quick = Annotated[
+    bool,
+    typer.Option("--quick", "-q", help="Run each case once: finds faults, but judges no speed."),
+]
+ShowStderr = Annotated[
+    bool, typer.Option("--show-stderr", "-e", help="Show what the benchmarks print.")
+]
+Strict = Annotated[bool, typer.Option("--strict", help="Exit 1 on an inconclusive case too.")]

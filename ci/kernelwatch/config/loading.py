@@ -1,0 +1,155 @@
+"""Finding, parsing and checking asv.conf.json."""
+
+from __future__ import annotations
+
+import json
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+
+import json5
+import msgspec
+
+from kernelwatch.config.settings import AsvSettings, Settings
+from kernelwatch.config.spelling import ASV_KEYS, closest, unknown_keys
+from kernelwatch.errors import UserError
+from kernelwatch.revisions.git import Repository
+
+CONFIG_NAMES = ("asv.conf.json", "asv.conf.jsonc")
+# The JSON5 parser is pure Python and reads about 50 kB a second.
+MAX_CONFIG_BYTES = 128 * 1024
+# asv accepts any key, so only a near miss of a real one counts as a misspelling.
+_NEAR_MISS = 0.85
+
+_Section = TypeVar("_Section")
+
+
+@dataclass(frozen=True)
+class Config:
+    path: Path
+    asv: AsvSettings
+    settings: Settings
+    raw: dict[str, Any]
+
+    @property
+    def folder(self) -> Path:
+        return self.path.parent
+
+    @cached_property
+    def repository(self) -> Repository:
+        return Repository.containing(self.folder)
+
+    @property
+    def results_dir(self) -> Path:
+        return self.folder / self.asv.results_dir
+
+    @property
+    def main_branch(self) -> str:
+        """The first of `branches`; without one, whichever usual name exists."""
+        if self.asv.branches and self.asv.branches[0]:
+            return self.asv.branches[0]
+        usual = ("main", "master", "origin/HEAD")
+        return next((name for name in usual if self.repository.find_commit(name)), "main")
+
+
+def load_config(path: Path | None = None) -> Config:
+    """The config at `path`, or the nearest one at or above the current folder."""
+    path = (path or _find_config()).resolve()
+    raw = _parse(path)
+    _check_spelling(path, raw)
+    settings = _convert(path, raw.get("kernelwatch", {}), Settings, "kernelwatch.")
+    for pattern in settings.benchmarks:
+        compile_pattern(pattern, f"kernelwatch.benchmarks in {path}")
+    return Config(path, _convert(path, raw, AsvSettings, ""), settings, raw)
+
+
+def compile_pattern(pattern: str, origin: str) -> re.Pattern[str]:
+    try:
+        return re.compile(pattern)
+    except re.error as error:
+        raise UserError(
+            f"{pattern!r}, given to {origin}, is not a regular expression: {error}.",
+            "Put a backslash before each bracket or dot that is meant literally.",
+        ) from None
+
+
+def _find_config() -> Path:
+    here = Path.cwd().resolve()
+    for folder in (here, *here.parents):
+        for name in CONFIG_NAMES:
+            if (folder / name).is_file():
+                return folder / name
+        if (folder / ".git").exists():
+            break
+    root = Repository.containing(here).root
+    raise UserError(
+        f"There is no asv.conf.json in {here}" + ("." if here == root else f" or up to {root}."),
+        "Write one with `kernelwatch init`, or name it with --config.",
+    )
+
+
+def _parse(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as stream:
+            content = stream.read(MAX_CONFIG_BYTES + 1)
+    except OSError as error:
+        raise UserError(
+            f"Cannot read the config {path}: {error.strerror}.", "Check the path given to --config."
+        ) from None
+    if len(content) > MAX_CONFIG_BYTES:
+        raise UserError(
+            f"{path} is larger than {MAX_CONFIG_BYTES // 1024} KiB.",
+            "Check that it is the config, and shorten it.",
+        )
+    try:
+        text = content.decode(json.detect_encoding(content))
+        try:
+            raw = json.loads(text)
+        except ValueError:
+            raw = json5.loads(text)
+    except UnicodeDecodeError as error:
+        raise UserError(f"{path} is not Unicode text: {error}.", "Save it as UTF-8.") from None
+    except RecursionError:
+        raise UserError(f"{path} is nested too deeply.", "Check its brackets.") from None
+    except ValueError as error:
+        problem = str(error).replace("<string>:", "line ")
+        raise UserError(
+            f"{path} is not valid JSON: {problem}.",
+            "Mend it there; comments and trailing commas are allowed.",
+        ) from None
+    if not isinstance(raw, dict):
+        raise UserError(
+            f"{path} does not hold a JSON object.", 'Write it as {"version": 1, "repo": ".", ...}.'
+        )
+    return raw
+
+
+def _check_spelling(path: Path, raw: dict[str, Any]) -> None:
+    top_level = ASV_KEYS | {"kernelwatch"}
+    for key in sorted(raw.keys() - top_level):
+        if key in Settings.__struct_fields__:
+            raise UserError(f"{path} has {key!r} at its top level.", 'Move it under "kernelwatch".')
+        # A leading mark is how people disable a key or leave a comment in plain JSON.
+        if key[:1].isalpha() and (meant := closest(key, top_level, _NEAR_MISS)):
+            raise UserError(f"{path} has an unknown setting, {key!r}.", f"Did you mean {meant!r}?")
+    schema = msgspec.inspect.type_info(Settings)
+    for key, allowed in unknown_keys(raw.get("kernelwatch"), schema, "kernelwatch"):
+        meant = closest(key.rpartition(".")[2], allowed)
+        raise UserError(
+            f"{path} has an unknown setting, {key!r}.",
+            f"Did you mean {meant!r}?" if meant else f"The settings are: {', '.join(allowed)}.",
+        )
+
+
+def _convert(path: Path, data: Any, kind: type[_Section], prefix: str) -> _Section:
+    try:
+        return msgspec.convert(data, kind)
+    except msgspec.ValidationError as error:
+        problem, _, where = str(error).partition(" - at `$.")
+        name = (prefix + where.removesuffix("`")).removesuffix(".")
+        raise UserError(
+            f"The setting {name!r} in {path} is not valid: {problem}.",
+            "Correct it; docs/configuration.md lists the settings.",
+        ) from None

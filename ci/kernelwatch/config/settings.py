@@ -1,0 +1,46 @@
+"""The settings that we read from asv.conf.json."""
+
+from __future__ import annotations
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+Factor = Annotated[float, Meta(gt=1)]
+Seconds = Annotated[float, Meta(gt=0)]
+
+
+class BenchmarkSettings(Struct, kw_only=True, forbid_unknown_fields=True):
+    """Overrides for the cases that a regular expression matches."""
+
+    factor: Factor | None = None
+    advisory: bool | None = None
+    higher_is_better: bool | None = None
+
+
+class Settings(Struct, kw_only=True, forbid_unknown_fields=True):
+    """What stands under the "kernelwatch" key."""
+
+    source_dirs: list[str] = [".", "src"]
+    factor: Factor | None = None
+    budget: Seconds = 600.0
+    advisory: bool = False
+    block_on: list[Literal["launch_time", "peak_memory"]] = []
+    baselines: bool = True
+    workers: Annotated[int, Meta(ge=1, le=32)] = 8
+    preload: list[str] | None = None
+    benchmarks: dict[str, BenchmarkSettings] = {}
+
+
+class AsvSettings(Struct, kw_only=True):
+    """The keys of asv's own that we read, with asv's defaults."""
+
+    project: str = "project"
+    repo: str = "."
+    repo_subdir: str = ""
+    branches: list[str | None] = []
+    benchmark_dir: str = "benchmarks"
+    results_dir: str = "results"
+    html_dir: str = "html"
+    show_commit_url: str = "#"
+    default_benchmark_timeout: Seconds = 60.0

@@ -1,0 +1,1 @@
+"""From git revisions to checkouts that workers can import."""

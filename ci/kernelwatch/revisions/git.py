@@ -1,0 +1,95 @@
+"""Reading a git repository, without touching its working tree, index or refs."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from kernelwatch.errors import UserError
+
+# A git hook exports these for its own repository; they would redirect our calls.
+_HOOK_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX")
+
+
+class GitError(UserError):
+    def __init__(self, arguments: tuple[str, ...], output: str) -> None:
+        super().__init__(
+            f"`git {' '.join(arguments)}` failed: {output.strip()}",
+            "Mend what git reports and try again.",
+        )
+        self.output = output.strip()
+
+
+@dataclass(frozen=True)
+class Repository:
+    root: Path
+
+    @classmethod
+    def containing(cls, folder: Path) -> Repository:
+        try:
+            return cls(Path(cls(folder).git("rev-parse", "--show-toplevel")))
+        except GitError as error:
+            raise UserError(
+                f"{folder} is not in a git repository that git can read ({error.output}).",
+                "Run kernelwatch inside a clone of your project, or start one with `git init`.",
+            ) from None
+
+    def git(self, *arguments: str, env: Mapping[str, str] | None = None, stdin: bytes = b"") -> str:
+        """Git's output, less the final newline."""
+        inherited = {k: v for k, v in os.environ.items() if k not in _HOOK_VARIABLES}
+        try:
+            done = subprocess.run(
+                ["git", "-C", str(self.root), *arguments],
+                capture_output=True,
+                input=stdin,
+                env={**inherited, "GIT_OPTIONAL_LOCKS": "0", **(env or {})},
+            )
+        except FileNotFoundError:
+            raise UserError("git is not installed.", "Install it and put it on PATH.") from None
+        if done.returncode != 0:
+            raise GitError(arguments, done.stderr.decode(errors="replace"))
+        return os.fsdecode(done.stdout).removesuffix("\n")
+
+    def find_commit(self, ref: str) -> str | None:
+        # A CI checkout often has a branch only as origin's.
+        for name in (ref, f"origin/{ref}"):
+            try:
+                return self.git("rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}")
+            except GitError:
+                continue
+        return None
+
+    def resolve(self, ref: str) -> str:
+        commit = self.find_commit(ref)
+        if commit is None:
+            fetch = "git fetch --unshallow" if self.is_shallow() else "git fetch"
+            raise UserError(
+                f"Git knows no commit, branch or tag named {ref!r}.",
+                f"Check the spelling with `git branch -a`, or get it with `{fetch}`.",
+            )
+        return commit
+
+    def merge_base(self, base: str, head: str) -> str:
+        commits = self.resolve(base), self.resolve(head)
+        try:
+            return self.git("merge-base", *commits)
+        except GitError:
+            if self.is_shallow():
+                raise UserError(
+                    f"This shallow clone lacks the merge base of {base} and {head}.",
+                    "Run `git fetch --unshallow`; in actions/checkout set `fetch-depth: 0`.",
+                ) from None
+            raise UserError(
+                f"{base} and {head} have no merge base: they share no history.",
+                "Name a BASE that HEAD branched from.",
+            ) from None
+
+    def is_shallow(self) -> bool:
+        return self.git("rev-parse", "--is-shallow-repository") == "true"
+
+    def subject(self, commit: str) -> str:
+        subject = self.git("log", "-1", "--no-show-signature", "--format=%s", commit)
+        return os.fsencode(subject).decode(errors="replace")

@@ -1,0 +1,179 @@
+"""The comparison of two revisions: the content of `comparison.json`.
+
+Fields are only ever added, with a default, so that every file of schema 1 keeps opening.
+"""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from msgspec import Struct
+
+Verdict = Literal[
+    "slower",
+    "faster",
+    "unchanged",
+    "inconclusive",
+    "wrong",
+    "broken",
+    "added",
+    "removed",
+    "fixed",
+    "skipped",
+]
+WORSE: frozenset[Verdict] = frozenset({"slower", "wrong", "broken"})
+
+
+class Revision(Struct, kw_only=True):
+    commit: str | None = None  # None for the working tree and for a file without a commit
+    label: str | None = None  # what the user called it: a ref, a file name, "working tree"
+    subject: str | None = None
+
+
+class Device(Struct, kw_only=True):
+    """What the timings were taken on. Ceilings are measured, in bytes/s and FLOP/s."""
+
+    kind: Literal["gpu", "cpu"]
+    name: str
+    versions: dict[str, str] = {}  # python, torch, triton, driver
+    bandwidth_ceiling: float | None = None
+    flops_ceilings: dict[str, float] = {}  # by arithmetic: "bf16", "fp8"
+
+
+class Work(Struct, kw_only=True):
+    """What one call does, from which rates are derived."""
+
+    bytes: float | None = None
+    flops: float | None = None
+    tokens: float | None = None
+    math: str = "bf16"
+
+
+class LaunchedKernel(Struct, kw_only=True):
+    """One GPU kernel that a call launches."""
+
+    name: str
+    launches: int = 1
+    seconds: float | None = None  # all its launches in one call
+    grid: list[int] | None = None
+    block: list[int] | None = None
+    registers: int | None = None
+    spills: int | None = None
+    shared_memory: int | None = None
+    config: str | None = None  # Triton's compile-time arguments, warps and stages
+    code_hash: str | None = None  # of the machine code; known for Triton kernels
+
+
+class Failure(Struct, kw_only=True):
+    message: str
+    details: str | None = None  # traceback and captured output
+
+
+class Side(Struct, kw_only=True):
+    """One revision's part in a case."""
+
+    value: float | None = None
+    samples: list[list[float]] = []  # one list a process
+    failure: Failure | None = None
+    kernels: list[LaunchedKernel] = []
+    speedups: dict[str, float] = {}  # over each baseline; above 1 is faster than it
+
+
+class Metric(Struct, kw_only=True):
+    """A figure measured beside a case's main one."""
+
+    name: str  # "launch_time" or "peak_memory"
+    unit: str
+    base: float
+    head: float
+    verdict: Verdict
+    ratio: float | None = None
+    interval: tuple[float, float] | None = None
+    blocking: bool = False  # whether `slower` here fails the comparison
+
+
+class Case(Struct, kw_only=True):
+    """One benchmark at one combination of its parameters."""
+
+    name: str
+    params: dict[str, str] = {}
+    verdict: Verdict
+    ratio: float | None = None  # head over base, in the case's own unit
+    interval: tuple[float, float] | None = None
+    unit: str | None = None
+    higher_is_better: bool = False
+    threshold: float | None = None  # a fraction: 0.01 is 1%
+    timer: str | None = None  # "graph" and "events" time the GPU, "host" the CPU
+    reason: str | None = None  # why it is inconclusive, skipped, broken...
+    notes: list[str] = []
+    edited: bool = False  # the benchmark or its reference differs between the revisions
+    preexisting: bool = False  # broken or wrong on both sides
+    advisory: bool = False
+    base: Side | None = None
+    head: Side | None = None
+    work: Work | None = None
+    metrics: list[Metric] = []
+    reproduce: str | None = None
+
+    @property
+    def label(self) -> str:
+        return case_label(self.name, self.params)
+
+    @property
+    def blocks(self) -> bool:
+        if self.advisory or self.preexisting:
+            return False
+        return self.verdict in WORSE or any(
+            metric.blocking and metric.verdict == "slower" for metric in self.metrics
+        )
+
+
+class Notice(Struct, kw_only=True):
+    """A warning about the whole run."""
+
+    message: str
+    remedy: str | None = None
+
+
+class Shard(Struct, kw_only=True):
+    index: int  # from 1
+    count: int
+    total_cases: int  # in all shards
+
+
+class Comparison(Struct, kw_only=True):
+    schema: Literal[1]
+    base: Revision
+    head: Revision
+    cases: list[Case]
+    device: Device | None = None
+    # The chance that identical code gets any `slower`. None: these results carry no such bound.
+    false_alarm_bound: float | None = None
+    warnings: list[Notice] = []
+    strict: bool = False  # whether `inconclusive` blocks
+    # Why the job could not be finished. The cases are then those finished by that time.
+    error: str | None = None
+    left_out: list[str] = []  # benchmarks that the changed paths cannot affect
+    shard: Shard | None = None
+    started_at: str | None = None  # ISO 8601, UTC
+    duration: float | None = None  # seconds
+
+    @property
+    def blocking_cases(self) -> list[Case]:
+        return [
+            case
+            for case in self.cases
+            if case.blocks or (self.strict and case.verdict == "inconclusive" and not case.advisory)
+        ]
+
+    @property
+    def exit_status(self) -> int:
+        """0: nothing got worse. 1: something did. 2: the job could not be done."""
+        if self.error is not None:
+            return 2
+        return 1 if self.blocking_cases else 0
+
+
+def case_label(name: str, params: dict[str, str]) -> str:
+    """A case as asv writes it, which is also the text that `-b` searches."""
+    return f"{name}({', '.join(params.values())})" if params else name
