@@ -29,6 +29,9 @@ class Settings(Struct, kw_only=True, forbid_unknown_fields=True):
     baselines: bool = True
     workers: Annotated[int, Meta(ge=1, le=32)] = 8
     preload: list[str] | None = None
+    history_dir: str = ".asv/history"
+    history_branch: str | None = None
+    history_remote: str = "origin"
     benchmarks: dict[str, BenchmarkSettings] = {}
 
 
