@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Annotated, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 Factor = Annotated[float, Meta(gt=1)]
 Seconds = Annotated[float, Meta(gt=0)]
@@ -21,7 +21,7 @@ class BenchmarkSettings(Struct, kw_only=True, forbid_unknown_fields=True):
 class Settings(Struct, kw_only=True, forbid_unknown_fields=True):
     """What stands under the "kernelwatch" key."""
 
-    source_dirs: list[str] = [".", "src"]
+    source_dirs: list[str] = field(default_factory=lambda: [".", "src"])
     factor: Factor | None = None
     budget: Seconds = 600.0
     advisory: bool = False
