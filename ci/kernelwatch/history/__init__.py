@@ -1,0 +1,1 @@
+"""Every measured commit: the store, the changes found in it, and their causes."""
