@@ -1,0 +1,25 @@
+"""Triton kernels for fp8, mxfp8 and nvfp4. CPU tensors take a plain-torch path instead."""
+
+from lowbit.casts.api import (
+    dequantize_fp8_rowwise,
+    dequantize_fp8_tensorwise,
+    dequantize_mxfp8,
+    dequantize_nvfp4,
+    nvfp4_tensor_scale,
+    quantize_fp8_rowwise,
+    quantize_fp8_tensorwise,
+    quantize_mxfp8,
+    quantize_nvfp4,
+)
+
+__all__ = [
+    "dequantize_fp8_rowwise",
+    "dequantize_fp8_tensorwise",
+    "dequantize_mxfp8",
+    "dequantize_nvfp4",
+    "nvfp4_tensor_scale",
+    "quantize_fp8_rowwise",
+    "quantize_fp8_tensorwise",
+    "quantize_mxfp8",
+    "quantize_nvfp4",
+]

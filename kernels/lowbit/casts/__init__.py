@@ -1,0 +1,1 @@
+"""Quantisation casts: `api` checks, `dispatch` routes, `kernels` or `reference` computes."""

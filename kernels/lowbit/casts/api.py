@@ -1,0 +1,145 @@
+"""The public casts. Every scale is a multiplier that dequantises; no result carries a gradient."""
+
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from lowbit.casts import reference
+from lowbit.casts.checks import (
+    WIDE_DTYPES,
+    as_tensor_scale,
+    check_block_scales,
+    check_blocks,
+    check_choice,
+    check_scale,
+    check_tensor,
+)
+from lowbit.casts.dispatch import route
+from lowbit.casts.formats import MX_BLOCK, NVFP4_BLOCK
+
+_quantize_fp8_tensorwise = route(reference.quantize_fp8_tensorwise)
+_quantize_fp8_rowwise = route(reference.quantize_fp8_rowwise)
+_quantize_mxfp8 = route(reference.quantize_mxfp8)
+_quantize_nvfp4 = route(reference.quantize_nvfp4)
+_nvfp4_tensor_scale = route(reference.nvfp4_tensor_scale)
+_dequantize_fp8 = route(reference.dequantize_fp8)
+_dequantize_mxfp8 = route(reference.dequantize_mxfp8)
+_dequantize_nvfp4 = route(reference.dequantize_nvfp4)
+
+_E4M3 = torch.float8_e4m3fn
+
+
+def quantize_fp8_tensorwise(x: Tensor) -> tuple[Tensor, Tensor]:
+    """Cast x to e4m3 under one scale. Returns the data and an fp32 scale of shape ()."""
+    check_tensor("x", x, WIDE_DTYPES)
+    return _quantize_fp8_tensorwise(x)
+
+
+def quantize_fp8_rowwise(x: Tensor, *, pow2: bool = False) -> tuple[Tensor, Tensor]:
+    """Cast x (..., K) to e4m3 row by row. Returns the data and fp32 scales (..., 1).
+
+    With `pow2`, each scale is rounded up to a power of two.
+    """
+    check_tensor("x", x, WIDE_DTYPES, min_dims=1)
+    return _quantize_fp8_rowwise(x, bool(pow2))
+
+
+def quantize_mxfp8(
+    x: Tensor,
+    *,
+    along: Literal["dim0", "dim1"] = "dim0",
+    mode: Literal["floor", "rceil"] = "floor",
+    swizzle: bool = False,
+) -> tuple[Tensor, Tensor]:
+    """Cast x (..., M, K) to e4m3 with an e8m0 scale for each block of 32.
+
+    `dim0` runs blocks along K, with scales (..., M, K/32). `dim1` runs them along M, with
+    column-major data and scales (..., K, M/32). `floor` scales may clip a block's largest values;
+    `rceil` scales do not. With `swizzle`, the scales come flat, in Blackwell's tiled layout.
+    """
+    _check_mx_blocks("x", x, WIDE_DTYPES, along)
+    check_choice("mode", mode, ("floor", "rceil"))
+    return _quantize_mxfp8(x, along, mode, bool(swizzle))
+
+
+def quantize_nvfp4(
+    x: Tensor, *, tensor_scale: Tensor | float | None = None, swizzle: bool = False
+) -> tuple[Tensor, Tensor]:
+    """Cast x (..., K) to e2m1 with an e4m3 scale for each block of 16.
+
+    Returns uint8 data (..., K/2), even elements in the low nibbles, and scales (..., K/16).
+    `tensor_scale` is a second, outer scale: see `nvfp4_tensor_scale`. With `swizzle`, the scales
+    come flat, in Blackwell's tiled layout.
+    """
+    check_tensor("x", x, WIDE_DTYPES, min_dims=1)
+    check_blocks("x", x, -1, NVFP4_BLOCK)
+    return _quantize_nvfp4(x, as_tensor_scale(tensor_scale, x), bool(swizzle))
+
+
+def nvfp4_tensor_scale(x: Tensor) -> Tensor:
+    """The tensor scale that fits x to nvfp4's whole range: max|x| / 2688, in fp32, of shape ()."""
+    check_tensor("x", x, WIDE_DTYPES)
+    return _nvfp4_tensor_scale(x)
+
+
+def dequantize_fp8_tensorwise(
+    data: Tensor, scale: Tensor, *, dtype: torch.dtype = torch.float32
+) -> Tensor:
+    """Undo `quantize_fp8_tensorwise`."""
+    check_tensor("data", data, (_E4M3,))
+    check_scale("scale", scale, torch.float32, (), data)
+    check_choice("dtype", dtype, WIDE_DTYPES)
+    return _dequantize_fp8(data, scale, dtype)
+
+
+def dequantize_fp8_rowwise(
+    data: Tensor, scale: Tensor, *, dtype: torch.dtype = torch.float32
+) -> Tensor:
+    """Undo `quantize_fp8_rowwise`."""
+    check_tensor("data", data, (_E4M3,), min_dims=1)
+    check_scale("scale", scale, torch.float32, (*data.shape[:-1], 1), data)
+    check_choice("dtype", dtype, WIDE_DTYPES)
+    return _dequantize_fp8(data, scale, dtype)
+
+
+def dequantize_mxfp8(
+    data: Tensor,
+    scales: Tensor,
+    *,
+    along: Literal["dim0", "dim1"] = "dim0",
+    swizzle: bool = False,
+    dtype: torch.dtype = torch.float32,
+) -> Tensor:
+    """Undo `quantize_mxfp8`, given the same `along` and `swizzle`. `dim1` stays column-major."""
+    _check_mx_blocks("data", data, (_E4M3,), along)
+    *leading, length = data.shape if along == "dim0" else data.mT.shape
+    check_block_scales(scales, torch.float8_e8m0fnu, (*leading, length // MX_BLOCK), swizzle, data)
+    check_choice("dtype", dtype, WIDE_DTYPES)
+    return _dequantize_mxfp8(data, scales, along, bool(swizzle), dtype)
+
+
+def dequantize_nvfp4(
+    data: Tensor,
+    scales: Tensor,
+    *,
+    tensor_scale: Tensor | float | None = None,
+    swizzle: bool = False,
+    dtype: torch.dtype = torch.float32,
+) -> Tensor:
+    """Undo `quantize_nvfp4`, given the same `tensor_scale` and `swizzle`."""
+    block_bytes = NVFP4_BLOCK // 2
+    check_tensor("data", data, (torch.uint8,), min_dims=1)
+    check_blocks("data", data, -1, block_bytes)
+    *leading, length = data.shape
+    check_block_scales(scales, _E4M3, (*leading, length // block_bytes), swizzle, data)
+    check_choice("dtype", dtype, WIDE_DTYPES)
+    outer = as_tensor_scale(tensor_scale, data)
+    return _dequantize_nvfp4(data, scales, outer, bool(swizzle), dtype)
+
+
+def _check_mx_blocks(name: str, x: Tensor, dtypes: tuple[torch.dtype, ...], along: str) -> None:
+    check_choice("along", along, ("dim0", "dim1"))
+    dim = -1 if along == "dim0" else -2
+    check_tensor(name, x, dtypes, min_dims=-dim)
+    check_blocks(name, x, dim, MX_BLOCK)

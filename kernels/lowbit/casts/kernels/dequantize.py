@@ -1,0 +1,129 @@
+"""Dequantisation of every format: multiply in fp32, then round once to the output's dtype."""
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from lowbit.casts import formats
+from lowbit.casts.kernels.numerics import NAN_BITS, as_float
+from lowbit.casts.kernels.tiles import Tile, as_matrix, locate_tile, scale_offsets, span
+
+_FP8_TILE = Tile(1, 2048, 4)
+_LINEAR_TILE = Tile(1, 2048, 4)
+_SWIZZLED_TILE = Tile(8, 512, 4)
+
+_NAN_SCALE = tl.constexpr(formats.MX_NAN_SCALE)
+
+
+@triton.jit
+def _fp8_kernel(
+    data_ptr: tl.tensor,
+    scale_ptr: tl.tensor,
+    out_ptr: tl.tensor,
+    rows: tl.tensor,
+    cols: tl.tensor,
+    ROWS: tl.constexpr,
+    COLS: tl.constexpr,
+) -> None:
+    row, place = locate_tile(cols, ROWS, COLS, False)
+    col = span(place, COLS)
+    inside = (row < rows) & (col < cols)
+    values = tl.load(data_ptr + row * cols + col, inside).to(tl.float32)
+    tl.store(out_ptr + row * cols + col, values * tl.load(scale_ptr + row, row < rows), inside)
+
+
+@triton.jit
+def _from_e2m1(codes: tl.tensor) -> tl.tensor:
+    """Placed in fp16's sign, lowest exponent and highest mantissa bits, a code reads 2^14 small."""
+    bits = ((codes & 8) << 12) | ((codes & 7) << 9)
+    return bits.to(tl.uint16).to(tl.float16, bitcast=True).to(tl.float32) * 16384.0
+
+
+@triton.jit
+def _block_scaled_kernel(
+    data_ptr: tl.tensor,
+    scales_ptr: tl.tensor,
+    tensor_scale_ptr: tl.tensor,
+    out_ptr: tl.tensor,
+    rows: tl.tensor,
+    cols: tl.tensor,
+    ROWS: tl.constexpr,
+    COLS: tl.constexpr,
+    BLOCK: tl.constexpr,
+    NVFP4: tl.constexpr,
+    SWIZZLE: tl.constexpr,
+) -> None:
+    row, place = locate_tile(cols, ROWS, COLS, SWIZZLE)
+    col = span(place, COLS)
+    inside = (row < rows) & (col < cols)
+    block = span(place, COLS // BLOCK)
+    offsets = scale_offsets(row, block, cols // BLOCK, SWIZZLE)
+    scales = tl.load(scales_ptr + offsets, (row < rows) & (block < cols // BLOCK))
+    if NVFP4:
+        pair = span(place, COLS // 2)
+        pairs = tl.load(data_ptr + row * (cols // 2) + pair, (row < rows) & (pair < cols // 2))
+        pairs = pairs.to(tl.int32)
+        values = _from_e2m1(tl.join(pairs, pairs >> 4))
+        scale = scales.to(tl.float8e4nv, bitcast=True).to(tl.float32)
+    else:
+        values = tl.load(data_ptr + row * cols + col, inside).to(tl.float32)
+        # 2^-127 is subnormal in fp32: its one bit lies in the mantissa.
+        power = tl.maximum(scales.to(tl.int32) << 23, 1 << 22)
+        scale = as_float(tl.where(scales == _NAN_SCALE, NAN_BITS, power))
+    values = values.reshape(ROWS, COLS // BLOCK, BLOCK) * scale[:, :, None]
+    if tensor_scale_ptr is not None:
+        values *= tl.load(tensor_scale_ptr)
+    tl.store(out_ptr + row * cols + col, values.reshape(ROWS, COLS), inside)
+
+
+def dequantize_fp8(data: Tensor, scale: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
+    out = data.new_empty(data.shape, dtype=dtype)
+    # A tensorwise scale is the scale of one long row.
+    rows = scale.numel()
+    cols = data.numel() // rows
+    tile = _FP8_TILE.fitted(cols)
+    _fp8_kernel[tile.grid(rows, cols)](
+        data.contiguous(), scale.contiguous(), out, rows, cols,
+        tile.rows, tile.cols, num_warps=tile.warps,
+    )  # fmt: skip
+    return out
+
+
+def dequantize_mxfp8(
+    data: Tensor,
+    scales: Tensor,
+    along: str = "dim0",
+    swizzle: bool = False,
+    dtype: torch.dtype = torch.float32,
+) -> Tensor:
+    if along == "dim1":
+        return dequantize_mxfp8(data.mT, scales, "dim0", swizzle, dtype).mT
+    return _launch_block_scaled(
+        data, scales, None, data.new_empty(data.shape, dtype=dtype), swizzle
+    )
+
+
+def dequantize_nvfp4(
+    data: Tensor,
+    scales: Tensor,
+    tensor_scale: Tensor | None = None,
+    swizzle: bool = False,
+    dtype: torch.dtype = torch.float32,
+) -> Tensor:
+    out = data.new_empty((*data.shape[:-1], 2 * data.shape[-1]), dtype=dtype)
+    return _launch_block_scaled(data, scales, tensor_scale, out, swizzle)
+
+
+def _launch_block_scaled(
+    data: Tensor, scales: Tensor, tensor_scale: Tensor | None, out: Tensor, swizzle: bool
+) -> Tensor:
+    nvfp4 = data.dtype == torch.uint8
+    block = formats.NVFP4_BLOCK if nvfp4 else formats.MX_BLOCK
+    rows, cols = as_matrix(out, keep_rows=swizzle).shape
+    tile = (_SWIZZLED_TILE if swizzle else _LINEAR_TILE).fitted(cols)
+    _block_scaled_kernel[tile.grid(rows, cols, swizzle)](
+        data.contiguous(), scales.view(torch.uint8).contiguous(), tensor_scale, out, rows, cols,
+        tile.rows, tile.cols, block, nvfp4, swizzle, num_warps=tile.warps,
+    )  # fmt: skip
+    return out

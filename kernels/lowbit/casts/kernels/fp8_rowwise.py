@@ -1,0 +1,122 @@
+"""The fp8 rowwise cast: x (M, K) to e4m3 data (M, K) and fp32 scales (M, 1).
+
+A row that fits in registers is read once. A longer one is read twice, the second time from L2.
+"""
+
+import math
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from lowbit.casts.kernels.numerics import fp8_scaling, magnitude_bits, to_e4m3
+from lowbit.casts.kernels.tiles import Tile, as_matrix, next_power_of_two
+
+_LONGEST_RESIDENT_ROW = 32768
+_STREAMED_TILE = Tile(1, 8192, 16)
+
+
+@triton.jit
+def _resident_rows_kernel(
+    x_ptr: tl.tensor,
+    data_ptr: tl.tensor,
+    scale_ptr: tl.tensor,
+    rows: tl.tensor,
+    cols: tl.tensor,
+    row_stride: tl.tensor,
+    ROWS: tl.constexpr,
+    HEAD: tl.constexpr,
+    TAIL: tl.constexpr,
+    ALIGN: tl.constexpr,
+    POW2: tl.constexpr,
+) -> None:
+    # Triton learns only of multiples of 16 by itself, and vectorises no access without knowing.
+    cols = cols // ALIGN * ALIGN
+    row_stride = row_stride // ALIGN * ALIGN
+    row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
+    x_ptr += row * row_stride
+    data_ptr += row * cols
+
+    # Two power-of-two pieces hold a row such as 5120 without idle registers.
+    head_col = tl.arange(0, HEAD)[None, :]
+    head_mask = (row < rows) & (head_col < cols)
+    head = tl.load(x_ptr + head_col, head_mask, other=0.0)
+    if TAIL:
+        tail_col = HEAD + tl.arange(0, TAIL)[None, :]
+        tail_mask = (row < rows) & (tail_col < cols)
+        tail = tl.load(x_ptr + tail_col, tail_mask, other=0.0)
+    amax = tl.max(magnitude_bits(head), axis=1, keep_dims=True)
+    if TAIL:
+        amax = tl.maximum(amax, tl.max(magnitude_bits(tail), axis=1, keep_dims=True))
+
+    multiplier, scale = fp8_scaling(amax, POW2)
+    tl.store(data_ptr + head_col, to_e4m3(head, multiplier), head_mask)
+    if TAIL:
+        tl.store(data_ptr + tail_col, to_e4m3(tail, multiplier), tail_mask)
+    tl.store(scale_ptr + row, scale, row < rows)
+
+
+@triton.jit
+def _streamed_row_kernel(
+    x_ptr: tl.tensor,
+    data_ptr: tl.tensor,
+    scale_ptr: tl.tensor,
+    cols: tl.tensor,
+    row_stride: tl.tensor,
+    COLS: tl.constexpr,
+    ALIGN: tl.constexpr,
+    POW2: tl.constexpr,
+) -> None:
+    cols = cols // ALIGN * ALIGN
+    row = tl.program_id(0).to(tl.int64)
+    x_ptr += row * (row_stride // ALIGN * ALIGN)
+    data_ptr += row * cols
+
+    largest = tl.zeros((COLS,), tl.int32)
+    chunk = tl.zeros((), tl.int64)
+    while chunk * COLS < cols:
+        col = chunk * COLS + tl.arange(0, COLS)
+        x = tl.load(x_ptr + col, col < cols, other=0.0, eviction_policy="evict_last")
+        largest = tl.maximum(largest, magnitude_bits(x))
+        chunk += 1
+
+    multiplier, scale = fp8_scaling(tl.max(largest), POW2)
+    tl.store(scale_ptr + row, scale)
+    # Backwards, since the row's end is the likeliest part to be in the cache still.
+    while chunk > 0:
+        chunk -= 1
+        col = chunk * COLS + tl.arange(0, COLS)
+        x = tl.load(x_ptr + col, col < cols, eviction_policy="evict_first")
+        tl.store(data_ptr + col, to_e4m3(x, multiplier), col < cols)
+
+
+def _resident_shape(rows: int, cols: int) -> tuple[int, int, int, int]:
+    """Rows a program, the widths of a row's two pieces, and warps."""
+    head, tail = next_power_of_two(cols), 0
+    if cols > 1024 and cols <= head * 3 // 4:
+        head //= 2
+        tail = max(next_power_of_two(cols - head), head // 4)
+    tile_rows = max(2048 // head, 1)
+    return tile_rows, head, tail, min(max(head // 1024, 4), 32)
+
+
+def quantize_fp8_rowwise(x: Tensor, pow2: bool = False) -> tuple[Tensor, Tensor]:
+    matrix = as_matrix(x)
+    rows, cols = matrix.shape
+    stride = matrix.stride(0)
+    align = math.gcd(cols, stride, 16)
+    data = x.new_empty(x.shape, dtype=torch.float8_e4m3fn)
+    scale = x.new_empty((*x.shape[:-1], 1), dtype=torch.float32)
+    if cols <= _LONGEST_RESIDENT_ROW:
+        height, head, tail, warps = _resident_shape(rows, cols)
+        _resident_rows_kernel[(-(-rows // height),)](
+            matrix, data, scale, rows, cols, stride, height, head, tail, align, pow2,
+            num_warps=warps,
+        )  # fmt: skip
+    else:
+        tile = _STREAMED_TILE
+        _streamed_row_kernel[(rows,)](
+            matrix, data, scale, cols, stride, tile.cols, align, pow2, num_warps=tile.warps
+        )
+    return data, scale

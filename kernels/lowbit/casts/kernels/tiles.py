@@ -1,0 +1,105 @@
+"""How kernels cut a matrix into tiles, and where a tile's block scales live.
+
+Rows may be strided; columns are adjacent. Indices are int64, since tensors pass 2^31 elements.
+"""
+
+import math
+from typing import NamedTuple
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from lowbit.casts.formats import MX_BLOCK, SWIZZLE_COLS, SWIZZLE_ROWS, round_up, swizzled_size
+
+# Wide enough for a swizzled group of scales in every format, so tiles cover the padding too.
+_MIN_COLS = SWIZZLE_COLS * MX_BLOCK
+
+
+class Tile(NamedTuple):
+    rows: int
+    cols: int
+    warps: int
+
+    def grid(self, rows: int, cols: int, swizzle: bool = False) -> tuple[int]:
+        """One dimension, because CUDA's others stop at 65,535."""
+        height = round_up(rows, SWIZZLE_ROWS) if swizzle else rows
+        return (-(-height // self.rows) * -(-cols // self.cols),)
+
+    def fitted(self, cols: int) -> "Tile":
+        """The same area, made narrower and taller until little of it overhangs the rows' end."""
+        width = self.cols
+        while width > _MIN_COLS and round_up(cols, width) - cols > cols // 8:
+            width //= 2
+        return Tile(self.rows * self.cols // width, width, self.warps)
+
+
+def next_power_of_two(size: int) -> int:
+    return 1 << (size - 1).bit_length()
+
+
+def as_matrix(x: Tensor, *, keep_rows: bool = True) -> Tensor:
+    """x with its leading dimensions as rows, copied only if no such view has adjacent columns.
+
+    Without `keep_rows`, contiguous data becomes one long row, which tiles cover with no overhang.
+    """
+    if x.is_contiguous() and not keep_rows:
+        return x.view(1, -1)
+    matrix = x.reshape(-1, x.shape[-1])
+    return matrix if matrix.stride(1) == 1 else matrix.contiguous()
+
+
+def empty_scales(x: Tensor, linear_shape: tuple[int, ...], swizzle: bool) -> Tensor:
+    if swizzle:
+        size = swizzled_size(math.prod(linear_shape[:-1]), linear_shape[-1])
+        return x.new_empty(size, dtype=torch.uint8)
+    return x.new_empty(linear_shape, dtype=torch.uint8)
+
+
+@triton.jit
+def locate_tile(
+    cols: tl.tensor, ROWS: tl.constexpr, COLS: tl.constexpr, SWIZZLE: tl.constexpr
+) -> tl.tuple:
+    """This program's row indices, as a column vector, and its place along those rows."""
+    across = (cols - 1) // COLS + 1
+    row = (tl.program_id(0) // across).to(tl.int64) * ROWS + tl.arange(0, ROWS)
+    if SWIZZLE:
+        # Take rows in the order that their scales are stored, so a tile's scales are neighbours.
+        row = (row & -128) + (row & 3) * 32 + ((row & 127) >> 2)
+    return row[:, None], (tl.program_id(0) % across).to(tl.int64)
+
+
+@triton.jit
+def span(place: tl.tensor, WIDTH: tl.constexpr) -> tl.tensor:
+    """The column indices, as a row vector, of the tile at `place`."""
+    return (place * WIDTH + tl.arange(0, WIDTH))[None, :]
+
+
+@triton.jit
+def scale_offsets(
+    row: tl.tensor, block: tl.tensor, blocks: tl.tensor, SWIZZLE: tl.constexpr
+) -> tl.tensor:
+    if SWIZZLE:
+        band = (row >> 7) * ((blocks + 3) // 4) * 512 + (row & 31) * 16 + ((row & 127) >> 5) * 4
+        return band + (block // 4 * 512 + block % 4)
+    else:
+        return row * blocks + block
+
+
+@triton.jit
+def store_scales(
+    scales_ptr: tl.tensor,
+    scales: tl.tensor,
+    row: tl.tensor,
+    block: tl.tensor,
+    rows: tl.tensor,
+    blocks: tl.tensor,
+    SWIZZLE: tl.constexpr,
+) -> None:
+    """Store a tile's scale bytes, and zeros in whatever swizzle padding it covers."""
+    mask = (row < rows) & (block < blocks)
+    if SWIZZLE:
+        scales = tl.where(mask, scales, 0)
+        mask = ((row >> 7) * 128 < rows) & (block < (blocks + 3) // 4 * 4)
+    tl.store(scales_ptr + scale_offsets(row, block, blocks, SWIZZLE), scales, mask)
