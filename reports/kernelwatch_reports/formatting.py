@@ -1,0 +1,121 @@
+"""Numbers and foreign text, as every report writes them."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Sequence
+
+NO_VALUE = "–"
+
+_SCALES: dict[str, tuple[tuple[float, str], ...]] = {
+    "seconds": ((1.0, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns")),
+    "bytes": ((2.0**40, "TiB"), (2.0**30, "GiB"), (2.0**20, "MiB"), (2.0**10, "KiB"), (1.0, "B")),
+}
+_ASV_DEFAULT_UNIT = "unit"
+_COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
+# Controls but tab and newline, halves of surrogate pairs, and marks that reorder or break a line.
+_UNPRINTABLE = re.compile(
+    "[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\u2028-\u202e\u2066-\u2069\ufffe\uffff]"
+)
+
+
+def printable(text: str) -> str:
+    """The text without anything that a terminal or a browser would act on."""
+    return _UNPRINTABLE.sub("\ufffd", _COLOUR_CODE.sub("", text).replace("\r\n", "\n"))
+
+
+def one_line(text: str) -> str:
+    return printable(text).replace("\n", " ").replace("\t", " ")
+
+
+def clip(text: str, length: int) -> str:
+    """At most `length` characters. The middle goes: names and errors differ at both ends."""
+    if len(text) <= length:
+        return text
+    tail = (length - 1) // 2
+    return text[: length - 1 - tail] + "…" + text[len(text) - tail :]
+
+
+def count_of(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def join_words(parts: Sequence[str]) -> str:
+    return " and ".join(filter(None, (", ".join(parts[:-1]), *parts[-1:])))
+
+
+def format_number(value: float, digits: int = 3) -> str:
+    """`digits` significant digits, or all those before the point."""
+    if value == 0 or not 1e-4 <= abs(value) < 1e15:
+        return f"{value:.{digits}g}"
+    rounded = float(f"{value:.{digits}g}")
+    return f"{value:,.{max(0, digits - 1 - math.floor(math.log10(abs(rounded))))}f}"
+
+
+def unit_scale(value: float, unit: str | None) -> tuple[float, str]:
+    """The multiple of `unit` in which `value` reads best, and its symbol."""
+    if unit not in _SCALES:
+        return 1.0, "" if unit in (None, _ASV_DEFAULT_UNIT) else clip(one_line(unit or ""), 40)
+    scales = _SCALES[unit or ""]
+    size = abs(value) or 1.0
+    return next((scale for scale in scales if size >= scale[0] * 0.9995), scales[-1])
+
+
+def format_value(value: float | None, unit: str | None, digits: int = 3) -> str:
+    """A measurement in its handiest unit: "18.0 µs", "1.50 GiB", "412 TFLOP/s"."""
+    if value is None or not math.isfinite(value):
+        return NO_VALUE
+    size, symbol = unit_scale(value, unit)
+    is_count = size == 1 and unit != "seconds" and value == int(value) and abs(value) < 1e15
+    number = f"{int(value):,}" if is_count else format_number(value / size, digits)
+    return f"{number} {symbol}".rstrip()
+
+
+def is_ratio(ratio: float | None) -> bool:
+    """Whether it can be inverted and has a logarithm."""
+    return ratio is not None and 1e-300 < ratio < 1e300
+
+
+def format_factor(factor: float) -> str:
+    if 1 < factor < 1.01:
+        return f"{factor:.3f}x"
+    return f"{factor:.2f}x" if 0.1 <= factor < 10 else f"{format_number(factor)}x"
+
+
+def format_change(
+    ratio: float | None, higher_is_better: bool = False, unit: str | None = None
+) -> str:
+    """Head over base in words: "1.04x slower". A size is larger or smaller."""
+    if ratio is None or not is_ratio(ratio):
+        return NO_VALUE
+    factor = max(ratio, 1 / ratio)
+    if factor < 1.0005:
+        return "1.00x"
+    if unit == "bytes":
+        return f"{format_factor(factor)} {'larger' if ratio > 1 else 'smaller'}"
+    return f"{format_factor(factor)} {'faster' if (ratio > 1) == higher_is_better else 'slower'}"
+
+
+def format_interval(ratio: float | None, interval: tuple[float, float] | None) -> str:
+    """The interval around the factor that `format_change` gives: "[1.038, 1.049]"."""
+    if ratio is None or interval is None or not all(map(is_ratio, (ratio, *interval))):
+        return ""
+    low, high = sorted(bound if ratio >= 1 else 1 / bound for bound in interval)
+    return f"[{_bound(low)}, {_bound(high)}]"
+
+
+def _bound(factor: float) -> str:
+    return f"{factor:.3f}" if factor < 10 else format_number(factor)
+
+
+def format_percent_change(ratio: float) -> str:
+    percent = round((ratio - 1) * 100, 1) + 0.0  # adding zero turns -0.0 into 0.0
+    return f"{percent:+.1f}%" if abs(percent) < 1000 else f"{percent:+.3g}%"
+
+
+def format_duration(seconds: float) -> str:
+    if not 100 <= seconds < 1e9:
+        return format_value(seconds, "seconds", 2)
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"

@@ -1,0 +1,41 @@
+"""Chromium for tests. Import both fixtures: `from support.browser import browser, page`."""
+
+import shutil
+
+import pytest
+
+
+@pytest.fixture(scope="module")
+def browser():
+    executable = shutil.which("chromium") or shutil.which("chromium-browser")
+    if executable is None:
+        pytest.skip("needs chromium on PATH")
+    api = pytest.importorskip("playwright.sync_api")
+    with api.sync_playwright() as playwright:
+        instance = playwright.chromium.launch(executable_path=executable)
+        yield instance
+        instance.close()
+
+
+@pytest.fixture
+def page(browser):
+    """A page that fails its test on a script error, or on a request that leaves this machine."""
+    context = browser.new_context(viewport={"width": 1280, "height": 900})
+    problems = []
+
+    def refuse(route):
+        problems.append(f"requested {route.request.url}")
+        route.abort()
+
+    def note_error(message):
+        if message.type == "error":
+            problems.append(message.text)
+
+    local = ("file:", "data:", "blob:", "http://127.0.0.1:")
+    context.route(lambda url: not url.startswith(local), refuse)
+    tab = context.new_page()
+    tab.on("pageerror", lambda error: problems.append(str(error)))
+    tab.on("console", note_error)
+    yield tab
+    context.close()
+    assert problems == []
