@@ -18,6 +18,14 @@ class BenchmarkSettings(Struct, kw_only=True, forbid_unknown_fields=True):
     higher_is_better: bool | None = None
 
 
+class CommentSettings(Struct, kw_only=True, forbid_unknown_fields=True, frozen=True):
+    """How `kernelwatch comment` behaves."""
+
+    when: Literal["always", "changed"] = "always"
+    accept_label: Annotated[str, Meta(min_length=1, max_length=50)] = "accept-slowdown"
+    author: str = "github-actions[bot]"
+
+
 class Settings(Struct, kw_only=True, forbid_unknown_fields=True):
     """What stands under the "kernelwatch" key."""
 
@@ -32,6 +40,7 @@ class Settings(Struct, kw_only=True, forbid_unknown_fields=True):
     history_dir: str = ".asv/history"
     history_branch: str | None = None
     history_remote: str = "origin"
+    comment: CommentSettings = CommentSettings()
     benchmarks: dict[str, BenchmarkSettings] = {}
 
 
