@@ -55,4 +55,5 @@ class AsvSettings(Struct, kw_only=True):
     results_dir: str = "results"
     html_dir: str = "html"
     show_commit_url: str = "#"
+    regressions_first_commits: dict[str, str | None] = {}
     default_benchmark_timeout: Seconds = 60.0
