@@ -9,7 +9,6 @@ from lowbit.casts import reference
 from lowbit.casts.checks import (
     WIDE_DTYPES,
     as_tensor_scale,
-    check_block_scales,
     check_blocks,
     check_choice,
     check_scale,
@@ -17,6 +16,7 @@ from lowbit.casts.checks import (
 )
 from lowbit.casts.dispatch import route
 from lowbit.casts.formats import MX_BLOCK, NVFP4_BLOCK
+from lowbit.casts.outputs import block_scales_shape
 
 _quantize_fp8_tensorwise = route(reference.quantize_fp8_tensorwise)
 _quantize_fp8_rowwise = route(reference.quantize_fp8_rowwise)
@@ -113,8 +113,8 @@ def dequantize_mxfp8(
 ) -> Tensor:
     """Undo `quantize_mxfp8`, given the same `along` and `swizzle`. `dim1` stays column-major."""
     _check_mx_blocks("data", data, (_E4M3,), along)
-    *leading, length = data.shape if along == "dim0" else data.mT.shape
-    check_block_scales(scales, torch.float8_e8m0fnu, (*leading, length // MX_BLOCK), swizzle, data)
+    shape = block_scales_shape(data.shape if along == "dim0" else data.mT.shape, MX_BLOCK, swizzle)
+    check_scale("scales", scales, torch.float8_e8m0fnu, shape, data)
     check_choice("dtype", dtype, WIDE_DTYPES)
     return _dequantize_mxfp8(data, scales, along, bool(swizzle), dtype)
 
@@ -131,8 +131,7 @@ def dequantize_nvfp4(
     block_bytes = NVFP4_BLOCK // 2
     check_tensor("data", data, (torch.uint8,), min_dims=1)
     check_blocks("data", data, -1, block_bytes)
-    *leading, length = data.shape
-    check_block_scales(scales, _E4M3, (*leading, length // block_bytes), swizzle, data)
+    check_scale("scales", scales, _E4M3, block_scales_shape(data.shape, block_bytes, swizzle), data)
     check_choice("dtype", dtype, WIDE_DTYPES)
     outer = as_tensor_scale(tensor_scale, data)
     return _dequantize_nvfp4(data, scales, outer, bool(swizzle), dtype)

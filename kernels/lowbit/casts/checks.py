@@ -1,12 +1,11 @@
 """The rules that the casts' arguments must meet. Each failure is a ValueError naming its rule."""
 
-import math
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
-from lowbit.casts.formats import FP32_MAX, swizzled_size
+from lowbit.casts.formats import FP32_MAX
 
 WIDE_DTYPES = (torch.bfloat16, torch.float16, torch.float32)
 
@@ -54,15 +53,6 @@ def check_scale(
             f"{name} must have shape {tuple(shape)}, not {tuple(scale.shape)}, for data of shape "
             f"{tuple(data.shape)}. Use the format and options that the data was quantised with."
         )
-
-
-def check_block_scales(
-    scales: Tensor, dtype: torch.dtype, linear_shape: Sequence[int], swizzle: bool, data: Tensor
-) -> None:
-    shape = linear_shape
-    if swizzle:
-        shape = (swizzled_size(math.prod(linear_shape[:-1]), linear_shape[-1]),)
-    check_scale("scales", scales, dtype, shape, data)
 
 
 def as_tensor_scale(value: Tensor | float | None, data: Tensor) -> Tensor | None:

@@ -7,6 +7,8 @@ from typing import Any, ParamSpec, TypeVar, cast
 import torch
 from torch import Tensor
 
+from lowbit.casts import outputs
+
 P = ParamSpec("P")
 R = TypeVar("R")
 
@@ -15,7 +17,7 @@ _OLDEST_GPU = (8, 9)
 
 
 def route(reference: Callable[P, R]) -> Callable[P, R]:
-    """Pair a reference with the launcher of the same name. Pass arguments by position."""
+    """Pair a reference with its namesakes in `kernels` and `outputs`. Takes no keywords."""
     name = reference.__name__
     on_cpu: Callable[..., Any] = reference
 
@@ -29,7 +31,7 @@ def route(reference: Callable[P, R]) -> Callable[P, R]:
     # Opaque to Inductor, which would otherwise trade the reference's exact divisions for speed.
     schema = torch.library.infer_schema(reference, mutates_args=())
     operator = torch.library.custom_op(f"lowbit::{name}", run, mutates_args=(), schema=schema)
-    operator.register_fake(reference)
+    operator.register_fake(getattr(outputs, name))
 
     def call(*args: Any) -> Any:
         args = tuple(a.detach() if isinstance(a, Tensor) and a.requires_grad else a for a in args)

@@ -1,18 +1,22 @@
 """Dequantisation of every format: multiply in fp32, then round once to the output's dtype."""
 
+import math
+
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from lowbit.casts import formats
+from lowbit.casts import formats, outputs
 from lowbit.casts.kernels.numerics import NAN_BITS, as_float
-from lowbit.casts.kernels.tiles import Tile, as_matrix, locate_tile, scale_offsets, span
+from lowbit.casts.kernels.tiles import Tile, as_matrix, locate_tile, runs, scale_offsets
 
 _FP8_TILE = Tile(1, 2048, 4)
 _LINEAR_TILE = Tile(1, 2048, 4)
 _SWIZZLED_TILE = Tile(8, 512, 4)
 
+# Elements a thread converts at a time: one 16-byte store of bf16.
+_UNIT = tl.constexpr(8)
 _NAN_SCALE = tl.constexpr(formats.MX_NAN_SCALE)
 
 
@@ -22,15 +26,16 @@ def _fp8_kernel(
     scale_ptr: tl.tensor,
     out_ptr: tl.tensor,
     rows: tl.tensor,
-    cols: tl.tensor,
+    units: tl.tensor,
     ROWS: tl.constexpr,
     COLS: tl.constexpr,
+    UNIT: tl.constexpr,
 ) -> None:
-    row, place = locate_tile(cols, ROWS, COLS, False)
-    col = span(place, COLS)
-    inside = (row < rows) & (col < cols)
-    values = tl.load(data_ptr + row * cols + col, inside).to(tl.float32)
-    tl.store(out_ptr + row * cols + col, values * tl.load(scale_ptr + row, row < rows), inside)
+    row, unit = locate_tile(units, ROWS, COLS // UNIT, False)
+    inside = ((row < rows) & (unit < units))[:, None]
+    offsets = runs((row * units + unit) * UNIT, UNIT)
+    values = tl.load(data_ptr + offsets, inside).to(tl.float32)
+    tl.store(out_ptr + offsets, values * tl.load(scale_ptr + row[:, None], inside), inside)
 
 
 @triton.jit
@@ -47,45 +52,43 @@ def _block_scaled_kernel(
     tensor_scale_ptr: tl.tensor,
     out_ptr: tl.tensor,
     rows: tl.tensor,
-    cols: tl.tensor,
+    units: tl.tensor,
     ROWS: tl.constexpr,
     COLS: tl.constexpr,
     BLOCK: tl.constexpr,
     NVFP4: tl.constexpr,
     SWIZZLE: tl.constexpr,
 ) -> None:
-    row, place = locate_tile(cols, ROWS, COLS, SWIZZLE)
-    col = span(place, COLS)
-    inside = (row < rows) & (col < cols)
-    block = span(place, COLS // BLOCK)
-    offsets = scale_offsets(row, block, cols // BLOCK, SWIZZLE)
-    scales = tl.load(scales_ptr + offsets, (row < rows) & (block < cols // BLOCK))
+    row, unit = locate_tile(units, ROWS, COLS // _UNIT, SWIZZLE)
+    inside = ((row < rows) & (unit < units))[:, None]
+    index = row * units + unit
+    UNITS_A_BLOCK: tl.constexpr = BLOCK // _UNIT
+    offsets = scale_offsets(row, unit // UNITS_A_BLOCK, units // UNITS_A_BLOCK, SWIZZLE)
+    scales = tl.load(scales_ptr + offsets[:, None], inside)
     if NVFP4:
-        pair = span(place, COLS // 2)
-        pairs = tl.load(data_ptr + row * (cols // 2) + pair, (row < rows) & (pair < cols // 2))
-        pairs = pairs.to(tl.int32)
-        values = _from_e2m1(tl.join(pairs, pairs >> 4))
-        scale = scales.to(tl.float8e4nv, bitcast=True).to(tl.float32)
+        pairs = tl.load(data_ptr + runs(index * (_UNIT // 2), _UNIT // 2), inside).to(tl.int32)
+        values = _from_e2m1(tl.interleave(pairs, pairs >> 4))
+        values *= scales.to(tl.float8e4nv, bitcast=True).to(tl.float32)
     else:
-        values = tl.load(data_ptr + row * cols + col, inside).to(tl.float32)
+        values = tl.load(data_ptr + runs(index * _UNIT, _UNIT), inside).to(tl.float32)
         # 2^-127 is subnormal in fp32: its one bit lies in the mantissa.
         power = tl.maximum(scales.to(tl.int32) << 23, 1 << 22)
-        scale = as_float(tl.where(scales == _NAN_SCALE, NAN_BITS, power))
-    values = values.reshape(ROWS, COLS // BLOCK, BLOCK) * scale[:, :, None]
+        values *= as_float(tl.where(scales == _NAN_SCALE, NAN_BITS, power))
     if tensor_scale_ptr is not None:
         values *= tl.load(tensor_scale_ptr)
-    tl.store(out_ptr + row * cols + col, values.reshape(ROWS, COLS), inside)
+    tl.store(out_ptr + runs(index * _UNIT, _UNIT), values, inside)
 
 
 def dequantize_fp8(data: Tensor, scale: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
-    out = data.new_empty(data.shape, dtype=dtype)
+    out = outputs.dequantize_fp8(data, scale, dtype)
     # A tensorwise scale is the scale of one long row.
     rows = scale.numel()
     cols = data.numel() // rows
+    unit = math.gcd(cols, _UNIT.value)
     tile = _FP8_TILE.fitted(cols)
     _fp8_kernel[tile.grid(rows, cols)](
-        data.contiguous(), scale.contiguous(), out, rows, cols,
-        tile.rows, tile.cols, num_warps=tile.warps,
+        data.contiguous(), scale.contiguous(), out, rows, cols // unit,
+        tile.rows, tile.cols, unit, num_warps=tile.warps,
     )  # fmt: skip
     return out
 
@@ -99,9 +102,8 @@ def dequantize_mxfp8(
 ) -> Tensor:
     if along == "dim1":
         return dequantize_mxfp8(data.mT, scales, "dim0", swizzle, dtype).mT
-    return _launch_block_scaled(
-        data, scales, None, data.new_empty(data.shape, dtype=dtype), swizzle
-    )
+    out = outputs.dequantize_mxfp8(data, scales, dtype=dtype)
+    return _launch_block_scaled(data, scales, None, out, swizzle)
 
 
 def dequantize_nvfp4(
@@ -111,7 +113,7 @@ def dequantize_nvfp4(
     swizzle: bool = False,
     dtype: torch.dtype = torch.float32,
 ) -> Tensor:
-    out = data.new_empty((*data.shape[:-1], 2 * data.shape[-1]), dtype=dtype)
+    out = outputs.dequantize_nvfp4(data, scales, dtype=dtype)
     return _launch_block_scaled(data, scales, tensor_scale, out, swizzle)
 
 
@@ -123,7 +125,7 @@ def _launch_block_scaled(
     rows, cols = as_matrix(out, keep_rows=swizzle).shape
     tile = (_SWIZZLED_TILE if swizzle else _LINEAR_TILE).fitted(cols)
     _block_scaled_kernel[tile.grid(rows, cols, swizzle)](
-        data.contiguous(), scales.view(torch.uint8).contiguous(), tensor_scale, out, rows, cols,
-        tile.rows, tile.cols, block, nvfp4, swizzle, num_warps=tile.warps,
+        data.contiguous(), scales.view(torch.uint8).contiguous(), tensor_scale, out,
+        rows, cols // _UNIT.value, tile.rows, tile.cols, block, nvfp4, swizzle, num_warps=tile.warps,
     )  # fmt: skip
     return out

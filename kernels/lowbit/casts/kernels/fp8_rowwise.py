@@ -5,11 +5,11 @@ A row that fits in registers is read once. A longer one is read twice, the secon
 
 import math
 
-import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
+from lowbit.casts import outputs
 from lowbit.casts.kernels.numerics import fp8_scaling, magnitude_bits, to_e4m3
 from lowbit.casts.kernels.tiles import Tile, as_matrix, next_power_of_two
 
@@ -106,8 +106,7 @@ def quantize_fp8_rowwise(x: Tensor, pow2: bool = False) -> tuple[Tensor, Tensor]
     rows, cols = matrix.shape
     stride = matrix.stride(0)
     align = math.gcd(cols, stride, 16)
-    data = x.new_empty(x.shape, dtype=torch.float8_e4m3fn)
-    scale = x.new_empty((*x.shape[:-1], 1), dtype=torch.float32)
+    data, scale = outputs.quantize_fp8_rowwise(x)
     if cols <= _LONGEST_RESIDENT_ROW:
         height, head, tail, warps = _resident_shape(rows, cols)
         _resident_rows_kernel[(-(-rows // height),)](

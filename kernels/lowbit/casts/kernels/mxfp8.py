@@ -9,7 +9,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from lowbit.casts import formats
+from lowbit.casts import formats, outputs
 from lowbit.casts.kernels.numerics import (
     E4M3_MAX,
     INFINITY_BITS,
@@ -22,9 +22,8 @@ from lowbit.casts.kernels.numerics import (
 from lowbit.casts.kernels.tiles import (
     Tile,
     as_matrix,
-    empty_scales,
     locate_tile,
-    span,
+    runs,
     store_scales,
 )
 
@@ -58,22 +57,20 @@ def _dim0_kernel(
     data_ptr: tl.tensor,
     scales_ptr: tl.tensor,
     rows: tl.tensor,
-    cols: tl.tensor,
+    blocks: tl.tensor,
     row_stride: tl.tensor,
     ROWS: tl.constexpr,
     COLS: tl.constexpr,
     RCEIL: tl.constexpr,
     SWIZZLE: tl.constexpr,
 ) -> None:
-    BLOCKS: tl.constexpr = COLS // _BLOCK
-    row, place = locate_tile(cols, ROWS, COLS, SWIZZLE)
-    col = span(place, COLS)
-    inside = (row < rows) & (col < cols)
-    x = tl.load(x_ptr + row * row_stride + col, inside, other=0.0).reshape(ROWS, BLOCKS, _BLOCK)
-    multiplier, scales = _mx_scaling(tl.max(magnitude_bits(x), axis=2), RCEIL)
-    data = to_e4m3(x, multiplier[:, :, None]).reshape(ROWS, COLS)
-    tl.store(data_ptr + row * cols + col, data, inside)
-    store_scales(scales_ptr, scales, row, span(place, BLOCKS), rows, cols // _BLOCK, SWIZZLE)
+    row, block = locate_tile(blocks, ROWS, COLS // _BLOCK, SWIZZLE)
+    inside = ((row < rows) & (block < blocks))[:, None]
+    x = tl.load(x_ptr + runs(row * row_stride + block * _BLOCK, _BLOCK), inside)
+    multiplier, scales = _mx_scaling(tl.max(magnitude_bits(x), axis=1), RCEIL)
+    data = to_e4m3(x, multiplier[:, None])
+    tl.store(data_ptr + runs((row * blocks + block) * _BLOCK, _BLOCK), data, inside)
+    store_scales(scales_ptr, scales, row, block, rows, blocks, SWIZZLE)
 
 
 @triton.jit
@@ -82,7 +79,7 @@ def _dim1_kernel(
     data_ptr: tl.tensor,
     scales_ptr: tl.tensor,
     rows: tl.tensor,
-    cols: tl.tensor,
+    blocks: tl.tensor,
     x_width: tl.tensor,
     x_row_stride: tl.tensor,
     x_batch_stride: tl.tensor,
@@ -93,10 +90,11 @@ def _dim1_kernel(
     SWIZZLE: tl.constexpr,
     VEC: tl.constexpr,
     ORDER: tl.constexpr,
+    SUB: tl.constexpr,
 ) -> None:
     """`rows` and `cols` are the output's: the columns of every matrix in x, by their length."""
     BLOCKS: tl.constexpr = COLS // _BLOCK
-    across = (cols - 1) // COLS + 1
+    across = (blocks - 1) // BLOCKS + 1
     down = tl.num_programs(0) // across
     if ORDER == 0:
         place = (tl.program_id(0) % across).to(tl.int64)
@@ -111,42 +109,43 @@ def _dim1_kernel(
         band = (first + rest % size).to(tl.int64)
         place = (rest // size).to(tl.int64)
     row = band * ROWS + tl.arange(0, ROWS)
-    block = span(place, BLOCKS)
+    block = place * BLOCKS + tl.arange(0, BLOCKS)
 
-    # Shaped (32, blocks, rows): Triton deals threads to the last axes first, so a block's
-    # elements stay within a thread or a few, and its amax needs little exchange between them.
+    # Triton deals threads to the last axis, then the first, so a block's 32 elements stay in one
+    # thread, and its amax needs no exchange.
     source = row // x_width * x_batch_stride + row % x_width if BATCHED else row
-    x_row = block[:, :, None] * _BLOCK + tl.arange(0, _BLOCK)[:, None, None]
-    inside = (block[:, :, None] < cols // _BLOCK) & (row[None, None, :] < rows)
+    strip = place * (COLS // SUB) + tl.arange(0, COLS // SUB)
+    x_row = runs(strip * SUB, SUB)[:, :, None]
+    inside = (strip[:, None, None] // (_BLOCK // SUB) < blocks) & (row[None, None, :] < rows)
     ptrs = x_ptr + x_row * x_row_stride + source[None, None, :]
     if VEC:
         ptrs = tl.max_contiguous(ptrs, (1, 1, VEC))
-    x = tl.load(ptrs, inside, other=0.0)
-    multiplier, scales = _mx_scaling(tl.max(magnitude_bits(x), axis=0), RCEIL)
-    data = to_e4m3(x, multiplier[None, :, :]).permute(2, 1, 0).reshape(ROWS, COLS)
+    x = tl.load(ptrs, inside).reshape(BLOCKS, _BLOCK, ROWS)
+    multiplier, scales = _mx_scaling(tl.max(magnitude_bits(x), axis=1), RCEIL)
+    data = to_e4m3(x, multiplier[:, None, :]).reshape(COLS, ROWS).trans()
 
     row = row[:, None]
-    col = span(place, COLS)
+    cols = tl.cast(blocks, tl.int64) * _BLOCK
+    col = place * COLS + tl.arange(0, COLS)[None, :]
     tl.store(data_ptr + row * cols + col, data, (row < rows) & (col < cols))
-    store_scales(scales_ptr, scales.trans(), row, block, rows, cols // _BLOCK, SWIZZLE)
+    store_scales(scales_ptr, scales.trans(), row, block[None, :], rows, blocks, SWIZZLE)
 
 
 _VEC = 0
 _ORDER = 0
+_SUB = 8
 
 
 def quantize_mxfp8(
     x: Tensor, along: str = "dim0", mode: str = "floor", swizzle: bool = False
 ) -> tuple[Tensor, Tensor]:
-    # Seen this way, blocks run along the last dimension and the data is contiguous.
+    data, scales = outputs.quantize_mxfp8(x, along, mode, swizzle)
+    # dim1 is dim0 of the transpose, so the strides choose the kernel, whichever was asked for.
     view = x if along == "dim0" else x.mT
-    *leading, length = view.shape
-    data = x.new_empty(view.shape, dtype=torch.float8_e4m3fn)
-    scales = empty_scales(x, (*leading, length // formats.MX_BLOCK), swizzle)
     transposed = view.dim() > 1 and view.stride(-1) != 1 and view.stride(-2) == 1
     launch = _launch_dim1 if transposed else _launch_dim0
-    launch(view, data, scales, mode == "rceil", swizzle)
-    return data if along == "dim0" else data.mT, scales.view(torch.float8_e8m0fnu)
+    launch(view, data, scales.view(torch.uint8), mode == "rceil", swizzle)
+    return data, scales
 
 
 def _launch_dim0(view: Tensor, data: Tensor, scales: Tensor, rceil: bool, swizzle: bool) -> None:
@@ -154,7 +153,7 @@ def _launch_dim0(view: Tensor, data: Tensor, scales: Tensor, rceil: bool, swizzl
     rows, cols = matrix.shape
     tile = (_SWIZZLED_TILE if swizzle else _LINEAR_TILE).fitted(cols)
     _dim0_kernel[tile.grid(rows, cols, swizzle)](
-        matrix, data, scales, rows, cols, matrix.stride(0),
+        matrix, data, scales, rows, cols // formats.MX_BLOCK, matrix.stride(0),
         tile.rows, tile.cols, rceil, swizzle, num_warps=tile.warps,
     )  # fmt: skip
 
@@ -165,6 +164,6 @@ def _launch_dim1(view: Tensor, data: Tensor, scales: Tensor, rceil: bool, swizzl
     rows = len(x) * width
     tile = _DIM1_TILE
     _dim1_kernel[tile.grid(rows, cols, swizzle)](
-        x, data, scales, rows, cols, width, x.stride(1), x.stride(0),
-        tile.rows, tile.cols, len(x) > 1, rceil, swizzle, _VEC, _ORDER, num_warps=tile.warps,
+        x, data, scales, rows, cols // formats.MX_BLOCK, width, x.stride(1), x.stride(0),
+        tile.rows, tile.cols, len(x) > 1, rceil, swizzle, _VEC, _ORDER, _SUB, num_warps=tile.warps,
     )  # fmt: skip

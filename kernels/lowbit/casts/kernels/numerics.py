@@ -14,7 +14,6 @@ INFINITY_BITS = tl.constexpr(0x7F800000)
 NAN_BITS = tl.constexpr(0x7FC00000)
 
 _MIN_AMAX = tl.constexpr(formats.FP8_MIN_AMAX)
-_MAX_MULTIPLIER = tl.constexpr(formats.E4M3_MAX / formats.FP8_MIN_AMAX)
 
 
 @triton.jit
@@ -36,10 +35,10 @@ def magnitude_bits(x: tl.tensor) -> tl.tensor:
 @triton.jit
 def fp8_scaling(amax_bits: tl.tensor, POW2: tl.constexpr) -> tl.tuple:
     """The multiplier that quantises, and the scale that undoes it."""
-    amax = as_float(amax_bits)
     is_nan = amax_bits > INFINITY_BITS
-    # An fp64 quotient of fp32 numbers rounds to their fp32 quotient; only the floor is not fp32.
-    multiplier = tl.where(amax <= _MIN_AMAX, _MAX_MULTIPLIER, tl.div_rn(E4M3_MAX, amax))
+    # The format asks for an fp64 quotient rounded to fp32, which for these operands is the same.
+    amax = tl.maximum(as_float(amax_bits), _MIN_AMAX, tl.PropagateNan.ALL)
+    multiplier = tl.div_rn(E4M3_MAX, amax)
     if POW2:
         multiplier = as_float(tl.where(is_nan, NAN_BITS, as_bits(multiplier) & INFINITY_BITS))
     return multiplier, as_float(tl.where(is_nan, NAN_BITS, as_bits(tl.div_rn(1.0, multiplier))))

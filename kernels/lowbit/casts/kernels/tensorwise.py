@@ -8,6 +8,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from lowbit.casts import outputs
 from lowbit.casts.formats import E2M1_MAX, E4M3_MAX
 from lowbit.casts.kernels.numerics import fp8_scaling, magnitude_bits, to_e4m3
 from lowbit.casts.kernels.tiles import Tile
@@ -53,8 +54,7 @@ def _amax_bits(x: Tensor) -> Tensor:
 
 def quantize_fp8_tensorwise(x: Tensor) -> tuple[Tensor, Tensor]:
     x = x.contiguous()
-    data = x.new_empty(x.shape, dtype=torch.float8_e4m3fn)
-    scale = x.new_empty((), dtype=torch.float32)
+    data, scale = outputs.quantize_fp8_tensorwise(x)
     tile = _CAST_TILE
     _tensorwise_kernel[tile.grid(1, x.numel())](
         x, _amax_bits(x), data, scale, x.numel(), tile.cols, num_warps=tile.warps

@@ -3,15 +3,13 @@
 Rows may be strided; columns are adjacent. Indices are int64, since tensors pass 2^31 elements.
 """
 
-import math
 from typing import NamedTuple
 
-import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from lowbit.casts.formats import MX_BLOCK, SWIZZLE_COLS, SWIZZLE_ROWS, round_up, swizzled_size
+from lowbit.casts.formats import MX_BLOCK, SWIZZLE_COLS, SWIZZLE_ROWS, round_up
 
 # Wide enough for a swizzled group of scales in every format, so tiles cover the padding too.
 _MIN_COLS = SWIZZLE_COLS * MX_BLOCK
@@ -50,30 +48,27 @@ def as_matrix(x: Tensor, *, keep_rows: bool = True) -> Tensor:
     return matrix if matrix.stride(1) == 1 else matrix.contiguous()
 
 
-def empty_scales(x: Tensor, linear_shape: tuple[int, ...], swizzle: bool) -> Tensor:
-    if swizzle:
-        size = swizzled_size(math.prod(linear_shape[:-1]), linear_shape[-1])
-        return x.new_empty(size, dtype=torch.uint8)
-    return x.new_empty(linear_shape, dtype=torch.uint8)
-
-
 @triton.jit
 def locate_tile(
-    cols: tl.tensor, ROWS: tl.constexpr, COLS: tl.constexpr, SWIZZLE: tl.constexpr
+    units: tl.tensor, ROWS: tl.constexpr, UNITS: tl.constexpr, SWIZZLE: tl.constexpr
 ) -> tl.tuple:
-    """This program's row indices, as a column vector, and its place along those rows."""
-    across = (cols - 1) // COLS + 1
-    row = (tl.program_id(0) // across).to(tl.int64) * ROWS + tl.arange(0, ROWS)
+    """The row and the column of each unit of this program's tile, as two flat vectors.
+
+    A unit is a run of elements, such as a block. A row of the matrix holds `units` of them.
+    """
+    across = (units - 1) // UNITS + 1
+    index = tl.arange(0, ROWS * UNITS)
+    row = (tl.program_id(0) // across).to(tl.int64) * ROWS + index // UNITS
     if SWIZZLE:
         # Take rows in the order that their scales are stored, so a tile's scales are neighbours.
         row = (row & -128) + (row & 3) * 32 + ((row & 127) >> 2)
-    return row[:, None], (tl.program_id(0) % across).to(tl.int64)
+    return row, (tl.program_id(0) % across).to(tl.int64) * UNITS + index % UNITS
 
 
 @triton.jit
-def span(place: tl.tensor, WIDTH: tl.constexpr) -> tl.tensor:
-    """The column indices, as a row vector, of the tile at `place`."""
-    return (place * WIDTH + tl.arange(0, WIDTH))[None, :]
+def runs(starts: tl.tensor, LENGTH: tl.constexpr) -> tl.tensor:
+    """A row of LENGTH consecutive offsets from each start."""
+    return starts[:, None] + tl.arange(0, LENGTH)[None, :]
 
 
 @triton.jit

@@ -1,0 +1,51 @@
+"""What a machine with no GPU can say of the kernels: they compile, and their logic is right."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from triton.runtime.jit import JITFunction
+
+from casts.offline import compile_launches
+from casts.samples import VARIANTS, Cast
+from lowbit.casts import kernels
+
+
+def launch_every_variant():
+    x = torch.empty(256, 5120, dtype=torch.bfloat16)
+    for cast in map(Cast, VARIANTS):
+        cast.dequantize(kernels, *cast.quantize(kernels, x), torch.bfloat16)
+    kernels.quantize_fp8_rowwise(x.view(2, -1))
+
+
+@pytest.mark.parametrize("capability", [90, 100])
+def test_every_kernel_compiles_with_exact_arithmetic(capability):
+    compiled = compile_launches(launch_every_variant, capability)
+    defined = {
+        value
+        for name, module in sys.modules.items()
+        if name.startswith(kernels.__name__)
+        for value in vars(module).values()
+        if isinstance(value, JITFunction) and value.__name__.endswith("_kernel")
+    }
+    assert defined and {kernel for kernel, _ in compiled} == defined
+    for kernel, build in compiled:
+        assert build.asm["cubin"]
+        assert not re.findall(r"\S*(?:\.ftz|\.approx|div\.full)\S*", build.asm["ptx"]), kernel
+
+
+def test_the_kernels_match_the_references_in_the_interpreter():
+    # Triton chooses between compiler and interpreter on import, so this takes a fresh process.
+    tests = Path(__file__).with_name("test_kernels.py")
+    result = subprocess.run(
+        [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", tests],
+        env={**os.environ, "TRITON_INTERPRET": "1"},
+        capture_output=True,
+        text=True,
+    )
+    assert result.returncode == 0, result.stdout
+    assert "skipped" not in result.stdout
