@@ -11,28 +11,27 @@ from kernelwatch_reports.markdown_fitting import Listing, fill, size_of
 from kernelwatch_reports.markdown_text import code_block, code_span, prose, table_row
 from kernelwatch_reports.rows import Row, case_row, mark_legend
 
-# GitHub refuses a comment over 65,536 characters. The rest is for the bot's hidden marker.
-COMMENT_LIMIT = 64_000
-_ROOM_FOR_OMISSIONS = 600
+# GitHub refuses a comment over 65,536 characters. The rest is for the heading.
+_DETAILS_LIMIT = 64_000
+_ROOM_FOR_OMISSIONS = 800
 _OPEN_ROWS = 10
 _MAX_PER_CASE = 12  # notes, kernels or baselines
 _ICONS: dict[summary.Tone, str] = {"bad": "🔴", "good": "🟢", "doubt": "🟡", "plain": "⚪"}
 _END_FOLD = "\n</details>"
 
 
-def render_markdown(
-    comparison: Comparison,
-    *,
-    limit: int = COMMENT_LIMIT,
-    verdict: tuple[summary.Tone, str] | None = None,
-    remarks: Sequence[str] = (),
-) -> str:
-    """At most `limit` bytes, worst first, with a count of what did not fit.
+def render_markdown(comparison: Comparison) -> str:
+    heading = render_heading(summary.tone(comparison), summary.headline(comparison))
+    return f"{heading}\n\n{render_details(comparison, _DETAILS_LIMIT)}"
 
-    `verdict` replaces the heading and `remarks` follow it. Both are the caller's own Markdown.
-    """
-    tone, sentence = verdict or (summary.tone(comparison), summary.headline(comparison))
-    top = [f"### {_ICONS[tone]} {sentence}", *_conditions(comparison), *remarks]
+
+def render_heading(tone: summary.Tone, sentence: str) -> str:
+    return f"### {_ICONS[tone]} {sentence}"
+
+
+def render_details(comparison: Comparison, limit: int, links: Sequence[str] = ()) -> str:
+    """All below the heading, in at most `limit` bytes, with a count of what did not fit."""
+    top = list(_conditions(comparison, links))
     bottom = _footnote(comparison)
     sections = summary.sections(comparison)
     tables = {section.key: _tables(section, comparison.device) for section in sections}
@@ -62,10 +61,10 @@ def _fold(title: str) -> str:
     return f"<details><summary>{title}</summary>\n"
 
 
-def _conditions(comparison: Comparison) -> Iterator[str]:
+def _conditions(comparison: Comparison, links: Sequence[str]) -> Iterator[str]:
     head, base = map(conditions.revision_name, (comparison.head, comparison.base))
     where = f", on {_text(comparison.device.name)}" if comparison.device else ""
-    yield f"Head {_code(head)} against base {_code(base)}{where}."
+    yield " ".join([f"Head {_code(head)} against base {_code(base)}{where}.", *links])
     if conditions.timed_the_cpu(comparison):
         yield f"> **{conditions.CPU_NOTICE}**"
     if comparison.error is not None:
@@ -73,7 +72,9 @@ def _conditions(comparison: Comparison) -> Iterator[str]:
 
 
 def _warnings(warnings: list[Notice]) -> Listing:
-    items = (f"- **Warning:** {_text(f'{w.message} {w.remedy or str()}')}" for w in warnings)
+    items = (
+        f"- **Warning:** {_text(w.message)} {_text(w.remedy or '')}".rstrip() for w in warnings
+    )
     return Listing("warnings", len(warnings), items, "")
 
 

@@ -31,7 +31,7 @@ class ChangeAxis:
     def __init__(self, cases: list[Case]) -> None:
         ratios = [c.ratio for c in cases if c.verdict in _PLOTTED and c.ratio and is_ratio(c.ratio)]
         largest = max((max(ratio, 1 / ratio) for ratio in ratios), default=1.0)
-        self.reach, self.label = next((r for r in _REACHES if largest < r[0]), _REACHES[-1])
+        self.reach, self.label = next((r for r in _REACHES if largest <= r[0]), _REACHES[-1])
 
     def position(self, slowdown: float) -> float:
         stretched, end = (math.asinh(math.log(x) / _LINEAR_RANGE) for x in (slowdown, self.reach))

@@ -39,6 +39,9 @@ _PREDICATES = {
     "skipped": ("was skipped", "were skipped"),
     "unchanged": ("is unchanged", "are unchanged"),
 }
+# A sentence of more clauses than this drops the minor ones.
+_MAX_CLAUSES = 4
+_MINOR = frozenset({"added", "removed", "skipped", "unchanged"})
 _TIMED = ("slower", "faster", "unchanged", "inconclusive")
 
 
@@ -84,6 +87,8 @@ def sections(comparison: Comparison) -> list[Section]:
 def headline(comparison: Comparison) -> str:
     """The verdict in one sentence. It holds no text from the document, so it needs no escaping."""
     counts = Counter(map(_outcome, comparison.cases))
+    if len(counts) > _MAX_CLAUSES and counts.keys() - _MINOR:
+        counts = Counter({key: count for key, count in counts.items() if key not in _MINOR})
     clauses: list[str] = []
     for outcome, (singular, plural) in _PREDICATES.items():
         if count := counts[outcome]:
@@ -103,7 +108,7 @@ def headline(comparison: Comparison) -> str:
         return f"{findings}."
     if counts.keys() & {*WORSE, "metric"}:
         return f"Advisory only: {findings}."
-    if counts["inconclusive"] or not counts.keys() & set(_TIMED):
+    if counts["inconclusive"] or not any(case.verdict in _TIMED for case in comparison.cases):
         return f"Nothing was shown to be worse: {findings}."
     return f"Nothing got worse: {findings}."
 

@@ -5,9 +5,13 @@ from typing import Annotated
 
 import typer
 
+from kernelwatch.cli.comment import comment
+from kernelwatch.cli.merge import merge
 from kernelwatch.errors import UserError
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+app.command()(merge)
+app.command()(comment)
 
 
 def _print_version(wanted: bool) -> None:

@@ -75,7 +75,7 @@ def compile_pattern(pattern: str, origin: str) -> re.Pattern[str]:
         ) from None
 
 
-def _find_config() -> Path:
+def nearest_config() -> Path | None:
     here = Path.cwd().resolve()
     for folder in (here, *here.parents):
         for name in CONFIG_NAMES:
@@ -83,6 +83,13 @@ def _find_config() -> Path:
                 return folder / name
         if (folder / ".git").exists():
             break
+    return None
+
+
+def _find_config() -> Path:
+    if found := nearest_config():
+        return found
+    here = Path.cwd().resolve()
     root = Repository.containing(here).root
     raise UserError(
         f"There is no asv.conf.json in {here}" + ("." if here == root else f" or up to {root}."),

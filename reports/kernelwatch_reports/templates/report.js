@@ -44,7 +44,8 @@ function drawSamples(figure) {
   const sides = ["base", "head"].filter((side) => data[side]?.length);
   const processes = sides.flatMap((side) => data[side]);
   const [from, to] = visibleRange(processes);
-  const [width, height, left, top, bottom] = [600, 230, 78, 8, 204];
+  const width = Math.max(figure.clientWidth, 320);
+  const [height, left, top, bottom] = [210, 70, 8, 186];
   const y = (value) => bottom - ((bottom - top) * (value - from)) / (to - from);
   const slot = (width - left) / (processes.length + sides.length - 1);
 

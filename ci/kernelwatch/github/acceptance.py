@@ -1,0 +1,74 @@
+"""Whether a maintainer's label accepts the slowdown of this very head."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from datetime import datetime
+from urllib.parse import quote
+
+import msgspec
+
+from kernelwatch.github.client import GitHubError, Json
+from kernelwatch.github.pull_request import PullRequest
+from kernelwatch.github.stamp import Stamp
+from kernelwatch_reports.markdown_text import code_span, prose
+
+
+@dataclass(frozen=True)
+class Acceptance:
+    by: str | None = None  # the maintainer's login, if it is accepted
+    remark: str = ""  # Markdown
+
+
+def without_label(stamp: Stamp, label: str) -> Acceptance:
+    if not stamp.acceptable:
+        return Acceptance()
+    hint = f"If this is intended, a maintainer can accept it with the label {_code(label)}."
+    return Acceptance(remark=hint)
+
+
+def check_label(pull: PullRequest, stamp: Stamp, label: str) -> Acceptance:
+    if stamp.state != "failure" or not pull.has_label(label):
+        return without_label(stamp, label)
+    the_label = f"The label {_code(label)}"
+    if not stamp.acceptable:
+        return Acceptance(remark=f"{the_label} cannot accept a wrong or broken case.")
+    try:
+        given = _labelling_of_this_head(pull, stamp, label)
+        if given is None:
+            return Acceptance(
+                remark=f"{the_label} was given before this head, so it does not count. "
+                "To accept this slowdown, remove it and add it again."
+            )
+        login = (given.get("actor") or {}).get("login")
+        if not login or not _can_write(pull, login):
+            return Acceptance(remark=f"{the_label} counts only from someone with write access.")
+    except GitHubError as error:
+        cause = prose(error.cause, in_table=False)
+        return Acceptance(remark=f"{the_label} could not be checked, so it does not count. {cause}")
+    remark = f"{_code(login)} accepted this with the label {_code(label)}, for this head only."
+    return Acceptance(login, remark)
+
+
+def _code(text: str) -> str:
+    return code_span(text, in_table=False)
+
+
+def _labelling_of_this_head(pull: PullRequest, stamp: Stamp, label: str) -> Json | None:
+    """Only GitHub's own times are compared: whoever makes a commit chooses its dates."""
+    latest = None
+    for event in pull.github.get_all(f"issues/{pull.number}/events"):
+        name = (event.get("label") or {}).get("name", "")
+        if event.get("event") == "labeled" and name.casefold() == label.casefold():
+            latest = event
+        elif event.get("event") == "head_ref_force_pushed":
+            latest = None  # it may have brought an earlier head back
+    if latest is None or stamp.head_since is None:
+        return None
+    return latest if msgspec.convert(latest["created_at"], datetime) >= stamp.head_since else None
+
+
+def _can_write(pull: PullRequest, login: str) -> bool:
+    """Triage access is enough to add a label, but not to merge."""
+    answer = pull.github.get(f"collaborators/{quote(login, safe='')}/permission")
+    return answer.get("permission") in ("admin", "write")

@@ -1,0 +1,91 @@
+"""What the bot says of one result: the comment, the job summary and the commit status."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal
+
+import msgspec
+
+from kernelwatch.github.acceptance import Acceptance
+from kernelwatch.github.client import Json
+from kernelwatch.github.event import Time, Trigger
+from kernelwatch.github.stamp import Stamp
+from kernelwatch_reports import summary
+from kernelwatch_reports.comparison import Comparison
+from kernelwatch_reports.formatting import clip, one_line
+from kernelwatch_reports.markdown import render_details, render_heading
+
+# GitHub takes 65,536 characters. The rest is for the stamp, the heading and its remark.
+_DETAILS_LIMIT = 62_000
+_MAX_DESCRIPTION = 140
+_DETAILS_START = "\n\n<!-- details -->\n\n"
+_STATES: tuple[Literal["success", "failure", "error"], ...] = ("success", "failure", "error")
+
+
+@dataclass(frozen=True)
+class Message:
+    stamp: Stamp
+    details: str  # all that follows the heading, and that a label does not change
+
+    @classmethod
+    def of(cls, comparison: Comparison, stamp: Stamp, limit: int = _DETAILS_LIMIT) -> Message:
+        link = [f"[Full report](<{stamp.url}>)"] if stamp.url else []
+        if stamp.url and comparison.error is not None and not comparison.cases:
+            link = [f"[Details](<{stamp.url}>)"]
+        return cls(stamp, render_details(comparison, limit, link))
+
+    @classmethod
+    def from_comment(cls, stamp: Stamp, body: str) -> Message:
+        # An edit in the browser changes the line ends.
+        return cls(stamp, body.replace("\r\n", "\n").partition(_DETAILS_START)[2])
+
+    def markdown(self, acceptance: Acceptance) -> str:
+        tone = "doubt" if acceptance.by else self.stamp.tone
+        heading = render_heading(tone, self._sentence(acceptance))
+        top = "\n\n".join(filter(None, (heading, acceptance.remark)))
+        return f"{top}{_DETAILS_START}{self.details}"
+
+    def comment(self, acceptance: Acceptance) -> str:
+        return f"{self.stamp.marker()}\n{self.markdown(acceptance)}"
+
+    def status(self, acceptance: Acceptance) -> Json:
+        description = self._sentence(acceptance)
+        if len(description) > _MAX_DESCRIPTION:
+            description = description[: _MAX_DESCRIPTION - 1].rpartition(" ")[0] + "…"
+        return {
+            "state": "success" if acceptance.by else self.stamp.state,
+            "context": f"kernelwatch / {self.stamp.name}" if self.stamp.name else "kernelwatch",
+            "description": description,
+            **({"target_url": self.stamp.url} if self.stamp.url else {}),
+        }
+
+    def _sentence(self, acceptance: Acceptance) -> str:
+        return f"Accepted: {self.stamp.sentence}" if acceptance.by else self.stamp.sentence
+
+
+def stamp_for(comparison: Comparison, trigger: Trigger, name: str | None, url: str | None) -> Stamp:
+    name = name or (comparison.device.name if comparison.device else "")
+    unacceptable = any(case.verdict in ("wrong", "broken") for case in comparison.blocking_cases)
+    return Stamp(
+        # A status takes no character of four bytes.
+        name="".join(c for c in clip(one_line(name), 80) if ord(c) <= 0xFFFF).strip(),
+        head=trigger.head or clip(comparison.head.commit or "", 64),
+        state=_STATES[comparison.exit_status],
+        tone=summary.tone(comparison),
+        sentence=summary.headline(comparison),
+        acceptable=comparison.exit_status == 1 and not unacceptable,
+        url=url or trigger.run_url,
+        head_since=trigger.head_since,
+        started=trigger.started or _time(comparison.started_at),
+        run=trigger.run,
+    )
+
+
+def _time(text: str | None) -> datetime | None:
+    try:
+        parsed: datetime = msgspec.convert(text, Time)
+    except msgspec.ValidationError:
+        return None
+    return parsed
