@@ -1,0 +1,5 @@
+"""Continuous performance CI for GPU kernels. Importing this package never imports torch."""
+
+from kernelwatch.benchmark import Baseline, KernelBenchmark, gpu_available
+
+__all__ = ["Baseline", "KernelBenchmark", "gpu_available"]

@@ -5,11 +5,19 @@ from typing import Annotated
 
 import typer
 
+from kernelwatch.cli.calibrate import calibrate
 from kernelwatch.cli.comment import comment
+from kernelwatch.cli.continuous import continuous
+from kernelwatch.cli.doctor import doctor
 from kernelwatch.cli.merge import merge
+from kernelwatch.cli.table import table
 from kernelwatch.errors import UserError
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+app.command()(continuous)
+app.command()(calibrate)
+app.command()(table)
+app.command()(doctor)
 app.command()(merge)
 app.command()(comment)
 

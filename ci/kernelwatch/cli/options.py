@@ -1,11 +1,28 @@
 """Options that several commands share."""
 
+import tempfile
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from kernelwatch.errors import UserError
+
 DEFAULT_OUT = Path("kernelwatch-report")
+
+
+def check_writable(out: Path) -> None:
+    """Finds a bad --out before the measuring, not after it."""
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=out).close()
+        if out == DEFAULT_OUT:
+            (out / ".gitignore").write_text("*\n")
+    except OSError as error:
+        raise UserError(
+            f"Cannot write to {out}: {error.strerror}.",
+            "Give --out a folder that you can write to.",
+        ) from None
 
 
 def _above_one(factor: float | None) -> float | None:

@@ -39,7 +39,9 @@ class Config:
 
     @cached_property
     def repository(self) -> Repository:
-        return Repository.containing(self.folder)
+        # `repo` is often a URL; the clone that holds the config is then the one meant.
+        named = self.folder / self.asv.repo
+        return Repository.containing(named if named.is_dir() else self.folder)
 
     @property
     def results_dir(self) -> Path:
@@ -57,11 +59,17 @@ class Config:
 def load_config(path: Path | None = None) -> Config:
     """The config at `path`, or the nearest one at or above the current folder."""
     path = (path or _find_config()).resolve()
-    raw = _parse(path)
+    return config_from_data(path, _parse(path))
+
+
+def config_from_data(path: Path, raw: dict[str, Any]) -> Config:
     _check_spelling(path, raw)
     settings = _convert(path, raw.get("kernelwatch", {}), Settings, "kernelwatch.")
     for pattern in settings.benchmarks:
         compile_pattern(pattern, f"kernelwatch.benchmarks in {path}")
+    for patterns in settings.paths.values():
+        for pattern in patterns:
+            compile_pattern(pattern, f"kernelwatch.paths in {path}")
     return Config(path, _convert(path, raw, AsvSettings, ""), settings, raw)
 
 

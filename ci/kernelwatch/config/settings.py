@@ -37,6 +37,7 @@ class Settings(Struct, kw_only=True, forbid_unknown_fields=True):
     baselines: bool = True
     workers: Annotated[int, Meta(ge=1, le=32)] = 8
     preload: list[str] | None = None
+    paths: dict[str, list[str]] = {}
     history_dir: str = ".asv/history"
     history_branch: str | None = None
     history_remote: str = "origin"

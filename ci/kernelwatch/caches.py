@@ -1,0 +1,44 @@
+"""The compile caches that outlive a run."""
+
+import os
+import shutil
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from platformdirs import user_cache_path
+
+from kernelwatch.errors import UserError
+
+_UNUSED_FOR_SECONDS = 7 * 24 * 3600
+
+
+def cache_folder(*parts: str) -> Path:
+    root = Path(os.environ.get("KERNELWATCH_CACHE_DIR") or user_cache_path("kernelwatch"))
+    folder = root.resolve().joinpath(*parts)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UserError(
+            f"Cannot create the cache folder {folder}: {error.strerror}.",
+            "Set KERNELWATCH_CACHE_DIR to a folder that you can write to.",
+        ) from None
+    return folder
+
+
+def compiler_environment(content_id: str) -> dict[str, str]:
+    """Triton's cache is keyed by source, so it is shared. Inductor's is not, so it is not."""
+    inductor = cache_folder("inductor", content_id)
+    inductor.touch()
+    triton = os.environ.get("TRITON_CACHE_DIR") or cache_folder("triton")
+    return {
+        "TORCHINDUCTOR_CACHE_DIR": str(inductor),
+        "TRITON_CACHE_DIR": str(Path(triton).resolve()),
+    }
+
+
+def drop_stale_inductor_caches() -> None:
+    for folder in cache_folder("inductor").iterdir():
+        with suppress(FileNotFoundError):  # another run is doing the same
+            if time.time() - folder.stat().st_mtime > _UNUSED_FOR_SECONDS:
+                shutil.rmtree(folder, ignore_errors=True)

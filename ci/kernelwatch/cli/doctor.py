@@ -1,0 +1,25 @@
+"""`kernelwatch doctor`."""
+
+import typer
+
+from kernelwatch.cli import options
+
+
+def doctor(config: options.ConfigPath = None) -> None:
+    """Check that this machine and this repository are fit to measure.
+
+    Exits 2 if something would stop a run; warnings alone exit 0.
+
+    \b
+    Example:
+      kernelwatch doctor
+    """
+    from kernelwatch.jobs.examining import examine
+
+    levels = set()
+    for finding in examine(config):
+        levels.add(finding.level)
+        print(f"{finding.level:8}{finding.message}", flush=True)
+        if finding.remedy:
+            print(f"{'':8}{finding.remedy}", flush=True)
+    raise typer.Exit(2 if "error" in levels else 0)

@@ -1,0 +1,1 @@
+"""The GPU as the controller sees it: through NVML, never through CUDA."""

@@ -1,0 +1,1 @@
+"""Whole jobs: from a config and revisions to a document."""

@@ -1,0 +1,1 @@
+"""The controller: starts workers, and has them measure cases in waves. It never imports torch."""

@@ -1,0 +1,127 @@
+"""Everything that one run owns: its scratch folder, the GPU's lock and the fork server."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import re
+import signal
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from kernelwatch.caches import compiler_environment, drop_stale_inductor_caches
+from kernelwatch.config import Config
+from kernelwatch.gpu.health import HealthLog
+from kernelwatch.gpu.lock import gpu_identity, holding_gpu
+from kernelwatch.gpu.nvml import find_gpu
+from kernelwatch.measuring.options import RunOptions
+from kernelwatch.measuring.processes import ForkServer, Worker, ask, dismiss
+from kernelwatch.measuring.progress import Progress
+from kernelwatch.revisions.source import Source
+from kernelwatch.worker.protocol import CaseRef, Failed, FillCache, Skipped, WorkerSetup
+
+_HEAVY_MODULES = ["torch", "triton"]
+_USES_TORCH = re.compile(rb"^\s*(import|from) +(torch|triton)\b|\bKernelBenchmark\b", re.MULTILINE)
+_WORKER_DEFAULTS = {
+    "ASV": "true",
+    # Each worker would otherwise start a pool of compilers as large as the machine.
+    "TORCHINDUCTOR_COMPILE_THREADS": "1",
+    # NVML numbers GPUs this way, and the lock must be on the one that is used.
+    "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
+}
+
+
+class Lab:
+    def __init__(
+        self, config: Config, options: RunOptions, scratch: Path, exits: ExitStack
+    ) -> None:
+        self.config, self.options, self.scratch = config, options, scratch
+        self.progress = Progress(silent=options.silent)
+        self.health = HealthLog(find_gpu())
+        self._exits = exits
+        self._servers: dict[str, ForkServer] = {}
+        self._numbers = itertools.count()
+        self._setup_caches: dict[tuple[Source, str], str | Failed | Skipped] = {}
+        exits.enter_context(holding_gpu(gpu_identity(self.health.gpu), self.progress.say))
+        self.health.note_idle()
+        self._started = time.monotonic()
+
+    @property
+    def elapsed(self) -> float:
+        return time.monotonic() - self._started
+
+    @property
+    def over_budget(self) -> bool:
+        budget = self.options.budget
+        return self.elapsed >= (self.config.settings.budget if budget is None else budget)
+
+    def timeout(self, case: CaseRef | None = None) -> float:
+        return (case and case.benchmark.timeout) or self.config.asv.default_benchmark_timeout
+
+    def start_worker(self, source: Source) -> Worker:
+        log = self.scratch / f"worker-{next(self._numbers):06}.log"
+        log.touch()
+        environment = {
+            **{name: value for name, value in _WORKER_DEFAULTS.items() if name not in os.environ},
+            **compiler_environment(source.content_id),
+            "ASV_CONF_DIR": str(self.config.folder),
+            "ASV_PROJECT": self.config.asv.project,
+            "ASV_BUILD_DIR": str(source.checkout.root),
+            "ASV_COMMIT": source.checkout.commit or "",
+        }
+        setup = WorkerSetup(source.rules, environment, str(log), str(self.scratch))
+        return self.fork_server(source).fork(setup)
+
+    def fork_server(self, source: Source) -> ForkServer:
+        if source.python not in self._servers:
+            server = self._servers[source.python] = ForkServer(source.python, self.scratch)
+            self._exits.callback(server.close)
+            server.preload(self._modules_to_preload(source))
+        return self._servers[source.python]
+
+    def with_setup_cache(self, source: Source, case: CaseRef) -> CaseRef | Failed | Skipped:
+        """As in asv, `setup_cache` runs once for each revision, in a process of its own."""
+        info = case.benchmark
+        if info.setup_cache_key is None:
+            return case
+        key = source, info.setup_cache_key
+        if key not in self._setup_caches:
+            folder = tempfile.mkdtemp(prefix="cache-", dir=self.scratch)
+            worker = self.start_worker(source)
+            timeout = info.setup_cache_timeout or self.timeout(case)
+            reply = ask(worker, FillCache(replace(case, cache_dir=folder)), timeout)
+            dismiss([worker])
+            self._setup_caches[key] = reply or folder
+        cache = self._setup_caches[key]
+        return replace(case, cache_dir=cache) if isinstance(cache, str) else cache
+
+    def _modules_to_preload(self, source: Source) -> list[str]:
+        if self.config.settings.preload is not None:
+            return self.config.settings.preload
+        if not {"numpy", *_HEAVY_MODULES}.isdisjoint(source.rules.project_names):
+            return []
+        folders = [source.benchmark_dir, *map(Path, source.rules.import_path)]
+        files = (path for folder in folders for path in folder.rglob("*.py") if path.is_file())
+        uses_torch = any(_USES_TORCH.search(path.read_bytes()) for path in files)
+        return _HEAVY_MODULES if uses_torch else []
+
+
+@contextmanager
+def open_lab(config: Config, options: RunOptions) -> Iterator[Lab]:
+    drop_stale_inductor_caches()
+    with ExitStack() as exits:
+        if threading.current_thread() is threading.main_thread():
+            # A CI job is cancelled with SIGTERM; it should end as Ctrl-C does.
+            for number in (signal.SIGINT, signal.SIGTERM):
+                exits.callback(signal.signal, number, signal.signal(number, _interrupt))
+        scratch = tempfile.TemporaryDirectory(prefix="kernelwatch-", ignore_cleanup_errors=True)
+        yield Lab(config, options, Path(exits.enter_context(scratch)).resolve(), exits)
+
+
+def _interrupt(number: int, frame: object) -> None:
+    raise KeyboardInterrupt

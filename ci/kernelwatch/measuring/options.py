@@ -1,0 +1,20 @@
+"""What the command line says about one run."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunOptions:
+    patterns: Sequence[str] = ()  # -b; none selects every case
+    factor: float | None = None
+    budget: float | None = None  # seconds; None takes the config's
+    quick: bool = False
+    strict: bool = False
+    show_stderr: bool = False
+    silent: bool = False  # no progress
+    baselines: bool = True  # False overrides the config
+    explain: bool = True  # list the launched kernels of each changed case
+    use_paths: bool = False  # measure only what the config's `paths` say that the change affects
+    shard: tuple[int, int] | None = None  # index from 1, and count
+    min_waves: int = 1

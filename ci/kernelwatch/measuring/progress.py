@@ -1,0 +1,74 @@
+"""Progress on standard error: a bar on a terminal, plain lines anywhere else."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich import progress
+from rich.console import Console
+
+_SECONDS_BETWEEN_LINES = 5.0
+
+
+class Progress:
+    def __init__(self, *, silent: bool = False) -> None:
+        self._silent = silent
+        self._console = Console(stderr=True, markup=False, emoji=False, highlight=False)
+
+    def say(self, line: str) -> None:
+        if not self._silent:
+            self._console.print(line, soft_wrap=True)
+
+    @contextmanager
+    def stage(self, title: str, steps: int) -> Iterator[Callable[[], None]]:
+        """Yields the function to call after each step."""
+        clock = _Clock(steps)
+        if self._silent or not sys.stderr.isatty():
+            self.say(title)
+            yield lambda: self._step_in_lines(clock)
+            return
+        columns = (
+            progress.TextColumn("{task.description}", markup=False),
+            progress.BarColumn(),
+            progress.TextColumn("{task.fields[status]}"),
+        )
+        # No refresh thread: it would compete with the samples.
+        bar = progress.Progress(*columns, console=self._console, auto_refresh=False, transient=True)
+        with bar:
+            task = bar.add_task(title, total=steps, status="")
+
+            def step() -> None:
+                clock.step()
+                bar.update(task, advance=1, status=clock.status(), refresh=True)
+
+            bar.refresh()
+            yield step
+
+    def _step_in_lines(self, clock: _Clock) -> None:
+        clock.step()
+        due = clock.done == 1 or time.monotonic() - clock.last_line >= _SECONDS_BETWEEN_LINES
+        if due and clock.done < clock.steps:
+            clock.last_line = time.monotonic()
+            self.say(f"  {clock.status()}")
+
+
+class _Clock:
+    def __init__(self, steps: int) -> None:
+        self.steps, self.done = steps, 0
+        self._started = self._first_done = self.last_line = time.monotonic()
+
+    def step(self) -> None:
+        self.done += 1
+        if self.done == 1:
+            self._first_done = time.monotonic()
+
+    def status(self) -> str:
+        # The first step also starts the workers, so it counts only while there is no other.
+        now = time.monotonic()
+        pace = (now - self._first_done) / (self.done - 1) if self.done > 1 else now - self._started
+        left = max(round(pace * (self.steps - self.done)), 1)
+        estimate = f"{left} s" if left < 120 else f"{round(left / 60)} min"
+        return f"{self.done}/{self.steps}, about {estimate} left"

@@ -1,0 +1,98 @@
+"""What a worker runs: one revision's code, under one revision's benchmarks."""
+
+from __future__ import annotations
+
+import hashlib
+import pkgutil
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from kernelwatch.config import Config
+from kernelwatch.errors import UserError
+from kernelwatch.revisions.checkout import Checkout, folder_digest
+from kernelwatch.worker.protocol import ImportRules
+
+SOURCE_DIRS_REMEDY = (
+    'Name the folders that hold the code under test in "kernelwatch": {"source_dirs": [...]} '
+    "in asv.conf.json, and commit that code."
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    checkout: Checkout
+    rules: ImportRules
+    content_id: str  # of the code and the benchmarks together
+    python: str = sys.executable
+
+    @property
+    def benchmark_dir(self) -> Path:
+        return Path(self.rules.benchmark_dir)
+
+    def benchmark_modules(self) -> list[str]:
+        return list(_modules(self.benchmark_dir, self.benchmark_dir.name))
+
+
+def make_source(config: Config, checkout: Checkout, benchmark_dir: Path) -> Source:
+    identity = f"{checkout.content_id} {folder_digest(benchmark_dir)}"
+    rules = import_rules(config, checkout.root, benchmark_dir)
+    return Source(checkout, rules, hashlib.sha256(identity.encode()).hexdigest()[:24])
+
+
+def import_rules(config: Config, root: Path, benchmark_dir: Path) -> ImportRules:
+    """The rules for the revision checked out at `root`."""
+    folders = _source_folders(config, root)
+    # A regular package that only the working tree has must not be supplied to this revision.
+    present = [*folders, *_source_folders(config, config.repository.root)]
+    names = {m.name for m in pkgutil.iter_modules(map(str, present)) if m.ispkg}
+    names.add(config.asv.project.replace("-", "_"))
+    names -= {benchmark_dir.name, *sys.stdlib_module_names}
+    return ImportRules(
+        import_path=[str(folder) for folder in folders],
+        benchmark_dir=str(benchmark_dir),
+        working_tree=str(config.repository.root),
+        project_names=sorted(filter(str.isidentifier, names)),
+    )
+
+
+def own_benchmark_dir(config: Config, checkout: Checkout) -> Path | None:
+    """The revision's copy of the benchmarks, if it has one."""
+    in_working_tree = (config.folder / config.asv.benchmark_dir).resolve()
+    if not in_working_tree.is_relative_to(config.repository.root):
+        return None
+    copy = checkout.root / in_working_tree.relative_to(config.repository.root)
+    return copy if copy.is_dir() else None
+
+
+def benchmark_dir_for(config: Config, checkout: Checkout) -> Path:
+    """The revision's benchmarks; for one that has none, today's, as under asv."""
+    folder = own_benchmark_dir(config, checkout) or config.folder / config.asv.benchmark_dir
+    if not folder.is_dir():
+        raise UserError(
+            f"The benchmark folder {folder} does not exist.",
+            f'Create it, or correct "benchmark_dir" in {config.path}.',
+        )
+    return folder.resolve()
+
+
+def _source_folders(config: Config, root: Path) -> list[Path]:
+    project = root / config.asv.repo_subdir
+    folders = [(project / name).resolve() for name in config.settings.source_dirs]
+    for name, folder in zip(config.settings.source_dirs, folders, strict=True):
+        if not folder.is_relative_to(root.resolve()):
+            raise UserError(
+                f"The source folder {name!r} lies outside the repository.",
+                "Give source_dirs relative to the repository's root.",
+            )
+    return [folder for folder in folders if folder.is_dir()]
+
+
+def _modules(folder: Path, package: str) -> Iterator[str]:
+    yield package
+    for module in pkgutil.iter_modules([str(folder)]):
+        if module.ispkg:
+            yield from _modules(folder / module.name, f"{package}.{module.name}")
+        else:
+            yield f"{package}.{module.name}"

@@ -1,0 +1,1 @@
+"""From one figure a process to a verdict. Pure functions over arrays."""

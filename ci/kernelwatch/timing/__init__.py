@@ -1,0 +1,1 @@
+"""Timers and checks. This package imports torch, so only measuring processes import it."""

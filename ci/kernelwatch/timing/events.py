@@ -1,0 +1,66 @@
+"""The fallback GPU timer: a pair of events around each call.
+
+It adds about 3 µs to a call, and a call that waits for the GPU has its host time counted.
+Side streams are joined to the timed one; work on a stream that cannot be seen is refused.
+"""
+
+import statistics
+import time
+
+import torch
+
+from kernelwatch.timing.device import time_on_device
+from kernelwatch.timing.streams import watching_streams
+from kernelwatch.timing.workload import Rotation, Workload
+
+_CALLS_PER_SAMPLE = 3
+_SHORTEST_HOLD = 300e-6
+# Synchronising an idle device takes a few microseconds.
+_STRAY_WORK_SECONDS = 50e-6
+
+
+class EventTimer:
+    name = "events"
+
+    def __init__(self, workload: Workload) -> None:
+        # L2 is emptied before every call, so one input set is enough.
+        self.rotation = Rotation.on_gpu(workload, max_sets=1)
+        self.rotation.restore()
+        self._side_streams: set[torch.cuda.Stream] = set()
+        started = time.perf_counter()
+        with watching_streams() as streams:
+            self._call()
+        self._hold = _SHORTEST_HOLD + 2 * (time.perf_counter() - started)
+        self._side_streams = streams.used - {torch.cuda.current_stream()}
+        self._refuse_stray_work()
+        self.sample()
+
+    def sample(self) -> float:
+        return statistics.median(self._time_one_call() for _ in range(_CALLS_PER_SAMPLE))
+
+    def _time_one_call(self) -> float:
+        self.rotation.restore()
+        return time_on_device(self._call, self._hold)
+
+    def _call(self) -> None:
+        timed = torch.cuda.current_stream()
+        for stream in self._side_streams:
+            stream.wait_stream(timed)
+        self.rotation.workload.call(*self.rotation.sets[0])
+        for stream in self._side_streams:
+            timed.wait_stream(stream)
+
+    def _refuse_stray_work(self) -> None:
+        for _ in range(5):
+            self.rotation.restore()
+            torch.cuda.synchronize()
+            self._call()
+            torch.cuda.current_stream().synchronize()
+            started = time.perf_counter()
+            torch.cuda.synchronize()
+            if time.perf_counter() - started < _STRAY_WORK_SECONDS:
+                return
+        raise RuntimeError(
+            "The call leaves work running on another stream, which cannot be timed. "
+            "Make the current stream wait for that stream before the call returns."
+        )

@@ -1,0 +1,116 @@
+"""The default GPU timer: one CUDA graph of many calls, each on its own input set.
+
+It hides the host's launch time, and it would silently miss work on a stream that is not
+being captured. So a capture that loses work is refused, like one that fails.
+"""
+
+import warnings
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from typing import Any
+
+import torch
+
+from kernelwatch.timing.device import time_on_device
+from kernelwatch.timing.streams import watching_streams
+from kernelwatch.timing.workload import Rotation, Workload, tensors_in
+
+_GRAPH_LAUNCH_SECONDS = 300e-6  # several times what launching a graph of 128 calls takes
+_MARK = 0xA5
+_LOST_WORK = "it launches work on a stream that is not being captured"
+
+
+class NotCapturable(Exception):
+    """The call runs, but not inside a CUDA graph."""
+
+
+class GraphTimer:
+    name = "graph"
+
+    def __init__(self, workload: Workload) -> None:
+        # A backward pass runs on its forward's stream, so the inputs are made on this one too.
+        torch.cuda.synchronize()
+        with torch.cuda.stream(_capture_stream()):
+            self.rotation = rotation = Rotation.on_gpu(workload)
+            rotation.restore()
+            eager_output = workload.call(*rotation.sets[0])
+            rotation.restore()
+            # Kept, so that each call writes to memory of its own and not to lines still in L2.
+            self._outputs: list[Any] = []
+            self._graph = _capture(self._run_calls)
+            self._refuse_unwritten_outputs(eager_output)
+        self.sample()
+
+    def sample(self) -> float:
+        with torch.cuda.stream(_capture_stream()):
+            self.rotation.restore()
+            return time_on_device(self._graph.replay, _GRAPH_LAUNCH_SECONDS) / self.rotation.calls
+
+    def _run_calls(self) -> None:
+        sets = self.rotation.sets
+        self._outputs = [None] * len(sets)
+        for call in range(self.rotation.calls):
+            self._outputs[call % len(sets)] = None
+            self._outputs[call % len(sets)] = self.rotation.workload.call(*sets[call % len(sets)])
+
+    def _refuse_unwritten_outputs(self, eager_output: Any) -> None:
+        """Catches native code that launches on its own stream, or on the default one."""
+        lasting = _storages((eager_output, self.rotation.sets[0]))
+        fresh = [
+            torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
+            for address, storage in _storages(self._outputs[0]).items()
+            if address not in lasting
+        ]
+        torch.cuda.synchronize()
+        for output in fresh:
+            output.fill_(_MARK)
+        self._graph.replay()
+        # A few bytes can hold the mark by chance.
+        if any(len(out) > 3 and int(out.min()) == _MARK == int(out.max()) for out in fresh):
+            raise NotCapturable(f"the graph leaves an output unwritten, so {_LOST_WORK}")
+
+
+def _storages(value: Any) -> dict[int, torch.UntypedStorage]:
+    plain = (t for t in tensors_in(value) if type(t) in (torch.Tensor, torch.nn.Parameter))
+    storages = (t.untyped_storage() for t in plain if t.is_cuda and t.layout == torch.strided)
+    return {storage.data_ptr(): storage for storage in storages}
+
+
+def _capture(run: Callable[[], object]) -> torch.cuda.CUDAGraph:
+    graph, pool = torch.cuda.CUDAGraph(), torch.cuda.graph_pool_handle()
+    torch.cuda.synchronize()
+    torch.cuda.empty_cache()  # the graph's pool cannot borrow cached blocks
+    with warnings.catch_warnings(record=True) as warned:
+        warnings.simplefilter("always")
+        graph.capture_begin(pool)
+        try:
+            with watching_streams() as streams:
+                run()
+            graph.capture_end()
+        except Exception as error:
+            _recover(graph, pool)
+            if isinstance(error, torch.OutOfMemoryError):
+                raise
+            raise NotCapturable(f"{type(error).__name__}: {error}".splitlines()[0]) from error
+    if streams.outside_capture:
+        raise NotCapturable(_LOST_WORK)
+    if any("Graph is empty" in str(warning.message) for warning in warned):
+        raise NotCapturable("it launches nothing on the current stream")
+    return graph
+
+
+def _recover(graph: torch.cuda.CUDAGraph, pool: Any) -> None:
+    """After a failed capture, torch's allocator and random generator think it goes on."""
+    with suppress(RuntimeError):
+        if torch.cuda.is_current_stream_capturing():
+            graph.capture_end()
+    with suppress(RuntimeError):
+        torch._C._cuda_endAllocateToPool(torch.cuda.current_device(), pool)
+    with suppress(RuntimeError), torch.cuda.graph(torch.cuda.CUDAGraph()):
+        torch.cuda._sleep(1)
+
+
+@cache
+def _capture_stream() -> torch.cuda.Stream:
+    return torch.cuda.Stream()

@@ -1,0 +1,50 @@
+"""Host clocks: a call's time where there is no GPU, and its launch time where there is one."""
+
+import statistics
+import time
+
+import torch
+
+from kernelwatch.timing.workload import Rotation, Workload
+
+# Short, so that most samples escape the scheduler and their median is clean.
+_SAMPLE_SECONDS = 2e-3
+_LAUNCH_CALLS = 15
+_LAUNCH_SECONDS = 2e-3
+
+
+class HostTimer:
+    name = "host"
+
+    def __init__(self, workload: Workload) -> None:
+        self.rotation = Rotation.on_cpu(workload)
+        self.sample()
+
+    def sample(self) -> float:
+        # A pool of threads waits for its slowest, so on a busy host it times the scheduler.
+        threads = torch.get_num_threads()
+        torch.set_num_threads(1)
+        try:
+            deadline = time.perf_counter() + _SAMPLE_SECONDS
+            times = [_time_call(self.rotation)]
+            while time.perf_counter() < deadline:
+                times.append(_time_call(self.rotation))
+        finally:
+            torch.set_num_threads(threads)
+        return statistics.median(times)
+
+
+def launch_time(rotation: Rotation, device_seconds: float) -> float:
+    """Seconds that the host spends in one call, without waiting for the GPU."""
+    calls = max(3, min(_LAUNCH_CALLS, int(_LAUNCH_SECONDS / max(device_seconds, 1e-9))))
+    times = [_time_call(rotation) for _ in range(calls)]
+    torch.cuda.synchronize()
+    return statistics.median(times)
+
+
+def _time_call(rotation: Rotation) -> float:
+    workload, inputs = rotation.workload, rotation.sets[0]
+    workload.restore(inputs)
+    started = time.perf_counter()
+    workload.call(*inputs)
+    return time.perf_counter() - started

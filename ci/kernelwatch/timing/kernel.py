@@ -1,0 +1,99 @@
+"""From a `KernelBenchmark` and its parameters to a checked workload and its timer."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+from typing import Any
+
+import torch
+from asv_runner.benchmarks.mark import SkipNotImplemented
+
+from kernelwatch.benchmark import KernelBenchmark, gpu_available
+from kernelwatch.timing.checking import disagreement
+from kernelwatch.timing.events import EventTimer
+from kernelwatch.timing.graph import GraphTimer, NotCapturable
+from kernelwatch.timing.host import HostTimer
+from kernelwatch.timing.workload import Timer, Workload, tensors_in
+
+_ASV_SAMPLES = 9
+
+
+def workload_of(benchmark: KernelBenchmark, params: tuple[Any, ...]) -> Workload:
+    inputs = partial(benchmark.inputs, *params)
+    return Workload(inputs, benchmark.call, benchmark.reset, benchmark.rotate)
+
+
+def build_timer(workload: Workload, *, capture: bool = True) -> Timer:
+    """Raises NotCapturable rather than falling back, since both sides must do that together."""
+    if not gpu_available():
+        return HostTimer(workload)
+    return GraphTimer(workload) if capture else EventTimer(workload)
+
+
+def work_of(benchmark: KernelBenchmark, params: tuple[Any, ...]) -> dict[str, Any]:
+    methods = {"bytes": benchmark.bytes_moved, "flops": benchmark.flops, "tokens": benchmark.tokens}
+    amounts = {name: method(*params) for name, method in methods.items() if method is not None}
+    work = {name: float(amount) for name, amount in amounts.items() if amount is not None}
+    return {**work, "math": str(benchmark.math)} if work else {}
+
+
+def check_output(
+    benchmark: KernelBenchmark,
+    workload: Workload,
+    around_reference: Callable[[], AbstractContextManager[None]] = nullcontext,
+) -> str | None:
+    """How the kernel's output differs from the reference's, if it does."""
+    if benchmark.reference is None:
+        return None
+    # The kernel goes first, or an output that it never writes could reuse the reference's memory.
+    actual = _outcome(workload, workload.call, nullcontext)
+    expected = _outcome(workload, benchmark.reference, around_reference)
+    return disagreement(actual, expected, benchmark.tolerance)
+
+
+def samples_for_asv(benchmark: KernelBenchmark, params: tuple[Any, ...]) -> list[float]:
+    workload = workload_of(benchmark, params)
+    try:
+        if problem := check_output(benchmark, workload):
+            raise AssertionError(problem)
+        timer = build_timer(workload, capture=benchmark.capture)
+    except NotImplementedError as skip:
+        if not is_skip(skip, benchmark):
+            raise
+        raise SkipNotImplemented(str(skip)) from skip
+    except NotCapturable as problem:
+        raise RuntimeError(
+            f"The call cannot be captured in a CUDA graph: {problem}. asv would compare different "
+            "timers if it fell back here, so set `capture = False` on the class."
+        ) from problem
+    return [timer.sample() for _ in range(_ASV_SAMPLES)]
+
+
+def is_skip(error: NotImplementedError, benchmark: KernelBenchmark) -> bool:
+    """As in asv, only set-up may decline. torch raises this type for real faults in a call."""
+    frames = error.__traceback__
+    while frames is not None:
+        if frames.tb_frame.f_code is getattr(benchmark.inputs, "__code__", None):
+            return True
+        frames = frames.tb_next
+    return isinstance(error, SkipNotImplemented)
+
+
+def _outcome(
+    workload: Workload,
+    function: Callable[..., Any],
+    around: Callable[[], AbstractContextManager[None]],
+) -> Any:
+    """What a function returns; if that is nothing, its input tensors as it left them."""
+    inputs = workload.first_inputs()
+    workload.restore(inputs)
+    _synchronise()
+    with around():
+        returned = function(*inputs)
+    _synchronise()
+    return list(tensors_in(inputs)) if returned is None else returned
+
+
+def _synchronise() -> None:
+    if gpu_available():
+        torch.cuda.synchronize()

@@ -1,0 +1,68 @@
+"""A kernel's speedups over its baselines and peers, interleaved in one process."""
+
+import random
+import statistics
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from kernelwatch.benchmark import Baseline
+from kernelwatch.timing.graph import NotCapturable
+from kernelwatch.timing.kernel import build_timer
+from kernelwatch.timing.workload import Timer, Workload
+
+_ROUNDS = 9
+
+
+class Contest:
+    def __init__(
+        self,
+        workload: Workload,
+        rivals: Mapping[str, Baseline | Callable[..., Any]],
+        *,
+        capture: bool,
+    ) -> None:
+        self.problems: list[str] = []
+        self._workload = workload
+        self._ours: dict[bool, Timer] = {}
+        self._pairs: dict[str, tuple[Timer, Timer]] = {}
+        for name, rival in rivals.items():
+            try:
+                self._pairs[name] = self._pair(_rival_workload(workload, rival), capture)
+            except torch.OutOfMemoryError:
+                raise
+            except Exception as error:  # one rival's fault must not cost the others
+                summary = f"{type(error).__name__}: {error}".splitlines()[0]
+                self.problems.append(f"{name} could not be timed: {summary}")
+
+    def speedups(self) -> dict[str, float]:
+        timers = [*self._ours.values(), *(theirs for _, theirs in self._pairs.values())]
+        samples: dict[Timer, list[float]] = {timer: [] for timer in timers}
+        for _ in range(_ROUNDS):
+            random.SystemRandom().shuffle(timers)
+            for timer in timers:
+                samples[timer].append(timer.sample())
+        return {
+            name: statistics.median(samples[theirs]) / statistics.median(samples[ours])
+            for name, (ours, theirs) in self._pairs.items()
+        }
+
+    def _pair(self, rival: Workload, capture: bool) -> tuple[Timer, Timer]:
+        """Our timer and the rival's, always of one kind."""
+        try:
+            theirs = build_timer(rival, capture=capture)
+        except NotCapturable:
+            return self._pair(rival, capture=False)
+        if capture not in self._ours:
+            self._ours[capture] = build_timer(self._workload, capture=capture)
+        return self._ours[capture], theirs
+
+
+def _rival_workload(ours: Workload, rival: Baseline | Callable[..., Any]) -> Workload:
+    if not isinstance(rival, Baseline):
+        return replace(ours, call=rival)
+    if rival.inputs is None:
+        return replace(ours, call=rival.call)
+    return Workload(rival.inputs, rival.call, rotate=ours.rotate)

@@ -1,0 +1,125 @@
+"""What a timer times, and the input sets that it rotates through."""
+
+from __future__ import annotations
+
+import random
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import torch
+
+Inputs = tuple[Any, ...]
+
+# Ten times an H100's L2, so that no call finds its data cached by an earlier one.
+_ROTATION_BYTES = 512 << 20
+_MAX_SETS = 128
+# A pair of events costs about 3 µs, so even large inputs get a few calls between them.
+_SHORT_RUN_CALLS = 4
+_SHORT_RUN_BYTES = 2 << 30
+
+
+class Timer(Protocol):
+    name: str
+    rotation: Rotation
+
+    def sample(self) -> float:
+        """Seconds for one call."""
+
+
+@dataclass(frozen=True)
+class Workload:
+    make_inputs: Callable[[], Any]
+    call: Callable[..., Any]
+    reset: Callable[..., Any] | None = None
+    rotate: bool = True
+
+    def first_inputs(self) -> Inputs:
+        """The same values in every process."""
+        random.seed(0)
+        torch.manual_seed(0)
+        if "numpy" in sys.modules:
+            sys.modules["numpy"].random.seed(0)
+        return self.next_inputs()
+
+    def next_inputs(self) -> Inputs:
+        made = self.make_inputs()
+        return tuple(made) if isinstance(made, tuple | list) else (made,)
+
+    def restore(self, inputs: Inputs) -> None:
+        if self.reset is not None:
+            self.reset(*inputs)
+
+
+@dataclass(frozen=True)
+class Rotation:
+    """Warmed-up input sets: whatever compiles or tunes on a first call has done so."""
+
+    workload: Workload
+    sets: list[Inputs]
+    calls: int  # in one sample
+    peak_memory: int | None  # GPU bytes that one call allocates, beyond its inputs
+
+    @classmethod
+    def on_cpu(cls, workload: Workload) -> Rotation:
+        inputs = workload.first_inputs()
+        workload.call(*inputs)
+        return cls(workload, [inputs], 1, None)
+
+    @classmethod
+    def on_gpu(cls, workload: Workload, max_sets: int = _MAX_SETS) -> Rotation:
+        before = _requested("current")
+        sets = [workload.first_inputs()]
+        input_bytes = _requested("current") - before
+        torch.cuda.synchronize()
+        workload.call(*sets[0])
+        workload.restore(sets[0])
+        output_bytes, peak_memory = _memory_of_call(workload, sets[0])
+        if workload.rotate and max_sets > 1 and input_bytes + output_bytes < _ROTATION_BYTES:
+            # The first set's figure includes whatever a library allocates once, so take another.
+            before = _requested("current")
+            sets.append(workload.next_inputs())
+            input_bytes = _requested("current") - before
+        set_bytes = max(input_bytes + output_bytes, 1)
+        calls = min(-(-_ROTATION_BYTES // set_bytes), _MAX_SETS)
+        while workload.rotate and len(sets) < min(calls, max_sets):
+            sets.append(workload.next_inputs())
+        if workload.reset is not None:
+            calls = len(sets)  # a set that a call has updated is spent until the next sample
+        else:
+            calls = max(calls, min(_SHORT_RUN_CALLS, -(-_SHORT_RUN_BYTES // set_bytes)))
+        torch.cuda.synchronize()
+        return cls(workload, sets, calls, peak_memory)
+
+    def restore(self) -> None:
+        for inputs in self.sets:
+            self.workload.restore(inputs)
+
+
+def tensors_in(value: Any) -> Iterator[torch.Tensor]:
+    if isinstance(value, torch.Tensor):
+        yield value
+    elif isinstance(value, Mapping):
+        yield from tensors_in(list(value.values()))
+    elif isinstance(value, tuple | list):
+        for item in value:
+            yield from tensors_in(item)
+
+
+def _memory_of_call(workload: Workload, inputs: Inputs) -> tuple[int, int]:
+    """The bytes that a call returns, and the most that it holds at once."""
+    torch.cuda.synchronize()
+    torch.cuda.reset_peak_memory_stats()
+    before = _requested("current")
+    output = workload.call(*inputs)
+    torch.cuda.synchronize()
+    figures = max(_requested("current") - before, 0), _requested("peak") - before
+    del output
+    return figures
+
+
+def _requested(figure: str) -> int:
+    # Requested bytes, unlike allocated ones, do not depend on which cached block was free.
+    stats = torch.cuda.memory_stats_as_nested_dict()
+    return int(stats["requested_bytes"]["all"][figure]) if stats else 0

@@ -1,0 +1,103 @@
+"""Finding benchmarks as asv does, one module at a time, and building one case again."""
+
+from __future__ import annotations
+
+import importlib
+import inspect
+import itertools
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from types import ModuleType
+from typing import Any
+
+from asv_runner.benchmarks._base import _get_first_attr
+from asv_runner.benchmarks.mark import SkipNotImplemented
+from asv_runner.discovery import _get_benchmark
+
+from kernelwatch.benchmark import KernelBenchmark
+from kernelwatch.worker.protocol import BenchmarkInfo, CaseRef
+
+
+def discover(module_name: str) -> list[BenchmarkInfo]:
+    module = importlib.import_module(module_name)
+    found = ((o, a, _build(module, o, a)) for o, a in _candidates(module))
+    return [_describe(b, module_name, owner, attr) for owner, attr, b in found if b is not None]
+
+
+def load_case(case: CaseRef) -> Any:
+    """asv-runner's benchmark object, on a new instance of its class, set to these parameters."""
+    info = case.benchmark
+    benchmark = _build(importlib.import_module(info.module), info.owner, info.attribute)
+    if benchmark is None:
+        raise SkipNotImplemented("It is marked as skipped.")
+    combinations = [stable_reprs(values) for values in itertools.product(*benchmark.params)]
+    if case.index is None and case.values not in combinations:
+        raise LookupError(f"This revision has no case with the parameters {case.values}.")
+    benchmark.set_param_idx(combinations.index(case.values) if case.index is None else case.index)
+    return benchmark
+
+
+def kernel_benchmark_of(benchmark: Any) -> KernelBenchmark | None:
+    instance = getattr(benchmark.func, "__self__", None)
+    is_ours = getattr(benchmark.func, "__func__", None) is KernelBenchmark.track_time
+    return instance if is_ours else None
+
+
+def stable_reprs(values: Any) -> tuple[str, ...]:
+    """asv drops an object's address, but not one nested in its repr."""
+    return tuple(re.sub(r" at 0x[0-9a-f]+>", ">", value) for value in values)
+
+
+def _candidates(module: ModuleType) -> Iterator[tuple[str | None, str]]:
+    for name, value in list(vars(module).items()):
+        if name.startswith("_"):
+            continue
+        if inspect.isfunction(value):
+            yield None, name
+        elif inspect.isclass(value) and not inspect.isabstract(value):
+            for attribute, member in inspect.getmembers(value):
+                if inspect.isfunction(member) or inspect.ismethod(member):
+                    yield name, attribute
+
+
+def _build(module: ModuleType, owner: str | None, attribute: str) -> Any:
+    holder = getattr(module, owner) if owner else None
+    return _get_benchmark(attribute, module, holder, getattr(holder or module, attribute))
+
+
+def _describe(benchmark: Any, module: str, owner: str | None, attribute: str) -> BenchmarkInfo:
+    def switch(name: str) -> bool | None:
+        # These names are ours, so a suite written for asv may use them for something else.
+        value = _get_first_attr(benchmark._attr_sources, name, None)
+        return value if isinstance(value, bool) else None
+
+    def seconds(value: Any) -> float | None:
+        with suppress(TypeError):
+            return float(value)
+        return None
+
+    kernel = kernel_benchmark_of(benchmark)
+    factor = getattr(kernel, "factor", None)
+    if factor is not None and not (isinstance(factor, int | float) and factor > 1):
+        raise ValueError(f"The factor of {benchmark.name} is {factor!r}; it must be above 1.")
+    return BenchmarkInfo(
+        name=benchmark.name,
+        module=module,
+        owner=owner,
+        attribute=attribute,
+        param_names=benchmark.param_names,
+        params=[list(stable_reprs(values)) for values in benchmark.params],
+        unit=str(benchmark.unit),
+        version=benchmark.version,
+        is_kernel=kernel is not None,
+        is_exact_kind=benchmark.type not in ("time", "peakmemory"),
+        # The peak of a process's memory never falls again.
+        own_process=benchmark.type == "peakmemory" or bool(switch("own_process")),
+        timeout=seconds(benchmark.timeout),
+        setup_cache_key=benchmark.setup_cache_key,
+        setup_cache_timeout=seconds(benchmark.setup_cache_timeout),
+        factor=factor,
+        advisory=switch("advisory"),
+        higher_is_better=switch("higher_is_better"),
+    )

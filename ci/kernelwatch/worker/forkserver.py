@@ -1,0 +1,115 @@
+"""The parent of all workers: it imports torch once, never touches CUDA, and forks on request.
+
+Both sides share it, so they share a hash seed and an address layout. When the controller's
+socket closes, however that came about, it kills every worker and removes the scratch folder.
+"""
+
+import ctypes
+import gc
+import importlib
+import os
+import shutil
+import signal
+import socket
+import sys
+import traceback
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from typing import NoReturn
+
+from kernelwatch.worker.protocol import WorkerSetup
+from kernelwatch.worker.serving import serve
+
+_PR_SET_PDEATHSIG = 1
+
+
+def main(control_fd: int, scratch: str) -> None:
+    control = Connection(control_fd)
+    children: set[int] = set()
+    try:
+        while True:
+            command, argument = control.recv()
+            if command == "preload":
+                _preload(argument)
+            elif command == "fork":
+                children.add(pid := _fork(control, argument))
+                control.send(pid)
+            elif command == "status":
+                control.send(_status(argument, children))
+            elif command == "kill":
+                _kill(children.intersection(argument))
+                children.difference_update(argument)
+                control.send(None)
+            elif command == "stop":
+                return
+    except (EOFError, OSError):
+        _kill(children)
+        children.clear()
+        shutil.rmtree(scratch, ignore_errors=True)
+    finally:
+        _kill(children)
+
+
+def _preload(modules: list[str]) -> None:
+    for name in modules:
+        # A worker that needs the module meets the same error, and reports it for its case.
+        with suppress(Exception):
+            importlib.import_module(name)
+    # Spares each worker's collections a walk over everything that torch has made.
+    gc.freeze()
+
+
+def _fork(control: Connection, setup: WorkerSetup) -> int:
+    with socket.socket(fileno=os.dup(control.fileno())) as carrier:
+        _, descriptors, _, _ = socket.recv_fds(carrier, 1, 1)
+    if not descriptors:
+        raise EOFError
+    pid = os.fork()
+    if pid == 0:
+        control.close()
+        _become_worker(descriptors[0], setup)
+    os.close(descriptors[0])
+    # A group of its own lets us kill whatever it starts. Both set it, as either may run first.
+    with suppress(OSError):
+        os.setpgid(pid, pid)
+    return pid
+
+
+def _become_worker(descriptor: int, setup: WorkerSetup) -> NoReturn:
+    try:
+        os.setpgid(0, 0)
+        if sys.platform == "linux":
+            ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        os.set_inheritable(descriptor, False)
+        serve(Connection(descriptor), setup)
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        os._exit(1)
+
+
+def _status(pid: int, children: set[int]) -> int | None:
+    """The exit code of a worker that has ended, negative for a signal."""
+    ended, status = os.waitpid(pid, os.WNOHANG)
+    if not ended:
+        return None
+    _kill({pid})
+    children.discard(pid)
+    return os.waitstatus_to_exitcode(status)
+
+
+def _kill(pids: set[int]) -> None:
+    for pid in pids:
+        with suppress(OSError):
+            os.killpg(pid, signal.SIGKILL)
+    for pid in pids:
+        with suppress(ChildProcessError):
+            os.waitpid(pid, 0)
+
+
+if __name__ == "__main__":
+    # `python -m` put the current folder here, and it may hold the working tree's code.
+    if not getattr(sys.flags, "safe_path", False):
+        del sys.path[0]
+    main(int(sys.argv[1]), sys.argv[2])
+    os._exit(0)  # unloading torch takes a second

@@ -1,0 +1,129 @@
+"""Undoing what a case changed, so that the next one finds the worker as a fresh one would be.
+
+The globals of the user's own modules are not restored; `own_process = True` covers those.
+"""
+
+import gc
+import os
+import sys
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+
+from kernelwatch.worker.import_hooks import when_imported
+
+
+def _forbid_silent_fallback(config: Any) -> None:
+    # Past its recompile limit Dynamo runs eagerly, and the samples would time that instead.
+    config.fail_on_recompile_limit_hit = not config.suppress_errors
+
+
+def _tune_in_each_process(config: Any) -> None:
+    # A choice cached for one side would bias all of its processes alike.
+    config.autotune_local_cache = False
+
+
+_COMPILER_CONFIGS: dict[str, Callable[[Any], None] | None] = {
+    "torch._dynamo.config": _forbid_silent_fallback,
+    "torch._inductor.config": _tune_in_each_process,
+    "torch._functorch.config": None,
+}
+
+
+class Isolation:
+    def __init__(self) -> None:
+        self._undo = ExitStack()
+        self._in_case = False
+        when_imported("torch", self._torch_arrived)
+        for name in _COMPILER_CONFIGS:
+            when_imported(name, self._config_arrived)
+
+    def begin_case(self) -> None:
+        """Call it after importing the benchmark's module: what an import sets is meant to last."""
+        self._in_case = True
+        self._undo.callback(_restore_environment, dict(os.environ))
+        self._undo.callback(sys.path.__setitem__, slice(None), list(sys.path))
+        self._undo.callback(gc.enable if gc.isenabled() else gc.disable)
+        if "torch" in sys.modules:
+            self._torch_arrived(sys.modules["torch"])
+        for name in _COMPILER_CONFIGS.keys() & sys.modules.keys():
+            self._remember_config(sys.modules[name])
+
+    def end_case(self) -> None:
+        """Raises if the CUDA context is poisoned."""
+        self._in_case = False
+        self._undo.close()
+        if "torch._dynamo" in sys.modules:
+            sys.modules["torch._dynamo"].reset()
+        gc.collect()
+        if cuda_in_use():
+            sys.modules["torch"].cuda.synchronize()
+            sys.modules["torch"].cuda.empty_cache()
+
+    def _torch_arrived(self, torch: Any) -> None:
+        if self._in_case:
+            for read, write in _torch_settings(torch):
+                self._undo.callback(_restore_setting, read, write, _read_setting(read))
+
+    def _config_arrived(self, config: Any) -> None:
+        if adjust := _COMPILER_CONFIGS[config.__name__]:
+            adjust(config)
+        if self._in_case:
+            self._remember_config(config)
+
+    def _remember_config(self, config: Any) -> None:
+        self._undo.callback(_restore_config, config, config.get_config_copy())
+
+
+def cuda_in_use() -> bool:
+    return "torch" in sys.modules and bool(sys.modules["torch"].cuda.is_initialized())
+
+
+def _torch_settings(torch: Any) -> list[tuple[Callable[[], Any], Callable[[Any], Any]]]:
+    backends = torch.backends
+    attributes = [
+        (backends.cuda.matmul, "allow_bf16_reduced_precision_reduction"),
+        (backends.cuda.matmul, "allow_fp16_reduced_precision_reduction"),
+        (backends.cuda.matmul, "fp32_precision"),
+        (backends.cudnn, "allow_tf32"),
+        (backends.cudnn, "benchmark"),
+        (backends.cudnn, "deterministic"),
+        (backends.cudnn, "enabled"),
+    ]
+
+    def set_default_device(device: Any) -> None:
+        torch.set_default_device(None if device.type == "cpu" else device)
+
+    return [
+        *((partial(getattr, *pair), partial(setattr, *pair)) for pair in attributes),
+        (torch.get_float32_matmul_precision, torch.set_float32_matmul_precision),
+        (torch.get_default_dtype, torch.set_default_dtype),
+        (torch.get_default_device, set_default_device),
+        (torch.is_grad_enabled, torch.set_grad_enabled),
+        (torch.get_num_threads, torch.set_num_threads),
+        (torch.are_deterministic_algorithms_enabled, torch.use_deterministic_algorithms),
+    ]
+
+
+def _read_setting(read: Callable[[], Any]) -> Any:
+    try:
+        return read()
+    except RuntimeError:  # torch will not read tf32's old switches once the new ones are set
+        return None
+
+
+def _restore_setting(read: Callable[[], Any], write: Callable[[Any], Any], saved: Any) -> None:
+    if saved is not None and _read_setting(read) != saved:
+        write(saved)
+
+
+def _restore_config(config: Any, saved: dict[str, Any]) -> None:
+    current = config.get_config_copy()
+    config.load_config({key: value for key, value in saved.items() if current[key] != value})
+
+
+def _restore_environment(saved: dict[str, str]) -> None:
+    for name in os.environ.keys() - saved.keys():
+        del os.environ[name]
+    os.environ.update(saved)

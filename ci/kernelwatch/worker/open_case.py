@@ -1,0 +1,86 @@
+"""A case between its `setup` and its `teardown`, in a folder of its own, as under asv."""
+
+import os
+import pickle
+import tempfile
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from asv_runner.benchmarks.mark import SkipNotImplemented
+
+from kernelwatch.worker.discovery import load_case
+from kernelwatch.worker.isolation import Isolation
+from kernelwatch.worker.protocol import CaseRef
+from kernelwatch.worker.tuning import Tuning
+
+_CACHE_FILE = "cache.pickle"
+
+
+class _Quick:
+    number = repeat = rounds = 1
+    warmup_time = 0
+
+
+def fill_cache(case: CaseRef) -> None:
+    benchmark = load_case(case)
+    folder = Path(str(case.cache_dir))
+    os.chdir(folder)
+    (folder / _CACHE_FILE).write_bytes(pickle.dumps(benchmark.do_setup_cache()))
+
+
+class CaseHolder:
+    """Holds at most one open case."""
+
+    def __init__(self, shared_dir: Path) -> None:
+        self.tuning = Tuning(shared_dir)
+        self._isolation = Isolation()
+        self._shared_dir = shared_dir
+        self._teardown: Callable[[], None] | None = None
+        self._cleanup = ExitStack()
+
+    def open(self, case: CaseRef, *, quick: bool = False) -> Any:
+        """asv-runner's benchmark, set up. Raises SkipNotImplemented if it declines."""
+        self._cleanup.callback(os.chdir, self._shared_dir)
+        temporary = tempfile.TemporaryDirectory(dir=self._shared_dir, ignore_cleanup_errors=True)
+        own_folder = self._cleanup.enter_context(temporary)
+        os.chdir(case.cache_dir or own_folder)
+        benchmark = load_case(case)
+        self._isolation.begin_case()
+        self.tuning.begin_case(f"{case.benchmark.name}{case.values}")
+        if quick:
+            benchmark._attr_sources.insert(0, _Quick)
+        if case.cache_dir:
+            benchmark.set_cache(pickle.loads(Path(_CACHE_FILE).read_bytes()))
+        reasons: list[str] = []
+        setups = benchmark._setups
+        benchmark._setups = [_noting_skip(setup, reasons) for setup in setups]
+        declined = benchmark.do_setup()
+        benchmark._setups = setups
+        self._teardown = benchmark.do_teardown
+        if declined:
+            raise SkipNotImplemented(reasons[0] if reasons else "These parameters are skipped.")
+        return benchmark
+
+    def tear_down(self) -> None:
+        teardown, self._teardown = self._teardown, None
+        if teardown is not None:
+            teardown()
+
+    def restore_worker(self) -> None:
+        self._cleanup.close()
+        self.tuning.end_case()
+        self._isolation.end_case()
+
+
+def _noting_skip(setup: Callable[..., Any], reasons: list[str]) -> Callable[..., None]:
+    # asv-runner prints a skip's reason and returns only that there was one.
+    def noting(*params: Any) -> None:
+        try:
+            setup(*params)
+        except NotImplementedError as skip:
+            reasons.append(str(skip))
+            raise
+
+    return noting

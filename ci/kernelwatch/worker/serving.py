@@ -1,0 +1,142 @@
+"""A worker's life: take a request, do it, reply."""
+
+from __future__ import annotations
+
+import faulthandler
+import importlib.util
+import os
+import signal
+import sys
+import traceback
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from asv_runner.benchmarks.mark import SkipNotImplemented
+
+from kernelwatch.worker import protocol
+from kernelwatch.worker.discovery import discover
+from kernelwatch.worker.import_guard import OutsideCheckout, apply_import_rules
+from kernelwatch.worker.open_case import CaseHolder, fill_cache
+from kernelwatch.worker.plain_case import run_plain
+from kernelwatch.worker.protocol import CaseRef, Failed, FailureKind, Skipped, WorkerSetup
+
+if TYPE_CHECKING:
+    from kernelwatch.worker.kernel_case import KernelCase
+
+_LONGEST_MESSAGE = 500
+
+
+def serve(connection: Connection, setup: WorkerSetup) -> None:
+    log = os.open(setup.log_file, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+    os.dup2(log, sys.stdout.fileno())
+    os.dup2(log, sys.stderr.fileno())
+    faulthandler.enable(log)
+    faulthandler.register(signal.SIGUSR1, log)  # the controller asks where a hung case is
+    os.environ.update(setup.environment)
+    apply_import_rules(setup.rules)
+    worker, pid = _Worker(setup), os.getpid()
+    while True:
+        reply = worker.answer(connection.recv())
+        if os.getpid() != pid:  # a benchmark forked, and its child came back here
+            return
+        connection.send(reply)
+
+
+class _Worker:
+    def __init__(self, setup: WorkerSetup) -> None:
+        self._rules = setup.rules
+        self._holder = CaseHolder(Path(setup.shared_dir))
+        self._kernel: KernelCase | None = None
+
+    def answer(self, request: object) -> Any:
+        try:
+            with self._holder.tuning.holding_gpu():
+                return self._do(request)
+        except SkipNotImplemented as skip:
+            return Skipped(str(skip) or "The benchmark raised NotImplementedError.")
+        except BaseException as error:  # the benchmark's own; sys.exit() is one too
+            return _failure(error)
+
+    def _do(self, request: object) -> Any:
+        match request:
+            case protocol.Discover(module):
+                return discover(module)
+            case protocol.FillCache(case):
+                return fill_cache(case)
+            case protocol.RunPlain(case, quick):
+                return self._run_plain(case, quick)
+            case protocol.Prepare(case, capture, check):
+                own_code = [*self._rules.import_path, self._rules.benchmark_dir]
+                return self._open(case).prepare(capture=capture, check=check, own_code=own_code)
+            case protocol.Sample() if self._kernel:
+                return self._kernel.sample()
+            case protocol.Collect() if self._kernel:
+                return self._kernel.reading(self._holder.tuning.choices())
+            case protocol.PrepareRivals(case, capture, peers):
+                return self._open(case).prepare_rivals(capture=capture, peers=peers)
+            case protocol.RaceRivals() if self._kernel:
+                return self._kernel.race_rivals()
+            case protocol.ListLaunches(case):
+                return self._open(case).launches()
+            case protocol.StartProfiler():
+                from kernelwatch.timing.launches import start_profiler
+
+                return start_profiler()
+            case protocol.MeasureCeilings(maths):
+                from kernelwatch.timing import ceilings
+
+                return ceilings.bandwidth(), {m: f for m in maths if (f := ceilings.flops(m))}
+            case protocol.Release():
+                return self._release()
+        raise AssertionError(f"unexpected request {request!r}")
+
+    def _open(self, case: CaseRef) -> KernelCase:
+        benchmark = self._holder.open(case)
+        from kernelwatch.worker.kernel_case import KernelCase
+
+        self._kernel = KernelCase(benchmark)
+        return self._kernel
+
+    def _run_plain(self, case: CaseRef, quick: bool) -> protocol.Reading:
+        benchmark = self._holder.open(case, quick=quick)
+        if type(benchmark).__name__ == "TimerawBenchmark":
+            # Its interpreter has no guard, so ask ours where the project would come from.
+            for name in self._rules.project_names:
+                if name not in sys.modules:
+                    importlib.util.find_spec(name)
+        return run_plain(benchmark)
+
+    def _release(self) -> Failed | None:
+        self._kernel = None
+        try:
+            self._holder.tear_down()
+            failure = None
+        except BaseException as error:
+            failure = _failure(error)
+        try:
+            self._holder.restore_worker()
+        except Exception as error:
+            spent = _failure(error)
+            return Failed("crash", spent.message, spent.details)
+        return failure
+
+
+def _failure(error: BaseException) -> Failed:
+    summary = "".join(traceback.format_exception_only(error)).strip()
+    first_line = f"{type(error).__name__}: {error}".strip().partition("\n")[0]
+    message = summary.splitlines()[-1] if isinstance(error, SyntaxError) else first_line
+    kind: FailureKind = "error"
+    if isinstance(error, OutsideCheckout):
+        kind, message = "outside", str(error)
+    elif type(error).__name__ == "NotCapturable":
+        kind, message = "uncapturable", str(error)
+    elif isinstance(error, MemoryError) or _is_out_of_gpu_memory(error):
+        kind = "memory"
+    details = "".join(traceback.format_exception(error))
+    return Failed(kind, message.removesuffix(":")[:_LONGEST_MESSAGE], details)
+
+
+def _is_out_of_gpu_memory(error: BaseException) -> bool:
+    # The driver and cuBLAS report it in words of their own, as plain runtime errors.
+    return any(sign in str(error) for sign in ("out of memory", "_ALLOC_FAILED"))

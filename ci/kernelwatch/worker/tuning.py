@@ -1,0 +1,103 @@
+"""Autotuners under measurement: alone on the GPU, once for each case, and the same on both sides.
+
+Workers prepare at the same time, holding a shared lock that an autotuner trades for an
+exclusive one. Triton's timings are kept for the run, keyed by the kernel's source, so two
+sides with the same kernel choose the same config rather than differ by the tuner's noise.
+"""
+
+import fcntl
+import hashlib
+import json
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import wraps
+from pathlib import Path
+from typing import Any
+
+from kernelwatch.worker.import_hooks import when_imported
+
+
+class Tuning:
+    def __init__(self, shared_dir: Path) -> None:
+        self._folder = shared_dir
+        self._lock = (shared_dir / "gpu.lock").open("a")
+        self._held = fcntl.LOCK_UN
+        self._case = ""
+        self._autotuners: dict[int, Any] = {}
+        when_imported("triton.runtime.autotuner", self._manage_triton)
+        when_imported("torch._inductor.runtime.benchmarking", self._manage_inductor)
+
+    def begin_case(self, label: str) -> None:
+        self._case = label
+
+    def end_case(self) -> None:
+        """Forgets the choices: a tuner keyed on K would let this case's M choose for the next."""
+        for autotuner in self._autotuners.values():
+            autotuner.cache.clear()
+        self._autotuners.clear()
+
+    def choices(self) -> dict[str, str]:
+        return {
+            autotuner.base_fn.__name__: "; ".join(map(str, autotuner.cache.values()))
+            for autotuner in self._autotuners.values()
+        }
+
+    @contextmanager
+    def holding_gpu(self, mode: int = fcntl.LOCK_SH) -> Iterator[None]:
+        before = self._held
+        self._hold(mode)
+        try:
+            yield
+        finally:
+            self._hold(before)
+
+    def _hold(self, mode: int) -> None:
+        if mode != self._held:
+            # Letting go first means that two workers that both want it alone cannot deadlock.
+            fcntl.flock(self._lock, fcntl.LOCK_UN)
+            fcntl.flock(self._lock, mode)
+            self._held = mode
+
+    def _manage_triton(self, module: Any) -> None:
+        bench = module.Autotuner._bench
+
+        @wraps(bench)
+        def bench_once(autotuner: Any, *args: Any, config: Any, **meta: Any) -> Any:
+            self._autotuners[id(autotuner)] = autotuner
+            record = self._folder / self._key(autotuner, config, [*args, *meta.values()])
+            return self._once(record, lambda: bench(autotuner, *args, config=config, **meta))
+
+        module.Autotuner._bench = bench_once
+        # Triton's own disk cache is keyed like its memory cache, so it leaks between cases too.
+        module.Autotuner.check_disk_cache = lambda _, key, configs, tune: bool(tune())
+
+    def _manage_inductor(self, module: Any) -> None:
+        alone = self.holding_gpu(fcntl.LOCK_EX)
+        module.benchmarker.benchmark_gpu = alone(module.benchmarker.benchmark_gpu)
+
+    def _once(self, record: Path, measure: Callable[[], Any]) -> Any:
+        # Records are written under the exclusive lock, so whoever may run sees them whole.
+        if not record.exists():
+            with self.holding_gpu(fcntl.LOCK_EX):
+                if not record.exists():
+                    record.write_text(json.dumps(measure()))
+        return json.loads(record.read_text())
+
+    def _key(self, autotuner: Any, config: Any, arguments: list[Any]) -> str:
+        kernel = autotuner.fn
+        while not hasattr(kernel, "src") and hasattr(kernel, "fn"):
+            kernel = kernel.fn
+        # Triton's own key includes the line number, which an edit elsewhere in the file moves.
+        source = getattr(kernel, "src", autotuner.base_fn.__qualname__)
+        callees = [
+            getattr(autotuner.base_fn.__globals__.get(name), "src", None)
+            for name in autotuner.base_fn.__code__.co_names
+        ]
+        facts = [self._case, source, callees, str(config), *map(_describe, arguments)]
+        return hashlib.sha256(repr(facts).encode()).hexdigest()
+
+
+def _describe(argument: Any) -> Any:
+    if isinstance(argument, int | float | str | None):
+        return argument
+    return [str(getattr(argument, name, None)) for name in ("dtype", "shape")]
