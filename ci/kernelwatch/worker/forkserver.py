@@ -15,6 +15,7 @@ import sys
 import traceback
 from contextlib import suppress
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import NoReturn
 
 from kernelwatch.worker.protocol import WorkerSetup
@@ -55,6 +56,13 @@ def _preload(modules: list[str]) -> None:
         # A worker that needs the module meets the same error, and reports it for its case.
         with suppress(Exception):
             importlib.import_module(name)
+    if "torch" in sys.modules:
+        with suppress(Exception):
+            importlib.import_module("kernelwatch.worker.kernel_case")
+    if "triton" in sys.modules and Path("/dev/nvidiactl").exists():
+        # Triton hashes its whole library before a process's first launch.
+        with suppress(Exception):
+            importlib.import_module("triton.runtime.cache").triton_key()
     # Spares each worker's collections a walk over everything that torch has made.
     gc.freeze()
 

@@ -11,6 +11,7 @@ from typing import Any
 from asv_runner.benchmarks.mark import SkipNotImplemented
 
 from kernelwatch.worker.discovery import load_case
+from kernelwatch.worker.heap import keep_freed_memory
 from kernelwatch.worker.isolation import Isolation
 from kernelwatch.worker.protocol import CaseRef
 from kernelwatch.worker.tuning import Tuning
@@ -47,6 +48,8 @@ class CaseHolder:
         own_folder = self._cleanup.enter_context(temporary)
         os.chdir(case.cache_dir or own_folder)
         benchmark = load_case(case)
+        if benchmark.type != "peakmemory":
+            keep_freed_memory()
         self._isolation.begin_case()
         self.tuning.begin_case(f"{case.benchmark.name}{case.values}")
         if quick:

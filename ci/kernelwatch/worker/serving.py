@@ -16,6 +16,7 @@ from asv_runner.benchmarks.mark import SkipNotImplemented
 
 from kernelwatch.worker import protocol
 from kernelwatch.worker.discovery import discover
+from kernelwatch.worker.heap import scatter_heap
 from kernelwatch.worker.import_guard import OutsideCheckout, apply_import_rules
 from kernelwatch.worker.open_case import CaseHolder, fill_cache
 from kernelwatch.worker.plain_case import run_plain
@@ -33,6 +34,7 @@ def serve(connection: Connection, setup: WorkerSetup) -> None:
     os.dup2(log, sys.stderr.fileno())
     faulthandler.enable(log)
     faulthandler.register(signal.SIGUSR1, log)  # the controller asks where a hung case is
+    scatter_heap()
     os.environ.update(setup.environment)
     apply_import_rules(setup.rules)
     worker, pid = _Worker(setup), os.getpid()

@@ -1,0 +1,53 @@
+"""The main job for real: slow one kernel down in a scratch clone, and let kernelwatch find it."""
+
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+OUT = ROOT / "kernelwatch-report"
+CASES = r"^casts\.(Nvfp4|Fp8Rowwise)\."
+
+SLOWDOWN = '''
+
+_quantize_nvfp4 = quantize_nvfp4
+
+
+def quantize_nvfp4(x, **options):
+    """Tries a quarter of the rows first."""
+    _quantize_nvfp4(x[: len(x) // 4], **options)
+    return _quantize_nvfp4(x, **options)
+'''
+
+
+def git(folder: Path, *arguments: str) -> None:
+    identity = ["-c", "user.name=Demo", "-c", "user.email=demo@localhost"]
+    unsigned = ["-c", "commit.gpgsign=false"]
+    subprocess.run(["git", *identity, *unsigned, *arguments], cwd=folder, check=True)
+
+
+def kernelwatch(folder: Path, *arguments: str) -> int:
+    print(f"\n$ kernelwatch {' '.join(arguments)}", flush=True)
+    return subprocess.run([sys.executable, "-m", "kernelwatch", *arguments], cwd=folder).returncode
+
+
+def main() -> int:
+    with tempfile.TemporaryDirectory(prefix="kernelwatch-demo-") as scratch:
+        clone = Path(scratch, "lowbit")
+        git(ROOT, "-c", "advice.detachedHead=false", "clone", "--quiet", ".", str(clone))
+        git(clone, "checkout", "--quiet", "-B", "main")
+        git(clone, "checkout", "--quiet", "-B", "slower-nvfp4")
+        with (clone / "kernels/lowbit/__init__.py").open("a") as module:
+            module.write(SLOWDOWN)
+        git(clone, "commit", "--quiet", "--all", "-m", "Try a quarter of the rows first in nvfp4")
+        status = kernelwatch(clone, "continuous", "main", "HEAD", "-b", CASES, "--out", str(OUT))
+    if status != 1:
+        print(f"The planted slowdown should have given exit status 1, not {status}.")
+        return 1
+    print("Exit status 1: this pull request would be blocked.")
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
