@@ -7,6 +7,7 @@ import typer
 
 from kernelwatch.cli.calibrate import calibrate
 from kernelwatch.cli.comment import comment
+from kernelwatch.cli.compare import compare
 from kernelwatch.cli.continuous import continuous
 from kernelwatch.cli.doctor import doctor
 from kernelwatch.cli.merge import merge
@@ -15,6 +16,7 @@ from kernelwatch.errors import UserError
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(continuous)
+app.command()(compare)
 app.command()(calibrate)
 app.command()(table)
 app.command()(doctor)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -61,14 +60,8 @@ def continuous(
         use_paths=not bench,
         shard=_parse_shard(shard),
     )
-    try:
+    with options.reporting_failure(out):
         comparison = _compare(config, *_split_range(base, head), run, out)
-    except UserError as error:
-        # Whoever reads that folder next must not find an earlier run's verdict, or none.
-        if out != options.DEFAULT_OUT or out.exists():
-            with suppress(UserError):
-                write_reports(_failed_comparison(error), out)
-        raise
     write_reports(comparison, out)
     show_report(comparison, out)
     raise typer.Exit(comparison.exit_status)
@@ -115,9 +108,3 @@ def _parse_shard(text: str | None) -> tuple[int, int] | None:
             f"--shard {text} names no shard.", "Give I/N with I from 1 to N, as in 2/4."
         )
     return int(match[1]), int(match[2])
-
-
-def _failed_comparison(error: UserError) -> Comparison:
-    from kernelwatch_reports.comparison import Comparison, Revision
-
-    return Comparison(schema=1, base=Revision(), head=Revision(), cases=[], error=str(error))

@@ -1,6 +1,8 @@
 """Options that several commands share."""
 
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -25,7 +27,23 @@ def check_writable(out: Path) -> None:
         ) from None
 
 
-def _above_one(factor: float | None) -> float | None:
+@contextmanager
+def reporting_failure(out: Path) -> Iterator[None]:
+    """Whoever reads that folder next must not find an earlier run's verdict, or none."""
+    from kernelwatch.output import write_reports
+    from kernelwatch_reports.comparison import Comparison, Revision
+
+    try:
+        yield
+    except UserError as error:
+        failed = Comparison(schema=1, base=Revision(), head=Revision(), cases=[], error=str(error))
+        if out != DEFAULT_OUT or out.exists():
+            with suppress(UserError):
+                write_reports(failed, out)
+        raise
+
+
+def above_one(factor: float | None) -> float | None:
     if factor is not None and not 1 < factor < float("inf"):
         raise typer.BadParameter("it must be above 1; for a threshold of 2% give 1.02.")
     return factor
@@ -48,7 +66,7 @@ Factor = Annotated[
     typer.Option(
         "--factor",
         "-f",
-        callback=_above_one,
+        callback=above_one,
         help="The smallest change that matters, as a ratio. [default: 1.01 on a GPU, else 1.05]",
     ),
 ]

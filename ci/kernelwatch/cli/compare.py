@@ -1,0 +1,67 @@
+"""`kernelwatch compare`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from kernelwatch.cli import options
+
+if TYPE_CHECKING:
+    from kernelwatch.history.reading import UnreadableFile
+
+
+def compare(
+    base: Annotated[str, typer.Argument(metavar="A", help="The older commit or result file.")],
+    head: Annotated[str, typer.Argument(metavar="B", help="The newer one.")],
+    bench: options.Bench = None,
+    factor: Annotated[
+        float | None,
+        typer.Option(
+            "--factor",
+            "-f",
+            callback=options.above_one,
+            help="The smallest change that matters, as a ratio. [default: 1.05]",
+        ),
+    ] = None,
+    machine: Annotated[
+        str | None,
+        typer.Option("--machine", "-m", help="Only this machine's or GPU model's results."),
+    ] = None,
+    out: options.Out = options.DEFAULT_OUT,
+    strict: options.Strict = False,
+    config: options.ConfigPath = None,
+) -> None:
+    """Report on stored results: of two commits, or in two files.
+
+    Commits are looked up in the history and in asv's results_dir. Files may be asv,
+    pytest-benchmark, nvbench or Google Benchmark JSON, or a CSV of name, value and unit.
+    Nothing is measured, so the report carries no false-alarm bound.
+
+    \b
+    Examples:
+      kernelwatch compare main HEAD
+      kernelwatch compare before.json after.json --factor 1.1
+    """
+    from kernelwatch.config import Settings, load_config
+    from kernelwatch.config.loading import nearest_config
+    from kernelwatch.output import show_report, write_reports
+    from kernelwatch.results.comparing import compare_stored
+    from kernelwatch.results.lookup import find_stored
+
+    def refuse(error: UnreadableFile) -> None:
+        raise error
+
+    with options.reporting_failure(out):
+        loaded = load_config(config) if config or nearest_config() else None
+        sides = [find_stored(name, loaded, refuse) for name in (base, head)]
+        if machine:
+            sides = [side.on_machine(machine) for side in sides]
+        settings = loaded.settings if loaded else Settings()
+        comparison = compare_stored(sides[0], sides[1], settings, bench or (), factor)
+    comparison.strict = strict
+    options.check_writable(out)
+    write_reports(comparison, out)
+    show_report(comparison, out)
+    raise typer.Exit(comparison.exit_status)

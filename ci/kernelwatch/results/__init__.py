@@ -1,0 +1,1 @@
+"""Stored results, ours and other tools': finding them, reading them and comparing them."""
