@@ -29,6 +29,7 @@ class Result(Struct, kw_only=True, omit_defaults=True, gc=False):
     timer: str | None = None
     threshold: float | None = None  # the benchmark's own, as a fraction
     work: Work | None = None
+    peak_memory: int | None = None  # GPU bytes that one call allocates
     speedups: dict[str, float] = {}  # over each baseline and peer; above 1 is faster than it
     failure: Failure | None = None
     skipped: str | None = None

@@ -1,0 +1,32 @@
+"""`kernelwatch find`."""
+
+from typing import Annotated
+
+import typer
+
+from kernelwatch.cli import options
+
+
+def find(
+    commits: Annotated[str, typer.Argument(metavar="RANGE", help="OLD..NEW")],
+    bench: options.Bench = None,
+    factor: options.Factor = None,
+    budget: options.Budget = None,
+    show_stderr: options.ShowStderr = False,
+    machine: Annotated[
+        str | None, typer.Option("--machine", "-m", help="Accepted as in asv; nothing is stored.")
+    ] = None,
+    config: options.ConfigPath = None,
+) -> None:
+    """Bisect to the commit that made a case slower, faster, wrong or broken.
+
+    \b
+    Example:
+      kernelwatch find v1.0..main -b Nvfp4
+    """
+    from kernelwatch.config import load_config
+    from kernelwatch.history.searching import find_culprits
+    from kernelwatch.measuring.options import RunOptions
+
+    run = RunOptions(patterns=bench or (), factor=factor, budget=budget, show_stderr=show_stderr)
+    raise typer.Exit(find_culprits(load_config(config), commits, run))

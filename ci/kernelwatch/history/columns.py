@@ -1,0 +1,96 @@
+"""Records, boiled down to arrays as they are read, so that millions of results fit in memory."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from datetime import datetime, timezone
+from typing import Any
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from kernelwatch.history.records import Record, Result
+
+CaseKey = tuple[str, ...]  # the benchmark's name, then its parameters' values
+
+
+@dataclass(frozen=True)
+class Column:
+    """One record, with an entry for each of its results."""
+
+    header: Record  # without its results
+    commit: str
+    whole: bool  # a case that it lacks was no longer in the suite
+    rows: NDArray[np.int32]
+    values: NDArray[np.float64]
+    kinds: NDArray[np.int32]
+    speedup_rows: NDArray[np.int32]
+    speedups: NDArray[np.float32]
+
+
+@dataclass
+class Columns:
+    """The records of one track."""
+
+    columns: list[Column] = field(default_factory=list)
+    rows: dict[CaseKey, int] = field(default_factory=dict)
+    speedup_rows: dict[tuple[int, str], int] = field(default_factory=dict)
+    # One result stands for all those of its case that differ from it only in their figures.
+    kinds: list[Result] = field(default_factory=list)
+    _kind_numbers: dict[tuple[Any, ...], int] = field(default_factory=dict)
+
+    def add(self, record: Record) -> None:
+        rows, values, kinds, speedup_rows, speedups = [], [], [], [], []
+        for result in record.results:
+            row = self.rows.setdefault((result.name, *result.params.values()), len(self.rows))
+            work = result.work
+            key = (
+                row,
+                result.version,
+                result.unit,
+                result.timer,
+                result.higher_is_better,
+                result.threshold,
+                work and (work.bytes, work.flops, work.tokens, work.math),
+                result.failure and result.failure.message,
+                result.skipped,
+            )
+            kind = self._kind_numbers.get(key)
+            if kind is None:
+                kind = self._kind_numbers[key] = len(self.kinds)
+                self.kinds.append(msgspec.structs.replace(result, samples=[]))
+            rows.append(row)
+            kinds.append(kind)
+            values.append(math.nan if result.value is None else result.value)
+            for rival, speedup in result.speedups.items():
+                number = self.speedup_rows.setdefault((row, rival), len(self.speedup_rows))
+                speedup_rows.append(number)
+                speedups.append(speedup if 0 < speedup < 1e30 else math.nan)
+        self.columns.append(
+            Column(
+                header=msgspec.structs.replace(record, results=[]),
+                commit=record.commit or _name_without_commit(record),
+                whole=not (record.selection or any(map(_is_unimportable_module, record.results))),
+                rows=np.array(rows, np.int32),
+                values=np.array(values, np.float64),
+                kinds=np.array(kinds, np.int32),
+                speedup_rows=np.array(speedup_rows, np.int32),
+                speedups=np.array(speedups, np.float32),
+            )
+        )
+
+
+def date_of(record: Record) -> float:
+    """Seconds since 1970, or 0 if the record has no date that a calendar can show."""
+    date = record.committed_at or record.measured_at or 0.0
+    return date if 0 < date < 1e11 else 0.0
+
+
+def _is_unimportable_module(result: Result) -> bool:
+    return result.failure is not None and result.unit is None
+
+
+def _name_without_commit(record: Record) -> str:
+    return f"run {datetime.fromtimestamp(date_of(record), timezone.utc):%Y-%m-%d %H:%M:%S}"

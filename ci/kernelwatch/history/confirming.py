@@ -1,0 +1,122 @@
+"""Checking the history's new regressions with paired runs."""
+
+from __future__ import annotations
+
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+
+from kernelwatch.config import Config
+from kernelwatch.errors import UserError
+from kernelwatch.history.bisection import Finding, bisect
+from kernelwatch.history.hardware import Hardware
+from kernelwatch.history.loading import load_history
+from kernelwatch.history.ranges import describe_commit
+from kernelwatch.history.searching import exactly, paired
+from kernelwatch.history.session import say, synchronised, warn
+from kernelwatch.history.timeline import first_parent_commits
+from kernelwatch.history.traces import Trace, TracedCase
+from kernelwatch.measuring.options import RunOptions
+from kernelwatch_reports.dashboard.document import Change, History, Outcome
+from kernelwatch_reports.formatting import count_of, format_change
+
+_VERDICTS = {
+    "environment": "no such change side by side, so it is put down to the environment",
+    "spread": "slower side by side, but no single commit was confirmed",
+    "undecided": "the paired run could not decide",
+}
+
+
+def confirm_steps(
+    config: Config, machine: str | None, budget: float | None, options: RunOptions
+) -> int:
+    """Returns the exit status."""
+    budget = config.settings.budget if budget is None else budget
+    confirmed = False
+    with synchronised(config) as store:
+        history = load_history(config, warn)
+        groups = _unchecked(history, Hardware.here(machine).names)
+        say(f"{count_of(len(groups), 'new step')} to confirm.")
+        started = time.monotonic()
+        for done, changes in enumerate(groups):
+            if done and time.monotonic() - started > budget:
+                say(f"The budget is spent. {count_of(len(groups) - done, 'step')} left.")
+                break
+            try:
+                trace = _trace(config, history, changes, options)
+            except KeyboardInterrupt:
+                raise UserError("The run was interrupted.", "Run it again to go on.") from None
+            store.write("traces", trace.hardware, trace.bad, trace)
+            for case in trace.cases:
+                say(f"{case.label}: {_in_words(config, case)}")
+                confirmed |= case.outcome == "confirmed"
+    return int(confirmed)
+
+
+def _unchecked(history: History, hardware: list[str]) -> list[list[Change]]:
+    """The open steps that this machine can measure again, by commit, newest first."""
+    groups = defaultdict(list)
+    for change in history.changes:
+        track = history.tracks[history.series[change.series].track]
+        is_new = change.kind == "step" and change.open and change.outcome is None
+        in_git = all(history.commits[end].place == "branch" for end in change.likely)
+        if is_new and in_git and track.own and track.hardware in hardware:
+            groups[change.position, track.name].append(change)
+    return [groups[key] for key in sorted(groups, reverse=True)]
+
+
+def _trace(config: Config, history: History, changes: list[Change], options: RunOptions) -> Trace:
+    good = history.commits[min(change.likely[0] for change in changes)].id
+    bad = history.commits[max(change.likely[1] for change in changes)].id
+    labels = [history.series[change.series].label for change in changes]
+    commits = [good, *first_parent_commits(config.repository, bad, good)]
+    try:
+        findings = bisect(commits, paired(config, replace(options, patterns=exactly(labels))))
+    except UserError as error:
+        # Kept as undecided, or every later run would stop at this step.
+        warn(error)
+        findings = []
+    by_label = {finding.overall.label: finding for finding in findings}
+    return Trace(
+        format=1,
+        hardware=history.tracks[history.series[changes[0].series].track].hardware,
+        good=good,
+        bad=bad,
+        measured_at=round(time.time(), 3),
+        cases=[case for label in labels for case in _traced(label, by_label.get(label))],
+    )
+
+
+def _traced(label: str, finding: Finding | None) -> Iterator[TracedCase]:
+    verdict = finding.overall.verdict if finding else None
+    if finding is None or verdict != "slower" or not finding.culprits:
+        outcomes: dict[str | None, Outcome] = {
+            "slower": "spread",
+            "unchanged": "environment",
+            "faster": "environment",
+        }
+        yield TracedCase(label=label, outcome=outcomes.get(verdict, "undecided"))
+        return
+    for culprit in finding.culprits:
+        case = culprit.case
+        yield TracedCase(
+            label=label,
+            outcome="confirmed",
+            parent=culprit.parent,
+            commit=culprit.commit,
+            suspects=len(culprit.suspects),
+            ratio=case.ratio,
+            interval=case.interval,
+            unit=case.unit,
+            higher_is_better=case.higher_is_better,
+            before=case.base and case.base.value,
+            after=case.head and case.head.value,
+        )
+
+
+def _in_words(config: Config, case: TracedCase) -> str:
+    if case.commit is None:
+        return _VERDICTS[case.outcome]
+    change = format_change(case.ratio, case.higher_is_better, case.unit)
+    return f"{change}, confirmed at {describe_commit(config, case.commit)}"

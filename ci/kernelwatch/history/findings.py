@@ -1,0 +1,139 @@
+"""A history's changes: found in each series, gathered by commit, and set against their traces."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kernelwatch.history.detection import Creep, Step, analyse
+from kernelwatch.history.traces import IssueLink, Trace
+from kernelwatch_reports.dashboard.document import Change, History, Series, Track
+
+EDITED = "benchmark edited"
+
+
+def find_changes(history: History) -> list[Change]:
+    """Also gives each series its noise and its levels."""
+    changes = []
+    for number, track in enumerate(history.tracks):
+        # A commit of another branch lacks this one's changes, and would read as a step.
+        aside = np.array([history.commits[p].place == "elsewhere" for p in track.positions])
+        if aside.all():
+            aside[:] = False
+        steps = []
+        for index, series in enumerate(history.series):
+            if series.track == number:
+                values = np.where(aside, np.nan, series.values)
+                analysis = analyse(values, series.threshold, series.higher_is_better)
+                series.noise, series.levels = analysis.noise, analysis.levels
+                steps += [(index, step) for step in analysis.steps]
+                if analysis.creep:
+                    changes.append(_creep(index, series, track, analysis.creep))
+        votes = _votes([step for _, step in steps])
+        for index, step in steps:
+            measured = np.flatnonzero(np.isfinite(history.series[index].values) & ~aside)
+            changes.append(_step(index, history.series[index], track, step, measured, votes))
+    return changes
+
+
+def apply_traces(
+    history: History, traces: list[Trace], issues: list[IssueLink], position: Mapping[str, int]
+) -> None:
+    """Give each step what a paired run made of it, and move a confirmed one to its culprit."""
+    addresses = {i.commit: i.url for i in issues if re.match("https?://", i.url)}
+    by_case = defaultdict(list)
+    for trace in sorted(traces, key=lambda trace: trace.measured_at):
+        for case in trace.cases:
+            by_case[trace.hardware, case.label].append((trace, case))
+    for change in history.changes:
+        series = history.series[change.series]
+        if change.kind != "step" or not change.worse:
+            continue
+        found = [
+            case
+            for trace, case in by_case.get(
+                (history.tracks[series.track].hardware, series.label), []
+            )
+            if position[case.parent or trace.good] < change.likely[1]
+            and change.likely[0] < position[case.commit or trace.bad]
+        ]
+        if found:
+            case = max(reversed(found), key=lambda case: case.outcome == "confirmed")
+            change.outcome = case.outcome
+            change.open &= case.outcome != "environment"
+            if case.commit and case.parent:
+                change.position, change.since = position[case.commit], position[case.parent]
+                change.issue = addresses.get(case.commit)
+
+
+def _votes(steps: list[Step]) -> Counter[tuple[int, bool]]:
+    """How many cases changed at each point. A sharp step counts for more than a vague one."""
+    votes: Counter[tuple[int, bool]] = Counter()
+    for step in steps:
+        votes[step.index, step.worse] += 1000 // len(step.likely) + 1
+    return votes
+
+
+def _step(
+    index: int,
+    series: Series,
+    track: Track,
+    step: Step,
+    measured: NDArray[np.intp],
+    votes: Counter[tuple[int, bool]],
+) -> Change:
+    first, last = np.searchsorted(measured, [step.likely[0], step.likely[-1]])
+    # Noise blurs where a faint step lies, so it joins the other cases' steps if it can.
+    at = max(range(first, last + 1), key=lambda n: votes[int(measured[n]), step.worse])
+    good, bad = int(measured[first - 1]), int(measured[last])
+    return Change(
+        series=index,
+        kind="step",
+        position=track.positions[measured[at]],
+        since=track.positions[measured[at - 1]],
+        likely=(track.positions[good], track.positions[bad]),
+        before=step.before,
+        after=step.after,
+        worse=step.worse,
+        open=step.open and not series.retired,
+        provisional=step.provisional,
+        marks=list(dict.fromkeys(_marks(series, track, good, bad))),
+    )
+
+
+def _creep(index: int, series: Series, track: Track, creep: Creep) -> Change:
+    before = [level for point, level in series.levels if point <= creep.start][-1]
+    start, end = track.positions[creep.start], track.positions[creep.end]
+    return Change(
+        series=index,
+        kind="creep",
+        position=end,
+        since=start,
+        likely=(start, end),
+        before=before,
+        after=before * creep.ratio,
+        worse=True,
+        open=not series.retired,
+        marks=list(dict.fromkeys(_marks(series, track, creep.start, creep.end))),
+    )
+
+
+def _marks(series: Series, track: Track, good: int, bad: int) -> Iterator[str]:
+    """What changed, other than the code under test, after point `good` and up to `bad`."""
+    was, now = (
+        next((versions for start, versions in reversed(track.versions) if start <= point), {})
+        for point in (good, bad)
+    )
+    for name in sorted(was.keys() & now.keys()):
+        if was[name] != now[name]:
+            yield f"{name} {was[name]} → {now[name]}"
+    if any(good < point <= bad for point in series.edits):
+        yield EDITED
+    for older, newer in pairwise(series.editions):
+        if good < newer.point <= bad and older.timer and newer.timer not in (None, older.timer):
+            yield f"timer {older.timer} → {newer.timer}"

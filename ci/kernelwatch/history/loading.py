@@ -1,0 +1,103 @@
+"""The whole history of a project, from its store and from asv's results_dir."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+from kernelwatch.config import Config
+from kernelwatch.config.loading import compile_pattern
+from kernelwatch.history.asv_reader import asv_result_paths, read_asv_results
+from kernelwatch.history.asv_writer import derived_path
+from kernelwatch.history.columns import Columns, date_of
+from kernelwatch.history.findings import apply_traces, find_changes
+from kernelwatch.history.reading import OnUnreadable, UnreadableFile
+from kernelwatch.history.records import Record
+from kernelwatch.history.series import build_track
+from kernelwatch.history.store import Store
+from kernelwatch.history.timeline import Timeline, commit_url
+from kernelwatch.history.traces import IssueLink, Trace
+from kernelwatch_reports.dashboard.document import History
+from kernelwatch_reports.formatting import count_of
+
+_MAX_NAMED_FILES = 20
+
+
+def load_history(config: Config, on_unreadable: OnUnreadable) -> History:
+    store = Store.of(config)
+    unreadable: list[UnreadableFile] = []
+
+    def pass_over(error: UnreadableFile) -> None:
+        unreadable.append(error)
+        on_unreadable(error)
+
+    sources: dict[tuple[str, str], Columns] = defaultdict(Columns)
+    for record in _records(config, store, pass_over):
+        sources[record.hardware, record.environment].add(record)
+    traces = list(store.read_all("traces", Trace, pass_over))
+    traced = [(t.good, t.bad, c.parent, c.commit) for t in traces for c in t.cases]
+    dates = {commit: 0.0 for commits in traced for commit in commits if commit}
+    dates |= {c.commit: date_of(c.header) for source in sources.values() for c in source.columns}
+    timeline = Timeline(config, dates)
+
+    history = History(
+        project=config.asv.project,
+        branch=timeline.branch,
+        commit_url=commit_url(config, timeline.repository),
+        commits=timeline.commits,
+        tracks=[],
+        series=[],
+    )
+    environments = Counter(hardware for hardware, _ in sources)
+    for number, (hardware, environment) in enumerate(sorted(sources)):
+        shared = environment and environments[hardware] > 1
+        name = f"{hardware} ({environment})" if shared else hardware
+        source = sources.pop((hardware, environment))
+        track, series = build_track(name, number, source, timeline.position, config.settings)
+        history.tracks.append(track)
+        history.series += series
+    history.changes = find_changes(history)
+    issues = list(store.read_all("issues", IssueLink, pass_over))
+    apply_traces(history, traces, issues, timeline.position)
+    _accept_early_regressions(history, config, timeline)
+    history.notices = list(_notices(history, unreadable))
+    return history
+
+
+def _records(config: Config, store: Store, on_unreadable: OnUnreadable) -> Iterator[Record]:
+    derived = set()
+    for record in store.records(on_unreadable):
+        derived.add(derived_path(config.results_dir, record))
+        yield record
+    paths = [path for path in asv_result_paths(config.results_dir) if path not in derived]
+    yield from read_asv_results(config.results_dir, on_unreadable, paths)
+
+
+def _accept_early_regressions(history: History, config: Config, timeline: Timeline) -> None:
+    """asv's `regressions_first_commits`: by pattern, a commit up to which none counts, or null."""
+    for pattern, name in config.asv.regressions_first_commits.items():
+        matches = compile_pattern(pattern, f"regressions_first_commits in {config.path}").match
+        last = len(history.commits) if name is None else timeline.position_at_or_before(name)
+        for change in history.changes:
+            if change.position <= last and matches(history.series[change.series].label):
+                change.open = False
+
+
+def _notices(history: History, unreadable: list[UnreadableFile]) -> Iterator[str]:
+    places = Counter(commit.place for commit in history.commits)
+    if places["unknown"]:
+        yield (
+            f"Git does not know {places['unknown']:,} of the {count_of(places.total(), 'commit')} "
+            "with results, so those are shown by date. A full clone may have them."
+        )
+    if places["elsewhere"]:
+        yield (
+            f"{count_of(places['elsewhere'], 'commit')} with results, shown by date, "
+            f"{'is' if places['elsewhere'] == 1 else 'are'} not on the first-parent line of "
+            f"{history.branch}."
+        )
+    for error in unreadable[:_MAX_NAMED_FILES]:
+        # The site is public: it names a file, but not where this machine keeps it.
+        yield f"Passed over {error.path.parent.name}/{error.path.name}: {error.problem}."
+    if len(unreadable) > _MAX_NAMED_FILES:
+        yield f"Passed over {count_of(len(unreadable) - _MAX_NAMED_FILES, 'more file')}."

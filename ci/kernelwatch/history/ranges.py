@@ -1,0 +1,36 @@
+"""The first-parent commits that a range on the command line names."""
+
+from __future__ import annotations
+
+import re
+
+from kernelwatch.config import Config
+from kernelwatch.errors import UserError
+from kernelwatch.history.timeline import first_parent_commits
+
+
+def commits_in(config: Config, text: str) -> list[str]:
+    """Oldest first. As in git and asv: A..B, X^! for one commit, or X for it and all before it."""
+    repository = config.repository
+    if text.endswith("^!"):
+        return [repository.resolve(text.removesuffix("^!"))]
+    ends = re.split(r"\.{2,3}", config.main_branch if text == "ALL" else text)
+    if len(ends) > 2:
+        raise UserError(f"{text!r} is not a range of commits.", "Give OLD..NEW, as in v1.0..main.")
+    *base, head = (repository.resolve(end or "HEAD") for end in ends)
+    commits = first_parent_commits(repository, head, *base)
+    if not commits:
+        raise UserError(
+            f"The range {text} holds no commits.", "Put the older commit first: OLD..NEW."
+        )
+    return commits
+
+
+def with_starting_point(config: Config, commits: list[str]) -> list[str]:
+    """The commits after the one that the first of them is compared with, if it has a parent."""
+    parent = config.repository.find_commit(f"{commits[0]}^")
+    return [parent, *commits] if parent else commits
+
+
+def describe_commit(config: Config, commit: str) -> str:
+    return f"{commit[:8]} {config.repository.subject(commit)}"

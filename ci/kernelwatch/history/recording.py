@@ -1,0 +1,191 @@
+"""Measuring commits into the history."""
+
+from __future__ import annotations
+
+import socket
+import time
+from dataclasses import dataclass
+
+import msgspec
+import numpy as np
+
+from kernelwatch.config import Config
+from kernelwatch.errors import UserError
+from kernelwatch.history.asv_writer import derive_asv_files
+from kernelwatch.history.hardware import Hardware
+from kernelwatch.history.ranges import commits_in, describe_commit
+from kernelwatch.history.records import OWN_SOURCE, Record, Result
+from kernelwatch.history.session import push_or_warn, say, synchronised, warn
+from kernelwatch.history.store import Store
+from kernelwatch.jobs.surveying import Survey, SurveyedCase, survey_revision
+from kernelwatch.measuring.catalogue import matcher
+from kernelwatch.measuring.options import RunOptions
+from kernelwatch_reports.comparison import Failure
+from kernelwatch_reports.formatting import count_of, format_duration, one_line
+
+_FAILURES_SHOWN = 5
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    range: str | None  # None: all that was missed since this hardware's first result
+    every: int
+    budget: float | None
+    again: bool
+    machine: str | None
+    options: RunOptions
+
+
+class _Header(msgspec.Struct):
+    """As much of a record as says what was done."""
+
+    source: str
+    hardware: str
+    commit: str | None = None
+    selection: list[str] = []
+    failure: Failure | None = None
+
+
+def record_commits(config: Config, request: Request) -> int:
+    """Returns the exit status."""
+    matcher(request.options.patterns)  # refuses a bad pattern before any work is done
+    with synchronised(config) as store:
+        recorder = _Recorder(config, store, request)
+        try:
+            return recorder.run()
+        except KeyboardInterrupt:
+            raise UserError(
+                "The run was interrupted. The commits that it finished are kept.",
+                "Run the same command to go on.",
+            ) from None
+        finally:
+            derive_asv_files(store, config.results_dir, warn)
+
+
+class _Recorder:
+    def __init__(self, config: Config, store: Store, request: Request) -> None:
+        self._config, self._store, self._request = config, store, request
+        self._hardware = Hardware.here(request.machine)
+        self._selection = sorted(set(request.options.patterns))
+        self._earlier = [
+            header
+            for name in self._hardware.names
+            for header in store.read_all("records", _Header, warn, name)
+            if header.source == OWN_SOURCE and header.hardware == name
+        ]
+        self._name = self._earlier[0].hardware if self._earlier else self._hardware.names[0]
+
+    def run(self) -> int:
+        request = self._request
+        wanted, due = self._plan()
+        say(f"{count_of(len(due), 'commit')} to measure; {len(wanted) - len(due):,} already done.")
+        budget = request.budget
+        if budget is None and request.range is None:
+            budget = self._config.settings.budget
+        # An error is the commit's own only once the same request has worked for another.
+        works = any(h.selection == self._selection and not h.failure for h in self._earlier)
+        held: list[tuple[str, UserError]] = []
+        started, failed = time.monotonic(), False
+        for done, commit in enumerate(due):
+            spent = time.monotonic() - started
+            if done and budget is not None and spent + spent / done > budget:
+                say(
+                    f"The budget is spent. {count_of(len(due) - done, 'commit')} left for next time."
+                )
+                break
+            say(f"[{done + 1}/{len(due)}] {describe_commit(self._config, commit)}")
+            try:
+                survey = survey_revision(self._config, commit, request.options)
+            except UserError as error:
+                say(f"  Does not run: {error.cause}")
+                held.append((commit, error))
+                failed = True
+            else:
+                works = True
+                failed |= self._keep_survey(commit, survey)
+            while works and held:
+                commit, cause = held.pop()
+                self._keep(commit, failure=Failure(message=cause.cause))
+        if held:
+            raise held[0][1]
+        return int(failed)
+
+    def _plan(self) -> tuple[list[str], list[str]]:
+        """The commits asked for, and those of them still to measure, newest first."""
+        request = self._request
+        commits = commits_in(self._config, request.range or "ALL")
+        if request.range is None:
+            measured = {header.commit for header in self._earlier}
+            commits = commits[next((n for n, c in enumerate(commits) if c in measured), -1) :]
+        # Counted from the oldest, so that new commits do not shift which ones are wanted.
+        wanted = list(dict.fromkeys([*commits[:: request.every], commits[-1]]))
+        done = {
+            header.commit
+            for header in self._earlier
+            if not header.selection or set(header.selection) >= set(self._selection or [""])
+        }
+        again = request.again or request.options.quick
+        return wanted, [commit for commit in reversed(wanted) if again or commit not in done]
+
+    def _keep_survey(self, commit: str, survey: Survey) -> bool:
+        """Returns whether a case failed."""
+        if survey.device:
+            self._name = self._hardware.name_for(survey.device)
+        self._keep(commit, survey)
+        failed = [(_result(case).label, case.failure) for case in survey.cases if case.failure]
+        skipped = sum(case.skip_reason is not None for case in survey.cases)
+        say(
+            f"  {len(survey.cases) - len(failed) - skipped:,} measured, {len(failed):,} failed, "
+            f"{skipped:,} skipped on {self._name} in {format_duration(survey.duration)}."
+        )
+        for label, failure in failed[:_FAILURES_SHOWN]:
+            say(f"  {label}: {one_line(failure.message)}")
+        for notice in survey.warnings:
+            warn(UserError(notice.message, notice.remedy or ""))
+        return bool(failed)
+
+    def _keep(
+        self, commit: str, survey: Survey | None = None, failure: Failure | None = None
+    ) -> None:
+        if self._request.options.quick:
+            return
+        date = self._config.repository.git(
+            "log", "-1", "--no-show-signature", "--format=%ct", commit
+        )
+        record = Record(
+            format=1,
+            source=OWN_SOURCE,
+            hardware=self._name,
+            commit=commit,
+            committed_at=float(date),
+            measured_at=round(time.time(), 3),
+            host=socket.gethostname(),
+            selection=self._selection,
+            failure=failure,
+        )
+        if survey:
+            record.device, record.duration = survey.device, round(survey.duration, 1)
+            record.results = [_result(case) for case in survey.cases]
+        self._store.add(record)
+        push_or_warn(self._config)  # a runner may be taken away at any moment
+
+
+def _result(case: SurveyedCase) -> Result:
+    result = Result(
+        name=case.name,
+        params=case.params,
+        unit=case.unit,
+        higher_is_better=case.higher_is_better,
+        version=case.version,
+        timer=case.timer,
+        work=case.work,
+        peak_memory=case.peak_memory,
+        failure=case.failure,
+        skipped=case.skip_reason,
+    )
+    # How fast a wrong answer came is no part of the history.
+    if case.value is not None and not case.failure:
+        low, high = np.percentile(np.concatenate(case.samples), [25, 75]).tolist()
+        result.value, result.quartiles = case.value, (low, high)
+        result.samples, result.speedups = case.samples, case.speedups
+    return result

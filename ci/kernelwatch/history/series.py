@@ -1,0 +1,124 @@
+"""From one track's records to a series for each of its cases."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from itertools import groupby, pairwise
+from types import SimpleNamespace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kernelwatch.config import Settings
+from kernelwatch.history.columns import Columns
+from kernelwatch.history.records import OWN_SOURCE, Result
+from kernelwatch.jobs.rules import rules_for
+from kernelwatch_reports.dashboard.document import Edition, Gap, Series, Track
+from kernelwatch_reports.formatting import clip
+
+_ABSENT = -1
+_MAX_REASON = 400
+_LEAST_THRESHOLD = 1e-6
+# Another tool's file does not say whether it holds the whole suite, so a case gets some grace.
+_GRACE = 4
+
+
+def build_track(
+    name: str, number: int, source: Columns, position: Mapping[str, int], settings: Settings
+) -> tuple[Track, list[Series]]:
+    # Where a commit was measured again, the later run stands.
+    columns = sorted(source.columns, key=lambda c: (position[c.commit], c.header.measured_at or 0))
+    positions = sorted({position[column.commit] for column in columns})
+    point_at = {place: point for point, place in enumerate(positions)}
+    values = np.full((len(source.rows), len(positions)), np.nan)
+    kinds = np.full(values.shape, _ABSENT, np.int32)
+    speedups = np.full(len(source.speedup_rows), np.nan)
+    speedup_points = np.full(len(speedups), _ABSENT)
+    versions, failures, newest_whole = {}, {}, 0
+    for column in columns:
+        point, header = point_at[position[column.commit]], column.header
+        values[column.rows, point], kinds[column.rows, point] = column.values, column.kinds
+        speedups[column.speedup_rows] = column.speedups
+        speedup_points[column.speedup_rows] = point
+        if header.device:
+            versions[point] = header.device.versions
+        if header.failure:
+            failures[point] = clip(header.failure.message, _MAX_REASON)
+        elif column.whole:
+            newest_whole = max(newest_whole, point - _GRACE * (header.source != OWN_SOURCE))
+
+    newest_speedups: list[dict[str, float]] = [{} for _ in source.rows]
+    for (row, rival), index in source.speedup_rows.items():
+        if speedups[index] > 0 and np.isnan(values[row, speedup_points[index] + 1 :]).all():
+            newest_speedups[row][rival] = round(float(speedups[index]), 4)
+
+    series = []
+    for row in range(len(source.rows)):
+        runs = _runs(kinds[row], source.kinds)
+        working = [run for run in runs if run[2].value is not None]
+        newest = (working or runs)[-1][2]
+        rising, threshold = _rule(newest, settings)
+        series.append(
+            Series(
+                name=newest.name,
+                params=newest.params,
+                track=number,
+                unit=newest.unit,
+                higher_is_better=rising,
+                threshold=threshold,
+                values=values[row],
+                editions=_editions(working),
+                gaps=[_gap(*run) for run in runs if run[2].value is None],
+                retired=runs[-1][1] < newest_whole,
+                speedups=newest_speedups[row],
+            )
+        )
+    devices = [column.header.device for column in columns if column.header.device]
+    track = Track(
+        name=name,
+        hardware=columns[-1].header.hardware,
+        own=any(column.header.source == OWN_SOURCE for column in columns),
+        device=devices[-1] if devices else None,
+        positions=positions,
+        versions=[next(run) for _, run in groupby(versions.items(), lambda entry: entry[1])],
+        failures={p: why for p, why in failures.items() if (kinds[:, p] == _ABSENT).all()},
+    )
+    return track, series
+
+
+def _runs(row: NDArray[np.int32], kinds: list[Result]) -> list[tuple[int, int, Result]]:
+    """The first and last point of each stretch of like results."""
+    points = np.flatnonzero(row != _ABSENT)
+    starts = np.flatnonzero(np.diff(row[points], prepend=_ABSENT)).tolist()
+    return [
+        (int(points[start]), int(points[end - 1]), kinds[row[points[start]]])
+        for start, end in pairwise([*starts, len(points)])
+    ]
+
+
+def _editions(runs: list[tuple[int, int, Result]]) -> list[Edition]:
+    editions: list[Edition] = []
+    last = None
+    for point, _, result in runs:
+        if last != (last := (result.version, result.timer, result.work)):
+            editions.append(
+                Edition(point=point, version=result.version, timer=result.timer, work=result.work)
+            )
+    return editions
+
+
+def _gap(first: int, last: int, result: Result) -> Gap:
+    reason = result.failure.message if result.failure else result.skipped or "Skipped."
+    return Gap(
+        first=first, last=last, failed=bool(result.failure), reason=clip(reason, _MAX_REASON)
+    )
+
+
+def _rule(result: Result, settings: Settings) -> tuple[bool, float]:
+    """Whether higher is better, and the threshold. Today's settings judge all of the history."""
+    own = SimpleNamespace(
+        factor=1 + result.threshold if result.threshold else None,
+        higher_is_better=result.higher_is_better,
+    )
+    rules = rules_for(settings, result.label, result.unit or "", None, own)
+    return rules.higher_is_better, max(rules.threshold(result.timer or "host"), _LEAST_THRESHOLD)

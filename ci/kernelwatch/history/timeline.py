@@ -1,0 +1,124 @@
+"""Commits in git's order. Dates decide only where git cannot."""
+
+from __future__ import annotations
+
+import heapq
+import itertools
+import os
+import re
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+
+from kernelwatch.config import Config
+from kernelwatch.errors import UserError
+from kernelwatch.revisions.git import Repository
+from kernelwatch_reports.dashboard.document import Commit
+
+_HASH = re.compile(r"[0-9a-fA-F]{7,64}")
+_GITHUB_REMOTE = re.compile(r"[@/]github\.com[:/]([\w.-]+/[\w.-]+?)(?:\.git)?/?$")
+
+
+class Timeline:
+    def __init__(self, config: Config, dates: Mapping[str, float]) -> None:
+        """`dates` has each commit that the results name, with the date that they give it."""
+        self.repository = _project_repository(config)
+        self.branch = "main"
+        known: dict[str, Commit] = {}
+        if self.repository is not None:
+            self.branch = _branch(config, self.repository)
+            known = _describe(self.repository, self.branch, dates)
+        by_name = {
+            name: known.get(name) or Commit(id=name, date=date, place="unknown")
+            for name, date in dates.items()
+        }
+        self.commits = _in_order({commit.id: commit for commit in by_name.values()}.values())
+        positions = {commit.id: position for position, commit in enumerate(self.commits)}
+        self.position = {name: positions[commit.id] for name, commit in by_name.items()}
+
+    def position_at_or_before(self, ref: str) -> int:
+        """The position of `ref`, or of its newest ancestor with results; -1 if there is none."""
+        commit = self.repository and self.repository.find_commit(ref)
+        line = (
+            set(first_parent_commits(self.repository, commit))
+            if commit and self.repository
+            else set()
+        )
+        found = (p for p, c in enumerate(self.commits) if c.id in line or c.id.startswith(ref))
+        return max(found, default=-1)
+
+
+def commit_url(config: Config, repository: Repository | None) -> str:
+    """asv's `show_commit_url`, or the address that a GitHub remote implies."""
+    if config.asv.show_commit_url.startswith(("https://", "http://")):
+        return config.asv.show_commit_url
+    remotes = [config.asv.repo]
+    with suppress(UserError):
+        remotes += [repository.git("remote", "get-url", "origin")] if repository else []
+    found = next(filter(None, map(_GITHUB_REMOTE.search, remotes)), None)
+    return f"https://github.com/{found[1]}/commit/" if found else ""
+
+
+def first_parent_commits(repository: Repository, head: str, base: str | None = None) -> list[str]:
+    """Those after `base`, up to `head`, oldest first."""
+    excluded = [f"^{base}"] if base else []
+    return repository.git("rev-list", "--first-parent", "--reverse", head, *excluded, "--").split()
+
+
+def _project_repository(config: Config) -> Repository | None:
+    # Where `repo` is an address, asv keeps a mirror of it in a folder named after the project.
+    for name in (config.asv.repo, config.asv.project, "."):
+        with suppress(UserError, OSError, ValueError):
+            if (config.folder / name).is_dir():
+                repository = Repository(config.folder / name)
+                repository.git("rev-parse", "--git-dir")
+                return repository
+    return None
+
+
+def _branch(config: Config, repository: Repository) -> str:
+    names = (*filter(None, config.asv.branches[:1]), "main", "master", "origin/HEAD")
+    return next((name for name in names if repository.find_commit(name)), "HEAD")
+
+
+def _describe(repository: Repository, branch: str, names: Iterable[str]) -> dict[str, Commit]:
+    asked = [name for name in names if _HASH.fullmatch(name)]
+    answers = repository.git(
+        "cat-file", "--batch-check", stdin="".join(f"{name}\n" for name in asked).encode()
+    )
+    hashes = {
+        name: answer.split()[0]
+        for name, answer in zip(asked, answers.splitlines(), strict=True)
+        if answer.split()[1] == "commit"
+    }
+    if not hashes:
+        return {}
+    tip = repository.find_commit(branch)
+    line = first_parent_commits(repository, tip) if tip else []
+    depths = {commit: depth for depth, commit in enumerate(line)}
+    log = repository.git(
+        *("log", "--no-walk", "--stdin", "--no-show-signature", "-z", "--decorate=short"),
+        "--format=%H%n%ct%n%an%n%D%n%s",
+        stdin="\n".join(hashes.values()).encode() + b"\n",
+    )
+    commits = {}
+    for entry in filter(None, os.fsencode(log).decode(errors="replace").split("\0")):
+        commit, date, author, refs, subject = entry.split("\n", 4)
+        commits[commit] = Commit(
+            id=commit,
+            date=float(date or 0),
+            place="branch" if commit in depths else "elsewhere",
+            depth=depths.get(commit),
+            subject=subject[:300],
+            author=author[:100],
+            tags=[ref[5:] for ref in refs.split(", ") if ref.startswith("tag: ")],
+        )
+    return {name: commits[commit] for name, commit in hashes.items()}
+
+
+def _in_order(commits: Iterable[Commit]) -> list[Commit]:
+    by_date = sorted(commits, key=lambda commit: (commit.date, commit.id))
+    line = sorted((c for c in by_date if c.depth is not None), key=lambda c: c.depth or 0)
+    # Dates on a branch can run backwards; their running maximum cannot.
+    placed = zip(itertools.accumulate((c.date for c in line), max), line, strict=True)
+    others = ((c.date, c) for c in by_date if c.depth is None)
+    return [commit for _, commit in heapq.merge(placed, others, key=lambda entry: entry[0])]

@@ -1,0 +1,42 @@
+"""What the store keeps beside its records: the paired runs that checked a step, and its issue."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from msgspec import Struct
+
+from kernelwatch_reports.dashboard.document import Outcome
+
+
+class TracedCase(Struct, kw_only=True, omit_defaults=True):
+    label: str
+    outcome: Outcome
+    # With `confirmed`, the culprit lies after `parent`, up to `commit`. Unless commits between
+    # them do not run, these are the culprit and its parent.
+    parent: str | None = None
+    commit: str | None = None
+    suspects: int = 1
+    ratio: float | None = None
+    interval: tuple[float, float] | None = None
+    unit: str | None = None
+    higher_is_better: bool = False
+    before: float | None = None
+    after: float | None = None
+
+
+class Trace(Struct, kw_only=True, omit_defaults=True):
+    """A search for the cause of the steps between two commits."""
+
+    format: Literal[1]
+    hardware: str
+    good: str
+    bad: str
+    measured_at: float
+    cases: list[TracedCase]
+
+
+class IssueLink(Struct, kw_only=True):
+    format: Literal[1]
+    commit: str
+    url: str

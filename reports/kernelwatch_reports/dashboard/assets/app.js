@@ -1,0 +1,69 @@
+// Showing the view that the address names, and the theme.
+
+const VIEWS = new Map([["", overview], ["cases", casesView], ["benchmark", benchmarkView], ["compare", compareView]]);
+// Aborted when the view is left: its listeners go with it.
+let leaving = new AbortController();
+
+async function showView() {
+  leaving.abort();
+  leaving = new AbortController();
+  const { signal } = leaving;
+  const main = document.querySelector("main");
+  const { path, params } = currentAddress();
+  let content;
+  try {
+    if (!site) await loadSite();
+    if (!signal.aborted) content = await (VIEWS.get(path) ?? overview)(params, signal);
+  } catch (error) {
+    content = [h("h1", "This view cannot be shown"), h("p.notice.bad", error.message)];
+    console.error(error);
+  }
+  if (signal.aborted) return;
+  fill(main, content);
+  document.title = `${main.querySelector("h1").textContent} · ${site?.project ?? "kernelwatch"}`;
+  for (const link of document.querySelectorAll("nav a")) {
+    link.ariaCurrent = link.hash === `#/${path === "benchmark" ? "cases" : path}` ? "page" : null;
+  }
+}
+
+function setTheme(theme) {
+  if (theme) document.documentElement.dataset.theme = theme;
+  document.dispatchEvent(new Event("themechange"));
+}
+
+/** Browsers may refuse storage, as some do on file://. The theme then lasts for one visit. */
+function withStorage(use) {
+  try {
+    return use(localStorage);
+  } catch {
+    return null;
+  }
+}
+
+const prefersDark = matchMedia("(prefers-color-scheme: dark)");
+prefersDark.addEventListener("change", () => setTheme(null));
+document.getElementById("theme").addEventListener("click", () => {
+  const current = document.documentElement.dataset.theme ?? (prefersDark.matches ? "dark" : "light");
+  const theme = current === "dark" ? "light" : "dark";
+  withStorage((storage) => storage.setItem("kernelwatch-theme", theme));
+  setTheme(theme);
+});
+
+document.addEventListener("keydown", async (event) => {
+  if (event.key !== "/" || event.ctrlKey || event.metaKey || event.target.matches("input, select")) return;
+  event.preventDefault();
+  if (!document.querySelector(".search")) {
+    history.pushState(null, "", "#/cases");
+    await showView();
+  }
+  document.querySelector(".search")?.focus();
+});
+
+addEventListener("hashchange", async () => {
+  await showView();
+  scrollTo(0, 0);
+  document.querySelector("main").focus({ preventScroll: true });
+});
+
+setTheme(withStorage((storage) => storage.getItem("kernelwatch-theme")));
+showView();

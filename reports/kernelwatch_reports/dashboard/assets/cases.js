@@ -1,0 +1,67 @@
+// Every case, to search and sort.
+
+const overallChange = (series) => worsening(series.first, series.level, series.rising);
+const isRegressed = (series) => series.changes.some((change) => change.open);
+
+function statusTags(series) {
+  const open = new Set(series.changes.filter((change) => change.open).map((change) => change.kind));
+  return [
+    series.failing && tag("bad", "failing", series.gap.reason),
+    open.has("step") && tag("bad", "regression"),
+    open.has("creep") && tag("doubt", "creep"),
+    series.gap && !series.gap.failed && tag("flat", "skipped", series.gap.reason),
+    series.retired && tag("flat", "removed", "The newest run does not have it."),
+  ];
+}
+
+function caseColumns() {
+  const trend = (series) => sparkline(series.spark, toneOf(overallChange(series), series.threshold));
+  const rate = (series) => [series.rate, series.share != null && h("small", `${Math.round(series.share * 100)}% of ceiling`)];
+  const noise = (series) => (series.noise == null ? NO_VALUE : `±${(series.noise * 100).toFixed(1)}%`);
+  return [
+    { id: "case", title: "Case", sortKey: (s) => s.label, cell: caseLink },
+    { id: "status", title: "Status", sortKey: (s) => (s.failing ? 0 : isRegressed(s) ? 1 : 2), cell: statusTags },
+    { id: "history", title: "History", cell: trend },
+    { id: "latest", title: "Latest", numeric: true, sortKey: (s) => s.latest, cell: (s) => formatValue(s.latest, s.unit) },
+    site.series.some((s) => s.rate) && { id: "rate", title: "Throughput", numeric: true, sortKey: (s) => s.share, cell: rate },
+    { id: "overall", title: "Since first", numeric: true, sortKey: overallChange, cell: (s) => changeText(overallChange(s), s) },
+    { id: "noise", title: "Noise", numeric: true, sortKey: (s) => s.noise, cell: noise },
+  ].filter(Boolean);
+}
+
+function casesView(params) {
+  const state = { q: "", sort: "case", show: "", family: "", on: "", ...params };
+  const [filters, results] = [h("div.controls"), h("div")];
+  const count = h("p.count", { role: "status" });
+  const select = (key, title, names) =>
+    names.length > 1 &&
+    h(
+      "select",
+      { "aria-label": title, "data-key": key, onchange: (event) => update({ [key]: event.target.value }) },
+      ["", ...names].map((name) => h("option", { value: name, selected: name === state[key] ? "" : null }, name || title)),
+    );
+
+  function update(changes) {
+    Object.assign(state, changes);
+    remember(changes);
+    const matches = matcher(state.q);
+    const rows = site.series.filter(
+      (series) =>
+        matches(series) &&
+        (!state.family || series.benchmark.family === state.family) &&
+        (!state.on || series.track.name === state.on) &&
+        (state.show !== "trouble" || series.failing || isRegressed(series)),
+    );
+    count.textContent = `${WHOLE.format(rows.length)} of ${WHOLE.format(site.series.length)}`;
+    fill(
+      filters,
+      select("family", "All families", [...new Set(site.benchmarks.map((benchmark) => benchmark.family))]),
+      select("on", "All hardware", site.tracks.map((track) => track.name)),
+      choice("Show", [["", "All"], ["trouble", "Needs a look"]], state.show, (show) => update({ show })),
+    );
+    fill(results, rows.length ? sortableTable("cases", caseColumns(), rows, state.sort, (sort) => update({ sort })) : empty("No case matches."));
+  }
+
+  update({});
+  return [h("h1", "Cases"), h("div.controls", searchBox(state.q, (q) => update({ q })), filters, count), results];
+}

@@ -1,0 +1,92 @@
+// The data: loading its pieces, and linking what the index refers to by number.
+
+const received = new Map();
+const requested = new Map();
+let site;
+
+function receive(name, json) {
+  received.set(name, JSON.parse(json));
+}
+
+function load(name) {
+  if (!requested.has(name)) {
+    const { folder, version } = document.body.dataset;
+    const arrival = new Promise((resolve, reject) => {
+      const onerror = () => {
+        requested.delete(name);
+        reject(new Error(`${folder}/${name}.js did not load. Copy the whole folder along with index.html.`));
+      };
+      document.head.append(h("script", { src: `${folder}/${name}.js?${version}`, onload: () => resolve(received.get(name)), onerror }));
+    });
+    requested.set(name, arrival);
+  }
+  return requested.get(name);
+}
+
+/** Minus infinity is a failure, infinity a skip, and NaN was not measured. */
+function unpack(base64) {
+  return new Float32Array(Uint8Array.from(atob(base64), (letter) => letter.charCodeAt(0)).buffer);
+}
+
+async function loadSite() {
+  site = await load("index");
+  site.commits.forEach((commit, position) => {
+    commit.position = position;
+    commit.hashed = /^[0-9a-f]{7,}$/i.test(commit.id);
+    commit.short = commit.hashed ? commit.id.slice(0, 8) : commit.id;
+    commit.tags ??= [];
+  });
+  site.tracks.forEach((track, number) => Object.assign(track, { number, slug: track.name.replaceAll(" ", "-") }));
+  site.benchmarks.forEach((benchmark, number) => Object.assign(benchmark, { number, series: [] }));
+  site.series.forEach((series, number) => {
+    const benchmark = site.benchmarks[series.benchmark];
+    const key = series.params.map(([, value]) => value).join(", ");
+    const label = series.params.length ? `${benchmark.name}(${key})` : benchmark.name;
+    Object.assign(series, { number, benchmark, key, label, track: site.tracks[series.track], changes: [] });
+    series.failing = Boolean(series.gap?.failed) && !series.retired;
+    benchmark.series.push(series);
+  });
+  for (const change of site.changes) {
+    change.series = site.series[change.series];
+    change.amount = worsening(change.before, change.after, change.series.rising);
+    change.marks ??= [];
+    change.series.changes.push(change);
+  }
+}
+
+/** By the start of its hash, or by a tag. */
+function findCommit(name) {
+  const wanted = name?.trim();
+  if (!wanted) return undefined;
+  return (
+    site.commits.find((commit) => commit.id === wanted || commit.tags.includes(wanted)) ??
+    site.commits.findLast((commit) => commit.id.startsWith(wanted.toLowerCase()))
+  );
+}
+
+/** Enough of the id for an address that stays unambiguous as the history grows. */
+const commitName = (position) => {
+  const commit = site.commits[position];
+  return commit.hashed ? commit.id.slice(0, 12) : commit.id;
+};
+
+/** The index of the commit among the track's points, or -1. */
+function pointOf(track, position) {
+  const point = lastAtMost(track.positions, position);
+  return track.positions[point] === position ? point : -1;
+}
+
+const versionsAt = (track, point) => track.versions.findLast(([start]) => start <= point)?.[1] ?? {};
+
+function versionChanges(track, fromPoint, toPoint) {
+  const [was, now] = [versionsAt(track, fromPoint), versionsAt(track, toPoint)];
+  return Object.keys(now)
+    .filter((name) => Object.hasOwn(was, name) && was[name] !== now[name])
+    .map((name) => `${name} ${was[name]} → ${now[name]}`);
+}
+
+/** Whether every word of the query is in the case's label or its hardware's name. */
+function matcher(query) {
+  const words = (query ?? "").toLowerCase().split(/\s+/).filter(Boolean);
+  return (series) => words.every((word) => `${series.label} ${series.track.name}`.toLowerCase().includes(word));
+}

@@ -1,0 +1,137 @@
+// The first page: what is wrong now, what got better, and how each family is doing.
+
+const bySize = (a, b) => Math.abs(b.amount) - Math.abs(a.amount) || 0;
+
+function byCommit(changes) {
+  const groups = [...groupBy(changes, (change) => change.position).values()];
+  return groups.map((group) => group.sort(bySize)).sort((a, b) => b[0].position - a[0].position);
+}
+
+function changeRow(change) {
+  const { series } = change;
+  const tone = change.outcome === "environment" ? "flat" : change.worse ? "bad" : "good";
+  const { positions } = series.track;
+  const mark = (lastAtMost(positions, change.position) - 0.5) / Math.max(positions.length - 1, 1);
+  const values = `${formatValue(change.before, series.unit)} → ${formatValue(change.after, series.unit)}`;
+  const span = `${site.commits[change.since].short} to ${site.commits[change.position].short}`;
+  return h(
+    "li",
+    caseLink(series, { at: commitName(change.position) }),
+    sparkline(series.spark, tone, change.kind === "step" ? mark : null),
+    h("span.figures", { title: span }, changeText(change.amount, series, tone), h("small", values)),
+  );
+}
+
+function commitCard(changes) {
+  const commit = site.commits[changes[0].position];
+  const since = changes.reduce((latest, change) => Math.max(latest, change.since), 0);
+  const gap = commit.depth - site.commits[since].depth;
+  return h(
+    "article.card.commit",
+    h("h3", commitLink(commit), " ", commit.subject ?? ""),
+    h(
+      "p.meta",
+      h("span", [formatDate(commit), commit.author, countOf(changes.length, "case")].filter(Boolean).join(" · ")),
+      commit.tags.map((name) => tag("flat", name)),
+      gap > 1 && tag("flat", `or one of the ${gap - 1} before it`, "The commits in between have no results."),
+      changeTags(changes),
+      h("a.compare", { href: compareAddress(since, commit.position) }, "Compare"),
+    ),
+    list("ul.changes", changes, changeRow, 3, "case"),
+  );
+}
+
+function failingCard(failing) {
+  const row = (series) => {
+    const since = site.commits[series.track.positions[series.gap.first]];
+    return h("li.failure", caseLink(series), h("small", "Since ", commitLink(since), ": ", series.gap.reason));
+  };
+  return h("div.card", list("ul.changes", failing, row, 3, "case"));
+}
+
+function trendCard(trends) {
+  const row = (trend) => {
+    const amount = Math.log(trend.ratio);
+    const tone = toneOf(amount, trend.threshold);
+    const name = site.tracks.length > 1 ? trackName(site.tracks[trend.track]) : `over ${countOf(trend.commits, "commit")}`;
+    return h("div.trend", h("p", h("small", name), changeText(amount, {}, tone)), sparkline(trend.spark, tone));
+  };
+  const { family } = trends[0];
+  const cases = Math.max(...trends.map((trend) => trend.cases));
+  return h("a.card.family", { href: address("cases", { family }) }, h("h3", family, h("small", countOf(cases, "case"))), trends.map(row));
+}
+
+function speedupCard(speedups) {
+  const { benchmark, track } = speedups[0];
+  // Bars grow from 1x on a scale of logarithms, which ends at 8x either way.
+  const place = (speedup) => 50 + 50 * Math.max(-1, Math.min(1, Math.log2(speedup) / 3));
+  const row = ({ rival, mean, low, high }) => {
+    const [left, right] = [place(mean), 50].sort((a, b) => a - b);
+    return h(
+      `li.${toneOf(-Math.log(mean), 0.02)}`,
+      h("span", rival),
+      h("span.bar", h("i", { style: `left:${left}%;right:${100 - right}%` }), h("b", { style: `left:${place(low)}%;right:${100 - place(high)}%` })),
+      h("span.figures", h("span.change", formatFactor(mean)), low < high && h("small", `${low.toFixed(2)}–${high.toFixed(2)}`)),
+    );
+  };
+  return h(
+    "div.card.speedups",
+    h("h3", h("a", { href: address("benchmark", { name: benchmark }) }, benchmark), site.tracks.length > 1 && h("small", trackName(site.tracks[track]))),
+    h("ul", speedups.map(row)),
+  );
+}
+
+function headline(regressions, creeping, failing, stopped) {
+  const parts = [
+    regressions.length && countOf(regressions.length, "open regression"),
+    creeping.length && `${countOf(creeping.length, "case")} creeping`,
+    failing.length && `${countOf(failing.length, "case")} failing`,
+    stopped.length && "the newest commit does not run",
+  ].filter(Boolean);
+  const text = parts.join(", ") || "No open regressions";
+  const newest = site.commits.findLast((commit) => commit.place !== "elsewhere") ?? site.commits.at(-1);
+  const cases = new Set(site.series.map((series) => series.label)).size;
+  return h(
+    `div.headline.${parts.length ? "bad" : "good"}`,
+    h("h1", text[0].toUpperCase() + text.slice(1)),
+    h("p", `${countOf(cases, "case")} over ${countOf(site.commits.length, "commit")}, up to `, commitLink(newest), ` of ${formatDate(newest)}`),
+    h("p.tracks", site.tracks.map(trackName)),
+  );
+}
+
+function overview() {
+  const steps = site.changes.filter((change) => change.kind === "step");
+  const regressions = byCommit(steps.filter((change) => change.open));
+  const wins = byCommit(steps.filter((change) => !change.worse));
+  const elsewhere = byCommit(steps.filter((change) => change.outcome === "environment"));
+  const creeping = site.changes.filter((change) => change.kind === "creep" && change.open).sort(bySize);
+  const failing = site.series.filter((series) => series.failing);
+  const lastFailure = (track) => track.failures[track.positions.length - 1];
+  const stopped = site.tracks.filter(lastFailure);
+  const cards = (groups, first) => list("div.stack", groups, commitCard, first, "commit");
+  const families = [...groupBy(site.trends, (trend) => trend.family).values()];
+  const speedups = [...groupBy(site.speedups, (entry) => `${entry.track} ${entry.benchmark}`).values()];
+  const stoppedNotice = (track) =>
+    h("p.notice.bad", "Nothing ran at ", commitLink(site.commits[track.positions.at(-1)]), ` on ${track.name}: ${lastFailure(track)}`);
+  return [
+    headline(regressions, creeping, failing, stopped),
+    stopped.map(stoppedNotice),
+    site.notices.map((notice) => h("p.notice.doubt", notice)),
+    h(
+      "div.halves",
+      h(
+        "div",
+        section("Open regressions", "Steps up that have not been undone", regressions.length ? cards(regressions, 3) : empty("None.")),
+        failing.length > 0 && section("Failing", "At their newest commit", failingCard(failing)),
+        creeping.length > 0 && section("Creep", "Worse bit by bit, with no step to blame", h("div.card", list("ul.changes", creeping, changeRow, 3, "case"))),
+      ),
+      h(
+        "div",
+        section("Recent wins", "Newest first", wins.length ? cards(wins, 3) : empty("None yet.")),
+        elsewhere.length > 0 && section("Put down to the environment", "Steps that a paired run did not show", cards(elsewhere, 1)),
+      ),
+    ),
+    families.length > 0 && section("Families", "Geometric mean cost since the first commit; down is better", list("div.grid", families, trendCard, 12, "card")),
+    speedups.length > 0 && section("Latest speedups", "Over each baseline and peer: geometric mean and range of the cases", list("div.grid.wide", speedups, speedupCard, 12, "card")),
+  ];
+}

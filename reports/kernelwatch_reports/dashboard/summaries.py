@@ -1,0 +1,108 @@
+"""What the overview says of many cases at once: trends by family, speedups, and sparklines."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kernelwatch_reports.dashboard.document import History, Series
+
+Floats = NDArray[np.float64]
+
+_SPARK_POINTS = 48
+_TREND_POINTS = 96
+
+
+def families_of(names: Iterable[str]) -> dict[str, str]:
+    """A benchmark's family is its module, or its class where all share one module."""
+    parts = {name: name.split(".") for name in names}
+    depth = 0
+    while all(len(p) > depth + 2 for p in parts.values()) and (
+        len({p[depth] for p in parts.values()}) == 1
+    ):
+        depth += 1
+    return {name: p[depth] for name, p in parts.items()}
+
+
+def sparkline(values: Floats, threshold: float, points: int = _SPARK_POINTS) -> list[int | None]:
+    """Heights from 0 to 100. The scale spans several thresholds, so that noise looks flat."""
+    width = -(-len(values) // points)
+    padded = np.pad(
+        np.clip(values, -1e300, 1e300), (-len(values) % width, 0), constant_values=np.nan
+    )
+    buckets = np.sort(padded.reshape(-1, width), axis=1)  # NaN goes last
+    counts = np.isfinite(buckets).sum(axis=1)
+    if not counts.any():
+        return []
+    medians = buckets[np.arange(len(buckets)), np.maximum(counts - 1, 0) // 2]
+    low, high = np.nanmin(medians), np.nanmax(medians)
+    span = max(high - low, 4 * threshold * abs(high), 1e-300)
+    heights = np.round(50 + 100 * (medians - (low + high) / 2) / span)
+    return [int(h) if n else None for h, n in zip(heights.tolist(), counts.tolist(), strict=True)]
+
+
+def family_trends(history: History, families: dict[str, str]) -> list[dict[str, Any]]:
+    members = defaultdict(list)
+    for series in history.series:
+        members[families[series.name], series.track].append(series)
+    trends = []
+    for (family, track), group in sorted(members.items()):
+        aside = np.array(
+            [history.commits[p].place == "elsewhere" for p in history.tracks[track].positions]
+        )
+        index = _cost_index(group, aside & ~aside.all())
+        if len(known := index[np.isfinite(index)]):
+            threshold = min(series.threshold for series in group)
+            ends = max(1, min(5, len(known) // 5))
+            trends.append(
+                {
+                    "family": family,
+                    "track": track,
+                    "cases": len(group),
+                    "commits": len(known),
+                    "threshold": threshold,
+                    "ratio": float(np.median(known[-ends:]) / np.median(known[:ends])),
+                    "spark": sparkline(index, threshold, _TREND_POINTS),
+                }
+            )
+    return trends
+
+
+def latest_speedups(history: History) -> list[dict[str, Any]]:
+    """For each benchmark, track and rival: the geometric mean over the cases, and their range."""
+    found = defaultdict(list)
+    for series in history.series:
+        if not series.retired:
+            for rival, speedup in series.speedups.items():
+                found[series.name, series.track, rival].append(max(speedup, 1e-4))
+    return [
+        {
+            "benchmark": name,
+            "track": track,
+            "rival": rival,
+            "mean": float(np.exp(np.log(speedups).mean())),
+            "low": min(speedups),
+            "high": max(speedups),
+        }
+        for (name, track, rival), speedups in sorted(found.items())
+    ]
+
+
+def _cost_index(group: list[Series], aside: NDArray[np.bool_]) -> Floats:
+    """A geometric mean, chained between commits so that a new or edited case moves nothing."""
+    moves, active, seen = np.zeros(len(aside)), np.zeros(len(aside)), np.zeros(len(aside), bool)
+    for series in group:
+        points = np.flatnonzero((series.values > 0) & np.isfinite(series.values) & ~aside)
+        if len(points):
+            own = np.zeros(len(aside))
+            own[points[1:]] = np.diff(np.log(series.values[points]))
+            own[series.edits] = 0
+            moves += -own if series.higher_is_better else own
+            active[points[0] + 1 : points[-1] + 1] += 1
+            seen[points] = True
+    logarithms = np.cumsum(moves / np.maximum(active, 1)).clip(-50, 50)
+    return np.where(seen, np.exp(logarithms), np.nan)
