@@ -5,12 +5,17 @@ from typing import Annotated
 
 import typer
 
+from kernelwatch.cli.alert import alert
 from kernelwatch.cli.calibrate import calibrate
 from kernelwatch.cli.comment import comment
 from kernelwatch.cli.compare import compare
+from kernelwatch.cli.confirm import confirm
 from kernelwatch.cli.continuous import continuous
 from kernelwatch.cli.doctor import doctor
+from kernelwatch.cli.find import find
 from kernelwatch.cli.merge import merge
+from kernelwatch.cli.publish import publish
+from kernelwatch.cli.run import run
 from kernelwatch.cli.table import table
 from kernelwatch.errors import UserError
 
@@ -22,6 +27,11 @@ app.command()(table)
 app.command()(doctor)
 app.command()(merge)
 app.command()(comment)
+app.command()(run)
+app.command()(find)
+app.command()(confirm)
+app.command()(alert)
+app.command()(publish)
 
 
 def _print_version(wanted: bool) -> None:
