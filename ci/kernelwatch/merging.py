@@ -8,7 +8,7 @@ from pathlib import Path
 
 from kernelwatch.comparison_file import read_comparison
 from kernelwatch.errors import UserError
-from kernelwatch_reports.comparison import Comparison, Notice, Revision
+from kernelwatch_reports.comparison import Case, Comparison, Notice, Revision
 from kernelwatch_reports.formatting import clip, count_of, join_words, one_line
 
 _ONE_COMPARISON = "Merge only the shards of one comparison, each once."
@@ -42,6 +42,9 @@ def merge(parts: Sequence[Comparison], problems: Sequence[str] = ()) -> Comparis
     left_out = list(dict.fromkeys(name for part in parts for name in part.left_out))
     if not (cases or left_out or errors):
         errors.append("No case was measured.")
+    # One shard may hold only such cases, so none of them can tell that all do.
+    if first.shard and cases and not errors and not any(map(_ran, cases)):
+        errors.append("Nothing was measured: every case was skipped, removed or already broken.")
     warnings = {(w.message, w.remedy): w for part in parts for w in part.warnings}
     return Comparison(
         schema=1,
@@ -60,8 +63,7 @@ def merge(parts: Sequence[Comparison], problems: Sequence[str] = ()) -> Comparis
 
 
 def failed_comparison(error: str, head: str | None) -> Comparison:
-    base = Revision(label="unknown")
-    return Comparison(schema=1, base=base, head=Revision(commit=head), cases=[], error=error)
+    return Comparison(schema=1, base=Revision(), head=Revision(commit=head), cases=[], error=error)
 
 
 def _check_they_belong_together(parts: Sequence[Comparison]) -> None:
@@ -88,6 +90,11 @@ def _check_agreement(what: str, values: Iterable[str]) -> None:
     if len(distinct) > 1:
         examples = join_words([_quote(value) for value in distinct[:2]])
         raise UserError(f"The files have different {what}: {examples}.", _ONE_COMPARISON)
+
+
+def _ran(case: Case) -> bool:
+    already_broken = case.verdict == "broken" and case.preexisting
+    return not already_broken and case.verdict not in ("skipped", "removed")
 
 
 def _quote(text: str) -> str:

@@ -13,11 +13,25 @@ def timed_the_cpu(comparison: Comparison) -> bool:
     return comparison.device is not None and comparison.device.kind == "cpu"
 
 
-def revision_name(revision: Revision) -> str:
+def head_name(comparison: Comparison) -> str:
     """Such as "main (3d3c42e5)", "3d3c42e5" or "working tree"."""
+    failed_early = comparison.error is not None and not comparison.cases
+    return _name(comparison.head, "unknown" if failed_early else "working tree")
+
+
+def base_name(comparison: Comparison) -> str:
+    return _name(comparison.base, "unknown")
+
+
+def base_role(comparison: Comparison) -> str:
+    """Only a side-by-side run has a false-alarm bound, and its base is always the merge base."""
+    return "base" if comparison.false_alarm_bound is None else "merge base"
+
+
+def _name(revision: Revision, fallback: str) -> str:
     commit, label = revision.commit, revision.label
     if not commit:
-        return label or "working tree"
+        return label or fallback
     return f"{label} ({commit[:8]})" if label and not commit.startswith(label) else commit[:8]
 
 

@@ -62,9 +62,10 @@ def _fold(title: str) -> str:
 
 
 def _conditions(comparison: Comparison, links: Sequence[str]) -> Iterator[str]:
-    head, base = map(conditions.revision_name, (comparison.head, comparison.base))
+    head, base = conditions.head_name(comparison), conditions.base_name(comparison)
     where = f", on {_text(comparison.device.name)}" if comparison.device else ""
-    yield " ".join([f"Head {_code(head)} against base {_code(base)}{where}.", *links])
+    role = conditions.base_role(comparison)
+    yield " ".join([f"Head {_code(head)} against {role} {_code(base)}{where}.", *links])
     if conditions.timed_the_cpu(comparison):
         yield f"> **{conditions.CPU_NOTICE}**"
     if comparison.error is not None:

@@ -14,7 +14,7 @@ from kernelwatch_reports.formatting import clip, one_line, printable
 MAX_TEXT = 400
 _HARMLESS_WORD = re.compile(
     r"""[("']?
-    (?![0-9a-fA-F]{7})  # GitHub links a commit's hash
+    (?![0-9a-fA-F]{7} | (?i:www)\.)  # GitHub makes links of these
     (?:[A-Za-z0-9µ]+(?:['/-][A-Za-z]+)* | [+-]?[0-9]+(?:[.,][0-9]+)*[%x]? | [→×–])
     [)"']?[.,;:?]?""",
     re.VERBOSE,

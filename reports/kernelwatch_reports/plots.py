@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 from kernelwatch_reports.comparison import Case
 from kernelwatch_reports.formatting import is_ratio, unit_scale
+from kernelwatch_reports.summary import TIMED, lower_is_worse
 
 # The axis is linear near no change and logarithmic beyond this, so that 2% and 2x both show.
 _LINEAR_RANGE = 0.02
 _REACHES = ((1.05, "5%"), (1.25, "25%"), (2.0, "2x"), (10.0, "10x"))
-_PLOTTED = ("slower", "faster", "unchanged", "inconclusive")
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class ChangeAxis:
     """One axis for all the rows of a report."""
 
     def __init__(self, cases: list[Case]) -> None:
-        ratios = [c.ratio for c in cases if c.verdict in _PLOTTED and c.ratio and is_ratio(c.ratio)]
+        ratios = [c.ratio for c in cases if c.verdict in TIMED and c.ratio and is_ratio(c.ratio)]
         largest = max((max(ratio, 1 / ratio) for ratio in ratios), default=1.0)
         self.reach, self.label = next((r for r in _REACHES if largest <= r[0]), _REACHES[-1])
 
@@ -38,14 +38,11 @@ class ChangeAxis:
         return round(50 + 50 * max(-1.0, min(1.0, stretched / end)), 1)
 
     def mark(self, case: Case) -> Mark | None:
-        if case.verdict not in _PLOTTED or case.ratio is None or not is_ratio(case.ratio):
+        if case.verdict not in TIMED or case.ratio is None or not is_ratio(case.ratio):
             return None
         bounds = case.interval if case.interval and all(map(is_ratio, case.interval)) else None
-        inverted = case.higher_is_better
-        if case.verdict in ("slower", "faster"):
-            inverted = (case.ratio > 1) == (case.verdict == "faster")
         point, *ends = (
-            self.position(1 / ratio if inverted else ratio)
+            self.position(1 / ratio if lower_is_worse(case) else ratio)
             for ratio in (case.ratio, *(bounds or (case.ratio, case.ratio)))
         )
         threshold = self.position(1 + abs(case.threshold or 0)) - 50

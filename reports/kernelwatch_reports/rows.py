@@ -16,7 +16,7 @@ from kernelwatch_reports.formatting import (
 )
 from kernelwatch_reports.kernel_pairs import KernelPair, kernel_pairs, likely_cause
 from kernelwatch_reports.rates import format_rate, format_share
-from kernelwatch_reports.summary import moved_metrics
+from kernelwatch_reports.summary import lower_is_worse, moved_metrics
 
 MARK_MEANINGS = {
     "edited": "the benchmark or its reference differs between the revisions",
@@ -90,9 +90,7 @@ def _change(case: Case) -> tuple[str, str]:
     if case.ratio is None or not is_ratio(case.ratio):
         return case.verdict, ""
     if case.verdict in ("slower", "faster"):
-        # The verdict decides the word: a minimal file does not say that higher is better.
-        higher_is_better = (case.ratio > 1) == (case.verdict == "faster")
-        change = format_change(case.ratio, higher_is_better, case.unit)
+        change = format_change(case.ratio, lower_is_worse(case), case.unit)
         return change, format_interval(case.ratio, case.interval)
     if case.verdict in ("unchanged", "inconclusive"):
         # No "slower" or "faster" here: those words are verdicts.

@@ -42,7 +42,7 @@ _PREDICATES = {
 # A sentence of more clauses than this drops the minor ones.
 _MAX_CLAUSES = 4
 _MINOR = frozenset({"added", "removed", "skipped", "unchanged"})
-_TIMED = ("slower", "faster", "unchanged", "inconclusive")
+TIMED = ("slower", "faster", "unchanged", "inconclusive")
 
 
 @dataclass(frozen=True)
@@ -63,11 +63,18 @@ class Family:
     slowdown: float  # the geometric mean; above 1 is worse
 
 
+def lower_is_worse(case: Case) -> bool:
+    """A verdict with a direction settles it: a minimal file does not say that higher is better."""
+    if case.verdict in ("slower", "faster") and case.ratio is not None:
+        return (case.ratio > 1) == (case.verdict == "faster")
+    return case.higher_is_better
+
+
 def slowdown(case: Case) -> float | None:
     """The ratio, turned so that above 1 is worse in any unit."""
     if case.ratio is None or not is_ratio(case.ratio):
         return None
-    return 1 / case.ratio if case.higher_is_better else case.ratio
+    return 1 / case.ratio if lower_is_worse(case) else case.ratio
 
 
 def moved_metrics(case: Case) -> list[Metric]:
@@ -108,7 +115,7 @@ def headline(comparison: Comparison) -> str:
         return f"{findings}."
     if counts.keys() & {*WORSE, "metric"}:
         return f"Advisory only: {findings}."
-    if counts["inconclusive"] or not any(case.verdict in _TIMED for case in comparison.cases):
+    if counts["inconclusive"] or not any(case.verdict in TIMED for case in comparison.cases):
         return f"Nothing was shown to be worse: {findings}."
     return f"Nothing got worse: {findings}."
 
@@ -124,7 +131,7 @@ def families(comparison: Comparison) -> list[Family]:
     """Each family with a timed case, worst first."""
     logs: dict[str, list[float]] = defaultdict(list)
     for case in comparison.cases:
-        if case.verdict in _TIMED and (ratio := slowdown(case)):
+        if case.verdict in TIMED and (ratio := slowdown(case)):
             logs[case.name.rpartition(".")[0] or case.name].append(math.log(ratio))
     found = [Family(name, len(v), math.exp(math.fsum(v) / len(v))) for name, v in logs.items()]
     return sorted(found, key=lambda family: -family.slowdown)

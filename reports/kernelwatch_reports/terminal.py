@@ -63,9 +63,9 @@ class _Page:
 
 
 def _add_conditions(page: _Page, comparison: Comparison) -> None:
-    head, base = map(conditions.revision_name, (comparison.head, comparison.base))
+    head, base = conditions.head_name(comparison), conditions.base_name(comparison)
     where = f", on {comparison.device.name}" if comparison.device else ""
-    page.say(f"Head {head} against base {base}{where}.")
+    page.say(f"Head {head} against {conditions.base_role(comparison)} {base}{where}.")
     if conditions.timed_the_cpu(comparison):
         page.say(conditions.CPU_NOTICE, "yellow")
     if comparison.error is not None:

@@ -1,0 +1,146 @@
+"""What the terminal, the Markdown and the HTML must all say."""
+
+import html
+import io
+import re
+
+import msgspec
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from rich.console import Console
+
+from kernelwatch_reports.comparison import Case, Comparison, Device, Metric, Revision, Side, Work
+from kernelwatch_reports.comparison_json import encode_comparison
+from kernelwatch_reports.html import render_html
+from kernelwatch_reports.markdown import render_markdown
+from kernelwatch_reports.summary import headline
+from kernelwatch_reports.terminal import print_comparison
+from support.comparisons import GPU, comparison, every_kind, timed
+from support.rendered_markdown import Rendered
+
+MINIMAL = """{"schema": 1, "base": {"commit": "1234567890"}, "head": {"commit": null},
+ "cases": [{"name": "casts.Nvfp4.track_time", "params": {"shape": "(4096, 4096)"},
+            "verdict": "slower", "ratio": 1.043, "interval": [1.038, 1.049]},
+           {"name": "rate", "params": {}, "verdict": "slower", "ratio": 0.5, "interval": null}]}"""
+
+
+def terminal_text(document):
+    stream = io.StringIO()
+    print_comparison(document, Console(file=stream, width=80))
+    return stream.getvalue()
+
+
+def markdown_text(document):
+    return Rendered(render_markdown(document)).text.partition(" ")[2]
+
+
+def html_text(document):
+    body = render_html(document).partition("<h1>")[2].partition("<script>")[0]
+    return html.unescape(re.sub("<[^>]*>", " ", body))
+
+
+@pytest.fixture(params=[terminal_text, markdown_text, html_text])
+def words(request):
+    return lambda document: " ".join(request.param(document).split())
+
+
+def test_it_leads_with_the_verdict_then_worse_then_better(words):
+    text = words(every_kind())
+    assert text.startswith(headline(every_kind()))
+    order = ["gemm.Mx.", "gemm.Wide.", "1.04x slower", "1.02x slower", "1.25x faster", "+1.5%"]
+    places = [text.index(part) for part in [*order, "norm.time_new", "+0.2%"]]
+    assert places == sorted(places)
+
+
+def test_it_shows_all_that_is_known(words):
+    text = words(every_kind())
+    expected = [
+        "NVIDIA H100 80GB HBM3",
+        "18.0 µs 18.8 µs",
+        "[1.038, 1.048]",
+        "2.29 TB/s 76% of ceiling",
+        "1,222 TFLOP/s 87% of roofline",
+        "2.50x vs torch.compile",
+        "kernel fill_zeros added, spills 0 → 8, registers 40 → 64",
+        "different machine code",
+        "4096×1×1",
+        "2.00 KiB",
+        "num_warps=4",
+        "1.27 µs",
+        "kernelwatch continuous main HEAD -b 'Nvfp4.*4096, 4096'",
+        "RuntimeError: out of resource: shared memory",
+        "peak memory 1.00 MiB → 2.00 MiB (2.00x larger)",
+        "Another process used the GPU. Stop it and rerun.",
+        "edited: the benchmark or its reference differs",
+        "preexisting: fails on base too",
+        "timed with events",
+        "the budget ran out",
+        "needs Blackwell",
+        "in at most 1% of comparisons",
+        "1 benchmark that the changed paths cannot affect",
+    ]
+    assert [part for part in expected if part not in text] == []
+    assert "timed the CPU" not in text
+    assert "no false-alarm bound" not in text
+
+
+def test_it_admits_the_cpu_a_missing_bound_an_error_and_advisory_cases(words):
+    case = timed("a.B", "slower", 1.1, advisory=True)
+    text = words(comparison(case, device=Device(kind="cpu", name="Xeon"), error="Interrupted."))
+    assert "This run timed the CPU" in text
+    assert "These results carry no false-alarm bound." in text
+    assert "Error: Interrupted." in text
+    assert "advisory: reported, but set not to block" in text
+
+
+def test_a_file_with_only_the_required_fields_renders(words):
+    text = words(msgspec.json.decode(MINIMAL, type=Comparison))
+    assert "casts.Nvfp4.track_time((4096, 4096))" in text
+    assert "1.04x slower [1.038, 1.049]" in text
+    assert "2.00x slower" in text
+    assert "faster" not in text
+    assert "working tree" in text
+
+
+def test_a_run_that_failed_early_does_not_claim_to_be_the_working_tree(words):
+    text = words(comparison(error="No config.", base=Revision(), head=Revision()))
+    assert text.count("unknown") == 2
+
+
+NUMBER = st.floats() | st.sampled_from([0.0, -1.0, 1.0, 5e-324, 1.7e308])
+MAYBE = st.none() | NUMBER
+VERDICT = st.sampled_from(["slower", "faster", "unchanged", "inconclusive", "wrong", "added"])
+UNIT = st.sampled_from(["seconds", "bytes", "GB/s"])
+SIDE = st.builds(
+    Side,
+    value=MAYBE,
+    samples=st.lists(st.lists(NUMBER, max_size=2), max_size=2),
+    speedups=st.fixed_dictionaries({"bf16": NUMBER}),
+)
+METRIC = st.builds(
+    Metric, name=st.just("m"), unit=UNIT, base=NUMBER, head=NUMBER, verdict=VERDICT, ratio=MAYBE
+)
+CASE = st.builds(
+    Case,
+    name=st.just("a.B.c"),
+    verdict=VERDICT,
+    ratio=MAYBE,
+    interval=st.none() | st.tuples(NUMBER, NUMBER),
+    unit=UNIT,
+    threshold=MAYBE,
+    base=SIDE,
+    head=SIDE,
+    work=st.builds(Work, bytes=MAYBE, flops=MAYBE, tokens=MAYBE),
+    metrics=st.lists(METRIC, max_size=1),
+)
+
+
+@settings(max_examples=150)
+@given(st.lists(CASE, max_size=3), MAYBE)
+def test_any_numbers_render_and_read_back(cases, number):
+    document = comparison(*cases, device=GPU, duration=number, false_alarm_bound=number)
+    for text_of in (terminal_text, markdown_text, html_text):
+        assert " ".join(text_of(document).split()).startswith(headline(document))
+    again = msgspec.json.decode(encode_comparison(document), type=Comparison)
+    assert [case.verdict for case in again.cases] == [case.verdict for case in cases]

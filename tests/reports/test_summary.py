@@ -1,0 +1,99 @@
+import pytest
+
+from kernelwatch_reports.comparison import Case, LaunchedKernel, Metric, Side
+from kernelwatch_reports.kernel_pairs import kernel_pairs, likely_cause
+from kernelwatch_reports.summary import families, headline, sections
+from support.comparisons import comparison, timed
+
+SAME = timed("a.Same", "unchanged", 1.001)
+DOUBTFUL = timed("a.Doubt", "inconclusive", 1.015)
+LAUNCH = Metric(name="launch_time", unit="seconds", base=1, head=2, verdict="slower", blocking=True)
+
+
+@pytest.mark.parametrize(
+    ("document", "sentence"),
+    [
+        (comparison(SAME, SAME), "Nothing got worse: 2 cases are unchanged."),
+        (
+            comparison(SAME, timed("a.B", "slower", 1.04), timed("a.C", "slower", 1.2)),
+            "2 cases got slower (up to 1.20x) and 1 is unchanged.",
+        ),
+        (
+            comparison(SAME, DOUBTFUL),
+            "Nothing was shown to be worse: 1 case is inconclusive and 1 is unchanged.",
+        ),
+        (comparison(DOUBTFUL, strict=True), "1 case is inconclusive."),
+        (
+            comparison(timed("a.B", "slower", 1.04, advisory=True)),
+            "Advisory only: 1 case got slower (1.04x).",
+        ),
+        (
+            comparison(SAME, Case(name="b", verdict="broken", preexisting=True)),
+            "Nothing got worse: 1 case was already failing and 1 is unchanged.",
+        ),
+        (
+            comparison(timed("a.B", "unchanged", 1.0, metrics=[LAUNCH])),
+            "1 case costs more launch time or memory.",
+        ),
+        (comparison(error="x"), "The comparison failed before anything was measured."),
+        (
+            comparison(SAME, error="x"),
+            "The comparison is incomplete: so far, 1 case is unchanged.",
+        ),
+        (
+            comparison(left_out=["a"]),
+            "Nothing was measured: this change cannot affect any benchmark.",
+        ),
+    ],
+)
+def test_the_verdict_is_one_sentence(document, sentence):
+    assert headline(document) == sentence
+
+
+def test_the_worst_comes_first_in_any_unit_and_advisory_cases_last():
+    worse, better = sections(
+        comparison(
+            timed("small_gain", "faster", 0.9),
+            timed("advisory", "slower", 9.0, advisory=True),
+            timed("time", "slower", 1.5),
+            timed("rate", "slower", 0.5, higher_is_better=True),
+            timed("crash", "broken", 1.0),
+            timed("wrong", "wrong", 0.1),
+            timed("large_gain", "faster", 0.5),
+        )
+    )
+    names = [case.name.split(".")[0] for case in (*worse.cases, *better.cases)]
+    assert names == ["wrong", "crash", "rate", "time", "advisory", "large_gain", "small_gain"]
+
+
+def test_a_familys_mean_is_geometric_and_leaves_wrong_results_out():
+    (family,) = families(
+        comparison(
+            timed("a.B", "slower", 8.0),
+            timed("a.B", "faster", 2.0, higher_is_better=True),
+            timed("a.B", "wrong", 0.01),
+        )
+    )
+    assert (family.name, family.cases, family.slowdown) == ("a.B", 2, pytest.approx(2.0))
+
+
+def kernel(name="k", **fields):
+    return LaunchedKernel(name=name, **fields)
+
+
+@pytest.mark.parametrize(
+    ("base", "head", "cause"),
+    [
+        ([kernel(), kernel("old")], [kernel(), kernel("new")], "kernel new added, kernel old gone"),
+        ([kernel(spills=0, seconds=1)], [kernel(spills=4, seconds=2)], "spills 0 → 4"),
+        ([kernel()], [kernel(launches=3)], "launches 1 → 3"),
+        ([kernel(config="A=1")], [kernel(config="A=2")], "another Triton config"),
+        ([kernel(code_hash="1")], [kernel(code_hash="2")], "different machine code"),
+        ([kernel(code_hash="1")], [kernel(code_hash="1")], "same machine code and launches"),
+        ([kernel()], [kernel()], ""),
+        ([], [kernel()], ""),
+    ],
+)
+def test_the_cause_is_what_differs_between_the_launched_kernels(base, head, cause):
+    case = Case(name="a", verdict="slower", base=Side(kernels=base), head=Side(kernels=head))
+    assert likely_cause(kernel_pairs(case)) == cause
