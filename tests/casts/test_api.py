@@ -66,10 +66,10 @@ def test_a_bad_argument_is_refused_with_the_rule(rule):
         REFUSALS[rule]()
 
 
-def test_a_gpu_without_fp8_is_refused_by_name(monkeypatch):
-    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda index: (8, 0))
-    monkeypatch.setattr(torch.cuda, "get_device_name", lambda index: "NVIDIA A100")
-    with pytest.raises(ValueError, match=r"8\.9 or newer, but the tensor is on NVIDIA A100"):
+def test_a_gpu_older_than_hopper_is_refused_by_name(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda index: (8, 9))
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda index: "NVIDIA L4")
+    with pytest.raises(ValueError, match=r"9\.0 or newer, but the tensor is on NVIDIA L4"):
         dispatch._launcher.__wrapped__("quantize_nvfp4", 0)
 
 
@@ -117,7 +117,7 @@ def test_every_cast_compiles_into_one_graph_and_gives_the_same_bits(device, dyna
         return outputs
 
     torch.compiler.reset()
-    # Inductor on the CPU needs a C++ compiler, and most of a minute.
+    # Inductor on the CPU needs a C++ compiler, and is slow to start.
     backend = "inductor" if device == "cuda" else "aot_eager"
     compiled = torch.compile(round_trips, fullgraph=True, dynamic=dynamic, backend=backend)
     for shape in [(160, 96), (192, 160)][: 1 + dynamic]:

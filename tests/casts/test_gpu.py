@@ -1,5 +1,7 @@
 """What only a GPU can show: huge inputs, exhaustive pairs, CUDA graphs."""
 
+import random
+
 import pytest
 import torch
 
@@ -75,3 +77,20 @@ def test_scales_on_another_device_are_refused():
     data, scale = lowbit.quantize_fp8_rowwise(normal(4, 32).cuda())
     with pytest.raises(ValueError, match="scale must be on the data's device, cuda:0, not cpu"):
         lowbit.dequantize_fp8_rowwise(data, scale.cpu())
+
+
+@each_cast()
+@pytest.mark.parametrize("seed", range(8))
+def test_random_shapes_dtypes_and_offsets_match(cast, seed):
+    # The compiler picks layouts from sizes and alignments, and each layout is different code.
+    pick = random.Random(f"{cast.name} {seed}").choice
+    shape = pick([1, 2, 3]), pick([1, 2, 5, 6, 16, 48, 67, 200]), 32 * pick([1, 3, 16, 33, 130])
+    x = cast.orient(normal(*shape, dtype=pick(WIDE_DTYPES))).cuda()
+    margin = pick([0, 0, 1, 8, 16])
+    x = torch.nn.functional.pad(x, (margin, 0))[..., margin:]
+    actual, expected = cast.quantize(lowbit, x), cast.quantize(reference, x.cpu())
+    assert_same_bits(actual, expected)
+    dtype = pick(WIDE_DTYPES)
+    assert_same_values(
+        cast.dequantize(lowbit, *actual, dtype), cast.dequantize(reference, *expected, dtype)
+    )

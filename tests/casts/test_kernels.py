@@ -71,7 +71,10 @@ def check(cast, x, dtype=torch.float32):
 @each_cast()
 @pytest.mark.parametrize("dtype", WIDE_DTYPES, ids=str)
 def test_every_value_tie_zero_nan_and_infinity_matches(cast, dtype):
-    check(cast, cast.orient(hard_rows(dtype)).to(DEVICE), dtype)
+    x = hard_rows(dtype)
+    if INTERPRETED and dtype != torch.bfloat16:
+        x = torch.cat([x[:-32:16], x[-32:]])  # a sample, to keep the interpreter quick
+    check(cast, cast.orient(x).to(DEVICE), dtype)
 
 
 @pytest.mark.parametrize("amax", [0.0, 1e-40, 1e-13, 1e-12, 1.1e-12, 448.0, 3e38, math.inf])

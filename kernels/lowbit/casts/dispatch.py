@@ -12,8 +12,8 @@ from lowbit.casts import outputs
 P = ParamSpec("P")
 R = TypeVar("R")
 
-# The first architecture that converts to e4m3 in hardware.
-_OLDEST_GPU = (8, 9)
+# Ada has e4m3 too, but converts to it through fp16, which rounds twice.
+_OLDEST_GPU = (9, 0)
 
 
 def route(reference: Callable[P, R]) -> Callable[P, R]:
@@ -46,7 +46,7 @@ def _launcher(name: str, device_index: int) -> Any:
     capability = torch.cuda.get_device_capability(device_index)
     if torch.version.hip or capability < _OLDEST_GPU:
         raise ValueError(
-            "lowbit's kernels need an NVIDIA GPU of compute capability 8.9 or newer, but the "
+            "lowbit's kernels need an NVIDIA GPU of compute capability 9.0 or newer, but the "
             f"tensor is on {torch.cuda.get_device_name(device_index)}. Move it to the CPU."
         )
     # Imported late, so that the CPU path needs no Triton.

@@ -11,12 +11,12 @@ from lowbit.casts import formats, outputs
 from lowbit.casts.kernels.numerics import NAN_BITS, as_float
 from lowbit.casts.kernels.tiles import Tile, as_matrix, locate_tile, runs, scale_offsets
 
-_FP8_TILE = Tile(1, 2048, 4)
-_LINEAR_TILE = Tile(1, 2048, 4)
-_SWIZZLED_TILE = Tile(8, 512, 4)
+# Widths are in units: the elements of one 16-byte store, whatever the output's dtype.
+_UNIT_BYTES = 16
+_FP8_TILE = Tile(1, 256, 4)
+_LINEAR_TILE = Tile(1, 128, 4)
+_SWIZZLED_TILE = Tile(4, 64, 4)
 
-# Elements a thread converts at a time: one 16-byte store of bf16.
-_UNIT = tl.constexpr(8)
 _NAN_SCALE = tl.constexpr(formats.MX_NAN_SCALE)
 
 
@@ -40,9 +40,9 @@ def _fp8_kernel(
 
 @triton.jit
 def _from_e2m1(codes: tl.tensor) -> tl.tensor:
-    """Placed in fp16's sign, lowest exponent and highest mantissa bits, a code reads 2^14 small."""
+    """The codes' values over 2^14: their bits read as fp16, whose exponent bias is 14 greater."""
     bits = ((codes & 8) << 12) | ((codes & 7) << 9)
-    return bits.to(tl.uint16).to(tl.float16, bitcast=True).to(tl.float32) * 16384.0
+    return bits.to(tl.uint16).to(tl.float16, bitcast=True).to(tl.float32)
 
 
 @triton.jit
@@ -55,28 +55,29 @@ def _block_scaled_kernel(
     units: tl.tensor,
     ROWS: tl.constexpr,
     COLS: tl.constexpr,
+    UNIT: tl.constexpr,
     BLOCK: tl.constexpr,
     NVFP4: tl.constexpr,
     SWIZZLE: tl.constexpr,
 ) -> None:
-    row, unit = locate_tile(units, ROWS, COLS // _UNIT, SWIZZLE)
+    row, unit = locate_tile(units, ROWS, COLS // UNIT, SWIZZLE)
     inside = ((row < rows) & (unit < units))[:, None]
     index = row * units + unit
-    UNITS_A_BLOCK: tl.constexpr = BLOCK // _UNIT
+    UNITS_A_BLOCK: tl.constexpr = BLOCK // UNIT
     offsets = scale_offsets(row, unit // UNITS_A_BLOCK, units // UNITS_A_BLOCK, SWIZZLE)
     scales = tl.load(scales_ptr + offsets[:, None], inside)
     if NVFP4:
-        pairs = tl.load(data_ptr + runs(index * (_UNIT // 2), _UNIT // 2), inside).to(tl.int32)
+        pairs = tl.load(data_ptr + runs(index * (UNIT // 2), UNIT // 2), inside).to(tl.int32)
         values = _from_e2m1(tl.interleave(pairs, pairs >> 4))
-        values *= scales.to(tl.float8e4nv, bitcast=True).to(tl.float32)
+        values *= scales.to(tl.float8e4nv, bitcast=True).to(tl.float32) * 2.0**14
     else:
-        values = tl.load(data_ptr + runs(index * _UNIT, _UNIT), inside).to(tl.float32)
+        values = tl.load(data_ptr + runs(index * UNIT, UNIT), inside).to(tl.float32)
         # 2^-127 is subnormal in fp32: its one bit lies in the mantissa.
         power = tl.maximum(scales.to(tl.int32) << 23, 1 << 22)
         values *= as_float(tl.where(scales == _NAN_SCALE, NAN_BITS, power))
     if tensor_scale_ptr is not None:
         values *= tl.load(tensor_scale_ptr)
-    tl.store(out_ptr + runs(index * _UNIT, _UNIT), values, inside)
+    tl.store(out_ptr + runs(index * UNIT, UNIT), values, inside)
 
 
 def dequantize_fp8(data: Tensor, scale: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
@@ -84,8 +85,8 @@ def dequantize_fp8(data: Tensor, scale: Tensor, dtype: torch.dtype = torch.float
     # A tensorwise scale is the scale of one long row.
     rows = scale.numel()
     cols = data.numel() // rows
-    unit = math.gcd(cols, _UNIT.value)
-    tile = _FP8_TILE.fitted(cols)
+    unit = math.gcd(cols, _UNIT_BYTES // out.element_size())
+    tile = _FP8_TILE._replace(cols=_FP8_TILE.cols * unit).fitted(cols)
     _fp8_kernel[tile.grid(rows, cols)](
         data.contiguous(), scale.contiguous(), out, rows, cols // unit,
         tile.rows, tile.cols, unit, num_warps=tile.warps,
@@ -122,10 +123,12 @@ def _launch_block_scaled(
 ) -> Tensor:
     nvfp4 = data.dtype == torch.uint8
     block = formats.NVFP4_BLOCK if nvfp4 else formats.MX_BLOCK
+    unit = _UNIT_BYTES // out.element_size()
     rows, cols = as_matrix(out, keep_rows=swizzle).shape
-    tile = (_SWIZZLED_TILE if swizzle else _LINEAR_TILE).fitted(cols)
+    tile = _SWIZZLED_TILE if swizzle else _LINEAR_TILE
+    tile = tile._replace(cols=tile.cols * unit).fitted(cols)
     _block_scaled_kernel[tile.grid(rows, cols, swizzle)](
         data.contiguous(), scales.view(torch.uint8).contiguous(), tensor_scale, out,
-        rows, cols // _UNIT.value, tile.rows, tile.cols, block, nvfp4, swizzle, num_warps=tile.warps,
+        rows, cols // unit, tile.rows, tile.cols, unit, block, nvfp4, swizzle, num_warps=tile.warps,
     )  # fmt: skip
     return out

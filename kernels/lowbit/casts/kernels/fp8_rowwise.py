@@ -14,7 +14,9 @@ from lowbit.casts.kernels.numerics import fp8_scaling, magnitude_bits, to_e4m3
 from lowbit.casts.kernels.tiles import Tile, as_matrix, next_power_of_two
 
 _LONGEST_RESIDENT_ROW = 32768
-_STREAMED_TILE = Tile(1, 8192, 16)
+# Lets two programs of 16 warps share a multiprocessor, so one loads while the other stores.
+_MAX_REGISTERS = 64
+_STREAMED_TILE = Tile(1, 16384, 32)
 
 
 @triton.jit
@@ -91,7 +93,7 @@ def _streamed_row_kernel(
         tl.store(data_ptr + col, to_e4m3(x, multiplier), col < cols)
 
 
-def _resident_shape(rows: int, cols: int) -> tuple[int, int, int, int]:
+def _resident_shape(cols: int) -> tuple[int, int, int, int]:
     """Rows a program, the widths of a row's two pieces, and warps."""
     head, tail = next_power_of_two(cols), 0
     if cols > 1024 and cols <= head * 3 // 4:
@@ -108,10 +110,10 @@ def quantize_fp8_rowwise(x: Tensor, pow2: bool = False) -> tuple[Tensor, Tensor]
     align = math.gcd(cols, stride, 16)
     data, scale = outputs.quantize_fp8_rowwise(x)
     if cols <= _LONGEST_RESIDENT_ROW:
-        height, head, tail, warps = _resident_shape(rows, cols)
+        height, head, tail, warps = _resident_shape(cols)
         _resident_rows_kernel[(-(-rows // height),)](
             matrix, data, scale, rows, cols, stride, height, head, tail, align, pow2,
-            num_warps=warps,
+            num_warps=warps, maxnreg=_MAX_REGISTERS if tail else None,
         )  # fmt: skip
     else:
         tile = _STREAMED_TILE

@@ -27,10 +27,10 @@ from lowbit.casts.kernels.tiles import (
     store_scales,
 )
 
-_LINEAR_TILE = Tile(1, 2048, 4)
-_SWIZZLED_TILE = Tile(8, 512, 4)
+_LINEAR_TILE = Tile(1, 4096, 8)
+_SWIZZLED_TILE = Tile(8, 512, 8)
 # Of the transposed output: its rows are columns of x.
-_DIM1_TILE = Tile(64, 128, 4)
+_DIM1_TILE = Tile(64, 256, 8)
 
 _BLOCK = tl.constexpr(formats.MX_BLOCK)
 _MAX_EXPONENT = tl.constexpr(formats.E4M3_MAX_EXPONENT)
@@ -88,39 +88,24 @@ def _dim1_kernel(
     BATCHED: tl.constexpr,
     RCEIL: tl.constexpr,
     SWIZZLE: tl.constexpr,
-    VEC: tl.constexpr,
-    ORDER: tl.constexpr,
-    SUB: tl.constexpr,
+    RUN: tl.constexpr,
 ) -> None:
-    """`rows` and `cols` are the output's: the columns of every matrix in x, by their length."""
+    """Rows and blocks are the output's: its rows are the columns of each matrix in x, in turn."""
     BLOCKS: tl.constexpr = COLS // _BLOCK
-    across = (blocks - 1) // BLOCKS + 1
-    down = tl.num_programs(0) // across
-    if ORDER == 0:
-        place = (tl.program_id(0) % across).to(tl.int64)
-        band = (tl.program_id(0) // across).to(tl.int64)
-    elif ORDER == 1:
-        place = (tl.program_id(0) // down).to(tl.int64)
-        band = (tl.program_id(0) % down).to(tl.int64)
-    else:
-        first = tl.program_id(0) // (ORDER * across) * ORDER
-        size = tl.minimum(down - first, ORDER)
-        rest = tl.program_id(0) % (ORDER * across)
-        band = (first + rest % size).to(tl.int64)
-        place = (rest // size).to(tl.int64)
-    row = band * ROWS + tl.arange(0, ROWS)
+    # Consecutive programs read neighbouring parts of x.
+    down = tl.num_programs(0) // ((blocks - 1) // BLOCKS + 1)
+    place = (tl.program_id(0) // down).to(tl.int64)
+    row = (tl.program_id(0) % down).to(tl.int64) * ROWS + tl.arange(0, ROWS)
     block = place * BLOCKS + tl.arange(0, BLOCKS)
 
-    # Triton deals threads to the last axis, then the first, so a block's 32 elements stay in one
-    # thread, and its amax needs no exchange.
-    source = row // x_width * x_batch_stride + row % x_width if BATCHED else row
-    strip = place * (COLS // SUB) + tl.arange(0, COLS // SUB)
-    x_row = runs(strip * SUB, SUB)[:, :, None]
-    inside = (strip[:, None, None] // (_BLOCK // SUB) < blocks) & (row[None, None, :] < rows)
-    ptrs = x_ptr + x_row * x_row_stride + source[None, None, :]
-    if VEC:
-        ptrs = tl.max_contiguous(ptrs, (1, 1, VEC))
-    x = tl.load(ptrs, inside).reshape(BLOCKS, _BLOCK, ROWS)
+    # Triton deals threads to the last axis, then the first. Loads only RUN wide use them all up
+    # there, so each block stays in one thread. Do not reshape before the reduction instead:
+    # Triton 3.6 reduces some reshaped layouts wrongly, and its interpreter does not show it.
+    x_col = row // x_width * x_batch_stride + row % x_width if BATCHED else row
+    x_row = runs(block * _BLOCK, _BLOCK)
+    pointers = x_ptr + x_row[:, :, None] * x_row_stride + x_col[None, None, :]
+    inside = (block[:, None, None] < blocks) & (row[None, None, :] < rows)
+    x = tl.load(tl.max_contiguous(pointers, (1, 1, RUN)), inside)
     multiplier, scales = _mx_scaling(tl.max(magnitude_bits(x), axis=1), RCEIL)
     data = to_e4m3(x, multiplier[:, None, :]).reshape(COLS, ROWS).trans()
 
@@ -129,11 +114,6 @@ def _dim1_kernel(
     col = place * COLS + tl.arange(0, COLS)[None, :]
     tl.store(data_ptr + row * cols + col, data, (row < rows) & (col < cols))
     store_scales(scales_ptr, scales.trans(), row, block[None, :], rows, blocks, SWIZZLE)
-
-
-_VEC = 0
-_ORDER = 0
-_SUB = 8
 
 
 def quantize_mxfp8(
@@ -162,8 +142,11 @@ def _launch_dim1(view: Tensor, data: Tensor, scales: Tensor, rceil: bool, swizzl
     width, cols = view.shape[-2:]
     x = view.mT.reshape(-1, cols, width)
     rows = len(x) * width
+    batched = len(x) > 1
+    # At an odd width, a pair of columns could straddle two matrices.
+    run = 1 if batched and width % 2 else 2
     tile = _DIM1_TILE
     _dim1_kernel[tile.grid(rows, cols, swizzle)](
         x, data, scales, rows, cols // formats.MX_BLOCK, width, x.stride(1), x.stride(0),
-        tile.rows, tile.cols, len(x) > 1, rceil, swizzle, _VEC, _ORDER, _SUB, num_warps=tile.warps,
+        tile.rows, tile.cols, batched, rceil, swizzle, run, num_warps=tile.warps,
     )  # fmt: skip

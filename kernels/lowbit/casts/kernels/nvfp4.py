@@ -6,7 +6,7 @@ import triton.language as tl
 from torch import Tensor
 
 from lowbit.casts import formats, outputs
-from lowbit.casts.kernels.numerics import E2M1_MAX, as_bits, as_float, magnitude_bits
+from lowbit.casts.kernels.numerics import E2M1_MAX, as_bits, as_float
 from lowbit.casts.kernels.tiles import (
     Tile,
     as_matrix,
@@ -17,6 +17,9 @@ from lowbit.casts.kernels.tiles import (
 
 _LINEAR_TILE = Tile(1, 4096, 4)
 _SWIZZLED_TILE = Tile(8, 512, 4)
+# One block a thread finishes sooner; two do less work, which pays from about this many elements.
+_SMALL_TILE = Tile(1, 2048, 4)
+_LARGE = 2**26
 
 _BLOCK = tl.constexpr(formats.NVFP4_BLOCK)
 _MIN_SCALE = tl.constexpr(formats.E4M3_MIN_NORMAL)
@@ -54,17 +57,19 @@ def _nvfp4_kernel(
 ) -> None:
     row, block = locate_tile(blocks, ROWS, COLS // _BLOCK, SWIZZLE)
     inside = (row < rows) & (block < blocks)
+    if tensor_scale_ptr is not None:
+        outer = tl.load(tensor_scale_ptr)
 
     # Loading a block in halves gives it to one thread, which then does its divisions alone.
     x_ptr += runs(row * row_stride + block * _BLOCK, 8)
     low = tl.load(x_ptr, inside[:, None]).to(tl.float32)
     high = tl.load(x_ptr + 8, inside[:, None]).to(tl.float32)
-    amax = as_float(tl.max(tl.maximum(magnitude_bits(low), magnitude_bits(high)), axis=1))
+    larger = tl.maximum(tl.abs(low), tl.abs(high), tl.PropagateNan.ALL)
+    amax = as_float(tl.max(as_bits(larger), axis=1))
 
     wanted = tl.div_rn(amax, E2M1_MAX)
     inverse = 1.0
     if tensor_scale_ptr is not None:
-        outer = tl.load(tensor_scale_ptr)
         outer = tl.where(outer == 0, 1.0, outer)
         wanted = tl.div_rn(wanted, outer)
         inverse = tl.div_rn(1.0, outer)
@@ -85,7 +90,8 @@ def quantize_nvfp4(
     data, scales = outputs.quantize_nvfp4(x, swizzle=swizzle)
     matrix = as_matrix(x, keep_rows=swizzle)
     rows, cols = matrix.shape
-    tile = (_SWIZZLED_TILE if swizzle else _LINEAR_TILE).fitted(cols)
+    linear = _LINEAR_TILE if x.numel() >= _LARGE else _SMALL_TILE
+    tile = (_SWIZZLED_TILE if swizzle else linear).fitted(cols)
     _nvfp4_kernel[tile.grid(rows, cols, swizzle)](
         matrix, tensor_scale, data.view(torch.int64), scales.view(torch.uint8),
         rows, cols // formats.NVFP4_BLOCK, matrix.stride(0),

@@ -14,7 +14,7 @@ from lowbit.casts.kernels.numerics import fp8_scaling, magnitude_bits, to_e4m3
 from lowbit.casts.kernels.tiles import Tile
 
 _AMAX_TILE = Tile(1, 16384, 8)
-_CAST_TILE = Tile(1, 2048, 4)
+_CAST_TILE = Tile(1, 4096, 8)
 
 
 @triton.jit

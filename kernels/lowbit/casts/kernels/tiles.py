@@ -56,13 +56,15 @@ def locate_tile(
 
     A unit is a run of elements, such as a block. A row of the matrix holds `units` of them.
     """
-    across = (units - 1) // UNITS + 1
+    # Unsigned, which shortens the division that every load waits for.
+    program, across = tl.program_id(0).to(tl.uint32), tl.cast((units - 1) // UNITS + 1, tl.uint32)
     index = tl.arange(0, ROWS * UNITS)
-    row = (tl.program_id(0) // across).to(tl.int64) * ROWS + index // UNITS
+    row = (program // across).to(tl.int64) * ROWS + index // UNITS
     if SWIZZLE:
         # Take rows in the order that their scales are stored, so a tile's scales are neighbours.
         row = (row & -128) + (row & 3) * 32 + ((row & 127) >> 2)
-    return row, (tl.program_id(0) % across).to(tl.int64) * UNITS + index % UNITS
+    # The hint stops Triton from regrouping units among threads for the sake of wider stores.
+    return row, tl.max_contiguous((program % across).to(tl.int64) * UNITS + index % UNITS, 1)
 
 
 @triton.jit
@@ -77,7 +79,7 @@ def scale_offsets(
 ) -> tl.tensor:
     if SWIZZLE:
         band = (row >> 7) * ((blocks + 3) // 4) * 512 + (row & 31) * 16 + ((row & 127) >> 5) * 4
-        return band + (block // 4 * 512 + block % 4)
+        return band + (block >> 2) * 512 + (block & 3)
     else:
         return row * blocks + block
 
