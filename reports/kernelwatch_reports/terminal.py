@@ -19,7 +19,7 @@ _MAX_FOLDED_ROWS = 24
 _MAX_EXPLAINED_CASES = 8
 _MAX_TRACEBACK_LINES = 20
 _HEADINGS = ("case", "base", "head", "change", "interval", "rate", "share", "speedup")
-_NAME, _CHANGE = 0, 3
+_NAME, _CHANGE, _RATE, _SPEEDUP = 0, 3, 5, 7
 _RIGHT_ALIGNED = (1, 2, 5)
 _GAP = "  "
 
@@ -117,15 +117,18 @@ class _Table:
             if any(row[column] for row in cells)
         }
         self.lines = [(_GAP, list(self.widths))]
-        if not self._fits(*self.lines[0]):
-            figures = [column for column in self.widths if column != _NAME]
-            self.lines = [(_GAP, [_NAME]), (_GAP * 2, figures)]
-            if not self._fits(*self.lines[1]):
-                first_rate = _HEADINGS.index("rate")
-                self.lines[1:] = [
-                    (_GAP * 2, [column for column in figures if column < first_rate]),
-                    (_GAP * 3, [column for column in figures if column >= first_rate]),
-                ]
+        self.speedups_apart = False
+        if self._fits(*self.lines[0]):
+            return
+        figures = [column for column in self.widths if column != _NAME]
+        self.lines = [(_GAP, [_NAME]), (_GAP * 2, figures)]
+        if self._fits(*self.lines[1]):
+            return
+        rates = [column for column in figures if column >= _RATE]
+        if _SPEEDUP in rates and not self._fits(_GAP * 3, rates):
+            rates.remove(_SPEEDUP)
+            self.speedups_apart = True
+        self.lines[1:] = [(_GAP * 2, [c for c in figures if c < _RATE]), (_GAP * 3, rates)]
 
     def _fits(self, indent: str, columns: list[int]) -> bool:
         used = sum(self.widths[column] + len(_GAP) for column in columns) - len(_GAP)
@@ -145,6 +148,8 @@ class _Table:
                     colour = f"bold {style}" if column == _CHANGE and style else ""
                     line.append(self._pad(cells[column], column) + _GAP, colour)
                 self.page.lines.append(line)
+        if self.speedups_apart:
+            self.page.say(cells[_SPEEDUP], indent=_GAP * 3)
 
     def _pad(self, cell: str, column: int) -> str:
         padding = " " * (self.widths[column] - cell_len(cell))

@@ -69,6 +69,14 @@ def test_a_pipe_gets_80_plain_columns_and_the_reports_name(shown):
     assert text.endswith("Report: out/report.html\n")
 
 
+def test_many_baselines_are_wrapped_into_80_columns(shown):
+    speedups = {f"torch.compile-{index}": 2.0 for index in range(5)}
+    head = Side(value=1e-5, speedups=speedups)
+    text = shown(comparison(timed("a", "slower", 1.1, head=head, work=Work(bytes=1e7))))
+    assert max(map(len, text.splitlines())) <= 80
+    assert all(name in text for name in speedups)
+
+
 def test_a_long_name_is_neither_cut_nor_wrapped(shown):
     case = timed("very_long_name_" * 9, "slower", 1.1)
     assert f"  {case.label}" in shown(comparison(case)).splitlines()

@@ -18,7 +18,9 @@ def _web_address(url: str | None) -> str | None:
 
 
 def comment(
-    file: Annotated[Path | None, typer.Argument(metavar="COMPARISON.json")] = None,
+    file: Annotated[
+        Path | None, typer.Argument(metavar="COMPARISON.json", help="The result to post.")
+    ] = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Print the comment, and send nothing.")
     ] = False,
@@ -28,7 +30,11 @@ def comment(
     ] = None,
     name: Annotated[
         str | None,
-        typer.Option(help="Names the status, and tells comments apart. [default: the GPU model]"),
+        typer.Option(
+            "--name",
+            metavar="NAME",
+            help="Names the status, and tells comments apart. [default: the GPU model]",
+        ),
     ] = None,
     report_url: Annotated[
         str | None,
