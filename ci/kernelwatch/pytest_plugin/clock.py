@@ -1,0 +1,20 @@
+"""How device times get into pytest-benchmark, which reads a clock before and after each round."""
+
+# An option that only `kernelwatch continuous` sets. It holds the GPU's lock itself, and it
+# chooses one timer for both sides.
+MAY_CAPTURE = "kernelwatch_may_capture"
+
+
+class SampleClock:
+    """It stands still, but for the time that each sample adds."""
+
+    __name__ = "kernelwatch"  # what the results call their timer
+
+    def __init__(self) -> None:
+        self.seconds = 0.0
+
+    def __call__(self) -> float:
+        return self.seconds
+
+    def __repr__(self) -> str:
+        return self.__name__

@@ -1,0 +1,108 @@
+"""What the `kernel_benchmark` fixture gives a test. Importing this module imports torch."""
+
+from __future__ import annotations
+
+import copy
+import warnings
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, TypeVar
+
+import pytest
+import torch
+from torch.utils._pytree import tree_map_only
+
+from kernelwatch.benchmark import gpu_available
+from kernelwatch.gpu.lock import gpu_identity, holding_gpu
+from kernelwatch.gpu.nvml import find_gpu
+from kernelwatch.pytest_plugin.clock import MAY_CAPTURE, SampleClock
+from kernelwatch.timing.graph import NotCapturable
+from kernelwatch.timing.kernel import build_timer
+from kernelwatch.timing.workload import Timer, Workload
+from kernelwatch.worker.hardware import describe_device
+
+_Output = TypeVar("_Output")
+
+
+class KernelBenchmarkFixture:
+    def __init__(
+        self, benchmark: Any, clock: SampleClock, rounds: int, config: pytest.Config
+    ) -> None:
+        self._benchmark, self._clock, self._rounds = benchmark, clock, rounds
+        self._config = config
+        self.extra_info: dict[str, Any] = benchmark.extra_info
+
+    def __call__(self, function: Callable[..., _Output], /, *args: Any, **kwargs: Any) -> _Output:
+        """Times the function on copies of its tensors, then calls it once on the originals."""
+        self._time(
+            Workload(
+                lambda: _copies((args, kwargs)), lambda args, kwargs: function(*args, **kwargs)
+            )
+        )
+        return function(*args, **kwargs)
+
+    def measure(
+        self,
+        call: Callable[..., _Output],
+        inputs: Callable[[], Any],
+        *,
+        reset: Callable[..., Any] | None = None,
+        rotate: bool = True,
+        capture: bool = True,
+    ) -> _Output:
+        """The arguments mean what they do in a KernelBenchmark. Returns the first set's output."""
+        workload = Workload(inputs, call, reset, rotate)
+        self._time(workload, capture=capture)
+        first = workload.first_inputs()
+        workload.restore(first)
+        return call(*first)
+
+    def _time(self, workload: Workload, *, capture: bool = True) -> None:
+        if self._benchmark.disabled:
+            self._benchmark.pedantic(lambda: None)  # or it warns that it was not used
+            return
+        with self._turn_on_the_gpu():
+            timer = _timer(workload, capture and self._config.getoption(MAY_CAPTURE, True))
+
+            def take_sample() -> None:
+                self._clock.seconds += timer.sample()
+
+            self._benchmark.pedantic(take_sample, rounds=self._rounds)
+        self.extra_info["kernelwatch"] = {
+            "timer": timer.name,
+            "device": describe_device(gpu_available()),
+        }
+
+    def _turn_on_the_gpu(self) -> AbstractContextManager[None]:
+        if self._config.getoption(MAY_CAPTURE, None) is not None:
+            return nullcontext()
+        return holding_gpu(gpu_identity(find_gpu()), self._say)
+
+    def _say(self, message: str) -> None:
+        plugins = self._config.pluginmanager
+        capture, terminal = map(plugins.get_plugin, ("capturemanager", "terminalreporter"))
+        if terminal is not None:
+            with capture.global_and_fixture_disabled() if capture else nullcontext():
+                terminal.write_line(message)
+
+
+def _timer(workload: Workload, capture: bool) -> Timer:
+    try:
+        return build_timer(workload, capture=capture)
+    except NotCapturable as problem:
+        message = (
+            f"The call cannot be captured in a CUDA graph ({problem}), so it is timed with "
+            "events. Give `kernel_benchmark.measure` capture=False to ask for that."
+        )
+    warnings.warn(message, stacklevel=4)
+    return build_timer(workload, capture=False)
+
+
+def _copies(arguments: Any) -> Any:
+    """Unlike `clone`, this keeps strides, offsets, and which tensors share their memory."""
+    memo: dict[int, Any] = {}
+
+    def copied(tensor: torch.Tensor) -> torch.Tensor:
+        return copy.deepcopy(tensor.detach(), memo).requires_grad_(tensor.requires_grad)
+
+    return tree_map_only(torch.Tensor, copied, arguments)
