@@ -13,6 +13,7 @@ from kernelwatch.cli.confirm import confirm
 from kernelwatch.cli.continuous import continuous
 from kernelwatch.cli.doctor import doctor
 from kernelwatch.cli.find import find
+from kernelwatch.cli.import_results import import_results
 from kernelwatch.cli.merge import merge
 from kernelwatch.cli.publish import publish
 from kernelwatch.cli.run import run
@@ -32,6 +33,7 @@ app.command()(find)
 app.command()(confirm)
 app.command()(alert)
 app.command()(publish)
+app.command("import")(import_results)
 
 
 def _print_version(wanted: bool) -> None:

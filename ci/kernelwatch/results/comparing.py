@@ -10,6 +10,7 @@ from kernelwatch.errors import UserError
 from kernelwatch.history.records import Record, Result
 from kernelwatch.jobs.rules import rules_for
 from kernelwatch.measuring.catalogue import matcher
+from kernelwatch.results.formats.common import UNKNOWN_MACHINE
 from kernelwatch.results.lookup import Stored
 from kernelwatch.results.units import converted
 from kernelwatch.results.verdicts import case_of
@@ -39,8 +40,10 @@ class _Track:
 
     @property
     def device(self) -> Device | None:
-        # asv names the machine's processor, whatever a benchmark ran on.
-        return None if self.newest.source == "asv" else self.newest.device
+        # These tools name the machine's processor, whatever a benchmark ran on.
+        source, device = self.newest.source, self.newest.device
+        without_fixture = source == "pytest-benchmark" and device and "torch" not in device.versions
+        return None if source == "asv" or without_fixture else device
 
 
 def compare_stored(
@@ -136,7 +139,7 @@ def _cases(base: _Track, head: _Track, settings: Settings, factor: float | None)
 def _differences(pairs: list[tuple[_Track, _Track]], unpaired: list[str]) -> Iterator[Notice]:
     for was, now in pairs:
         old, new = (_hardware(track.newest) for track in (was, now))
-        if old != new:
+        if old != new and UNKNOWN_MACHINE not in (old, new):
             yield Notice(
                 message=f"The results come from different hardware: {old} on base, {new} on head.",
                 remedy="A change may be the machine's. Measure both on one.",

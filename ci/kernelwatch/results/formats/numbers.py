@@ -1,0 +1,57 @@
+"""A column of numbers, written with a decimal point or a decimal comma."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+_SPACES = "\u00a0\u202f\u2009"
+_NOT_FINITE = re.compile(r"[+-]?(nan|inf|infinity)", re.IGNORECASE)
+
+
+def _pattern(decimal: str, group: str) -> re.Pattern[str]:
+    grouped = rf"[1-9][0-9]{{0,2}}(?:[{group} '’][0-9]{{2,3}})*[{group} '’][0-9]{{3}}"
+    digits = rf"(?:{grouped}|[0-9]+)(?:[{decimal}][0-9]*)?|[{decimal}][0-9]+"
+    return re.compile(rf"[+-]?(?:{digits})(?:[eE][+-]?[0-9]+)?")
+
+
+_PATTERNS = {".": _pattern(".", ","), ",": _pattern(",", ".")}
+_LONGEST = 400  # a float written out in full
+
+
+class BadNumber(ValueError):
+    def __init__(self, index: int, problem: str, remedy: str) -> None:
+        self.index, self.problem, self.remedy = index, problem, remedy
+
+
+def readings(text: str) -> dict[str, float]:
+    """The number that the text means, for each decimal mark with which it means one."""
+    text = re.sub(f"[{_SPACES}]", " ", text).replace("−", "-")
+    if _NOT_FINITE.fullmatch(text):
+        return dict.fromkeys(_PATTERNS, float(text))
+    return {
+        mark: float(re.sub(rf"[^-+0-9eE{mark}]", "", text).replace(",", "."))
+        for mark, pattern in _PATTERNS.items()
+        if len(text) <= _LONGEST and pattern.fullmatch(text)
+    }
+
+
+def parse_column(texts: Sequence[str], usual_mark: str) -> list[float]:
+    """One decimal mark serves the whole column. Any value that only one can explain decides it."""
+    options = [readings(text) for text in texts]
+    mark = None
+    for index, option in enumerate(options):
+        if not option:
+            raise BadNumber(index, "is not a number", "Correct it, or delete the row.")
+        if mark and mark not in option:
+            problem = "has another decimal mark than the rows before it"
+            raise BadNumber(index, problem, "Write all values with a decimal point.")
+        if len(option) == 1:
+            (mark,) = option
+    for index, text in enumerate(texts if mark is None else ()):
+        if re.search("[.,]", text) and usual_mark not in text:
+            low, high = sorted(options[index].values(), key=abs)
+            raise BadNumber(
+                index, f"may mean {low:g} or {high:g}", f"Write it as {low:.4f} or {high:.0f}."
+            )
+    return [option[mark or usual_mark] for option in options]
