@@ -1,4 +1,7 @@
-"""The main job for real: slow one kernel down in a scratch clone, and let kernelwatch find it."""
+"""The main job for real: slow one kernel down in a scratch clone, and let kernelwatch find it.
+
+Then the same slowdown as the history's dashboard shows it.
+"""
 
 import subprocess
 import sys
@@ -7,6 +10,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 OUT = ROOT / "kernelwatch-report"
+DASHBOARD = ROOT / "kernelwatch-dashboard"
 CASES = r"^casts\.(Nvfp4|Fp8Rowwise)\."
 
 SLOWDOWN = '''
@@ -32,6 +36,19 @@ def kernelwatch(folder: Path, *arguments: str) -> int:
     return subprocess.run([sys.executable, "-m", "kernelwatch", *arguments], cwd=folder).returncode
 
 
+def build_dashboard(clone: Path) -> bool:
+    """Lands the slowdown amid commits that change nothing, and measures each of them."""
+    git(clone, "checkout", "--quiet", "main")
+    git(clone, "branch", "--force", "before-the-demo")
+    for number in range(1, 7):
+        if number == 4:
+            git(clone, "cherry-pick", "slower-nvfp4")
+        else:
+            git(clone, "commit", "--quiet", "--allow-empty", "-m", f"Change no kernel ({number})")
+    measured = kernelwatch(clone, "run", "before-the-demo..main", "-b", CASES)
+    return measured == 0 and kernelwatch(clone, "publish", "--out", str(DASHBOARD)) == 0
+
+
 def main() -> int:
     with tempfile.TemporaryDirectory(prefix="kernelwatch-demo-") as scratch:
         clone = Path(scratch, "lowbit")
@@ -42,10 +59,13 @@ def main() -> int:
             module.write(SLOWDOWN)
         git(clone, "commit", "--quiet", "--all", "-m", "Try a quarter of the rows first in nvfp4")
         status = kernelwatch(clone, "continuous", "main", "HEAD", "-b", CASES, "--out", str(OUT))
-    if status != 1:
-        print(f"The planted slowdown should have given exit status 1, not {status}.")
-        return 1
-    print("Exit status 1: this pull request would be blocked.")
+        if status != 1:
+            print(f"The planted slowdown should have given exit status 1, not {status}.")
+            return 1
+        print("Exit status 1: this pull request would be blocked. Suppose it were merged anyway.")
+        if not build_dashboard(clone):
+            return 1
+    print(f"\nOpen {OUT / 'report.html'} and {DASHBOARD / 'index.html'}.")
     return 0
 
 

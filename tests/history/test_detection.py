@@ -36,6 +36,19 @@ def test_a_spike_of_one_point_is_no_step(place, factor):
     assert analysis.creep is None
 
 
+@pytest.mark.parametrize("offset", [-3, -2, 1, 2, 3])
+def test_a_spike_beside_a_step_neither_moves_nor_splits_it(offset):
+    values = noisy((1, 40), (0.85, 40), noise=0.001)
+    values[40 + offset] = 0.9
+    assert [step.index for step in steps(values)] == [40]
+
+
+def test_the_newest_two_points_count_even_in_a_spiky_series():
+    values = noisy((1, 60), (2, 2))
+    values[5:50:10] = 1.5
+    assert [step.index for step in steps(values)] == [60]
+
+
 def test_a_jump_at_the_newest_commit_is_provisional():
     (step,) = analyse(noisy((1, 30), (1.2, 1)), 0.01).steps
     assert (step.index, step.provisional) == (30, True)

@@ -17,6 +17,9 @@ def confirm(
             help="Start no search after this long. [default: the config's]",
         ),
     ] = None,
+    again: Annotated[
+        bool, typer.Option("--again", help="Also the steps that an earlier search left open.")
+    ] = False,
     show_stderr: options.ShowStderr = False,
     machine: SeriesName = None,
     config: options.ConfigPath = None,
@@ -32,4 +35,4 @@ def confirm(
     from kernelwatch.measuring.options import RunOptions
 
     run = RunOptions(show_stderr=show_stderr)
-    raise typer.Exit(confirm_steps(load_config(config), machine, budget, run))
+    raise typer.Exit(confirm_steps(load_config(config), machine, budget, run, again=again))

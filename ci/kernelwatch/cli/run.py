@@ -17,7 +17,7 @@ def run(
         str | None,
         typer.Argument(
             metavar="[RANGE]",
-            help="OLD..NEW, COMMIT^! or ALL. [default: what the main branch has and the history lacks]",
+            help="OLD..NEW, COMMIT^! or ALL. [default: the main branch's missed commits]",
         ),
     ] = None,
     bench: options.Bench = None,

@@ -108,7 +108,7 @@ def _body(commit: Commit, rows: _Rows) -> str:
     base = (worst.parent or "")[:12]
     if worst.suspects > 1:
         certainty = (
-            f"The {count_of(worst.suspects - 1, 'commit')} before it could not be run, so the cause "
+            f"The {count_of(worst.suspects - 1, 'commit')} before it did not run, so the cause "
             f"may be any commit after {base}, against which it was measured side by side."
         )
     else:

@@ -24,6 +24,9 @@ from kernelwatch.history.reading import MAX_FILE_BYTES
 from kernelwatch.history.store import Store
 from kernelwatch.revisions.git import GitError, Repository
 
+# Overrides the config, so that a workflow can push while developers' own runs stay local.
+BRANCH_VARIABLE = "KERNELWATCH_HISTORY_BRANCH"
+
 _STORE_PATH = re.compile(r"(records|traces|issues)/[a-z0-9-]+/[a-z0-9-]+\.json")
 _ATTEMPTS = 40
 _FILES_A_BATCH = 100
@@ -44,12 +47,12 @@ class StoreBranch:
 
     @classmethod
     def of(cls, config: Config) -> StoreBranch | None:
-        name = config.settings.history_branch
-        if name is None:
+        name = os.environ.get(BRANCH_VARIABLE, config.settings.history_branch)
+        if not name:
             return None
         if name in (config.main_branch, *config.asv.branches):
             raise UserError(
-                f'"history_branch" is {name!r}, a branch of the code.',
+                f"The history's branch is set to {name!r}, a branch of the code.",
                 'Give the history a branch of its own, such as "kernelwatch-history".',
             )
         config.repository.git("check-ref-format", f"refs/heads/{name}")

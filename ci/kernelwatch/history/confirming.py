@@ -29,14 +29,14 @@ _VERDICTS = {
 
 
 def confirm_steps(
-    config: Config, machine: str | None, budget: float | None, options: RunOptions
+    config: Config, machine: str | None, budget: float | None, options: RunOptions, *, again: bool
 ) -> int:
     """Returns the exit status."""
     budget = config.settings.budget if budget is None else budget
     confirmed = False
     with synchronised(config) as store:
         history = load_history(config, warn)
-        groups = _unchecked(history, Hardware.here(machine).names)
+        groups = _unchecked(history, Hardware.here(machine).names, again)
         say(f"{count_of(len(groups), 'new step')} to confirm.")
         started = time.monotonic()
         for done, changes in enumerate(groups):
@@ -54,12 +54,13 @@ def confirm_steps(
     return int(confirmed)
 
 
-def _unchecked(history: History, hardware: list[str]) -> list[list[Change]]:
+def _unchecked(history: History, hardware: list[str], again: bool) -> list[list[Change]]:
     """The open steps that this machine can measure again, by commit, newest first."""
     groups = defaultdict(list)
     for change in history.changes:
         track = history.tracks[history.series[change.series].track]
-        is_new = change.kind == "step" and change.open and change.outcome is None
+        is_due = change.outcome is None or (again and change.outcome != "confirmed")
+        is_new = change.kind == "step" and change.open and is_due
         in_git = all(history.commits[end].place == "branch" for end in change.likely)
         if is_new and in_git and track.own and track.hardware in hardware:
             groups[change.position, track.name].append(change)
@@ -110,8 +111,8 @@ def _traced(label: str, finding: Finding | None) -> Iterator[TracedCase]:
             interval=case.interval,
             unit=case.unit,
             higher_is_better=case.higher_is_better,
-            before=case.base and case.base.value,
-            after=case.head and case.head.value,
+            before=case.base.value if case.base else None,
+            after=case.head.value if case.head else None,
         )
 
 

@@ -89,9 +89,7 @@ class _Recorder:
         for done, commit in enumerate(due):
             spent = time.monotonic() - started
             if done and budget is not None and spent + spent / done > budget:
-                say(
-                    f"The budget is spent. {count_of(len(due) - done, 'commit')} left for next time."
-                )
+                say(f"The budget is spent. {count_of(len(due) - done, 'commit')} left for later.")
                 break
             say(f"[{done + 1}/{len(due)}] {describe_commit(self._config, commit)}")
             try:

@@ -86,6 +86,7 @@ def _summary(history: History, series: Series, benchmark: int) -> dict[str, Any]
         "share": ceiling_share(work, latest, track.device),
         "speedups": list(series.speedups.items()),
         "spark": summaries.sparkline(series.values, series.threshold),
+        "span": points[[0, -1]].tolist() if len(points) else [0, 0],
         "edits": [track.positions[point] for point in series.edits],
         "retired": series.retired,
         "gap": gap,

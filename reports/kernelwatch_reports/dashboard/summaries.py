@@ -30,14 +30,16 @@ def families_of(names: Iterable[str]) -> dict[str, str]:
 
 def sparkline(values: Floats, threshold: float, points: int = _SPARK_POINTS) -> list[int | None]:
     """Heights from 0 to 100. The scale spans several thresholds, so that noise looks flat."""
+    measured = np.flatnonzero(np.isfinite(values))
+    if not len(measured):
+        return []
+    values = values[measured[0] : measured[-1] + 1]
     width = -(-len(values) // points)
     padded = np.pad(
         np.clip(values, -1e300, 1e300), (-len(values) % width, 0), constant_values=np.nan
     )
     buckets = np.sort(padded.reshape(-1, width), axis=1)  # NaN goes last
     counts = np.isfinite(buckets).sum(axis=1)
-    if not counts.any():
-        return []
     medians = buckets[np.arange(len(buckets)), np.maximum(counts - 1, 0) // 2]
     low, high = np.nanmin(medians), np.nanmax(medians)
     span = max(high - low, 4 * threshold * abs(high), 1e-300)
@@ -63,13 +65,14 @@ def family_trends(history: History, families: dict[str, str]) -> list[dict[str, 
                     "family": family,
                     "track": track,
                     "cases": len(group),
+                    "removed": all(series.retired for series in group),
                     "commits": len(known),
                     "threshold": threshold,
                     "ratio": float(np.median(known[-ends:]) / np.median(known[:ends])),
                     "spark": sparkline(index, threshold, _TREND_POINTS),
                 }
             )
-    return trends
+    return sorted(trends, key=lambda trend: trend["removed"])
 
 
 def latest_speedups(history: History) -> list[dict[str, Any]]:

@@ -53,7 +53,8 @@ def analyse(values: Floats, threshold: float, higher_is_better: bool = False) ->
     cost = without_spikes(raw, noise)
     bounds = segments.cut(cost, noise)
     levels = segments.levels(cost, bounds)
-    shown = segments.levels(values[present], bounds)
+    order = np.argsort(raw)
+    shown = np.interp(levels, raw[order], values[present][order]).tolist()
     jumps = np.diff(levels)
 
     steps, stepped = [], np.zeros(len(cost))

@@ -39,18 +39,31 @@ def without_spikes(series: Floats, noise: float) -> Floats:
     Two points that agree, far from the rest, are a change and its revert. They stay, unless the
     series has so many spikes that two or three would meet by chance.
     """
+    series, isolated = _without_isolated_points(series, noise)
     local = _running_median(series, 2)
     excess = np.abs(series - local) / noise
     far = excess > _FIRM_PAIR
     pairs = np.flatnonzero(far[:-1] & far[1:] & (np.abs(np.diff(series)) < _PAIR_AGREEMENT * noise))
-    lone = np.count_nonzero(excess > _LONE_SPIKE) - 2 * len(pairs)
-    if lone <= 1 or lone**2 < 0.01 * len(series):
-        excess[pairs] = excess[pairs + 1] = 0
-    elif len(series) >= 30:
-        local = _running_median(series, 3)
-        excess = np.abs(series - local) / noise
+    lone = isolated + np.count_nonzero(excess > _LONE_SPIKE) - 2 * len(pairs)
+    if lone > 1 and lone**2 > 0.01 * len(series):
+        # Chance has every place to choose from, so the newest two still count.
+        pairs = pairs[pairs == len(series) - 2]
+        if len(series) >= 30:
+            local = _running_median(series, 3)
+            excess = np.abs(series - local) / noise
+    excess[pairs] = excess[pairs + 1] = 0
     cleaned: Floats = np.where(excess > _SPIKE, local, series)
     return cleaned
+
+
+def _without_isolated_points(series: Floats, noise: float) -> tuple[Floats, int]:
+    """Beside a step, a spike would drag a running median off its neighbours. So it goes first."""
+    before, points, after = series[:-2], series[1:-1], series[2:]
+    distance = np.minimum(np.abs(points - before), np.abs(points - after))
+    isolated = distance > np.maximum(_LONE_SPIKE * noise, 2 * np.abs(before - after))
+    cleaned = series.copy()
+    cleaned[1:-1][isolated] = (before + after)[isolated] / 2
+    return cleaned, int(isolated.sum())
 
 
 def _running_median(series: Floats, reach: int) -> Floats:

@@ -10,7 +10,7 @@ function caseFacts(series) {
     series.noise != null && `noise ±${(series.noise * 100).toFixed(1)}%`,
   ];
   return [
-    h("span.latest", h("b", formatValue(series.latest, series.unit)), statusTags(series)),
+    h("span.now", h("b", formatValue(series.latest, series.unit)), statusTags(series)),
     h("small", facts.filter(Boolean).join(" · ")),
     series.gap && h("small", series.gap.reason),
   ];
@@ -33,7 +33,7 @@ function changeHistory(curves, update) {
       h("span.figures", changeText(change.amount, series), h("small", `${formatValue(change.before, series.unit)} → ${formatValue(change.after, series.unit)}`)),
     );
   };
-  return changes.length ? h("div.card", list("ul.changes.steps", changes, row, 8, "change")) : empty("No steps and no creep in this case.");
+  return changes.length ? h("div.card", list("ul.changes.steps", changes, row, 8)) : empty("No steps and no creep in this case.");
 }
 
 async function benchmarkView(params, signal) {

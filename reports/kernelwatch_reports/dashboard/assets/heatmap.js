@@ -34,7 +34,7 @@ function heatMap(curves, view, mode, across, selected, select) {
   }
   const corner = [others(cells[0]).map(([name]) => name).join(", "), curves[0].series.params[across]?.[0]].filter(Boolean).join(" \\ ");
   const body = h("tbody");
-  const more = showSome(body, [...rows], row, 40, "row");
+  const more = showSome(body, [...rows], row, 40);
   return h(
     "div.card.heat",
     site.tracks.length > 1 && h("h3", trackName(curves[0].series.track)),

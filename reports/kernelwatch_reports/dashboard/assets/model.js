@@ -28,6 +28,9 @@ function unpack(base64) {
   return new Float32Array(Uint8Array.from(atob(base64), (letter) => letter.charCodeAt(0)).buffer);
 }
 
+/** Every KernelBenchmark's name ends alike. */
+const shortName = (name) => name.replace(/(?<=\..*)\.track_time$/, "");
+
 async function loadSite() {
   site = await load("index");
   site.commits.forEach((commit, position) => {
@@ -36,8 +39,8 @@ async function loadSite() {
     commit.short = commit.hashed ? commit.id.slice(0, 8) : commit.id;
     commit.tags ??= [];
   });
-  site.tracks.forEach((track, number) => Object.assign(track, { number, slug: track.name.replaceAll(" ", "-") }));
-  site.benchmarks.forEach((benchmark, number) => Object.assign(benchmark, { number, series: [] }));
+  site.tracks.forEach((track, number) => Object.assign(track, { number, short: track.name.replace(/^NVIDIA /, ""), slug: track.name.replaceAll(" ", "-") }));
+  site.benchmarks.forEach((benchmark, number) => Object.assign(benchmark, { number, short: shortName(benchmark.name), series: [] }));
   site.series.forEach((series, number) => {
     const benchmark = site.benchmarks[series.benchmark];
     const key = series.params.map(([, value]) => value).join(", ");

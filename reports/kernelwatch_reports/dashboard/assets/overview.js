@@ -2,6 +2,9 @@
 
 const bySize = (a, b) => Math.abs(b.amount) - Math.abs(a.amount) || 0;
 
+const countCases = (series) => countOf(new Set(series.map(({ label }) => label)).size, "case");
+const seriesOf = (changes) => changes.map((change) => change.series);
+
 function byCommit(changes) {
   const groups = [...groupBy(changes, (change) => change.position).values()];
   return groups.map((group) => group.sort(bySize)).sort((a, b) => b[0].position - a[0].position);
@@ -10,8 +13,8 @@ function byCommit(changes) {
 function changeRow(change) {
   const { series } = change;
   const tone = change.outcome === "environment" ? "flat" : change.worse ? "bad" : "good";
-  const { positions } = series.track;
-  const mark = (lastAtMost(positions, change.position) - 0.5) / Math.max(positions.length - 1, 1);
+  const [first, last] = series.span;
+  const mark = Math.max(0, lastAtMost(series.track.positions, change.position) - first - 0.5) / Math.max(last - first, 1);
   const values = `${formatValue(change.before, series.unit)} → ${formatValue(change.after, series.unit)}`;
   const span = `${site.commits[change.since].short} to ${site.commits[change.position].short}`;
   return h(
@@ -31,13 +34,13 @@ function commitCard(changes) {
     h("h3", commitLink(commit), " ", commit.subject ?? ""),
     h(
       "p.meta",
-      h("span", [formatDate(commit), commit.author, countOf(changes.length, "case")].filter(Boolean).join(" · ")),
+      h("span", [formatDate(commit), commit.author, countCases(seriesOf(changes))].filter(Boolean).join(" · ")),
       commit.tags.map((name) => tag("flat", name)),
       gap > 1 && tag("flat", `or one of the ${gap - 1} before it`, "The commits in between have no results."),
       changeTags(changes),
       h("a.compare", { href: compareAddress(since, commit.position) }, "Compare"),
     ),
-    list("ul.changes", changes, changeRow, 3, "case"),
+    list("ul.changes", changes, changeRow, 3),
   );
 }
 
@@ -46,7 +49,7 @@ function failingCard(failing) {
     const since = site.commits[series.track.positions[series.gap.first]];
     return h("li.failure", caseLink(series), h("small", "Since ", commitLink(since), ": ", series.gap.reason));
   };
-  return h("div.card", list("ul.changes", failing, row, 3, "case"));
+  return h("div.card", list("ul.changes", failing, row, 3));
 }
 
 function trendCard(trends) {
@@ -54,47 +57,43 @@ function trendCard(trends) {
     const amount = Math.log(trend.ratio);
     const tone = toneOf(amount, trend.threshold);
     const name = site.tracks.length > 1 ? trackName(site.tracks[trend.track]) : `over ${countOf(trend.commits, "commit")}`;
-    return h("div.trend", h("p", h("small", name), changeText(amount, {}, tone)), sparkline(trend.spark, tone));
+    return h("div.trend", h("p", h("small.cut", name), changeText(amount, {}, tone)), sparkline(trend.spark, tone));
   };
   const { family } = trends[0];
   const cases = Math.max(...trends.map((trend) => trend.cases));
-  return h("a.card.family", { href: address("cases", { family }) }, h("h3", family, h("small", countOf(cases, "case"))), trends.map(row));
+  return h("a.card.family", { href: address("cases", { family }) }, h("h3", family, h("small", trends.every((trend) => trend.removed) ? "removed" : countOf(cases, "case"))), trends.map(row));
 }
 
 function speedupCard(speedups) {
-  const { benchmark, track } = speedups[0];
-  // Bars grow from 1x on a scale of logarithms, which ends at 8x either way.
-  const place = (speedup) => 50 + 50 * Math.max(-1, Math.min(1, Math.log2(speedup) / 3));
-  const row = ({ rival, mean, low, high }) => {
-    const [left, right] = [place(mean), 50].sort((a, b) => a - b);
-    return h(
+  const { benchmark } = speedups[0];
+  // Bars grow from 1x, on a scale of logarithms from 0.5x to 4x.
+  const place = (speedup) => (100 / 3) * Math.max(0, Math.min(3, Math.log2(speedup) + 1));
+  const span = (from, to) => `left:${place(Math.min(from, to))}%;right:${100 - place(Math.max(from, to))}%`;
+  const row = ({ rival, mean, low, high }) =>
+    h(
       `li.${toneOf(-Math.log(mean), 0.02)}`,
-      h("span", rival),
-      h("span.bar", h("i", { style: `left:${left}%;right:${100 - right}%` }), h("b", { style: `left:${place(low)}%;right:${100 - place(high)}%` })),
+      h("span.cut", { title: rival }, rival),
+      h("span.bar", h("i", { style: span(1, mean) }), h("b", { style: span(low, high) })),
       h("span.figures", h("span.change", formatFactor(mean)), low < high && h("small", `${low.toFixed(2)}–${high.toFixed(2)}`)),
     );
-  };
-  return h(
-    "div.card.speedups",
-    h("h3", h("a", { href: address("benchmark", { name: benchmark }) }, benchmark), site.tracks.length > 1 && h("small", trackName(site.tracks[track]))),
-    h("ul", speedups.map(row)),
-  );
+  const part = ([track, rows]) => [site.tracks.length > 1 && h("small", trackName(site.tracks[track])), h("ul", rows.map(row))];
+  const link = h("a", { href: address("benchmark", { name: benchmark }) }, shortName(benchmark));
+  return h("div.card.speedups", h("h3", link), [...groupBy(speedups, (entry) => entry.track)].map(part));
 }
 
 function headline(regressions, creeping, failing, stopped) {
   const parts = [
     regressions.length && countOf(regressions.length, "open regression"),
-    creeping.length && `${countOf(creeping.length, "case")} creeping`,
-    failing.length && `${countOf(failing.length, "case")} failing`,
+    creeping.length && `${countCases(seriesOf(creeping))} creeping`,
+    failing.length && `${countCases(failing)} failing`,
     stopped.length && "the newest commit does not run",
   ].filter(Boolean);
   const text = parts.join(", ") || "No open regressions";
   const newest = site.commits.findLast((commit) => commit.place !== "elsewhere") ?? site.commits.at(-1);
-  const cases = new Set(site.series.map((series) => series.label)).size;
   return h(
     `div.headline.${parts.length ? "bad" : "good"}`,
     h("h1", text[0].toUpperCase() + text.slice(1)),
-    h("p", `${countOf(cases, "case")} over ${countOf(site.commits.length, "commit")}, up to `, commitLink(newest), ` of ${formatDate(newest)}`),
+    h("p", `${countCases(site.series)} over ${countOf(site.commits.length, "commit")}, up to `, commitLink(newest), ` of ${formatDate(newest)}`),
     h("p.tracks", site.tracks.map(trackName)),
   );
 }
@@ -108,9 +107,9 @@ function overview() {
   const failing = site.series.filter((series) => series.failing);
   const lastFailure = (track) => track.failures[track.positions.length - 1];
   const stopped = site.tracks.filter(lastFailure);
-  const cards = (groups, first) => list("div.stack", groups, commitCard, first, "commit");
+  const cards = (groups, first) => list("div.stack", groups, commitCard, first);
   const families = [...groupBy(site.trends, (trend) => trend.family).values()];
-  const speedups = [...groupBy(site.speedups, (entry) => `${entry.track} ${entry.benchmark}`).values()];
+  const speedups = [...groupBy(site.speedups, (entry) => entry.benchmark).values()];
   const stoppedNotice = (track) =>
     h("p.notice.bad", "Nothing ran at ", commitLink(site.commits[track.positions.at(-1)]), ` on ${track.name}: ${lastFailure(track)}`);
   return [
@@ -121,9 +120,9 @@ function overview() {
       "div.halves",
       h(
         "div",
-        section("Open regressions", "Steps up that have not been undone", regressions.length ? cards(regressions, 3) : empty("None.")),
+        section("Open regressions", "Steps for the worse that have not been undone", regressions.length ? cards(regressions, 3) : empty("None.")),
         failing.length > 0 && section("Failing", "At their newest commit", failingCard(failing)),
-        creeping.length > 0 && section("Creep", "Worse bit by bit, with no step to blame", h("div.card", list("ul.changes", creeping, changeRow, 3, "case"))),
+        creeping.length > 0 && section("Creep", "Worse bit by bit, with no step to blame", h("div.card", list("ul.changes", creeping, changeRow, 3))),
       ),
       h(
         "div",
@@ -131,7 +130,7 @@ function overview() {
         elsewhere.length > 0 && section("Put down to the environment", "Steps that a paired run did not show", cards(elsewhere, 1)),
       ),
     ),
-    families.length > 0 && section("Families", "Geometric mean cost since the first commit; down is better", list("div.grid", families, trendCard, 12, "card")),
-    speedups.length > 0 && section("Latest speedups", "Over each baseline and peer: geometric mean and range of the cases", list("div.grid.wide", speedups, speedupCard, 12, "card")),
+    families.length > 0 && section("Families", "Geometric mean cost since the first commit; down is better", list("div.grid", families, trendCard, 12)),
+    speedups.length > 0 && section("Latest speedups", "Over each baseline and peer: geometric mean and range of the cases", list("div.grid.wide", speedups, speedupCard, 12)),
   ];
 }

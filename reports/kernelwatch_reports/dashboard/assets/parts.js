@@ -12,7 +12,7 @@ const trackColour = (track) => `var(--track-${track.number % 6})`;
 const empty = (text) => h("p.empty", text);
 
 function trackName(track) {
-  return h("span.track", h("i", { style: `background:${trackColour(track)}` }), track.name);
+  return h("span.track", { title: track.name }, h("i", { style: `background:${trackColour(track)}` }), track.short);
 }
 
 function commitLink(commit) {
@@ -26,7 +26,7 @@ const compareAddress = (from, to) => address("compare", { a: commitName(from), b
 function caseLink(series, params) {
   return h(
     "span.name",
-    h("a", { href: caseAddress(series, params) }, series.benchmark.name, series.params.length > 0 && h("span.params", `(${series.key})`)),
+    h("a", { href: caseAddress(series, params) }, series.benchmark.short, series.params.length > 0 && h("span.params", `(${series.key})`)),
     site.tracks.length > 1 && h("small", trackName(series.track)),
   );
 }
@@ -60,7 +60,7 @@ function sparkline(heights, tone = "flat", mark = null) {
 }
 
 /** Puts the first items into `holder`, and returns a button that adds more. */
-function showSome(holder, items, render, first, noun) {
+function showSome(holder, items, render, first) {
   let shown = 0;
   const button = h("button.more", { type: "button" });
   const add = (count) => {
@@ -68,7 +68,7 @@ function showSome(holder, items, render, first, noun) {
     holder.append(...nodes);
     shown += nodes.length;
     button.hidden = shown === items.length;
-    button.textContent = `Show more (${countOf(items.length - shown, noun)} left)`;
+    button.textContent = `Show more (${WHOLE.format(items.length - shown)} left)`;
     return nodes;
   };
   button.addEventListener("click", () => add(Math.max(4 * first, 50))[0].querySelector("a")?.focus());
@@ -76,9 +76,9 @@ function showSome(holder, items, render, first, noun) {
   return button;
 }
 
-function list(selector, items, render, first, noun) {
+function list(selector, items, render, first) {
   const holder = h(selector);
-  return [holder, showSome(holder, items, render, first, noun)];
+  return [holder, showSome(holder, items, render, first)];
 }
 
 function section(title, note, ...content) {
@@ -121,6 +121,6 @@ function sortableTable(selector, columns, rows, sort, resort) {
   };
   const body = h("tbody");
   const line = ([, row]) => h("tr", columns.map((column) => h(`td.${classes(column)}`, column.cell(row))));
-  const more = showSome(body, keyed, line, 100, "case");
+  const more = showSome(body, keyed, line, 100);
   return h("div.card", h(`table.rows.${selector}`, h("thead", h("tr", columns.map(heading))), body), more);
 }

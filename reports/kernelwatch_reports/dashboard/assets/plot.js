@@ -37,22 +37,23 @@ function curveTraces(curve, points, size, dotSize) {
   ].filter(Boolean);
 }
 
-function stepLabels(curves, within, size, log, room) {
+function stepLabels(curves, within, size, log, room, headroom) {
   const steps = curves.flatMap((curve) =>
     curve.series.changes.filter((change) => change.kind === "step" && within(change.position)).map((change) => ({ curve, change })),
   );
   const placed = [];
-  return steps.sort((a, b) => bySize(a.change, b.change)).flatMap(({ curve, change }) => {
+  return steps.sort((a, b) => bySize(a.change, b.change)).slice(0, 60).flatMap(({ curve, change }) => {
     const point = lastAtMost(curve.positions, change.position);
     const [before, after] = [curve.level(point - 1), change.provisional ? curve.value(point) : curve.level(point)];
-    const y = Math.max(...[before, after].filter(Number.isFinite)) / size;
-    if (!Number.isFinite(y) || (log && y <= 0)) return [];
-    const crowded = placed.some((other) => Math.abs(other - change.position) < room);
-    if (!crowded) placed.push(change.position);
+    const top = Math.max(...[before, after].filter(Number.isFinite)) / size;
+    const [x, y] = [change.position - 0.5, log ? Math.log10(top) : top];
+    if (!Number.isFinite(y)) return [];
+    const crowded = placed.some((other) => Math.abs(other.x - x) < room && Math.abs(other.y - y) < headroom);
+    if (!crowded) placed.push({ x, y });
     const color = plainColour(change.outcome === "environment" ? "var(--faint)" : change.worse ? "var(--bad)" : "var(--good)");
     const text = `${after < before ? "▼" : "▲"}${crowded ? "" : ` ${formatChange(change.amount, curve.series)}`}`;
     const bgcolor = plainColour("var(--card)", crowded ? 0 : 0.8);
-    return [{ x: change.position - 0.5, y: log ? Math.log10(y) : y, yshift: 18, text, showarrow: false, bgcolor, font: { color, size: 12 } }];
+    return [{ x, y, yshift: 18, text, showarrow: false, bgcolor, font: { color, size: 12 } }];
   });
 }
 
@@ -100,7 +101,7 @@ function drawPlot(node, curves, from, to, log) {
     yaxis: { type: log ? "log" : "linear", range: [low - pad, high + 1.3 * pad], fixedrange: true, gridcolor, zeroline: false, nticks: 7 },
     yaxis2: { overlaying: "y", range: [0, 1], fixedrange: true, visible: false },
     shapes,
-    annotations: stepLabels(curves, within, size, log, ((to - from + 1) * 100) / width),
+    annotations: stepLabels(curves, within, size, log, ((to - from + 1) * 100) / width, (high - low + 2 * pad) / 16),
   };
   const traces = curves.flatMap((curve, n) => curveTraces(curve, shown[n], size, dotSize));
   Plotly.react(node, [...traces, failures], layout, { displayModeBar: false, showTips: false, doubleClick: "autosize" });
