@@ -11,12 +11,15 @@ from lowbit.casts.api import (
     quantize_mxfp8,
     quantize_nvfp4,
 )
+from lowbit.gemm.api import fp8_gemm, grouped_gemm
 
 __all__ = [
     "dequantize_fp8_rowwise",
     "dequantize_fp8_tensorwise",
     "dequantize_mxfp8",
     "dequantize_nvfp4",
+    "fp8_gemm",
+    "grouped_gemm",
     "nvfp4_tensor_scale",
     "quantize_fp8_rowwise",
     "quantize_fp8_tensorwise",

@@ -1,0 +1,1 @@
+"""fp8 rowwise GEMM, and grouped GEMM in fp8 and bf16."""

@@ -1,0 +1,136 @@
+"""A kernel config, and what follows from it on Hopper."""
+
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from lowbit.gemm.gpu import Gpu
+from lowbit.gemm.problem import Problem
+
+# Rows of a Hopper tile: a power of two, or the sum of two.
+BLOCK_MS = (16, 32, 48, 64, 80, 96, 128, 144, 160, 192, 256, 288)
+# Its columns, and how many warpgroups share them.
+CONSUMERS = {64: 1, 128: 2, 192: 3, 256: 2}
+STEP_BYTES = (128, 256, 512)
+
+_PORTABLE_BLOCKS = (16, 32, 64, 128, 256)
+_STAGES = range(2, 17)
+# A Hopper block may take 227 KiB; barriers and alignment need part of the last.
+_SHARED_BYTES = 226 * 1024
+# Rows of `a` that stay in L2 while the tiles in flight sweep across the weight.
+_BAND_ROWS = 2048
+
+
+class Config(NamedTuple):
+    """The output tile, the step along K in elements, and the depth of the load pipeline."""
+
+    block_m: int
+    block_n: int
+    block_k: int
+    stages: int
+
+    @property
+    def band(self) -> int:
+        return _BAND_ROWS // self.block_m
+
+    def __str__(self) -> str:
+        return f"{self.block_m}×{self.block_n}×{self.block_k} in {self.stages} stages"
+
+
+@dataclass(frozen=True)
+class HopperTiling:
+    """Everything that the Hopper kernel is compiled for."""
+
+    block_m: int
+    block_n: int
+    block_k: int
+    stages: int
+    band: int
+    head: int
+    tail: int
+    consumers: int
+    slice_n: int
+    store_rows: int
+    store_buffers: int
+    group_slots: int
+    itemsize: int
+    fast_accum: bool
+    overlap_steps: bool
+
+    def __str__(self) -> str:
+        # Short for profiles and reports. Triton keys its cache on it too, hence the checksum.
+        tile = "x".join(str(int(size)) for size in (self.block_m, self.block_n, self.block_k))
+        return f"{tile} in {int(self.stages)} stages #{zlib.crc32(repr(self).encode()):08x}"
+
+
+def split_rows(block_m: int) -> tuple[int, int]:
+    """The head and the tail; a power of two has a tail of 0."""
+    head = 1 << (block_m.bit_length() - 1)
+    return head, block_m - head
+
+
+def group_slots(problem: Problem) -> int:
+    """Length of the vector of offsets: a power of two, at least a warp. 0 when not grouped."""
+    return max(32, 1 << (problem.g - 1).bit_length()) if problem.grouped else 0
+
+
+def check_config(config: Config, problem: Problem, gpu: Gpu) -> None:
+    """Raises ValueError, with the reason, if the kernel for `gpu` cannot run `config`."""
+    if gpu.hopper:
+        hopper_tiling(config, problem)
+    else:
+        _check_fields(config, problem, _PORTABLE_BLOCKS, _PORTABLE_BLOCKS)
+
+
+def hopper_tiling(config: Config, problem: Problem) -> HopperTiling:
+    _check_fields(config, problem, BLOCK_MS, tuple(CONSUMERS))
+    block_m, block_n, block_k, stages = config
+    head, tail = split_rows(block_m)
+    consumers = CONSUMERS[block_n]
+    slice_n = block_n // consumers
+
+    # Registers a thread can give to the sum without spilling. A third warpgroup, offsets, and a
+    # second copy for the full-precision sum all leave fewer.
+    registers = 96 if consumers == 3 else 160 if problem.grouped or not problem.fast_accum else 192
+    if block_m * slice_n // 128 * (1 if problem.fast_accum else 2) > registers:
+        raise ValueError(f"a {block_m}×{block_n} tile does not fit in registers; use a smaller one")
+
+    stage_bytes = (block_m + block_n) * block_k * problem.itemsize
+    scale_bytes = 4 * consumers * head
+    spare_rows = (_SHARED_BYTES - scale_bytes - stages * stage_bytes) // (2 * block_n)
+    if spare_rows < 16:
+        raise ValueError(f"{config} does not fit in shared memory; use fewer stages")
+    # Two output buffers where they fit, so that one is filled while the other drains.
+    store_rows = min(tail or head, 64)
+    while store_rows > 16 and spare_rows < min(2 * store_rows, block_m):
+        store_rows //= 2
+
+    # Issuing a step before the last has ended holds a stage for longer. It pays only when the
+    # other warpgroups have too little work to keep the tensor cores busy meanwhile.
+    light = consumers == 1 or (block_m * block_n <= 128 * 128 and stages > 3)
+    return HopperTiling(
+        *config,
+        band=config.band,
+        head=head,
+        tail=tail,
+        consumers=consumers,
+        slice_n=slice_n,
+        store_rows=store_rows,
+        store_buffers=min(spare_rows, block_m) // store_rows,
+        group_slots=group_slots(problem),
+        itemsize=problem.itemsize,
+        fast_accum=problem.fast_accum,
+        overlap_steps=light and problem.fast_accum,
+    )
+
+
+def _check_fields(
+    config: Config, problem: Problem, block_ms: Sequence[int], block_ns: Sequence[int]
+) -> None:
+    # Without fast accumulation the sum moves to float32 after each step, promised to be 128.
+    steps = [size // problem.itemsize for size in STEP_BYTES] if problem.fast_accum else [128]
+    choices = (block_ms, block_ns, steps, _STAGES)
+    for name, value, allowed in zip(config._fields, config, choices, strict=True):
+        if value not in allowed:
+            raise ValueError(f"{name} is {value}; use one of {', '.join(map(str, allowed))}")

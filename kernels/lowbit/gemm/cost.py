@@ -1,0 +1,89 @@
+"""How long a config is expected to take, in microseconds.
+
+The constants are a least-squares fit to 500 timings on an H100, with a median error of 4%.
+Only the order of the estimates matters, so they also serve on other GPUs.
+"""
+
+import functools
+import itertools
+import math
+from collections import defaultdict
+
+from lowbit.gemm.config import Config, split_rows
+from lowbit.gemm.gpu import Gpu
+from lowbit.gemm.problem import Problem
+
+# (how many groups, rows in each) for the groups that are not empty.
+Routing = tuple[tuple[float, float], ...]
+
+_LAUNCH = 2.4
+_DRAM_BYTES = 3.03e6
+# For each 128 bytes of K: an element of the tile multiplied, and a row loaded from L2. Loads get
+# slower as more multiprocessors compete. A tail of under 64 rows leaves the tensor cores
+# waiting for the weight, for this share of the rows it lacks.
+_MULTIPLY = 1.86e-5
+_LOAD_ALONE, _LOAD_CROWDED = 0.22e-3, 1.02e-3
+_NARROW_TAIL_LOSS = 0.4
+# A step's synchronisation, and the bandwidth lost by reading only 128 bytes of a row at a time.
+_STEP = 0.023
+_SHORT_READ_LOSS = 0.065
+# A tile's epilogue, and an element's share.
+_EPILOGUE, _STORE = 0.04, 2.9e-5
+
+
+def estimate(config: Config, problem: Problem, gpu: Gpu) -> float:
+    """Dispatch cannot see the offsets, so this is the mean over likely routings."""
+    routings = _routings(problem.g, problem.m)
+    return sum(_time(config, problem, gpu, routing) for routing in routings) / len(routings)
+
+
+@functools.lru_cache(maxsize=64)
+def _routings(g: int, m: int) -> tuple[Routing, ...]:
+    even = ((min(g, m), m / min(g, m)),)
+    if g == 1:
+        return (even,)
+    used = g * (1 - (1 - 1 / g) ** m)
+    spread = 1.2 * math.sqrt(max(m / used - 1, 0))
+    uniform = tuple((used / 3, max(m / used + side * spread, 1)) for side in (-1, 0, 1))
+    # Zipf's law, in bands of rank: 1, 2 to 7, 8 to 31...
+    edges = [1, *(edge for edge in (2, 8, 32, 128, 512) if edge <= g), g + 1]
+    skewed = []
+    for first, end in itertools.pairwise(edges):
+        rows = m * math.log((end - 0.5) / (first - 0.5)) / math.log(2 * g + 1) / (end - first)
+        share_used = -math.expm1(-rows)
+        skewed.append(((end - first) * share_used, rows / share_used))
+    return even, uniform, tuple(skewed)
+
+
+def _time(config: Config, problem: Problem, gpu: Gpu, routing: Routing) -> float:
+    block_m, block_n, block_k, _ = config
+    _, _, n, k, m, _ = problem
+    head, tail = split_rows(block_m)
+    row_tiles: dict[int, float] = defaultdict(float)
+    for groups, rows in routing:
+        full, rest = divmod(rows, block_m)
+        row_tiles[block_m] += groups * full
+        if rest:
+            fitting = (tail, head, block_m) if problem.grouped else (block_m,)
+            row_tiles[next(size for size in fitting if size >= rest)] += groups
+    tiles = sum(row_tiles.values()) * math.ceil(n / block_n)
+    waves = tiles / gpu.multiprocessors
+    waves = math.ceil(waves) if len(routing) == 1 else max(waves + 0.5, 1)
+    row_load = _LOAD_ALONE + (_LOAD_CROWDED - _LOAD_ALONE) * tiles / waves / gpu.multiprocessors
+    steps, step_length = math.ceil(k / block_k), block_k * problem.itemsize / 128
+
+    work = 0.0
+    for size, count in row_tiles.items():
+        multiply = _MULTIPLY * block_n * (size + _NARROW_TAIL_LOSS * (64 - tail) * (size > head))
+        # TMA takes about three times as long over a row outside the tensor.
+        load = row_load * (size + block_n + 2 * max(size - m, 0))
+        loop = steps * (step_length * _overlapped(multiply, load) + _STEP)
+        work += count * (loop + _EPILOGUE + _STORE * size * block_n)
+    busy = waves * work / sum(row_tiles.values())
+    moved = (sum(groups for groups, _ in routing) * n + m) * k * problem.itemsize + 2 * m * n
+    return _LAUNCH + _overlapped(busy, moved / _DRAM_BYTES * (1 + _SHORT_READ_LOSS / step_length))
+
+
+def _overlapped(one: float, other: float) -> float:
+    """The longer of two things done at once, and somewhat more when they are about equal."""
+    return math.pow(one**3.6 + other**3.6, 1 / 3.6)

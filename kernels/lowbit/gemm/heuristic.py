@@ -1,0 +1,79 @@
+"""The configs worth considering, ranked by the cost model: for dispatch, and for the tuner."""
+
+import functools
+import itertools
+
+from lowbit.gemm.config import BLOCK_MS, CONSUMERS, STEP_BYTES, Config, check_config
+from lowbit.gemm.cost import estimate
+from lowbit.gemm.gpu import Gpu
+from lowbit.gemm.problem import Problem
+
+# More than this hides no more latency.
+_DEEPEST = 8
+
+
+def best_guess(problem: Problem, gpu: Gpu) -> Config:
+    return _ranked(problem, gpu)[0]
+
+
+def regret(config: Config, problem: Problem, gpu: Gpu) -> float:
+    """Expected time over that of the best guess."""
+    return estimate(config, problem, gpu) / estimate(best_guess(problem, gpu), problem, gpu)
+
+
+def shortlist(problem: Problem, gpu: Gpu, tiles: int) -> list[Config]:
+    """The most promising tiles, each also with the steps and depths that the model cannot judge."""
+    configs: list[Config | None] = []
+    for config in _ranked(problem, gpu)[:tiles]:
+        block_m, block_n, _, stages = config
+        # Fewer stages leave room for the whole output tile, or for the next kernel to start.
+        configs += [config, config._replace(stages=max(3, stages * 3 // 4))]
+        configs += [_deepest(block_m, block_n, step, problem, gpu) for step in STEP_BYTES]
+    return [config for config in dict.fromkeys(configs) if config]
+
+
+def _ranked(problem: Problem, gpu: Gpu) -> tuple[Config, ...]:
+    if problem.grouped:
+        # A grouped M may differ on every call, and only its rough size matters. Round it up to
+        # four bits, so that the ranking is seldom worked out again.
+        unit = 1 << max(problem.m.bit_length() - 4, 0)
+        problem = problem._replace(m=-(-problem.m // unit) * unit)
+    return _sorted_menu(problem, gpu)
+
+
+@functools.lru_cache(maxsize=4096)
+def _sorted_menu(problem: Problem, gpu: Gpu) -> tuple[Config, ...]:
+    menu = _menu(problem._replace(g=1, n=16, k=16, m=1), gpu)
+    return tuple(sorted(menu, key=lambda config: estimate(config, problem, gpu)))
+
+
+@functools.cache
+def _menu(kind: Problem, gpu: Gpu) -> list[Config]:
+    """One config for each tile size. `kind` gives the operation; its sizes do not matter."""
+    if not gpu.hopper:
+        # These fit the 99 KiB of shared memory of the smallest GPUs that we support.
+        step = 128 // kind.itemsize
+        return [Config(m, n, step, 3) for m in (16, 32, 64, 128) for n in (64, 128)]
+    menu = []
+    for block_m, block_n in itertools.product(BLOCK_MS, CONSUMERS):
+        # With offsets to hold as well, these spill registers.
+        if kind.grouped and (block_n == 192 or block_m > 256):
+            continue
+        short, long = (_deepest(block_m, block_n, step, kind, gpu) for step in (128, 256))
+        # Longer steps read memory faster, which is what grouped calls usually wait for.
+        if long and long.stages >= (3 if kind.grouped and block_n <= 128 else 4):
+            menu.append(long)
+        elif short:
+            menu.append(short)
+    return menu
+
+
+def _deepest(block_m: int, block_n: int, step: int, problem: Problem, gpu: Gpu) -> Config | None:
+    for stages in range(_DEEPEST if gpu.hopper else 4, 2, -1):
+        config = Config(block_m, block_n, step // problem.itemsize, stages)
+        try:
+            check_config(config, problem, gpu)
+        except ValueError:
+            continue
+        return config
+    return None

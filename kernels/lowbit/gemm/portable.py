@@ -1,0 +1,65 @@
+"""out[rows of group g] = a[rows] · w[g]ᵀ in plain Triton, for GPUs other than Hopper.
+
+One program makes one tile. The host cannot see the offsets, so it launches as many programs as
+any offsets could need, and the spare ones return at once.
+"""
+
+import triton
+import triton.language as tl
+
+from lowbit.gemm.schedule import find_group, read_groups, tile_corner
+
+
+@triton.jit
+def portable_gemm(
+    a: tl.tensor,
+    w: tl.tensor,
+    a_stride: tl.tensor,
+    w_group_stride: tl.tensor,
+    w_stride: tl.tensor,
+    out: tl.tensor,
+    offs: tl.tensor,
+    a_scale: tl.tensor,
+    w_scale: tl.tensor,
+    a_scale_stride: tl.tensor,
+    w_scale_group_stride: tl.tensor,
+    w_scale_stride: tl.tensor,
+    G: tl.tensor,
+    M: tl.tensor,
+    N: tl.tensor,
+    K: tl.constexpr,
+    BLOCK_M: tl.constexpr,
+    BLOCK_N: tl.constexpr,
+    BLOCK_K: tl.constexpr,
+    BAND: tl.constexpr,
+    GROUP_SLOTS: tl.constexpr,
+    SCALED: tl.constexpr,
+    FAST_ACCUM: tl.constexpr,
+) -> None:
+    tile = tl.program_id(0)
+    column_tiles = tl.cdiv(N, BLOCK_N)
+    group, start, end = 0, 0, M
+    if GROUP_SLOTS:
+        ends, tile_ends, row_tiles = read_groups(offs, tl.arange(0, GROUP_SLOTS), G, M, BLOCK_M)
+        if tile >= row_tiles * column_tiles:
+            return
+        group, start, end, tile = find_group(tile, ends, tile_ends, column_tiles, M)
+    row, column = tile_corner(tile, end - start, column_tiles, BLOCK_M, BLOCK_N, BAND)
+    rows = (start + row + tl.arange(0, BLOCK_M)).to(tl.int64)[:, None]
+    columns = (column + tl.arange(0, BLOCK_N)).to(tl.int64)[None, :]
+
+    acc = tl.zeros([BLOCK_M, BLOCK_N], tl.float32)
+    if group < G:
+        group_index = tl.cast(group, tl.int64)
+        ks = tl.arange(0, BLOCK_K)
+        a_tile = a + rows * a_stride + ks[None, :]
+        w_tile = w + group_index * w_group_stride + columns * w_stride + ks[:, None]
+        for k in range(0, K, BLOCK_K):
+            left = tl.load(a_tile + k, mask=(rows < end) & (ks[None, :] < K - k), other=0.0)
+            right = tl.load(w_tile + k, mask=(columns < N) & (ks[:, None] < K - k), other=0.0)
+            acc = tl.dot(left, right, acc, max_num_imprecise_acc=None if FAST_ACCUM else BLOCK_K)
+        if SCALED:
+            offsets = group_index * w_scale_group_stride + columns * w_scale_stride
+            acc *= tl.load(w_scale + offsets, mask=columns < N, other=0.0)
+            acc *= tl.load(a_scale + rows * a_scale_stride, mask=rows < end, other=0.0)
+    tl.store(out + rows * N + columns, acc.to(tl.bfloat16), mask=(rows < end) & (columns < N))

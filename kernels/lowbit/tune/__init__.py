@@ -1,0 +1,1 @@
+"""The GEMM tuner: `python -m lowbit.tune`. It has no public Python interface."""

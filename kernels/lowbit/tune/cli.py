@@ -1,0 +1,85 @@
+"""The command line of `python -m lowbit.tune`."""
+
+import os
+from pathlib import Path
+from typing import Annotated, NoReturn
+
+import torch
+import typer
+from rich.console import Console
+
+from lowbit.gemm.gpu import Gpu, gpu_of
+from lowbit.gemm.table import read_table, table_path
+from lowbit.tune.shapes import parse_shapes
+
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+_SHAPES_HELP = (
+    "Shapes to tune, such as rowwise:4096x5120:16,128 or grouped_bf16:16x2048x5120:2048. "
+    "By default, every entry of the table."
+)
+
+
+@app.command()
+def tune(
+    shapes: Annotated[
+        list[str] | None, typer.Argument(metavar="[OP:[Gx]NxK:M,M...]...", help=_SHAPES_HELP)
+    ] = None,
+    table: Annotated[
+        Path | None, typer.Option(help="The table to update. By default, this GPU's in lowbit.")
+    ] = None,
+    tiles: Annotated[
+        int, typer.Option(min=1, help="How many tile sizes to try a shape, most promising first.")
+    ] = 8,
+    margin: Annotated[
+        float, typer.Option(min=0, max=1, help="The speedup that unseats an entry; 0.02 is 2%.")
+    ] = 0.02,
+    jobs: Annotated[
+        int | None, typer.Option(min=1, help="Compiler processes. By default, one a core.")
+    ] = None,
+    journal: Annotated[
+        Path | None, typer.Option(help="Keep every trial in this file, and resume from it.")
+    ] = None,
+) -> None:
+    """Search for the fastest GEMM configs on this GPU, and write them to its table.
+
+    An interrupted search resumes when the command is run again.
+    """
+    try:
+        problems = [problem for text in shapes or [] for problem in parse_shapes(text)]
+        device, gpu = _current_gpu()
+        # These load Triton, which --help and a mistyped shape should not wait for.
+        from lowbit.tune.journal import Journal, start_on
+        from lowbit.tune.session import Session
+
+        path = table or table_path(gpu.name)
+        entries = read_table(path, gpu)
+        problems = list(dict.fromkeys(problems or entries))
+        if not problems:
+            raise ValueError(f"{path} has no entries to retune. Name the shapes; see --help.")
+        record = Journal(journal or path.with_suffix(".journal"), start_on(gpu))
+        console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+        processes = jobs or len(os.sched_getaffinity(0))
+        Session(gpu, device, entries, path, record, tiles, margin, processes, console).tune(
+            problems
+        )
+        if journal is None:
+            record.path.unlink()
+    except ValueError as error:
+        _stop(f"error: {error}", 2)
+    except OSError as error:
+        _stop(f"error: {error}. --table and --journal must name files that you can write.", 2)
+    except KeyboardInterrupt:
+        _stop("Interrupted. Finished shapes are saved; run the command again to resume.", 130)
+
+
+def _current_gpu() -> tuple[torch.device, Gpu]:
+    if not torch.cuda.is_available():
+        raise ValueError("tuning times kernels, and torch sees no CUDA GPU. Run it on one.")
+    device = torch.device("cuda", torch.cuda.current_device())
+    return device, gpu_of(device)
+
+
+def _stop(message: str, status: int) -> NoReturn:
+    typer.echo(message, err=True)
+    raise typer.Exit(status)

@@ -1,0 +1,102 @@
+import re
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from gemm.cases import DEVICES, FP8, OPS, assert_exact, call, make, oracle
+
+
+def fp8(*shape):
+    return torch.zeros(shape).to(FP8)
+
+
+ROWWISE_FAULTS = [
+    ({"a": torch.zeros(8, 32)}, "a and b must both be float8_e4m3fn"),
+    ({"w": torch.zeros(48, 32).to(torch.float8_e5m2)}, "a and b must both be float8_e4m3fn"),
+    ({"a": fp8(2, 4, 32)}, "a must have shape (M, K)"),
+    ({"w": fp8(32, 48)}, "b must have shape (N, K) with K = 32"),
+    ({"w": fp8(1, 48, 32)}, "b must have shape (N, K)"),
+    ({"w": fp8(40, 32)}, "N and K must be multiples of 16"),
+    ({"a": fp8(8, 24), "w": fp8(48, 24)}, "N and K must be multiples of 16"),
+    ({"a": fp8(32, 8).T}, "a must be contiguous along K"),
+    ({"w": fp8(32, 48).T}, "b must be contiguous along K"),
+    ({"a": fp8(8, 64)[:, ::2]}, "a must be contiguous along K"),
+    ({"a": fp8(8, 40)[:, :32]}, "the rows of a must be a multiple of 16 bytes apart"),
+    ({"w": fp8(48, 48)[:, 8:40]}, "b must start on a 16-byte boundary"),
+    ({"a": fp8(1, 32).expand(2**30 + 1, 32)}, "M, N and K must be at most 2**30"),
+    ({"a_scale": torch.ones(8)}, "a_scale must have shape (M, 1) = (8, 1)"),
+    ({"a_scale": torch.ones(())}, "a_scale must have shape (M, 1)"),
+    ({"w_scale": torch.ones(1, 48)}, "b_scale must have shape (N, 1) = (48, 1)"),
+    ({"w_scale": torch.ones(48, 1).double()}, "b_scale must be float32"),
+    ({"a_scale": 1.0}, "a_scale must be a tensor, not float"),
+    ({"a": None}, "a must be a tensor"),
+    ({"w": fp8(48, 32).to("meta")}, "all tensors must be on one device"),
+]
+GROUPED_FAULTS = [
+    ({"a": torch.zeros(8, 32).bfloat16()}, "must both be float8_e4m3fn or both bfloat16"),
+    ({"a": torch.zeros(8, 32), "w": torch.zeros(2, 48, 32)}, "or both bfloat16"),
+    ({"w": fp8(48, 32)}, "w must have shape (G, N, K)"),
+    ({"w": fp8(2, 32, 48).mT}, "w must be contiguous along K"),
+    ({"w": fp8(2, 48 * 32 + 8)[:, :-8].view(2, 48, 32)}, "multiple of 16 bytes apart"),
+    ({"w": fp8(1025, 16, 32)}, "G must be at most 1024"),
+    ({"offs": [3, 8]}, "offs must be a tensor, not list"),
+    ({"offs": torch.tensor([3, 8])}, "offs must be int32"),
+    ({"offs": torch.tensor([0, 3, 8]).int()}, "offs must have shape (G,) = (2,)"),
+    ({"offs": torch.tensor([3, 0, 8]).int()[::2]}, "offs must be contiguous"),
+    ({"offs": torch.tensor([3, 8]).int().to("meta")}, "a is on cpu, offs on meta"),
+    ({"w_scale": None}, "need both a_scale (M, 1) and w_scale (G, N, 1)"),
+    ({"w_scale": torch.ones(2, 48)}, "w_scale must have shape (G, N, 1) = (2, 48, 1)"),
+    ({"w_scale": torch.ones(2, 48, 1, device="meta")}, "a is on cpu, w_scale on meta"),
+]
+
+
+@pytest.mark.parametrize(
+    "op, changes, rule",
+    [
+        *(("rowwise", *fault) for fault in ROWWISE_FAULTS),
+        *(("grouped_fp8", *fault) for fault in GROUPED_FAULTS),
+        ("grouped_bf16", {"a_scale": torch.ones(8, 1)}, "bfloat16 inputs take no scales"),
+    ],
+)
+def test_a_wrong_argument_is_refused_with_the_rule(op, changes, rule):
+    with pytest.raises(ValueError, match=re.escape(rule)):
+        call(make(op, [3, 5], 48, 32)._replace(**changes))
+
+
+@pytest.mark.parametrize("op", OPS)
+@pytest.mark.parametrize("where", DEVICES)
+def test_it_compiles_to_one_graph_for_any_number_of_rows(op, where):
+    torch._dynamo.reset()
+    backend = "inductor" if where == "cuda" else "aot_eager"
+    compiled = torch.compile(lambda x: call(x), fullgraph=True, dynamic=True, backend=backend)
+    x = make(op, [3, 5], 48, 32, where, unused=2)
+    assert_exact(compiled(x), oracle(x))
+    x = make(op, [70, 9], 48, 32, where)
+    with torch.compiler.set_stance("fail_on_recompile"):
+        assert_exact(compiled(x), oracle(x))
+
+
+def test_meta_tensors_give_the_result_s_shape():
+    out = call(make("grouped_fp8", [3, 5], 48, 32, "meta"))
+    assert (out.shape, out.dtype, out.is_meta) == ((8, 48), torch.bfloat16, True)
+
+
+def test_backward_fails_rather_than_drop_the_gradient():
+    x = make("grouped_bf16", [3, 5], 48, 32)
+    x.w.requires_grad_()
+    out = call(x)
+    assert_exact(out, oracle(x))
+    with pytest.raises(RuntimeError, match="no autograd formula"):
+        out.sum().backward()
+
+
+def test_an_eager_cpu_call_loads_neither_triton_nor_dynamo():
+    script = """
+import sys, torch, lowbit
+ones = torch.ones(1, 16, 16).bfloat16()
+out = lowbit.grouped_gemm(ones[0], ones, torch.tensor([16]).int())
+print(int(out[0, 0]), {"triton", "torch._dynamo"} & set(sys.modules), torch.cuda.is_initialized())
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "16 set() False\n"

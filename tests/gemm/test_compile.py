@@ -1,0 +1,66 @@
+"""Triton builds for any GPU without one, so CI can at least read the kernels' code."""
+
+import re
+
+import pytest
+
+from gemm.cases import B200, H100, L40S
+from lowbit.gemm.config import Config
+from lowbit.gemm.dispatch import choose
+from lowbit.gemm.problem import Problem
+from lowbit.tune.precompile import compile_config
+
+KIB = 1024
+
+
+@pytest.mark.parametrize(
+    "problem, config, instruction",
+    [
+        (Problem("rowwise", 1, 64, 64, 9), Config(16, 64, 512, 5), "m64n16k32.f32.e4m3.e4m3"),
+        (Problem("rowwise", 1, 64, 64, 9, False), Config(64, 192, 128, 6), "m64n64k32.f32.e4m3"),
+        (Problem("grouped_fp8", 128, 64, 64, 9), Config(48, 128, 256, 5), "m64n32k32.f32.e4m3"),
+        (Problem("grouped_bf16", 16, 64, 64, 9), Config(128, 256, 64, 4), "m64n128k16.f32.bf16"),
+    ],
+    ids=str,
+)
+def test_the_hopper_kernel_uses_wgmma_and_tma_and_fits(problem, config, instruction):
+    kernel = compile_config(problem, config, H100)
+    assert f"wgmma.mma_async.sync.aligned.{instruction}" in kernel.asm["ptx"]
+    assert "cp.async.bulk.tensor.3d" in kernel.asm["ptx"]
+    assert kernel.metadata.shared <= 227 * KIB
+
+
+def test_configs_never_share_a_cached_binary():
+    problem = Problem("rowwise", 1, 64, 64, 9)
+    config = Config(16, 64, 128, 4)
+    fast, precise = (
+        compile_config(problem._replace(fast_accum=fast), config, H100) for fast in (True, False)
+    )
+    assert fast.kernel != precise.kernel
+
+
+def test_each_step_releases_a_different_stage():
+    """Releasing one stage again and again hangs the GPU as soon as K laps the ring."""
+    problem = Problem("rowwise", 1, 64, 64, 9)
+    code = compile_config(problem, Config(16, 64, 128, 4), H100).asm["ttgir"]
+    loop = re.search(r"scf\.for %step.*?scf\.yield", code, re.DOTALL)[0]
+    barrier = re.search(r"arrive_barrier (%\w+)", loop)[1]
+    stage = re.search(rf"{barrier} = ttg\.memdesc_index %\w+\[(%\w+)\]", loop)[1]
+    assert f"{stage} = " in loop
+
+
+@pytest.mark.parametrize(
+    "gpu, op, instruction, shared_limit",
+    [
+        (B200, "rowwise", "tcgen05.mma", 227 * KIB),
+        (B200, "grouped_fp8", "tcgen05.mma", 227 * KIB),
+        (B200, "grouped_bf16", "tcgen05.mma", 227 * KIB),
+        (L40S, "grouped_fp8", "mma.sync", 99 * KIB),
+    ],
+)
+def test_other_gpus_get_tensor_cores_and_wide_loads(gpu, op, instruction, shared_limit):
+    problem = Problem(op, 1 if op == "rowwise" else 8, 4096, 4096, 8192)
+    kernel = compile_config(problem, choose(problem, gpu), gpu)
+    assert instruction in kernel.asm["ptx"]
+    assert re.search(r"cp\.async\.cg\.shared\.global .* 0x10", kernel.asm["ptx"])
+    assert kernel.metadata.shared <= shared_limit
