@@ -187,6 +187,8 @@ class _Job:
             revision.commit[:12] for revision in (report.base, report.head) if revision.commit
         ]
         pattern = re.sub(r"[][.^$*+?{}()|\\]", r"\\\g<0>", trial.label)
+        # A dot stands for each quote, which the shell would otherwise need five characters for.
+        pattern = pattern.replace("'", ".")
         words = ["kernelwatch", "continuous", *commits, "-b", f"^{pattern}$"]
         if self._lab.options.factor:
             words += ["--factor", str(self._lab.options.factor)]

@@ -94,7 +94,7 @@ class Pairing:
         own = self.base.cases.get(trial.label)
         references = {arm.first.reference_fingerprint for arm in trial.arms if arm.first}
         return (
-            trial.base.source is not self.sources.base
+            (trial.base.source is not self.sources.base and trial.base.first is not None)
             or (own is None and not self.base.import_problem(trial.head.case.benchmark.module))
             or (own is not None and own.benchmark.version != trial.head.case.benchmark.version)
             or len(references) > 1

@@ -66,6 +66,8 @@ def _tensor_disagreement(
         actual, expected = torch.view_as_real(actual), torch.view_as_real(expected)
     if tolerance is None:
         tolerance = _TOLERANCES.get(actual.dtype, 0.0)
+        if actual.dtype != expected.dtype and not tolerance:
+            actual, expected = actual.double(), expected.double()
     compare = _differing_bits if tolerance == 0 else _excess_error
     return compare(actual.contiguous().view(-1), expected.contiguous().view(-1), tolerance)
 

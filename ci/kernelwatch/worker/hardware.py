@@ -30,6 +30,12 @@ def share_of_gpu_memory() -> float:
     return float(cuda.max_memory_reserved() / total)
 
 
+def forget_gpu_memory() -> None:
+    if cuda_in_use():
+        sys.modules["torch"].cuda.empty_cache()
+        sys.modules["torch"].cuda.reset_peak_memory_stats()
+
+
 @cache
 def _processor() -> str:
     with suppress(OSError):

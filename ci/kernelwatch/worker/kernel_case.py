@@ -16,7 +16,7 @@ from kernelwatch.timing.kernel import build_timer, check_output, is_skip, work_o
 from kernelwatch.timing.launches import launched_kernels
 from kernelwatch.timing.rivals import Contest
 from kernelwatch.worker.discovery import kernel_benchmark_of
-from kernelwatch.worker.hardware import describe_device, share_of_gpu_memory
+from kernelwatch.worker.hardware import describe_device, forget_gpu_memory, share_of_gpu_memory
 from kernelwatch.worker.plain_case import finite_samples
 from kernelwatch.worker.protocol import Reading
 
@@ -40,6 +40,8 @@ class KernelCase:
                 trace = CodeTrace(own_code)
                 self._wrong = check_output(self._benchmark, self._workload, trace.recording)
                 self._reference_fingerprint = trace.fingerprint()
+                # The reference's temporaries are not part of what each worker must hold.
+                forget_gpu_memory()
             self._timer = build_timer(self._workload, capture=capture and self._benchmark.capture)
         return share_of_gpu_memory()
 

@@ -26,6 +26,7 @@ class Tuning:
         self._autotuners: dict[int, Any] = {}
         when_imported("triton.runtime.autotuner", self._manage_triton)
         when_imported("torch._inductor.runtime.benchmarking", self._manage_inductor)
+        when_imported("torch._dynamo.convert_frame", self._manage_dynamo)
 
     def begin_case(self, label: str) -> None:
         self._case = label
@@ -74,6 +75,10 @@ class Tuning:
     def _manage_inductor(self, module: Any) -> None:
         alone = self.holding_gpu(fcntl.LOCK_EX)
         module.benchmarker.benchmark_gpu = alone(module.benchmarker.benchmark_gpu)
+
+    def _manage_dynamo(self, module: Any) -> None:
+        # Compiling takes seconds and no GPU, so it should not keep another worker's tuner waiting.
+        module._compile = self.holding_gpu(fcntl.LOCK_UN)(module._compile)
 
     def _once(self, record: Path, measure: Callable[[], Any]) -> Any:
         # Records are written under the exclusive lock, so whoever may run sees them whole.
