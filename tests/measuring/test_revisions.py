@@ -1,0 +1,127 @@
+"""Which code is measured, and what is said when that cannot be worked out."""
+
+import shlex
+import subprocess
+
+import pytest
+
+from support.projects import Project
+
+BENCHMARK = {"benchmarks/b.py": "import sample\ndef track_size(): return sample.SIZE"}
+
+
+def size(value):
+    return {"sample/__init__.py": f"SIZE = {value}"}
+
+
+@pytest.fixture
+def project(tmp_path):
+    return Project(tmp_path).pull_request({**size(10), **BENCHMARK}, size(20))
+
+
+def test_head_is_compared_with_the_merge_base_and_not_the_tip(project):
+    fork_point, head = project.git("rev-parse", "main", "change").split()
+    project.git("checkout", "--quiet", "main")
+    project.commit(size(40))
+    run = project.continuous("main..change")
+    assert [run.comparison[side]["commit"] for side in ("base", "head")] == [fork_point, head]
+    assert run.cases["b.track_size"]["ratio"] == 2
+
+
+def test_the_working_tree_is_measured_and_left_as_it_was(project):
+    project.write({"sample/__init__.py": "from .new import SIZE", "sample/new.py": "SIZE = 30"})
+
+    def state():
+        files = (path for path in project.root.rglob("*") if path.is_file())
+        return {path: path.read_bytes() for path in files}
+
+    before = state()
+    run = project.continuous()
+    assert state() == before
+    assert (run.comparison["head"]["commit"], run.cases["b.track_size"]["ratio"]) == (None, 3)
+    assert "working tree" in run.stdout
+
+
+def test_the_default_report_folder_stays_out_of_git_status(project):
+    assert project.run("continuous", "--quick").status == 0
+    assert (project.root / "kernelwatch-report/report.html").exists()
+    assert project.git("status", "--porcelain") == ""
+
+
+def test_the_reproduce_command_selects_exactly_its_case(project):
+    grid = """
+        import sample
+        def track_size(name): return sample.SIZE
+        track_size.params = ["a.b", "axb", "it's $(x) [1]"]
+    """
+    project.commit({"benchmarks/b.py": grid})
+    cases = project.continuous("main", "HEAD", "--quick", "-b", r"size\(").cases
+    assert len(cases) == 3
+    for label, case in cases.items():
+        _, *arguments = shlex.split(case["reproduce"])
+        assert list(project.report(*arguments, "--quick").cases) == [label]
+
+
+def test_an_editable_install_never_stands_in_for_a_revision(tmp_path):
+    project = Project(tmp_path)
+    base = {"python/sample.py": "SIZE = 1", **BENCHMARK}
+    project.pull_request(base, {"python/sample.py": "SIZE = 2"})
+    project.environment["PYTHONPATH"] = str(project.root / "python")
+    refused = project.continuous()
+    assert refused.status == 2
+    assert "outside the checkout" in refused.stderr and "source_dirs" in refused.stderr
+    project.configure(source_dirs=["python"])
+    assert project.continuous().cases["b.track_size"]["ratio"] == 2
+
+
+def test_a_package_that_base_lacks_is_not_borrowed_from_the_working_tree(tmp_path):
+    project = Project(tmp_path).pull_request({}, {**size(1), **BENCHMARK})
+    project.environment["PYTHONPATH"] = str(project.root)
+    assert project.continuous().verdicts == {"b.track_size": "added"}
+
+
+def refused(run, *phrases):
+    message = run.stderr[run.stderr.index("kernelwatch: ") :]
+    assert run.status == 2 and "Traceback" not in run.stderr
+    assert len(message.splitlines()) == 2 and all(phrase in message for phrase in phrases)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "phrases"),
+    [
+        (["mian"], ["'mian'", "git branch"]),
+        (["main", "nope"], ["'nope'", "git fetch"]),
+        (["main...change", "HEAD"], ["is a range", "BASE HEAD"]),
+        (["-b", "nothing"], ["No benchmark matches -b 'nothing'", "b.track_size"]),
+        (["-b", "size("], ["not a regular expression", "backslash"]),
+        (["--shard", "3/2"], ["names no shard", "2/4"]),
+        (["--config", "missing.json"], ["Cannot read the config", "--config"]),
+    ],
+)
+def test_bad_usage_gets_one_message_with_cause_and_remedy(project, arguments, phrases):
+    run = project.continuous(*arguments)
+    refused(run, *phrases)
+
+
+def test_a_failure_before_measuring_replaces_an_earlier_report(project):
+    out = project.continuous("--quick").out
+    run = project.run("continuous", "mian", "--out", out, out=out)
+    assert run.comparison["cases"] == [] and "'mian'" in run.comparison["error"]
+
+
+def test_an_unwritable_report_folder_is_refused_before_measuring(project):
+    run = project.run("continuous", "--out", project.root / "asv.conf.json/out")
+    refused(run, "Cannot write to", "--out")
+    assert "Measuring" not in run.stderr
+
+
+def test_outside_a_repository_and_without_a_config(project, tmp_path):
+    refused(project.continuous(cwd=tmp_path), "not in a git repository", "git init")
+    project.write({"asv.conf.json": None})
+    refused(project.continuous(), "no asv.conf.json", "kernelwatch init")
+
+
+def test_a_shallow_clone_without_the_merge_base(project, tmp_path):
+    clone = ["git", "clone", "-q", "--depth=1", "--no-single-branch", project.root.as_uri(), "thin"]
+    subprocess.run(clone, cwd=tmp_path, check=True)
+    refused(project.continuous(cwd=tmp_path / "thin"), "shallow clone", "--unshallow")

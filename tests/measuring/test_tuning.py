@@ -1,0 +1,53 @@
+"""Triton's real Autotuner under a worker's management, with its kernel and its clock faked."""
+
+import subprocess
+import sys
+
+import pytest
+
+pytest.importorskip("triton")
+
+SCRIPT = """
+import fcntl, sys
+from pathlib import Path
+from kernelwatch.worker.tuning import Tuning
+
+folder = Path(sys.argv[1])
+tuning = Tuning(folder)
+
+import triton
+import triton.language as tl
+
+@triton.jit
+def kernel(m, k, BLOCK: tl.constexpr):
+    pass
+
+launches = []
+kernel.run = lambda m, k, BLOCK, **_: launches.append((m, BLOCK))
+
+def clock(launch, quantiles):
+    try:
+        fcntl.flock((folder / "gpu.lock").open(), fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        print("alone", end=" ")
+    launch()
+    m, block = launches[-1]
+    return [abs(m - block)] * 3
+
+configs = [triton.Config({"BLOCK": block}) for block in (16, 128)]
+tuned = triton.autotune(configs, key=["k"], do_bench=clock)(kernel)
+for m in (16, 128):
+    tuning.begin_case(f"m={m}")
+    with tuning.holding_gpu():
+        tuned.run(m, 64)
+    print(tuning.choices()["kernel"].split(",")[0])
+    tuning.end_case()
+"""
+
+
+def test_each_case_tunes_for_itself_alone_and_later_workers_reuse_it(tmp_path):
+    (tmp_path / "worker.py").write_text(SCRIPT)
+    command = [sys.executable, tmp_path / "worker.py", tmp_path]
+    first, second = (subprocess.check_output(command, text=True).splitlines() for _ in range(2))
+    assert first == ["alone alone BLOCK: 16", "alone alone BLOCK: 128"]
+    assert second == ["BLOCK: 16", "BLOCK: 128"]

@@ -1,0 +1,84 @@
+"""Simulated runners, and pull requests judged on them by the real decision code.
+
+A noise is a function from a random generator and a count to that many processes' medians, in
+the order in which the processes ran.
+"""
+
+import json
+from pathlib import Path
+
+import numpy as np
+
+from kernelwatch.stats.decision import decide
+
+SAMPLES = 7
+# Our own timings of identical code on an H100: microseconds as [wave][process][sample].
+RECORDED = json.loads((Path(__file__).parent.parent / "stats/h100-noise.json").read_text())
+_PROCESSES = [
+    np.reshape(waves, (-1, 8)) / np.median(waves)
+    for waves in RECORDED.values()
+    if np.median(waves) >= 10
+]
+
+
+def _samples(rng, count):
+    processes = _PROCESSES[rng.integers(len(_PROCESSES))]
+    rows = rng.integers(len(processes), size=(count, 1))
+    return processes[rows, rng.integers(8, size=(count, SAMPLES))]
+
+
+def recorded(rng, count):
+    return np.median(_samples(rng, count), axis=1)
+
+
+def normal(spread):
+    return lambda rng, count: np.exp(rng.normal(0, spread, count))
+
+
+def drift(rng, count):
+    """Waves 5% apart, and 2% of warming within each."""
+    return recorded(rng, count) * rng.lognormal(0, 0.05) * np.linspace(1, 1.02, count)
+
+
+def slow_starts(rng, count):
+    """Each process's first samples are slow, and so is all of the first process."""
+    samples = _samples(rng, count)
+    samples[:, :2] *= 1.5
+    samples[0] *= 1.03
+    return np.median(samples, axis=1)
+
+
+def outliers(rng, count):
+    """One sample in ten takes three times as long, and one process in 25 is 30% slow."""
+    samples = _samples(rng, count) * np.where(rng.random((count, SAMPLES)) < 0.1, 3, 1)
+    return np.median(samples, axis=1) * np.where(rng.random(count) < 0.04, 1.3, 1)
+
+
+def two_humps(rng, count):
+    return recorded(rng, count) * rng.choice([1, 1.015], count)
+
+
+def wild(rng, count):
+    return np.exp(0.05 * rng.standard_cauchy(count).clip(-100, 100))
+
+
+def slow_first_half(rng, count):
+    """The worst case for a rank test: the order of running alone decides the ranks."""
+    return np.where(np.arange(count) < count // 2, 1.2, 1) * normal(0.001)(rng, count)
+
+
+def coin(rng, count):
+    return rng.choice([10.0, 11.0], count)
+
+
+def judge_case(rng, noise, plan, slowdown=0.0, threshold=0.01):
+    """Measures in waves, with the sides dealt at random as a run deals them, until it settles."""
+    base, head = [], []
+    for size in plan.waves:
+        medians = rng.permutation(noise(rng, 2 * size))
+        base.append(medians[:size])
+        head.append(medians[size:] * (1 + slowdown))
+        decision = decide(base, head, plan, threshold=threshold)
+        if decision.settled:
+            break
+    return decision

@@ -1,0 +1,112 @@
+"""The timers on a real GPU. A device-side sleep gives work of a known relative size."""
+
+import statistics
+
+import pytest
+import torch
+
+from kernelwatch.timing.events import EventTimer
+from kernelwatch.timing.graph import GraphTimer, NotCapturable
+from kernelwatch.timing.workload import Workload
+
+pytestmark = pytest.mark.gpu
+
+CYCLES = 400_000
+
+
+def vector(size=1 << 20):
+    return (torch.randn(size, device="cuda"),)
+
+
+def seconds(timer):
+    return statistics.median(timer.sample() for _ in range(5))
+
+
+def spin(x):
+    torch.cuda._sleep(CYCLES)
+    return x + 1
+
+
+def on_side_stream(side, *, fork, join):
+    def call(x):
+        main = torch.cuda.current_stream()
+        if fork:
+            side.wait_stream(main)
+        with torch.cuda.stream(side):
+            torch.cuda._sleep(CYCLES)
+        if join:
+            main.wait_stream(side)
+        return x + 1
+
+    return call
+
+
+def test_each_call_of_a_graph_gets_inputs_of_its_own():
+    rotation = GraphTimer(Workload(vector, torch.neg)).rotation
+    assert len({inputs[0].data_ptr() for inputs in rotation.sets}) == rotation.calls == 64
+    assert rotation.peak_memory == 4 << 20
+
+
+def test_without_rotation_all_calls_share_one_set():
+    rotation = GraphTimer(Workload(vector, torch.neg, rotate=False)).rotation
+    assert (len(rotation.sets), rotation.calls) == (1, 64)
+
+
+def test_a_kernel_that_updates_its_inputs_starts_each_sample_from_the_reset():
+    timer = GraphTimer(Workload(vector, lambda x: x.add_(1), reset=lambda x: x.fill_(5)))
+    seconds(timer)
+    assert all(bool((x == 6).all()) for (x,) in timer.rotation.sets)
+
+
+def test_a_backward_pass_alone_is_captured():
+    def inputs():
+        x = torch.randn(1 << 20, device="cuda", requires_grad=True)
+        return x, x.sin(), torch.ones_like(x)
+
+    timer = GraphTimer(
+        Workload(inputs, lambda x, y, dy: torch.autograd.grad(y, x, dy, retain_graph=True))
+    )
+    timer.sample()
+    torch.testing.assert_close(timer._outputs[0][0], timer.rotation.sets[0][0].detach().cos())
+
+
+def test_a_graph_counts_a_side_stream_that_is_joined():
+    call = on_side_stream(torch.cuda.Stream(), fork=True, join=True)
+    direct = seconds(GraphTimer(Workload(vector, spin)))
+    assert seconds(GraphTimer(Workload(vector, call))) > direct / 2
+
+
+@pytest.mark.parametrize("fork", [False, True])
+def test_a_side_stream_that_a_graph_would_lose_is_counted_by_events(fork):
+    workload = Workload(vector, on_side_stream(torch.cuda.Stream(), fork=fork, join=False))
+    with pytest.raises(NotCapturable):
+        GraphTimer(workload)
+    assert seconds(EventTimer(workload)) > seconds(EventTimer(Workload(vector, spin))) / 2
+
+
+def test_work_on_a_stream_that_python_never_sees_is_refused():
+    side, set_stream = torch.cuda.Stream(), torch._C._cuda_setStream
+
+    def switch_to(stream):
+        set_stream(stream.stream_id, stream.device_index, stream.device_type)
+
+    def like_native_code(x):
+        main, y = torch.cuda.current_stream(), torch.empty_like(x)
+        x.abs_()
+        switch_to(side)
+        torch.cuda._sleep(10 * CYCLES)
+        torch.neg(x, out=y)
+        switch_to(main)
+        return y
+
+    workload = Workload(lambda: vector(1 << 25), like_native_code)
+    with pytest.raises(NotCapturable, match="unwritten"):
+        GraphTimer(workload)
+    with pytest.raises(RuntimeError, match="another stream"):
+        EventTimer(workload)
+
+
+def test_the_process_is_usable_after_a_capture_has_failed():
+    with pytest.raises(NotCapturable):
+        GraphTimer(Workload(vector, lambda x: x * x.sum().item()))
+    assert GraphTimer(Workload(vector, torch.neg)).sample() > 0

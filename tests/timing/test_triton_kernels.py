@@ -1,0 +1,34 @@
+import runpy
+
+import pytest
+
+from kernelwatch.timing.triton_kernels import describe_config, machine_code_hash
+
+triton = pytest.importorskip("triton")
+
+KERNEL = """
+import triton
+import triton.language as tl
+{comment}
+@triton.jit
+def add(x, BLOCK: tl.constexpr):
+    tl.store(x + tl.arange(0, BLOCK), tl.load(x + tl.arange(0, BLOCK)) + {addend})
+"""
+
+
+def build(path, comment="", addend=1):
+    path.write_text(KERNEL.format(comment=comment, addend=addend))
+    signature = {"x": "*fp32", "BLOCK": "constexpr"}
+    source = triton.compiler.ASTSource(runpy.run_path(str(path))["add"], signature, {"BLOCK": 256})
+    return triton.compile(source, target=triton.backends.compiler.GPUTarget("cuda", 90, 32))
+
+
+def test_machine_code_is_the_same_after_a_move_and_differs_after_an_edit(tmp_path, monkeypatch):
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "cache"))
+    original = build(tmp_path / "a.py")
+    moved = build(tmp_path / "moved.py", comment="# two more\n# lines\n")
+    edited = build(tmp_path / "c.py", addend=2)
+    assert original.kernel != moved.kernel
+    hashes = [machine_code_hash(kernel.kernel) for kernel in (original, moved, edited)]
+    assert hashes[0] == hashes[1] != hashes[2]
+    assert describe_config(original) == "BLOCK=256, num_warps=4, num_stages=3"
