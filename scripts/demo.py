@@ -12,7 +12,18 @@ ROOT = Path(__file__).resolve().parent.parent
 OUT = ROOT / "kernelwatch-report"
 DASHBOARD = ROOT / "kernelwatch-dashboard"
 CASES = r"^casts\.(Nvfp4|Fp8Rowwise)\."
+PATCHED = "kernels/lowbit/__init__.py"
 
+WASTE = """
+
+_quantize_fp8_rowwise = quantize_fp8_rowwise
+
+
+def quantize_fp8_rowwise(x, **options):
+    return [_quantize_fp8_rowwise(x, **options) for _ in range(4)][-1]
+"""
+
+SLOWDOWN_SUBJECT = "Try a quarter of the rows first in nvfp4"
 SLOWDOWN = '''
 
 _quantize_nvfp4 = quantize_nvfp4
@@ -31,22 +42,38 @@ def git(folder: Path, *arguments: str) -> None:
     subprocess.run(["git", *identity, *unsigned, *arguments], cwd=folder, check=True)
 
 
+def commit_patch(clone: Path, patch: str, subject: str) -> None:
+    with (clone / PATCHED).open("a") as module:
+        module.write(patch)
+    git(clone, "commit", "--quiet", "--all", "-m", subject)
+
+
 def kernelwatch(folder: Path, *arguments: str) -> int:
     print(f"\n$ kernelwatch {' '.join(arguments)}", flush=True)
     return subprocess.run([sys.executable, "-m", "kernelwatch", *arguments], cwd=folder).returncode
 
 
 def build_dashboard(clone: Path) -> bool:
-    """Lands the slowdown amid commits that change nothing, and measures each of them."""
+    """Lands a win and then the slowdown, amid commits that change nothing, and measures each."""
+
+    def idle(count: int) -> None:
+        for _ in range(count):
+            git(clone, "commit", "--quiet", "--allow-empty", "-m", "Change no kernel")
+
     git(clone, "checkout", "--quiet", "main")
     git(clone, "branch", "--force", "before-the-demo")
-    for number in range(1, 7):
-        if number == 4:
-            git(clone, "cherry-pick", "slower-nvfp4")
-        else:
-            git(clone, "commit", "--quiet", "--allow-empty", "-m", f"Change no kernel ({number})")
-    measured = kernelwatch(clone, "run", "before-the-demo..main", "-b", CASES)
-    return measured == 0 and kernelwatch(clone, "publish", "--out", str(DASHBOARD)) == 0
+    commit_patch(clone, WASTE, "Repeat the rowwise cast")
+    idle(1)
+    git(clone, "checkout", "--quiet", "before-the-demo", "--", PATCHED)
+    git(clone, "commit", "--quiet", "-m", "Stop repeating the rowwise cast")
+    idle(2)
+    commit_patch(clone, SLOWDOWN, SLOWDOWN_SUBJECT)
+    idle(2)
+    return (
+        kernelwatch(clone, "run", "before-the-demo..main", "-b", CASES) == 0
+        and kernelwatch(clone, "confirm") != 2
+        and kernelwatch(clone, "publish", "--out", str(DASHBOARD)) == 0
+    )
 
 
 def main() -> int:
@@ -55,9 +82,7 @@ def main() -> int:
         git(ROOT, "-c", "advice.detachedHead=false", "clone", "--quiet", ".", str(clone))
         git(clone, "checkout", "--quiet", "-B", "main")
         git(clone, "checkout", "--quiet", "-B", "slower-nvfp4")
-        with (clone / "kernels/lowbit/__init__.py").open("a") as module:
-            module.write(SLOWDOWN)
-        git(clone, "commit", "--quiet", "--all", "-m", "Try a quarter of the rows first in nvfp4")
+        commit_patch(clone, SLOWDOWN, SLOWDOWN_SUBJECT)
         status = kernelwatch(clone, "continuous", "main", "HEAD", "-b", CASES, "--out", str(OUT))
         if status != 1:
             print(f"The planted slowdown should have given exit status 1, not {status}.")

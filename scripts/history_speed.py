@@ -133,8 +133,9 @@ def publish(tool: str, folder: Path) -> Cost:
 def seconds_to_open(folder: Path) -> float:
     """From navigation to the frame after the overview is drawn; the median of five."""
     painted = """() => new Promise((done) => {
-        const look = () => requestAnimationFrame(() =>
-            document.querySelector(".headline") ? setTimeout(() => done(performance.now())) : look());
+        const finish = () => setTimeout(() => done(performance.now()));
+        const look = () =>
+            requestAnimationFrame(() => (document.querySelector(".headline") ? finish() : look()));
         look();
     })"""
     times = []

@@ -61,17 +61,23 @@ class _Index:
         self._entries: dict[str, Any] = {}
         if path.exists():
             try:
-                self._entries = dict(read_json(path))
+                # An entry of asv's own describes the working tree as it was when asv wrote it.
+                written = {"committed_at": path.stat().st_mtime}
+                entries = dict(read_json(path)).items()
+                self._entries = {k: written | v for k, v in entries if isinstance(v, dict)}
             except (UnreadableFile, TypeError, ValueError):
                 on_unreadable(UnreadableFile(path, "it is damaged", "It is written anew."))
         self.is_new = not self._entries
 
     def update(self, benchmarks: dict[str, list[Result]], date: float) -> None:
         for name, cases in benchmarks.items():
-            old = self._entries.get(name)
-            old = old if isinstance(old, dict) else {}
+            old = self._entries.get(name, {})
             known = max(cases, key=lambda case: case.unit is not None)
-            if old.get("committed_at", 0) <= date:
+            axes, earlier = _axes(cases), old.get("params", [])
+            same = old.get("version") == known.version and len(earlier) == len(axes)
+            if same:  # a run with -b has only some of the combinations
+                axes = [list(dict.fromkeys(a + b)) for a, b in zip(earlier, axes, strict=True)]
+            if same or old.get("committed_at", 0) <= date:
                 self._entries[name] = {
                     "code": "",
                     "type": _TYPES.get(name.rpartition(".")[2].partition("_")[0], "track"),
@@ -79,9 +85,9 @@ class _Index:
                     "name": name,
                     "unit": known.unit or old.get("unit", "unit"),
                     "param_names": list(known.params),
-                    "params": _axes(cases),
+                    "params": axes,
                     "version": known.version,
-                    "committed_at": date,
+                    "committed_at": max(date, old.get("committed_at", 0)),
                 }
         _write(self._path, {**self._entries, "version": 2})
 

@@ -25,7 +25,8 @@ def families_of(names: Iterable[str]) -> dict[str, str]:
         len({p[depth] for p in parts.values()}) == 1
     ):
         depth += 1
-    return {name: p[depth] for name, p in parts.items()}
+    # A name without a module, such as time_solve_small, goes by its first two words.
+    return {n: p[depth] if len(p) > 1 else "_".join(n.split("_")[:2]) for n, p in parts.items()}
 
 
 def sparkline(values: Floats, threshold: float, points: int = _SPARK_POINTS) -> list[int | None]:
@@ -59,6 +60,7 @@ def family_trends(history: History, families: dict[str, str]) -> list[dict[str, 
         index = _cost_index(group, aside & ~aside.all())
         if len(known := index[np.isfinite(index)]):
             threshold = min(series.threshold for series in group)
+            jitter = float(np.median(np.abs(np.diff(np.log(known))))) if len(known) > 3 else 0.0
             ends = max(1, min(5, len(known) // 5))
             trends.append(
                 {
@@ -67,7 +69,7 @@ def family_trends(history: History, families: dict[str, str]) -> list[dict[str, 
                     "cases": len(group),
                     "removed": all(series.retired for series in group),
                     "commits": len(known),
-                    "threshold": threshold,
+                    "threshold": max(threshold, float(np.expm1(3 * jitter))),
                     "ratio": float(np.median(known[-ends:]) / np.median(known[:ends])),
                     "spark": sparkline(index, threshold, _TREND_POINTS),
                 }

@@ -62,7 +62,7 @@ async function benchmarkView(params, signal) {
 
   function drawHeatMaps(view) {
     const { params: axes } = cases.get(state.case)[0];
-    if (!axes.length) return fill(heat);
+    if (!axes.length || cases.size < 2) return fill(heat);
     // By default the parameter with the fewest values goes across, which suits a narrow screen.
     const sizes = axes.map((_, n) => new Set(benchmark.series.map((series) => series.params[n]?.[1])).size);
     const named = axes.findIndex(([name]) => name === state.across);

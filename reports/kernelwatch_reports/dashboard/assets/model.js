@@ -39,7 +39,10 @@ async function loadSite() {
     commit.short = commit.hashed ? commit.id.slice(0, 8) : commit.id;
     commit.tags ??= [];
   });
-  site.tracks.forEach((track, number) => Object.assign(track, { number, short: track.name.replace(/^NVIDIA /, ""), slug: track.name.replaceAll(" ", "-") }));
+  site.tracks.forEach((track, number) => {
+    const short = track.name.replace(/^NVIDIA /, "") + (track.own && track.device?.kind === "cpu" ? " (timed on the CPU)" : "");
+    Object.assign(track, { number, short, slug: track.name.replaceAll(" ", "-") });
+  });
   site.benchmarks.forEach((benchmark, number) => Object.assign(benchmark, { number, short: shortName(benchmark.name), series: [] }));
   site.series.forEach((series, number) => {
     const benchmark = site.benchmarks[series.benchmark];
