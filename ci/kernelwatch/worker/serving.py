@@ -7,9 +7,11 @@ import importlib.util
 import os
 import signal
 import sys
+import textwrap
 import traceback
 from multiprocessing.connection import Connection
 from pathlib import Path
+from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
 from asv_runner.benchmarks.mark import SkipNotImplemented
@@ -25,7 +27,8 @@ from kernelwatch.worker.protocol import CaseRef, Failed, FailureKind, Skipped, W
 if TYPE_CHECKING:
     from kernelwatch.worker.kernel_case import KernelCase
 
-_LONGEST_MESSAGE = 500
+_LONGEST_MESSAGE = 200
+_HARNESS = ("kernelwatch.", "asv_runner.", "importlib")
 
 
 def serve(connection: Connection, setup: WorkerSetup) -> None:
@@ -135,8 +138,18 @@ def _failure(error: BaseException) -> Failed:
         kind, message = "uncapturable", str(error)
     elif isinstance(error, MemoryError) or _is_out_of_gpu_memory(error):
         kind = "memory"
-    details = "".join(traceback.format_exception(error))
-    return Failed(kind, message.removesuffix(":")[:_LONGEST_MESSAGE], details)
+    details = "".join(traceback.format_exception(type(error), error, _from_users_code(error)))
+    if kind != "outside":  # its message holds a path, and stands alone
+        message = textwrap.shorten(message.removesuffix(":"), _LONGEST_MESSAGE, placeholder=" …")
+    return Failed(kind, message, details)
+
+
+def _from_users_code(error: BaseException) -> TracebackType | None:
+    """The traceback without the harness at its top, unless the fault lies in the harness."""
+    frames = error.__traceback__
+    while frames and str(frames.tb_frame.f_globals.get("__name__")).startswith(_HARNESS):
+        frames = frames.tb_next
+    return frames or error.__traceback__
 
 
 def _is_out_of_gpu_memory(error: BaseException) -> bool:
