@@ -1,13 +1,18 @@
 """What only a GPU can show: the Hopper kernel's tilings, graphs, streams and huge tensors."""
 
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 import torch
 
-from gemm.cases import GROUPED, OPS, assert_exact, call, make, oracle, relative_error
+from gemm.cases import FP8, GROUPED, OPS, assert_exact, call, make, oracle, relative_error
 from lowbit import fp8_gemm, grouped_gemm, quantize_fp8_rowwise
 from lowbit.gemm import launch
 from lowbit.gemm.config import Config
 from lowbit.gemm.gpu import gpu_of
+from lowbit.gemm.table import read_table
 
 pytestmark = pytest.mark.gpu
 
@@ -75,6 +80,23 @@ def test_the_host_never_waits_for_the_device(op):
     assert_exact(out, oracle(x))
 
 
+def test_a_new_thread_can_call_on_its_own_stream():
+    x = make("grouped_fp8", [30, 0, 50], 80, 144, "cuda")
+    stream = torch.cuda.Stream()
+
+    def on_stream():
+        with torch.cuda.stream(stream):
+            return call(x)
+
+    # This compiles, and leaves a cached block, so that the thread makes no other CUDA call first.
+    torch.cuda.synchronize()
+    on_stream()
+    with ThreadPoolExecutor(1) as thread:
+        out = thread.submit(on_stream).result()
+    stream.synchronize()
+    assert_exact(out, oracle(x))
+
+
 def test_a_call_that_starts_early_still_sees_the_last_ones_output():
     """Each kernel may launch while the one before it runs. A graph leaves no gap between them."""
     x = make("grouped_bf16", [40, 24], 1024, 1024, "cuda")
@@ -108,6 +130,23 @@ def test_weights_past_two_to_the_31_are_reached():
     offs = torch.tensor([0] * 129 + [20], dtype=torch.int32, device="cuda")
     out = grouped_gemm(small.a, w, offs, small.a_scale, small.w_scale.expand(130, -1, -1))
     assert_exact(out, oracle(small))
+
+
+def test_without_fast_accumulation_long_sums_of_one_sign_stay_accurate():
+    x = make("rowwise", [64], 128, 8192, "cuda", exact=False)
+    x = x._replace(a=x.a.float().abs().to(FP8), w=x.w.float().abs().to(FP8))
+    assert relative_error(call(x, fast_accum=False), oracle(x)) < 0.0025
+
+
+def test_the_tuner_finds_a_config_that_works(tmp_path):
+    shapes, table = ["grouped_fp8:4x256x512:70"], tmp_path / "table.json"
+    command = [sys.executable, "-m", "lowbit.tune", *shapes, "--tiles", "1", "--table", table]
+    output = subprocess.check_output([*command, "--jobs", "4"], text=True)
+    assert "Refused" not in output
+    x = make("grouped_fp8", [30, 0, 33, 7], 256, 512, "cuda")
+    gpu, out = gpu_of(x.a.device), x.new_output()
+    launch.run(x, out, x.problem(), read_table(table, gpu)[x.problem()], gpu)
+    assert_exact(out, oracle(x))
 
 
 def test_the_rowwise_cast_feeds_the_gemm():

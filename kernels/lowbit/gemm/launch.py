@@ -38,10 +38,15 @@ class Launch(NamedTuple):
     programs: int
 
 
+class _Descriptor(TensorDescriptor):  # type: ignore[misc]
+    def __post_init__(self) -> None:
+        """Triton's checks repeat ours, and would take a fifth of the launch time."""
+
+
 def _strides(tensor: torch.Tensor) -> list[int]:
-    # An axis of length 1 may have any stride, aligned or not; it is never used.
-    pairs = zip(tensor.shape[:-1], tensor.stride(), strict=False)
-    return [stride if size > 1 else 16 for size, stride in pairs]
+    """Of all axes but K. One of length 1 may have any stride, aligned or not; it is never used."""
+    shape, strides = tensor.shape, tensor.stride()
+    return [strides[axis] if shape[axis] > 1 else 16 for axis in range(len(shape) - 1)]
 
 
 @functools.cache
@@ -51,7 +56,7 @@ def _shared_layout(itemsize: int, rank: int) -> Any:
 
 def _descriptor(tensor: torch.Tensor, *block: int) -> Any:
     layout = _shared_layout(tensor.itemsize, len(block))
-    return TensorDescriptor(tensor, tensor.shape, [*_strides(tensor), 1], list(block), layout)
+    return _Descriptor(tensor, tensor.shape, [*_strides(tensor), 1], list(block), layout)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -134,7 +139,10 @@ def run(operands: Operands, out: torch.Tensor, problem: Problem, config: Config,
     key = (out.device, *binary_key(problem, config, gpu))
     if key not in _compiled:
         _compiled[key] = compile_launch(launch, problem, gpu)
-    with torch.cuda.device(out.device):
+    index = out.get_device()
+    with torch.cuda.device(index):
+        # TMA descriptors need a current CUDA context, which a new thread may not have yet.
+        torch.cuda.set_device(index)
         _compiled[key][launch.programs, 1, 1](*launch.arguments, *launch.constants)
 
 
