@@ -62,6 +62,11 @@ def load_config(path: Path | None = None) -> Config:
     return config_from_data(path, _parse(path))
 
 
+def default_config() -> Config:
+    """For a repository that has none."""
+    return config_from_data(Repository.containing(Path.cwd()).root / CONFIG_NAMES[0], {})
+
+
 def config_from_data(path: Path, raw: dict[str, Any]) -> Config:
     _check_spelling(path, raw)
     settings = _convert(path, raw.get("kernelwatch", {}), Settings, "kernelwatch.")
@@ -90,8 +95,22 @@ def nearest_config() -> Path | None:
             if (folder / name).is_file():
                 return folder / name
         if (folder / ".git").exists():
-            break
+            return _config_below(folder)
     return None
+
+
+def _config_below(root: Path) -> Path | None:
+    """Many projects keep theirs beside the benchmarks."""
+    patterns = [f"*/{name}" for name in CONFIG_NAMES]
+    listing = ("ls-files", "-z", "--cached", "--others", "--exclude-standard", "--", *patterns)
+    names = set(Repository(root).git(*listing).split("\0"))
+    found = sorted(name for name in names if (root / name).is_file())
+    if len(found) > 1:
+        raise UserError(
+            f"This repository has several configs: {', '.join(found[:5])}.",
+            "Name one with --config, or run kernelwatch in its folder.",
+        )
+    return root / found[0] if found else None
 
 
 def _find_config() -> Path:

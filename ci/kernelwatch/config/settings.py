@@ -30,6 +30,10 @@ class Settings(Struct, kw_only=True, forbid_unknown_fields=True):
     """What stands under the "kernelwatch" key."""
 
     source_dirs: list[str] = field(default_factory=lambda: [".", "src"])
+    build: Literal["pip", "none"] | None = None  # None: as asv's commands say
+    native_sources: list[str] = []
+    pytest: list[str] = []
+    ignore_asv: list[str] = []
     factor: Factor | None = None
     budget: Seconds = 600.0
     advisory: bool = False
@@ -46,12 +50,16 @@ class Settings(Struct, kw_only=True, forbid_unknown_fields=True):
 
 
 class AsvSettings(Struct, kw_only=True):
-    """The keys of asv's own that we read, with asv's defaults."""
+    """The keys of asv's own that we read, with asv's defaults unless a comment says why not."""
 
     project: str = "project"
     repo: str = "."
     repo_subdir: str = ""
     branches: list[str | None] = []
+    build_command: str | list[str] | None = None
+    install_command: str | list[str] | None = None
+    install_timeout: Seconds = 3600.0  # asv's 600 is too short for a CUDA extension
+    build_cache_size: int = 8  # asv's 2 would lose base whenever two branches take turns
     benchmark_dir: str = "benchmarks"
     results_dir: str = "results"
     html_dir: str = "html"

@@ -5,12 +5,15 @@ from __future__ import annotations
 import re
 import shlex
 from datetime import datetime, timezone
+from pathlib import Path
 
 from kernelwatch.config import Config
 from kernelwatch.jobs.cases import case_of
 from kernelwatch.jobs.judging import Judge
-from kernelwatch.jobs.pairing import Pairing, Sources
+from kernelwatch.jobs.pairing import Pairing
 from kernelwatch.jobs.selection import affected_patterns, shard_of
+from kernelwatch.jobs.setup_notices import report_broken_build
+from kernelwatch.jobs.sources import HeadDoesNotBuild, Sources
 from kernelwatch.measuring import extras
 from kernelwatch.measuring.catalogue import matcher, nothing_selected
 from kernelwatch.measuring.crew import Crew
@@ -57,6 +60,10 @@ def compare_and_keep_trials(
             job = _Job(lab, comparison)
             job.measure()
             job.add_extras()
+    except HeadDoesNotBuild as error:
+        lab.progress.say(str(error.failure))
+        report_broken_build(comparison, error.failure, config, options)
+        return comparison, []
     except KeyboardInterrupt:
         comparison.error = "The run was interrupted, so this report holds only what was finished."
         if job is not None:
@@ -132,7 +139,7 @@ class _Job:
         ]
         report.device = self._device or extras.device_of(lab, self.trials)
         report.duration = round(lab.elapsed, 1)
-        report.warnings += self._warnings(report.device)
+        report.warnings += [*lab.notices, *self._warnings(report.device)]
         measured = any(trial.head and trial.head.first for trial in self.trials)
         if report.cases and not (measured or report.shard or report.exit_status):
             report.error = (
@@ -163,7 +170,8 @@ class _Job:
         changed = []
         for trial in self.trials:
             judgement = self._judge.judge(trial)
-            if judgement and trial.head and trial.head.waves[0][0].timer != "host":
+            is_kernel = all(arm.case and arm.case.benchmark.is_kernel for arm in trial.arms)
+            if judgement and is_kernel and trial.head and trial.head.waves[0][0].timer != "host":
                 verdicts = {judgement.decision.verdict, *(m.verdict for m in judgement.metrics)}
                 if trial.head.failure or verdicts & {"slower", "faster"}:
                     changed.append((judgement.decision.ratio or 1.0, trial))
@@ -193,6 +201,10 @@ class _Job:
         if self._lab.options.factor:
             words += ["--factor", str(self._lab.options.factor)]
         root = config.repository.root
+        if pythons := self._lab.options.pythons:
+            words += ["--base-python", pythons[0], "--head-python", pythons[1]]
+        for path in self._lab.options.pytest:
+            words += ["--pytest", str(Path(path).resolve().relative_to(root))]
         if config.path != root / "asv.conf.json" and config.path.is_relative_to(root):
             words += ["--config", str(config.path.relative_to(root))]
         return shlex.join(words)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from kernelwatch.errors import UserError
+from kernelwatch.jobs.sources import Sources
 from kernelwatch.measuring.catalogue import (
     Catalogue,
     discover,
@@ -14,36 +14,8 @@ from kernelwatch.measuring.catalogue import (
 )
 from kernelwatch.measuring.lab import Lab
 from kernelwatch.measuring.trial import Arm, Trial
-from kernelwatch.revisions.checkout import check_out, folder_digest
-from kernelwatch.revisions.source import Source, benchmark_dir_for, make_source, own_benchmark_dir
+from kernelwatch.revisions.source import own_benchmark_dir
 from kernelwatch.worker.protocol import CaseRef
-
-
-@dataclass(frozen=True)
-class Sources:
-    head: Source
-    base: Source  # base's code under head's benchmarks
-    base_own: Source  # base's code under its own; the same object if they are head's
-
-    @classmethod
-    def check_out(cls, lab: Lab, base_commit: str | None, head_commit: str | None) -> Sources:
-        config = lab.config
-        # Folder names of one length keep the two sides' memory layouts alike.
-        head_checkout = check_out(config.repository, head_commit, lab.scratch / "head")
-        benchmarks = benchmark_dir_for(config, head_checkout)
-        head = make_source(config, head_checkout, benchmarks)
-        if not head.rules.import_path:
-            raise UserError(
-                f"None of the source folders {config.settings.source_dirs} exists in head.",
-                f'Correct "source_dirs" in {config.path}.',
-            )
-        lab.fork_server(head)  # it imports torch while base is checked out
-        base_checkout = check_out(config.repository, base_commit, lab.scratch / "base")
-        base = make_source(config, base_checkout, benchmarks)
-        own = own_benchmark_dir(config, base_checkout)
-        if own is None or folder_digest(own) == folder_digest(benchmarks):
-            return cls(head, base, base)
-        return cls(head, base, make_source(config, base_checkout, own))
 
 
 class Pairing:
@@ -56,6 +28,7 @@ class Pairing:
         is_new = own_benchmark_dir(lab.config, sources.head.checkout) and not own_benchmark_dir(
             lab.config, sources.base.checkout
         )
+        is_new = is_new and not sources.base_own.test_files
         self.base = Catalogue() if is_new else discover(lab, sources.base_own)
 
     def trials(self) -> list[Trial]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from kernelwatch.config import Config
 from kernelwatch.jobs.cases import side_of
 from kernelwatch.jobs.rules import rules_for
+from kernelwatch.jobs.sources import source_alone
 from kernelwatch.measuring import extras
 from kernelwatch.measuring.catalogue import (
     Catalogue,
@@ -22,8 +23,7 @@ from kernelwatch.measuring.lab import Lab, open_lab
 from kernelwatch.measuring.options import RunOptions
 from kernelwatch.measuring.trial import Arm, Trial
 from kernelwatch.measuring.waves import run_wave
-from kernelwatch.revisions.checkout import check_out
-from kernelwatch.revisions.source import Source, benchmark_dir_for, make_source
+from kernelwatch.revisions.source import Source
 from kernelwatch.worker.protocol import CaseRef, Skipped
 from kernelwatch_reports.comparison import Device, Failure, Notice, Work
 
@@ -71,8 +71,7 @@ def survey_revision(
     """
     is_selected = matcher(options.patterns)
     with open_lab(config, options) as lab:
-        checkout = check_out(config.repository, commit, lab.scratch / "head")
-        source = make_source(config, checkout, benchmark_dir_for(config, checkout))
+        source = source_alone(lab, commit)
         catalogue = discover(lab, source)
         trials = [trial for trial in _trials(source, catalogue) if is_selected(trial.label)]
         if not trials:
@@ -93,7 +92,7 @@ def survey_revision(
                 extras.race_rivals(lab, trials, peers=True)
         cases = [_surveyed(lab, trial, trial.arms[0]) for trial in trials]
         warnings = lab.health.warnings() if device and device.kind == "gpu" else []
-        return Survey(device, cases, lab.elapsed, warnings)
+        return Survey(device, cases, lab.elapsed, [*lab.notices, *warnings])
 
 
 def _fits(case: CaseRef, kernels_only: bool) -> bool:

@@ -76,6 +76,11 @@ def refuse_outside_code(outcome: Failed | Skipped | None) -> None:
 def nothing_selected(patterns: Sequence[str], catalogue: Catalogue, source: Source) -> UserError:
     failed = [f"{m} ({p.message})" for m, p in catalogue.unimportable.items() if type(p) is Failed]
     aside = f" These could not be imported: {'; '.join(failed)}." if failed else ""
+    if source.test_files and not catalogue.cases:
+        return UserError(
+            f"No test in {', '.join(source.test_files[:5])} uses a benchmark fixture.{aside}",
+            "Give a test the `benchmark` or `kernel_benchmark` argument, and commit it.",
+        )
     if not patterns or not catalogue.cases:
         return UserError(
             f"There are no benchmarks in {source.benchmark_dir.name}/.{aside}",

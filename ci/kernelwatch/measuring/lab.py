@@ -10,7 +10,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,11 +19,13 @@ from kernelwatch.config import Config
 from kernelwatch.gpu.health import HealthLog
 from kernelwatch.gpu.lock import gpu_identity, holding_gpu
 from kernelwatch.gpu.nvml import find_gpu
+from kernelwatch.measuring.guests import Guests
 from kernelwatch.measuring.options import RunOptions
 from kernelwatch.measuring.processes import ForkServer, Worker, ask, dismiss
 from kernelwatch.measuring.progress import Progress
 from kernelwatch.revisions.source import Source
 from kernelwatch.worker.protocol import CaseRef, Failed, FillCache, Skipped, WorkerSetup
+from kernelwatch_reports.comparison import Notice
 
 _HEAVY_MODULES = ["torch", "triton"]
 _USES_TORCH = re.compile(rb"^\s*(import|from) +(torch|triton)\b|\bKernelBenchmark\b", re.MULTILINE)
@@ -43,7 +45,10 @@ class Lab:
         self.config, self.options, self.scratch = config, options, scratch
         self.progress = Progress(silent=options.silent)
         self.health = HealthLog(find_gpu())
+        self.notices: list[Notice] = []  # on how the revisions were set up
         self._exits = exits
+        self._guests = exits.enter_context(closing(Guests(scratch)))
+        self._unbudgeted = 0.0
         self._servers: dict[str, ForkServer] = {}
         self._numbers = itertools.count()
         self._setup_caches: dict[tuple[Source, str], str | Failed | Skipped] = {}
@@ -58,7 +63,15 @@ class Lab:
     @property
     def over_budget(self) -> bool:
         budget = self.options.budget
-        return self.elapsed >= (self.config.settings.budget if budget is None else budget)
+        spent = self.elapsed - self._unbudgeted
+        return spent >= (self.config.settings.budget if budget is None else budget)
+
+    @contextmanager
+    def outside_budget(self) -> Iterator[None]:
+        """A long build must not leave the measuring without time."""
+        started = time.monotonic()
+        yield
+        self._unbudgeted += time.monotonic() - started
 
     def timeout(self, case: CaseRef | None = None) -> float:
         return (case and case.benchmark.timeout) or self.config.asv.default_benchmark_timeout
@@ -69,13 +82,20 @@ class Lab:
         environment = {
             **{name: value for name, value in _WORKER_DEFAULTS.items() if name not in os.environ},
             **compiler_environment(source.content_id),
+            **source.environment,
             "ASV_CONF_DIR": str(self.config.folder),
             "ASV_PROJECT": self.config.asv.project,
             "ASV_BUILD_DIR": str(source.checkout.root),
             "ASV_COMMIT": source.checkout.commit or "",
         }
         setup = WorkerSetup(source.rules, environment, str(log), str(self.scratch))
+        if self.options.pythons:
+            return self._guests.start_worker(source.python, setup)
         return self.fork_server(source).fork(setup)
+
+    def warm_up(self, source: Source) -> None:
+        if not self.options.pythons:
+            self.fork_server(source)
 
     def fork_server(self, source: Source) -> ForkServer:
         if source.python not in self._servers:

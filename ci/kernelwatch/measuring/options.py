@@ -18,3 +18,5 @@ class RunOptions:
     use_paths: bool = False  # measure only what the config's `paths` say that the change affects
     shard: tuple[int, int] | None = None  # index from 1, and count
     min_waves: int = 1
+    pythons: tuple[str, str] | None = None  # base's and head's interpreters; None is ours for both
+    pytest: Sequence[str] = ()  # paths of a pytest-benchmark suite, to run instead of the config's

@@ -22,13 +22,14 @@ _OUTPUT_KEPT_BYTES = 8000
 
 
 class ForkServer:
-    def __init__(self, python: str, scratch: Path) -> None:
+    def __init__(self, python: str, scratch: Path, env: dict[str, str] | None = None) -> None:
         self._socket, theirs = socket.socketpair()
         self._log = scratch / "forkserver.log"
         with theirs, self._log.open("ab") as log:
             # In a session of its own, Ctrl-C reaches only the controller, which reports first.
             self._process = subprocess.Popen(
                 [python, "-um", "kernelwatch.worker.forkserver", str(theirs.fileno()), scratch],
+                env=env,
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
                 stdout=log,

@@ -70,7 +70,7 @@ class _Group:
         else:
             # Its `setup` may use files or ports, so as under asv nothing runs beside it.
             self._seats = [seat]
-            self._ask({seat: RunPlain(case, self._crew.lab.options.quick)})
+            self._ask({seat: RunPlain(case, self._crew.lab.options.quick, self._trial.capture)})
         released = self._crew.release(self._seats, self._timeout, self._trial.label)
         for seat, problem in released.items():
             if problem and isinstance(self._results[seat], Reading):

@@ -13,8 +13,6 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 from kernelwatch.benchmark import gpu_available
-from kernelwatch.gpu.lock import gpu_identity, holding_gpu
-from kernelwatch.gpu.nvml import find_gpu
 from kernelwatch.pytest_plugin.clock import MAY_CAPTURE, SampleClock
 from kernelwatch.timing.graph import NotCapturable
 from kernelwatch.timing.kernel import build_timer
@@ -62,7 +60,10 @@ class KernelBenchmarkFixture:
             self._benchmark.pedantic(lambda: None)  # or it warns that it was not used
             return
         with self._turn_on_the_gpu():
-            timer = _timer(workload, capture and self._config.getoption(MAY_CAPTURE, True))
+            if (may_capture := self._config.getoption(MAY_CAPTURE, None)) is None:
+                timer = _timer(workload, capture)
+            else:
+                timer = build_timer(workload, capture=capture and may_capture)
 
             def take_sample() -> None:
                 self._clock.seconds += timer.sample()
@@ -76,6 +77,10 @@ class KernelBenchmarkFixture:
     def _turn_on_the_gpu(self) -> AbstractContextManager[None]:
         if self._config.getoption(MAY_CAPTURE, None) is not None:
             return nullcontext()
+        # Not above: under `continuous`, another interpreter may lack what these need.
+        from kernelwatch.gpu.lock import gpu_identity, holding_gpu
+        from kernelwatch.gpu.nvml import find_gpu
+
         return holding_gpu(gpu_identity(find_gpu()), self._say)
 
     def _say(self, message: str) -> None:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import hashlib
-import os
 import shutil
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from kernelwatch.revisions.git import Repository
+from kernelwatch.revisions.submodules import Part, git_dir_of, submodules_of
 
 
 @dataclass(frozen=True)
@@ -16,31 +18,32 @@ class Checkout:
     root: Path
     commit: str | None  # None for the working tree
     content_id: str  # equal only for equal contents
+    parts: tuple[Part, ...] = ()  # the repository, then its submodules
+
+    @cached_property
+    def digests(self) -> dict[str, str]:
+        """Of each file. A build asks for them before it adds its own."""
+        return file_digests(self.root)
 
 
 def check_out(repository: Repository, commit: str | None, folder: Path) -> Checkout:
     folder.mkdir(parents=True)
     if commit is None:
-        _copy_working_tree(repository, folder)
-        return Checkout(folder, None, folder_digest(folder))
-    # An index of our own leaves the user's alone, and unlike `git archive` skips no file.
-    index = {"GIT_INDEX_FILE": str(folder.with_name(f"{folder.name}.index"))}
-    whole = ("-c", "core.sparseCheckout=false", "-c", "core.splitIndex=false")
-    repository.git(*whole, "read-tree", commit, env=index)
-    repository.git(*whole, "checkout-index", "--all", f"--prefix={folder}{os.sep}", env=index)
-    return Checkout(folder, commit, repository.git("rev-parse", f"{commit}^{{tree}}"))
+        parts = tuple(_copy_working_tree(repository, folder, Path()))
+        return Checkout(folder, None, folder_digest(folder), parts)
+    parts = tuple(_write_commit(Part(".", git_dir_of(repository), commit), folder, repository))
+    return Checkout(folder, commit, repository.git("rev-parse", f"{commit}^{{tree}}"), parts)
 
 
 def changed_paths(base: Checkout, head: Checkout) -> list[str]:
-    differing = _file_digests(base.root).items() ^ _file_digests(head.root).items()
-    return sorted({name for name, _ in differing})
+    return sorted({name for name, _ in base.digests.items() ^ head.digests.items()})
 
 
 def folder_digest(folder: Path) -> str:
-    return hashlib.sha256(ascii(_file_digests(folder)).encode()).hexdigest()
+    return hashlib.sha256(ascii(file_digests(folder)).encode()).hexdigest()
 
 
-def _file_digests(folder: Path) -> dict[str, str]:
+def file_digests(folder: Path) -> dict[str, str]:
     return {
         path.relative_to(folder).as_posix(): hashlib.sha256(path.read_bytes()).hexdigest()
         for path in sorted(folder.rglob("*"))
@@ -48,11 +51,33 @@ def _file_digests(folder: Path) -> dict[str, str]:
     }
 
 
-def _copy_working_tree(repository: Repository, folder: Path) -> None:
+def _write_commit(part: Part, root: Path, repository: Repository) -> Iterator[Part]:
+    yield part
+    if part.git_dir is None:
+        return
+    # An index of our own leaves the user's alone, and unlike `git archive` skips no file.
+    index = {"GIT_INDEX_FILE": str(root.with_name(f"{root.name}.index"))}
+    whole = ("-c", "core.sparseCheckout=false", "-c", "core.splitIndex=false")
+    part.git(root, *whole, "read-tree", "--no-recurse-submodules", part.commit, env=index)
+    part.git(root, *whole, "checkout-index", "--all", env=index)
+    for submodule in submodules_of(part, root, repository):
+        yield from _write_commit(submodule, root, repository)
+
+
+def _copy_working_tree(repository: Repository, root: Path, path: Path) -> Iterator[Part]:
     """Tracked and untracked files, so that edits made during the run change nothing."""
+    if head := repository.find_commit("HEAD"):
+        yield Part(path.as_posix(), git_dir_of(repository), head)
     names = repository.git("ls-files", "-z", "--cached", "--others", "--exclude-standard")
-    for name in set(filter(None, names.split("\0"))):
-        original, copy = repository.root / name, folder / name
+    for name in sorted(set(filter(None, names.split("\0")))):
+        original, copy = repository.root / name, root / path / name
         if original.is_file() or original.is_symlink():
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copy2(original, copy, follow_symlinks=False)
+        # Git ends the name of a repository that is merely lying there with a slash.
+        elif original.is_dir() and not name.endswith("/"):
+            copy.mkdir(parents=True, exist_ok=True)
+            if (original / ".git").exists():
+                yield from _copy_working_tree(Repository(original), root, path / name)
+            elif not any(original.iterdir()):
+                yield Part((path / name).as_posix(), None, "")

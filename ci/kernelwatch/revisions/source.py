@@ -6,13 +6,14 @@ import hashlib
 import pkgutil
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from kernelwatch.config import Config
 from kernelwatch.errors import UserError
 from kernelwatch.revisions.checkout import Checkout, folder_digest
 from kernelwatch.worker.protocol import ImportRules
+from kernelwatch.worker.pytest_names import MODULE_PREFIX
 
 SOURCE_DIRS_REMEDY = (
     'Name the folders that hold the code under test in "kernelwatch": {"source_dirs": [...]} '
@@ -20,30 +21,72 @@ SOURCE_DIRS_REMEDY = (
 )
 
 
+@dataclass(frozen=True)
+class Suite:
+    benchmark_dir: Path
+    test_files: tuple[str, ...] = ()  # for pytest-benchmark, from the repository's root
+
+
+@dataclass(frozen=True)
+class Install:
+    """A revision's build."""
+
+    site: Path
+    key: str
+    environment: dict[str, str]
+
+
 @dataclass(frozen=True, eq=False)
 class Source:
     checkout: Checkout
     rules: ImportRules
-    content_id: str  # of the code and the benchmarks together
+    content_id: str  # of the code, the benchmarks and the interpreter together
     python: str = sys.executable
+    test_files: tuple[str, ...] = ()
+    environment: dict[str, str] = field(default_factory=dict)
 
     @property
     def benchmark_dir(self) -> Path:
         return Path(self.rules.benchmark_dir)
 
     def benchmark_modules(self) -> list[str]:
-        return list(_modules(self.benchmark_dir, self.benchmark_dir.name))
+        tests = [MODULE_PREFIX + file for file in self.test_files]
+        # asv's suite may share its folder with pytest's files.
+        stems = {Path(file).stem for file in self.test_files} | ({"conftest"} if tests else set())
+        modules = _modules(self.benchmark_dir, self.benchmark_dir.name)
+        return [module for module in modules if module.rpartition(".")[2] not in stems] + tests
 
 
-def make_source(config: Config, checkout: Checkout, benchmark_dir: Path) -> Source:
-    identity = f"{checkout.content_id} {folder_digest(benchmark_dir)}"
-    rules = import_rules(config, checkout.root, benchmark_dir)
-    return Source(checkout, rules, hashlib.sha256(identity.encode()).hexdigest()[:24])
+def make_source(
+    config: Config,
+    checkout: Checkout,
+    suite: Suite,
+    python: str = sys.executable,
+    install: Install | None = None,
+    root: Path | None = None,
+) -> Source:
+    """`root` is a copy of the checkout that holds another revision's pytest files."""
+    root = root or checkout.root
+    tests = [hashlib.sha256((root / file).read_bytes()).hexdigest() for file in suite.test_files]
+    parts = [
+        checkout.content_id,
+        folder_digest(suite.benchmark_dir),
+        tests,
+        python,
+        install and install.key,
+    ]
+    content_id = hashlib.sha256(ascii(parts).encode()).hexdigest()[:24]
+    rules = import_rules(config, root, suite.benchmark_dir, install.site if install else None)
+    rules = replace(rules, pytest_root=str(root))
+    environment = install.environment if install else {}
+    return Source(checkout, rules, content_id, python, suite.test_files, environment)
 
 
-def import_rules(config: Config, root: Path, benchmark_dir: Path) -> ImportRules:
-    """The rules for the revision checked out at `root`."""
-    folders = _source_folders(config, root)
+def import_rules(
+    config: Config, root: Path, benchmark_dir: Path, site: Path | None = None
+) -> ImportRules:
+    """The rules for the revision checked out at `root`, whose build installed into `site`."""
+    folders = [*([site] if site else []), *_source_folders(config, root)]
     # A regular package that only the working tree has must not be supplied to this revision.
     present = [*folders, *_source_folders(config, config.repository.root)]
     names = {m.name for m in pkgutil.iter_modules(map(str, present)) if m.ispkg}

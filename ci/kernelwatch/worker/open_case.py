@@ -48,10 +48,7 @@ class CaseHolder:
         own_folder = self._cleanup.enter_context(temporary)
         os.chdir(case.cache_dir or own_folder)
         benchmark = load_case(case)
-        if benchmark.type != "peakmemory":
-            keep_freed_memory()
-        self._isolation.begin_case()
-        self.tuning.begin_case(f"{case.benchmark.name}{case.values}")
+        self.begin(case, keep_memory=benchmark.type != "peakmemory")
         if quick:
             benchmark._attr_sources.insert(0, _Quick)
         if case.cache_dir:
@@ -65,6 +62,13 @@ class CaseHolder:
         if declined:
             raise SkipNotImplemented(reasons[0] if reasons else "These parameters are skipped.")
         return benchmark
+
+    def begin(self, case: CaseRef, *, keep_memory: bool = True) -> None:
+        """Call it once the case's module is imported. `restore_worker` undoes what follows."""
+        if keep_memory:
+            keep_freed_memory()
+        self._isolation.begin_case()
+        self.tuning.begin_case(f"{case.benchmark.name}{case.values}")
 
     def tear_down(self) -> None:
         teardown, self._teardown = self._teardown, None

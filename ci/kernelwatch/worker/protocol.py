@@ -17,6 +17,7 @@ class ImportRules:
     benchmark_dir: str
     working_tree: str
     project_names: list[str]  # top-level modules that belong to the project
+    pytest_root: str = ""  # the tree in which pytest runs
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,7 @@ class RunPlain:
 
     case: CaseRef
     quick: bool
+    capture: bool = True  # for a pytest test that uses the device timer
 
 
 @dataclass(frozen=True)

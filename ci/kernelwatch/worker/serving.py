@@ -23,6 +23,7 @@ from kernelwatch.worker.import_guard import OutsideCheckout, apply_import_rules
 from kernelwatch.worker.open_case import CaseHolder, fill_cache
 from kernelwatch.worker.plain_case import run_plain
 from kernelwatch.worker.protocol import CaseRef, Failed, FailureKind, Skipped, WorkerSetup
+from kernelwatch.worker.pytest_names import MODULE_PREFIX
 
 if TYPE_CHECKING:
     from kernelwatch.worker.kernel_case import KernelCase
@@ -65,6 +66,14 @@ class _Worker:
 
     def _do(self, request: object) -> Any:
         match request:
+            case protocol.Discover(module) if module.startswith(MODULE_PREFIX):
+                from kernelwatch.worker.pytest_case import discover_tests
+
+                return discover_tests(self._rules.pytest_root, module)
+            case protocol.RunPlain(case) if case.benchmark.module.startswith(MODULE_PREFIX):
+                from kernelwatch.worker.pytest_case import run_test
+
+                return run_test(self._rules.pytest_root, request, lambda: self._holder.begin(case))
             case protocol.Discover(module):
                 return discover(module)
             case protocol.FillCache(case):

@@ -1,0 +1,1 @@
+"""Projects that must be built: each revision in an environment of its own, over the user's."""

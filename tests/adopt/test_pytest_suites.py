@@ -1,0 +1,107 @@
+from support.projects import Project
+
+PYTEST_INI = """
+    [pytest]
+    addopts = --benchmark-disable -m "not slow" -n 2 --strict-markers
+    markers = slow
+    filterwarnings = error
+"""
+LIBRARY = "import time\nANSWER = {}\ndef work(n):\n    time.sleep({})\n    return n\n"
+TIMED = """
+    import pytest
+    import sample
+
+    @pytest.mark.slow
+    @pytest.mark.parametrize("n", ["a::b[1]"])
+    def test_work(benchmark, n):
+        assert benchmark.pedantic(sample.work, (n,), rounds=3) == n
+"""
+VARIOUS = """
+    import pytest
+    import sample
+
+    def test_answer(benchmark, answer):
+        assert benchmark(lambda: sample.ANSWER) == answer
+
+    class TestKinds:
+        def test_skipped(self, benchmark):
+            pytest.skip("No GPU.")
+
+        def test_raises(self, benchmark):
+            benchmark(lambda: 1 / (43 - sample.ANSWER))
+
+    def test_no_benchmark():
+        raise SystemExit
+"""
+CONFTEST = "import pytest\n@pytest.fixture\ndef answer():\n    return 42\n"
+ONE_TEST = "import sample\ndef test_{0}(benchmark):\n    benchmark(sample.{1}, 1)\n"
+
+
+def test_an_existing_suite_finds_a_slowdown_without_any_config(tmp_path):
+    base = {
+        "asv.conf.json": None,
+        "pytest.ini": PYTEST_INI,
+        "sample/__init__.py": LIBRARY.format(42, 0),
+        "tests/__init__.py": "",
+        "tests/test_work.py": TIMED,
+    }
+    # Head's file runs on base too, and must not bring head's library with it.
+    head = {
+        "sample/__init__.py": LIBRARY.format(42, 0.02),
+        "tests/test_work.py": TIMED + "    # Edited",
+    }
+    run = Project(tmp_path).pull_request(base, head).continuous("--pytest", "tests")
+    assert run.verdicts == {"tests/test_work.py::test_work(a::b[1])": "slower"}, run.stdout
+    (case,) = run.cases.values()
+    assert (run.status, case["edited"]) == (1, False)
+    assert len(case["head"]["samples"]) >= 8
+    assert run.comparison["false_alarm_bound"] == 0.01
+    assert "--pytest tests" in case["reproduce"]
+
+
+def test_each_way_that_a_test_can_end_has_its_verdict(tmp_path):
+    base = {
+        "sample/__init__.py": LIBRARY.format(42, 0),
+        "benchmarks/script.py": "raise SystemExit('Not an asv suite.')",
+        "tests/conftest.py": CONFTEST,
+        "tests/test_various.py": VARIOUS,
+        "tests/test_gone.py": ONE_TEST.format("gone", "work"),
+        "tests/test_renamed.py": ONE_TEST.format("it", "work"),
+    }
+    head = {
+        "sample/__init__.py": LIBRARY.format(43, 0).replace("work", "labour"),
+        "tests/test_gone.py": None,
+        "tests/test_renamed.py": ONE_TEST.format("it", "labour"),
+        "tests/test_new.py": ONE_TEST.format("new", "labour"),
+        "tests/test_bad.py": "import no_benchmark_library",
+    }
+    run = Project(tmp_path, pytest=["tests"]).pull_request(base, head).continuous("--quick")
+    cases = {label.removeprefix("tests/"): case for label, case in run.cases.items()}
+    assert {label: case["verdict"] for label, case in cases.items()} == {
+        "test_various.py::test_answer": "wrong",
+        "test_various.py::TestKinds::test_skipped": "skipped",
+        "test_various.py::TestKinds::test_raises": "broken",
+        "test_gone.py::test_gone": "removed",
+        "test_renamed.py::test_it": "inconclusive",
+        "test_new.py::test_new": "added",
+        "test_bad.py": "broken",
+    }
+    assert "assert 43 == 42" in cases["test_various.py::test_answer"]["reason"]
+    assert cases["test_various.py::TestKinds::test_skipped"]["reason"] == "No GPU."
+    assert "No module named 'no_benchmark_library'" in cases["test_bad.py"]["reason"]
+    assert cases["test_renamed.py::test_it"]["edited"]
+
+
+def test_our_fixture_runs_under_continuous_beside_asvs_benchmarks(tmp_path):
+    project = Project(tmp_path, asv={"benchmark_dir": "benchmarks"}, pytest=["benchmarks"])
+    test = (
+        "import torch\ndef test_it(kernel_benchmark):\n    kernel_benchmark(abs, torch.ones(4))\n"
+    )
+    project.commit(
+        {"benchmarks/test_k.py": test, "benchmarks/b.py": "def track_a():\n    return 1"}
+    )
+    project.environment["CUDA_VISIBLE_DEVICES"] = ""
+    run = project.continuous("--quick")
+    assert run.cases.keys() == {"b.track_a", "benchmarks/test_k.py::test_it"}
+    assert "torch" in run.comparison["device"]["versions"]
+    assert run.cases["benchmarks/test_k.py::test_it"]["base"]["value"] > 0
