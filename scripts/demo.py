@@ -1,6 +1,6 @@
 """The main job for real: slow one kernel down in a scratch clone, and let kernelwatch find it.
 
-Then the same slowdown as the history's dashboard shows it.
+Then a short history, measured into a dashboard.
 """
 
 import subprocess
@@ -14,24 +14,24 @@ DASHBOARD = ROOT / "kernelwatch-dashboard"
 CASES = r"^casts\.(Nvfp4|Fp8Rowwise)\."
 PATCHED = "kernels/lowbit/__init__.py"
 
-WASTE = """
+# The history's runs are not paired, so on a busy CPU only a large step shows in so few commits.
+REPEAT = """
 
-_quantize_fp8_rowwise = quantize_fp8_rowwise
+_{kernel} = {kernel}
 
 
-def quantize_fp8_rowwise(x, **options):
-    return [_quantize_fp8_rowwise(x, **options) for _ in range(4)][-1]
+def {kernel}(x, **options):
+    return [_{kernel}(x, **options) for _ in range(12)][-1]
 """
 
-SLOWDOWN_SUBJECT = "Try a quarter of the rows first in nvfp4"
 SLOWDOWN = '''
 
 _quantize_nvfp4 = quantize_nvfp4
 
 
 def quantize_nvfp4(x, **options):
-    """Tries a quarter of the rows first."""
-    _quantize_nvfp4(x[: len(x) // 4], **options)
+    """Makes a trial run first."""
+    _quantize_nvfp4(x, **options)
     return _quantize_nvfp4(x, **options)
 '''
 
@@ -54,7 +54,7 @@ def kernelwatch(folder: Path, *arguments: str) -> int:
 
 
 def build_dashboard(clone: Path) -> bool:
-    """Lands a win and then the slowdown, amid commits that change nothing, and measures each."""
+    """Lands a win and then a regression, amid commits that change nothing, and measures each."""
 
     def idle(count: int) -> None:
         for _ in range(count):
@@ -62,12 +62,12 @@ def build_dashboard(clone: Path) -> bool:
 
     git(clone, "checkout", "--quiet", "main")
     git(clone, "branch", "--force", "before-the-demo")
-    commit_patch(clone, WASTE, "Repeat the rowwise cast")
-    idle(1)
+    commit_patch(clone, REPEAT.format(kernel="quantize_fp8_rowwise"), "Repeat the rowwise cast")
+    idle(2)
     git(clone, "checkout", "--quiet", "before-the-demo", "--", PATCHED)
     git(clone, "commit", "--quiet", "-m", "Stop repeating the rowwise cast")
     idle(2)
-    commit_patch(clone, SLOWDOWN, SLOWDOWN_SUBJECT)
+    commit_patch(clone, REPEAT.format(kernel="quantize_nvfp4"), "Repeat the nvfp4 cast")
     idle(2)
     return (
         kernelwatch(clone, "run", "before-the-demo..main", "-b", CASES) == 0
@@ -82,12 +82,12 @@ def main() -> int:
         git(ROOT, "-c", "advice.detachedHead=false", "clone", "--quiet", ".", str(clone))
         git(clone, "checkout", "--quiet", "-B", "main")
         git(clone, "checkout", "--quiet", "-B", "slower-nvfp4")
-        commit_patch(clone, SLOWDOWN, SLOWDOWN_SUBJECT)
+        commit_patch(clone, SLOWDOWN, "Make a trial run first in nvfp4")
         status = kernelwatch(clone, "continuous", "main", "HEAD", "-b", CASES, "--out", str(OUT))
         if status != 1:
             print(f"The planted slowdown should have given exit status 1, not {status}.")
             return 1
-        print("Exit status 1: this pull request would be blocked. Suppose it were merged anyway.")
+        print("Exit status 1: this pull request would be blocked.")
         if not build_dashboard(clone):
             return 1
     print(f"\nOpen {OUT / 'report.html'} and {DASHBOARD / 'index.html'}.")

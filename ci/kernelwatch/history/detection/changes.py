@@ -90,9 +90,9 @@ def _logarithms(values: Floats) -> Floats:
         return np.log(values)
     # Like a logarithm at the series' usual size, but defined at zero and below.
     sizes = np.abs(values[values != 0])
-    return (
-        np.arcsinh(np.clip(values / median(sizes), -1e100, 1e100) * 100) if len(sizes) else values
-    )
+    usual = median(sizes.clip(max=1e100)) if len(sizes) else 1.0
+    scaled: Floats = np.arcsinh(values.clip(-1e100 * usual, 1e100 * usual) / usual * 100)
+    return scaled
 
 
 def _creep(

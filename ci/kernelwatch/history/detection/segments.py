@@ -15,7 +15,7 @@ from kernelwatch.history.detection.noise import Floats, median, wander
 
 _TAIL = 0.5  # deviations
 # A position stays a candidate for a step while it is at least a hundredth as likely as the best.
-_LIKELY = 2 * math.log(100)
+_LIKELY = 0.01
 
 
 def critical_score(points: int) -> float:
@@ -44,7 +44,13 @@ def cut(series: Floats, noise: float) -> list[int]:
     tamed = np.clip(series, *_reach(fit, _TAIL * noise))
     sums = np.concatenate([[0.0], np.cumsum(tamed - tamed[0])])
     spread = max(noise, float((series - fit).std()))
-    return _prune(sums, bounds, needed * spread * wander(series))
+    bounds = _prune(sums, bounds, needed * spread * wander(series))
+    # The median of a step's likely positions errs less than the likeliest.
+    for index in range(1, len(bounds) - 1):
+        start, at, end = bounds[index - 1 : index + 2]
+        mass = np.cumsum(_likelihoods(series, start, at, end, noise))
+        bounds[index] = start + 1 + int(np.searchsorted(mass, mass[-1] / 2))
+    return bounds
 
 
 def _reach(fit: Floats, margin: float) -> tuple[Floats, Floats]:
@@ -63,10 +69,17 @@ def fitted(series: Floats, bounds: list[int]) -> Floats:
 
 def likely_positions(series: Floats, start: int, at: int, end: int, noise: float) -> range:
     """Where the step at `at`, between the stretches that span start to end, may really be."""
-    sums = np.concatenate([[0.0], np.cumsum(series[start:end] - series[start])])
-    gains = (_scores(sums, 0, end - start) / noise) ** 2
-    likely = np.flatnonzero(gains >= gains.max() - _LIKELY) + start + 1
+    likely = np.flatnonzero(_likelihoods(series, start, at, end, noise) >= _LIKELY) + start + 1
     return range(min(int(likely[0]), at), max(int(likely[-1]), at) + 1)
+
+
+def _likelihoods(series: Floats, start: int, at: int, end: int, noise: float) -> Floats:
+    """Of each position for the step, from `start + 1` on. The best has 1."""
+    low, high = sorted(levels(series, [start, at, end]))
+    tamed = np.clip(series[start:end], low - noise, high + noise) - low
+    gains = (_scores(np.concatenate([[0.0], np.cumsum(tamed)]), 0, end - start) / noise) ** 2
+    likelihoods: Floats = np.exp((gains - gains.max()) / 2)
+    return likelihoods
 
 
 def _scores(sums: Floats, start: int, end: int) -> Floats:
