@@ -14,6 +14,7 @@ from kernelwatch.cli.continuous import continuous
 from kernelwatch.cli.doctor import doctor
 from kernelwatch.cli.find import find
 from kernelwatch.cli.import_results import import_results
+from kernelwatch.cli.init import init
 from kernelwatch.cli.merge import merge
 from kernelwatch.cli.publish import publish
 from kernelwatch.cli.run import run
@@ -21,6 +22,7 @@ from kernelwatch.cli.table import table
 from kernelwatch.errors import UserError
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+app.command()(init)
 app.command()(continuous)
 app.command()(compare)
 app.command()(calibrate)

@@ -55,6 +55,10 @@ def comment(
     """Post or update the pull request's comment and commit status.
 
     Exits 0 once that is done, whatever the verdict: the status carries that.
+
+    \b
+    Example:
+      kernelwatch comment kernelwatch-report/comparison.json --dry-run
     """
     from kernelwatch.github import command
 

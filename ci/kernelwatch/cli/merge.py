@@ -17,7 +17,12 @@ def merge(
     ],
     out: options.Out = options.DEFAULT_OUT,
 ) -> None:
-    """Make one report from the shards of a comparison. A missing shard exits 2."""
+    """Make one report from the shards of a comparison. A missing shard exits 2.
+
+    \b
+    Example:
+      kernelwatch merge shards/1 shards/2 --out report
+    """
     from kernelwatch.merging import merge_files
     from kernelwatch.output import show_report, write_reports
 

@@ -1,0 +1,32 @@
+"""`kernelwatch init`."""
+
+from typing import Annotated
+
+import typer
+
+from kernelwatch.cli import options
+
+
+def init(
+    workflows: Annotated[bool, typer.Option(help="Write the GitHub workflows too.")] = True,
+    requirement: Annotated[
+        str | None,
+        typer.Option(
+            metavar="SPEC",
+            help="What the workflows give pip to install kernelwatch. [default: as installed here]",
+        ),
+    ] = None,
+    config: options.ConfigPath = None,
+) -> None:
+    """Write a config, an example benchmark and the workflows.
+
+    It overwrites nothing. An asv project keeps its config and its benchmarks.
+
+    \b
+    Example:
+      kernelwatch init
+    """
+    from kernelwatch.scaffold.writing import set_up
+
+    for line in set_up(config, workflows, requirement):
+        print(line)

@@ -1,0 +1,1 @@
+"""`kernelwatch init`: the files that set a repository up."""

@@ -1,0 +1,72 @@
+"""What a repository's own files say about the config that it needs."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import re
+from contextlib import suppress
+from pathlib import Path
+
+from kernelwatch.revisions.git import GitError, Repository
+
+_PACKAGE_HOMES = ("python", "lib", "kernels")  # beside the default two
+_BUILDS_AN_EXTENSION = re.compile(r"ext[_-]modules|scikit.build|mesonpy|maturin")
+_PROJECT_NAME = re.compile(r"""^\[project\]$[^[]*?^name\s*=\s*["']([\w.-]+)""", re.MULTILINE)
+
+
+def config_text(repository: Repository) -> str:
+    root = repository.root
+    settings: dict[str, object] = {"source_dirs": _source_dirs(root)}
+    if _BUILDS_AN_EXTENSION.search(_text(root / "setup.py") + _text(root / "pyproject.toml")):
+        settings["build"] = "pip"
+    named = _PROJECT_NAME.search(_text(root / "pyproject.toml"))
+    config = {
+        "version": 1,
+        "project": named[1] if named else root.name,
+        "repo": ".",
+        "branches": [_main_branch(repository)],
+        "benchmark_dir": _free_folder(root),
+        "env_dir": ".asv/env",
+        "results_dir": ".asv/results",
+        "html_dir": ".asv/html",
+        "default_benchmark_timeout": 300,
+    }
+    if "build" not in settings:  # the plugin that lets stock asv use the installed torch
+        config |= {"plugins": [".kernelwatch.asv_plugin"], "environment_type": "checkout"}
+    lines = [f"    {json.dumps(key)}: {json.dumps(value)}" for key, value in config.items()]
+    return "{\n" + ",\n".join([*lines, f'    "kernelwatch": {json.dumps(settings)}']) + "\n}\n"
+
+
+def _source_dirs(root: Path) -> list[str]:
+    homes = [
+        name
+        for name in ("src", *_PACKAGE_HOMES)
+        if any((root / name).glob("*/__init__.py")) and not (root / name / "__init__.py").exists()
+    ]
+    return list(dict.fromkeys([".", "src", *homes]))
+
+
+def _main_branch(repository: Repository) -> str:
+    with suppress(GitError):
+        remote = repository.git("symbolic-ref", "refs/remotes/origin/HEAD")
+        return remote.removeprefix("refs/remotes/origin/")
+    usual = (name for name in ("main", "master") if repository.find_commit(name))
+    return next(usual, None) or repository.git("branch", "--show-current") or "main"
+
+
+def _free_folder(root: Path) -> str:
+    """Every module of the benchmark folder is imported, which would run the scripts in one."""
+    numbered = (f"kernel_benchmarks{number}" for number in itertools.count(2))
+    names = itertools.chain(("benchmarks", "kernel_benchmarks"), numbered)
+    return next(name for name in names if is_free(root / name))
+
+
+def is_free(folder: Path) -> bool:
+    if folder.is_dir():
+        return all(path.name.startswith(".") for path in folder.iterdir())
+    return not (folder.exists() or folder.is_symlink())
+
+
+def _text(path: Path) -> str:
+    return path.read_text(encoding="utf-8-sig", errors="replace") if path.is_file() else ""
