@@ -14,7 +14,7 @@ from markupsafe import Markup
 
 from kernelwatch_reports import conditions, summary
 from kernelwatch_reports.comparison import Comparison
-from kernelwatch_reports.formatting import format_change, printable
+from kernelwatch_reports.formatting import printable
 from kernelwatch_reports.plots import ChangeAxis, samples_json
 from kernelwatch_reports.rows import MARK_MEANINGS, case_row, mark_legend
 
@@ -52,7 +52,6 @@ def _template() -> jinja2.Template:
         autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
     )
     helpers: dict[str, Callable[..., Any]] = {
-        "format_change": format_change,
         "samples_json": samples_json,
     }
     return environment.from_string(

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from kernelwatch_reports import conditions, summary
 from kernelwatch_reports.comparison import Case, Comparison, Device, Notice
-from kernelwatch_reports.formatting import count_of, format_change, join_words
+from kernelwatch_reports.formatting import count_of, join_words
 from kernelwatch_reports.markdown_fitting import Listing, fill, size_of
 from kernelwatch_reports.markdown_text import code_block, code_span, prose, table_row
 from kernelwatch_reports.rows import Row, case_row, mark_legend
@@ -142,8 +142,7 @@ def _families(comparison: Comparison) -> Listing:
     if all(family.cases == 1 for family in families):
         families = []
     items = (
-        table_row(code_span(family.name), format_change(family.slowdown), f"{family.cases:,}")
-        for family in families
+        table_row(code_span(family.name), family.change, f"{family.cases:,}") for family in families
     )
     header = "| Family | Geometric mean | Cases |\n| :-- | :-- | --: |"
     if len(families) <= _OPEN_ROWS:

@@ -48,7 +48,10 @@ def prose(text: str, *, in_table: bool = True) -> str:
             parts += [code_span(match[1], in_table=in_table) + match[2] for match in run]
         else:
             words = " ".join(match[0] for match in run)
-            parts.append(words if run_kind == "word" else code_span(words, in_table=in_table))
+            if run_kind == "other":
+                code = words.removesuffix(",") or words
+                words = code_span(code, in_table=in_table) + words[len(code) :]
+            parts.append(words)
     return " ".join(parts)
 
 

@@ -8,7 +8,14 @@ from dataclasses import dataclass
 from typing import Literal
 
 from kernelwatch_reports.comparison import WORSE, Case, Comparison, Metric
-from kernelwatch_reports.formatting import count_of, format_factor, is_ratio, join_words
+from kernelwatch_reports.formatting import (
+    count_of,
+    format_change,
+    format_factor,
+    format_percent_change,
+    is_ratio,
+    join_words,
+)
 
 Tone = Literal["bad", "good", "doubt", "plain"]
 
@@ -61,6 +68,12 @@ class Family:
     name: str
     cases: int
     slowdown: float  # the geometric mean; above 1 is worse
+    has_changed: bool  # whether any of its cases is slower or faster
+
+    @property
+    def change(self) -> str:
+        """Noise must not be worded as a verdict."""
+        return (format_change if self.has_changed else format_percent_change)(self.slowdown)
 
 
 def lower_is_worse(case: Case) -> bool:
@@ -130,10 +143,17 @@ def tone(comparison: Comparison) -> Tone:
 def families(comparison: Comparison) -> list[Family]:
     """Each family with a timed case, worst first."""
     logs: dict[str, list[float]] = defaultdict(list)
+    changed = set()
     for case in comparison.cases:
         if case.verdict in TIMED and (ratio := slowdown(case)):
-            logs[case.name.rpartition(".")[0] or case.name].append(math.log(ratio))
-    found = [Family(name, len(v), math.exp(math.fsum(v) / len(v))) for name, v in logs.items()]
+            name = case.name.rpartition(".")[0] or case.name
+            logs[name].append(math.log(ratio))
+            if case.verdict in ("slower", "faster"):
+                changed.add(name)
+    found = [
+        Family(name, len(values), math.exp(math.fsum(values) / len(values)), name in changed)
+        for name, values in logs.items()
+    ]
     return sorted(found, key=lambda family: -family.slowdown)
 
 

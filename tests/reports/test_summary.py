@@ -1,6 +1,6 @@
 import pytest
 
-from kernelwatch_reports.comparison import Case, LaunchedKernel, Metric, Side
+from kernelwatch_reports.comparison import Case, Comparison, LaunchedKernel, Metric, Revision, Side
 from kernelwatch_reports.kernel_pairs import kernel_pairs, likely_cause
 from kernelwatch_reports.summary import families, headline, sections
 from support.comparisons import comparison, timed
@@ -97,3 +97,10 @@ def kernel(name="k", **fields):
 def test_the_cause_is_what_differs_between_the_launched_kernels(base, head, cause):
     case = Case(name="a", verdict="slower", base=Side(kernels=base), head=Side(kernels=head))
     assert likely_cause(kernel_pairs(case)) == cause
+
+
+@pytest.mark.parametrize(("verdict", "words"), [("unchanged", "+1.5%"), ("slower", "1.01x slower")])
+def test_a_family_is_called_slower_only_if_one_of_its_cases_changed(verdict, words):
+    case = Case(name="a.B.track_time", verdict=verdict, ratio=1.0149)
+    (family,) = families(Comparison(schema=1, base=Revision(), head=Revision(), cases=[case]))
+    assert family.change == words

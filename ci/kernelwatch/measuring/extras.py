@@ -68,8 +68,7 @@ def race_rivals(lab: Lab, trials: Sequence[Trial], *, peers: bool) -> None:
             batch, queue = queue[: max(size, 1)], queue[max(size, 1) :]
             for pair in _race(crew, batch, peers):
                 _race(crew, [pair], peers)
-            for _ in batch:
-                step()
+            step(len(batch))
     for trial, _ in queue:
         trial.notes.append("The budget was spent before its baselines were timed.")
 
@@ -88,7 +87,7 @@ def list_launches(crew: Crew, trials: Sequence[Trial]) -> None:
                 trial.notes.append("The budget was spent before its kernels were listed.")
             else:
                 _list_launches(crew, trial)
-            step()
+            step(1)
 
 
 def _list_launches(crew: Crew, trial: Trial) -> None:

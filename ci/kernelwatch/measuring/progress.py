@@ -23,12 +23,12 @@ class Progress:
             self._console.print(line, soft_wrap=True)
 
     @contextmanager
-    def stage(self, title: str, steps: int) -> Iterator[Callable[[], None]]:
-        """Yields the function to call after each step."""
+    def stage(self, title: str, steps: int) -> Iterator[Callable[[int], None]]:
+        """Yields the function to tell how many more steps are done."""
         clock = _Clock(steps)
         if self._silent or not sys.stderr.isatty():
             self.say(title)
-            yield lambda: self._step_in_lines(clock)
+            yield lambda count: self._step_in_lines(clock, count)
             return
         columns = (
             progress.TextColumn("{task.description}", markup=False),
@@ -40,16 +40,16 @@ class Progress:
         with bar:
             task = bar.add_task(title, total=steps, status="")
 
-            def step() -> None:
-                clock.step()
-                bar.update(task, advance=1, status=clock.status(), refresh=True)
+            def step(count: int) -> None:
+                clock.step(count)
+                bar.update(task, advance=count, status=clock.status(), refresh=True)
 
             bar.refresh()
             yield step
 
-    def _step_in_lines(self, clock: _Clock) -> None:
-        clock.step()
-        due = clock.done == 1 or time.monotonic() - clock.last_line >= _SECONDS_BETWEEN_LINES
+    def _step_in_lines(self, clock: _Clock, count: int) -> None:
+        clock.step(count)
+        due = clock.done == count or time.monotonic() - clock.last_line >= _SECONDS_BETWEEN_LINES
         if due and clock.done < clock.steps:
             clock.last_line = time.monotonic()
             self.say(f"  {clock.status()}")
@@ -59,16 +59,19 @@ class _Clock:
     def __init__(self, steps: int) -> None:
         self.steps, self.done = steps, 0
         self._started = self._first_done = self.last_line = time.monotonic()
+        self._first_count = 0
 
-    def step(self) -> None:
-        self.done += 1
-        if self.done == 1:
-            self._first_done = time.monotonic()
+    def step(self, count: int) -> None:
+        if not self.done:
+            self._first_done, self._first_count = time.monotonic(), count
+        self.done += count
 
     def status(self) -> str:
-        # The first step also starts the workers, so it counts only while there is no other.
-        now = time.monotonic()
-        pace = (now - self._first_done) / (self.done - 1) if self.done > 1 else now - self._started
+        # The first steps also start the workers, so their pace is only an upper estimate.
+        if later := self.done - self._first_count:
+            how, pace = "about", (time.monotonic() - self._first_done) / later
+        else:
+            how, pace = "up to", (self._first_done - self._started) / self.done
         left = max(round(pace * (self.steps - self.done)), 1)
         estimate = f"{left} s" if left < 120 else f"{round(left / 60)} min"
-        return f"{self.done}/{self.steps}, about {estimate} left"
+        return f"{self.done}/{self.steps}, {how} {estimate} left"

@@ -23,7 +23,11 @@ def run_wave(lab: Lab, trials: Sequence[Trial], size: int, title: str) -> None:
 
 
 def _run_group(
-    lab: Lab, trials: list[Trial], seatings: list[list[Source]], size: int, step: Callable[[], None]
+    lab: Lab,
+    trials: list[Trial],
+    seatings: list[list[Source]],
+    size: int,
+    step: Callable[[int], None],
 ) -> None:
     for seats in seatings:
         with Crew(lab, seats) as crew:
@@ -35,7 +39,7 @@ def _run_group(
                     refuse_outside_code(trial.head.outcome)
                 if seats is seatings[-1]:
                     _finish_wave(trial, size)
-                step()
+                step(1)
 
 
 def _finish_wave(trial: Trial, size: int) -> None:
