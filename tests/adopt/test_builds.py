@@ -2,6 +2,10 @@ import shutil
 
 import pytest
 
+from kernelwatch.builds.recipe import Recipe, cache_key
+from kernelwatch.config.loading import config_from_data
+from kernelwatch.revisions.checkout import Checkout
+from kernelwatch.revisions.interpreters import Interpreter
 from support.projects import Project
 
 pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
@@ -55,6 +59,23 @@ def test_a_build_keyed_on_native_sources_is_shared_but_the_python_is_not(tmp_pat
     assert run.stderr.count("Building ") == 1
 
 
+@pytest.mark.parametrize(
+    ("changed", "is_shared"),
+    [("sample/a.py", True), ("gen/a.py", False), ("other/a.cuh", False), ("setup.py", False)],
+)
+def test_native_code_changes_the_key_even_if_the_setting_forgot_it(tmp_path, changed, is_shared):
+    config = config_from_data(tmp_path / "c.json", {"kernelwatch": {"native_sources": ["gen"]}})
+    (tmp_path / changed).parent.mkdir(exist_ok=True)
+    (tmp_path / "gen").mkdir(exist_ok=True)
+    (tmp_path / "gen/b.py").touch()
+    keys = set()
+    for text in "ab":
+        (tmp_path / changed).write_text(text)
+        checkout, python = Checkout(tmp_path, None, text), Interpreter("python", [], {})
+        keys.add(cache_key(config, Recipe([], None), checkout, python, None))
+    assert (len(keys) == 1) == is_shared
+
+
 def test_native_sources_are_refused_where_they_would_freeze_the_projects_python(tmp_path):
     install = "sh -c 'cp -r sample \"$VIRTUAL_ENV\"/lib/*/site-packages'"
     settings = {"native_sources": ["csrc"], "source_dirs": ["csrc"]}
@@ -93,7 +114,9 @@ def test_a_failed_build_shows_its_log_and_is_broken_on_head_but_an_error_on_base
     project.pull_request(BASE, {"csrc/native.c": NATIVE % "no_such_name"})
     run = project.continuous()
     assert (run.status, run.verdicts) == (1, {"build": "broken"})
-    assert "no_such_name" in run.cases["build"]["head"]["failure"]["details"]
+    failure = run.cases["build"]["head"]["failure"]
+    assert failure["message"].startswith("The build failed: csrc/native.c:3:")
+    assert "no_such_name" in failure["details"]
     assert "no_such_name" in run.stderr
 
     project.commit({"csrc/native.c": NATIVE % 1})

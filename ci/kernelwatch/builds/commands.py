@@ -19,13 +19,25 @@ from kernelwatch_reports.formatting import clip, printable
 
 _LOG_LINES_SHOWN = 40
 _EARLIER_ERRORS_SHOWN = 15
-_COMPILER_ERROR = re.compile(r"\berror\b ?[:#]|undefined reference")
+# As gcc, clang, nvcc, rustc and linkers write them.
+_COMPILER_ERROR = re.compile(r"[:)] (fatal )?error\b|\berror\[E\d|undefined reference")
+# A frame of a traceback through the build tools, with the lines of code under it.
+_TOOL_FRAME = re.compile(
+    r'^( *)File "[^"\n]*/lib/python[^"\n]*", line .*\n(\1 +.*\n)*', re.MULTILINE
+)
 
 
 class BuildFailed(UserError):
-    def __init__(self, summary: str, log: Path) -> None:
-        self.summary, self.excerpt = summary, _excerpt(log)
-        super().__init__(f"{summary}\n{self.excerpt}", f"Mend the build. Its whole log is {log}.")
+    def __init__(self, revision: str, problem: str, log: Path) -> None:
+        lines = _lines(log)
+        earlier, end = lines[:-_LOG_LINES_SHOWN], lines[-_LOG_LINES_SHOWN:]
+        # pip follows the compiler's errors with pages of its own.
+        errors = list(filter(_COMPILER_ERROR.search, earlier))[:_EARLIER_ERRORS_SHOWN]
+        self.excerpt = "\n".join([*errors, *(["…"] if earlier else []), *end])
+        first_error = next(filter(_COMPILER_ERROR.search, lines), "").strip()
+        self.summary = f"The build failed: {first_error or problem}"
+        cause = f"The build of {revision} failed: {problem}.\n{self.excerpt}"
+        super().__init__(cause, f"Mend the build. Its whole log is {log}.")
 
 
 @dataclass(frozen=True)
@@ -119,13 +131,10 @@ class Builder:
             process.wait()
 
     def _failure(self, problem: str) -> BuildFailed:
-        return BuildFailed(f"The build of {self.name} failed: {problem}.", self.log)
+        return BuildFailed(self.name, problem, self.log)
 
 
-def _excerpt(log: Path) -> str:
-    """Its end, and the compiler's errors, which pip follows with pages of its own."""
+def _lines(log: Path) -> list[str]:
     text = log.read_text(errors="replace") if log.exists() else ""
-    lines = [clip(line, 400) for line in printable(text.replace("\r", "\n")).splitlines() if line]
-    earlier, end = lines[:-_LOG_LINES_SHOWN], lines[-_LOG_LINES_SHOWN:]
-    errors = [line for line in earlier if _COMPILER_ERROR.search(line)][:_EARLIER_ERRORS_SHOWN]
-    return "\n".join([*errors, *(["…"] if earlier else []), *end])
+    text = _TOOL_FRAME.sub("", printable(text)).replace(f"{log.parent}/source/", "")
+    return [clip(line, 400) for line in text.splitlines() if line.strip()]

@@ -19,6 +19,8 @@ from kernelwatch.revisions.interpreters import Interpreter
 PIP_BUILD = "python -m pip wheel -v --no-deps --no-build-isolation -w {build_cache_dir} {build_dir}"
 PIP_INSTALL = "in-dir={env_dir} python -m pip install --no-deps --no-index {wheel_file}"
 
+NATIVE_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".cu", ".hip", ".pyx", ".rs", ".f90")
+_INCLUDED_SUFFIXES = (".h", ".hh", ".hpp", ".cuh", ".inl", ".pxd", ".pxi", ".cmake")
 _BUILD_FILES = ("setup.py", "setup.cfg", "pyproject.toml", "CMakeLists.txt", "meson.build")
 _COMPILER_VARIABLES = re.compile(
     r"CC|CXX|(C|CPP|CXX|LD|RUST)FLAGS|DEBUG|(CUDA|NVCC|CMAKE)(?!_VISIBLE|_DEVICE).*|TORCH_CUDA_.*"
@@ -64,7 +66,7 @@ def cache_key(
     return hashlib.sha256(ascii(ingredients).encode()).hexdigest()[:24]
 
 
-def is_native(config: Config, name: str) -> bool:
+def _is_native(config: Config, name: str) -> bool:
     """Whether `native_sources` covers this file, which is named from the repository's root."""
     project, file = PurePosixPath(config.asv.repo_subdir), PurePosixPath(name)
     patterns = (os.path.normpath(project / pattern) for pattern in config.settings.native_sources)
@@ -75,13 +77,15 @@ def is_native(config: Config, name: str) -> bool:
 def _sources(config: Config, checkout: Checkout) -> dict[str, str]:
     if not config.settings.native_sources:
         return checkout.digests
-    native = {name: digest for name, digest in checkout.digests.items() if is_native(config, name)}
+    native = {name: digest for name, digest in checkout.digests.items() if _is_native(config, name)}
     if not native:
         raise UserError(
             f'"native_sources" in {config.path} matches no file of this revision.',
             'Give folders or globs from the project\'s root, such as ["csrc", "*.cu"].',
         )
-    return native | {n: d for n, d in checkout.digests.items() if Path(n).name in _BUILD_FILES}
+    # A header that the setting forgot must not leave a change unmeasured.
+    endings = (*NATIVE_SUFFIXES, *_INCLUDED_SUFFIXES, *_BUILD_FILES)
+    return native | {n: digest for n, digest in checkout.digests.items() if n.endswith(endings)}
 
 
 def _commands(setting: str | list[str] | None) -> list[str] | None:

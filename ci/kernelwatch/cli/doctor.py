@@ -16,10 +16,12 @@ def doctor(config: options.ConfigPath = None) -> None:
     """
     from kernelwatch.jobs.examining import examine
 
-    levels = set()
+    seen = set()
     for finding in examine(config):
-        levels.add(finding.level)
+        if finding in seen:
+            continue
+        seen.add(finding)
         print(f"{finding.level:8}{finding.message}", flush=True)
         if finding.remedy:
             print(f"{'':8}{finding.remedy}", flush=True)
-    raise typer.Exit(2 if "error" in levels else 0)
+    raise typer.Exit(2 if any(finding.level == "error" for finding in seen) else 0)

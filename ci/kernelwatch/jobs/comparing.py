@@ -61,7 +61,7 @@ def compare_and_keep_trials(
             job.measure()
             job.add_extras()
     except HeadDoesNotBuild as error:
-        lab.progress.say(str(error.failure))
+        lab.progress.say(f"{error.failure.cause}\n{error.failure.remedy}")
         report_broken_build(comparison, error.failure, config, options)
         return comparison, []
     except KeyboardInterrupt:

@@ -113,6 +113,7 @@ def _repository(config: Config) -> Iterator[Finding]:
 
 def _one_case(config: Config, gpu: Gpu | None) -> Iterator[Finding]:
     survey = survey_revision(config, None, RunOptions(quick=True, silent=True), at_most=1)
+    yield from (Finding("warning", notice.message, notice.remedy) for notice in survey.warnings)
     for case in survey.cases:
         label = case_label(case.name, case.params)
         if case.failure:

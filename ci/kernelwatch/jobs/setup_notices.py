@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from kernelwatch.builds.commands import BuildFailed
-from kernelwatch.builds.recipe import recipe_of
+from kernelwatch.builds.recipe import NATIVE_SUFFIXES, recipe_of
 from kernelwatch.config import Config
 from kernelwatch.config.unhonoured import unhonoured_settings
 from kernelwatch.measuring.options import RunOptions
@@ -13,8 +13,6 @@ from kernelwatch.revisions.checkout import Checkout
 from kernelwatch.revisions.interpreters import describe_upgrade
 from kernelwatch_reports.comparison import Case, Comparison, Failure, Notice, Shard, Side
 from kernelwatch_reports.formatting import join_words
-
-NATIVE_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".cu", ".hip", ".pyx", ".rs", ".f90")
 
 
 def run_notices(config: Config, options: RunOptions) -> Iterator[Notice]:
