@@ -10,6 +10,8 @@ import pytest
 import yaml
 
 from kernelwatch.errors import UserError
+from kernelwatch.revisions.checkout import check_out
+from kernelwatch.revisions.git import Repository
 from kernelwatch.scaffold.workflows import own_requirement
 from kernelwatch.scaffold.writing import set_up
 from support.projects import Project
@@ -44,6 +46,20 @@ def test_the_example_runs_beside_a_folder_of_scripts(project):
     assert run.status == 0, run.stdout + run.stderr
     assert {case["name"] for case in run.cases.values()} == {"example.Softmax.track_time"}
     assert all(case["head"]["value"] > 0 for case in run.cases.values())
+
+
+def test_an_environment_that_git_does_not_ignore_is_no_part_of_the_project(project, tmp_path):
+    project.write({"venv/pyvenv.cfg": "", "venv/lib/asv/template/asv.conf.json": "{}"})
+    assert "Wrote asv.conf.json" in init()
+    copy = check_out(Repository(project.root), None, tmp_path / "copy").root
+    assert (copy / "asv.conf.json").exists()
+    assert not (copy / "venv").exists()
+
+
+def test_a_repository_without_commits_is_told_so(project):
+    init()
+    run = project.continuous()
+    assert (run.status, "has no commits" in run.stderr) == (2, True)
 
 
 def test_nothing_is_overwritten(project):

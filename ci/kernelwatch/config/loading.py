@@ -101,10 +101,8 @@ def nearest_config() -> Path | None:
 
 def _config_below(root: Path) -> Path | None:
     """Many projects keep theirs beside the benchmarks."""
-    patterns = [f"*/{name}" for name in CONFIG_NAMES]
-    listing = ("ls-files", "-z", "--cached", "--others", "--exclude-standard", "--", *patterns)
-    names = set(Repository(root).git(*listing).split("\0"))
-    found = sorted(name for name in names if (root / name).is_file())
+    names = Repository(root).working_files()
+    found = [name for name in names if Path(name).name in CONFIG_NAMES and (root / name).is_file()]
     if len(found) > 1:
         raise UserError(
             f"This repository has several configs: {', '.join(found[:5])}.",

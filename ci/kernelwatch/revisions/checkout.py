@@ -68,8 +68,7 @@ def _copy_working_tree(repository: Repository, root: Path, path: Path) -> Iterat
     """Tracked and untracked files, so that edits made during the run change nothing."""
     if head := repository.find_commit("HEAD"):
         yield Part(path.as_posix(), git_dir_of(repository), head)
-    names = repository.git("ls-files", "-z", "--cached", "--others", "--exclude-standard")
-    for name in sorted(set(filter(None, names.split("\0")))):
+    for name in repository.working_files():
         original, copy = repository.root / name, root / path / name
         if original.is_file() or original.is_symlink():
             copy.parent.mkdir(parents=True, exist_ok=True)

@@ -12,6 +12,7 @@ from kernelwatch.errors import UserError
 
 # A git hook exports these for its own repository; they would redirect our calls.
 _HOOK_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX")
+_ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta/history")
 
 
 class GitError(UserError):
@@ -64,6 +65,11 @@ class Repository:
 
     def resolve(self, ref: str) -> str:
         commit = self.find_commit(ref)
+        if commit is None and not self.git("rev-list", "-n1", "--all"):
+            raise UserError(
+                "This repository has no commits, so there is nothing to compare with.",
+                "Commit your code first.",
+            )
         if commit is None:
             fetch = "git fetch --unshallow" if self.is_shallow() else "git fetch"
             raise UserError(
@@ -86,6 +92,18 @@ class Repository:
                 f"{base} and {head} have no merge base: they share no history.",
                 "Name a BASE that HEAD branched from.",
             ) from None
+
+    def working_files(self) -> list[str]:
+        """Tracked and untracked, but neither ignored nor part of a Python environment."""
+        listing = self.git("ls-files", "-z", "--cached", "--others", "--exclude-standard")
+        names = sorted(set(filter(None, listing.split("\0"))))
+        environments = tuple(
+            name.removesuffix(mark)
+            for name in names
+            for mark in _ENVIRONMENT_MARKS
+            if name.endswith(f"/{mark}")
+        )
+        return [name for name in names if not name.startswith(environments)]
 
     def is_shallow(self) -> bool:
         return self.git("rev-parse", "--is-shallow-repository") == "true"
