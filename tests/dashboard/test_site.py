@@ -51,9 +51,9 @@ def section(page, title):
 
 def plotted(page):
     """The points on the chart, one list a GPU."""
-    page.wait_for_selector(".plot .scatterlayer .point")
+    page.wait_for_selector(".canvas .scatterlayer .point")
     points = "node => node.data.filter(t => t.mode === 'markers' && !t.yaxis).map(t => t.y)"
-    return page.locator(".plot").evaluate(points)
+    return page.locator(".canvas").evaluate(points)
 
 
 def test_the_overview_leads_with_what_is_wrong_and_loads_no_more_than_it_needs(page, past):
@@ -116,7 +116,7 @@ def test_the_chart_overlays_gpus_and_switches_between_metrics(page, past):
 def test_the_pointer_hovers_pins_and_zooms(page, past):
     page.goto(past.url + CAST)
     plotted(page)
-    dots = page.locator(".plot .scatterlayer .point")
+    dots = page.locator(".canvas .scatterlayer .point")
     (x5, y), (x20, _) = (
         (b["x"] + 3, b["y"]) for b in (dots.nth(n).bounding_box() for n in (5, 20))
     )
@@ -189,10 +189,10 @@ def test_the_theme_follows_the_system_until_it_is_switched(page, past):
     page.emulate_media(color_scheme="dark")
     page.goto(past.url + CAST)
     plotted(page)
-    ink = page.locator(".plot").evaluate("node => node.layout.font.color")
+    ink = page.locator(".canvas").evaluate("node => node.layout.font.color")
     assert is_dark()
     page.get_by_label("Switch between light and dark").click()
-    assert page.locator(".plot").evaluate("node => node.layout.font.color") != ink
+    assert page.locator(".canvas").evaluate("node => node.layout.font.color") != ink
     page.reload()
     assert not is_dark()
 

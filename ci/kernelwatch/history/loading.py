@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import gc
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from contextlib import contextmanager
 
 from kernelwatch.config import Config
 from kernelwatch.config.loading import compile_pattern
@@ -32,8 +34,9 @@ def load_history(config: Config, on_unreadable: OnUnreadable) -> History:
         on_unreadable(error)
 
     sources: dict[tuple[str, str], Columns] = defaultdict(Columns)
-    for record in _records(config, store, pass_over):
-        sources[record.hardware, record.environment].add(record)
+    with _without_collecting():
+        for record in _records(config, store, pass_over):
+            sources[record.hardware, record.environment].add(record)
     traces = list(store.read_all("traces", Trace, pass_over))
     traced = [(t.good, t.bad, c.parent, c.commit) for t in traces for c in t.cases]
     dates = {commit: 0.0 for commits in traced for commit in commits if commit}
@@ -62,6 +65,18 @@ def load_history(config: Config, on_unreadable: OnUnreadable) -> History:
     _accept_early_regressions(history, config, timeline)
     history.notices = list(_notices(history, unreadable))
     return history
+
+
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """Records hold no cycles, and looking for some takes longer the larger the files are."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def _records(config: Config, store: Store, on_unreadable: OnUnreadable) -> Iterator[Record]:

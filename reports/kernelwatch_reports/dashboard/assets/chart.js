@@ -27,7 +27,7 @@ function tooltipContent(curves, position, pinned) {
 
 /** `update` takes changes to the view's state: `from`, `to` and `at`, as positions. */
 function historyChart(update, signal) {
-  const [plot, cursor, unit] = [h("div.plot"), h("div.cursor"), h("span.unit")];
+  const [plot, cursor, unit] = [h("div.canvas"), h("div.cursor"), h("span.unit")];
   const tooltip = h("div.tooltip", { role: "status" });
   const help = "History. Arrow keys move between commits, plus and minus zoom, 0 shows all, Escape unpins.";
   const stage = h("div.stage", { tabindex: 0, role: "application", "aria-label": help }, plot, unit, cursor);
