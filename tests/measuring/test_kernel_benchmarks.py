@@ -1,5 +1,6 @@
 """KernelBenchmark on the CPU: checks, skips, baselines, and what must not leak between cases."""
 
+import json
 import subprocess
 import sys
 
@@ -129,6 +130,12 @@ def test_the_table_has_peers_too(project):
     head, _, row = run.stdout.splitlines()[:3]
     assert head == "| Kernel | Case | Time | Rate | Of ceiling | vs `nap` | vs `peer` |"
     assert row.startswith("| `Double` |") and "the CPU" in run.stdout and run.status == 0
+
+
+def test_the_history_keeps_a_benchmarks_own_factor(project):
+    assert project.run("run", "main^!", "-b", "Scale").status == 0
+    (record,) = (project.root / ".asv/history/records").rglob("*.json")
+    assert [result["threshold"] for result in json.loads(record.read_text())["results"]] == [99]
 
 
 COMPILED = """

@@ -174,6 +174,7 @@ def _result(case: SurveyedCase) -> Result:
         params=case.params,
         unit=case.unit,
         higher_is_better=case.higher_is_better,
+        threshold=round(case.factor - 1, 12) if case.factor else None,
         version=case.version,
         timer=case.timer,
         work=case.work,

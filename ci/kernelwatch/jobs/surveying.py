@@ -37,6 +37,7 @@ class SurveyedCase:
     version: str | None
     unit: str | None
     higher_is_better: bool
+    factor: float | None  # the benchmark's own
     timer: str | None
     value: float | None
     samples: list[list[float]]  # one list a process
@@ -120,6 +121,7 @@ def _surveyed(lab: Lab, trial: Trial, arm: Arm) -> SurveyedCase:
         version=info.version if info else None,
         unit=info.unit if info else None,
         higher_is_better=rules.higher_is_better,
+        factor=info.factor if info else None,
         timer=reading.timer if reading else None,
         value=side.value,
         samples=side.samples,
