@@ -1,0 +1,1 @@
+"""The Triton kernels of `grouped_linear`. `passes` strings them together."""

@@ -1,0 +1,126 @@
+"""The fp8 rowwise cast, which on the same pass finds each group's scale for every column.
+
+A program walks a few rows of one group, holding the columns' maxima in registers, and merges them
+into the group's scales with one atomic a column. Rows past the last offset are left unwritten.
+"""
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from lowbit.casts.api import quantize_fp8_rowwise
+from lowbit.casts.kernels.numerics import as_float, magnitude_bits, to_e4m3
+from lowbit.casts.kernels.tiles import next_power_of_two
+from lowbit.training import layout
+from lowbit.training.kernels.plan import Plan, rows_of_tile, tiling_of
+from lowbit.training.kernels.scaling import fp8_multiplier, fp8_scale_bits
+from lowbit.training.layout import Scaled
+
+# A longer row and its maxima do not fit in registers, and take a pass each.
+_LONGEST_FUSED_ROW = 16384
+_STRIP = 4096
+_ROWS = tl.constexpr(16)
+_PROGRAMS_A_TILE = tl.constexpr(layout.TILE_ROWS // _ROWS.value)
+# Lets two programs of eight warps share a multiprocessor. A row in two pieces would spill under it.
+_MAX_REGISTERS = 128
+
+
+@triton.jit
+def _columns(first: tl.tensor, COUNT: tl.constexpr, RUN: tl.constexpr) -> tl.tensor:
+    """RUN is how many neighbours a thread takes."""
+    return tl.max_contiguous(first + tl.arange(0, COUNT), RUN)
+
+
+@triton.jit
+def _merge(
+    scales: tl.tensor, maxima: tl.tensor, first: tl.tensor, cols: tl.tensor, COUNT: tl.constexpr
+) -> None:
+    # Integer atomics have no vector form, so neighbouring threads take neighbouring columns.
+    col = _columns(first, COUNT, 1)
+    tl.atomic_max(scales + col, fp8_scale_bits(tl.max(maxima, axis=0)), col < cols, sem="relaxed")
+
+
+@triton.jit(do_not_specialize=["G", "group_rows"])
+def _row_cast_kernel(
+    x: tl.tensor,
+    data: tl.tensor | None,
+    row_scales: tl.tensor | None,
+    column_scales: tl.tensor,
+    cols: tl.constexpr,
+    tiles: tl.tensor | None,
+    G: tl.tensor,
+    group_rows: tl.tensor,
+    HEIGHT: tl.constexpr,
+    HEAD: tl.constexpr,
+    TAIL: tl.constexpr,
+) -> None:
+    """HEIGHT rows at a time, each in two power-of-two pieces. Without `data`, only the scales."""
+    tile, turn = tl.program_id(0) // _PROGRAMS_A_TILE, tl.program_id(0) % _PROGRAMS_A_TILE
+    group, first, count = rows_of_tile(tiles, tile, G, group_rows)
+    # A tile's programs take its rows in turn, so that they read neighbouring memory.
+    count = tl.minimum(tl.cdiv(count - turn, _PROGRAMS_A_TILE), _ROWS)
+    if count <= 0:
+        return
+    left = tl.program_id(1) * HEAD
+    head_col = _columns(left, HEAD, 8)[None, :]
+    head_maxima = tl.zeros((HEIGHT, HEAD), tl.int32)
+    if TAIL:
+        tail_col = _columns(HEAD, TAIL, 8)[None, :]
+        tail_maxima = tl.zeros((HEIGHT, TAIL), tl.int32)
+
+    for step in tl.range(0, count, HEIGHT, num_stages=3):
+        within = step + tl.arange(0, HEIGHT)[:, None]
+        row, inside = first + turn + within * _PROGRAMS_A_TILE, within < count
+        head = tl.load(x + row * cols + head_col, inside & (head_col < cols), other=0.0)
+        head_maxima = tl.maximum(head_maxima, magnitude_bits(head))
+        if data is not None:
+            amax = tl.max(magnitude_bits(head), axis=1, keep_dims=True)
+            if TAIL:
+                tail = tl.load(x + row * cols + tail_col, inside & (tail_col < cols), other=0.0)
+                tail_maxima = tl.maximum(tail_maxima, magnitude_bits(tail))
+                amax = tl.maximum(amax, tl.max(magnitude_bits(tail), axis=1, keep_dims=True))
+            scale = fp8_scale_bits(amax)
+            multiplier = fp8_multiplier(scale)
+            out = data + row * cols
+            tl.store(out + head_col, to_e4m3(head, multiplier), inside & (head_col < cols))
+            if TAIL:
+                tl.store(out + tail_col, to_e4m3(tail, multiplier), inside & (tail_col < cols))
+            tl.store(row_scales + row, as_float(scale), inside)
+
+    _merge(column_scales + group * cols, head_maxima, left, cols, HEAD)
+    if TAIL:
+        _merge(column_scales + group * cols, tail_maxima, HEAD, cols, TAIL)
+
+
+def _pieces(cols: int) -> tuple[int, int]:
+    """Two powers of two hold a row such as 5120 with no idle registers."""
+    whole = next_power_of_two(cols)
+    if cols <= 1024 or cols > whole * 3 // 4:
+        return whole, 0
+    return whole // 2, max(next_power_of_two(cols - whole // 2), whole // 8)
+
+
+def _launch(x: Tensor, plan: Plan | None, out: Scaled | None, head: int, tail: int) -> Tensor:
+    cols = x.shape[-1]
+    tiles, tiling = tiling_of(x, plan)
+    scales = layout.new_column_scales(x, tiling[1])
+    height = min(max(2048 // head, 1), _ROWS.value)
+    _row_cast_kernel[tiles * _PROGRAMS_A_TILE.value, -(-cols // (head + tail))](
+        x, *(out or (None, None)), scales.view(torch.int32), cols, *tiling, height, head, tail,
+        num_warps=max(head // 1024, 4), maxnreg=None if tail else _MAX_REGISTERS,
+    )  # fmt: skip
+    return scales
+
+
+def column_scales(x: Tensor, plan: Plan | None) -> Tensor:
+    """(G, columns). With no plan, x is a stack of weights, and each is a group."""
+    return _launch(x, plan, None, min(next_power_of_two(x.shape[-1]), _STRIP), 0)
+
+
+def cast_rows_and_scale_columns(x: Tensor, plan: Plan | None) -> tuple[Scaled, Tensor]:
+    if x.shape[-1] > _LONGEST_FUSED_ROW:
+        return Scaled(*quantize_fp8_rowwise(x, pow2=True)), column_scales(x, plan)
+    data = x.new_empty(x.shape, dtype=torch.float8_e4m3fn)
+    out = Scaled(data, x.new_empty((*x.shape[:-1], 1), dtype=torch.float32))
+    return out, _launch(x, plan, out, *_pieces(x.shape[-1]))

@@ -1,0 +1,47 @@
+"""How a quantised matrix is laid out for the weight gradient, which sums over a group's rows.
+
+Each group's rows are cut into tiles of 128, the last one padded with zeros, and each tile is stored
+transposed: (tiles, columns, 128). So the contracted axis is contiguous, as fp8 tensor cores need,
+and a group starts on a tile however its rows are aligned. The host cannot see the offsets, so it
+makes room for as many tiles as any offsets could need; the spare ones are never written or read.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from lowbit.casts.formats import MX_BLOCK
+
+TILE_ROWS = 128
+
+
+class Scaled(NamedTuple):
+    """An operand: e4m3 data and its scales, or bf16 data and none."""
+
+    data: Tensor
+    scales: Tensor | None = None
+
+
+def most_tiles(rows: int, groups: int) -> int:
+    """Each group, and the rows after the last, may end in a partial tile."""
+    return rows // TILE_ROWS + groups + 1
+
+
+def new_tiled(x: Tensor, groups: int) -> Tensor:
+    shape = (most_tiles(x.shape[0], groups), x.shape[1], TILE_ROWS)
+    return x.new_empty(shape, dtype=torch.float8_e4m3fn)
+
+
+def new_transposed(w: Tensor) -> Tensor:
+    return w.new_empty(w.mT.shape, dtype=torch.float8_e4m3fn)
+
+
+def new_block_scales(tiled: Tensor) -> Tensor:
+    """mxfp8's scale bytes, one for each 32 rows of a tile's column."""
+    return tiled.new_empty((*tiled.shape[:2], TILE_ROWS // MX_BLOCK), dtype=torch.uint8)
+
+
+def new_column_scales(x: Tensor, groups: int) -> Tensor:
+    """fp8's scales, one for each column of each group. An empty group's stay zero."""
+    return x.new_zeros((groups, x.shape[-1]), dtype=torch.float32)

@@ -1,0 +1,107 @@
+"""Llama 4 Scout's mixture-of-experts block."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from lowbit.gemm.checks import MAX_GROUPS
+from lowbit.training.api import grouped_linear
+from lowbit.training.checks import check_recipe
+
+# Takes `grouped_linear`'s a, w and offs.
+Linear = Callable[[Tensor, Tensor, Tensor], Tensor]
+
+
+class MoeBlock(nn.Module):
+    """A router, top-1 dispatch to SwiGLU experts, and a shared expert that sees every token.
+
+    As in Llama 4, the sigmoid of the chosen expert's logit scales that expert's input. The default
+    sizes are Scout's. Maps (..., width) to the same shape and dtype. The experts compute by
+    `recipe`, from bfloat16 copies if the parameters are wider. The router is never quantised.
+    """
+
+    def __init__(
+        self,
+        width: int = 5120,
+        expert_width: int = 8192,
+        experts: int = 16,
+        *,
+        recipe: str,
+        device: torch.device | str | None = None,
+        dtype: torch.dtype = torch.bfloat16,
+    ) -> None:
+        super().__init__()
+        if min(width, expert_width) < 1 or not 1 <= experts <= MAX_GROUPS:
+            raise ValueError(
+                f"the widths must be positive and experts from 1 to {MAX_GROUPS}, "
+                f"not {width}, {expert_width} and {experts}"
+            )
+        check_recipe(recipe, {"width": width, "expert_width": expert_width})
+        self.recipe = recipe
+
+        def weight(*shape: int) -> nn.Parameter:
+            return nn.Parameter(torch.empty(shape, device=device, dtype=dtype))
+
+        self.router = weight(experts, width)
+        # The gate's rows, then the up projection's: one product, so the input is quantised once.
+        self.gate_up = weight(experts, 2 * expert_width, width)
+        self.down = weight(experts, width, expert_width)
+        self.shared_gate_up = weight(1, 2 * expert_width, width)
+        self.shared_down = weight(1, width, expert_width)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        for weight in self.parameters():
+            nn.init.normal_(weight, std=weight.shape[-1] ** -0.5)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return run_block(self, x, functools.partial(grouped_linear, recipe=self.recipe))
+
+    def extra_repr(self) -> str:
+        experts, width, expert_width = self.down.shape
+        return f"{width=}, {expert_width=}, {experts=}, recipe={self.recipe!r}"
+
+
+def run_block(block: MoeBlock, x: Tensor, linear: Linear) -> Tensor:
+    """The block on any grouped product, so that peers run the same code."""
+    experts, width = block.router.shape
+    if x.ndim == 0 or x.shape[-1] != width or not x.is_floating_point():
+        raise ValueError(
+            f"x must be floating-point, of shape (..., {width}), not {x.dtype} {tuple(x.shape)}"
+        )
+    tokens = x.reshape(-1, width)
+    logit, choice = nn.functional.linear(tokens.to(block.router.dtype), block.router).max(dim=1)
+    sorted_choice, order = choice.sort(stable=True)
+    inverse = torch.empty_like(order).scatter_(0, order, torch.arange(len(order), device=x.device))
+    every_expert = torch.arange(experts, device=x.device)
+    offs = torch.searchsorted(sorted_choice, every_expert, right=True, out_int32=True)
+
+    permute: Callable[..., Tensor] = _Permute.apply
+    gated = (tokens * logit.sigmoid()[:, None]).bfloat16()
+    dispatched = permute(gated, order, inverse)
+    routed = _swiglu(dispatched, block.gate_up, block.down, offs, linear)
+    # The last offset is the number of tokens: one group of them all.
+    shared = _swiglu(tokens.bfloat16(), block.shared_gate_up, block.shared_down, offs[-1:], linear)
+    out = shared + permute(routed, inverse, order)
+    return out.to(x.dtype).view(x.shape)
+
+
+def _swiglu(x: Tensor, gate_up: Tensor, down: Tensor, offs: Tensor, linear: Linear) -> Tensor:
+    gate, up = linear(x, gate_up.bfloat16(), offs).chunk(2, dim=1)
+    return linear(nn.functional.silu(gate) * up, down.bfloat16(), offs)
+
+
+class _Permute(torch.autograd.Function):
+    """x[order]. Autograd would scatter the gradient with atomic adds; a permutation needs none."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, order: Tensor, inverse: Tensor) -> Tensor:
+        ctx.save_for_backward(inverse)
+        return x.index_select(0, order)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
+        return grad.index_select(0, ctx.saved_tensors[0]), None, None
