@@ -1,7 +1,6 @@
 """The Markdown table of kernels beside their baselines and peers."""
 
-from collections.abc import Sequence
-from itertools import groupby
+from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
 
@@ -22,9 +21,19 @@ class KernelRow(Struct, kw_only=True):
 
 
 def render_kernel_table(rows: Sequence[KernelRow], device: Device | None) -> str:
-    """One table for each benchmark module, since each has peers of its own."""
-    modules = groupby(rows, lambda row: row.name.rsplit(".", 2)[0])
-    parts = [_table(list(group), device) for _, group in modules]
+    """One table for each benchmark module, since each has peers of its own.
+
+    A benchmark that counts tokens is a whole step, and gets a table to itself.
+    """
+    steps = {row.name for row in rows if row.work and row.work.tokens}
+    tables: dict[str, list[KernelRow]] = {}
+    for row in rows:
+        title = row.name if row.name in steps else row.name.rsplit(".", 2)[0]
+        tables.setdefault(title, []).append(row)
+    parts = [
+        _steps_table(group) if title in steps else _kernels_table(group, device)
+        for title, group in tables.items()
+    ]
     remarks = [
         f"- {code_span(' '.join([_kernel(row), *row.params.values()]), in_table=False)}: "
         f"{prose(remark, in_table=False)}"
@@ -34,13 +43,9 @@ def render_kernel_table(rows: Sequence[KernelRow], device: Device | None) -> str
     return "\n\n".join(filter(None, [*parts, "\n".join(remarks), _conditions(device)])) + "\n"
 
 
-def _table(rows: list[KernelRow], device: Device | None) -> str:
-    rivals = list(dict.fromkeys(name for row in rows for name in row.speedups))
-    # Training steps are judged by their memory too; a kernel's is only its output.
-    with_memory = any(row.work and row.work.tokens for row in rows)
-    heads = ["Time", "Rate", "Of ceiling", *(f"vs {code_span(name)}" for name in rivals)]
-    heads += ["Peak memory"] * with_memory
-    lines = [table_row("Kernel", "Case", *heads), table_row("---", "---", *["---:"] * len(heads))]
+def _kernels_table(rows: list[KernelRow], device: Device | None) -> str:
+    rivals = _rivals(rows)
+    lines = _head(["Kernel", "Case"], ["Time", "Rate", "Of ceiling", *rivals.values()])
     for row in rows:
         share = ceiling_share(row.work, row.seconds, device)
         lines.append(
@@ -50,11 +55,50 @@ def _table(rows: list[KernelRow], device: Device | None) -> str:
                 format_value(row.seconds, "seconds"),
                 format_rate(row.work, row.seconds) or NO_VALUE,
                 NO_VALUE if share is None else f"{share:.0%}",
-                *(f"{row.speedups[n]:.2f}x" if n in row.speedups else NO_VALUE for n in rivals),
-                *[format_value(row.peak_memory, "bytes")] * with_memory,
+                *_speedups(row, rivals),
             )
         )
     return "\n".join(lines)
+
+
+def _steps_table(rows: list[KernelRow]) -> str:
+    rivals = _rivals(rows)
+    names = [prose(name.capitalize()) for name in rows[0].params]
+    lines = _head(names, ["Step", "Tokens/s", *rivals.values(), "Peak memory"])
+    for row in rows:
+        lines.append(
+            table_row(
+                *(code_span(_unquoted(value)) for value in row.params.values()),
+                format_value(row.seconds, "seconds"),
+                format_rate(row.work, row.seconds).removesuffix(" tokens/s") or NO_VALUE,
+                *_speedups(row, rivals),
+                format_value(row.peak_memory, "bytes"),
+            )
+        )
+    caption = (
+        f"{code_span(_kernel(rows[0]), in_table=False)}: one step on one device. Peak memory is "
+        "what the step allocates: weights, optimiser state and other inputs are not counted."
+    )
+    return "\n".join([caption, "", *lines])
+
+
+def _head(labels: list[str], figures: list[str]) -> list[str]:
+    rule = ["---"] * len(labels) + ["---:"] * len(figures)
+    return [table_row(*labels, *figures), table_row(*rule)]
+
+
+def _rivals(rows: list[KernelRow]) -> dict[str, str]:
+    """Each baseline and peer, and the head of its column."""
+    return {name: f"vs {code_span(name)}" for row in rows for name in row.speedups}
+
+
+def _speedups(row: KernelRow, rivals: Iterable[str]) -> list[str]:
+    return [f"{row.speedups[name]:.2f}x" if name in row.speedups else NO_VALUE for name in rivals]
+
+
+def _unquoted(value: str) -> str:
+    """A parameter is a repr. In a column of its own, a string needs no quotes."""
+    return value[1:-1] if len(value) > 2 and value[0] == value[-1] == "'" else value
 
 
 def _kernel(row: KernelRow) -> str:

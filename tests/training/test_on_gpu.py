@@ -1,0 +1,121 @@
+"""What only a GPU can show: graphs, full sizes and memory."""
+
+import pytest
+import torch
+
+from lowbit import MoeBlock, grouped_linear
+from lowbit.training import operators
+from lowbit.training.kernels.plan import make_plan
+from lowbit.training.kernels.rows_gemm import multiply_mxfp8
+from lowbit.training.layout import Scaled
+from training.cases import QUANTIZED, assert_exact, each_recipe, errors, make, oracle, run
+
+pytestmark = pytest.mark.gpu
+
+
+def normal(*shape):
+    return torch.randn(shape, dtype=torch.bfloat16, device="cuda")
+
+
+def ends(*values):
+    return torch.tensor(values, dtype=torch.int32, device="cuda")
+
+
+@each_recipe
+def test_a_cuda_graph_follows_new_data_weights_and_offsets(recipe):
+    static = make([100, 100, 100], 160, 288, "cuda", exact=True)
+    run(grouped_linear, *static, recipe=recipe)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        results = run(grouped_linear, *static, recipe=recipe)
+    for sizes in ([0, 299, 1], [131, 0, 120]):
+        fresh = make(sizes, 160, 288, "cuda", unused=300 - sum(sizes), exact=True)
+        for target, source in zip(static, fresh, strict=True):
+            target.copy_(source)
+        graph.replay()
+        assert_exact(results, oracle(*fresh))
+
+
+def test_a_cuda_graph_of_the_block_follows_a_new_routing():
+    def step():
+        out = block(x)
+        return out.detach(), *torch.autograd.grad(out, (x, block.gate_up), grad)
+
+    torch.manual_seed(0)
+    block = MoeBlock(64, 96, 4, recipe="fp8_rowwise", device="cuda")
+    x, grad = normal(300, 64).requires_grad_(), normal(300, 64)
+    step()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        results = step()
+    x.data.copy_(normal(300, 64))
+    graph.replay()
+    assert_exact(results, step())
+
+
+@pytest.mark.parametrize("k", [6144, 14336, 16400])
+def test_long_rows_come_out_exact(k):
+    inputs = make([40, 0, 150], 160, k, "cuda", exact=True)
+    assert_exact(run(grouped_linear, *inputs, recipe="fp8_rowwise"), oracle(*inputs))
+
+
+@each_recipe
+def test_scout_sized_experts_are_within_five_percent_and_repeat_bit_for_bit(recipe):
+    torch.manual_seed(0)
+    inputs = normal(9300, 5120), normal(3, 8192, 5120), ends(1043, 1043, 9300), normal(9300, 8192)
+    results = run(grouped_linear, *inputs, recipe=recipe)
+    assert max(errors(results, oracle(*inputs))) < 0.05
+    assert_exact(run(grouped_linear, *inputs, recipe=recipe), results)
+
+
+@each_recipe
+def test_a_long_sum_of_one_sign_stays_within_five_percent(recipe):
+    """The tensor cores' fp8 accumulator truncates, and here the losses all add up."""
+    torch.manual_seed(0)
+    m = 131072
+    inputs = normal(m, 288).abs(), normal(1, 160, 288), ends(m), normal(m, 160).abs()
+    assert max(errors(run(grouped_linear, *inputs, recipe=recipe), oracle(*inputs))) < 0.05
+
+
+@each_recipe
+def test_the_last_group_of_an_input_past_two_billion_elements_is_right(recipe):
+    m, k = 262400, 8192
+    tail, w, _, grad_tail = make([0, 200], 160, k, "cuda", exact=True)
+    a, grad = tail.new_zeros(m, k), tail.new_zeros(m, 160)
+    a[-200:], grad[-200:] = tail, grad_tail
+    out, grad_a, grad_w = run(grouped_linear, a, w, ends(m - 200, m), grad, recipe=recipe)
+    assert_exact((out[-200:], grad_a[-200:], grad_w), oracle(tail, w, ends(0, 200), grad_tail))
+
+
+def test_the_emulation_reads_every_finite_code_under_every_normal_scale():
+    def as_bytes(values):
+        return values.to("cuda", torch.uint8)
+
+    codes = torch.arange(288) % 256
+    data = as_bytes(codes.masked_fill(codes % 128 == 127, 0)).view(torch.float8_e4m3fn)
+    # Those under which every code is a normal bf16.
+    exponents = torch.arange(10, 247)
+    a = Scaled(data.repeat(len(exponents), 1), as_bytes(exponents[:, None].repeat(1, 9)))
+    identity = torch.eye(288, device="cuda").to(torch.float8_e4m3fn)[None]
+    w = Scaled(identity, as_bytes(torch.full((1, 288, 9), 127)))
+    out = multiply_mxfp8(a, w, make_plan(ends(len(exponents)), len(exponents)), emulated=True)
+    assert_exact([out.cpu()], [data.cpu().double() * 2 ** (exponents[:, None] - 127).double()])
+
+
+@pytest.mark.parametrize("recipe", QUANTIZED)
+def test_the_forward_pass_keeps_one_fp8_copy_of_the_input_and_none_of_the_weight(recipe):
+    a, w, offs = normal(4096, 288), normal(2, 8192, 288), ends(2000, 4096)
+    out = grouped_linear(a.requires_grad_(), w.requires_grad_(), offs, recipe=recipe)
+    kept = [t for t in out.grad_fn.saved_tensors if t.data_ptr() != w.data_ptr()]
+    assert sum(t.nbytes for t in kept) < 0.6 * a.nbytes
+
+
+@each_recipe
+@pytest.mark.parametrize("wanted", [(True, True), (True, False), (False, True)], ids=str)
+def test_traced_shapes_are_the_real_ones(wanted, recipe):
+    a, w, offs, grad = make([40, 150], 160, 288, "cuda")
+    arguments = (a, w, offs, recipe, *wanted)
+    torch.library.opcheck(operators.forward_operator, arguments, test_utils="test_faketensor")
+    _, kept_a, *scales = operators.forward(*arguments)
+    arguments = (grad, w, offs, a if recipe == "bf16" else kept_a, *scales, recipe, *wanted)
+    torch.library.opcheck(operators.backward_operator, arguments, test_utils="test_faketensor")
