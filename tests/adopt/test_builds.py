@@ -82,7 +82,17 @@ def test_native_sources_are_refused_where_they_would_freeze_the_projects_python(
     project = Project(tmp_path, asv={"install_command": install}, **settings)
     run = project.pull_request(BASE, {}).continuous("--quick")
     assert run.status == 2
-    assert "The build installs sample, which is in none of the source folders" in run.stderr
+    assert "The build copies sample/__init__.py" in run.stderr
+
+
+def test_code_may_be_imported_from_the_folder_that_the_build_makes(tmp_path):
+    asv = {"build_command": "python setup.py build --build-lib build/out"}
+    project = Project(tmp_path, asv=asv, source_dirs=["build/out"])
+    project.pull_request(BASE, {"csrc/native.c": NATIVE % 150})
+    assert values(project.continuous("--quick")) == [100, 150]
+
+    project.configure(asv, source_dirs=["build/out"], native_sources=["csrc"])
+    assert "The build copies sample/__init__.py" in project.continuous("--quick").stderr
 
 
 def test_asvs_commands_install_beside_the_users_copy_of_the_same_version(tmp_path):

@@ -6,6 +6,7 @@ native sources, and each still runs its own Python.
 
 from __future__ import annotations
 
+import hashlib
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,11 +14,13 @@ from pathlib import Path
 from msgspec import Struct
 
 from kernelwatch.builds.environment import BuildEnvironment
+from kernelwatch.builds.recipe import is_native
 from kernelwatch.config import Config
 from kernelwatch.errors import UserError
-from kernelwatch.revisions.checkout import Checkout, file_digests
+from kernelwatch.revisions.checkout import Checkout
 
-_LEFTOVERS = frozenset({"build", "dist", ".eggs"})
+_LEFTOVER_FOLDERS = (".git", ".eggs", "__pycache__")
+_LEFTOVER_FILES = (".o", ".a", ".d", ".rlib", ".rmeta", ".whl")
 
 
 class Products(Struct):
@@ -32,30 +35,29 @@ def list_products(
     config: Config, checkout: Checkout, entry: Path, source: Path, environment: BuildEnvironment
 ) -> Products:
     is_shared = bool(config.settings.native_sources)
-    products = Products({}, [], is_shared)
-
-    def add(file: Path, place: Path) -> None:
-        products.for_checkout[file.relative_to(entry).as_posix()] = place.as_posix()
-
-    for file in _files(source):
-        place = file.relative_to(source)
-        if place.as_posix() not in checkout.digests or not (
-            is_shared or _same(file, checkout, place)
-        ):
-            add(file, place)
     homes = [Path(config.asv.repo_subdir, folder) for folder in config.settings.source_dirs]
+    places = {
+        file: place
+        for file in _files(source)
+        if (place := file.relative_to(source)).as_posix() not in checkout.digests
+        or not (is_shared or file.read_bytes() == (checkout.root / place).read_bytes())
+    }
+    made = [home for home in homes if not (checkout.root / home).exists()]
+    imported = [f for f, place in places.items() if any(map(place.is_relative_to, made))]
+    for_site = []
     for installed in environment.installed():
-        home = next((h for h in homes if (checkout.root / h / installed.name).exists()), None)
-        if home and installed.is_dir():
-            for file in _files(installed):
-                place = home / file.relative_to(installed.parent)
-                if not (checkout.root / place).exists():
-                    add(file, place)
-        if is_shared and home is None:
-            _refuse_frozen_python(installed, checkout, config)
+        files = list(_files(installed)) if installed.is_dir() else [installed]
+        if home := next((h for h in homes if (checkout.root / h / installed.name).exists()), None):
+            beside = {file: home / file.relative_to(installed.parent) for file in files}
+            files = [file for file in files if not (checkout.root / beside[file]).exists()]
+            places |= {file: beside[file] for file in files}
+        imported += files
         if not (is_shared and home):
-            products.for_site.append(installed.relative_to(entry).as_posix())
-    return products
+            for_site.append(installed.relative_to(entry).as_posix())
+    if is_shared:
+        _refuse_frozen_python(imported, checkout, config)
+    for_checkout = {f.relative_to(entry).as_posix(): p.as_posix() for f, p in places.items()}
+    return Products(for_checkout, for_site, is_shared)
 
 
 def place_products(products: Products, entry: Path, checkout: Checkout, site: Path) -> None:
@@ -72,36 +74,19 @@ def place_products(products: Products, entry: Path, checkout: Checkout, site: Pa
 
 def _files(folder: Path) -> Iterator[Path]:
     for path in sorted(folder.iterdir()):
-        if path.is_file() and path.suffix != ".o":
+        if path.is_file() and path.suffix not in _LEFTOVER_FILES:
             yield path
-        elif path.is_dir() and not path.is_symlink() and not _is_leftover(path):
+        elif path.is_dir() and not path.is_symlink() and path.name not in _LEFTOVER_FOLDERS:
             yield from _files(path)
 
 
-def _is_leftover(folder: Path) -> bool:
-    is_in_package = (folder.parent / "__init__.py").exists()
-    return folder.name in (".git", "__pycache__") or (
-        folder.name in _LEFTOVERS and not is_in_package
-    )
-
-
-def _same(file: Path, checkout: Checkout, place: Path) -> bool:
-    return file.read_bytes() == (checkout.root / place).read_bytes()
-
-
-def _refuse_frozen_python(installed: Path, checkout: Checkout, config: Config) -> None:
-    """The project's Python would be taken from the cache, and changes to it would go unmeasured."""
-    if installed.is_dir():
-        digests = {n: d for n, d in file_digests(installed).items() if n.endswith(".py")}
-        copied = {d for n, d in digests.items() if (installed / n).stat().st_size}
-        is_copy = not copied.isdisjoint(checkout.digests.values())
-    else:
-        is_copy = installed.suffix == ".py" and any(
-            Path(name).name == installed.name for name in checkout.digests
-        )
-    if is_copy:
-        raise UserError(
-            f"The build installs {installed.name}, which is in none of the source folders, so "
-            '"native_sources" would hide changes to its Python.',
-            f'Add the folder that holds it to "source_dirs" in {config.path}.',
-        )
+def _refuse_frozen_python(files: list[Path], checkout: Checkout, config: Config) -> None:
+    """A copy of the project's Python would come from the cache, and hide later changes."""
+    originals = {d: n for n, d in checkout.digests.items() if not is_native(config, n)}
+    for content in filter(None, (file.read_bytes() for file in files if file.suffix == ".py")):
+        if original := originals.get(hashlib.sha256(content).hexdigest()):
+            raise UserError(
+                f'The build copies {original}, so "native_sources" would hide changes to it.',
+                f'In {config.path}, add the folder that holds its package to "source_dirs", or add '
+                'the file to "native_sources".',
+            )

@@ -66,7 +66,7 @@ def cache_key(
     return hashlib.sha256(ascii(ingredients).encode()).hexdigest()[:24]
 
 
-def _is_native(config: Config, name: str) -> bool:
+def is_native(config: Config, name: str) -> bool:
     """Whether `native_sources` covers this file, which is named from the repository's root."""
     project, file = PurePosixPath(config.asv.repo_subdir), PurePosixPath(name)
     patterns = (os.path.normpath(project / pattern) for pattern in config.settings.native_sources)
@@ -77,7 +77,7 @@ def _is_native(config: Config, name: str) -> bool:
 def _sources(config: Config, checkout: Checkout) -> dict[str, str]:
     if not config.settings.native_sources:
         return checkout.digests
-    native = {name: digest for name, digest in checkout.digests.items() if _is_native(config, name)}
+    native = {name: digest for name, digest in checkout.digests.items() if is_native(config, name)}
     if not native:
         raise UserError(
             f'"native_sources" in {config.path} matches no file of this revision.',

@@ -23,7 +23,7 @@ class Checkout:
     @cached_property
     def digests(self) -> dict[str, str]:
         """Of each file. A build asks for them before it adds its own."""
-        return file_digests(self.root)
+        return _file_digests(self.root)
 
 
 def check_out(repository: Repository, commit: str | None, folder: Path) -> Checkout:
@@ -40,10 +40,10 @@ def changed_paths(base: Checkout, head: Checkout) -> list[str]:
 
 
 def folder_digest(folder: Path) -> str:
-    return hashlib.sha256(ascii(file_digests(folder)).encode()).hexdigest()
+    return hashlib.sha256(ascii(_file_digests(folder)).encode()).hexdigest()
 
 
-def file_digests(folder: Path) -> dict[str, str]:
+def _file_digests(folder: Path) -> dict[str, str]:
     return {
         path.relative_to(folder).as_posix(): hashlib.sha256(path.read_bytes()).hexdigest()
         for path in sorted(folder.rglob("*"))
@@ -57,7 +57,8 @@ def _write_commit(part: Part, root: Path, repository: Repository) -> Iterator[Pa
         return
     # An index of our own leaves the user's alone, and unlike `git archive` skips no file.
     index = {"GIT_INDEX_FILE": str(root.with_name(f"{root.name}.index"))}
-    whole = ("-c", "core.sparseCheckout=false", "-c", "core.splitIndex=false")
+    whole: tuple[str, ...] = ("-c", "core.sparseCheckout=false", "-c", "core.splitIndex=false")
+    whole += ("-c", "core.fsmonitor=")  # or git would start a watcher for the copy
     part.git(root, *whole, "read-tree", "--no-recurse-submodules", part.commit, env=index)
     part.git(root, *whole, "checkout-index", "--all", env=index)
     for submodule in submodules_of(part, root, repository):

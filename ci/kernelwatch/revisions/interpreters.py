@@ -15,7 +15,8 @@ from kernelwatch_reports.formatting import clip, one_line
 
 _PROBE = """
 import sys
-assert sys.version_info >= (3, 10), "Python %d.%d is too old" % sys.version_info[:2]
+if sys.version_info < (3, 10):
+    sys.exit("it is Python %d.%d" % sys.version_info[:2])
 sys.path = [folder for folder in sys.path if folder]
 import json, os, platform
 versions = {}
@@ -24,7 +25,7 @@ for folder in reversed(sys.path):
         if entry.endswith((".dist-info", ".egg-info")):
             name, version = (entry.rpartition(".")[0].split("-") + [""])[:2]
             versions[name.lower()] = version
-print("\\n" + json.dumps([sys.path, {**versions, "python": platform.python_version()}]))
+print("\\n" + json.dumps([sys.path, dict(versions, python=platform.python_version())]))
 """
 _PROBE_SECONDS = 60
 _MOST_TELLING = ("python", "torch", "triton")

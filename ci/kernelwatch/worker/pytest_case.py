@@ -134,7 +134,8 @@ class _Session:
 
     def _note_skip(self, report: Any) -> None:
         if report.skipped and self._error is None:
-            reason = report.longrepr[2] if isinstance(report.longrepr, tuple) else "It may fail."
+            is_skip = isinstance(report.longrepr, tuple)
+            reason = report.longrepr[2] if is_skip else "It is marked xfail, and it failed."
             self._error = SkipNotImplemented(reason.removeprefix("Skipped: "))
 
 
