@@ -1,8 +1,15 @@
+import os
+
 import pytest
 from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    # The tests start pytest sessions of their own, which this would tell not to benchmark.
+    os.environ.pop("PYTEST_XDIST_WORKER", None)
 
 
 def pytest_runtest_setup(item):

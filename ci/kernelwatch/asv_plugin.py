@@ -57,6 +57,7 @@ class CheckoutEnvironment(environment.Environment):  # type: ignore[misc]
         variables = {
             **(kwargs.pop("env", None) or os.environ),
             **self._global_env_vars,
+            "TORCH_EXTENSIONS_DIR": str(Path(self._path, "extensions", self.installed_commit_hash)),
             **compiler_environment(f"asv-{self.installed_commit_hash}"),
         }
         launcher = [

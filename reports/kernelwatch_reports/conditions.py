@@ -24,8 +24,9 @@ def base_name(comparison: Comparison) -> str:
 
 
 def base_role(comparison: Comparison) -> str:
-    """Only a side-by-side run has a false-alarm bound, and its base is always the merge base."""
-    return "base" if comparison.false_alarm_bound is None else "merge base"
+    """Only a side-by-side run has a false-alarm bound, and only a commit is a merge base."""
+    is_paired = comparison.false_alarm_bound is not None
+    return "merge base" if is_paired and comparison.base.commit else "base"
 
 
 def _name(revision: Revision, fallback: str) -> str:

@@ -89,7 +89,9 @@ def test_a_submodules_missing_commit_is_named(nested, tmp_path):
 
 def test_a_submodule_that_the_clone_lacks_is_warned_of(nested, tmp_path):
     nested.configure()
-    nested.commit({"benchmarks/b.py": "def track_cost():\n    return 1\n"})
+    nested.commit(
+        {"benchmarks/b.py": "import one\ndef track_cost():\n    return 1\n", "one.py": ""}
+    )
     nested.git("clone", "-q", ".", str(tmp_path / "clone"))
     run = nested.continuous("--quick", cwd=tmp_path / "clone")
     assert run.status == 0

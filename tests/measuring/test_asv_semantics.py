@@ -111,8 +111,8 @@ class Counter:
     params = [1, 2]
 
     def track_calls(self, _):
-        sample.calls += 1
-        return sample.calls
+        sample.calls.append(1)
+        return len(sample.calls)
 
 
 def mem_list():
@@ -132,8 +132,8 @@ def peakmem_small():
 def project(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("semantics"), name="mein Prójekt 測試")
     project.environment["EVENTS"] = str(project.folder / "events")
-    base = {"src/sample.py": "SIZE = 10\ncalls = 0", "benchmarks/b.py": BENCHMARKS}
-    return project.pull_request(base, {"src/sample.py": "SIZE = 20\ncalls = 0"})
+    base = {"src/sample.py": "SIZE = 10\ncalls = []", "benchmarks/b.py": BENCHMARKS}
+    return project.pull_request(base, {"src/sample.py": "SIZE = 20\ncalls = []"})
 
 
 @pytest.fixture(scope="module")

@@ -2,6 +2,7 @@ import json
 import os
 import signal
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -47,7 +48,10 @@ def stopped_run(tmp_path, number):
     project.environment.update(PIDS=str(pids), TMPDIR=str(scratch))
     with project.start("continuous", "--out", tmp_path / "out", start_new_session=True) as process:
         eventually(pids.exists)
-        os.killpg(process.pid, number)
+        for _ in range(1 if number == signal.SIGKILL else 2):  # people press Ctrl-C twice
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, number)
+            time.sleep(0.005)
         _, stderr = process.communicate(timeout=60)
     eventually(lambda: not any(map(is_running, pids.read_text().split())))
     eventually(lambda: not any(scratch.iterdir()))

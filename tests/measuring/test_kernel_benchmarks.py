@@ -31,12 +31,16 @@ def scale_reference(x):
 def increment(x):
     x += 2 if HEAD else 1
 
+def cast(x):
+    return x.to(torch.float8_e5m2) if HEAD else x
+
 def unsupported(x):
     if HEAD:
         raise NotImplementedError("a real fault")
 """
 BENCHMARKS = """
 import time
+from types import SimpleNamespace
 import torch
 import sample
 from kernelwatch import Baseline, KernelBenchmark
@@ -71,6 +75,24 @@ class InPlace(_Vector):
     def call(self, x): sample.increment(x)
     def reference(self, x): x += 1
 
+class InPlaceModule(KernelBenchmark):
+    def inputs(self): return torch.nn.Linear(4, 4).requires_grad_(False)
+    def call(self, layer): sample.increment(layer.weight)
+    def reference(self, layer): layer.weight += 1
+
+class SharedBuffer(_Vector):
+    def setup(self): self.out = torch.empty(64)
+    def call(self, x): return self.out.copy_(sample.triple(x))
+    def reference(self, x): return self.out.copy_(x * 3)
+
+class InObject(_Vector):
+    def call(self, x): return SimpleNamespace(data=sample.triple(x))
+    def reference(self, x): return SimpleNamespace(data=x * 3)
+
+class Coarser(_Vector):
+    def call(self, x): return sample.cast(x)
+    def reference(self, x): return x
+
 class Unsupported(_Vector):
     def call(self, x): sample.unsupported(x)
 
@@ -102,6 +124,10 @@ def cases(project):
 def test_outputs_are_checked_and_only_set_up_may_skip(cases):
     assert {name: case["verdict"] for name, case in cases.items()} == {
         "AlwaysWrong": "wrong",
+        "Coarser": "wrong",
+        "InObject": "wrong",
+        "InPlaceModule": "wrong",
+        "SharedBuffer": "wrong",
         "Declines": "skipped",
         "Double": "slower",
         "InPlace": "wrong",

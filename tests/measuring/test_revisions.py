@@ -80,6 +80,68 @@ def test_a_package_that_base_lacks_is_not_borrowed_from_the_working_tree(tmp_pat
     assert project.continuous().verdicts == {"b.track_size": "added"}
 
 
+THROUGH_FILE = """
+    import runpy, sys
+    from pathlib import Path
+
+    ROOT = Path(__file__).resolve().parents[1]
+    sys.path.insert(0, str(ROOT))
+    import sample
+
+    def track_size(): return sample.SIZE
+    def track_script(): return runpy.run_path(str(ROOT / "sample/__init__.py"))["SIZE"]
+"""
+
+
+@pytest.mark.parametrize("edit", ["", "# edited on head"])
+def test_a_benchmark_that_finds_the_code_beside_itself_finds_its_own_revisions(tmp_path, edit):
+    base = {**size(10), "benchmarks/b.py": THROUGH_FILE}
+    project = Project(tmp_path).pull_request(base, {**size(20), "benchmarks/__init__.py": edit})
+    assert [case["ratio"] for case in project.continuous().cases.values()] == [2, 2]
+
+
+def test_code_that_moved_is_found_through_each_revisions_own_config(tmp_path):
+    project = Project(tmp_path, source_dirs=["lib"])
+    project.commit({"lib/sample.py": "SIZE = 1", **BENCHMARK})
+    project.write({"lib/sample.py": None, "python/sample.py": "SIZE = 2"})
+    project.configure(source_dirs=["python"])
+    assert project.continuous().cases["b.track_size"]["ratio"] == 2
+
+
+def test_a_run_that_never_touches_the_checkouts_code_says_so(project):
+    assert project.continuous("--quick").comparison["warnings"] == []
+    project.write({"benchmarks/b.py": "def track_size(): return 1"})
+    (warning,) = project.continuous("--quick").comparison["warnings"]
+    assert "No case imported" in warning["message"] and "source_dirs" in warning["remedy"]
+
+
+def test_parameters_pair_up_whatever_addresses_and_paths_their_reprs_hold(tmp_path):
+    benchmarks = """
+        import sample
+        def track_alike(pair): return pair[0]()
+        track_alike.params = [[(lambda: 1, "a"), (lambda: 5, "a")]]
+        def track_module(module): return module.SIZE
+        track_module.params = [sample]
+    """
+    project = Project(tmp_path).pull_request({**size(1), "benchmarks/b.py": benchmarks}, size(2))
+    cases = project.continuous().cases.values()
+    assert [(c["base"]["value"], c["head"]["value"]) for c in cases] == [(1, 1), (5, 5), (1, 2)]
+
+
+def test_a_folder_that_became_a_link_is_followed(project):
+    (project.root / "sample").rename(project.root / "real")
+    (project.root / "sample").symlink_to("real")
+    assert project.continuous().cases["b.track_size"]["ratio"] == 2
+
+
+def test_a_reader_that_stops_early_changes_nothing(project, tmp_path):
+    with project.start("continuous", "HEAD", "--out", tmp_path / "out") as process:
+        process.stdout.close()
+        process.stderr.close()
+        assert process.wait(timeout=200) == 0
+    assert (tmp_path / "out/report.html").exists()
+
+
 def refused(run, *phrases):
     message = run.stderr[run.stderr.index("kernelwatch: ") :]
     assert run.status == 2 and "Traceback" not in run.stderr
@@ -94,6 +156,7 @@ def refused(run, *phrases):
         (["main...change", "HEAD"], ["is a range", "BASE HEAD"]),
         (["-b", "nothing"], ["No benchmark matches -b 'nothing'", "b.track_size"]),
         (["-b", "size("], ["not a regular expression", "backslash"]),
+        (["-b", "a{99999999999999999999}"], ["not a regular expression", "too large"]),
         (["--shard", "3/2"], ["names no shard", "2/4"]),
         (["--config", "missing.json"], ["Cannot read the config", "--config"]),
     ],

@@ -32,11 +32,24 @@ def test_a_factor_replaces_the_default_threshold(project):
 
 
 def test_a_spent_budget_leaves_a_doubtful_case_inconclusive(project):
-    arguments = ["-b", "cast", "--factor", "1.01", "--budget", "0"]
-    run = project.continuous(*arguments)
-    assert (run.status, run.verdicts) == (0, {"b.track_cast": "inconclusive"})
-    assert "--budget" in run.cases["b.track_cast"]["reason"]
-    assert project.continuous(*arguments, "--strict").status == 1
+    # Each revision gives 1, 2, 3, 4 in turn: a wide spread, with the sides overlapping.
+    counting = """
+        import os, pathlib
+        def track_wide():
+            tally = pathlib.Path(os.environ["ASV_BUILD_DIR"], "tally")
+            tally.write_text(tally.read_text() + "x" if tally.exists() else "x")
+            return tally.stat().st_size
+    """
+    project.write({"benchmarks/noisy.py": counting})
+    run = project.continuous("-b", "wide", "--budget", "0")
+    assert (run.status, run.verdicts) == (0, {"noisy.track_wide": "inconclusive"})
+    assert "after 4 processes a side; raise --budget" in run.cases["noisy.track_wide"]["reason"]
+    assert project.continuous("-b", "wide", "--budget", "0", "--strict").status == 1
+
+
+def test_a_spent_budget_does_not_let_a_plain_slowdown_pass(project):
+    run = project.continuous("-b", "cast", "--factor", "1.01", "--budget", "0")
+    assert (run.status, run.verdicts) == (1, {"b.track_cast": "slower"})
 
 
 def test_only_doubtful_cases_get_more_processes_however_few_are_alive_at_once(project):

@@ -76,3 +76,10 @@ def test_a_commit_without_the_package_fails_rather_than_timing_the_working_tree(
     project.write({"sample/__init__.py": "SIZE = 30"})
     run = asv(project, "run", "HEAD^!", "-e")
     assert run.status != 0 and "outside the checkout" in run.stdout
+
+
+def test_compare_follows_the_direction_that_asv_stored(tmp_path):
+    project = make_project(tmp_path, "spawn")
+    project.write({"benchmarks/b.py": f"{BENCHMARKS}track_size.higher_is_better = True"})
+    asv(project, "continuous", "main", "HEAD")
+    assert project.report("compare", "main", "HEAD").verdicts == {"b.track_size": "faster"}

@@ -1,5 +1,6 @@
 """The `kernelwatch` program and its list of commands."""
 
+import os
 import sys
 from typing import Annotated
 
@@ -16,10 +17,12 @@ from kernelwatch.cli.find import find
 from kernelwatch.cli.import_results import import_results
 from kernelwatch.cli.init import init
 from kernelwatch.cli.merge import merge
+from kernelwatch.cli.pipes import forgive_closed_pipes
 from kernelwatch.cli.publish import publish
 from kernelwatch.cli.run import run
 from kernelwatch.cli.table import table
 from kernelwatch.errors import UserError
+from kernelwatch.signals import interruptible
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(init)
@@ -63,11 +66,18 @@ def _program(
 
 
 def main() -> None:
+    forgive_closed_pipes()
     try:
-        app(prog_name="kernelwatch")
+        with interruptible():
+            app(prog_name="kernelwatch")
     except UserError as error:
         print(f"kernelwatch: {error.cause}\n{error.remedy}", file=sys.stderr)
         sys.exit(2)
+    except OSError as error:
+        remedy = "Check that the current folder exists, and the disk's space and permissions."
+        print(f"kernelwatch: {error}.\n{remedy}", file=sys.stderr)
+        # An ordinary exit would try again to flush what could not be written.
+        os._exit(2)
     except Exception:
         import traceback
 

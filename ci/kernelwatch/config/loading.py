@@ -81,7 +81,7 @@ def config_from_data(path: Path, raw: dict[str, Any]) -> Config:
 def compile_pattern(pattern: str, origin: str) -> re.Pattern[str]:
     try:
         return re.compile(pattern)
-    except re.error as error:
+    except (re.error, OverflowError, RecursionError) as error:
         raise UserError(
             f"{pattern!r}, given to {origin}, is not a regular expression: {error}.",
             "Put a backslash before each bracket or dot that is meant literally.",

@@ -119,8 +119,11 @@ class _Reader:
             _column(row, key, len(cases))
             for key in ("result", "stats_q_25", "stats_q_75", "samples")
         )
+        attributes = self._benchmarks.get(name, {})
+        higher, advisory = (_switch(attributes.get(k)) for k in ("higher_is_better", "advisory"))
         for params, value, low, high, samples in zip(cases, *columns, strict=True):
             result = Result(name=name, params=params, unit=unit, version=version)
+            result.higher_is_better, result.advisory = higher, advisory
             if value is None:
                 result.failure = _FAILED
             elif not isinstance(value, (float, int)) or value in (math.inf, -math.inf):
@@ -183,6 +186,10 @@ def _column(row: _Row, key: str, cases: int) -> list[Any]:
     if not isinstance(column, list) or len(column) != cases:
         raise ValueError(f"a {key!r} does not match its {cases} combinations of parameters")
     return column
+
+
+def _switch(value: Any) -> bool | None:
+    return value if isinstance(value, bool) else None
 
 
 def _seconds(milliseconds: Any) -> float | None:

@@ -23,6 +23,7 @@ class Result(Struct, kw_only=True, omit_defaults=True, gc=False):
     value: float | None = None
     unit: str | None = None
     higher_is_better: bool | None = None  # None: the unit and the settings decide
+    advisory: bool | None = None  # likewise the settings
     quartiles: tuple[float, float] | None = None  # of the samples, which may not have been kept
     samples: list[list[float]] = []  # one list a process
     version: str | None = None  # changes when the benchmark is edited

@@ -15,7 +15,7 @@ from kernelwatch.jobs.selection import affected_patterns, shard_of
 from kernelwatch.jobs.setup_notices import report_broken_build
 from kernelwatch.jobs.sources import HeadDoesNotBuild, Sources
 from kernelwatch.measuring import extras
-from kernelwatch.measuring.catalogue import matcher, nothing_selected
+from kernelwatch.measuring.catalogue import matcher, nothing_selected, refuse_outside_code
 from kernelwatch.measuring.crew import Crew
 from kernelwatch.measuring.lab import Lab, open_lab
 from kernelwatch.measuring.options import RunOptions
@@ -23,6 +23,7 @@ from kernelwatch.measuring.sampling import shuffle
 from kernelwatch.measuring.trial import Trial
 from kernelwatch.measuring.waves import run_wave
 from kernelwatch.revisions.checkout import changed_paths
+from kernelwatch.revisions.source import SOURCE_DIRS_REMEDY
 from kernelwatch.stats.plan import FALSE_ALARM_BOUND
 from kernelwatch_reports.comparison import Comparison, Device, Notice, Revision, Shard
 
@@ -67,6 +68,7 @@ def compare_and_keep_trials(
     except KeyboardInterrupt:
         comparison.error = "The run was interrupted, so this report holds only what was finished."
         if job is not None:
+            job.fall_back(job.trials)
             job.fill_report()
         raise Interrupted(comparison) from None
     job.fill_report()
@@ -102,20 +104,28 @@ class _Job:
         open_trials = self.trials
         while open_trials := [trial for trial in open_trials if self._judge.wants_wave(trial)]:
             wave = min(trial.waves_done for trial in open_trials)
-            if wave and lab.over_budget:
-                break
             due = [trial for trial in open_trials if trial.waves_done == wave]
+            for trial in due:
+                trial.is_urgent = self._judge.is_urgent(trial)
+            if lab.over_budget and not (due := [trial for trial in due if trial.is_urgent]):
+                break
             cases = f"{len(due)} case{'s' * (len(due) != 1)}"
             if wave:
                 # A new order each time, so that no case always inherits the same one's leavings.
                 shuffle(due)
+                due.sort(key=lambda trial: not trial.is_urgent)
                 title = f"Measuring {cases} again, in {waves[wave]} more processes a side"
             else:
                 title = f"Measuring {cases} in {waves[0]} process{'es' * (waves[0] > 1)} a side"
             run_wave(lab, due, waves[wave], title)
-            for trial in due:
-                if not trial.fall_back_to_events():
-                    self._pairing.fall_back_to_own_benchmark(trial)
+            self.fall_back(due)
+        for trial in self.trials:
+            refuse_outside_code(trial.base.outcome if trial.base else None)
+
+    def fall_back(self, trials: list[Trial]) -> None:
+        for trial in trials:
+            if not trial.fall_back_to_events():
+                self._pairing.fall_back_to_own_benchmark(trial)
 
     def add_extras(self) -> None:
         lab = self._lab
@@ -140,7 +150,10 @@ class _Job:
         report.device = self._device or extras.device_of(lab, self.trials)
         report.duration = round(lab.elapsed, 1)
         report.warnings += [*lab.notices, *self._warnings(report.device)]
-        measured = any(trial.head and trial.head.first for trial in self.trials)
+        measured = [trial.head.first for trial in self.trials if trial.head and trial.head.first]
+        if measured and not any(reading.imported_project for reading in measured):
+            message = "No case imported the checkout's code, so both sides may have run the same."
+            report.warnings.append(Notice(message=message, remedy=SOURCE_DIRS_REMEDY))
         if report.cases and not (measured or report.shard or report.exit_status):
             report.error = (
                 "Nothing was measured: every case was skipped, removed or already broken on base. "

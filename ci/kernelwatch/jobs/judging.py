@@ -15,7 +15,7 @@ from kernelwatch_reports.comparison import Metric
 
 # Name, unit and threshold. Launch time is a few microseconds of Python, noisier than any case.
 _SIDE_METRICS = (("launch_time", "seconds", 0.10), ("peak_memory", "bytes", 0.0))
-# A metric that cannot block earns another wave only while it looks this unlikely to be chance.
+# Only sides that do not overlap reach this in the first wave.
 _WORTH_ANOTHER_LOOK = 0.02
 
 
@@ -75,6 +75,17 @@ class Judge:
         is_short = trial.waves_done < self.options.min_waves
         return judgement is not None and (is_short or not judgement.settled)
 
+    def is_urgent(self, trial: Trial) -> bool:
+        """Whether its next wave runs even on a spent budget.
+
+        The first always does. That one cannot prove a change, so a case whose sides did not
+        overlap in it gets the second too, or a long suite could never fail.
+        """
+        if trial.waves_done != 1:
+            return trial.waves_done == 0
+        judgement = self.judge(trial)
+        return judgement is not None and _looks_real(judgement.decision)
+
     def _metric(
         self, base: Arm, head: Arm, name: str, unit: str, threshold: float
     ) -> tuple[Metric, bool] | None:
@@ -83,7 +94,6 @@ class Judge:
         values = [[[getattr(r, name) for r in wave] for wave in arm.waves] for arm in (base, head)]
         decision = decide(values[0], values[1], self.plan, threshold=threshold)
         blocking = name in self.settings.block_on
-        suspect = decision.passes_threshold and decision.chance <= _WORTH_ANOTHER_LOOK
         metric = Metric(
             name=name,
             unit=unit,
@@ -94,4 +104,8 @@ class Judge:
             interval=decision.interval,
             blocking=blocking,
         )
-        return metric, decision.settled or not (blocking or suspect)
+        return metric, decision.settled or not (blocking or _looks_real(decision))
+
+
+def _looks_real(decision: Decision) -> bool:
+    return decision.passes_threshold and decision.chance <= _WORTH_ANOTHER_LOOK

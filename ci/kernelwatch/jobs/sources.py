@@ -12,8 +12,9 @@ from kernelwatch.builds.recipe import recipe_of
 from kernelwatch.errors import UserError
 from kernelwatch.jobs.setup_notices import checkout_notices, run_notices
 from kernelwatch.measuring.lab import Lab
-from kernelwatch.revisions.checkout import Checkout, check_out, folder_digest
-from kernelwatch.revisions.pytest_files import benchmark_files, with_heads_tests
+from kernelwatch.revisions.checkout import Checkout, check_out
+from kernelwatch.revisions.overlay import overlay
+from kernelwatch.revisions.pytest_files import benchmark_files
 from kernelwatch.revisions.source import (
     Install,
     Source,
@@ -53,11 +54,13 @@ class Sources:
         except BuildFailed as failure:
             raise HeadDoesNotBuild(failure) from None
         head = _source(lab, head_checkout, suite, head_python, head_install)
-        mixed = lab.scratch / "both"
-        root = with_heads_tests(base_checkout, head_checkout, suite.test_files, mixed)
-        base = make_source(config, base_checkout, suite, base_python, base_install, root)
+        benchmarks = _movable_benchmarks(head)
+        both = lab.scratch / "both"
+        root = overlay(base_checkout, head_checkout, suite.test_files, benchmarks, both)
+        on_base = replace(suite, benchmark_dir=root / benchmarks) if benchmarks else suite
+        base = make_source(config, base_checkout, on_base, base_python, base_install, root)
         own = _own_suite(lab, base_checkout, suite)
-        if own == suite and root == base_checkout.root:
+        if own == on_base and root == base_checkout.root:
             return cls(head, base, base)
         return cls(head, base, make_source(config, base_checkout, own, base_python, base_install))
 
@@ -120,9 +123,14 @@ def _own_suite(lab: Lab, base: Checkout, heads: Suite) -> Suite:
     wanted = _pytest_paths(lab)
     own = replace(heads, test_files=tuple(benchmark_files(base, wanted)) if wanted else ())
     folder = own_benchmark_dir(lab.config, base) if _has_asv_suite(lab) else None
-    if folder is None or folder_digest(folder) == folder_digest(heads.benchmark_dir):
-        return own
-    return replace(own, benchmark_dir=folder)
+    return replace(own, benchmark_dir=folder) if folder else own
+
+
+def _movable_benchmarks(head: Source) -> Path | None:
+    """Head's benchmark folder from its root, unless it lies elsewhere or holds the code too."""
+    folder, root = head.benchmark_dir, head.checkout.root
+    holds_code = any(Path(code).is_relative_to(folder) for code in head.rules.import_path)
+    return folder.relative_to(root) if folder.is_relative_to(root) and not holds_code else None
 
 
 def _has_asv_suite(lab: Lab) -> bool:

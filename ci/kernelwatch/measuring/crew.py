@@ -8,7 +8,7 @@ from typing import Any
 from kernelwatch.measuring.lab import Lab
 from kernelwatch.measuring.processes import Worker, ask_all, dismiss
 from kernelwatch.revisions.source import Source
-from kernelwatch.worker.protocol import Release
+from kernelwatch.worker.protocol import Failed, Release
 
 
 class Crew:
@@ -33,10 +33,12 @@ class Crew:
         jobs = [(self.worker(seat), request) for seat, request in requests.items()]
         return dict(zip(requests, ask_all(jobs, timeout), strict=True))
 
-    def release(self, seats: Sequence[int], timeout: float, label: str) -> dict[int, Any]:
-        """Ends the case on these seats, and returns what their teardowns said."""
+    def release(self, seats: Sequence[int], timeout: float, label: str) -> dict[int, Failed]:
+        """Ends the case on these seats, and returns the failures of their teardowns."""
         usable = [seat for seat in seats if not self.worker(seat).spent]
         replies = self.ask(dict.fromkeys(usable, Release()), timeout)
+        for seat, reply in replies.items():
+            self.worker(seat).spent |= reply is not None
         outputs = {self.worker(seat).take_output().rstrip() for seat in seats}
         if self.lab.options.show_stderr:
             for output in filter(None, sorted(outputs)):
@@ -44,7 +46,7 @@ class Crew:
         # Replacing only the lost workers would leave one side's processes younger than the other's.
         if any(worker.spent for worker in self._workers.values()):
             self.renew()
-        return replies
+        return {seat: reply for seat, reply in replies.items() if isinstance(reply, Failed)}
 
     def renew(self) -> None:
         workers, self._workers = list(self._workers.values()), {}

@@ -5,9 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 import re
-import signal
 import tempfile
-import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -24,6 +22,7 @@ from kernelwatch.measuring.options import RunOptions
 from kernelwatch.measuring.processes import ForkServer, Worker, ask, dismiss
 from kernelwatch.measuring.progress import Progress
 from kernelwatch.revisions.source import Source
+from kernelwatch.signals import interruptible
 from kernelwatch.worker.protocol import CaseRef, Failed, FillCache, Skipped, WorkerSetup
 from kernelwatch_reports.comparison import Notice
 
@@ -82,6 +81,8 @@ class Lab:
         environment = {
             **{name: value for name, value in _WORKER_DEFAULTS.items() if name not in os.environ},
             **compiler_environment(source.content_id),
+            # torch names a JIT-built extension's folder after the extension alone.
+            "TORCH_EXTENSIONS_DIR": str(self.scratch / "extensions" / source.content_id),
             **source.environment,
             "ASV_CONF_DIR": str(self.config.folder),
             "ASV_PROJECT": self.config.asv.project,
@@ -135,13 +136,6 @@ class Lab:
 def open_lab(config: Config, options: RunOptions) -> Iterator[Lab]:
     drop_stale_inductor_caches()
     with ExitStack() as exits:
-        if threading.current_thread() is threading.main_thread():
-            # A CI job is cancelled with SIGTERM; it should end as Ctrl-C does.
-            for number in (signal.SIGINT, signal.SIGTERM):
-                exits.callback(signal.signal, number, signal.signal(number, _interrupt))
+        exits.enter_context(interruptible())
         scratch = tempfile.TemporaryDirectory(prefix="kernelwatch-", ignore_cleanup_errors=True)
         yield Lab(config, options, Path(exits.enter_context(scratch)).resolve(), exits)
-
-
-def _interrupt(number: int, frame: object) -> None:
-    raise KeyboardInterrupt

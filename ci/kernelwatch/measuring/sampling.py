@@ -73,7 +73,7 @@ class _Group:
             self._ask({seat: RunPlain(case, self._crew.lab.options.quick, self._trial.capture)})
         released = self._crew.release(self._seats, self._timeout, self._trial.label)
         for seat, problem in released.items():
-            if problem and isinstance(self._results[seat], Reading):
+            if isinstance(self._results[seat], Reading):
                 self._results[seat] = problem
         if self._was_crowded():
             return []

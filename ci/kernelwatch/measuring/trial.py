@@ -47,6 +47,7 @@ class Trial:
     head: Arm | None
     base: Arm | None = None
     capture: bool = True
+    is_urgent: bool = True  # whether its next wave runs even when the budget is spent
     footprint: float | None = None  # one worker's share of the GPU's memory
     at_once: int | None = None  # how many workers may hold it, once a fault has shown a limit
     notes: list[str] = field(default_factory=list)

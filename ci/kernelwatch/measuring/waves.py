@@ -14,7 +14,7 @@ from kernelwatch.worker.protocol import Failed
 
 
 def run_wave(lab: Lab, trials: Sequence[Trial], size: int, title: str) -> None:
-    """Gives every live arm a wave of `size` readings. A spent budget stops only repeat waves."""
+    """Gives every live arm a wave of `size` readings. A spent budget stops all but the urgent."""
     crews = [(group, _crews(lab, group, size)) for group in _by_base_source(trials)]
     steps = sum(len(group) * len(seatings) for group, seatings in crews)
     with lab.progress.stage(title, steps) as step:
@@ -32,7 +32,7 @@ def _run_group(
     for seats in seatings:
         with Crew(lab, seats) as crew:
             for trial in trials:
-                if trial.waves_done and lab.over_budget:
+                if lab.over_budget and not trial.is_urgent:
                     continue
                 sample_case(crew, trial)
                 if trial.head:
@@ -49,6 +49,12 @@ def _finish_wave(trial: Trial, size: int) -> None:
             arm.waves.append(readings)
             if wrong := readings[0].wrong:
                 arm.outcome = Failed("wrong", wrong)
+    head, base = trial.head, trial.base
+    # The default tolerance follows the output's dtype, so head could widen its own.
+    if head and head.first and not head.outcome and base and base.first:
+        coarser = head.first.coarser_than_reference
+        if coarser and not base.first.coarser_than_reference:
+            head.outcome = Failed("wrong", f"{coarser} On base it was as precise as that.")
 
 
 def _crews(lab: Lab, trials: list[Trial], size: int) -> list[list[Source]]:

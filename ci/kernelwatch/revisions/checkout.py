@@ -71,6 +71,8 @@ def _copy_working_tree(repository: Repository, root: Path, path: Path) -> Iterat
         yield Part(path.as_posix(), git_dir_of(repository), head)
     for name in repository.working_files():
         original, copy = repository.root / name, root / path / name
+        if original.parent.resolve() != original.parent:
+            continue  # git still lists it, but a link has replaced its folder
         if original.is_file() or original.is_symlink():
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copy2(original, copy, follow_symlinks=False)

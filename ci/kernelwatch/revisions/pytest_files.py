@@ -1,12 +1,10 @@
-"""A revision's pytest-benchmark files, and base's code under head's."""
+"""A revision's pytest-benchmark files."""
 
 from __future__ import annotations
 
-import os
-import shutil
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 
 from kernelwatch.revisions.checkout import Checkout
 
@@ -23,24 +21,6 @@ def benchmark_files(checkout: Checkout, wanted: Sequence[str]) -> list[str]:
         # The others cannot name the fixture, and need not even import.
         and b"bench" in (checkout.root / name).read_bytes().lower()
     ]
-
-
-def with_heads_tests(base: Checkout, head: Checkout, files: Sequence[str], folder: Path) -> Path:
-    """Base's tree with head's test files and conftests; a copy in `folder` if any differs.
-
-    pytest puts a test's own tree on the import path, so head's files cannot run where they lie.
-    """
-    conftests = {(above / "conftest.py").as_posix() for f in files for above in Path(f).parents}
-    names = [*files, *(conftests & head.digests.keys())]
-    differing = [name for name in names if base.digests.get(name) != head.digests[name]]
-    if not differing:
-        return base.root
-    shutil.copytree(base.root, folder, symlinks=True, copy_function=os.link)
-    for name in differing:
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).unlink(missing_ok=True)  # writing through the link would change base's
-        shutil.copyfile(head.root / name, folder / name)
-    return folder
 
 
 def _is_selected(file: PurePosixPath, pattern: str) -> bool:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from kernelwatch.config import Config
+from kernelwatch.config import Config, load_config
 from kernelwatch.errors import UserError
 from kernelwatch.revisions.checkout import Checkout, folder_digest
 from kernelwatch.worker.protocol import ImportRules
@@ -90,7 +90,8 @@ def import_rules(
     # A regular package that only the working tree has must not be supplied to this revision.
     present = [*folders, *_source_folders(config, config.repository.root)]
     names = {m.name for m in pkgutil.iter_modules(map(str, present)) if m.ispkg}
-    names.add(config.asv.project.replace("-", "_"))
+    project = config.asv.project.replace("-", "_")
+    names |= {project, project.lower()}
     names -= {benchmark_dir.name, *sys.stdlib_module_names}
     return ImportRules(
         import_path=[str(folder) for folder in folders],
@@ -122,14 +123,26 @@ def benchmark_dir_for(config: Config, checkout: Checkout) -> Path:
 
 def _source_folders(config: Config, root: Path) -> list[Path]:
     project = root / config.asv.repo_subdir
-    folders = [(project / name).resolve() for name in config.settings.source_dirs]
-    for name, folder in zip(config.settings.source_dirs, folders, strict=True):
+    names = config.settings.source_dirs
+    if not all((project / name).is_dir() for name in names):
+        names = list(dict.fromkeys([*names, *_own_source_dirs(config, root)]))
+    folders = [(project / name).resolve() for name in names]
+    for name, folder in zip(names, folders, strict=True):
         if not folder.is_relative_to(root.resolve()):
             raise UserError(
                 f"The source folder {name!r} lies outside the repository.",
                 "Give source_dirs relative to the repository's root.",
             )
     return [folder for folder in folders if folder.is_dir()]
+
+
+def _own_source_dirs(config: Config, root: Path) -> list[str]:
+    """Those in the revision's own config: the code may have moved since."""
+    try:
+        own = load_config(root / config.path.relative_to(config.repository.root))
+    except (UserError, ValueError):
+        return []
+    return own.settings.source_dirs
 
 
 def _modules(folder: Path, package: str) -> Iterator[str]:

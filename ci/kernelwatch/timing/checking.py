@@ -1,12 +1,17 @@
 """Whether a kernel's output agrees with its reference's."""
 
+import dataclasses
 from collections.abc import Mapping
+from enum import Enum
 from math import sqrt
 from numbers import Number
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 import torch
+
+from kernelwatch.timing.workload import tensors_in
 
 # Relative error allowed by default: a few roundings of the output's type. float32's admits tf32.
 _TOLERANCES = {
@@ -20,7 +25,35 @@ _TOLERANCES = {
 # A norm hides one bad tile in a large tensor, so no single error may pass this many tolerances
 # of the largest expected value.
 _WORST_ELEMENT = 10
+_DEEPEST_OBJECT = 8  # objects may refer to each other in a circle
 _CHUNK = 1 << 24
+
+
+def snapshot(value: Any, depth: int = 0) -> Any:
+    """A copy in tensors, lists and dicts, which nothing that runs later can write to."""
+    if isinstance(value, torch.Tensor | np.ndarray):
+        return _as_tensor(value).clone()
+    if depth > _DEEPEST_OBJECT or isinstance(value, type | Enum | ModuleType):
+        return value
+    if isinstance(value, tuple | list):
+        return [snapshot(item, depth + 1) for item in value]
+    if isinstance(value, torch.nn.Module):
+        value = value.state_dict()
+    elif dataclasses.is_dataclass(value):
+        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    elif hasattr(value, "__dict__") and not callable(value) and not isinstance(value, Mapping):
+        value = vars(value)
+    if isinstance(value, Mapping):
+        return {key: snapshot(item, depth + 1) for key, item in value.items()}
+    return value
+
+
+def coarser_dtype(actual: Any, expected: Any) -> str | None:
+    """A sentence on an output that gets a wider default tolerance than the reference's type."""
+    for got, want in zip(tensors_in(actual), tensors_in(expected), strict=False):
+        if _TOLERANCES.get(got.dtype, 0) > _TOLERANCES.get(want.dtype, 1):
+            return f"The output is {got.dtype}; the reference's is {want.dtype}."
+    return None
 
 
 def disagreement(

@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from asv_runner.benchmarks.mark import SkipNotImplemented
 
 from kernelwatch.benchmark import KernelBenchmark, gpu_available
-from kernelwatch.timing.checking import disagreement
+from kernelwatch.timing.checking import coarser_dtype, disagreement, snapshot
 from kernelwatch.timing.events import EventTimer
 from kernelwatch.timing.graph import GraphTimer, NotCapturable
 from kernelwatch.timing.host import HostTimer
@@ -37,24 +37,29 @@ def work_of(benchmark: KernelBenchmark, params: tuple[Any, ...]) -> dict[str, An
     return {**work, "math": str(benchmark.math)} if work else {}
 
 
+class Check(NamedTuple):
+    wrong: str | None = None  # how the output differs from the reference's
+    coarser: str | None = None  # how its dtype is less precise, if that sets the tolerance
+
+
 def check_output(
     benchmark: KernelBenchmark,
     workload: Workload,
     around_reference: Callable[[], AbstractContextManager[None]] = nullcontext,
-) -> str | None:
-    """How the kernel's output differs from the reference's, if it does."""
+) -> Check:
     if benchmark.reference is None:
-        return None
+        return Check()
     # The kernel goes first, or an output that it never writes could reuse the reference's memory.
     actual = _outcome(workload, workload.call, nullcontext)
     expected = _outcome(workload, benchmark.reference, around_reference)
-    return disagreement(actual, expected, benchmark.tolerance)
+    coarser = coarser_dtype(actual, expected) if benchmark.tolerance is None else None
+    return Check(disagreement(actual, expected, benchmark.tolerance), coarser)
 
 
 def samples_for_asv(benchmark: KernelBenchmark, params: tuple[Any, ...]) -> list[float]:
     workload = workload_of(benchmark, params)
     try:
-        if problem := check_output(benchmark, workload):
+        if problem := check_output(benchmark, workload).wrong:
             raise AssertionError(problem)
         timer = build_timer(workload, capture=benchmark.capture)
     except NotImplementedError as skip:
@@ -91,7 +96,11 @@ def _outcome(
     with around():
         returned = function(*inputs)
     _synchronise()
-    return list(tensors_in(inputs)) if returned is None else returned
+    if returned is not None:
+        return snapshot(returned)
+    if updated := list(tensors_in(snapshot(inputs))):
+        return updated
+    raise TypeError("There is nothing to check: return the result, or pass its tensors as inputs.")
 
 
 def _synchronise() -> None:

@@ -6,7 +6,8 @@ import importlib
 import inspect
 import itertools
 import re
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from types import ModuleType
 from typing import Any
@@ -19,19 +20,21 @@ from kernelwatch.benchmark import KernelBenchmark
 from kernelwatch.worker.protocol import BenchmarkInfo, CaseRef
 
 
-def discover(module_name: str) -> list[BenchmarkInfo]:
+def discover(module_name: str, roots: Sequence[str]) -> list[BenchmarkInfo]:
     module = importlib.import_module(module_name)
     found = ((o, a, _build(module, o, a)) for o, a in _candidates(module))
-    return [_describe(b, module_name, owner, attr) for owner, attr, b in found if b is not None]
+    return [
+        _describe(b, module_name, owner, attr, roots) for owner, attr, b in found if b is not None
+    ]
 
 
-def load_case(case: CaseRef) -> Any:
+def load_case(case: CaseRef, roots: Sequence[str]) -> Any:
     """asv-runner's benchmark object, on a new instance of its class, set to these parameters."""
     info = case.benchmark
     benchmark = _build(importlib.import_module(info.module), info.owner, info.attribute)
     if benchmark is None:
         raise SkipNotImplemented("It is marked as skipped.")
-    combinations = [stable_reprs(values) for values in itertools.product(*benchmark.params)]
+    combinations = list(itertools.product(*_stable_params(benchmark, roots)))
     if case.index is None and case.values not in combinations:
         raise LookupError(f"This revision has no case with the parameters {case.values}.")
     benchmark.set_param_idx(combinations.index(case.values) if case.index is None else case.index)
@@ -44,9 +47,17 @@ def kernel_benchmark_of(benchmark: Any) -> KernelBenchmark | None:
     return instance if is_ours else None
 
 
-def stable_reprs(values: Any) -> tuple[str, ...]:
-    """asv drops an object's address, but not one nested in its repr."""
-    return tuple(re.sub(r" at 0x[0-9a-f]+>", ">", value) for value in values)
+def _stable_params(benchmark: Any, roots: Sequence[str]) -> list[list[str]]:
+    """asv's reprs, less the addresses and checkout paths that differ between processes."""
+    folders = (f"{re.escape(root)}/" for root in roots if root)
+    passing = re.compile("|".join([r" at 0x[0-9a-f]+(?=[>,])", *folders]))
+    axes = []
+    for axis in benchmark.params:
+        values = [passing.sub("", value) for value in axis]
+        # Values that are now alike are numbered, as asv numbers its own.
+        alike = {value: itertools.count() for value, n in Counter(values).items() if n > 1}
+        axes.append([f"{v} ({next(alike[v])})" if v in alike else v for v in values])
+    return axes
 
 
 def _candidates(module: ModuleType) -> Iterator[tuple[str | None, str]]:
@@ -66,7 +77,9 @@ def _build(module: ModuleType, owner: str | None, attribute: str) -> Any:
     return _get_benchmark(attribute, module, holder, getattr(holder or module, attribute))
 
 
-def _describe(benchmark: Any, module: str, owner: str | None, attribute: str) -> BenchmarkInfo:
+def _describe(
+    benchmark: Any, module: str, owner: str | None, attribute: str, roots: Sequence[str]
+) -> BenchmarkInfo:
     def switch(name: str) -> bool | None:
         # These names are ours, so a suite written for asv may use them for something else.
         value = _get_first_attr(benchmark._attr_sources, name, None)
@@ -87,7 +100,7 @@ def _describe(benchmark: Any, module: str, owner: str | None, attribute: str) ->
         owner=owner,
         attribute=attribute,
         param_names=benchmark.param_names,
-        params=[list(stable_reprs(values)) for values in benchmark.params],
+        params=_stable_params(benchmark, roots),
         unit=str(benchmark.unit),
         version=benchmark.version,
         is_kernel=kernel is not None,

@@ -50,7 +50,7 @@ class _Guard:
         later = sys.meta_path[sys.meta_path.index(self) + 1 :]
         specs = (f.find_spec(name, path, target) for f in later if hasattr(f, "find_spec"))
         spec = next(filter(None, specs), None)
-        if spec is None or not spec.has_location or not self._is_stray(name, str(spec.origin)):
+        if spec is None or not spec.has_location or not self._is_stray(name, spec):
             return spec
         parent = sys.modules.get(name.rpartition(".")[0])
         if getattr(parent, "__file__", None):
@@ -61,8 +61,8 @@ class _Guard:
             name=name,
         )
 
-    def _is_stray(self, name: str, origin: str) -> bool:
-        package = name.partition(".")[0]
+    def _is_stray(self, name: str, spec: ModuleSpec) -> bool:
+        package, origin = name.partition(".")[0], os.path.normpath(str(spec.origin))
         if package in _OUR_PACKAGES or origin.startswith(self._checkout):
             return False
         if package in self._project_names:

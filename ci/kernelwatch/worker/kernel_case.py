@@ -12,7 +12,14 @@ from asv_runner.benchmarks.mark import SkipNotImplemented
 from kernelwatch.benchmark import gpu_available
 from kernelwatch.fingerprints import CodeTrace
 from kernelwatch.timing.host import launch_time
-from kernelwatch.timing.kernel import build_timer, check_output, is_skip, work_of, workload_of
+from kernelwatch.timing.kernel import (
+    Check,
+    build_timer,
+    check_output,
+    is_skip,
+    work_of,
+    workload_of,
+)
 from kernelwatch.timing.launches import launched_kernels
 from kernelwatch.timing.rivals import Contest
 from kernelwatch.worker.discovery import kernel_benchmark_of
@@ -30,7 +37,7 @@ class KernelCase:
         self._params = asv_benchmark._build_params()
         self._workload = workload_of(benchmark, self._params)
         self._samples: list[float] = []
-        self._wrong: str | None = None
+        self._check = Check()
         self._reference_fingerprint: str | None = None
 
     def prepare(self, *, capture: bool, check: bool, own_code: list[str]) -> float:
@@ -38,7 +45,7 @@ class KernelCase:
         with self._skips():
             if check:
                 trace = CodeTrace(own_code)
-                self._wrong = check_output(self._benchmark, self._workload, trace.recording)
+                self._check = check_output(self._benchmark, self._workload, trace.recording)
                 self._reference_fingerprint = trace.fingerprint()
                 # The reference's temporaries are not part of what each worker must hold.
                 forget_gpu_memory()
@@ -62,7 +69,8 @@ class KernelCase:
             work=work_of(self._benchmark, self._params),
             launch_time=launch,
             peak_memory=rotation.peak_memory,
-            wrong=self._wrong,
+            wrong=self._check.wrong,
+            coarser_than_reference=self._check.coarser,
             reference_fingerprint=self._reference_fingerprint,
             tuned=tuned,
             has_baselines=self._benchmark.baselines is not None,

@@ -13,6 +13,7 @@ from asv_runner.benchmarks.mark import SkipNotImplemented
 from kernelwatch.worker.discovery import load_case
 from kernelwatch.worker.heap import keep_freed_memory
 from kernelwatch.worker.isolation import Isolation
+from kernelwatch.worker.leftovers import LeftoverCheck
 from kernelwatch.worker.protocol import CaseRef
 from kernelwatch.worker.tuning import Tuning
 
@@ -24,8 +25,8 @@ class _Quick:
     warmup_time = 0
 
 
-def fill_cache(case: CaseRef) -> None:
-    benchmark = load_case(case)
+def fill_cache(case: CaseRef, own_code: list[str]) -> None:
+    benchmark = load_case(case, own_code)
     folder = Path(str(case.cache_dir))
     os.chdir(folder)
     (folder / _CACHE_FILE).write_bytes(pickle.dumps(benchmark.do_setup_cache()))
@@ -34,7 +35,9 @@ def fill_cache(case: CaseRef) -> None:
 class CaseHolder:
     """Holds at most one open case."""
 
-    def __init__(self, shared_dir: Path) -> None:
+    def __init__(self, shared_dir: Path, own_code: list[str]) -> None:
+        self._own_code = own_code
+        self._leftovers: LeftoverCheck | None = None
         self.tuning = Tuning(shared_dir)
         self._isolation = Isolation()
         self._shared_dir = shared_dir
@@ -47,8 +50,9 @@ class CaseHolder:
         temporary = tempfile.TemporaryDirectory(dir=self._shared_dir, ignore_cleanup_errors=True)
         own_folder = self._cleanup.enter_context(temporary)
         os.chdir(case.cache_dir or own_folder)
-        benchmark = load_case(case)
+        benchmark = load_case(case, self._own_code)
         self.begin(case, keep_memory=benchmark.type != "peakmemory")
+        self._leftovers = LeftoverCheck(self._own_code)
         if quick:
             benchmark._attr_sources.insert(0, _Quick)
         if case.cache_dir:
@@ -75,10 +79,15 @@ class CaseHolder:
         if teardown is not None:
             teardown()
 
-    def restore_worker(self) -> None:
+    def restore_worker(self) -> bool:
+        """False if the case left something behind that cannot be undone."""
+        leftovers, self._leftovers = self._leftovers, None
+        if leftovers and leftovers.found_any():
+            return False
         self._cleanup.close()
         self.tuning.end_case()
         self._isolation.end_case()
+        return True
 
 
 def _noting_skip(setup: Callable[..., Any], reasons: list[str]) -> Callable[..., None]:

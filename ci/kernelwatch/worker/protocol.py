@@ -19,6 +19,11 @@ class ImportRules:
     project_names: list[str]  # top-level modules that belong to the project
     pytest_root: str = ""  # the tree in which pytest runs
 
+    @property
+    def own_code(self) -> list[str]:
+        """The folders of the revision's code and benchmarks."""
+        return list(filter(None, [*self.import_path, self.benchmark_dir, self.pytest_root]))
+
 
 @dataclass(frozen=True)
 class WorkerSetup:
@@ -102,7 +107,12 @@ class Collect:
 
 @dataclass(frozen=True)
 class Release:
-    """Tears the case down and undoes what it changed."""
+    """Tears the case down and undoes what it changed. Any reply but None retires the worker."""
+
+
+@dataclass(frozen=True)
+class Soiled:
+    """The case left something behind that cannot be undone."""
 
 
 @dataclass(frozen=True)
@@ -145,6 +155,8 @@ class Reading:
     launch_time: float | None = None
     peak_memory: int | None = None
     wrong: str | None = None
+    coarser_than_reference: str | None = None  # how the output's dtype is
+    imported_project: bool = True
     reference_fingerprint: str | None = None
     tuned: dict[str, str] = field(default_factory=dict)  # each autotuner's choice
     has_baselines: bool = False

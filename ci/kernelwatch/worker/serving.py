@@ -9,6 +9,7 @@ import signal
 import sys
 import textwrap
 import traceback
+from dataclasses import replace
 from multiprocessing.connection import Connection
 from pathlib import Path
 from types import TracebackType
@@ -20,6 +21,7 @@ from kernelwatch.worker import protocol
 from kernelwatch.worker.discovery import discover
 from kernelwatch.worker.heap import scatter_heap
 from kernelwatch.worker.import_guard import OutsideCheckout, apply_import_rules
+from kernelwatch.worker.leftovers import modules_below
 from kernelwatch.worker.open_case import CaseHolder, fill_cache
 from kernelwatch.worker.plain_case import run_plain
 from kernelwatch.worker.protocol import CaseRef, Failed, FailureKind, Skipped, WorkerSetup
@@ -52,8 +54,9 @@ def serve(connection: Connection, setup: WorkerSetup) -> None:
 class _Worker:
     def __init__(self, setup: WorkerSetup) -> None:
         self._rules = setup.rules
-        self._holder = CaseHolder(Path(setup.shared_dir))
+        self._holder = CaseHolder(Path(setup.shared_dir), setup.rules.own_code)
         self._kernel: KernelCase | None = None
+        self._imported_project = False
 
     def answer(self, request: object) -> Any:
         try:
@@ -75,18 +78,18 @@ class _Worker:
 
                 return run_test(self._rules.pytest_root, request, lambda: self._holder.begin(case))
             case protocol.Discover(module):
-                return discover(module)
+                return discover(module, self._rules.own_code)
             case protocol.FillCache(case):
-                return fill_cache(case)
+                return fill_cache(case, self._rules.own_code)
             case protocol.RunPlain(case, quick):
                 return self._run_plain(case, quick)
             case protocol.Prepare(case, capture, check):
-                own_code = [*self._rules.import_path, self._rules.benchmark_dir]
+                own_code = self._rules.own_code
                 return self._open(case).prepare(capture=capture, check=check, own_code=own_code)
             case protocol.Sample() if self._kernel:
                 return self._kernel.sample()
             case protocol.Collect() if self._kernel:
-                return self._kernel.reading(self._holder.tuning.choices())
+                return self._noting_imports(self._kernel.reading(self._holder.tuning.choices()))
             case protocol.PrepareRivals(case, capture, peers):
                 return self._open(case).prepare_rivals(capture=capture, peers=peers)
             case protocol.RaceRivals() if self._kernel:
@@ -119,9 +122,16 @@ class _Worker:
             for name in self._rules.project_names:
                 if name not in sys.modules:
                     importlib.util.find_spec(name)
-        return run_plain(benchmark)
+            return run_plain(benchmark)
+        return self._noting_imports(run_plain(benchmark))
 
-    def _release(self) -> Failed | None:
+    def _noting_imports(self, reading: protocol.Reading) -> protocol.Reading:
+        if not self._imported_project:
+            code = set(modules_below(self._rules.import_path))
+            self._imported_project = bool(code - set(modules_below([self._rules.benchmark_dir])))
+        return replace(reading, imported_project=self._imported_project)
+
+    def _release(self) -> Failed | protocol.Soiled | None:
         self._kernel = None
         try:
             self._holder.tear_down()
@@ -129,11 +139,11 @@ class _Worker:
         except BaseException as error:
             failure = _failure(error)
         try:
-            self._holder.restore_worker()
+            is_clean = self._holder.restore_worker()
         except Exception as error:
             spent = _failure(error)
             return Failed("crash", spent.message, spent.details)
-        return failure
+        return failure or (None if is_clean else protocol.Soiled())
 
 
 def _failure(error: BaseException) -> Failed:
