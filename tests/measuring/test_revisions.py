@@ -84,7 +84,7 @@ THROUGH_FILE = """
     import runpy, sys
     from pathlib import Path
 
-    ROOT = Path(__file__).resolve().parents[1]
+    ROOT = Path(__file__).parent / ".."
     sys.path.insert(0, str(ROOT))
     import sample
 
@@ -97,7 +97,9 @@ THROUGH_FILE = """
 def test_a_benchmark_that_finds_the_code_beside_itself_finds_its_own_revisions(tmp_path, edit):
     base = {**size(10), "benchmarks/b.py": THROUGH_FILE}
     project = Project(tmp_path).pull_request(base, {**size(20), "benchmarks/__init__.py": edit})
-    assert [case["ratio"] for case in project.continuous().cases.values()] == [2, 2]
+    run = project.continuous()
+    assert [case["ratio"] for case in run.cases.values()] == [2, 2]
+    assert run.comparison["warnings"] == []
 
 
 def test_code_that_moved_is_found_through_each_revisions_own_config(tmp_path):

@@ -1,5 +1,6 @@
 """Noticing what a case leaves behind that cannot be undone, so that its worker is replaced."""
 
+import os
 import sys
 import threading
 from collections.abc import Sequence
@@ -9,9 +10,9 @@ from typing import Any
 
 def modules_below(folders: Sequence[str]) -> list[ModuleType]:
     prefixes = tuple(f"{folder}/" for folder in folders)
-    # Through vars, since a lazy module would answer getattr by importing something.
     modules = [m for m in list(sys.modules.values()) if isinstance(m, ModuleType)]
-    return [m for m in modules if str(_globals_of(m).get("__file__")).startswith(prefixes)]
+    files = {module: str(_globals_of(module).get("__file__")) for module in modules}
+    return [m for m, file in files.items() if os.path.normpath(file).startswith(prefixes)]
 
 
 class LeftoverCheck:
@@ -41,6 +42,7 @@ class LeftoverCheck:
 
 
 def _globals_of(module: ModuleType) -> dict[str, Any]:
+    # A lazy module would answer an ordinary lookup by importing something.
     names: dict[str, Any] = object.__getattribute__(module, "__dict__")
     return names
 
