@@ -119,7 +119,7 @@ class _Trainer:
         with torch.no_grad():
             adamw(
                 self._weights, grads, self._moments[0], self._moments[1], [], self._steps,
-                fused=True, capturable=x.is_cuda, amsgrad=False, maximize=False,
+                fused=True, amsgrad=False, maximize=False,
                 beta1=0.9, beta2=0.999, **ADAMW,
             )  # fmt: skip
         return out.detach(), grad_x

@@ -75,7 +75,7 @@ def test_each_case_matches_its_reference_and_does_its_baselines_work(suite, name
     for params in itertools.product(*benchmark.params):
         assert ("mxfp8" in params[0]) == ("emulated" in params[0])
         workload = workload_of(benchmark, params)
-        assert check_output(benchmark, workload) is None
+        assert check_output(benchmark, workload).wrong is None
         ours = workload.call(*workload.first_inputs())
         theirs = benchmark.baselines(*params)["torch bf16"](*workload.first_inputs())
         assert max(errors(ours, theirs)) < (0.01 if params[0] == "bf16" else 0.1)

@@ -22,7 +22,7 @@ _LONGEST_FUSED_ROW = 16384
 _STRIP = 4096
 _ROWS = tl.constexpr(16)
 _PROGRAMS_A_TILE = tl.constexpr(layout.TILE_ROWS // _ROWS.value)
-# Lets two programs of eight warps share a multiprocessor. A row in two pieces would spill under it.
+# Lets two programs of eight warps share a multiprocessor.
 _MAX_REGISTERS = 128
 
 
@@ -56,10 +56,9 @@ def _row_cast_kernel(
     TAIL: tl.constexpr,
 ) -> None:
     """HEIGHT rows at a time, each in two power-of-two pieces. Without `data`, only the scales."""
-    tile, turn = tl.program_id(0) // _PROGRAMS_A_TILE, tl.program_id(0) % _PROGRAMS_A_TILE
-    group, first, count = rows_of_tile(tiles, tile, G, group_rows)
-    # A tile's programs take its rows in turn, so that they read neighbouring memory.
-    count = tl.minimum(tl.cdiv(count - turn, _PROGRAMS_A_TILE), _ROWS)
+    group, first, count = rows_of_tile(tiles, tl.program_id(0) // _PROGRAMS_A_TILE, G, group_rows)
+    skipped = tl.program_id(0) % _PROGRAMS_A_TILE * _ROWS
+    count = tl.minimum(count - skipped, _ROWS)
     if count <= 0:
         return
     left = tl.program_id(1) * HEAD
@@ -71,7 +70,7 @@ def _row_cast_kernel(
 
     for step in tl.range(0, count, HEIGHT, num_stages=3):
         within = step + tl.arange(0, HEIGHT)[:, None]
-        row, inside = first + turn + within * _PROGRAMS_A_TILE, within < count
+        row, inside = first + skipped + within, within < count
         head = tl.load(x + row * cols + head_col, inside & (head_col < cols), other=0.0)
         head_maxima = tl.maximum(head_maxima, magnitude_bits(head))
         if data is not None:
@@ -108,7 +107,7 @@ def _launch(x: Tensor, plan: Plan | None, out: Scaled | None, head: int, tail: i
     height = min(max(2048 // head, 1), _ROWS.value)
     _row_cast_kernel[tiles * _PROGRAMS_A_TILE.value, -(-cols // (head + tail))](
         x, *(out or (None, None)), scales.view(torch.int32), cols, *tiling, height, head, tail,
-        num_warps=max(head // 1024, 4), maxnreg=None if tail else _MAX_REGISTERS,
+        num_warps=max(head // 1024, 4), maxnreg=_MAX_REGISTERS,
     )  # fmt: skip
     return scales
 
