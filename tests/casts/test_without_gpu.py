@@ -1,8 +1,6 @@
 """What a machine with no GPU can say of the kernels: they compile, and their logic is right."""
 
-import os
 import re
-import subprocess
 import sys
 from pathlib import Path
 
@@ -13,6 +11,7 @@ from triton.runtime.jit import JITFunction
 from casts.offline import compile_launches
 from casts.samples import VARIANTS, Cast
 from lowbit.casts import kernels
+from support.interpreter import assert_passes_in_tritons_interpreter
 
 
 def launch_every_variant():
@@ -39,13 +38,4 @@ def test_every_kernel_compiles_with_exact_arithmetic(capability):
 
 
 def test_the_kernels_match_the_references_in_the_interpreter():
-    # Triton chooses between compiler and interpreter on import, so this takes a fresh process.
-    tests = Path(__file__).with_name("test_kernels.py")
-    result = subprocess.run(
-        [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", tests],
-        env={**os.environ, "TRITON_INTERPRET": "1"},
-        capture_output=True,
-        text=True,
-    )
-    assert result.returncode == 0, result.stdout
-    assert "skipped" not in result.stdout
+    assert_passes_in_tritons_interpreter(Path(__file__).with_name("test_kernels.py"))

@@ -1,7 +1,5 @@
 """What a machine with no GPU can say of the kernels: they compile, and their logic is right."""
 
-import os
-import subprocess
 import sys
 from pathlib import Path
 
@@ -14,6 +12,7 @@ from casts import offline
 from gemm.cases import B200, H100
 from lowbit.training.kernels import passes
 from lowbit.training.layout import Scaled
+from support.interpreter import assert_passes_in_tritons_interpreter
 from training.cases import RECIPES, make
 
 
@@ -50,13 +49,4 @@ def test_every_kernel_compiles_and_mxfp8_is_native_only_on_blackwell(gpu, monkey
 
 
 def test_the_kernels_match_the_references_in_the_interpreter():
-    # Triton chooses between compiler and interpreter on import, so this takes a fresh process.
-    tests = Path(__file__).with_name("test_kernels.py")
-    result = subprocess.run(
-        [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", tests],
-        env={**os.environ, "TRITON_INTERPRET": "1"},
-        capture_output=True,
-        text=True,
-    )
-    assert result.returncode == 0, result.stdout
-    assert "skipped" not in result.stdout
+    assert_passes_in_tritons_interpreter(Path(__file__).with_name("test_kernels.py"))
