@@ -2,7 +2,7 @@ import copy
 
 import pytest
 
-from kernelwatch_reports.comparison import Device, Revision, Shard
+from kernelwatch_reports.comparison import Case, Device, Revision, Shard
 from support.comparisons import HEAD, comparison, many
 from support.pull_requests import NEW_HEAD, NUMBER, example, result
 from support.rendered_markdown import Rendered
@@ -180,6 +180,28 @@ def test_a_rerun_that_works_withdraws_the_failure(scene):
     scene.post(result("unchanged"))
     assert scene.headings == [FINE]
     assert set(scene.states().values()) == {"success"}
+
+
+def failed_build(head):
+    return comparison(Case(name="build", verdict="broken"), head=Revision(commit=head))
+
+
+def test_a_failed_build_replaces_the_old_green_comment(scene):
+    scene.post(result("unchanged"))
+    scene.push(NEW_HEAD)
+    scene.run_completed(NEW_HEAD, 20)
+    scene.post(failed_build(NEW_HEAD))
+    assert (scene.headings, scene.states(NEW_HEAD)) == (["1 case is broken."], {H100: "failure"})
+
+
+@pytest.mark.parametrize("first", [failed_build(HEAD), comparison(left_out=["casts.Nvfp4"])])
+def test_a_result_leaves_no_comment_of_a_head_that_never_reached_the_gpu(scene, first):
+    scene.post(first)
+    assert len(scene.headings) == 1
+    scene.push(NEW_HEAD)
+    scene.run_completed(NEW_HEAD, 20)
+    scene.post(result("slower", NEW_HEAD))
+    assert (scene.headings, scene.states(NEW_HEAD)) == ([SLOWER], {H100: "failure"})
 
 
 def test_a_name_gives_one_status_whatever_the_run_knew(scene):

@@ -40,7 +40,7 @@ class Bot:
         posted = pull.our_comments()
         stamp = replace(stamp, head_since=_head_since(stamp, posted))
         # A run that measured nothing may not know its GPU. It then speaks for all of them.
-        speaks_for_all = not stamp.name and not comparison.cases
+        speaks_for_all = not stamp.name and stamp.never_ran
         earlier = [p for p in posted if not p.stamp.is_from_the_run_of(stamp)]
         names = [p.stamp.name for p in earlier] if speaks_for_all else []
         for name in dict.fromkeys(names or [stamp.name]):
@@ -49,7 +49,7 @@ class Bot:
             wanted = self.settings.when == "always" or _has_news(comparison)
             self._publish(pull, message, existing, wanted=wanted)
         if stamp.name:
-            self._withdraw_nameless_failures(pull, Message.of(comparison, stamp), earlier)
+            self._withdraw_nameless(pull, Message.of(comparison, stamp), earlier)
         # The label's own job may have looked before our comment was there.
         pull.refresh()
         if pull.has_label(self.settings.accept_label) != labelled:
@@ -88,13 +88,14 @@ class Bot:
                     self.acceptance = found if found.by else Acceptance()
         self._set_status(message, None)
 
-    def _withdraw_nameless_failures(
+    def _withdraw_nameless(
         self, pull: PullRequest, message: Message, earlier: list[Posted]
     ) -> None:
-        """An earlier run's failure, posted under no GPU's name, is answered by this result."""
+        """This result answers what an earlier run posted without having learnt its GPU's name."""
         for posted in earlier:
             old = posted.stamp
-            if not old.name and old.state == "error" and not old.is_newer_than(message.stamp):
+            unfinished = old.never_ran or old.state == "error"
+            if not old.name and unfinished and not old.is_newer_than(message.stamp):
                 with self._noting_failure("An old comment was not removed", "pull-requests: write"):
                     pull.delete_comment(posted)
                 if old.head == pull.head:

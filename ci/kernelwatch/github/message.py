@@ -76,6 +76,7 @@ def stamp_for(comparison: Comparison, trigger: Trigger, name: str | None, url: s
         tone=summary.tone(comparison),
         sentence=summary.headline(comparison),
         acceptable=comparison.exit_status == 1 and not unacceptable,
+        never_ran=all(case.verdict == "broken" for case in comparison.cases),
         url=url or trigger.run_url,
         head_since=trigger.head_since,
         started=trigger.started or _time(comparison.started_at),

@@ -24,6 +24,7 @@ class Stamp(msgspec.Struct, kw_only=True, frozen=True, omit_defaults=True):
     tone: Tone
     sentence: str
     acceptable: bool = False  # it fails, but nothing is wrong or broken
+    never_ran: bool = False  # it has no case, or only broken ones, as after a failed build
     url: str | None = None
     head_since: Time | None = None
     started: Time | None = None
