@@ -14,11 +14,16 @@ from kernelwatch_reports.formatting import clip, count_of, join_words, one_line
 _ONE_COMPARISON = "Merge only the shards of one comparison, each once."
 
 
+def comparison_files(path: Path) -> list[Path]:
+    """A folder stands for every comparison.json below it."""
+    return sorted(path.rglob("comparison.json")) if path.is_dir() else [path]
+
+
 def merge_files(paths: Sequence[Path]) -> Comparison:
-    """A folder stands for every comparison.json below it. An unreadable file is a missing shard."""
+    """An unreadable file is a missing shard."""
     parts, unreadable = [], []
     for path in paths:
-        files = sorted(path.rglob("comparison.json")) if path.is_dir() else [path]
+        files = comparison_files(path)
         if not files:
             unreadable.append(UserError(f"{path} holds no comparison.json.", _ONE_COMPARISON))
         for file in files:

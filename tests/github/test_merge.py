@@ -82,8 +82,9 @@ def test_whatever_is_missing_is_reported_and_never_passes(merge, parts, error):
 )
 def test_files_of_different_comparisons_are_refused(merge, other, told):
     outcome, merged = merge(shard(1), other)
-    assert (outcome.status, merged) == (2, None)
+    assert (outcome.status, merged.cases) == (2, [])
     assert told in outcome.err
+    assert told in merged.error
 
 
 def test_separate_runs_add_their_bounds(merge):
@@ -103,3 +104,17 @@ def test_nothing_to_merge_writes_nothing(merge):
     outcome, merged = merge()
     assert (outcome.status, merged) == (2, None)
     assert "Cannot read shards" in outcome.err
+
+
+def test_a_refusal_replaces_an_earlier_verdict_but_no_shard(merge, kernelwatch, tmp_path):
+    assert merge(shard(1), shard(2))[0].status == 0
+    assert kernelwatch("merge", "missing", "--out", "out").status == 2
+    assert "Cannot read missing" in read_comparison(tmp_path / "out/comparison.json").error
+    assert kernelwatch("merge", "shards", "shards/0", "--out", "shards/0").status == 2
+    assert read_comparison(tmp_path / "shards/0/comparison.json") == shard(1)
+
+
+def test_the_default_folder_stays_out_of_git(merge, kernelwatch, tmp_path):
+    merge(shard(1), shard(2))
+    kernelwatch("merge", "shards")
+    assert (tmp_path / "kernelwatch-report/.gitignore").read_text() == "*\n"

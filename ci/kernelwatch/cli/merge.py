@@ -1,5 +1,6 @@
 """`kernelwatch merge`."""
 
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated
 
@@ -23,10 +24,16 @@ def merge(
     Example:
       kernelwatch merge shards/1 shards/2 --out report
     """
-    from kernelwatch.merging import merge_files
+    from kernelwatch.merging import comparison_files, merge_files
     from kernelwatch.output import show_report, write_reports
 
-    comparison = merge_files(files)
+    report = out / "comparison.json"
+    given = [file.resolve() for path in files for file in comparison_files(path) if file.exists()]
+    # The cause of a refusal replaces an earlier report, but never one of the files to be merged.
+    leaves_cause = (given or report.exists()) and report.resolve() not in given
+    with options.reporting_failure(out) if leaves_cause else nullcontext():
+        comparison = merge_files(files)
+    options.check_writable(out)
     write_reports(comparison, out)
     show_report(comparison, out)
     raise typer.Exit(comparison.exit_status)
