@@ -61,18 +61,22 @@ def test_a_build_keyed_on_native_sources_is_shared_but_the_python_is_not(tmp_pat
 
 @pytest.mark.parametrize(
     ("changed", "is_shared"),
-    [("sample/a.py", True), ("gen/a.py", False), ("other/a.cuh", False), ("setup.py", False)],
+    [
+        *((name, True) for name in ("sample/a.py", "README.md", "tools/plot.py")),
+        *((name, False) for name in ("gen/a.py", "other/a.cuh", "other/a.inc", "setup.py")),
+        *((name, False) for name in ("Makefile", "Cargo.toml", "tools/flags.sh", "tools/make.py")),
+    ],
 )
 def test_native_code_changes_the_key_even_if_the_setting_forgot_it(tmp_path, changed, is_shared):
     config = config_from_data(tmp_path / "c.json", {"kernelwatch": {"native_sources": ["gen"]}})
     (tmp_path / changed).parent.mkdir(exist_ok=True)
     (tmp_path / "gen").mkdir(exist_ok=True)
     (tmp_path / "gen/b.py").touch()
-    keys = set()
+    keys, recipe = set(), Recipe(["python {build_dir}/tools/make.py"], None)
     for text in "ab":
         (tmp_path / changed).write_text(text)
         checkout, python = Checkout(tmp_path, None, text), Interpreter("python", [], {})
-        keys.add(cache_key(config, Recipe([], None), checkout, python, None))
+        keys.add(cache_key(config, recipe, checkout, python, None))
     assert (len(keys) == 1) == is_shared
 
 

@@ -20,8 +20,15 @@ PIP_BUILD = "python -m pip wheel -v --no-deps --no-build-isolation -w {build_cac
 PIP_INSTALL = "in-dir={env_dir} python -m pip install --no-deps --no-index {wheel_file}"
 
 NATIVE_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".cu", ".hip", ".pyx", ".rs", ".f90")
-_INCLUDED_SUFFIXES = (".h", ".hh", ".hpp", ".cuh", ".inl", ".pxd", ".pxi", ".cmake")
-_BUILD_FILES = ("setup.py", "setup.cfg", "pyproject.toml", "CMakeLists.txt", "meson.build")
+_INCLUDED_SUFFIXES = (
+    *(".h", ".hh", ".hpp", ".hxx", ".cuh", ".inl", ".inc", ".ipp", ".tpp"),
+    *(".pxd", ".pxi", ".ptx", ".s", ".S"),
+)
+_BUILD_FILES = (
+    *("setup.py", "setup.cfg", "pyproject.toml", "MANIFEST.in", "Cargo.toml", "Cargo.lock"),
+    *("CMakeLists.txt", "CMakePresets.json", ".cmake", "Makefile", "makefile", ".mk", ".ninja"),
+    *("meson.build", "meson.options", "meson_options.txt", "BUILD", ".bazel", ".bzl", ".sh"),
+)
 _COMPILER_VARIABLES = re.compile(
     r"CC|CXX|(C|CPP|CXX|LD|RUST)FLAGS|DEBUG|(CUDA|NVCC|CMAKE)(?!_VISIBLE|_DEVICE).*|TORCH_CUDA_.*"
 )
@@ -51,7 +58,7 @@ def cache_key(
     variables = {k: v for k, v in os.environ.items() if _COMPILER_VARIABLES.fullmatch(k)}
     compilers = (shutil.which(name) for name in ("cc", "c++", "nvcc"))
     ingredients = [
-        _sources(config, checkout),
+        _sources(config, recipe, checkout),
         recipe,
         checkout.commit if "{commit}" in repr(recipe) else None,
         config.asv.repo_subdir,
@@ -74,7 +81,7 @@ def is_native(config: Config, name: str) -> bool:
     return any(fnmatchcase(name, p.replace("**/", "*")) or file.is_relative_to(p) for p in patterns)
 
 
-def _sources(config: Config, checkout: Checkout) -> dict[str, str]:
+def _sources(config: Config, recipe: Recipe, checkout: Checkout) -> dict[str, str]:
     if not config.settings.native_sources:
         return checkout.digests
     native = {name: digest for name, digest in checkout.digests.items() if is_native(config, name)}
@@ -83,9 +90,14 @@ def _sources(config: Config, checkout: Checkout) -> dict[str, str]:
             f'"native_sources" in {config.path} matches no file of this revision.',
             'Give folders or globs from the project\'s root, such as ["csrc", "*.cu"].',
         )
-    # A header that the setting forgot must not leave a change unmeasured.
+    # A header or a build script that the setting forgot must not leave a change unmeasured.
     endings = (*NATIVE_SUFFIXES, *_INCLUDED_SUFFIXES, *_BUILD_FILES)
-    return native | {n: digest for n, digest in checkout.digests.items() if n.endswith(endings)}
+    in_commands = set(re.findall(r"[\w.+-]+", " ".join([*recipe.build, *(recipe.install or [])])))
+    return native | {
+        name: digest
+        for name, digest in checkout.digests.items()
+        if name.endswith(endings) or name.rpartition("/")[2] in in_commands
+    }
 
 
 def _commands(setting: str | list[str] | None) -> list[str] | None:
