@@ -103,6 +103,16 @@ def test_repeated_names_are_samples_and_a_heading_can_give_the_unit(read):
     assert (result.value, result.samples) == (0.002, [[0.001, 0.002, 0.06]])
 
 
+def test_samples_may_differ_in_their_run_and_further_figures(read):
+    table = ",kernel,shape,Run,time (ms),std (ms),GB/s\n0,a,64,1,1,0.1,9\n1,a,64,2,3,0.2,3\n"
+    assert figures(read(table)) == {"a": (0.002, "seconds")}
+
+
+def test_the_spread_in_google_benchmarks_table_is_no_time(read):
+    table = "name,iterations,real_time,time_unit\na,5,2,s\na,6,4,s\na_stddev,2,1,s\na_cv,2,1,\n"
+    assert figures(read(table)) == {"a": (3, "seconds")}
+
+
 def test_a_value_that_is_not_finite_is_a_failure(read):
     (result,) = read("name,value,unit\na,NaN,ms\n")[0].results
     assert (result.value, result.failure.message) == (None, "The result was nan.")
@@ -120,6 +130,8 @@ def test_a_value_that_is_not_finite_is_a_failure(read):
         ("name;value;unit\na;1.5;ms\nb;1,5;ms\n", "line 3, '1,5', has another decimal mark"),
         ("name,value,unit\na,n/a,ms\n", "line 2, 'n/a', is not a number"),
         ("name,value,unit\na,1,ms\na,1,MB\n", "line 3 repeats 'a' in another kind of unit"),
+        ("kernel,shape,time\na,64,1\na,4096,9\n", "line 3 repeats 'a' with another 'shape'"),
+        ("name,max_len,value\na,1,1\nb,1,1\na,2,9\n", "line 4 repeats 'a' with another 'max_len'"),
         ("name,value,value\na,1,2\n", "two columns headed value"),
         ("just some words", "neither JSON nor a table"),
         (b"PK\x03\x04rest", "spreadsheet"),

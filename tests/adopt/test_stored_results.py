@@ -125,3 +125,11 @@ def test_imported_files_join_the_history_once_and_a_bad_one_costs_only_itself(tm
     assert len(Store.of(load_config(project.root / "asv.conf.json")).paths("records")) == 2
 
     assert project.report("compare", old, new).cases["a"]["ratio"] == pytest.approx(1.5)
+
+
+@pytest.mark.parametrize(("base", "head"), [(None, "ms"), ("ms", None), ("MB", "ms")])
+def test_values_in_different_or_unstated_units_are_not_set_against_each_other(base, head):
+    sides = [stored(Result(name="a", value=10, unit=unit)) for unit in (base, head)]
+    (case,) = compare_stored(*sides, Settings()).cases
+    assert (case.verdict, case.ratio, case.base.value) == ("inconclusive", None, None)
+    assert (case.head.value, case.unit) == ((0.01, "seconds") if head else (10, None))

@@ -125,6 +125,7 @@ def _pair(base: list[_Track], head: list[_Track]) -> list[tuple[_Track, _Track]]
 
 
 def _cases(base: _Track, head: _Track, settings: Settings, factor: float | None) -> Iterator[Case]:
+    from_table = "csv" in (base.newest.source, head.newest.source)
     for label, known in (base.results | head.results).items():
         was = base.results.get(label)
         unit = known.unit or (was.unit if was else None) or ""
@@ -133,7 +134,7 @@ def _cases(base: _Track, head: _Track, settings: Settings, factor: float | None)
             # Settings are chosen for runs side by side; here they may only widen the threshold.
             widest = max(HOST_THRESHOLD, rules.threshold("host"), known.threshold or 0)
             rules = replace(rules, factor=1 + widest)
-        yield case_of(was, head.results.get(label), rules)
+        yield case_of(was, head.results.get(label), rules, from_table=from_table)
 
 
 def _differences(pairs: list[tuple[_Track, _Track]], unpaired: list[str]) -> Iterator[Notice]:

@@ -20,7 +20,8 @@ _MAX_SHOWN_SAMPLES = 200  # of one process; pytest-benchmark keeps hundreds of t
 _FEWEST_PROCESSES = 3  # for an interval
 
 
-def case_of(base: Result | None, head: Result | None, rules: Rules) -> Case:
+def case_of(base: Result | None, head: Result | None, rules: Rules, *, from_table: bool) -> Case:
+    """asv keeps units in a file apart, but a table that gives none may mean any."""
     known = head or base
     assert known is not None
     case = Case(
@@ -40,8 +41,15 @@ def case_of(base: Result | None, head: Result | None, rules: Rules) -> Case:
         case.preexisting = bool(base.failure and head.failure)
     if outcome := _without_two_values(base, head):
         case.verdict, case.reason = outcome
+        return case
+    assert base is not None and head is not None
+    if base.unit != head.unit and (from_table or (base.unit and head.unit)):
+        was, now = (result.unit or "not given" for result in (base, head))
+        case.reason = f"Its unit is {was} on base and {now} on head."
+        case.unit, case.base = head.unit, Side()  # a case shows both values in one unit
+    elif base.timer and head.timer and base.timer != head.timer:
+        case.reason = f"Its timer is {base.timer} on base and {head.timer} on head."
     else:
-        assert base is not None and head is not None
         _judge(case, base, head, rules.threshold("host"))
     return case
 
@@ -61,9 +69,6 @@ def _without_two_values(
         return "fixed", f"On base: {base.failure.message}"
     if base.value is None:
         return "added", "Base skips it."
-    for what, was, now in (("unit", base.unit, head.unit), ("timer", base.timer, head.timer)):
-        if was and now and was != now:
-            return "inconclusive", f"Its {what} is {was} on base and {now} on head."
     return None
 
 

@@ -29,6 +29,15 @@ _HEADINGS = {
 }
 _HEADING = re.compile(r"[#\s]*(?P<word>\w+)\s*(?:[(\[](?P<unit>.+)[)\]])?:?")
 _FOOTER = re.compile("(grand )?total:?|sum:?|average:?", re.IGNORECASE)  # a spreadsheet's own row
+# Columns that may differ between samples of one case: counters, dates, remarks and other figures.
+_OF_A_SAMPLE = re.compile(
+    r"|#|id|index|seed|(run|rep|repeat|repetition|trial|iter|iteration|round|sample)s?(.(id|no))?"
+    r"|date(.?time)?|time.?stamp|\w*time|std.?(dev)?|min|max|mean|median|error|notes?|comments?"
+    r"|[gt]?flops|bandwidth|throughput|.*(/s|per.second)",
+    re.IGNORECASE,
+)
+# Google Benchmark's CSV has these rows among its times.
+_NOT_A_TIME = ("_stddev", "_cv", "_BigO", "_RMS")
 _LAYOUT = "Give it the header name,value,unit and one row for each result."
 
 _Row = tuple[int, list[str]]  # its line, and its cells
@@ -43,12 +52,16 @@ class _Layout:
     value: int = 1
     unit: int | None = 2
     heading_unit: str = ""  # as in "time (ms)"
+    headings: tuple[str, ...] = ()
 
 
 def read_table(path: Path, text: str) -> Record:
     """Rows that share a name are the samples of one case."""
     layout = _find_layout(path, text)
     rows = _data_rows(path, text, layout)
+    if "real_time" in layout.headings:
+        rows = [row for row in rows if not row[1][layout.name].endswith(_NOT_A_TIME)]
+    _check_repeats(path, rows, layout)
     try:
         # Spreadsheets choose semicolons exactly where the comma is the decimal mark.
         usual_mark = "," if layout.delimiter == ";" else "."
@@ -76,6 +89,28 @@ def read_table(path: Path, text: str) -> Record:
         samples.append(value * size)
     results = [measured(name, {}, samples, unit or None) for name, (unit, samples) in cases.items()]
     return Record(format=1, source="csv", hardware=UNKNOWN_MACHINE, results=results)
+
+
+def _check_repeats(path: Path, rows: list[_Row], layout: _Layout) -> None:
+    """The median of a kernel's times at several shapes would hide a change in most of them."""
+    telling = {
+        column
+        for column, heading in enumerate(layout.headings)
+        if column not in (layout.name, layout.value, layout.unit)
+        and not _OF_A_SAMPLE.fullmatch(re.split(r"\s*[(\[]", heading[:100])[0])
+    }
+    first_rows: dict[str, list[str]] = {}
+    for line, cells in rows:
+        first = first_rows.setdefault(cells[layout.name], cells)
+        for column, (was, now) in enumerate(zip(first, cells, strict=False)):
+            if was != now and column in telling:
+                name, heading = (clip(t, 80) for t in (cells[layout.name], layout.headings[column]))
+                raise UnreadableFile(
+                    path,
+                    f"line {line} repeats {name!r} with another {heading!r}",
+                    "If these are different cases, make that part of each name. If they are "
+                    "samples of one, delete the column.",
+                )
 
 
 def _rows(text: str, delimiter: str) -> Iterator[_Row]:
@@ -121,7 +156,7 @@ def _from_header(path: Path, delimiter: str, line: int, cells: list[str]) -> _La
             raise UnreadableFile(path, f"it has two columns headed {words[column]}", "Keep one.")
     heading = matches[value]
     heading_unit = (heading["unit"] if heading else None) or ""
-    return _Layout(delimiter, line, len(cells), name, value, unit, heading_unit)
+    return _Layout(delimiter, line, len(cells), name, value, unit, heading_unit, tuple(cells))
 
 
 def _data_rows(path: Path, text: str, layout: _Layout) -> list[_Row]:
