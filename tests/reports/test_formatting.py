@@ -21,6 +21,8 @@ from support.comparisons import GPU
         (1536, "bytes", "1.50 KiB"),
         (512, "bytes", "512 B"),
         (412.34, "TFLOP/s", "412 TFLOP/s"),
+        (412.34e12, "FLOP/s", "412 TFLOP/s"),
+        (2.75e12, "B/s", "2.75 TB/s"),
         (1_000_001, "unit", "1,000,001"),
         (-0.25, None, "-0.250"),
         (None, "seconds", "–"),
