@@ -119,6 +119,35 @@ def test_the_workflows_install_kernelwatch_and_fit_the_repository(project):
     assert all(f"== '{name}'" in conditions for name in names)
 
 
+@pytest.mark.parametrize("ref", ["HEAD", "origin/main", "origin/HEAD", "refs/heads/main"])
+def test_the_history_is_triggered_by_a_branch_whatever_ref_the_config_names(project, ref):
+    project.commit({"asv.conf.json": json.dumps({"branches": [ref]})})
+    project.git("checkout", "-q", "-b", "adopt")
+    init()
+    history = yaml.safe_load(contents(project)[".github/workflows/kernelwatch-history.yml"])
+    assert history[True]["push"]["branches"] == ["main"]
+
+
+def test_the_workflows_use_the_config_that_init_was_given(project):
+    project.commit({"asv.conf.json": "{}", "gpu perf/asv.conf.json": '{"repo": ".."}'})
+    lines = list(set_up(Path("gpu perf/asv.conf.json"), True, REQUIREMENT))
+    option = "--config 'gpu perf/asv.conf.json'"
+    assert lines[-1] == f"Next: run `kernelwatch continuous {option}`."
+    workflows = [yaml.safe_load(p.read_text()) for p in project.root.glob(".github/workflows/*")]
+    steps = [s for w in workflows for job in w["jobs"].values() for s in job["steps"]]
+    commands = [s["run"] for s in steps if s.get("run", "").startswith("kernelwatch ")]
+    assert {command.split()[1] for command in commands if option not in command} == {"merge"}
+    assert len(commands) == 8
+
+
+@pytest.mark.parametrize("name", ["../asv.conf.json", "a #1/asv.conf.json"])
+def test_a_config_that_no_workflow_can_name_is_refused(project, name):
+    project.write({name: "{}"})
+    with pytest.raises(UserError, match="cannot name the config"):
+        list(set_up(Path(name), True, REQUIREMENT))
+    assert not (project.root / ".github").exists()
+
+
 @pytest.mark.parametrize(
     "command", [["actionlint", "-ignore", "label .gpu. is unknown"], ["zizmor", "--offline", "."]]
 )
@@ -153,4 +182,6 @@ def test_a_requirement_that_ci_cannot_use_is_warned_of_or_refused(project):
     with pytest.raises(UserError, match="not something that pip can install"):
         init("${{ github.token }}")
     assert contents(project).keys() == {".gitignore"}
-    assert any("only this machine has" in line for line in init("kernelwatch @ git+file:///k@abc"))
+    for local in ("kernelwatch @ git+file:///k@abc", "/wheels/kernelwatch.whl"):
+        assert any("only this machine has" in line for line in init(local))
+        shutil.rmtree(project.root / ".github")

@@ -25,7 +25,7 @@ def config_text(repository: Repository) -> str:
         "version": 1,
         "project": named[1] if named else root.name,
         "repo": ".",
-        "branches": [_main_branch(repository)],
+        "branches": [main_branch(repository)],
         "benchmark_dir": _free_folder(root),
         "env_dir": ".asv/env",
         "results_dir": ".asv/results",
@@ -47,7 +47,7 @@ def _source_dirs(root: Path) -> list[str]:
     return list(dict.fromkeys([".", "src", *homes]))
 
 
-def _main_branch(repository: Repository) -> str:
+def main_branch(repository: Repository) -> str:
     with suppress(GitError):
         remote = repository.git("symbolic-ref", "refs/remotes/origin/HEAD")
         return remote.removeprefix("refs/remotes/origin/")

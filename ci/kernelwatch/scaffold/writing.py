@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib.util
 import json
+import shlex
 from collections.abc import Iterator
 from importlib import resources
 from pathlib import Path
@@ -33,7 +34,8 @@ def set_up(config_path: Path | None, workflows: bool, requirement: str | None) -
     if workflows:
         requirement = requirement or own_requirement()
         folder = repository.root / ".github" / "workflows"
-        texts = {folder / name: text for name, text in workflow_files(config, requirement).items()}
+        named = workflow_files(config, repository.root, requirement)
+        texts = {folder / name: text for name, text in named.items()}
         if is_local(requirement) and not all(path.exists() for path in texts):
             notes.append(
                 f"The workflows install {requirement!r}, which only this machine has. Set their "
@@ -46,7 +48,8 @@ def set_up(config_path: Path | None, workflows: bool, requirement: str | None) -
         yield f"{verb} {path.relative_to(repository.root) if is_inside else path}"
     yield from (f"Warning: {note}" for note in notes)
     first = "" if repository.find_commit("HEAD") else "make a first commit, then "
-    yield f"Next: {first}run `kernelwatch continuous`."
+    option = f" --config {shlex.quote(str(config_path))}" if config_path else ""
+    yield f"Next: {first}run `kernelwatch continuous{option}`."
 
 
 def _example(config: Config) -> dict[Path, str]:
