@@ -133,3 +133,12 @@ def test_values_in_different_or_unstated_units_are_not_set_against_each_other(ba
     (case,) = compare_stored(*sides, Settings()).cases
     assert (case.verdict, case.ratio, case.base.value) == ("inconclusive", None, None)
     assert (case.head.value, case.unit) == ((0.01, "seconds") if head else (10, None))
+
+
+def test_a_report_given_in_place_of_results_is_refused_and_kept(tmp_path):
+    project = Project(tmp_path)
+    report = '{"schema": 1, "base": {}, "head": {}, "cases": []}'
+    project.write({"kernelwatch-report/comparison.json": report, "a.csv": "a,1,ms"})
+    run = project.run("compare", "a.csv", "kernelwatch-report/comparison.json")
+    assert (run.status, "it is a comparison" in run.stderr) == (2, True)
+    assert (project.root / "kernelwatch-report/comparison.json").read_text() == report

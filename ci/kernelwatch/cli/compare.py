@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from contextlib import nullcontext
+from os.path import realpath
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -53,7 +55,9 @@ def compare(
     def refuse(error: UnreadableFile) -> None:
         raise error
 
-    with options.reporting_failure(out):
+    # A report that was named by mistake must outlive its refusal.
+    names_report = realpath(out / "comparison.json") in map(realpath, (base, head))
+    with nullcontext() if names_report else options.reporting_failure(out):
         loaded = load_config(config) if config or nearest_config() else None
         sides = [find_stored(name, loaded, refuse) for name in (base, head)]
         if machine:

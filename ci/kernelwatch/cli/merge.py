@@ -1,6 +1,7 @@
 """`kernelwatch merge`."""
 
 from contextlib import nullcontext
+from os.path import realpath
 from pathlib import Path
 from typing import Annotated
 
@@ -28,9 +29,9 @@ def merge(
     from kernelwatch.output import show_report, write_reports
 
     report = out / "comparison.json"
-    given = [file.resolve() for path in files for file in comparison_files(path) if file.exists()]
+    given = [realpath(file) for path in files for file in comparison_files(path) if file.exists()]
     # The cause of a refusal replaces an earlier report, but never one of the files to be merged.
-    leaves_cause = (given or report.exists()) and report.resolve() not in given
+    leaves_cause = (given or report.exists()) and realpath(report) not in given
     with options.reporting_failure(out) if leaves_cause else nullcontext():
         comparison = merge_files(files)
     options.check_writable(out)
