@@ -16,6 +16,7 @@ ON_THE_CPU = """
         assert kernel_benchmark(lambda seconds: time.sleep(seconds) or "woke", 0.003) == "woke"
 
     def test_in_place(kernel_benchmark):
+        kernel_benchmark.group = "updates"
         x = torch.zeros(4)
         assert kernel_benchmark(torch.Tensor.add_, x, 1) is x
         assert x.tolist() == [1, 1, 1, 1]
@@ -23,10 +24,11 @@ ON_THE_CPU = """
     def test_layout(kernel_benchmark):
         whole = torch.ones(8, 8).to(torch.float8_e4m3fn)
         seen, weight = set(), torch.ones(1).requires_grad_() * 2
-        def call(view, *, other, weight):
+        def call(view, shape, *, other, weight):
+            assert shape.numel() == 64
             shared = view.untyped_storage().data_ptr() == other.untyped_storage().data_ptr()
             seen.add((view.stride(), view.storage_offset(), shared, weight.requires_grad))
-        kernel_benchmark(call, whole[1::2].t(), other=whole, weight=weight)
+        kernel_benchmark(call, whole[1::2].t(), whole.shape, other=whole, weight=weight)
         assert seen == {((1, 16), 8, True, True)}
 
     def test_reset(kernel_benchmark):
@@ -81,6 +83,7 @@ def test_the_json_holds_our_timers_samples_and_the_tests_own_options(tmp_path, m
     assert nap["extra_info"]["note"] == "kept"
     assert nap["extra_info"]["kernelwatch"]["timer"] == "host"
     assert results["test_in_place"]["stats"]["rounds"] == 25
+    assert results["test_in_place"]["group"] == "updates"
     assert results["test_plain"]["options"]["timer"] == "perf_counter"
 
 

@@ -30,6 +30,15 @@ class KernelBenchmarkFixture:
         self._config = config
         self.extra_info: dict[str, Any] = benchmark.extra_info
 
+    @property
+    def group(self) -> str | None:
+        name: str | None = self._benchmark.group
+        return name
+
+    @group.setter
+    def group(self, name: str | None) -> None:
+        self._benchmark.group = name
+
     def __call__(self, function: Callable[..., _Output], /, *args: Any, **kwargs: Any) -> _Output:
         """Times the function on copies of its tensors, then calls it once on the originals."""
         self._time(
@@ -110,4 +119,5 @@ def _copies(arguments: Any) -> Any:
     def copied(tensor: torch.Tensor) -> torch.Tensor:
         return copy.deepcopy(tensor.detach(), memo).requires_grad_(tensor.requires_grad)
 
-    return tree_map_only(torch.Tensor, copied, arguments)
+    # Taken apart, a shape would come back as a plain tuple.
+    return tree_map_only(torch.Tensor, copied, arguments, lambda x: isinstance(x, torch.Size))
