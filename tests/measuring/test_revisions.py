@@ -28,6 +28,11 @@ def test_head_is_compared_with_the_merge_base_and_not_the_tip(project):
     assert run.cases["b.track_size"]["ratio"] == 2
 
 
+def test_a_config_that_follows_head_still_compares_with_the_main_branch(project):
+    project.configure(asv={"branches": ["HEAD"]})
+    assert project.continuous().cases["b.track_size"]["ratio"] == 2
+
+
 def test_the_working_tree_is_measured_and_left_as_it_was(project):
     project.write({"sample/__init__.py": "from .new import SIZE", "sample/new.py": "SIZE = 30"})
 
@@ -159,6 +164,7 @@ def refused(run, *phrases):
         (["-b", "nothing"], ["No benchmark matches -b 'nothing'", "b.track_size"]),
         (["-b", "size("], ["not a regular expression", "backslash"]),
         (["-b", "a{99999999999999999999}"], ["not a regular expression", "too large"]),
+        (["--pytest", "test_a.py::Class"], ["names a test", "-b"]),
         (["--shard", "3/2"], ["names no shard", "2/4"]),
         (["--config", "missing.json"], ["Cannot read the config", "--config"]),
     ],

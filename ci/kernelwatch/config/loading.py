@@ -50,10 +50,12 @@ class Config:
     @property
     def main_branch(self) -> str:
         """The first of `branches`; without one, whichever usual name exists."""
-        if self.asv.branches and self.asv.branches[0]:
-            return self.asv.branches[0]
+        first = self.asv.branches[0] if self.asv.branches else None
+        # "HEAD" would compare a feature branch with itself.
+        if first and first != "HEAD":
+            return first
         usual = ("main", "master", "origin/HEAD")
-        return next((name for name in usual if self.repository.find_commit(name)), "main")
+        return next((name for name in usual if self.repository.find_commit(name)), first or "main")
 
 
 def load_config(path: Path | None = None) -> Config:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib.util
 import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -145,7 +146,17 @@ def _pytest_paths(lab: Lab) -> list[str]:
     config, root = lab.config, lab.config.repository.root
     given = [Path(p).resolve() for p in lab.options.pytest]
     paths = given or [(config.folder / p).resolve() for p in config.settings.pytest]
+    if paths and not lab.options.pythons and importlib.util.find_spec("pytest_benchmark") is None:
+        raise UserError(
+            "A pytest suite needs pytest-benchmark, which is not installed.",
+            "Install it with `pip install pytest-benchmark`.",
+        )
     for path in paths:
+        if "::" in path.name:
+            raise UserError(
+                f"{path.name} names a test, where a file or a folder is wanted.",
+                "Name its file, and choose tests in it with -b.",
+            )
         if not path.is_relative_to(root):
             raise UserError(
                 f"The pytest path {path} lies outside the repository.", f"Name one below {root}."
