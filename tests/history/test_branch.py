@@ -81,3 +81,8 @@ def test_publish_fetches_the_branch_and_does_without_it_when_it_cannot(clone, tm
 def test_the_history_is_never_pushed_to_the_codes_branch(clone):
     with pytest.raises(UserError, match="a branch of the code"):
         StoreBranch.of(clone("writer", history_branch="main").config)
+
+
+def test_a_name_that_git_does_not_allow_is_explained(clone):
+    with pytest.raises(UserError, match="'a b', which git does not allow"):
+        StoreBranch.of(clone("writer", history_branch="a b").config)

@@ -20,7 +20,7 @@ def measured(project, commits):
 
 def test_it_starts_at_the_tip_then_catches_up_newest_first_within_its_budget(project):
     commits = project.costing(1, 1)
-    assert project.run("run").status == 0
+    assert project.run("run", "").status == 0  # as from a variable that is not set
     assert measured(project, commits) == [1]
 
     commits += project.costing(1, 1, 1)
@@ -106,3 +106,24 @@ def test_a_mistake_is_explained_and_stores_nothing(project, arguments, cause):
     run = project.run("run", *arguments)
     assert (run.status, records(project)) == (2, [])
     assert cause in run.stderr and "Traceback" not in run.stderr
+
+
+def test_a_fault_of_the_runner_is_not_held_against_a_commit_but_its_own_is(project):
+    project.costing(1)
+    project.run("run")
+    (commit,) = project.costing(2)
+    healthy = project.environment
+    # One stops the job, and the other fails every case.
+    for variable in ("KERNELWATCH_CACHE_DIR", "WEATHER"):
+        project.environment = {**healthy, variable: str(project.root / "asv.conf.json")}
+        run = project.run("run")
+        assert (run.status, len(records(project))) == (2, 1)
+        assert "fails on this machine" in run.stderr
+
+    project.environment = healthy
+    assert project.run("run").status == 0
+    empty = project.commit({"benchmarks/suite.py": None})
+    assert project.run("run").status == 1
+    by_commit = {record.commit: record for record in records(project)}
+    assert by_commit[commit].results[0].value == 2
+    assert "benchmark" in by_commit[empty].failure.message

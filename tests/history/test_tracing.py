@@ -4,6 +4,7 @@ import pytest
 
 from kernelwatch.config import load_config
 from kernelwatch.history.alerting import open_issues
+from kernelwatch.history.confirming import _in_words
 from kernelwatch.history.loading import load_history
 from kernelwatch.history.traces import Trace, TracedCase
 from support.github_server import Fault, github  # noqa: F401
@@ -35,6 +36,10 @@ def test_a_regression_between_measured_commits_becomes_one_issue(project, github
     project.environment |= github.environment
     project.run("run", "ALL", "--every", 2)
 
+    healthy = dict(project.environment)
+    project.environment["KERNELWATCH_CACHE_DIR"] = str(project.root / "asv.conf.json")
+    assert project.run("confirm").status == 2  # the runner's fault settles nothing
+    project.environment = healthy
     assert project.run("confirm").status == 1
     assert "0 new steps" in project.run("confirm").stdout
     assert commits[5] in project.run("alert", "--dry-run").stdout
@@ -58,6 +63,12 @@ def test_a_step_that_a_paired_run_does_not_show_is_put_down_to_the_environment(p
     assert run.status == 0 and "put down to the environment" in run.stdout
     assert {(c.outcome, c.open) for c in changes(project)} == {("environment", False)}
     assert "0 issues" in project.run("alert", "--dry-run").stdout
+
+
+def test_a_rise_from_zero_is_confirmed_as_worse(tmp_path):
+    past = Past(tmp_path, 1, {0: "Spill"})
+    case = TracedCase(label="a", outcome="confirmed", commit=past.commits[0], before=0, after=4)
+    assert _in_words(past.config, case) == f"worse, confirmed at {past.commits[0][:8]} Spill"
 
 
 def confirmed(folder, costs=(1, 1, 1, 2, 2, 2), names=("a",), subject="Slow down"):

@@ -52,7 +52,7 @@ def run(
     from kernelwatch.measuring.options import RunOptions
 
     request = Request(
-        range=None if commits == "NEW" else commits,
+        range=None if commits in ("", "NEW") else commits,
         every=every,
         budget=budget,
         again=again,

@@ -55,7 +55,13 @@ class StoreBranch:
                 f"The history's branch is set to {name!r}, a branch of the code.",
                 'Give the history a branch of its own, such as "kernelwatch-history".',
             )
-        config.repository.git("check-ref-format", f"refs/heads/{name}")
+        try:
+            config.repository.git("check-ref-format", f"refs/heads/{name}")
+        except GitError:
+            raise UserError(
+                f"The history's branch is set to {name!r}, which git does not allow as a name.",
+                f'Set "history_branch" or {BRANCH_VARIABLE} to one such as "kernelwatch-history".',
+            ) from None
         return cls(Store.of(config), config.repository, config.settings.history_remote, name)
 
     def pull(self) -> None:

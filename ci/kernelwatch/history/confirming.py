@@ -33,7 +33,7 @@ def confirm_steps(
 ) -> int:
     """Returns the exit status."""
     budget = config.settings.budget if budget is None else budget
-    confirmed = False
+    confirmed, errors = False, []
     with synchronised(config) as store:
         history = load_history(config, warn)
         groups = _unchecked(history, Hardware.here(machine).names, again)
@@ -47,10 +47,20 @@ def confirm_steps(
                 trace = _trace(config, history, changes, options)
             except KeyboardInterrupt:
                 raise UserError("The run was interrupted.", "Run it again to go on.") from None
+            except UserError as error:
+                # Both ends ran before, so the fault may pass. Nothing is stored: the step is due.
+                warn(error)
+                errors.append(error)
+                continue
             store.write("traces", trace.hardware, trace.bad, trace)
             for case in trace.cases:
                 say(f"{case.label}: {_in_words(config, case)}")
                 confirmed |= case.outcome == "confirmed"
+    if errors:
+        raise UserError(
+            f"{count_of(len(errors), 'step')} could not be measured: {errors[0].cause}",
+            "Mend that and run again, or accept the step with `regressions_first_commits`.",
+        )
     return int(confirmed)
 
 
@@ -72,12 +82,7 @@ def _trace(config: Config, history: History, changes: list[Change], options: Run
     bad = history.commits[max(change.likely[1] for change in changes)].id
     labels = [history.series[change.series].label for change in changes]
     commits = [good, *first_parent_commits(config.repository, bad, good)]
-    try:
-        findings = bisect(commits, paired(config, replace(options, patterns=exactly(labels))))
-    except UserError as error:
-        # Kept as undecided, or every later run would stop at this step.
-        warn(error)
-        findings = []
+    findings = bisect(commits, paired(config, replace(options, patterns=exactly(labels))))
     by_label = {finding.overall.label: finding for finding in findings}
     return Trace(
         format=1,
@@ -119,5 +124,5 @@ def _traced(label: str, finding: Finding | None) -> Iterator[TracedCase]:
 def _in_words(config: Config, case: TracedCase) -> str:
     if case.commit is None:
         return _VERDICTS[case.outcome]
-    change = format_change(case.ratio, case.higher_is_better, case.unit)
+    change = format_change(case.ratio, case.higher_is_better, case.unit) if case.ratio else "worse"
     return f"{change}, confirmed at {describe_commit(config, case.commit)}"

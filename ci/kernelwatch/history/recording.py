@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import socket
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import msgspec
 import numpy as np
@@ -20,7 +20,7 @@ from kernelwatch.history.store import Store
 from kernelwatch.jobs.surveying import Survey, SurveyedCase, survey_revision
 from kernelwatch.measuring.catalogue import matcher
 from kernelwatch.measuring.options import RunOptions
-from kernelwatch_reports.comparison import Failure
+from kernelwatch_reports.comparison import Device, Failure
 from kernelwatch_reports.formatting import count_of, format_duration, one_line
 
 _FAILURES_SHOWN = 5
@@ -42,8 +42,9 @@ class _Header(msgspec.Struct):
     source: str
     hardware: str
     commit: str | None = None
+    committed_at: float | None = None
     selection: list[str] = []
-    failure: Failure | None = None
+    device: Device | None = None  # None if nothing ran
 
 
 def record_commits(config: Config, request: Request) -> int:
@@ -74,6 +75,10 @@ class _Recorder:
             if header.source == OWN_SOURCE and header.hardware == name
         ]
         self._name = self._earlier[0].hardware if self._earlier else self._hardware.names[0]
+        ran = [h for h in self._earlier if h.device and h.selection == self._selection]
+        ran.sort(key=lambda header: -(header.committed_at or 0))
+        known = (config.repository.find_commit(h.commit) for h in ran if h.commit)
+        self._sound = next(filter(None, known), None)  # the newest commit that ran here
 
     def run(self) -> int:
         request = self._request
@@ -82,10 +87,9 @@ class _Recorder:
         budget = request.budget
         if budget is None and request.range is None:
             budget = self._config.settings.budget
-        # An error is the commit's own only once the same request has worked for another.
-        works = any(h.selection == self._selection and not h.failure for h in self._earlier)
-        held: list[tuple[str, UserError]] = []
-        started, failed = time.monotonic(), False
+        # Commits at which nothing ran. They are kept once this machine is seen to run another.
+        held: list[tuple[str, Survey | UserError]] = []
+        started, failed, works = time.monotonic(), False, False
         for done, commit in enumerate(due):
             spent = time.monotonic() - started
             if done and budget is not None and spent + spent / done > budget:
@@ -98,15 +102,36 @@ class _Recorder:
                 say(f"  Does not run: {error.cause}")
                 held.append((commit, error))
                 failed = True
-            else:
-                works = True
-                failed |= self._keep_survey(commit, survey)
-            while works and held:
-                commit, cause = held.pop()
-                self._keep(commit, failure=Failure(message=cause.cause))
-        if held:
-            raise held[0][1]
+                continue
+            failed |= self._report(survey)
+            works = True
+            held.append((commit, survey))
+            if not _only_fails(survey):
+                self._sound = commit if survey.device else self._sound
+                while held:
+                    self._keep(*held.pop())
+        if held and not request.options.quick and self._sound:
+            self._check_machine(self._sound)
+        elif held and not (works or self._sound):
+            raise next(error for _, error in held if isinstance(error, UserError))
+        for commit, outcome in held:
+            self._keep(commit, outcome)
         return int(failed)
+
+    def _check_machine(self, commit: str) -> None:
+        """A commit that ran here before tells the machine's fault from a new commit's."""
+        say(f"Checking that {commit[:8]} still runs.")
+        options = replace(self._request.options, quick=True, baselines=False)
+        try:
+            survey = survey_revision(self._config, commit, options)
+            causes = [c.failure.message for c in survey.cases if c.failure and _only_fails(survey)]
+        except UserError as error:
+            causes = [error.cause]
+        if causes:
+            raise UserError(
+                f"Even {commit[:8]}, which ran before, fails on this machine: {causes[0]}",
+                "Mend the machine and run again: the commits that did not run are still due.",
+            )
 
     def _plan(self) -> tuple[list[str], list[str]]:
         """The commits asked for, and those of them still to measure, newest first."""
@@ -125,11 +150,10 @@ class _Recorder:
         again = request.again or request.options.quick
         return wanted, [commit for commit in reversed(wanted) if again or commit not in done]
 
-    def _keep_survey(self, commit: str, survey: Survey) -> bool:
+    def _report(self, survey: Survey) -> bool:
         """Returns whether a case failed."""
         if survey.device:
             self._name = self._hardware.name_for(survey.device)
-        self._keep(commit, survey)
         failed = [(_result(case).label, case.failure) for case in survey.cases if case.failure]
         skipped = sum(case.skip_reason is not None for case in survey.cases)
         say(
@@ -142,9 +166,7 @@ class _Recorder:
             warn(UserError(notice.message, notice.remedy or ""))
         return bool(failed)
 
-    def _keep(
-        self, commit: str, survey: Survey | None = None, failure: Failure | None = None
-    ) -> None:
+    def _keep(self, commit: str, outcome: Survey | UserError) -> None:
         if self._request.options.quick:
             return
         date = self._config.repository.git(
@@ -159,13 +181,18 @@ class _Recorder:
             measured_at=round(time.time(), 3),
             host=socket.gethostname(),
             selection=self._selection,
-            failure=failure,
         )
-        if survey:
-            record.device, record.duration = survey.device, round(survey.duration, 1)
-            record.results = [_result(case) for case in survey.cases]
+        if isinstance(outcome, UserError):
+            record.failure = Failure(message=outcome.cause)
+        else:
+            record.device, record.duration = outcome.device, round(outcome.duration, 1)
+            record.results = [_result(case) for case in outcome.cases]
         self._store.add(record)
         push_or_warn(self._config)  # a runner may be taken away at any moment
+
+
+def _only_fails(survey: Survey) -> bool:
+    return survey.device is None and any(case.failure for case in survey.cases)
 
 
 def _result(case: SurveyedCase) -> Result:
