@@ -41,3 +41,26 @@ def test_a_backfill_leaves_asvs_own_list_of_benchmarks_in_force(tmp_path):
     past.add(0, timing(1.0, "a", version="old"), committed_at=FIRST_DATE)
     index, _ = derive(past)
     assert (index["a"]["version"], index["b"]["version"], index["version"]) == ("today", "b", 2)
+
+
+@pytest.mark.parametrize(
+    "damage", [{"params": None}, {"params": [7]}, {"params": [[[]]]}, {"committed_at": "x"}]
+)
+def test_a_damaged_entry_of_asvs_list_is_written_anew(tmp_path, damage):
+    past = Past(tmp_path, 1)
+    entries = {"a": {"version": "v", "params": [["1"]], **damage}, "b": {"version": "b"}}
+    past.write({"results/benchmarks.json": json.dumps(entries)})
+    past.add(0, timing(1.0, "a", params={"n": "2"}, version="v"))
+    index, _ = derive(past)
+    assert (index["a"]["params"], index["b"]["version"]) == ([["2"]], "b")
+
+
+@pytest.mark.parametrize("damage", ["NaN", "Infinity", "1e308", r'"\ud800"'])
+def test_a_record_with_a_damaged_date_does_not_stop_the_others(tmp_path, damage):
+    past = Past(tmp_path, 2)
+    path = past.add(0, timing(1.0), committed_at=77.5)
+    path.write_text(path.read_text().replace("77.5", damage))
+    past.add(1, timing(2.0))
+    derive_asv_files(past.store, past.config.results_dir, lambda error: None)
+    records = read_asv_results(past.config.results_dir, pytest.fail)
+    assert {r.commit: r.results[0].value for r in records}[past.commits[1]] == 2.0

@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 
+from kernelwatch.history.asv_writer import derive_asv_files
 from kernelwatch.history.records import Result
 from kernelwatch.history.traces import Trace, TracedCase
 from kernelwatch_reports.comparison import Failure
@@ -124,12 +125,9 @@ def test_a_confirmed_step_moves_to_its_culprit_though_that_has_no_results(tmp_pa
     past = Past(tmp_path, 40)
     for number in range(0, 40, 5):
         past.add(number, timing(1.0 + (number >= 18)))
-    good, parent, culprit, bad = (past.commits[n] for n in (15, 17, 18, 20))
-    case = TracedCase(label=timing(1).label, outcome="confirmed", parent=parent, commit=culprit)
-    trace = Trace(format=1, hardware=GPU, good=good, bad=bad, measured_at=1, cases=[case])
-    past.store.write("traces", GPU, bad, trace)
+    traced(past, 15, 20, culprit(past, 18, 1.0, 2.0))
     history = past.history()
-    assert history.commits[history.changes[0].position].id == culprit
+    assert history.commits[history.changes[0].position].id == past.commits[18]
 
 
 def test_an_asv_project_is_read_as_it_is_without_git(tmp_path):
@@ -166,3 +164,63 @@ def test_publish_replaces_its_own_site_but_nobody_elses(tmp_path):
     (out / "index.html").rename(out / "home.html")
     assert [past.run("publish", "--out", out).status for _ in range(2)] == [0, 0]
     assert (out / "home.html").exists()
+
+
+def culprit(past, number, before, after):
+    parent, commit = past.commits[number - 1 : number + 1]
+    figures = {"before": before, "after": after, "ratio": after / before}
+    label = timing(1).label
+    return TracedCase(label=label, outcome="confirmed", parent=parent, commit=commit, **figures)
+
+
+def traced(past, good, bad, *cases):
+    good, bad = past.commits[good], past.commits[bad]
+    trace = Trace(format=1, hardware=GPU, good=good, bad=bad, measured_at=1, cases=list(cases))
+    past.store.write("traces", GPU, bad, trace)
+
+
+def test_two_culprits_of_one_step_each_get_their_own_share_and_issue(tmp_path):
+    past = Past(tmp_path, 40)
+    for number in range(0, 40, 5):
+        past.add(number, timing(3.0 if number >= 20 else 1.0))
+    traced(past, 15, 20, culprit(past, 17, 1.0, 1.5), culprit(past, 19, 1.5, 3.0))
+    history = past.history()
+    assert [(history.commits[c.position].id, c.before, c.after) for c in history.changes] == [
+        (past.commits[17], 1.0, 1.5),
+        (past.commits[19], 1.5, 3.0),
+    ]
+    assert "2 issues to open" in past.run("alert", "--dry-run").stdout
+    assert "1 case over 8 commits" in past.run("publish").stdout
+
+
+@pytest.mark.parametrize(
+    ("around", "dismissed"),
+    [((1.5, 1.2), (9, 10)), ((1.0, 0.7), (11, 12))],
+    ids=["slow, just before it", "fast, at its commit"],
+)
+def test_a_spike_beside_a_regression_does_not_get_it_dismissed(tmp_path, around, dismissed):
+    past = Past(tmp_path, 20)
+    for number, value in enumerate([1.0] * 10 + [*around] + [1.2] * 8):
+        past.add(number, timing(value))
+    traced(past, *dismissed, TracedCase(label=timing(1).label, outcome="environment"))
+    (change,) = past.history().changes
+    assert change.likely[0] < 11 <= change.likely[1]
+    assert (change.outcome, change.open) == (None, True)
+
+
+def test_a_derived_file_stands_in_for_its_damaged_record_in_the_same_series(tmp_path):
+    past = Past(tmp_path, 3)
+    paths = [past.add(number, timing(number + 1.0)) for number in range(3)]
+    derive_asv_files(past.store, past.config.results_dir, pytest.fail)
+    paths[1].write_text("{")
+    history = past.history()
+    assert [track.name for track in history.tracks] == [GPU]
+    assert history.series[0].values.tolist() == [1.0, 2.0, 3.0]
+
+
+def test_a_name_that_is_not_unicode_does_not_stop_the_dashboard(tmp_path):
+    past = Past(tmp_path, 1)
+    content = {"commit_hash": past.commits[0], "results": {"time_\udce9\U0001f600": 1.0}}
+    past.write({"results/box/0-env.json": json.dumps(content)})
+    assert [series.name for series in past.history().series] == ["time_?\U0001f600"]
+    past.publish()

@@ -38,7 +38,8 @@ def publish(
         )
     page = write_site(history, out)
     cases = {series.label for series in history.series}
-    say(f"{count_of(len(cases), 'case')} over {count_of(len(history.commits), 'commit')}.")
+    measured = {position for track in history.tracks for position in track.positions}
+    say(f"{count_of(len(cases), 'case')} over {count_of(len(measured), 'commit')}.")
     for notice in history.notices:
         say(notice)
     say(f"Dashboard: {page}")

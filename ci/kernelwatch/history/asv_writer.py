@@ -10,11 +10,13 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
+import msgspec
 from asv_runner.statistics import compute_stats
 from filelock import FileLock
 
 from kernelwatch.errors import UserError
 from kernelwatch.files import write_atomically
+from kernelwatch.history.columns import plausible_date
 from kernelwatch.history.reading import OnUnreadable, UnreadableFile, read_json
 from kernelwatch.history.records import OWN_SOURCE, Record, Result
 from kernelwatch.history.store import Store, read_document, slug
@@ -64,7 +66,7 @@ class _Index:
                 # An entry of asv's own describes the working tree as it was when asv wrote it.
                 written = {"committed_at": path.stat().st_mtime}
                 entries = dict(read_json(path)).items()
-                self._entries = {k: written | v for k, v in entries if isinstance(v, dict)}
+                self._entries = {k: written | v for k, v in entries if _is_entry(v)}
             except (UnreadableFile, TypeError, ValueError):
                 on_unreadable(UnreadableFile(path, "it is damaged", "It is written anew."))
         self.is_new = not self._entries
@@ -92,6 +94,21 @@ class _Index:
         _write(self._path, {**self._entries, "version": 2})
 
 
+class _Entry(msgspec.Struct):
+    """What is computed with, of an entry of benchmarks.json."""
+
+    params: list[list[str]] = []
+    committed_at: float = 0
+
+
+def _is_entry(raw: object) -> bool:
+    try:
+        msgspec.convert(raw, _Entry)
+    except msgspec.ValidationError:
+        return False
+    return True
+
+
 def _own_records(paths: Iterable[Path], on_unreadable: OnUnreadable) -> list[Record]:
     records = []
     for path in paths:
@@ -116,14 +133,14 @@ def _derive(target: Path, records: list[Record], index: _Index) -> None:
     if not (target.parent / "machine.json").exists():
         _write(target.parent / "machine.json", {**machine, "version": 1})
     # The result goes last: its presence says that the rest was written.
-    index.update(benchmarks, newest.committed_at or 0)
-    started = int((newest.measured_at or 0) * 1000)
+    index.update(benchmarks, plausible_date(newest.committed_at))
+    started = int(plausible_date(newest.measured_at) * 1000)
     python = newest.device.versions.get("python", "") if newest.device else ""
     content = {
         "version": 2,
         "commit_hash": newest.commit,
         "env_name": OWN_SOURCE,
-        "date": int((newest.committed_at or 0) * 1000),
+        "date": int(plausible_date(newest.committed_at) * 1000),
         "params": machine,
         "python": python,
         "requirements": {},

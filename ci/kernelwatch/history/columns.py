@@ -83,9 +83,12 @@ class Columns:
 
 
 def date_of(record: Record) -> float:
-    """Seconds since 1970, or 0 if the record has no date that a calendar can show."""
-    date = record.committed_at or record.measured_at or 0.0
-    return date if 0 < date < 1e11 else 0.0
+    return plausible_date(record.committed_at or record.measured_at)
+
+
+def plausible_date(date: float | None) -> float:
+    """Seconds since 1970, or 0 if it is no date that a calendar can show."""
+    return date if date and 0 < date < 1e11 else 0.0
 
 
 def _is_unimportable_module(result: Result) -> bool:

@@ -8,10 +8,11 @@ from collections.abc import Iterator, Mapping
 from itertools import pairwise
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from kernelwatch.history.detection import Creep, Step, analyse
-from kernelwatch.history.traces import IssueLink, Trace
+from kernelwatch.history.traces import IssueLink, Trace, TracedCase
 from kernelwatch_reports.dashboard.document import Change, History, Series, Track
 
 EDITED = "benchmark edited"
@@ -44,31 +45,45 @@ def find_changes(history: History) -> list[Change]:
 def apply_traces(
     history: History, traces: list[Trace], issues: list[IssueLink], position: Mapping[str, int]
 ) -> None:
-    """Give each step what a paired run made of it, and move a confirmed one to its culprit."""
+    """Give each step what a paired run made of it, and move a confirmed one to its culprits."""
     addresses = {i.commit: i.url for i in issues if re.match("https?://", i.url)}
     by_case = defaultdict(list)
     for trace in sorted(traces, key=lambda trace: trace.measured_at):
         for case in trace.cases:
             by_case[trace.hardware, case.label].append((trace, case))
+    changes: list[Change] = []
+    blamed = set()
     for change in history.changes:
         series = history.series[change.series]
-        if change.kind != "step" or not change.worse:
-            continue
-        found = [
-            case
-            for trace, case in by_case.get(
-                (history.tracks[series.track].hardware, series.label), []
-            )
-            if position[case.parent or trace.good] < change.likely[1]
-            and change.likely[0] < position[case.commit or trace.bad]
-        ]
-        if found:
-            case = max(reversed(found), key=lambda case: case.outcome == "confirmed")
-            change.outcome = case.outcome
-            change.open &= case.outcome != "environment"
+        traced = by_case.get((history.tracks[series.track].hardware, series.label), [])
+        good, bad = change.likely
+        culprits = {}
+        for trace, case in traced if change.kind == "step" and change.worse else []:
             if case.commit and case.parent:
-                change.position, change.since = position[case.commit], position[case.parent]
-                change.issue = addresses.get(case.commit)
+                if position[case.parent] < bad and good < position[case.commit]:
+                    culprits[position[case.commit]] = (position[case.parent], case)
+            # A search that found no culprit says nothing of the commits outside it.
+            elif position.get(trace.good, bad) <= good and bad <= position.get(trace.bad, good):
+                change.outcome = case.outcome
+        if not culprits:
+            change.open &= change.outcome != "environment"
+            changes.append(change)
+        for at, (since, case) in sorted(culprits.items()):
+            if (change.series, at) not in blamed:
+                blamed.add((change.series, at))
+                changes.append(_confirmed(change, since, at, case, addresses))
+    history.changes = changes
+
+
+def _confirmed(
+    step: Change, since: int, position: int, case: TracedCase, addresses: Mapping[str, str]
+) -> Change:
+    """One culprit's share of a step, which other commits or a new driver may have added to."""
+    issue = addresses.get(case.commit or "")
+    share = replace(step, position=position, since=since, outcome="confirmed", issue=issue)
+    if case.before is not None and case.after is not None:
+        share.before, share.after = case.before, case.after
+    return share
 
 
 def _votes(steps: list[Step]) -> Counter[tuple[int, bool]]:

@@ -14,9 +14,9 @@ from kernelwatch.history.asv_writer import derived_path
 from kernelwatch.history.columns import Columns, date_of
 from kernelwatch.history.findings import apply_traces, find_changes
 from kernelwatch.history.reading import OnUnreadable, UnreadableFile
-from kernelwatch.history.records import Record
+from kernelwatch.history.records import OWN_SOURCE, Record
 from kernelwatch.history.series import build_track
-from kernelwatch.history.store import Store
+from kernelwatch.history.store import Store, slug
 from kernelwatch.history.timeline import Timeline, commit_url
 from kernelwatch.history.traces import IssueLink, Trace
 from kernelwatch_reports.dashboard.document import History
@@ -80,12 +80,19 @@ def _without_collecting() -> Iterator[None]:
 
 
 def _records(config: Config, store: Store, on_unreadable: OnUnreadable) -> Iterator[Record]:
-    derived = set()
+    derived, hardware = set(), {}
     for record in store.records(on_unreadable):
         derived.add(derived_path(config.results_dir, record))
+        if record.source == OWN_SOURCE:
+            hardware[slug(record.hardware)] = record.hardware
         yield record
     paths = [path for path in asv_result_paths(config.results_dir) if path not in derived]
-    yield from read_asv_results(config.results_dir, on_unreadable, paths)
+    for record in read_asv_results(config.results_dir, on_unreadable, paths):
+        # A derived file whose record is damaged, or in another's store, stays in its series.
+        if record.environment == OWN_SOURCE and record.hardware in hardware:
+            record.hardware, record.environment = hardware[record.hardware], ""
+            record.device = None
+        yield record
 
 
 def _accept_early_regressions(history: History, config: Config, timeline: Timeline) -> None:
@@ -99,7 +106,8 @@ def _accept_early_regressions(history: History, config: Config, timeline: Timeli
 
 
 def _notices(history: History, unreadable: list[UnreadableFile]) -> Iterator[str]:
-    places = Counter(commit.place for commit in history.commits)
+    measured = {position for track in history.tracks for position in track.positions}
+    places = Counter(history.commits[position].place for position in measured)
     if places["unknown"]:
         yield (
             f"Git does not know {places['unknown']:,} of the {count_of(places.total(), 'commit')} "

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,8 @@ from kernelwatch.errors import UserError
 
 # A run of 10,000 cases that keeps 300 samples of each is about 60 MiB.
 MAX_FILE_BYTES = 128 * 1024 * 1024
+# Python writes one for each byte of a name that is not UTF-8, and nothing else can encode it.
+_SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]|\xed[\xa0-\xbf]")
 
 
 class UnreadableFile(UserError):
@@ -48,7 +51,10 @@ def read_json(path: Path) -> Any:
         try:
             return msgspec.json.decode(content)
         except ValueError:
-            return json.loads(content)
+            raw = json.loads(content)
+        if _SURROGATE.search(content):
+            return json.loads(json.dumps(raw, ensure_ascii=False).encode(errors="replace"))
+        return raw
     except RecursionError:
         raise UnreadableFile(path, "it is nested too deeply") from None
     except ValueError as error:

@@ -13,6 +13,7 @@ from kernelwatch.history.detection.ramps import abrupt_cuts, best_ramp
 
 MIN_POINTS = 4
 _NEWEST_JUMP = 4.0  # deviations
+_STRAY = 4.0
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,7 @@ def analyse(values: Floats, threshold: float, higher_is_better: bool = False) ->
     for cut in abrupt_cuts(cost, bounds, jumps, noise, least):
         (start, at, end), jump = bounds[cut : cut + 3], jumps[cut]
         likely = segments.likely_positions(cost, start, at, end, noise)
+        likely = _past_spikes(likely, raw, levels[cut : cut + 2], max(least, _STRAY * noise))
         stepped[at:] += jump
         steps.append(
             Step(
@@ -83,6 +85,17 @@ def analyse(values: Floats, threshold: float, higher_is_better: bool = False) ->
         creep = Creep(int(present[ramp[0]]), int(present[ramp[1]]), ratio)
     starts = (int(present[start]) for start in bounds[:-1])
     return Analysis(noise, list(zip(starts, shown, strict=True)), steps, creep)
+
+
+def _past_spikes(likely: range, raw: Floats, levels: list[float], reach: float) -> range:
+    """A point far outside both levels does not show on which side of the step it lies."""
+    first, last = likely[0], likely[-1]
+    low, high = min(levels) - reach, max(levels) + reach
+    if first > 1 and not low <= raw[first - 1] <= high:
+        first -= 1
+    if last < len(raw) - 1 and not low <= raw[last] <= high:
+        last += 1
+    return range(first, last + 1)
 
 
 def _logarithms(values: Floats) -> Floats:
