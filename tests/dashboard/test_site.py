@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from kernelwatch.history.traces import Trace, TracedCase
 from kernelwatch_reports.comparison import Failure, Work
 from support.browser import browser, page  # noqa: F401
 from support.histories import GPU, Past, timing
@@ -224,3 +225,40 @@ def test_markup_stays_text_and_odd_values_do_no_harm(page, tmp_path):
         expect(page.locator("h1")).to_have_text(title)
         text = page.locator("main").inner_text()
         assert "NaN" not in text and "undefined" not in text and page.locator("img").count() == 0
+
+
+def test_a_culprit_without_results_of_its_own_is_shown_between_its_neighbours(page, tmp_path):
+    past = Past(tmp_path, 36)
+    for number in range(0, 36, 5):
+        past.add(number, timing(2.0 if number >= 18 else 1.0))
+    good, parent, commit, bad = (past.commits[n] for n in (15, 17, 18, 20))
+    case = TracedCase(label=timing(1).label, outcome="confirmed", parent=parent, commit=commit)
+    trace = Trace(format=1, hardware=GPU, good=good, bad=bad, measured_at=1, cases=[case])
+    past.store.write("traces", GPU, bad, trace)
+    url = past.publish()
+
+    page.goto(url)
+    expect(page.locator(".headline")).to_contain_text("over 8 commits")
+    page.locator("a.compare").click()
+    expect(page.locator("td.overall")).to_have_text("2.00x slower")
+    page.go_back()
+    page.locator(".name a").click()
+    expect(page.locator(".tooltip")).to_contain_text("2.00x slower")
+    assert page.locator(".canvas").evaluate("node => node.layout.annotations[0].y") == 2
+    page.get_by_text("Compare with the commit before").click()
+    expect(page.locator("td.overall")).to_have_text("2.00x slower")
+    page.goto(f"{url}#/compare?b={commit}")
+    expect(page.locator("main")).to_contain_text("No commit with results")
+
+
+def test_the_labels_of_steps_at_either_end_stay_on_the_chart(page, tmp_path):
+    past = Past(tmp_path, 100)
+    for number in range(100):
+        past.add(number, timing(1.0 if 3 <= number < 97 else 3.0))
+    page.set_viewport_size({"width": 360, "height": 740})
+    page.goto(past.publish() + CAST)
+    labels = page.locator(".annotation-text")
+    expect(labels).to_have_text(["▼ 3.00x faster", "▲ 3.00x slower"])
+    chart = page.locator(".canvas").bounding_box()
+    for box in (label.bounding_box() for label in labels.all()):
+        assert chart["x"] <= box["x"] <= chart["x"] + chart["width"] - box["width"]

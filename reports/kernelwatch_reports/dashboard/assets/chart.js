@@ -5,23 +5,25 @@ function tooltipContent(curves, position, pinned) {
   const entry = (curve) => {
     const { track, changes, edits } = curve.series;
     const point = pointOf(track, position);
-    if (point < 0) return null;
     const steps = changes.filter((change) => change.kind === "step" && change.position === position);
+    const stepTexts = steps.map((step) => changeText(step.amount, curve.series));
+    if (point < 0) return steps.length > 0 && h("li", h("p", trackName(track)), h("p.meta", stepTexts, changeTags(steps)));
     const marks = [...versionChanges(track, point - 1, point), ...(edits.includes(position) ? ["benchmark edited"] : [])];
     const reason = Number.isFinite(curve.value(point)) ? null : (track.failures[point] ?? curve.reason(point));
     return h(
       "li",
       h("p", trackName(track), h("b", formatValue(curve.value(point), curve.unit))),
-      h("p.meta", steps.map((step) => changeText(step.amount, curve.series)), changeTags([...steps, { marks }])),
+      h("p.meta", stepTexts, changeTags([...steps, { marks }])),
       reason && h("small", reason),
     );
   };
   const previous = Math.max(...curves.map(({ positions }) => positions[lastAtMost(positions, position - 1)] ?? -1));
+  const next = site.measured[lastAtMost(site.measured, position - 1) + 1] ?? position;
   return [
     h("p.subject", commitLink(commit), " ", commit.subject ?? ""),
     h("small", [formatDate(commit), commit.author, ...commit.tags, commit.place === "elsewhere" && `not on ${site.branch}`].filter(Boolean).join(" · ")),
     h("ul", curves.map(entry)),
-    pinned ? previous >= 0 && h("a", { href: compareAddress(previous, position) }, "Compare with the commit before") : h("small", "Click to pin"),
+    pinned ? previous >= 0 && h("a", { href: compareAddress(previous, next) }, "Compare with the commit before") : h("small", "Click to pin"),
   ];
 }
 

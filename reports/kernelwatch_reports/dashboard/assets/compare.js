@@ -55,9 +55,10 @@ function commitField(key, title, commit, typed) {
 }
 
 async function compareView(params, signal) {
-  const measured = [...new Set(site.tracks.flatMap((track) => track.positions))].sort((x, y) => x - y);
-  const b = params.b ? findCommit(params.b) : site.commits[measured.at(-1)];
-  const a = params.a ? findCommit(params.a) : site.commits[measured[Math.max(0, lastAtMost(measured, (b?.position ?? 0) - 1))]];
+  const { measured } = site;
+  const findMeasured = (name) => [findCommit(name)].find((commit) => measured.includes(commit?.position));
+  const b = params.b ? findMeasured(params.b) : site.commits[measured.at(-1)];
+  const a = params.a ? findMeasured(params.a) : site.commits[measured[Math.max(0, lastAtMost(measured, (b?.position ?? 0) - 1))]];
   // The address names both, so that it shows the same pair after more commits have come.
   if (a && b) remember({ a: params.a ?? commitName(a.position), b: params.b ?? commitName(b.position) });
   const option = (commit) => h("option", { value: commit.short }, [...commit.tags, commit.subject ?? formatDate(commit)].join(" · "));

@@ -43,6 +43,7 @@ async function loadSite() {
     const short = track.name.replace(/^NVIDIA /, "") + (track.own && track.device?.kind === "cpu" ? " (timed on the CPU)" : "");
     Object.assign(track, { number, short, slug: track.name.replaceAll(" ", "-") });
   });
+  site.measured = [...new Set(site.tracks.flatMap((track) => track.positions))].sort((a, b) => a - b);
   site.benchmarks.forEach((benchmark, number) => Object.assign(benchmark, { number, short: shortName(benchmark.name), series: [] }));
   site.series.forEach((series, number) => {
     const benchmark = site.benchmarks[series.benchmark];
@@ -81,6 +82,9 @@ function pointOf(track, position) {
   const point = lastAtMost(track.positions, position);
   return track.positions[point] === position ? point : -1;
 }
+
+/** The first point at or after the position. A culprit found by bisection may have none of its own. */
+const pointFrom = (track, position) => Math.min(lastAtMost(track.positions, position - 1) + 1, track.positions.length - 1);
 
 const versionsAt = (track, point) => track.versions.findLast(([start]) => start <= point)?.[1] ?? {};
 

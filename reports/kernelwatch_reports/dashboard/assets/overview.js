@@ -14,7 +14,7 @@ function changeRow(change) {
   const { series } = change;
   const tone = change.outcome === "environment" ? "flat" : change.worse ? "bad" : "good";
   const [first, last] = series.span;
-  const mark = Math.max(0, lastAtMost(series.track.positions, change.position) - first - 0.5) / Math.max(last - first, 1);
+  const mark = Math.max(0, pointFrom(series.track, change.position) - first - 0.5) / Math.max(last - first, 1);
   const values = `${formatValue(change.before, series.unit)} → ${formatValue(change.after, series.unit)}`;
   const span = `${site.commits[change.since].short} to ${site.commits[change.position].short}`;
   return h(
@@ -28,6 +28,9 @@ function changeRow(change) {
 function commitCard(changes) {
   const commit = site.commits[changes[0].position];
   const since = changes.reduce((latest, change) => Math.max(latest, change.since), 0);
+  const { track } = changes[0].series;
+  const point = pointFrom(track, commit.position);
+  const before = track.positions[Math.max(0, lastAtMost(track.positions, changes[0].since))];
   const gap = commit.depth - site.commits[since].depth;
   return h(
     "article.card.commit",
@@ -38,7 +41,7 @@ function commitCard(changes) {
       commit.tags.map((name) => tag("flat", name)),
       gap > 1 && tag("flat", `or one of the ${gap - 1} before it`, "The commits in between have no results."),
       changeTags(changes),
-      h("a.compare", { href: compareAddress(since, commit.position) }, "Compare"),
+      h("a.compare", { href: compareAddress(before, track.positions[point]) }, "Compare"),
     ),
     list("ul.changes", changes, changeRow, 3),
   );
@@ -93,7 +96,7 @@ function headline(regressions, creeping, failing, stopped) {
   return h(
     `div.headline.${parts.length ? "bad" : "good"}`,
     h("h1", text[0].toUpperCase() + text.slice(1)),
-    h("p", `${countCases(site.series)} over ${countOf(site.commits.length, "commit")}, up to `, commitLink(newest), ` of ${formatDate(newest)}`),
+    h("p", `${countCases(site.series)} over ${countOf(site.measured.length, "commit")}, up to `, commitLink(newest), ` of ${formatDate(newest)}`),
     h("p.tracks", site.tracks.map(trackName)),
   );
 }

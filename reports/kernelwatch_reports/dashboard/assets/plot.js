@@ -37,13 +37,14 @@ function curveTraces(curve, points, size, dotSize) {
   ].filter(Boolean);
 }
 
-function stepLabels(curves, within, size, log, room, headroom) {
+function stepLabels(curves, from, to, size, log, room, headroom) {
+  const within = (position) => from <= position && position <= to;
   const steps = curves.flatMap((curve) =>
     curve.series.changes.filter((change) => change.kind === "step" && within(change.position)).map((change) => ({ curve, change })),
   );
   const placed = [];
   return steps.sort((a, b) => bySize(a.change, b.change)).slice(0, 60).flatMap(({ curve, change }) => {
-    const point = lastAtMost(curve.positions, change.position);
+    const point = pointFrom(curve.series.track, change.position);
     const [before, after] = [curve.level(point - 1), change.provisional ? curve.value(point) : curve.level(point)];
     const top = Math.max(...[before, after].filter(Number.isFinite)) / size;
     const [x, y] = [change.position - 0.5, log ? Math.log10(top) : top];
@@ -53,7 +54,8 @@ function stepLabels(curves, within, size, log, room, headroom) {
     const color = plainColour(change.outcome === "environment" ? "var(--faint)" : change.worse ? "var(--bad)" : "var(--good)");
     const text = `${after < before ? "▼" : "▲"}${crowded ? "" : ` ${formatChange(change.amount, curve.series)}`}`;
     const bgcolor = plainColour("var(--card)", crowded ? 0 : 0.8);
-    return [{ x, y, yshift: 18, text, showarrow: false, bgcolor, font: { color, size: 12 } }];
+    const xanchor = x > to - room / 2 ? "right" : x < from + room / 2 ? "left" : "center";
+    return [{ x, y, xanchor, yshift: 18, text, showarrow: false, bgcolor, font: { color, size: 12 } }];
   });
 }
 
@@ -101,7 +103,7 @@ function drawPlot(node, curves, from, to, log) {
     yaxis: { type: log ? "log" : "linear", range: [low - pad, high + 1.3 * pad], fixedrange: true, gridcolor, zeroline: false, nticks: 7 },
     yaxis2: { overlaying: "y", range: [0, 1], fixedrange: true, visible: false },
     shapes,
-    annotations: stepLabels(curves, within, size, log, ((to - from + 1) * 100) / width, (high - low + 2 * pad) / 16),
+    annotations: stepLabels(curves, from, to, size, log, ((to - from + 1) * 100) / width, (high - low + 2 * pad) / 16),
   };
   const traces = curves.flatMap((curve, n) => curveTraces(curve, shown[n], size, dotSize));
   Plotly.react(node, [...traces, failures], layout, { displayModeBar: false, showTips: false, doubleClick: "autosize" });
