@@ -262,3 +262,15 @@ def test_the_labels_of_steps_at_either_end_stay_on_the_chart(page, tmp_path):
     chart = page.locator(".canvas").bounding_box()
     for box in (label.bounding_box() for label in labels.all()):
         assert chart["x"] <= box["x"] <= chart["x"] + chart["width"] - box["width"]
+
+
+def test_a_benchmark_that_gains_parameters_keeps_each_of_its_cases_within_reach(page, tmp_path):
+    past = Past(tmp_path, 3)
+    past.add(0, timing(1.0, params={"n": "1"}))
+    past.add(1, timing(2.0))
+    past.add(2, *(timing(3.0, params={"n": "1", "m": m}) for m in "12"))
+    page.goto(f"{past.publish()}#/cases")
+    page.get_by_role("link", name="casts.Cast", exact=True).click()
+    expect(page.locator(".now b")).to_have_text("2.00 s")
+    page.locator(".picker select").select_option("1, 2")
+    expect(page.locator(".heat td button")).to_have_text(["3.00 s", "3.00 s"])

@@ -42,10 +42,10 @@ async function benchmarkView(params, signal) {
   const [details] = await Promise.all([load(`benchmark-${benchmark.number}`), load("plotly")]);
   if (signal.aborted) return null;
   const cases = groupBy(benchmark.series, (series) => series.key);
-  const state = { metric: "", scale: "", heat: "", across: "", hide: "", ...params };
+  const state = { case: "", metric: "", scale: "", heat: "", across: "", hide: "", ...params };
   const positionKeys = ["from", "to", "at"];
   for (const key of positionKeys) state[key] = findCommit(params[key])?.position;
-  if (!cases.has(state.case)) state.case = (benchmark.series.find(isRegressed) ?? benchmark.series.find((s) => s.latest != null) ?? benchmark.series[0]).key;
+  if (!cases.has(state.case)) state.case = (benchmark.series.find(isRegressed) ?? benchmark.series.find((s) => s.latest != null && !s.retired) ?? benchmark.series.find((s) => s.latest != null) ?? benchmark.series[0]).key;
   const [picker, controls, legend, heat, steps] = [h("div.controls"), h("div.controls"), h("div.legend"), h("div"), h("div")];
   const chart = historyChart(update, signal);
   const curve = (series, metric) => curveOf(series, details[series.number], metric);
@@ -63,8 +63,10 @@ async function benchmarkView(params, signal) {
   function drawHeatMaps(view) {
     const { params: axes } = cases.get(state.case)[0];
     if (!axes.length || cases.size < 2) return fill(heat);
+    // Cases from before an edit that added or dropped a parameter do not fit the same table.
+    const alike = benchmark.series.filter((series) => series.params.length === axes.length);
     // By default the parameter with the fewest values goes across, which suits a narrow screen.
-    const sizes = axes.map((_, n) => new Set(benchmark.series.map((series) => series.params[n]?.[1])).size);
+    const sizes = axes.map((_, n) => new Set(alike.map((series) => series.params[n][1])).size);
     const named = axes.findIndex(([name]) => name === state.across);
     const across = named >= 0 ? named : sizes.lastIndexOf(Math.min(...sizes.map((size) => (size > 1 || axes.length === 1 ? size : Infinity))));
     const select = (key) => {
@@ -72,7 +74,7 @@ async function benchmarkView(params, signal) {
       chart.node.scrollIntoView({ block: "nearest" });
     };
     const maps = view.curves.map(({ series: { track } }) => {
-      const members = benchmark.series.filter((series) => series.track === track).map((series) => curve(series, view.metric));
+      const members = alike.filter((series) => series.track === track).map((series) => curve(series, view.metric));
       return heatMap(members.filter(Boolean), view, state.heat, across, state.case, select);
     });
     const [first, last] = [view.from, view.at ?? view.to].map((position) => site.commits[position].short);
@@ -97,9 +99,9 @@ async function benchmarkView(params, signal) {
     const ends = [state.from ?? Math.min(...tracks.map((p) => p[0])), state.to ?? Math.max(...tracks.map((p) => p.at(-1)))];
     const view = { curves, metric, from: Math.min(...ends), to: Math.max(...ends), at: state.at, log: state.scale === "log" };
 
-    const option = (key) => h("option", { value: key, selected: key === state.case ? "" : null }, key);
+    const option = (key) => h("option", { value: key, selected: key === state.case ? "" : null }, key || "No parameters");
     const select = h("select", { "data-key": "case", onchange: (event) => update({ case: event.target.value }) }, [...cases.keys()].map(option));
-    fill(picker, members[0].params.length > 0 && h("label.picker", h("small", members[0].params.map(([name]) => name).join(", ")), select));
+    fill(picker, (members[0].params.length > 0 || cases.size > 1) && h("label.picker", h("small", members[0].params.map(([name]) => name).join(", ")), select));
     const metrics = [
       ["", METRIC_NAMES.get(members[0].unit) ?? "Value"],
       ["throughput", "Throughput", !has("throughput") && "The benchmark does not state its bytes, FLOPs or tokens."],
