@@ -51,9 +51,7 @@ def continuous(
     ] = None,
     quick: options.Quick = False,
     show_stderr: options.ShowStderr = False,
-    machine: Annotated[
-        str | None, typer.Option("--machine", "-m", help="Accepted as in asv; nothing is stored.")
-    ] = None,
+    machine: options.IgnoredMachine = None,
     config: options.ConfigPath = None,
 ) -> None:
     """Measure HEAD against its merge base with BASE, side by side.

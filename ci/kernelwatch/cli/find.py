@@ -13,9 +13,7 @@ def find(
     factor: options.Factor = None,
     budget: options.Budget = None,
     show_stderr: options.ShowStderr = False,
-    machine: Annotated[
-        str | None, typer.Option("--machine", "-m", help="Accepted as in asv; nothing is stored.")
-    ] = None,
+    machine: options.IgnoredMachine = None,
     config: options.ConfigPath = None,
 ) -> None:
     """Bisect to the commit that made a case slower, faster, wrong or broken.

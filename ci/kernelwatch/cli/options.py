@@ -83,8 +83,8 @@ ConfigPath = Annotated[
     Path | None,
     typer.Option("--config", metavar="FILE", help="The config. [default: nearest asv.conf.json]"),
 ]
-Machine = Annotated[
-    str | None, typer.Option("--machine", "-m", help="The machine name, as asv uses it.")
+IgnoredMachine = Annotated[
+    str | None, typer.Option("--machine", "-m", help="Accepted as in asv; nothing is stored.")
 ]
 Quick = Annotated[
     bool,

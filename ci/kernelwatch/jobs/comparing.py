@@ -26,6 +26,7 @@ from kernelwatch.revisions.checkout import changed_paths
 from kernelwatch.revisions.source import SOURCE_DIRS_REMEDY
 from kernelwatch.stats.plan import FALSE_ALARM_BOUND
 from kernelwatch_reports.comparison import Comparison, Device, Notice, Revision, Shard
+from kernelwatch_reports.formatting import count_of
 
 
 class Interrupted(KeyboardInterrupt):
@@ -109,7 +110,7 @@ class _Job:
                 trial.is_urgent = self._judge.is_urgent(trial)
             if lab.over_budget and not (due := [trial for trial in due if trial.is_urgent]):
                 break
-            cases = f"{len(due)} case{'s' * (len(due) != 1)}"
+            cases = count_of(len(due), "case")
             if wave:
                 # A new order each time, so that no case always inherits the same one's leavings.
                 shuffle(due)

@@ -44,22 +44,19 @@ class Pairing:
                 trials.append(Trial(module_label(module), {}, head, base))
         return sorted(trials, key=lambda trial: trial.name)
 
-    def fall_back_to_own_benchmark(self, trial: Trial) -> bool:
+    def fall_back_to_own_benchmark(self, trial: Trial) -> None:
         """If head's benchmark did not run on base, starts again with base's own copy of it."""
         base, head = trial.base, trial.head
         if not (base and base.outcome and base.source is self.sources.base and head and head.case):
-            return False
+            return
         own = self.base.cases.get(trial.label)
         if own is None or not _comparable(own, head.case):
             # A module that base cannot import is a fault there; a case that it lacks is not.
             problem = self.base.import_problem(head.case.benchmark.module)
             trial.base = Arm(self.sources.base_own, None, problem) if problem else None
-            return False
-        if self.sources.base_own is self.sources.base:
-            return False
-        trial.base = Arm(self.sources.base_own, own)
-        trial.start_again()
-        return True
+        elif self.sources.base_own is not self.sources.base:
+            trial.base = Arm(self.sources.base_own, own)
+            trial.start_again()
 
     def is_edited(self, trial: Trial) -> bool:
         if not (trial.base and trial.head and trial.head.case):

@@ -26,6 +26,7 @@ from kernelwatch.measuring.waves import run_wave
 from kernelwatch.revisions.source import Source
 from kernelwatch.worker.protocol import CaseRef, Skipped
 from kernelwatch_reports.comparison import Device, Failure, Notice, Work
+from kernelwatch_reports.formatting import count_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,7 +83,7 @@ def survey_revision(
         size = 1 if options.quick else processes
         due = [trial for trial in trials if trial.live_arms]
         while due:
-            run_wave(lab, due, size, f"Measuring {len(due)} case{'s' * (len(due) != 1)}")
+            run_wave(lab, due, size, f"Measuring {count_of(len(due), 'case')}")
             due = [trial for trial in due if trial.fall_back_to_events()]
         lab.health.note_idle()
         device = extras.device_of(lab, trials)
