@@ -98,6 +98,16 @@ class Huge(KernelBenchmark):
 
     def call(self, weights):
         return sample.steady(weights[: 1 << 26])
+
+
+class Scratch(KernelBenchmark):
+    def inputs(self):
+        return torch.randn(1 << 26, device=self.device)
+
+    def call(self, x):
+        most = torch.cuda.get_device_properties(0).total_memory * 11 // 20
+        torch.empty(most, dtype=torch.uint8, device=self.device)
+        return sample.steady(x)
 """
 
 
@@ -146,6 +156,10 @@ def test_a_head_that_cannot_be_captured_is_reported_and_timed_with_events(run):
 
 def test_a_case_too_big_for_all_workers_at_once_is_measured(run):
     assert run.verdicts["b.Huge.track_time"] == "unchanged"
+
+
+def test_a_call_may_use_over_half_of_the_memory_for_temporaries(run):
+    assert run.verdicts["b.Scratch.track_time"] == "unchanged"
 
 
 def test_the_report_has_the_ceiling_and_the_baseline(run):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import os
-import re
 import tempfile
 import time
 from collections.abc import Iterator
@@ -19,6 +18,7 @@ from kernelwatch.gpu.lock import gpu_identity, holding_gpu
 from kernelwatch.gpu.nvml import find_gpu
 from kernelwatch.measuring.guests import Guests
 from kernelwatch.measuring.options import RunOptions
+from kernelwatch.measuring.preloading import modules_to_preload
 from kernelwatch.measuring.processes import ForkServer, Worker, ask, dismiss
 from kernelwatch.measuring.progress import Progress
 from kernelwatch.revisions.source import Source
@@ -26,8 +26,6 @@ from kernelwatch.signals import interruptible
 from kernelwatch.worker.protocol import CaseRef, Failed, FillCache, Skipped, WorkerSetup
 from kernelwatch_reports.comparison import Notice
 
-_HEAVY_MODULES = ["torch", "triton"]
-_USES_TORCH = re.compile(rb"^\s*(import|from) +(torch|triton)\b|\bKernelBenchmark\b", re.MULTILINE)
 _WORKER_DEFAULTS = {
     "ASV": "true",
     # Each worker would otherwise start a pool of compilers as large as the machine.
@@ -102,7 +100,8 @@ class Lab:
         if source.python not in self._servers:
             server = self._servers[source.python] = ForkServer(source.python, self.scratch)
             self._exits.callback(server.close)
-            server.preload(self._modules_to_preload(source))
+            chosen = self.config.settings.preload
+            server.preload(modules_to_preload(source) if chosen is None else chosen)
         return self._servers[source.python]
 
     def with_setup_cache(self, source: Source, case: CaseRef) -> CaseRef | Failed | Skipped:
@@ -120,16 +119,6 @@ class Lab:
             self._setup_caches[key] = reply or folder
         cache = self._setup_caches[key]
         return replace(case, cache_dir=cache) if isinstance(cache, str) else cache
-
-    def _modules_to_preload(self, source: Source) -> list[str]:
-        if self.config.settings.preload is not None:
-            return self.config.settings.preload
-        if not {"numpy", *_HEAVY_MODULES}.isdisjoint(source.rules.project_names):
-            return []
-        folders = [source.benchmark_dir, *map(Path, source.rules.import_path)]
-        files = (path for folder in folders for path in folder.rglob("*.py") if path.is_file())
-        uses_torch = any(_USES_TORCH.search(path.read_bytes()) for path in files)
-        return _HEAVY_MODULES if uses_torch else []
 
 
 @contextmanager

@@ -6,6 +6,7 @@ import random
 from typing import Any
 
 from kernelwatch.measuring.crew import Crew
+from kernelwatch.measuring.pacing import wants_round, workers_that_fit
 from kernelwatch.measuring.trial import Arm, Trial
 from kernelwatch.worker.protocol import (
     CaseRef,
@@ -15,15 +16,10 @@ from kernelwatch.worker.protocol import (
     Reading,
     RunPlain,
     Sample,
+    Sampled,
     Skipped,
 )
 
-# Processes differ by more than their samples do, so a few samples of each are enough.
-_MOST_ROUNDS = 7
-_FEWEST_ROUNDS = 3
-_SAMPLING_SECONDS = 0.05  # for each process
-# The rest is left to the workers' CUDA contexts.
-_USABLE_MEMORY = 0.8
 _SOLITARY = 0  # as `at_once`: one worker, with no other alive
 
 shuffle = random.SystemRandom().shuffle
@@ -92,12 +88,12 @@ class _Group:
             footprints = self._join(waiting[:1])
             if not footprints:
                 return
-            trial.footprint = max(footprints)
-        fitting = int(_USABLE_MEMORY / trial.footprint) if trial.footprint else len(waiting)
+            trial.footprint = max(footprints.values())
+        fitting = workers_that_fit(trial.footprint, len(self._crew.seats))
         allowed = fitting if trial.at_once is None else min(fitting, trial.at_once)
         self._join(waiting[len(self._seats) : max(allowed, 1)])
 
-    def _join(self, seats: list[int]) -> list[float]:
+    def _join(self, seats: list[int]) -> dict[int, float]:
         requests = {}
         for seat in seats:
             arm, case = self._waiting[seat]
@@ -108,27 +104,27 @@ class _Group:
         return self._ask(requests)
 
     def _sample(self) -> None:
-        rounds, done = _MOST_ROUNDS, 0
-        while done < rounds:
-            slowest = max(self._each_in_turn(Sample()), default=0.0)
-            done += 1
-            if self._crew.lab.options.quick:
+        quick, on_gpu = self._crew.lab.options.quick, bool(self._trial.footprint)
+        taken: dict[int, list[Sampled]] = {}
+        while True:
+            latest = self._each_in_turn(Sample())
+            taken = {seat: [*taken.get(seat, ()), sample] for seat, sample in latest.items()}
+            if quick or not wants_round(list(taken.values()), on_gpu=on_gpu):
                 break
-            if slowest * _MOST_ROUNDS > _SAMPLING_SECONDS and done > 1:
-                rounds = max(_FEWEST_ROUNDS, int(_SAMPLING_SECONDS / slowest))
         self._crew.lab.health.note_busy()
         self._each_in_turn(Collect())
 
-    def _each_in_turn(self, request: object) -> list[float]:
+    def _each_in_turn(self, request: object) -> dict[int, Any]:
         seats = [seat for seat in self._seats if seat not in self._results]
         shuffle(seats)
-        return [figure for seat in seats for figure in self._ask({seat: request})]
+        return {s: reply for seat in seats for s, reply in self._ask({seat: request}).items()}
 
-    def _ask(self, requests: dict[int, Any]) -> list[float]:
-        """Keeps the replies that end a seat's part, and returns the figures of the others."""
+    def _ask(self, requests: dict[int, Any]) -> dict[int, Any]:
+        """Keeps the replies that end a seat's part, and returns the others."""
         replies = self._crew.ask(requests, self._timeout)
-        self._results.update({s: r for s, r in replies.items() if not isinstance(r, float)})
-        return [reply for reply in replies.values() if isinstance(reply, float)]
+        ended = {s: r for s, r in replies.items() if isinstance(r, Reading | Failed | Skipped)}
+        self._results.update(ended)
+        return {seat: reply for seat, reply in replies.items() if seat not in ended}
 
     def _was_crowded(self) -> bool:
         """Whether a failure may be the other workers' doing. If so, fewer will go next time."""

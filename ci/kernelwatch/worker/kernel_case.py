@@ -25,7 +25,7 @@ from kernelwatch.timing.rivals import Contest
 from kernelwatch.worker.discovery import kernel_benchmark_of
 from kernelwatch.worker.hardware import describe_device, forget_gpu_memory, share_of_gpu_memory
 from kernelwatch.worker.plain_case import finite_samples
-from kernelwatch.worker.protocol import Reading
+from kernelwatch.worker.protocol import Reading, Sampled
 
 
 class KernelCase:
@@ -52,19 +52,23 @@ class KernelCase:
             self._timer = build_timer(self._workload, capture=capture and self._benchmark.capture)
         return share_of_gpu_memory()
 
-    def sample(self) -> float:
+    def sample(self) -> Sampled:
         started = time.perf_counter()
         with _collector_paused():
             self._samples.append(self._timer.sample())
-        return time.perf_counter() - started
+        return Sampled(self._samples[-1], time.perf_counter() - started)
 
     def reading(self, tuned: dict[str, str]) -> Reading:
-        samples, rotation = finite_samples(self._samples), self._timer.rotation
+        samples = finite_samples(self._samples)
+        timer_name, rotation = self._timer.name, self._timer.rotation
+        # Eager calls cannot borrow a graph's memory, and the footprint has no room for both.
+        del self._timer
+        forget_gpu_memory()
         with _collector_paused():
             launch = launch_time(rotation, statistics.median(samples)) if gpu_available() else None
         return Reading(
             samples,
-            self._timer.name,
+            timer_name,
             describe_device(gpu_available()),
             work=work_of(self._benchmark, self._params),
             launch_time=launch,

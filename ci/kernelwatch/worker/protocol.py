@@ -97,12 +97,18 @@ class Prepare:
 
 @dataclass(frozen=True)
 class Sample:
-    """Takes one sample of the prepared case. Replies with the seconds that doing so took."""
+    """Takes one sample of the prepared case. Replies with a Sampled."""
+
+
+@dataclass(frozen=True)
+class Sampled:
+    value: float
+    cost: float  # the seconds that taking it took
 
 
 @dataclass(frozen=True)
 class Collect:
-    """Measures the launch time. Replies with the prepared case's Reading."""
+    """Ends the sampling and measures the launch time. Replies with the prepared case's Reading."""
 
 
 @dataclass(frozen=True)
