@@ -43,6 +43,15 @@ def test_a_backfill_takes_every_nth_first_parent_commit(project):
     assert measured(project, commits) == [0, 3, 4]
 
 
+def test_a_range_that_a_shallow_clone_cuts_short_gets_a_warning(project, tmp_path):
+    commits = project.costing(1, 1, 1)
+    project.git("clone", "--quiet", "--depth=2", project.root.as_uri(), str(tmp_path / "thin"))
+    cut = project.run("run", "ALL", "--quick", cwd=tmp_path / "thin")
+    assert cut.status == 0 and f"commits before {commits[1][:8]} are left out" in cut.stderr
+    whole = project.run("run", "HEAD~..HEAD", "--quick", cwd=tmp_path / "thin")
+    assert whole.status == 0 and "shallow" not in whole.stderr
+
+
 def test_a_killed_run_resumes_without_loss_or_repetition(project):
     commits = project.costing(1, 2, 3)
     with project.start("run", "main") as process:

@@ -6,7 +6,9 @@ import re
 
 from kernelwatch.config import Config
 from kernelwatch.errors import UserError
+from kernelwatch.history.session import warn
 from kernelwatch.history.timeline import first_parent_commits
+from kernelwatch.revisions.git import UNSHALLOW_REMEDY
 
 
 def commits_in(config: Config, text: str) -> list[str]:
@@ -23,6 +25,9 @@ def commits_in(config: Config, text: str) -> list[str]:
         raise UserError(
             f"The range {text} holds no commits.", "Put the older commit first: OLD..NEW."
         )
+    if repository.is_shallow() and repository.find_commit(f"{commits[0]}^") is None:
+        cause = f"This clone is shallow, so the commits before {commits[0][:8]} are left out."
+        warn(UserError(cause, UNSHALLOW_REMEDY))
     return commits
 
 

@@ -20,6 +20,7 @@ from kernelwatch.gpu.lock import gpu_identity, gpu_lock
 from kernelwatch.gpu.nvml import Gpu, find_gpu
 from kernelwatch.jobs.surveying import survey_revision
 from kernelwatch.measuring.options import RunOptions
+from kernelwatch.revisions.git import UNSHALLOW_REMEDY
 from kernelwatch_reports.comparison import case_label
 
 _LITTLE_DISK_BYTES = 1 << 30
@@ -107,7 +108,7 @@ def _repository(config: Config) -> Iterator[Finding]:
         yield Finding(
             "warning",
             "The clone is shallow, so a merge base may be missing.",
-            "Run `git fetch --unshallow`; in actions/checkout set `fetch-depth: 0`.",
+            UNSHALLOW_REMEDY,
         )
 
 

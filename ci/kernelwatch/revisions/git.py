@@ -14,6 +14,8 @@ from kernelwatch.errors import UserError
 _HOOK_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX")
 _ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta/history")
 
+UNSHALLOW_REMEDY = "Run `git fetch --unshallow`; in actions/checkout set `fetch-depth: 0`."
+
 
 class GitError(UserError):
     def __init__(self, arguments: tuple[str, ...], output: str) -> None:
@@ -86,7 +88,7 @@ class Repository:
             if self.is_shallow():
                 raise UserError(
                     f"This shallow clone lacks the merge base of {base} and {head}.",
-                    "Run `git fetch --unshallow`; in actions/checkout set `fetch-depth: 0`.",
+                    UNSHALLOW_REMEDY,
                 ) from None
             raise UserError(
                 f"{base} and {head} have no merge base: they share no history.",
