@@ -22,6 +22,7 @@ class Pairing:
     def __init__(self, lab: Lab, sources: Sources) -> None:
         self.sources = sources
         self.head = discover(lab, sources.head)
+        lab.notices += self.head.notices
         for problem in self.head.unimportable.values():
             refuse_outside_code(problem)
         # Benchmarks that head only borrows from the working tree count as base's too.

@@ -94,7 +94,7 @@ def survey_revision(
                 extras.race_rivals(lab, trials, peers=True)
         cases = [_surveyed(lab, trial, trial.arms[0]) for trial in trials]
         warnings = lab.health.warnings() if device and device.kind == "gpu" else []
-        return Survey(device, cases, lab.elapsed, [*lab.notices, *warnings])
+        return Survey(device, cases, lab.elapsed, [*lab.notices, *catalogue.notices, *warnings])
 
 
 def _fits(case: CaseRef, kernels_only: bool) -> bool:

@@ -12,8 +12,8 @@ from kernelwatch.errors import UserError
 from kernelwatch.measuring.lab import Lab
 from kernelwatch.measuring.processes import ask, dismiss
 from kernelwatch.revisions.source import SOURCE_DIRS_REMEDY, Source
-from kernelwatch.worker.protocol import CaseRef, Discover, Failed, Skipped
-from kernelwatch_reports.comparison import case_label
+from kernelwatch.worker.protocol import CaseRef, Discover, Failed, ListUnfinished, Skipped
+from kernelwatch_reports.comparison import Notice, case_label
 
 # Importing can be slow on a cold disk, however short the benchmarks' own timeout is.
 _SHORTEST_IMPORT_TIMEOUT = 60.0
@@ -23,6 +23,7 @@ _SHORTEST_IMPORT_TIMEOUT = 60.0
 class Catalogue:
     cases: dict[str, CaseRef] = field(default_factory=dict)  # by label
     unimportable: dict[str, Failed | Skipped] = field(default_factory=dict)  # by module
+    notices: list[Notice] = field(default_factory=list)
 
     def import_problem(self, module: str) -> Failed | Skipped | None:
         """Why this module, or a package above it, could not be imported."""
@@ -48,8 +49,21 @@ def discover(lab: Lab, source: Source) -> Catalogue:
             for index, values in enumerate(itertools.product(*info.params)):
                 case = CaseRef(info, values, index)
                 catalogue.cases[case_label(info.name, params_of(case))] = case
+    # A module that did not import may hold the subclasses that finish a class.
+    if not catalogue.unimportable:
+        unfinished = ask(worker, ListUnfinished(), _SHORTEST_IMPORT_TIMEOUT)
+        if isinstance(unfinished, dict):
+            catalogue.notices = [_unfinished_notice(*item) for item in unfinished.items()]
     dismiss([worker])
     return catalogue
+
+
+def _unfinished_notice(name: str, missing: list[str]) -> Notice:
+    methods = " or ".join(f"`{method}`" for method in missing)
+    return Notice(
+        message=f"{module_label(name)} is not measured, because it has no {methods} method.",
+        remedy="Check the method's spelling. If it is only a base class, start its name with `_`.",
+    )
 
 
 def params_of(case: CaseRef) -> dict[str, str]:
@@ -76,6 +90,7 @@ def refuse_outside_code(outcome: Failed | Skipped | None) -> None:
 def nothing_selected(patterns: Sequence[str], catalogue: Catalogue, source: Source) -> UserError:
     failed = [f"{m} ({p.message})" for m, p in catalogue.unimportable.items() if type(p) is Failed]
     aside = f" These could not be imported: {'; '.join(failed)}." if failed else ""
+    aside += "".join(f" {notice.message}" for notice in catalogue.notices)
     if source.test_files and not catalogue.cases:
         return UserError(
             f"No test in {', '.join(source.test_files[:5])} uses a benchmark fixture.{aside}",

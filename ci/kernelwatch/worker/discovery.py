@@ -17,6 +17,7 @@ from asv_runner.benchmarks.mark import SkipNotImplemented
 from asv_runner.discovery import _get_benchmark
 
 from kernelwatch.benchmark import KernelBenchmark
+from kernelwatch.worker.leftovers import modules_below
 from kernelwatch.worker.protocol import BenchmarkInfo, CaseRef
 
 
@@ -26,6 +27,18 @@ def discover(module_name: str, roots: Sequence[str]) -> list[BenchmarkInfo]:
     return [
         _describe(b, module_name, owner, attr, roots) for owner, attr, b in found if b is not None
     ]
+
+
+def unfinished_benchmarks(folder: str) -> dict[str, list[str]]:
+    """Public abstract classes that nothing inherits from. asv passes over them without a word."""
+    return {
+        f"{module.__name__}.{name}": sorted(value.__abstractmethods__)
+        for module in modules_below([folder])
+        for name, value in list(vars(module).items())
+        if inspect.isabstract(value) and issubclass(value, KernelBenchmark)
+        if value.__module__ == module.__name__ and not name.startswith("_")
+        if not value.__subclasses__()
+    }
 
 
 def load_case(case: CaseRef, roots: Sequence[str]) -> Any:

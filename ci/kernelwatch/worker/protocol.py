@@ -71,6 +71,11 @@ class Discover:
 
 
 @dataclass(frozen=True)
+class ListUnfinished:
+    """Replies with the missing methods of each KernelBenchmark that can never run, by its name."""
+
+
+@dataclass(frozen=True)
 class FillCache:
     """Runs `setup_cache` into the case's cache_dir."""
 

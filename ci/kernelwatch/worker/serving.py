@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any
 from asv_runner.benchmarks.mark import SkipNotImplemented
 
 from kernelwatch.worker import protocol
-from kernelwatch.worker.discovery import discover
+from kernelwatch.worker.discovery import discover, unfinished_benchmarks
 from kernelwatch.worker.heap import scatter_heap
 from kernelwatch.worker.import_guard import OutsideCheckout, apply_import_rules
 from kernelwatch.worker.leftovers import modules_below
@@ -79,6 +79,8 @@ class _Worker:
                 return run_test(self._rules.pytest_root, request, lambda: self._holder.begin(case))
             case protocol.Discover(module):
                 return discover(module, self._rules.own_code)
+            case protocol.ListUnfinished():
+                return unfinished_benchmarks(self._rules.benchmark_dir)
             case protocol.FillCache(case):
                 return fill_cache(case, self._rules.own_code)
             case protocol.RunPlain(case, quick):
