@@ -101,12 +101,16 @@ class Huge(KernelBenchmark):
 
 
 class Scratch(KernelBenchmark):
-    def inputs(self):
-        return torch.randn(1 << 26, device=self.device)
+    params = ["held", "freed"]
 
-    def call(self, x):
+    def inputs(self, scratch):
+        return scratch, torch.randn(1 << 26, device=self.device)
+
+    def call(self, scratch, x):
         most = torch.cuda.get_device_properties(0).total_memory * 11 // 20
-        torch.empty(most, dtype=torch.uint8, device=self.device)
+        temporary = torch.empty(most, dtype=torch.uint8, device=self.device)
+        if scratch == "freed":
+            del temporary  # the output is then cut from its block, and pins it
         return sample.steady(x)
 """
 
@@ -158,8 +162,10 @@ def test_a_case_too_big_for_all_workers_at_once_is_measured(run):
     assert run.verdicts["b.Huge.track_time"] == "unchanged"
 
 
-def test_a_call_may_use_over_half_of_the_memory_for_temporaries(run):
-    assert run.verdicts["b.Scratch.track_time"] == "unchanged"
+@pytest.mark.parametrize(("scratch", "timer"), [("held", "graph"), ("freed", "events")])
+def test_a_call_may_use_over_half_of_the_memory_for_temporaries(run, scratch, timer):
+    measured = run.cases[f"b.Scratch.track_time('{scratch}')"]
+    assert (measured["verdict"], measured["timer"]) == ("unchanged", timer), measured
 
 
 def test_the_report_has_the_ceiling_and_the_baseline(run):

@@ -21,6 +21,7 @@ from kernelwatch.worker.protocol import (
 )
 
 _SOLITARY = 0  # as `at_once`: one worker, with no other alive
+_GRAPH_TOO_LARGE = Failed("uncapturable", "the graph does not fit in the GPU's memory")
 
 shuffle = random.SystemRandom().shuffle
 
@@ -78,7 +79,8 @@ class _Group:
             if isinstance(result, Reading):
                 arm.unfinished_wave.append(result)
             elif arm.outcome is None:
-                arm.outcome = result
+                too_large = isinstance(result, Failed) and result.in_graph
+                arm.outcome = _GRAPH_TOO_LARGE if too_large else result
         return self._seats
 
     def _prepare(self) -> None:

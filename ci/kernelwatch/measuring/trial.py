@@ -90,5 +90,6 @@ class Trial:
         for arm in lost:
             arm.outcome = None
         self.capture = False
+        self.footprint = self.at_once = None  # those were the graph's
         self.start_again()
         return True

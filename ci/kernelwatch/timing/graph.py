@@ -25,6 +25,10 @@ class NotCapturable(Exception):
     """The call runs, but not inside a CUDA graph."""
 
 
+class GraphOutOfMemory(torch.OutOfMemoryError):
+    """The call fits in memory, but not beside the outputs that a graph keeps."""
+
+
 class GraphTimer:
     name = "graph"
 
@@ -91,7 +95,7 @@ def _capture(run: Callable[[], object]) -> torch.cuda.CUDAGraph:
         except Exception as error:
             _recover(graph, pool)
             if isinstance(error, torch.OutOfMemoryError):
-                raise
+                raise GraphOutOfMemory(str(error)) from error
             raise NotCapturable(f"{type(error).__name__}: {error}".splitlines()[0]) from error
     if streams.outside_capture:
         raise NotCapturable(_LOST_WORK)

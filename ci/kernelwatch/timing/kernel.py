@@ -10,6 +10,7 @@ from asv_runner.benchmarks.mark import SkipNotImplemented
 
 from kernelwatch.benchmark import KernelBenchmark, gpu_available
 from kernelwatch.timing.checking import coarser_dtype, disagreement, snapshot
+from kernelwatch.timing.device import evict_l2
 from kernelwatch.timing.events import EventTimer
 from kernelwatch.timing.graph import GraphTimer, NotCapturable
 from kernelwatch.timing.host import HostTimer
@@ -27,6 +28,8 @@ def build_timer(workload: Workload, *, capture: bool = True) -> Timer:
     """Raises NotCapturable rather than falling back, since both sides must do that together."""
     if not gpu_available():
         return HostTimer(workload)
+    # Its buffer lasts, and if made later could pin a large block that the call has freed.
+    evict_l2()
     return GraphTimer(workload) if capture else EventTimer(workload)
 
 

@@ -187,3 +187,4 @@ class Failed:
     kind: FailureKind
     message: str
     details: str = ""
+    in_graph: bool = False  # memory ran out while a graph was captured, after eager calls had run
