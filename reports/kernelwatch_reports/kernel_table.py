@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from kernelwatch_reports.comparison import Device, Work
 from kernelwatch_reports.formatting import NO_VALUE, format_value
-from kernelwatch_reports.markdown_text import code_span, prose, table_row
+from kernelwatch_reports.markdown_text import code_span, inline_code, prose, table_row
 from kernelwatch_reports.rates import ceiling_share, format_per_second, format_rate
 
 
@@ -35,7 +35,7 @@ def render_kernel_table(rows: Sequence[KernelRow], device: Device | None) -> str
         for title, group in tables.items()
     ]
     remarks = [
-        f"- {code_span(' '.join([_kernel(row), *row.params.values()]), in_table=False)}: "
+        f"- {inline_code(' '.join([_kernel(row), *row.params.values()]))}: "
         f"{prose(remark, in_table=False)}"
         for row in rows
         for remark in row.remarks
@@ -76,7 +76,7 @@ def _steps_table(rows: list[KernelRow]) -> str:
             )
         )
     caption = (
-        f"{code_span(_kernel(rows[0]), in_table=False)}: one step on one device. Peak memory is "
+        f"{inline_code(_kernel(rows[0]))}: one step on one device. Peak memory is "
         "what the step allocates: weights, optimiser state and other inputs are not counted."
     )
     return "\n".join([caption, "", *lines])
@@ -108,7 +108,7 @@ def _kernel(row: KernelRow) -> str:
 def _conditions(device: Device | None) -> str:
     if device is None:
         return ""
-    name = code_span(device.name, in_table=False)
+    name = inline_code(device.name)
     versions = ", ".join(f"{library} {version}" for library, version in device.versions.items())
     where = f"the CPU, {name}, not a GPU" if device.kind == "cpu" else name
     ceilings = [f"{format_per_second(v, 'FLOP')} {k}" for k, v in device.flops_ceilings.items()]

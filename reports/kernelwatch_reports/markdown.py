@@ -8,7 +8,7 @@ from kernelwatch_reports import conditions, summary
 from kernelwatch_reports.comparison import Case, Comparison, Device, Notice
 from kernelwatch_reports.formatting import count_of, join_words
 from kernelwatch_reports.markdown_fitting import Listing, fill, size_of
-from kernelwatch_reports.markdown_text import code_block, code_span, prose, table_row
+from kernelwatch_reports.markdown_text import code_block, code_span, inline_code, prose, table_row
 from kernelwatch_reports.rows import Row, case_row, mark_legend
 
 # GitHub refuses a comment over 65,536 characters. The rest is for the heading.
@@ -53,10 +53,6 @@ def _text(text: str) -> str:
     return prose(text, in_table=False)
 
 
-def _code(text: str) -> str:
-    return code_span(text, in_table=False)
-
-
 def _fold(title: str) -> str:
     return f"<details><summary>{title}</summary>\n"
 
@@ -65,7 +61,7 @@ def _conditions(comparison: Comparison, links: Sequence[str]) -> Iterator[str]:
     head, base = conditions.head_name(comparison), conditions.base_name(comparison)
     where = f", on {_text(comparison.device.name)}" if comparison.device else ""
     role = conditions.base_role(comparison)
-    yield " ".join([f"Head {_code(head)} against {role} {_code(base)}{where}.", *links])
+    yield " ".join([f"Head {inline_code(head)} against {role} {inline_code(base)}{where}.", *links])
     if conditions.timed_the_cpu(comparison):
         yield f"> **{conditions.CPU_NOTICE}**"
     if comparison.error is not None:
@@ -164,7 +160,7 @@ def _explanations(comparison: Comparison, sections: list[summary.Section]) -> Li
 
 
 def _explain(row: Row) -> Iterator[str]:
-    yield f"#### {_code(row.case.label)}: {row.change}"
+    yield f"#### {inline_code(row.case.label)}: {row.change}"
     for side, failure in row.failures:
         yield f"On {side}: {_text(failure.message)}"
         if failure.details:
@@ -185,7 +181,7 @@ def _explain(row: Row) -> Iterator[str]:
 
 
 def _left_out(comparison: Comparison) -> Listing:
-    items = (f"- {_code(name)}" for name in comparison.left_out)
+    items = (f"- {inline_code(name)}" for name in comparison.left_out)
     opening = _fold(conditions.left_out_title(comparison))
     return Listing("unaffected benchmarks", len(comparison.left_out), items, opening, _END_FOLD)
 

@@ -32,6 +32,11 @@ def code_span(text: str, *, in_table: bool = True) -> str:
     return "`" + (content.replace("|", "\\|") if in_table else content) + "`"
 
 
+def inline_code(text: str) -> str:
+    """`code_span`, outside a table."""
+    return code_span(text, in_table=False)
+
+
 def prose(text: str, *, in_table: bool = True) -> str:
     """A sentence: ordinary words as they are, and all else, such as its own `code`, as code."""
     matches = list(_SPAN_OR_WORD.finditer(clip(one_line(text), 2 * MAX_TEXT)))

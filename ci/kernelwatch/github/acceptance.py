@@ -11,7 +11,7 @@ import msgspec
 from kernelwatch.github.client import GitHubError, Json
 from kernelwatch.github.pull_request import PullRequest
 from kernelwatch.github.stamp import Stamp
-from kernelwatch_reports.markdown_text import code_span, prose
+from kernelwatch_reports.markdown_text import inline_code, prose
 
 
 @dataclass(frozen=True)
@@ -23,14 +23,14 @@ class Acceptance:
 def without_label(stamp: Stamp, label: str) -> Acceptance:
     if not stamp.acceptable:
         return Acceptance()
-    hint = f"If this is intended, a maintainer can accept it with the label {_code(label)}."
+    hint = f"If this is intended, a maintainer can accept it with the label {inline_code(label)}."
     return Acceptance(remark=hint)
 
 
 def check_label(pull: PullRequest, stamp: Stamp, label: str) -> Acceptance:
     if stamp.state != "failure" or not pull.has_label(label):
         return without_label(stamp, label)
-    the_label = f"The label {_code(label)}"
+    the_label = f"The label {inline_code(label)}"
     if not stamp.acceptable:
         return Acceptance(remark=f"{the_label} cannot accept a wrong or broken case.")
     try:
@@ -46,12 +46,11 @@ def check_label(pull: PullRequest, stamp: Stamp, label: str) -> Acceptance:
     except GitHubError as error:
         cause = prose(error.cause, in_table=False)
         return Acceptance(remark=f"{the_label} could not be checked, so it does not count. {cause}")
-    remark = f"{_code(login)} accepted this with the label {_code(label)}, for this head only."
+    remark = (
+        f"{inline_code(login)} accepted this with the label {inline_code(label)}, "
+        "for this head only."
+    )
     return Acceptance(login, remark)
-
-
-def _code(text: str) -> str:
-    return code_span(text, in_table=False)
 
 
 def _labelling_of_this_head(pull: PullRequest, stamp: Stamp, label: str) -> Json | None:

@@ -19,7 +19,7 @@ from kernelwatch_reports.formatting import (
     format_value,
     one_line,
 )
-from kernelwatch_reports.markdown_text import code_span, prose, table_row
+from kernelwatch_reports.markdown_text import code_span, inline_code, prose, table_row
 
 # With the longest names, this many rows stay under GitHub's 65,536 characters.
 _MAX_ROWS = 50
@@ -115,7 +115,7 @@ def _body(commit: Commit, rows: _Rows) -> str:
         certainty = "It was measured side by side with its parent to confirm this."
     lines = [
         _marker(commit),
-        f"Commit {commit.id}, {code_span(commit.subject, in_table=False)}, made "
+        f"Commit {commit.id}, {inline_code(commit.subject)}, made "
         f"{count_of(len({case.label for _, case in rows}), 'case')} worse. {certainty}",
         "",
         table_row("Case", "Hardware", "Before", "After", "Change"),
