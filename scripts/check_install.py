@@ -11,8 +11,8 @@ import tempfile
 import zipfile
 from pathlib import Path
 
+from kernelwatch.git import Repository
 from kernelwatch.revisions.checkout import check_out
-from kernelwatch.revisions.git import Repository
 
 ROOT = Path(__file__).resolve().parents[1]
 PACKAGE_FOLDERS = ("ci", "kernels", "reports")

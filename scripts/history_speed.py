@@ -22,8 +22,8 @@ import numpy as np
 from playwright.sync_api import sync_playwright
 
 from kernelwatch.history.detection.noise import Floats
-from kernelwatch.history.records import Record, Result
 from kernelwatch.history.store import Store
+from kernelwatch.records.result import Record, Result
 from kernelwatch_reports.comparison import Work
 
 SHAPES = [str(2**power) for power in range(10)]

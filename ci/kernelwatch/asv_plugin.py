@@ -16,7 +16,7 @@ from asv import environment, util
 from kernelwatch.caches import compiler_environment
 from kernelwatch.config.loading import config_from_data
 from kernelwatch.errors import UserError
-from kernelwatch.revisions.source import import_rules
+from kernelwatch.suites.source import import_rules
 
 
 class CheckoutEnvironment(environment.Environment):  # type: ignore[misc]
@@ -62,7 +62,7 @@ class CheckoutEnvironment(environment.Environment):  # type: ignore[misc]
         }
         launcher = [
             "-m",
-            "kernelwatch.worker.guarded_script",
+            "kernelwatch.worker.asv_script",
             json.dumps(dataclasses.asdict(rules)),
         ]
         return util.check_output([sys.executable, *launcher, *args], env=variables, **kwargs)

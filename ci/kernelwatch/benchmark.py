@@ -5,21 +5,18 @@ from __future__ import annotations
 import abc
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from kernelwatch.fingerprints import class_fingerprint
+from kernelwatch.source_hashes import source_hash
+from kernelwatch.timing.errors import NotCapturable
+from kernelwatch.timing.hardware import gpu_available as gpu_available
+
+if TYPE_CHECKING:
+    from kernelwatch.timing.workload import Workload
 
 # Part of every benchmark's version. Raise it when a change to the timers moves their readings.
 TIMER_REVISION = 1
-
-
-@cache
-def gpu_available() -> bool:
-    """Whether there is a GPU. It leaves CUDA uninitialised, so it is safe on import."""
-    import torch
-
-    return torch.cuda.device_count() > 0
+_ASV_SAMPLES = 9
 
 
 @dataclass(frozen=True)
@@ -33,7 +30,7 @@ class Baseline:
 class _Version:
     def __get__(self, instance: object, owner: type) -> str:
         authors = [c for c in owner.__mro__ if c not in KernelBenchmark.__mro__]
-        return class_fingerprint(authors, salt=f"timer {TIMER_REVISION}")
+        return source_hash(authors, salt=f"timer {TIMER_REVISION}")
 
 
 class KernelBenchmark(abc.ABC):  # noqa: B024
@@ -78,9 +75,39 @@ class KernelBenchmark(abc.ABC):  # noqa: B024
 
     def track_time(self, *params: Any) -> dict[str, Any]:
         """What stock asv runs. kernelwatch's own workers drive the timer themselves."""
-        from kernelwatch.timing.kernel import samples_for_asv
-
-        return {"samples": samples_for_asv(self, params), "number": 1}
+        return {"samples": _samples_for_asv(workload_of(self, params)), "number": 1}
 
     # asv reads this from the function alone. Two rounds make it interleave the commits.
     track_time.rounds = 2  # type: ignore[attr-defined]
+
+
+def workload_of(benchmark: KernelBenchmark, params: tuple[Any, ...]) -> Workload:
+    from asv_runner.benchmarks.mark import SkipNotImplemented
+
+    from kernelwatch.timing.workload import Workload
+
+    def inputs() -> Any:
+        # As in asv, only set-up may decline. In a call, torch raises this type for real faults.
+        try:
+            return benchmark.inputs(*params)
+        except NotImplementedError as skip:
+            raise SkipNotImplemented(str(skip)) from skip
+
+    shared = ("call", "reset", "rotate", "capture", "reference", "tolerance")
+    return Workload(inputs, **{name: getattr(benchmark, name) for name in shared})
+
+
+def _samples_for_asv(workload: Workload) -> list[float]:
+    from kernelwatch.timing.checking import check_output
+    from kernelwatch.timing.timers import build_timer
+
+    if wrong := check_output(workload).wrong:
+        raise AssertionError(wrong)
+    try:
+        timer = build_timer(workload, capture=workload.capture)
+    except NotCapturable as problem:
+        raise RuntimeError(
+            f"The call cannot be captured in a CUDA graph: {problem}. asv would compare different "
+            "timers if it fell back here, so set `capture = False` on the class."
+        ) from problem
+    return [timer.sample() for _ in range(_ASV_SAMPLES)]

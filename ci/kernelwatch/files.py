@@ -1,11 +1,17 @@
-"""Writing files so that a kill never leaves half of one."""
+"""Naming, decoding and writing files."""
 
 import os
+import re
 import uuid
+from collections.abc import Sequence
 from pathlib import Path
+
+DEFAULT_OUT = Path("kernelwatch-report")
+UNICODE = ("utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32")
 
 
 def write_atomically(path: Path, content: bytes) -> None:
+    """A kill never leaves half of the file."""
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
     try:
         with partial.open("wb") as stream:
@@ -15,3 +21,22 @@ def write_atomically(path: Path, content: bytes) -> None:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def slug(name: str) -> str:
+    """A name that is safe as part of a path, on any file system."""
+    return re.sub(r"[^a-z0-9]+", "-", name.lower())[:64].strip("-") or "unnamed"
+
+
+def decode_text(content: bytes, encodings: Sequence[str] = (*UNICODE, "cp1252")) -> str | None:
+    """None if it is text in none of the encodings. Excel's plain CSV is in Windows-1252."""
+    from charset_normalizer import from_bytes
+
+    # The library judges text as prose, and would take a short table's "µs" for another encoding.
+    fitting = from_bytes(
+        content, cp_isolation=[*encodings], threshold=1, preemptive_behaviour=False
+    )
+    match = min(
+        fitting, key=lambda m: (m.encoding != "utf_8", m.encoding != "cp1252"), default=None
+    )
+    return None if match is None else str(match)

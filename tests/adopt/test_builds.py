@@ -2,8 +2,8 @@ import shutil
 
 import pytest
 
-from kernelwatch.builds.recipe import Recipe, cache_key
 from kernelwatch.config.loading import config_from_data
+from kernelwatch.revisions.builds.recipe import Recipe, cache_key
 from kernelwatch.revisions.checkout import Checkout
 from kernelwatch.revisions.interpreters import Interpreter
 from support.projects import Project

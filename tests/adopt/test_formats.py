@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kernelwatch.errors import UserError
-from kernelwatch.results.formats import read_records
-from kernelwatch.results.formats.numbers import parse_column
-from kernelwatch.results.units import canonical
+from kernelwatch.formats.numbers import parse_column
+from kernelwatch.formats.result_files import read_records
+from kernelwatch.records.units import canonical
 
 CLEAN = 'name,value,unit\ngemm,353.25,µs\n"cast (16, 4096)",1234.5,ms\nrate,2.75,TB/s\n'
 MEANING = {

@@ -9,11 +9,11 @@ from pathlib import Path
 import pytest
 import yaml
 
+from kernelwatch.commands.init import set_up
 from kernelwatch.errors import UserError
+from kernelwatch.git import Repository
 from kernelwatch.revisions.checkout import check_out
-from kernelwatch.revisions.git import Repository
 from kernelwatch.scaffold.workflows import own_requirement
-from kernelwatch.scaffold.writing import set_up
 from support.projects import Project
 
 TOOLS = [Path(sys.executable).parent, Path(__file__).parents[2] / ".tools/conda/bin"]

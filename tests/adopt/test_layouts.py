@@ -6,8 +6,8 @@ import pytest
 from kernelwatch.config.loading import config_from_data
 from kernelwatch.config.unhonoured import unhonoured_settings
 from kernelwatch.errors import UserError
+from kernelwatch.git import Repository
 from kernelwatch.revisions.checkout import check_out
-from kernelwatch.revisions.git import Repository
 from kernelwatch.revisions.interpreters import find_python
 from support.projects import Project
 

@@ -3,12 +3,12 @@ import math
 
 import pytest
 
+from kernelwatch.commands.compare import compare_stored
 from kernelwatch.config import Settings, load_config
 from kernelwatch.errors import UserError
-from kernelwatch.history.records import Record, Result
+from kernelwatch.history.lookup import Stored
 from kernelwatch.history.store import Store
-from kernelwatch.results.comparing import compare_stored
-from kernelwatch.results.lookup import Stored
+from kernelwatch.records.result import Record, Result
 from kernelwatch_reports.comparison import Failure, Revision
 from support.projects import Project
 

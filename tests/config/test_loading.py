@@ -1,5 +1,4 @@
 import json
-from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -17,7 +16,7 @@ def load(tmp_path, content):
     return load_config(path)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
 def test_comments_trailing_commas_and_windows_encodings_are_read(tmp_path, encoding):
     text = '{\r\n  // naïve\r\n  "project": "é", "kernelwatch": {"budget": 30,},\r\n}'
     config = load(tmp_path, text.encode(encoding))
@@ -30,7 +29,7 @@ def test_comments_trailing_commas_and_windows_encodings_are_read(tmp_path, encod
         ('{"repo": "."\n"branches": []}', ["not valid JSON", "line 2"]),
         ("", ["not valid JSON"]),
         ("[]", ["JSON object"]),
-        (b'{"project": "\xe9"}', ["not Unicode", "UTF-8"]),
+        (bytes(range(256)), ["not text", "UTF-8"]),
         ("[" * 50_000, ["nested too deeply"]),
         (" " * MAX_CONFIG_BYTES + "{}", ["larger than 128 KiB"]),
         ('{"kernelwatch": {"sourcedirs": []}}', ["'kernelwatch.sourcedirs'", "'source_dirs'?"]),
@@ -63,8 +62,29 @@ JSON = st.recursive(
 )
 
 
-@given(st.dictionaries(st.sampled_from(Settings.__struct_fields__), JSON, max_size=2))
-def test_any_settings_are_either_sound_or_refused(settings):
-    with suppress(UserError):
-        loaded = config_from_data(Path("asv.conf.json"), {"kernelwatch": settings}).settings
-        assert loaded.budget > 0 and loaded.workers >= 1 and (loaded.factor or 2) > 1
+SOUND = {
+    "budget": lambda value: type(value) in (int, float) and value > 0,
+    "workers": lambda value: type(value) is int and 1 <= value <= 32,
+    "factor": lambda value: value is None or (type(value) in (int, float) and value > 1),
+    "advisory": lambda value: type(value) is bool,
+    "history_dir": lambda value: type(value) is str,
+}
+
+
+@given(st.sampled_from(sorted(SOUND)), JSON | st.integers(-2, 40) | st.floats(0, 3))
+def test_a_sound_setting_is_kept_and_any_other_is_refused(name, value):
+    raw = {"kernelwatch": {name: value}}
+    if SOUND[name](value):
+        loaded = getattr(config_from_data(Path("asv.conf.json"), raw).settings, name)
+        assert loaded == pytest.approx(value)
+    else:
+        with pytest.raises(UserError, match=f"kernelwatch.{name}"):
+            config_from_data(Path("asv.conf.json"), raw)
+
+
+@given(st.dictionaries(st.sampled_from(Settings.__struct_fields__), JSON, min_size=1, max_size=2))
+def test_any_settings_are_either_loaded_or_refused_by_name(settings):
+    try:
+        assert config_from_data(Path("asv.conf.json"), {"kernelwatch": settings}).raw
+    except UserError as refusal:
+        assert any(f"kernelwatch.{name}" in refusal.cause for name in settings)

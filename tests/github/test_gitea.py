@@ -9,7 +9,7 @@ import time
 import pytest
 import requests
 
-from kernelwatch_reports.comparison_json import encode_comparison
+from kernelwatch.formats.comparison import encode_comparison
 from support.pull_requests import TOOLS, result
 
 GITEA = TOOLS / "conda/bin/gitea"

@@ -1,8 +1,7 @@
 import pytest
 
-from kernelwatch.comparison_file import read_comparison
+from kernelwatch.formats.comparison import encode_comparison, read_comparison
 from kernelwatch_reports.comparison import Device, Notice, Revision, Shard
-from kernelwatch_reports.comparison_json import encode_comparison
 from support.comparisons import GPU, comparison, timed
 
 
@@ -58,7 +57,7 @@ def test_a_shard_with_no_case_to_measure_is_no_fault(merge):
         ),
         ([shard(1), b"{"], "Shard 2 of 2 is missing."),
         ([shard(1, total=3), shard(2, total=3)], "Only 2 of 3 cases have a result."),
-        ([shard(1, verdict="skipped"), shard(2, verdict="removed")], "or already broken."),
+        ([shard(1, verdict="skipped"), shard(2, verdict="removed")], "checks the runner."),
     ],
 )
 def test_whatever_is_missing_is_reported_and_never_passes(merge, parts, error):

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kernelwatch.comparison_file import MAX_BYTES, MAX_DEPTH, read_comparison
 from kernelwatch.errors import UserError
+from kernelwatch.formats.comparison import MAX_BYTES, MAX_DEPTH, read_comparison
 
 CASE = {"name": "é", "params": {}, "verdict": "slower", "ratio": 1.5, "interval": None}
 VALID = {"schema": 1, "base": {"commit": "b"}, "head": {"commit": "a"}, "cases": [CASE]}

@@ -8,8 +8,9 @@ from pathlib import Path
 import pytest
 import yaml
 
+from kernelwatch.formats.comparison import encode_comparison
+from kernelwatch.scaffold.workflows import render_workflows
 from kernelwatch_reports.comparison import Shard
-from kernelwatch_reports.comparison_json import encode_comparison
 from support.projects import Project
 from support.pull_requests import LABEL, NUMBER, TOOLS, at, result
 
@@ -116,3 +117,18 @@ def test_a_measuring_step_that_cannot_start_fails_and_its_cause_is_posted(scene,
     assert post_as_the_workflow_does(tmp_path) == 0
     assert "origin/gone" in scene.bodies[0]
     assert scene.states() == {"kernelwatch / gpu": "error"}
+
+
+def test_our_own_workflows_are_what_the_templates_give():
+    rendered = render_workflows(
+        prefix="",
+        title="",
+        requirement=None,
+        with_kernels="'.[kernels]'",
+        without_kernels="-c constraints.txt .",
+        branch="main",
+        has_submodules=False,
+        config_option="",
+    )
+    folder = Path(__file__).parents[2] / ".github" / "workflows"
+    assert rendered == {name: (folder / name).read_text() for name in rendered} != {}

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kernelwatch.history.asv_reader import read_asv_file, read_asv_results
-from kernelwatch.history.reading import UnreadableFile
+from kernelwatch.formats.asv_reader import read_asv_file, read_asv_results
+from kernelwatch.formats.reading import UnreadableFile
 
 COLUMNS = ["result", "params", "version", "started_at", "stats_q_25", "stats_q_75", "samples"]
 HEADER = {

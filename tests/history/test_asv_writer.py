@@ -2,15 +2,15 @@ import json
 
 import pytest
 
-from kernelwatch.history.asv_reader import read_asv_results
-from kernelwatch.history.asv_writer import derive_asv_files
+from kernelwatch.formats.asv_reader import read_asv_results
+from kernelwatch.formats.asv_writer import derive_asv_files
 from kernelwatch_reports.comparison import Failure
 from support.histories import FIRST_DATE, Past, timing
 
 
 def derive(past):
     results = past.config.results_dir
-    derive_asv_files(past.store, results, pytest.fail)
+    derive_asv_files(past.store.root, results, pytest.fail)
     index = json.loads((results / "benchmarks.json").read_text())
     return index, list(read_asv_results(results, pytest.fail))
 
@@ -61,6 +61,6 @@ def test_a_record_with_a_damaged_date_does_not_stop_the_others(tmp_path, damage)
     path = past.add(0, timing(1.0), committed_at=77.5)
     path.write_text(path.read_text().replace("77.5", damage))
     past.add(1, timing(2.0))
-    derive_asv_files(past.store, past.config.results_dir, lambda error: None)
+    derive_asv_files(past.store.root, past.config.results_dir, lambda error: None)
     records = read_asv_results(past.config.results_dir, pytest.fail)
     assert {r.commit: r.results[0].value for r in records}[past.commits[1]] == 2.0

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
+from kernelwatch.commands.publish import write_site
 from kernelwatch.config import load_config
 from kernelwatch.history.loading import load_history
-from kernelwatch.history.publishing import write_site
 from kernelwatch.history.store import Store
 from kernelwatch.history.traces import IssueLink, Trace
 from support.projects import Project

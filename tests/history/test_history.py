@@ -5,9 +5,9 @@ import json
 import numpy as np
 import pytest
 
-from kernelwatch.history.asv_writer import derive_asv_files
-from kernelwatch.history.records import Result
+from kernelwatch.formats.asv_writer import derive_asv_files
 from kernelwatch.history.traces import Trace, TracedCase
+from kernelwatch.records.result import Result
 from kernelwatch_reports.comparison import Failure
 from support.histories import FIRST_DATE, GPU, Past, timing
 
@@ -211,7 +211,7 @@ def test_a_spike_beside_a_regression_does_not_get_it_dismissed(tmp_path, around,
 def test_a_derived_file_stands_in_for_its_damaged_record_in_the_same_series(tmp_path):
     past = Past(tmp_path, 3)
     paths = [past.add(number, timing(number + 1.0)) for number in range(3)]
-    derive_asv_files(past.store, past.config.results_dir, pytest.fail)
+    derive_asv_files(past.store.root, past.config.results_dir, pytest.fail)
     paths[1].write_text("{")
     history = past.history()
     assert [track.name for track in history.tracks] == [GPU]

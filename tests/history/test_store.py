@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kernelwatch.history.records import Record, Result
 from kernelwatch.history.store import Store
+from kernelwatch.records.result import Record, Result
 
 
 def record(*results, **fields):

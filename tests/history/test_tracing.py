@@ -2,9 +2,9 @@
 
 import pytest
 
+from kernelwatch.commands.alert import open_issues
+from kernelwatch.commands.confirm import _in_words
 from kernelwatch.config import load_config
-from kernelwatch.history.alerting import open_issues
-from kernelwatch.history.confirming import _in_words
 from kernelwatch.history.loading import load_history
 from kernelwatch.history.traces import Trace, TracedCase
 from support.github_server import Fault, github  # noqa: F401

@@ -3,9 +3,8 @@ import threading
 import pynvml
 import pytest
 
-from kernelwatch.gpu import nvml
-from kernelwatch.gpu.health import HealthLog
-from kernelwatch.gpu.lock import holding_gpu
+from kernelwatch.devices import nvml
+from kernelwatch.devices.device import Device
 
 
 def unsupported(*_):
@@ -35,9 +34,9 @@ def fake_nvml(monkeypatch):
 
 
 def warnings():
-    log = HealthLog(nvml.find_gpu())
-    log.note_idle()
-    log.note_busy()
+    log = nvml.find_device()
+    log.note_state(busy=False)
+    log.note_state(busy=True)
     assert all(notice.remedy for notice in log.warnings())
     return [notice.message for notice in log.warnings()]
 
@@ -74,7 +73,7 @@ def test_a_missing_reading_is_no_error(fake_nvml, missing):
 def test_the_gpu_is_the_one_that_cuda_will_use(fake_nvml, monkeypatch, visible, uuid):
     fake_nvml()
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
-    assert getattr(nvml.find_gpu(), "uuid", None) == uuid
+    assert nvml.find_device().identity == uuid
 
 
 def test_a_second_run_waits_for_its_gpu_but_not_for_another(tmp_path, monkeypatch):
@@ -82,11 +81,12 @@ def test_a_second_run_waits_for_its_gpu_but_not_for_another(tmp_path, monkeypatc
     waiting, events = threading.Event(), []
 
     def second_run():
-        with holding_gpu("GPU-a", lambda _: waiting.set()):
+        with Device("GPU-a").held(lambda _: waiting.set()):
             events.append("second starts")
 
     thread = threading.Thread(target=second_run)
-    with holding_gpu("GPU-a", pytest.fail), holding_gpu("GPU-b", pytest.fail):
+    with Device("GPU-a").held(pytest.fail), Device("GPU-b").held(pytest.fail):
+        assert Device("GPU-a").is_held() and not Device("GPU-c").is_held()
         thread.start()
         assert waiting.wait(30)
         events.append("first ends")

@@ -5,10 +5,10 @@ from support.projects import Project
 BENCHMARKS = """
 import torch
 from kernelwatch import KernelBenchmark
-from kernelwatch.timing.graph import GraphOutOfMemory
-from kernelwatch.worker import kernel_case
+from kernelwatch.timing.errors import GraphOutOfMemory
+from kernelwatch.worker import timed_case
 
-build_timer = kernel_case.build_timer
+build_timer = timed_case.build_timer
 
 def build_in_little_memory(workload, capture):
     if workload.first_inputs() == ("call",):
@@ -17,7 +17,7 @@ def build_in_little_memory(workload, capture):
         raise GraphOutOfMemory("CUDA out of memory")
     return build_timer(workload)
 
-kernel_case.build_timer = build_in_little_memory
+timed_case.build_timer = build_in_little_memory
 
 class TooLarge(KernelBenchmark):
     params = ["graph", "call"]

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from kernelwatch.fingerprints import class_fingerprint
+from kernelwatch.source_hashes import source_hash
 from support.projects import Project
 
 CODE = """
@@ -256,7 +256,7 @@ def test_inductor_never_serves_one_revisions_code_to_the_other(compiled):
 
 
 def test_the_controller_never_imports_torch():
-    script = "import sys, kernelwatch.cli.app, kernelwatch.jobs.comparing; print(*sys.modules)"
+    script = "import sys, kernelwatch.cli.app, kernelwatch.runner.comparison; print(*sys.modules)"
     assert "torch" not in subprocess.check_output([sys.executable, "-c", script], text=True).split()
 
 
@@ -270,6 +270,6 @@ def test_a_version_follows_what_is_measured_and_not_layout_or_parameters(tmp_pat
     for number, body in enumerate(bodies):
         (tmp_path / f"versioned{number}.py").write_text(f"class Cast:\n{body}\n")
     classes = [__import__(f"versioned{number}").Cast for number in range(3)]
-    first, reworded, edited = (class_fingerprint([c], "timer 1") for c in classes)
+    first, reworded, edited = (source_hash([c], "timer 1") for c in classes)
     assert first == reworded != edited
-    assert first != class_fingerprint(classes[:1], "timer 2")
+    assert first != source_hash(classes[:1], "timer 2")

@@ -4,9 +4,9 @@ import statistics
 
 import pytest
 
-from kernelwatch.measuring.pacing import wants_round, workers_that_fit
-from kernelwatch.stats.decision import decide
-from kernelwatch.stats.plan import Plan
+from kernelwatch.runner.pacing import wants_round, workers_that_fit
+from kernelwatch.verdicts.decision import decide
+from kernelwatch.verdicts.plan import Plan
 from kernelwatch.worker.protocol import Sampled
 
 

@@ -3,9 +3,9 @@
 import pytest
 
 from kernelwatch.config import Settings
+from kernelwatch.config.rules import rules_for
 from kernelwatch.config.settings import BenchmarkSettings
-from kernelwatch.jobs.rules import rules_for
-from kernelwatch.jobs.selection import affected_patterns
+from kernelwatch.runner.selection import affected_patterns
 from support.projects import Project
 
 BASE = {

@@ -10,12 +10,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from rich.console import Console
 
+from kernelwatch.formats.comparison import encode_comparison
 from kernelwatch_reports.comparison import Case, Comparison, Device, Metric, Revision, Side, Work
-from kernelwatch_reports.comparison_json import encode_comparison
-from kernelwatch_reports.html import render_html
-from kernelwatch_reports.markdown import render_markdown
-from kernelwatch_reports.summary import headline
-from kernelwatch_reports.terminal import print_comparison
+from kernelwatch_reports.render.html import render_html
+from kernelwatch_reports.render.markdown import render_markdown
+from kernelwatch_reports.render.summary import headline
+from kernelwatch_reports.render.terminal import print_comparison
 from support.comparisons import GPU, comparison, every_kind, timed
 from support.rendered_markdown import Rendered
 

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kernelwatch_reports.comparison import Device, Work
-from kernelwatch_reports.formatting import clip, format_change, format_interval, format_value
-from kernelwatch_reports.rates import ceiling_share, format_rate
+from kernelwatch_reports.render.formatting import clip, format_change, format_interval, format_value
+from kernelwatch_reports.render.rates import ceiling_share, format_rate
 from support.comparisons import GPU
 
 

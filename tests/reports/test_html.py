@@ -1,7 +1,7 @@
 import pytest
 
 from kernelwatch_reports.comparison import Failure, Side
-from kernelwatch_reports.html import render_html
+from kernelwatch_reports.render.html import render_html
 from support.comparisons import comparison, every_kind, many, timed
 
 

@@ -13,8 +13,8 @@ from kernelwatch_reports.comparison import (
     Revision,
     Side,
 )
-from kernelwatch_reports.markdown import render_markdown
-from kernelwatch_reports.markdown_text import code_span, prose
+from kernelwatch_reports.render.markdown import render_markdown
+from kernelwatch_reports.render.markdown_text import code_span, prose
 from support.comparisons import comparison, every_kind, many, timed
 from support.rendered_markdown import Rendered
 

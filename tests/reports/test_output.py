@@ -7,9 +7,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from kernelwatch.comparison_file import read_comparison
+from kernelwatch.cli.output import show_report
 from kernelwatch.errors import UserError
-from kernelwatch.output import show_report, write_reports
+from kernelwatch.formats.comparison import read_comparison
+from kernelwatch.formats.reports import write_reports
 from kernelwatch_reports.comparison import Side, Work
 from support.comparisons import GPU, comparison, every_kind, many, timed
 

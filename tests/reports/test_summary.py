@@ -1,8 +1,8 @@
 import pytest
 
 from kernelwatch_reports.comparison import Case, Comparison, LaunchedKernel, Metric, Revision, Side
-from kernelwatch_reports.kernel_pairs import kernel_pairs, likely_cause
-from kernelwatch_reports.summary import families, headline, sections
+from kernelwatch_reports.render.kernel_pairs import kernel_pairs, likely_cause
+from kernelwatch_reports.render.summary import families, headline, sections
 from support.comparisons import comparison, timed
 
 SAME = timed("a.Same", "unchanged", 1.001)

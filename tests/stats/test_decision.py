@@ -7,11 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from kernelwatch.stats import units
-from kernelwatch.stats.decision import decide, is_exact, typical
-from kernelwatch.stats.estimate import estimate_shift
-from kernelwatch.stats.plan import FALSE_ALARM_BOUND, Plan
-from kernelwatch.stats.ranks import chance_of_being_this_high, smallest_chance
+from kernelwatch.records import units
+from kernelwatch.verdicts.decision import decide, is_exact, typical
+from kernelwatch.verdicts.estimate import estimate_shift
+from kernelwatch.verdicts.plan import FALSE_ALARM_BOUND, Plan
+from kernelwatch.verdicts.ranks import chance_of_being_this_high, smallest_chance
 
 PLAN = Plan.for_cases(5)
 
@@ -116,7 +116,20 @@ def test_any_values_give_figures_that_strict_json_can_hold(base, head):
 
 
 @pytest.mark.parametrize(
-    "unit", ["TFLOP/s", "tokens/s", "GB/s", "GFLOPS", "items per second", "x", "speedup", "it/sec"]
+    "unit",
+    [
+        "TFLOP/s",
+        "tokens/s",
+        "GB/s",
+        "GFLOPS",
+        "items per second",
+        "x",
+        "speedup",
+        "it/sec",
+        "items/msec",
+        "tokens/s/GPU",
+        "per second",
+    ],
 )
 def test_higher_is_better_for_a_rate_or_a_speedup(unit):
     assert units.higher_is_better(unit)

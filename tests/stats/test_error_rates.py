@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from kernelwatch.stats.plan import Plan
-from kernelwatch.stats.sensitivity import process_spread, smallest_detectable_change
+from kernelwatch.verdicts.plan import Plan
+from kernelwatch.verdicts.sensitivity import process_spread, smallest_detectable_change
 from support import noise
 
 GPU_NOISES = [noise.recorded, noise.drift, noise.slow_starts, noise.outliers, noise.two_humps]

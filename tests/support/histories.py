@@ -3,11 +3,11 @@
 import os
 import subprocess
 
+from kernelwatch.commands.publish import write_site
 from kernelwatch.config import load_config
 from kernelwatch.history.loading import load_history
-from kernelwatch.history.publishing import write_site
-from kernelwatch.history.records import Record, Result
 from kernelwatch.history.store import Store
+from kernelwatch.records.result import Record, Result
 from kernelwatch_reports.comparison import Device
 from support.projects import Project
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from kernelwatch.stats.decision import decide
+from kernelwatch.verdicts.decision import decide
 
 SAMPLES = 7
 # Our own timings of identical code on an H100: microseconds as [wave][process][sample].

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from kernelwatch.formats.comparison import encode_comparison
 from kernelwatch_reports.comparison import Revision
-from kernelwatch_reports.comparison_json import encode_comparison
 from support.comparisons import GPU, HEAD, comparison, timed
 
 TOOLS = Path(__file__).parents[2] / ".tools"

@@ -14,8 +14,8 @@ import typer
 from kernelwatch import KernelBenchmark
 from kernelwatch.cli.app import app
 from kernelwatch.config import Settings
-from kernelwatch.history.records import Record
 from kernelwatch.history.traces import IssueLink, Trace
+from kernelwatch.records.result import Record
 from kernelwatch_reports.comparison import Comparison
 
 # The modules that the docs name, that list their exports, or that the benchmarks import.

@@ -5,8 +5,9 @@ import statistics
 import pytest
 import torch
 
+from kernelwatch.timing.errors import NotCapturable
 from kernelwatch.timing.events import EventTimer
-from kernelwatch.timing.graph import GraphTimer, NotCapturable
+from kernelwatch.timing.graph import GraphTimer
 from kernelwatch.timing.workload import Workload
 
 pytestmark = pytest.mark.gpu

@@ -6,9 +6,11 @@ from pathlib import Path
 import pytest
 import torch
 
-from kernelwatch.timing.kernel import check_output, workload_of
+from kernelwatch.benchmark import workload_of
+from kernelwatch.formats.kernel_table import render_kernel_table
+from kernelwatch.records.result import Result
+from kernelwatch.timing.checking import check_output
 from kernelwatch_reports.comparison import Work
-from kernelwatch_reports.kernel_table import KernelRow, render_kernel_table
 from support.rendered_markdown import Rendered
 from training.cases import errors
 
@@ -18,21 +20,21 @@ STEP = "training.OneMoeBlockOnOneGpu.track_time"
 def step_row(recipe, seconds=0.016, **fields):
     defaults = {"work": Work(tokens=8192), "speedups": {}, "name": STEP}
     params = {"recipe": repr(recipe), "experts": "'1 of 16'"}
-    return KernelRow(params=params, seconds=seconds, **{**defaults, **fields})
+    return Result(params=params, value=seconds, **{**defaults, **fields})
 
 
 def test_steps_get_a_table_of_their_own_with_tokens_speedup_and_memory():
-    kernel = KernelRow(
+    kernel = Result(
         name="training.GroupedLinear.track_time",
         params={"recipe": "'bf16'"},
-        seconds=0.005,
+        value=0.005,
         work=Work(flops=4e12),
         speedups={"torchao": 1.5},
     )
     rows = [
         kernel,
         step_row("fp8_rowwise", speedups={"torch bf16": 1.414}, peak_memory=3 * 2**29),
-        step_row("mxfp8", None, work=None, remarks=["Out of memory."]),
+        step_row("mxfp8", None, work=None, notes=["Out of memory."]),
     ]
     assert render_kernel_table(rows, None).splitlines() == [
         "| Kernel | Case | Time | Rate | Of ceiling | vs `torchao` |",
@@ -75,7 +77,7 @@ def test_each_case_matches_its_reference_and_does_its_baselines_work(suite, name
     for params in itertools.product(*benchmark.params):
         assert ("mxfp8" in params[0]) == ("emulated" in params[0])
         workload = workload_of(benchmark, params)
-        assert check_output(benchmark, workload).wrong is None
+        assert check_output(workload).wrong is None
         ours = workload.call(*workload.first_inputs())
         theirs = benchmark.baselines(*params)["torch bf16"](*workload.first_inputs())
         assert max(errors(ours, theirs)) < (0.01 if params[0] == "bf16" else 0.1)

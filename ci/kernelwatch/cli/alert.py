@@ -19,7 +19,7 @@ def alert(
     Example:
       kernelwatch alert --dry-run
     """
+    from kernelwatch.commands.alert import open_issues, preview_issues
     from kernelwatch.config import load_config
-    from kernelwatch.history.alerting import open_issues, preview_issues
 
     (preview_issues if dry_run else open_issues)(load_config(config))

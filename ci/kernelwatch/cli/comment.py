@@ -60,7 +60,7 @@ def comment(
     Example:
       kernelwatch comment kernelwatch-report/comparison.json --dry-run
     """
-    from kernelwatch.github import command
+    from kernelwatch.commands import comment as command
 
     if recheck_label:
         if file or dry_run or name or report_url:

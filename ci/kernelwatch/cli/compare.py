@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from kernelwatch.cli import options
+from kernelwatch.files import DEFAULT_OUT
 
 if TYPE_CHECKING:
-    from kernelwatch.history.reading import UnreadableFile
+    from kernelwatch.formats.reading import UnreadableFile
 
 
 def compare(
@@ -31,7 +32,7 @@ def compare(
         str | None,
         typer.Option("--machine", "-m", help="Only this machine's or GPU model's results."),
     ] = None,
-    out: options.Out = options.DEFAULT_OUT,
+    out: options.Out = DEFAULT_OUT,
     strict: options.Strict = False,
     config: options.ConfigPath = None,
 ) -> None:
@@ -46,18 +47,19 @@ def compare(
       kernelwatch compare main HEAD
       kernelwatch compare before.json after.json --factor 1.1
     """
+    from kernelwatch.cli.output import finish
+    from kernelwatch.commands.compare import compare_stored
     from kernelwatch.config import Settings, load_config
     from kernelwatch.config.loading import nearest_config
-    from kernelwatch.output import show_report, write_reports
-    from kernelwatch.results.comparing import compare_stored
-    from kernelwatch.results.lookup import find_stored
+    from kernelwatch.formats.reports import reporting_failure
+    from kernelwatch.history.lookup import find_stored
 
     def refuse(error: UnreadableFile) -> None:
         raise error
 
     # A report that was named by mistake must outlive its refusal.
     names_report = realpath(out / "comparison.json") in map(realpath, (base, head))
-    with nullcontext() if names_report else options.reporting_failure(out):
+    with nullcontext() if names_report else reporting_failure(out):
         loaded = load_config(config) if config or nearest_config() else None
         sides = [find_stored(name, loaded, refuse) for name in (base, head)]
         if machine:
@@ -65,7 +67,4 @@ def compare(
         settings = loaded.settings if loaded else Settings()
         comparison = compare_stored(sides[0], sides[1], settings, bench or (), factor)
     comparison.strict = strict
-    options.check_writable(out)
-    write_reports(comparison, out)
-    show_report(comparison, out)
-    raise typer.Exit(comparison.exit_status)
+    finish(comparison, out)

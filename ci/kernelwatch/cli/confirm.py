@@ -30,9 +30,9 @@ def confirm(
     Example:
       kernelwatch run; kernelwatch confirm
     """
+    from kernelwatch.commands.confirm import confirm_steps
     from kernelwatch.config import load_config
-    from kernelwatch.history.confirming import confirm_steps
-    from kernelwatch.measuring.options import RunOptions
+    from kernelwatch.runner.options import RunOptions
 
     run = RunOptions(show_stderr=show_stderr)
     raise typer.Exit(confirm_steps(load_config(config), machine, budget, run, again=again))

@@ -5,17 +5,13 @@ from __future__ import annotations
 import re
 import sys
 from dataclasses import replace
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from kernelwatch.cli import options
 from kernelwatch.errors import UserError
-
-if TYPE_CHECKING:
-    from kernelwatch.measuring.options import RunOptions
-    from kernelwatch_reports.comparison import Comparison
+from kernelwatch.files import DEFAULT_OUT
 
 
 def continuous(
@@ -28,7 +24,7 @@ def continuous(
     bench: options.Bench = None,
     factor: options.Factor = None,
     budget: options.Budget = None,
-    out: options.Out = options.DEFAULT_OUT,
+    out: options.Out = DEFAULT_OUT,
     strict: options.Strict = False,
     shard: Annotated[
         str | None, typer.Option(metavar="I/N", help="Measure only the I-th of N shares.")
@@ -63,9 +59,11 @@ def continuous(
       kernelwatch continuous --pytest tests/speed
       kernelwatch continuous --head-python ~/venvs/new-torch
     """
-    from kernelwatch.measuring.options import RunOptions
-    from kernelwatch.output import show_report, write_reports
+    from kernelwatch.cli.output import finish
+    from kernelwatch.commands.continuous import compare_named
+    from kernelwatch.formats.reports import reporting_failure
     from kernelwatch.revisions.interpreters import find_python
+    from kernelwatch.runner.options import RunOptions
 
     run = RunOptions(
         patterns=bench or (),
@@ -79,57 +77,12 @@ def continuous(
         shard=_parse_shard(shard),
         pytest=pytest or (),
     )
-    with options.reporting_failure(out):
+    with reporting_failure(out):
         if base_python or head_python:
             pythons = [find_python(name or sys.executable) for name in (base_python, head_python)]
             run = replace(run, pythons=(pythons[0], pythons[1]), use_paths=False)
-        comparison = _compare(config, *_split_range(base, head), run, out)
-    write_reports(comparison, out)
-    show_report(comparison, out)
-    raise typer.Exit(comparison.exit_status)
-
-
-def _compare(
-    config_path: Path | None, base: str | None, head: str | None, run: RunOptions, out: Path
-) -> Comparison:
-    from kernelwatch.config import load_config
-    from kernelwatch.config.loading import default_config, nearest_config
-    from kernelwatch.jobs.comparing import Interrupted, compare_revisions
-
-    needs_config = config_path or not run.pytest or nearest_config()
-    config = load_config(config_path) if needs_config else default_config()
-    base_commit: str | None
-    if run.pythons and head is None:
-        head = base
-        base_commit = head_commit = config.repository.resolve(base) if base else None
-    else:
-        base = base or config.main_branch
-        base_commit = config.repository.merge_base(base, head or "HEAD")
-        head_commit = config.repository.resolve(head) if head else None
-    options.check_writable(out)
-    try:
-        comparison = compare_revisions(config, base_commit, head_commit, run)
-    except Interrupted as interruption:
-        comparison = interruption.comparison
-    comparison.base.label = base or comparison.base.label
-    comparison.head.label = head or comparison.head.label
-    for revision, python in zip(
-        (comparison.base, comparison.head), run.pythons or (), strict=False
-    ):
-        revision.label = f"{revision.label} under {python}"
-    return comparison
-
-
-def _split_range(base: str | None, head: str | None) -> tuple[str | None, str | None]:
-    parts = re.split(r"\.{2,3}", base or "")
-    if len(parts) == 1:
-        return base, head
-    if len(parts) > 2 or head is not None:
-        raise UserError(
-            f"{base!r} is a range, so it already names both revisions.",
-            "Give either BASE HEAD or BASE...HEAD.",
-        )
-    return parts[0] or "HEAD", parts[1] or "HEAD"
+        comparison = compare_named(config, base, head, run, out)
+    finish(comparison, out)
 
 
 def _parse_shard(text: str | None) -> tuple[int, int] | None:

@@ -14,10 +14,10 @@ def doctor(config: options.ConfigPath = None) -> None:
     Example:
       kernelwatch doctor
     """
-    from kernelwatch.jobs.examining import examine
+    from kernelwatch.commands.doctor import run_checks
 
     seen = set()
-    for finding in examine(config):
+    for finding in run_checks(config):
         if finding in seen:
             continue
         seen.add(finding)

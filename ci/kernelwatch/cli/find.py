@@ -22,9 +22,9 @@ def find(
     Example:
       kernelwatch find v1.0..main -b Nvfp4
     """
+    from kernelwatch.commands.find import find_culprits
     from kernelwatch.config import load_config
-    from kernelwatch.history.searching import find_culprits
-    from kernelwatch.measuring.options import RunOptions
+    from kernelwatch.runner.options import RunOptions
 
     run = RunOptions(patterns=bench or (), factor=factor, budget=budget, show_stderr=show_stderr)
     raise typer.Exit(find_culprits(load_config(config), commits, run))

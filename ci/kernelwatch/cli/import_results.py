@@ -33,9 +33,9 @@ def import_results(
       kernelwatch import .benchmarks
       kernelwatch import timings.csv --commit HEAD -m "H100 runner"
     """
+    from kernelwatch.commands.import_results import import_paths
     from kernelwatch.config import load_config
-    from kernelwatch.results.importing import import_paths
-    from kernelwatch_reports.formatting import count_of
+    from kernelwatch_reports.render.formatting import count_of
 
     outcome = import_paths(load_config(config), paths, commit, machine)
     print(f"Imported {count_of(outcome.runs, 'run')} with {count_of(outcome.results, 'result')}.")

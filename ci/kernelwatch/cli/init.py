@@ -26,7 +26,7 @@ def init(
     Example:
       kernelwatch init
     """
-    from kernelwatch.scaffold.writing import set_up
+    from kernelwatch.commands.init import set_up
 
     for line in set_up(config, workflows, requirement):
         print(line)

@@ -1,46 +1,9 @@
 """Options that several commands share."""
 
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Annotated
 
 import typer
-
-from kernelwatch.errors import UserError
-
-DEFAULT_OUT = Path("kernelwatch-report")
-
-
-def check_writable(out: Path) -> None:
-    """Finds a bad --out before the measuring, not after it."""
-    try:
-        out.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=out).close()
-        if out == DEFAULT_OUT:
-            (out / ".gitignore").write_text("*\n")
-    except OSError as error:
-        raise UserError(
-            f"Cannot write to {out}: {error.strerror}.",
-            "Give --out a folder that you can write to.",
-        ) from None
-
-
-@contextmanager
-def reporting_failure(out: Path) -> Iterator[None]:
-    """Whoever reads that folder next must not find an earlier run's verdict, or none."""
-    from kernelwatch.output import write_reports
-    from kernelwatch_reports.comparison import Comparison, Revision
-
-    try:
-        yield
-    except UserError as error:
-        failed = Comparison(schema=1, base=Revision(), head=Revision(), cases=[], error=str(error))
-        if out != DEFAULT_OUT or out.exists():
-            with suppress(UserError):
-                write_reports(failed, out)
-        raise
 
 
 def above_one(factor: float | None) -> float | None:

@@ -47,9 +47,9 @@ def run(
       kernelwatch run                          catch up with the main branch
       kernelwatch run v1.0..main --every 10    backfill
     """
+    from kernelwatch.commands.run import Request, record_commits
     from kernelwatch.config import load_config
-    from kernelwatch.history.recording import Request, record_commits
-    from kernelwatch.measuring.options import RunOptions
+    from kernelwatch.runner.options import RunOptions
 
     request = Request(
         range=None if commits in ("", "NEW") else commits,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -15,7 +16,8 @@ import msgspec
 from kernelwatch.config.settings import AsvSettings, Settings
 from kernelwatch.config.spelling import ASV_KEYS, closest, unknown_keys
 from kernelwatch.errors import UserError
-from kernelwatch.revisions.git import Repository
+from kernelwatch.files import decode_text
+from kernelwatch.git import Repository
 
 CONFIG_NAMES = ("asv.conf.json", "asv.conf.jsonc")
 # The JSON5 parser is pure Python and reads about 50 kB a second.
@@ -49,13 +51,15 @@ class Config:
 
     @property
     def main_branch(self) -> str:
-        """The first of `branches`; without one, whichever usual name exists."""
+        return self.main_branch_of(self.repository)
+
+    def main_branch_of(self, repository: Repository) -> str:
+        """The first of `branches`, or else the repository's default branch."""
         first = self.asv.branches[0] if self.asv.branches else None
         # "HEAD" would compare a feature branch with itself.
         if first and first != "HEAD":
             return first
-        usual = ("main", "master", "origin/HEAD")
-        return next((name for name in usual if self.repository.find_commit(name)), first or "main")
+        return repository.default_branch() or first or "main"
 
 
 def load_config(path: Path | None = None) -> Config:
@@ -88,6 +92,12 @@ def compile_pattern(pattern: str, origin: str) -> re.Pattern[str]:
             f"{pattern!r}, given to {origin}, is not a regular expression: {error}.",
             "Put a backslash before each bracket or dot that is meant literally.",
         ) from None
+
+
+def matcher(patterns: Sequence[str]) -> Callable[[str], bool]:
+    """asv's -b: any of the patterns, anywhere in the case's label."""
+    compiled = [compile_pattern(pattern, "-b") for pattern in patterns]
+    return lambda label: not compiled or any(pattern.search(label) for pattern in compiled)
 
 
 def nearest_config() -> Path | None:
@@ -137,14 +147,13 @@ def _parse(path: Path) -> dict[str, Any]:
             f"{path} is larger than {MAX_CONFIG_BYTES // 1024} KiB.",
             "Check that it is the config, and shorten it.",
         )
+    if (text := decode_text(content)) is None:
+        raise UserError(f"{path} is not text.", "Save it as UTF-8.")
     try:
-        text = content.decode(json.detect_encoding(content))
         try:
             raw = json.loads(text)
         except ValueError:
             raw = json5.loads(text)
-    except UnicodeDecodeError as error:
-        raise UserError(f"{path} is not Unicode text: {error}.", "Save it as UTF-8.") from None
     except RecursionError:
         raise UserError(f"{path} is nested too deeply.", "Check its brackets.") from None
     except ValueError as error:

@@ -8,7 +8,7 @@ from typing import Any
 
 from kernelwatch.config.loading import Config
 from kernelwatch_reports.comparison import Notice
-from kernelwatch_reports.formatting import join_words
+from kernelwatch_reports.render.formatting import join_words
 
 _ENVIRONMENT_KEYS = (
     "matrix",

@@ -11,7 +11,7 @@ import msgspec
 from kernelwatch.github.client import GitHubError, Json
 from kernelwatch.github.pull_request import PullRequest
 from kernelwatch.github.stamp import Stamp
-from kernelwatch_reports.markdown_text import inline_code, prose
+from kernelwatch_reports.render.markdown_text import inline_code, prose
 
 
 @dataclass(frozen=True)

@@ -16,8 +16,8 @@ from kernelwatch.github.event import Trigger
 from kernelwatch.github.message import Message
 from kernelwatch.github.pull_request import Posted, PullRequest
 from kernelwatch.github.stamp import Stamp
-from kernelwatch_reports import summary
 from kernelwatch_reports.comparison import Comparison
+from kernelwatch_reports.render import summary
 
 
 class Bot:

@@ -24,7 +24,7 @@ from kernelwatch.github.retries import (
     is_rate_limit,
     pause_before_retry,
 )
-from kernelwatch_reports.formatting import clip, one_line
+from kernelwatch_reports.render.formatting import clip, one_line
 
 Json = dict[str, Any]
 # Called before a write is tried again. What it returns, unless None, stands for the answer.

@@ -12,10 +12,10 @@ from kernelwatch.github.acceptance import Acceptance
 from kernelwatch.github.client import Json
 from kernelwatch.github.event import Time, Trigger
 from kernelwatch.github.stamp import Stamp
-from kernelwatch_reports import summary
 from kernelwatch_reports.comparison import Comparison
-from kernelwatch_reports.formatting import clip, one_line
-from kernelwatch_reports.markdown import render_details, render_heading
+from kernelwatch_reports.render import summary
+from kernelwatch_reports.render.formatting import clip, one_line
+from kernelwatch_reports.render.markdown import render_details, render_heading
 
 # GitHub takes 65,536 characters. The rest is for the stamp, the heading and its remark.
 _DETAILS_LIMIT = 62_000

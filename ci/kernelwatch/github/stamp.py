@@ -9,7 +9,7 @@ from typing import Literal
 import msgspec
 
 from kernelwatch.github.event import Time
-from kernelwatch_reports.summary import Tone
+from kernelwatch_reports.render.summary import Tone
 
 # Base64, so that no name can end the HTML comment.
 _MARKER = re.compile(r"<!-- kernelwatch ([A-Za-z0-9+/=]+) -->")

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from kernelwatch.errors import UserError
 from kernelwatch_reports.comparison import Case
-from kernelwatch_reports.formatting import is_ratio
+from kernelwatch_reports.render.formatting import is_ratio
 
 # Compares two commits on the cases with these labels, or with None on all that were asked for.
 Measure = Callable[[str, str, Sequence[str] | None], list[Case]]

@@ -13,16 +13,18 @@ import re
 import tempfile
 import time
 import uuid
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from kernelwatch.config import Config
+from kernelwatch.console import warn
 from kernelwatch.errors import UserError
 from kernelwatch.files import write_atomically
-from kernelwatch.history.reading import MAX_FILE_BYTES
+from kernelwatch.formats.reading import MAX_FILE_BYTES
+from kernelwatch.git import GitError, Repository
 from kernelwatch.history.store import Store
-from kernelwatch.revisions.git import GitError, Repository
 
 # Overrides the config, so that a workflow can push while developers' own runs stay local.
 BRANCH_VARIABLE = "KERNELWATCH_HISTORY_BRANCH"
@@ -154,3 +156,34 @@ class StoreBranch:
         return self.repository.git(
             "commit-tree", tree, *parents, "-m", "Add results", env=_IDENTITY
         )
+
+
+def pull_or_warn(config: Config) -> None:
+    """For reading: without a network, the store as it is here will do."""
+    _try(config, StoreBranch.pull)
+
+
+def push_or_warn(config: Config) -> None:
+    """For the middle of a run: the last push will tell whether it matters."""
+    _try(config, StoreBranch.push)
+
+
+def _try(config: Config, action: Callable[[StoreBranch], None]) -> None:
+    if branch := StoreBranch.of(config):
+        try:
+            action(branch)
+        except UserError as error:
+            warn(error)
+
+
+@contextmanager
+def synchronised(config: Config) -> Iterator[Store]:
+    """The store, brought up to date from its branch, and pushed afterwards whatever happened."""
+    branch = StoreBranch.of(config)
+    if branch:
+        branch.pull()
+    try:
+        yield Store.of(config)
+    finally:
+        if branch:
+            branch.push()

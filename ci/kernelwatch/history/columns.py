@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from kernelwatch.history.records import Record, Result
+from kernelwatch.records.result import Record, Result, plausible_date
 
 CaseKey = tuple[str, ...]  # the benchmark's name, then its parameters' values
 
@@ -84,11 +84,6 @@ class Columns:
 
 def date_of(record: Record) -> float:
     return plausible_date(record.committed_at or record.measured_at)
-
-
-def plausible_date(date: float | None) -> float:
-    """Seconds since 1970, or 0 if it is no date that a calendar can show."""
-    return date if date and 0 < date < 1e11 else 0.0
 
 
 def _is_unimportable_module(result: Result) -> bool:

@@ -13,14 +13,14 @@ from numpy.typing import NDArray
 
 from kernelwatch.history.detection import Creep, Step, analyse
 from kernelwatch.history.traces import IssueLink, Trace, TracedCase
-from kernelwatch_reports.dashboard.document import Change, History, Series, Track
+from kernelwatch_reports.history import Change, History, Series, Track
 
 EDITED = "benchmark edited"
 
 
-def find_changes(history: History) -> list[Change]:
-    """Also gives each series its noise and its levels."""
-    changes = []
+def with_changes(history: History) -> History:
+    """The history with its changes, and with each series' noise and levels."""
+    changes, analysed = [], list(history.series)
     for number, track in enumerate(history.tracks):
         # A commit of another branch lacks this one's changes, and would read as a step.
         aside = np.array([history.commits[p].place == "elsewhere" for p in track.positions])
@@ -31,20 +31,20 @@ def find_changes(history: History) -> list[Change]:
             if series.track == number:
                 values = np.where(aside, np.nan, series.values)
                 analysis = analyse(values, series.threshold, series.higher_is_better)
-                series.noise, series.levels = analysis.noise, analysis.levels
+                analysed[index] = replace(series, noise=analysis.noise, levels=analysis.levels)
                 steps += [(index, step) for step in analysis.steps]
                 if analysis.creep:
-                    changes.append(_creep(index, series, track, analysis.creep))
+                    changes.append(_creep(index, analysed[index], track, analysis.creep))
         votes = _votes([step for _, step in steps])
         for index, step in steps:
             measured = np.flatnonzero(np.isfinite(history.series[index].values) & ~aside)
             changes.append(_step(index, history.series[index], track, step, measured, votes))
-    return changes
+    return replace(history, series=analysed, changes=changes)
 
 
-def apply_traces(
+def with_traces(
     history: History, traces: list[Trace], issues: list[IssueLink], position: Mapping[str, int]
-) -> None:
+) -> History:
     """Give each step what a paired run made of it, and move a confirmed one to its culprits."""
     addresses = {i.commit: i.url for i in issues if re.match("https?://", i.url)}
     by_case = defaultdict(list)
@@ -57,22 +57,22 @@ def apply_traces(
         series = history.series[change.series]
         traced = by_case.get((history.tracks[series.track].hardware, series.label), [])
         good, bad = change.likely
-        culprits = {}
+        culprits, outcome = {}, None
         for trace, case in traced if change.kind == "step" and change.worse else []:
             if case.commit and case.parent:
                 if position[case.parent] < bad and good < position[case.commit]:
                     culprits[position[case.commit]] = (position[case.parent], case)
             # A search that found no culprit says nothing of the commits outside it.
             elif position.get(trace.good, bad) <= good and bad <= position.get(trace.bad, good):
-                change.outcome = case.outcome
+                outcome = case.outcome
         if not culprits:
-            change.open &= change.outcome != "environment"
-            changes.append(change)
+            is_open = change.open and outcome != "environment"
+            changes.append(replace(change, outcome=outcome, open=is_open))
         for at, (since, case) in sorted(culprits.items()):
             if (change.series, at) not in blamed:
                 blamed.add((change.series, at))
                 changes.append(_confirmed(change, since, at, case, addresses))
-    history.changes = changes
+    return replace(history, changes=changes)
 
 
 def _confirmed(
@@ -82,7 +82,7 @@ def _confirmed(
     issue = addresses.get(case.commit or "")
     share = replace(step, position=position, since=since, outcome="confirmed", issue=issue)
     if case.before is not None and case.after is not None:
-        share.before, share.after = case.before, case.after
+        return replace(share, before=case.before, after=case.after)
     return share
 
 

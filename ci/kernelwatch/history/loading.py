@@ -7,20 +7,23 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from msgspec.structs import replace
+
 from kernelwatch.config import Config
 from kernelwatch.config.loading import compile_pattern
-from kernelwatch.history.asv_reader import asv_result_paths, read_asv_results
-from kernelwatch.history.asv_writer import derived_path
+from kernelwatch.files import slug
+from kernelwatch.formats.asv_reader import asv_result_paths, read_asv_results
+from kernelwatch.formats.asv_writer import derived_path
+from kernelwatch.formats.reading import OnUnreadable, UnreadableFile
 from kernelwatch.history.columns import Columns, date_of
-from kernelwatch.history.findings import apply_traces, find_changes
-from kernelwatch.history.reading import OnUnreadable, UnreadableFile
-from kernelwatch.history.records import OWN_SOURCE, Record
+from kernelwatch.history.findings import with_changes, with_traces
 from kernelwatch.history.series import build_track
-from kernelwatch.history.store import Store, slug
+from kernelwatch.history.store import Store
 from kernelwatch.history.timeline import Timeline, commit_url
 from kernelwatch.history.traces import IssueLink, Trace
-from kernelwatch_reports.dashboard.document import History
-from kernelwatch_reports.formatting import count_of
+from kernelwatch.records.result import OWN_SOURCE, Record
+from kernelwatch_reports.history import Change, History
+from kernelwatch_reports.render.formatting import count_of
 
 _MAX_NAMED_FILES = 20
 
@@ -43,28 +46,27 @@ def load_history(config: Config, on_unreadable: OnUnreadable) -> History:
     dates |= {c.commit: date_of(c.header) for source in sources.values() for c in source.columns}
     timeline = Timeline(config, dates)
 
-    history = History(
-        project=config.asv.project,
-        branch=timeline.branch,
-        commit_url=commit_url(config, timeline.repository),
-        commits=timeline.commits,
-        tracks=[],
-        series=[],
-    )
+    tracks, all_series = [], []
     environments = Counter(hardware for hardware, _ in sources)
     for number, (hardware, environment) in enumerate(sorted(sources)):
         shared = environment and environments[hardware] > 1
         name = f"{hardware} ({environment})" if shared else hardware
         source = sources.pop((hardware, environment))
         track, series = build_track(name, number, source, timeline.position, config.settings)
-        history.tracks.append(track)
-        history.series += series
-    history.changes = find_changes(history)
+        tracks.append(track)
+        all_series += series
+    history = History(
+        project=config.asv.project,
+        branch=timeline.branch,
+        commit_url=commit_url(config, timeline.repository),
+        commits=timeline.commits,
+        tracks=tracks,
+        series=all_series,
+    )
     issues = list(store.read_all("issues", IssueLink, pass_over))
-    apply_traces(history, traces, issues, timeline.position)
-    _accept_early_regressions(history, config, timeline)
-    history.notices = list(_notices(history, unreadable))
-    return history
+    history = with_traces(with_changes(history), traces, issues, timeline.position)
+    changes = _with_early_ones_accepted(history, config, timeline)
+    return replace(history, changes=changes, notices=list(_notices(history, unreadable)))
 
 
 @contextmanager
@@ -95,14 +97,16 @@ def _records(config: Config, store: Store, on_unreadable: OnUnreadable) -> Itera
         yield record
 
 
-def _accept_early_regressions(history: History, config: Config, timeline: Timeline) -> None:
+def _with_early_ones_accepted(history: History, config: Config, timeline: Timeline) -> list[Change]:
     """asv's `regressions_first_commits`: by pattern, a commit up to which none counts, or null."""
+    changes = list(history.changes)
     for pattern, name in config.asv.regressions_first_commits.items():
         matches = compile_pattern(pattern, f"regressions_first_commits in {config.path}").match
         last = len(history.commits) if name is None else timeline.position_at_or_before(name)
-        for change in history.changes:
+        for index, change in enumerate(changes):
             if change.position <= last and matches(history.series[change.series].label):
-                change.open = False
+                changes[index] = replace(change, open=False)
+    return changes
 
 
 def _notices(history: History, unreadable: list[UnreadableFile]) -> Iterator[str]:

@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 
 from kernelwatch.config import Config
+from kernelwatch.console import warn
 from kernelwatch.errors import UserError
-from kernelwatch.history.session import warn
+from kernelwatch.git import UNSHALLOW_REMEDY
 from kernelwatch.history.timeline import first_parent_commits
-from kernelwatch.revisions.git import UNSHALLOW_REMEDY
 
 
 def commits_in(config: Config, text: str) -> list[str]:

@@ -10,11 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kernelwatch.config import Settings
+from kernelwatch.config.rules import rules_for
 from kernelwatch.history.columns import Columns
-from kernelwatch.history.records import OWN_SOURCE, Result
-from kernelwatch.jobs.rules import rules_for
-from kernelwatch_reports.dashboard.document import Edition, Gap, Series, Track
-from kernelwatch_reports.formatting import clip
+from kernelwatch.records.result import OWN_SOURCE, Result
+from kernelwatch_reports.history import Edition, Gap, Series, Track
+from kernelwatch_reports.render.formatting import clip
 
 _ABSENT = -1
 _MAX_REASON = 400

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import hashlib
 import math
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,9 +16,13 @@ import msgspec
 
 from kernelwatch.config import Config
 from kernelwatch.errors import UserError
-from kernelwatch.files import write_atomically
-from kernelwatch.history.reading import OnUnreadable, UnreadableFile, read_bytes, read_json
-from kernelwatch.history.records import FORMAT, Record, Result
+from kernelwatch.files import slug, write_atomically
+from kernelwatch.formats.reading import (
+    OnUnreadable,
+    UnreadableFile,
+    read_document,
+)
+from kernelwatch.records.result import Record, Result
 from kernelwatch_reports.comparison import Failure
 
 _Document = TypeVar("_Document")
@@ -78,29 +81,6 @@ class Store:
                 yield read_document(path, document)
             except UnreadableFile as error:
                 on_unreadable(error)
-
-
-def read_document(path: Path, document: type[_Document]) -> _Document:
-    try:
-        return msgspec.json.decode(read_bytes(path), type=document)
-    except (ValueError, RecursionError):
-        raw = read_json(path)
-    version = raw.get("format") if isinstance(raw, dict) else None
-    if isinstance(version, int) and version > FORMAT:
-        raise UnreadableFile(
-            path,
-            f"it has format {version}, and this kernelwatch reads format {FORMAT}",
-            "Upgrade kernelwatch.",
-        )
-    try:
-        return msgspec.convert(raw, document)
-    except msgspec.ValidationError as error:
-        raise UnreadableFile(path, f"it is not a file of the history ({error})") from None
-
-
-def slug(name: str) -> str:
-    """A name that is safe as part of a path, on any file system."""
-    return re.sub(r"[^a-z0-9]+", "-", name.lower())[:64].strip("-") or "unnamed"
 
 
 def _finite(result: Result) -> Result:

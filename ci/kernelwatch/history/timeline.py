@@ -11,8 +11,8 @@ from contextlib import suppress
 
 from kernelwatch.config import Config
 from kernelwatch.errors import UserError
-from kernelwatch.revisions.git import Repository
-from kernelwatch_reports.dashboard.document import Commit
+from kernelwatch.git import Repository
+from kernelwatch_reports.history import Commit
 
 _HASH = re.compile(r"[0-9a-fA-F]{7,64}")
 _GITHUB_REMOTE = re.compile(r"[@/]github\.com[:/]([\w.-]+/[\w.-]+?)(?:\.git)?/?$")
@@ -76,8 +76,9 @@ def _project_repository(config: Config) -> Repository | None:
 
 
 def _branch(config: Config, repository: Repository) -> str:
-    names = (*filter(None, config.asv.branches[:1]), "main", "master", "origin/HEAD")
-    return next((name for name in names if repository.find_commit(name)), "HEAD")
+    """A mirror or a partial clone may lack the branch that the config names."""
+    named = config.main_branch_of(repository)
+    return named if repository.find_commit(named) else repository.default_branch() or "HEAD"
 
 
 def _describe(repository: Repository, branch: str, names: Iterable[str]) -> dict[str, Commit]:

@@ -6,7 +6,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from kernelwatch_reports.dashboard.document import Outcome
+from kernelwatch_reports.history import Outcome
 
 
 class TracedCase(Struct, kw_only=True, omit_defaults=True):

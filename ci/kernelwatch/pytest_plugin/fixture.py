@@ -12,12 +12,11 @@ import pytest
 import torch
 from torch.utils._pytree import tree_map_only
 
-from kernelwatch.benchmark import gpu_available
 from kernelwatch.pytest_plugin.clock import MAY_CAPTURE, SampleClock
-from kernelwatch.timing.graph import NotCapturable
-from kernelwatch.timing.kernel import build_timer
+from kernelwatch.timing.errors import NotCapturable
+from kernelwatch.timing.hardware import describe_device, gpu_available
+from kernelwatch.timing.timers import build_timer
 from kernelwatch.timing.workload import Timer, Workload
-from kernelwatch.worker.hardware import describe_device
 
 _Output = TypeVar("_Output")
 
@@ -87,10 +86,9 @@ class KernelBenchmarkFixture:
         if self._config.getoption(MAY_CAPTURE, None) is not None:
             return nullcontext()
         # Not above: under `continuous`, another interpreter may lack what these need.
-        from kernelwatch.gpu.lock import gpu_identity, holding_gpu
-        from kernelwatch.gpu.nvml import find_gpu
+        from kernelwatch.devices.nvml import find_device
 
-        return holding_gpu(gpu_identity(find_gpu()), self._say)
+        return find_device().held(self._say)
 
     def _say(self, message: str) -> None:
         plugins = self._config.pluginmanager

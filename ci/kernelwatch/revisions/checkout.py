@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from kernelwatch.revisions.git import Repository
+from kernelwatch.git import Repository
 from kernelwatch.revisions.submodules import Part, git_dir_of, submodules_of
 
 
@@ -30,7 +30,7 @@ def check_out(repository: Repository, commit: str | None, folder: Path) -> Check
     folder.mkdir(parents=True)
     if commit is None:
         parts = tuple(_copy_working_tree(repository, folder, Path()))
-        return Checkout(folder, None, folder_digest(folder), parts)
+        return Checkout(folder, None, str(digest_of(folder)), parts)
     parts = tuple(_write_commit(Part(".", git_dir_of(repository), commit), folder, repository))
     return Checkout(folder, commit, repository.git("rev-parse", f"{commit}^{{tree}}"), parts)
 
@@ -39,8 +39,11 @@ def changed_paths(base: Checkout, head: Checkout) -> list[str]:
     return sorted({name for name, _ in base.digests.items() ^ head.digests.items()})
 
 
-def folder_digest(folder: Path) -> str:
-    return hashlib.sha256(ascii(_file_digests(folder)).encode()).hexdigest()
+def digest_of(path: Path) -> str | None:
+    """Of a file or a folder; None if there is none."""
+    if path.is_dir():
+        return hashlib.sha256(ascii(_file_digests(path)).encode()).hexdigest()
+    return hashlib.sha256(path.read_bytes()).hexdigest() if path.is_file() else None
 
 
 def _file_digests(folder: Path) -> dict[str, str]:

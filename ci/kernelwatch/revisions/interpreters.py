@@ -11,7 +11,7 @@ from functools import cache
 from pathlib import Path
 
 from kernelwatch.errors import UserError
-from kernelwatch_reports.formatting import clip, one_line
+from kernelwatch_reports.render.formatting import clip, one_line
 
 _PROBE = """
 import sys

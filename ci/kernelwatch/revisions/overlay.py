@@ -1,4 +1,4 @@
-"""Base's tree under head's benchmarks and tests.
+"""Base's tree under head's benchmarks.
 
 They cannot run where they lie: pytest puts a test's own tree on the import path, and benchmarks
 find scripts and packages through `__file__`. Either would give base head's code.
@@ -11,37 +11,24 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from kernelwatch.revisions.checkout import Checkout, folder_digest
+from kernelwatch.revisions.checkout import digest_of
 
 
-def overlay(
-    base: Checkout, head: Checkout, tests: Sequence[str], benchmarks: Path | None, folder: Path
-) -> Path:
-    """Base's root; or, if any of these differs, a copy in `folder`. Paths are from the root."""
-    conftests = {(above / "conftest.py").as_posix() for f in tests for above in Path(f).parents}
-    names = [*tests, *(conftests & head.digests.keys())]
-    differing = [name for name in names if base.digests.get(name) != head.digests[name]]
-    if benchmarks and _same(base.root / benchmarks, head.root / benchmarks):
-        benchmarks = None
-    if not differing and not benchmarks:
-        return base.root
-    shutil.copytree(base.root, folder, symlinks=True, copy_function=os.link)
-    if benchmarks:
-        _remove(folder / benchmarks)
-        shutil.copytree(head.root / benchmarks, folder / benchmarks, symlinks=True)
-    for name in differing:
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        _remove(folder / name)  # writing through the link would change base's
-        shutil.copyfile(head.root / name, folder / name)
+def overlay(base: Path, head: Path, paths: Sequence[Path], folder: Path) -> Path:
+    """`base`; or, if any of these files and folders differs, a copy in `folder` that has head's."""
+    differing = [path for path in paths if digest_of(base / path) != digest_of(head / path)]
+    if not differing:
+        return base
+    shutil.copytree(base, folder, symlinks=True, copy_function=os.link)
+    for path in differing:
+        target = folder / path
+        target.parent.mkdir(parents=True, exist_ok=True)
+        if target.is_dir() and not target.is_symlink():
+            shutil.rmtree(target)
+        else:
+            target.unlink(missing_ok=True)  # writing through the link would change base's
+        if (head / path).is_dir():
+            shutil.copytree(head / path, target, symlinks=True)
+        else:
+            shutil.copyfile(head / path, target)
     return folder
-
-
-def _same(one: Path, other: Path) -> bool:
-    return one.is_dir() and folder_digest(one) == folder_digest(other)
-
-
-def _remove(path: Path) -> None:
-    if path.is_dir() and not path.is_symlink():
-        shutil.rmtree(path)
-    else:
-        path.unlink(missing_ok=True)

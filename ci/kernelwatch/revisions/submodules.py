@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kernelwatch.errors import UserError
-from kernelwatch.revisions.git import GitError, Repository
+from kernelwatch.git import GitError, Repository
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,9 @@ from __future__ import annotations
 import itertools
 import json
 import re
-from contextlib import suppress
 from pathlib import Path
 
-from kernelwatch.revisions.git import GitError, Repository
+from kernelwatch.git import Repository
 
 _PACKAGE_HOMES = ("python", "lib", "kernels")  # beside the default two
 _BUILDS_AN_EXTENSION = re.compile(r"ext[_-]modules|scikit.build|mesonpy|maturin")
@@ -25,7 +24,7 @@ def config_text(repository: Repository) -> str:
         "version": 1,
         "project": named[1] if named else root.name,
         "repo": ".",
-        "branches": [main_branch(repository)],
+        "branches": [repository.default_branch() or repository.git("branch", "--show-current")],
         "benchmark_dir": _free_folder(root),
         "env_dir": ".asv/env",
         "results_dir": ".asv/results",
@@ -45,14 +44,6 @@ def _source_dirs(root: Path) -> list[str]:
         if any((root / name).glob("*/__init__.py")) and not (root / name / "__init__.py").exists()
     ]
     return list(dict.fromkeys([".", "src", *homes]))
-
-
-def main_branch(repository: Repository) -> str:
-    with suppress(GitError):
-        remote = repository.git("symbolic-ref", "refs/remotes/origin/HEAD")
-        return remote.removeprefix("refs/remotes/origin/")
-    usual = (name for name in ("main", "master") if repository.find_commit(name))
-    return next(usual, None) or repository.git("branch", "--show-current") or "main"
 
 
 def _free_folder(root: Path) -> str:

@@ -1,22 +1,21 @@
-"""A user's workflows, made from the very files that kernelwatch's own repository runs."""
+"""A user's workflows, from the templates that kernelwatch's own are made of too."""
 
 from __future__ import annotations
 
 import json
 import re
 import shlex
-from importlib import metadata, resources
+from importlib import metadata
 from pathlib import Path
 from urllib.parse import urlsplit
+
+import jinja2
 
 from kernelwatch.config import Config
 from kernelwatch.config.loading import CONFIG_NAMES
 from kernelwatch.errors import UserError
-from kernelwatch.scaffold.project import main_branch
 
 _NAMES = ("measure", "comment", "label", "history")
-_OWN_INSTALLS = re.compile(r"""(?<= install )(?:'\.\[kernels\]'|-c constraints\.txt \.)$""", re.M)
-_READS_THE_CONFIG = re.compile(r"(?<=run: kernelwatch )(?!merge)\w+")
 _NOT_TEXT_IN_YAML = re.compile(r"\$\{\{|:\s|\s#|[\r\n]")
 
 
@@ -27,14 +26,33 @@ def workflow_files(config: Config, root: Path, requirement: str) -> dict[str, st
             f"{requirement!r} is not something that pip can install.",
             "Give --requirement a name and version, a URL, or the path of a wheel.",
         )
-    templates = resources.files("kernelwatch.scaffold") / "templates"
-    texts = {name: (templates / f"{name}.yml").read_text(encoding="utf-8") for name in _NAMES}
-    option = _config_option(config.path, root)
+    install = '"$KERNELWATCH"' + (" pytest-benchmark" if config.settings.pytest else "")
+    return render_workflows(
+        prefix="kernelwatch-",
+        config_option=_config_option(config.path, root),
+        title="kernelwatch ",
+        requirement=json.dumps(requirement),
+        with_kernels=install,
+        without_kernels=install,
+        branch=json.dumps(_pushed_branch(config)),
+        has_submodules=(config.repository.root / ".gitmodules").exists(),
+    )
+
+
+def render_workflows(prefix: str, **values: object) -> dict[str, str]:
+    # GitHub's own expressions use Jinja's usual braces.
+    templates = jinja2.Environment(
+        *("<%", "%>", "<<", ">>"),
+        loader=jinja2.PackageLoader("kernelwatch.scaffold"),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        keep_trailing_newline=True,
+    )
     return {
-        f"kernelwatch-{name}.yml": _READS_THE_CONFIG.sub(
-            lambda command: command[0] + option, _adapted(text, config, requirement)
+        f"{prefix}{name}.yml": templates.get_template(f"{name}.yml.j2").render(
+            values, prefix=prefix
         )
-        for name, text in texts.items()
+        for name in _NAMES
     }
 
 
@@ -72,27 +90,4 @@ def _pushed_branch(config: Config) -> str:
     """asv takes any ref, such as HEAD or origin/main. A push trigger takes a branch's own name."""
     remotes = "|".join(map(re.escape, ["origin", *config.repository.git("remote").split()]))
     name = re.sub(rf"^(refs/heads|(refs/remotes/)?({remotes}))/", "", config.main_branch)
-    return main_branch(config.repository) if name == "HEAD" else name
-
-
-def _adapted(text: str, config: Config, requirement: str) -> str:
-    extras = " pytest-benchmark" if config.settings.pytest else ""
-    text = _OWN_INSTALLS.sub(f'"$KERNELWATCH"{extras}', text)
-    variable = f"        env:\n          KERNELWATCH: {json.dumps(requirement)}\n"
-    text = text.replace("- name: Install\n", f"- name: Install\n{variable}")
-    text = re.sub(
-        r'(?m)^(?= +echo "\$RUNNER_TEMP/venv/bin")',
-        "          # Install here whatever else your benchmarks import, if the runner lacks it.\n",
-        text,
-    )
-    text = text.replace("branches: [main]", f"branches: [{json.dumps(_pushed_branch(config))}]")
-    if (config.repository.root / ".gitmodules").exists():
-        text = re.sub(r"(?m)^( +)fetch-depth: 0$", r"\g<0>\n\1submodules: recursive", text)
-    text = re.sub(rf"\b({'|'.join(_NAMES)})\.yml", r"kernelwatch-\g<0>", text)
-    text = re.sub(r"(?m)(^name: |workflow_run\.name == ')", r"\1kernelwatch ", text)
-    text = re.sub(
-        r"(?m)(?<=workflows: \[).*(?=\]$)",
-        lambda names: ", ".join(f"kernelwatch {name}" for name in names[0].split(", ")),
-        text,
-    )
-    return re.sub(r"(?m)(^  group: )", r"\1kernelwatch-", text)
+    return (config.repository.default_branch() or "main") if name == "HEAD" else name

@@ -1,17 +1,19 @@
 """Whether a kernel's output agrees with its reference's."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from enum import Enum
 from math import sqrt
 from numbers import Number
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from kernelwatch.timing.workload import tensors_in
+from kernelwatch.timing.hardware import gpu_available
+from kernelwatch.timing.workload import Workload, tensors_in
 
 # Relative error allowed by default: a few roundings of the output's type. float32's admits tf32.
 _TOLERANCES = {
@@ -133,3 +135,45 @@ def _excess_error(actual: torch.Tensor, expected: torch.Tensor, tolerance: float
     if worst_error > _WORST_ELEMENT * tolerance * (largest or 1.0):
         return f"has an element off by {worst_error:.3g}, where the largest value is {largest:.3g}"
     return None
+
+
+class Check(NamedTuple):
+    wrong: str | None = None  # how the output differs from the reference's
+    coarser: str | None = None  # how its dtype is less precise, if that sets the tolerance
+
+
+def check_output(
+    workload: Workload,
+    around_reference: Callable[[], AbstractContextManager[None]] = nullcontext,
+) -> Check:
+    if workload.reference is None:
+        return Check()
+    # The kernel goes first, or an output that it never writes could reuse the reference's memory.
+    actual = _outcome(workload, workload.call, nullcontext)
+    expected = _outcome(workload, workload.reference, around_reference)
+    coarser = coarser_dtype(actual, expected) if workload.tolerance is None else None
+    return Check(disagreement(actual, expected, workload.tolerance), coarser)
+
+
+def _outcome(
+    workload: Workload,
+    function: Callable[..., Any],
+    around: Callable[[], AbstractContextManager[None]],
+) -> Any:
+    """What a function returns; if that is nothing, its input tensors as it left them."""
+    inputs = workload.first_inputs()
+    workload.restore(inputs)
+    _synchronise()
+    with around():
+        returned = function(*inputs)
+    _synchronise()
+    if returned is not None:
+        return snapshot(returned)
+    if updated := list(tensors_in(snapshot(inputs))):
+        return updated
+    raise TypeError("There is nothing to check: return the result, or pass its tensors as inputs.")
+
+
+def _synchronise() -> None:
+    if gpu_available():
+        torch.cuda.synchronize()

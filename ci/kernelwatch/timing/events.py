@@ -9,7 +9,7 @@ import time
 
 import torch
 
-from kernelwatch.timing.device import time_on_device
+from kernelwatch.timing.gpu_clock import time_on_device
 from kernelwatch.timing.streams import watching_streams
 from kernelwatch.timing.workload import Rotation, Workload
 

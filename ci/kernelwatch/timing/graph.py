@@ -12,21 +12,14 @@ from typing import Any
 
 import torch
 
-from kernelwatch.timing.device import time_on_device
+from kernelwatch.timing.errors import GraphOutOfMemory, NotCapturable
+from kernelwatch.timing.gpu_clock import time_on_device
 from kernelwatch.timing.streams import watching_streams
 from kernelwatch.timing.workload import Rotation, Workload, tensors_in
 
 _GRAPH_LAUNCH_SECONDS = 300e-6  # several times what launching a graph of 128 calls takes
 _MARK = 0xA5
 _LOST_WORK = "it launches work on a stream that is not being captured"
-
-
-class NotCapturable(Exception):
-    """The call runs, but not inside a CUDA graph."""
-
-
-class GraphOutOfMemory(torch.OutOfMemoryError):
-    """The call fits in memory, but not beside the outputs that a graph keeps."""
 
 
 class GraphTimer:

@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from kernelwatch.timing.device import evict_l2
+from kernelwatch.timing.gpu_clock import evict_l2
 from kernelwatch.timing.triton_kernels import recording_triton_kernels
 from kernelwatch.timing.workload import Workload
 

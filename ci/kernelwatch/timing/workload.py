@@ -34,6 +34,11 @@ class Workload:
     call: Callable[..., Any]
     reset: Callable[..., Any] | None = None
     rotate: bool = True
+    capture: bool = True
+    reference: Callable[..., Any] | None = None
+    tolerance: float | None = None
+    # The call is a closure, and `make_inputs` gives the very tensors that it holds, every time.
+    fixed_inputs: bool = False
 
     def first_inputs(self) -> Inputs:
         """The same values in every process."""

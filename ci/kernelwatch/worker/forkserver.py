@@ -22,6 +22,7 @@ from kernelwatch.worker.protocol import WorkerSetup
 from kernelwatch.worker.serving import serve
 
 _PR_SET_PDEATHSIG = 1
+_USUAL_DRIVER = "kernelwatch.suites.asv.driver"
 
 
 def main(control_fd: int, scratch: str) -> None:
@@ -52,13 +53,13 @@ def main(control_fd: int, scratch: str) -> None:
 
 
 def _preload(modules: list[str]) -> None:
-    for name in modules:
+    for name in (*modules, _USUAL_DRIVER):
         # A worker that needs the module meets the same error, and reports it for its case.
         with suppress(Exception):
             importlib.import_module(name)
     if "torch" in sys.modules:
         with suppress(Exception):
-            importlib.import_module("kernelwatch.worker.kernel_case")
+            importlib.import_module("kernelwatch.worker.timed_case")
     if "triton" in sys.modules and Path("/dev/nvidiactl").exists():
         # Triton hashes its whole library before a process's first launch.
         with suppress(Exception):

@@ -32,7 +32,8 @@ def apply_import_rules(rules: ImportRules) -> None:
     shadowed = set(rules.project_names) - _OUR_PACKAGES
     for name in [name for name in sys.modules if name.partition(".")[0] in shadowed]:
         del sys.modules[name]
-    update_sys_path(rules.benchmark_dir)
+    if rules.benchmark_dir:
+        update_sys_path(rules.benchmark_dir)
     sys.meta_path.insert(0, _Guard(rules))
 
 
@@ -40,7 +41,9 @@ class _Guard:
     def __init__(self, rules: ImportRules) -> None:
         self._project_names = set(rules.project_names) - _OUR_PACKAGES
         self._working_tree = _prefix(rules.working_tree)
-        self._checkout = tuple(map(_prefix, [*rules.import_path, rules.benchmark_dir]))
+        self._checkout = tuple(
+            map(_prefix, filter(None, [*rules.import_path, rules.benchmark_dir]))
+        )
         environments = {_prefix(sys.prefix), _prefix(sys.base_prefix)} - {self._working_tree}
         self._environments = tuple(e for e in environments if e.startswith(self._working_tree))
 

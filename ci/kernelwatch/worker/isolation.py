@@ -11,6 +11,7 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
+from kernelwatch.timing.hardware import cuda_in_use
 from kernelwatch.worker.import_hooks import when_imported
 
 
@@ -74,10 +75,6 @@ class Isolation:
 
     def _remember_config(self, config: Any) -> None:
         self._undo.callback(_restore_config, config, config.get_config_copy())
-
-
-def cuda_in_use() -> bool:
-    return "torch" in sys.modules and bool(sys.modules["torch"].cuda.is_initialized())
 
 
 def _torch_settings(torch: Any) -> list[tuple[Callable[[], Any], Callable[[Any], Any]]]:

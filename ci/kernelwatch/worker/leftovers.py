@@ -9,7 +9,7 @@ from typing import Any
 
 
 def modules_below(folders: Sequence[str]) -> list[ModuleType]:
-    prefixes = tuple(f"{folder}/" for folder in folders)
+    prefixes = tuple(f"{folder}/" for folder in folders if folder)
     modules = [m for m in list(sys.modules.values()) if isinstance(m, ModuleType)]
     files = {module: str(_globals_of(module).get("__file__")) for module in modules}
     return [m for m, file in files.items() if os.path.normpath(file).startswith(prefixes)]

@@ -5,6 +5,7 @@ They travel over a socket of their own, so nothing that a benchmark prints can d
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -14,15 +15,15 @@ class ImportRules:
     """Where the code under test must come from."""
 
     import_path: list[str]  # the revision's source folders
-    benchmark_dir: str
+    benchmark_dir: str  # asv's, or empty
     working_tree: str
     project_names: list[str]  # top-level modules that belong to the project
-    pytest_root: str = ""  # the tree in which pytest runs
+    root: str  # of the tree that holds the code and its benchmarks
 
     @property
     def own_code(self) -> list[str]:
         """The folders of the revision's code and benchmarks."""
-        return list(filter(None, [*self.import_path, self.benchmark_dir, self.pytest_root]))
+        return list(filter(None, [*self.import_path, self.benchmark_dir, self.root]))
 
 
 @dataclass(frozen=True)
@@ -34,30 +35,39 @@ class WorkerSetup:
 
 
 @dataclass(frozen=True)
+class Entry:
+    """A part of a suite whose cases are listed together: a module or a file."""
+
+    driver: str  # "module:class" of the `Driver` that lists and runs them
+    name: str
+    label: str  # stands for its cases if they cannot be listed
+
+    def contains(self, other: Entry) -> bool:
+        return self.driver == other.driver and f"{other.name}.".startswith(f"{self.name}.")
+
+
+@dataclass(frozen=True, kw_only=True)
 class BenchmarkInfo:
     name: str
-    module: str
-    owner: str | None  # the class, if any
-    attribute: str
-    param_names: list[str]
-    params: list[list[str]]
-    unit: str
+    entry: Entry
     version: str
-    is_kernel: bool
-    is_exact_kind: bool  # a tracked value or a size, which may repeat exactly
-    own_process: bool
-    timeout: float | None
-    setup_cache_key: str | None
-    setup_cache_timeout: float | None
-    factor: float | None
-    advisory: bool | None
-    higher_is_better: bool | None
+    unit: str = "seconds"
+    member: tuple[str | None, str] = (None, "")  # an asv benchmark's class, if any, and function
+    is_kernel: bool = False  # kernelwatch's own timers sample it
+    is_exact_kind: bool = False  # a tracked value or a size, which may repeat exactly
+    own_process: bool = False
+    timeout: float | None = None
+    setup_cache_key: str | None = None
+    setup_cache_timeout: float | None = None
+    factor: float | None = None
+    advisory: bool | None = None
+    higher_is_better: bool | None = None
 
 
 @dataclass(frozen=True)
 class CaseRef:
     benchmark: BenchmarkInfo
-    values: tuple[str, ...]
+    params: dict[str, str]
     # Trusted only on the revision that it was discovered on: `params` may come from the code.
     index: int | None
     cache_dir: str | None = None
@@ -65,14 +75,14 @@ class CaseRef:
 
 @dataclass(frozen=True)
 class Discover:
-    """Replies with a list of BenchmarkInfo."""
+    """Replies with a list of CaseRef."""
 
-    module: str
+    entry: Entry
 
 
 @dataclass(frozen=True)
-class ListUnfinished:
-    """Replies with the missing methods of each KernelBenchmark that can never run, by its name."""
+class ListWarnings:
+    """Replies with a message and a remedy for whatever the discovery passed over."""
 
 
 @dataclass(frozen=True)
@@ -83,8 +93,8 @@ class FillCache:
 
 
 @dataclass(frozen=True)
-class RunPlain:
-    """Sets up, runs and tears down a plain asv benchmark. Replies with a Reading."""
+class RunWhole:
+    """Sets up and runs a case that times itself. Replies with a Reading."""
 
     case: CaseRef
     quick: bool
@@ -93,7 +103,7 @@ class RunPlain:
 
 @dataclass(frozen=True)
 class Prepare:
-    """Makes a KernelBenchmark ready to sample. Replies with its share of the GPU's memory."""
+    """Makes a case ready to sample. Replies with its share of the GPU's memory."""
 
     case: CaseRef
     capture: bool
@@ -122,19 +132,19 @@ class Release:
 
 
 @dataclass(frozen=True)
-class Soiled:
+class Leftovers:
     """The case left something behind that cannot be undone."""
 
 
 @dataclass(frozen=True)
-class PrepareRivals:
+class PrepareBaselines:
     case: CaseRef
     capture: bool
     peers: bool
 
 
 @dataclass(frozen=True)
-class RaceRivals:
+class TimeBaselines:
     """Replies with the speedups by name, and a list of what went wrong."""
 
 
@@ -167,8 +177,8 @@ class Reading:
     peak_memory: int | None = None
     wrong: str | None = None
     coarser_than_reference: str | None = None  # how the output's dtype is
-    imported_project: bool = True
-    reference_fingerprint: str | None = None
+    imported_project: bool = False
+    reference_hash: str | None = None
     tuned: dict[str, str] = field(default_factory=dict)  # each autotuner's choice
     has_baselines: bool = False
     has_peers: bool = False
@@ -179,7 +189,17 @@ class Skipped:
     reason: str
 
 
-FailureKind = Literal["error", "memory", "uncapturable", "outside", "timeout", "crash", "wrong"]
+FailureKind = Literal[
+    "error",  # the benchmark raised
+    "wrong",
+    "memory",
+    "graph_memory",  # memory ran out while a graph was captured, after eager calls had run
+    "uncapturable",
+    "outside",  # code came from outside the checkout
+    "timeout",
+    "crash",
+    "killed",  # by SIGKILL, which is how Linux reclaims memory
+]
 
 
 @dataclass(frozen=True)
@@ -187,4 +207,22 @@ class Failed:
     kind: FailureKind
     message: str
     details: str = ""
-    in_graph: bool = False  # memory ran out while a graph was captured, after eager calls had run
+
+    @property
+    def lacks_memory(self) -> bool:
+        return self.kind in ("memory", "graph_memory", "killed")
+
+
+def finite_samples(values: Any) -> list[float]:
+    try:
+        samples = [float(value) for value in values]
+    except (TypeError, ValueError):
+        raise TypeError(f"The benchmark gave {values!r:.80}; it must return a number.") from None
+    if not samples:
+        raise ValueError("The benchmark gave no samples.")
+    for sample in samples:
+        if not math.isfinite(sample):
+            raise ValueError(
+                f"The result is {sample}; to skip, raise NotImplementedError in setup."
+            )
+    return samples

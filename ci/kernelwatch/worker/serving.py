@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import faulthandler
-import importlib.util
 import os
 import signal
 import sys
@@ -12,26 +11,26 @@ import traceback
 from dataclasses import replace
 from multiprocessing.connection import Connection
 from pathlib import Path
+from pkgutil import resolve_name
 from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
 from asv_runner.benchmarks.mark import SkipNotImplemented
 
+from kernelwatch.timing.errors import GraphOutOfMemory, NotCapturable
 from kernelwatch.worker import protocol
-from kernelwatch.worker.discovery import discover, unfinished_benchmarks
+from kernelwatch.worker.case_scope import CaseScope
+from kernelwatch.worker.driver import Driver
 from kernelwatch.worker.heap import scatter_heap
 from kernelwatch.worker.import_guard import OutsideCheckout, apply_import_rules
 from kernelwatch.worker.leftovers import modules_below
-from kernelwatch.worker.open_case import CaseHolder, fill_cache
-from kernelwatch.worker.plain_case import run_plain
 from kernelwatch.worker.protocol import CaseRef, Failed, FailureKind, Skipped, WorkerSetup
-from kernelwatch.worker.pytest_names import MODULE_PREFIX
 
 if TYPE_CHECKING:
-    from kernelwatch.worker.kernel_case import KernelCase
+    from kernelwatch.worker.timed_case import TimedCase
 
 _LONGEST_MESSAGE = 200
-_HARNESS = ("kernelwatch.", "asv_runner.", "importlib")
+_HARNESS = ("kernelwatch.", "asv_runner.", "importlib", "pkgutil")
 
 
 def serve(connection: Connection, setup: WorkerSetup) -> None:
@@ -54,14 +53,16 @@ def serve(connection: Connection, setup: WorkerSetup) -> None:
 class _Worker:
     def __init__(self, setup: WorkerSetup) -> None:
         self._rules = setup.rules
-        self._holder = CaseHolder(Path(setup.shared_dir), setup.rules.own_code)
-        self._kernel: KernelCase | None = None
+        self._scope = CaseScope(Path(setup.shared_dir), setup.rules.own_code)
+        self._drivers: dict[str, Driver] = {}
+        self._timed: TimedCase | None = None
         self._imported_project = False
 
     def answer(self, request: object) -> Any:
         try:
-            with self._holder.tuning.holding_gpu():
-                return self._do(request)
+            with self._scope.tuning.holding_gpu():
+                reply = self._do(request)
+            return self._noting_imports(reply) if isinstance(reply, protocol.Reading) else reply
         except SkipNotImplemented as skip:
             return Skipped(str(skip) or "The benchmark raised NotImplementedError.")
         except BaseException as error:  # the benchmark's own; sys.exit() is one too
@@ -69,33 +70,25 @@ class _Worker:
 
     def _do(self, request: object) -> Any:
         match request:
-            case protocol.Discover(module) if module.startswith(MODULE_PREFIX):
-                from kernelwatch.worker.pytest_case import discover_tests
-
-                return discover_tests(self._rules.pytest_root, module)
-            case protocol.RunPlain(case) if case.benchmark.module.startswith(MODULE_PREFIX):
-                from kernelwatch.worker.pytest_case import run_test
-
-                return run_test(self._rules.pytest_root, request, lambda: self._holder.begin(case))
-            case protocol.Discover(module):
-                return discover(module, self._rules.own_code)
-            case protocol.ListUnfinished():
-                return unfinished_benchmarks(self._rules.benchmark_dir)
+            case protocol.Discover(entry):
+                return self._driver(entry).discover(entry)
+            case protocol.ListWarnings():
+                return [each for driver in self._drivers.values() for each in driver.warnings()]
             case protocol.FillCache(case):
-                return fill_cache(case, self._rules.own_code)
-            case protocol.RunPlain(case, quick):
-                return self._run_plain(case, quick)
+                return self._driver(case.benchmark.entry).fill_cache(case)
+            case protocol.RunWhole(case):
+                return self._driver(case.benchmark.entry).run(request)
             case protocol.Prepare(case, capture, check):
                 own_code = self._rules.own_code
                 return self._open(case).prepare(capture=capture, check=check, own_code=own_code)
-            case protocol.Sample() if self._kernel:
-                return self._kernel.sample()
-            case protocol.Collect() if self._kernel:
-                return self._noting_imports(self._kernel.reading(self._holder.tuning.choices()))
-            case protocol.PrepareRivals(case, capture, peers):
-                return self._open(case).prepare_rivals(capture=capture, peers=peers)
-            case protocol.RaceRivals() if self._kernel:
-                return self._kernel.race_rivals()
+            case protocol.Sample() if self._timed:
+                return self._timed.sample()
+            case protocol.Collect() if self._timed:
+                return self._timed.reading(self._scope.tuning.choices())
+            case protocol.PrepareBaselines(case, capture, peers):
+                return self._open(case).prepare_baselines(capture=capture, peers=peers)
+            case protocol.TimeBaselines() if self._timed:
+                return self._timed.time_baselines()
             case protocol.ListLaunches(case):
                 return self._open(case).launches()
             case protocol.StartProfiler():
@@ -110,42 +103,34 @@ class _Worker:
                 return self._release()
         raise AssertionError(f"unexpected request {request!r}")
 
-    def _open(self, case: CaseRef) -> KernelCase:
-        benchmark = self._holder.open(case)
-        from kernelwatch.worker.kernel_case import KernelCase
+    def _driver(self, entry: protocol.Entry) -> Driver:
+        if entry.driver not in self._drivers:
+            self._drivers[entry.driver] = resolve_name(entry.driver)(self._rules, self._scope)
+        return self._drivers[entry.driver]
 
-        self._kernel = KernelCase(benchmark)
-        return self._kernel
-
-    def _run_plain(self, case: CaseRef, quick: bool) -> protocol.Reading:
-        benchmark = self._holder.open(case, quick=quick)
-        if type(benchmark).__name__ == "TimerawBenchmark":
-            # Its interpreter has no guard, so ask ours where the project would come from.
-            for name in self._rules.project_names:
-                if name not in sys.modules:
-                    importlib.util.find_spec(name)
-            return run_plain(benchmark)
-        return self._noting_imports(run_plain(benchmark))
+    def _open(self, case: CaseRef) -> TimedCase:
+        self._timed = self._driver(case.benchmark.entry).open(case)
+        return self._timed
 
     def _noting_imports(self, reading: protocol.Reading) -> protocol.Reading:
         if not self._imported_project:
             code = set(modules_below(self._rules.import_path))
             self._imported_project = bool(code - set(modules_below([self._rules.benchmark_dir])))
-        return replace(reading, imported_project=self._imported_project)
+        return replace(reading, imported_project=True) if self._imported_project else reading
 
-    def _release(self) -> Failed | protocol.Soiled | None:
-        self._kernel = None
+    def _release(self) -> Failed | protocol.Leftovers | None:
+        self._timed = None
         try:
-            self._holder.tear_down()
+            self._scope.tear_down()
             failure = None
         except BaseException as error:
             failure = _failure(error)
         try:
-            is_clean = self._holder.restore_worker()
+            is_clean = self._scope.restore_worker()
         except Exception as error:
-            spent = _failure(error)
-            return Failed("crash", spent.message, spent.details)
-        return failure or (None if is_clean else protocol.Soiled())
+            poisoned = _failure(error)
+            return Failed("crash", poisoned.message, poisoned.details)
+        return failure or (None if is_clean else protocol.Leftovers())
 
 
 def _failure(error: BaseException) -> Failed:
@@ -155,14 +140,16 @@ def _failure(error: BaseException) -> Failed:
     kind: FailureKind = "error"
     if isinstance(error, OutsideCheckout):
         kind, message = "outside", str(error)
-    elif type(error).__name__ == "NotCapturable":
+    elif isinstance(error, NotCapturable):
         kind, message = "uncapturable", str(error)
+    elif isinstance(error, GraphOutOfMemory):
+        kind = "graph_memory"
     elif isinstance(error, MemoryError) or _is_out_of_gpu_memory(error):
         kind = "memory"
     details = "".join(traceback.format_exception(type(error), error, _from_users_code(error)))
     if kind != "outside":  # its message holds a path, and stands alone
         message = textwrap.shorten(message.removesuffix(":"), _LONGEST_MESSAGE, placeholder=" …")
-    return Failed(kind, message, details, in_graph=type(error).__name__ == "GraphOutOfMemory")
+    return Failed(kind, message, details)
 
 
 def _from_users_code(error: BaseException) -> TracebackType | None:

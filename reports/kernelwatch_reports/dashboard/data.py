@@ -11,8 +11,8 @@ import numpy as np
 
 from kernelwatch_reports.comparison import Device
 from kernelwatch_reports.dashboard import summaries
-from kernelwatch_reports.dashboard.document import Edition, History, Series
-from kernelwatch_reports.rates import ceiling_share, format_rate
+from kernelwatch_reports.history import Edition, History, Series
+from kernelwatch_reports.render.rates import ceiling_share, format_rate
 
 COMMITS_A_PIECE = 32
 _LARGEST = float(np.finfo(np.float32).max)

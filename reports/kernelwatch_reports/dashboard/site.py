@@ -12,8 +12,8 @@ import jinja2
 import msgspec
 
 from kernelwatch_reports.dashboard.data import pieces
-from kernelwatch_reports.dashboard.document import History
-from kernelwatch_reports.formatting import one_line
+from kernelwatch_reports.history import History
+from kernelwatch_reports.render.formatting import one_line
 
 PAGE = "index.html"
 FOLDER = "kernelwatch-site"  # holds every other file
@@ -50,7 +50,7 @@ def _own_files(history: History) -> Iterator[tuple[str, bytes]]:
 
 def _palette() -> str:
     """The colours of report.html."""
-    report = resources.files("kernelwatch_reports") / "templates" / "report.css"
+    report = resources.files("kernelwatch_reports.render") / "templates" / "report.css"
     return "\n".join(re.findall(r"^:root[^{]*\{[^}]*\}", report.read_text("utf-8"), re.MULTILINE))
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kernelwatch_reports.dashboard.document import History, Series
+from kernelwatch_reports.history import History, Series
 
 Floats = NDArray[np.float64]
 

@@ -1,0 +1,32 @@
+"""How a command that makes a comparison ends."""
+
+from __future__ import annotations
+
+import io
+import sys
+from pathlib import Path
+from typing import NoReturn
+
+import typer
+from rich.console import Console
+
+from kernelwatch.formats.reports import check_writable, write_reports
+from kernelwatch_reports.comparison import Comparison
+from kernelwatch_reports.render.terminal import print_comparison
+
+
+def show_report(comparison: Comparison, out: Path) -> None:
+    """Print the verdict and the table on stdout, and name the report in `out`."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A legacy encoding has no "µ" or "→".
+        sys.stdout.reconfigure(errors="replace")
+    console = Console(markup=False, emoji=False, highlight=False)
+    print_comparison(comparison, console)
+    console.print(f"Report: {out / 'report.html'}", soft_wrap=True)
+
+
+def finish(comparison: Comparison, out: Path) -> NoReturn:
+    check_writable(out)
+    write_reports(comparison, out)
+    show_report(comparison, out)
+    raise typer.Exit(comparison.exit_status)

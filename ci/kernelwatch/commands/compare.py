@@ -1,0 +1,162 @@
+"""`compare`: the comparison of two sets of stored results."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+from kernelwatch.config import Settings
+from kernelwatch.config.loading import matcher
+from kernelwatch.config.rules import HOST_THRESHOLD, rules_for
+from kernelwatch.errors import UserError
+from kernelwatch.formats.common import UNKNOWN_MACHINE
+from kernelwatch.history.lookup import Stored
+from kernelwatch.records.result import Record, Result
+from kernelwatch.records.units import converted
+from kernelwatch.verdicts.ladder import refuse_unmeasured
+from kernelwatch.verdicts.stored import case_of
+from kernelwatch_reports.comparison import Case, Comparison, Device, Notice
+from kernelwatch_reports.render.formatting import join_words
+
+_SIDE_BY_SIDE = Notice(
+    message="These results were not measured side by side in several processes, so they carry "
+    "no false-alarm bound, and the default threshold is the wider one, 5%.",
+    remedy="Confirm a change with `kernelwatch continuous`.",
+)
+_DEVICE_UNKNOWN = Notice(message="The results do not say whether they timed a GPU or the CPU.")
+
+
+@dataclass
+class _Track:
+    """One side's results on one machine and environment. A later run of a case replaces it."""
+
+    newest: Record
+    results: dict[str, Result] = field(default_factory=dict)
+
+    @property
+    def name(self) -> str:
+        record = self.newest
+        return f"{record.hardware}, {record.environment}" if record.environment else record.hardware
+
+    @property
+    def device(self) -> Device | None:
+        # These tools name the machine's processor, whatever a benchmark ran on.
+        source, device = self.newest.source, self.newest.device
+        without_fixture = source == "pytest-benchmark" and device and "torch" not in device.versions
+        return None if source == "asv" or without_fixture else device
+
+
+def compare_stored(
+    base: Stored,
+    head: Stored,
+    settings: Settings,
+    patterns: Sequence[str] = (),
+    factor: float | None = None,
+) -> Comparison:
+    base_tracks, head_tracks = _tracks(base), _tracks(head)
+    pairs = _pair(base_tracks, head_tracks)
+    cases = []
+    for was, now in pairs:
+        found = list(_cases(was, now, settings, factor))
+        if len(pairs) > 1:
+            for case in found:
+                case.params = {**case.params, "measured on": now.name}
+        cases += found
+    if not any(case.base and case.head for case in cases):
+        raise UserError(
+            f"{base.revision.label} and {head.revision.label} have no case in common.",
+            "Compare two runs of the same benchmarks.",
+        )
+    is_wanted = matcher(patterns)
+    selected = [case for case in cases if is_wanted(case.label)]
+    if not selected:
+        raise UserError(
+            f"-b {' '.join(patterns)} matches none of the {len(cases):,} cases.",
+            f"It is searched for in names such as {cases[0].label}.",
+        )
+    paired = {id(track) for pair in pairs for track in pair}
+    unpaired = [track.name for track in (*base_tracks, *head_tracks) if id(track) not in paired]
+    comparison = Comparison(
+        schema=1,
+        base=base.revision,
+        head=head.revision,
+        cases=selected,
+        device=pairs[0][1].device if len(pairs) == 1 else None,
+        warnings=[*_differences(pairs, unpaired), _SIDE_BY_SIDE],
+    )
+    if all(now.device is None for _, now in pairs):
+        comparison.warnings.append(_DEVICE_UNKNOWN)
+    refuse_unmeasured(comparison)
+    return comparison
+
+
+def _tracks(stored: Stored) -> list[_Track]:
+    records = sorted(stored.records, key=lambda record: record.measured_at or 0)
+    tracks: dict[tuple[str, str], _Track] = {}
+    for record in (record for record in records if record.results):
+        track = tracks.setdefault((record.hardware, record.environment), _Track(record))
+        track.newest = record
+        track.results |= {result.label: converted(result) for result in record.results}
+    if not tracks:
+        failure = records[-1].failure
+        raise UserError(
+            f"{stored.revision.label} has no results"
+            + (f": {failure.message}" if failure else "."),
+            "Measure it again, or compare another.",
+        )
+    return [tracks[key] for key in sorted(tracks)]
+
+
+def _pair(base: list[_Track], head: list[_Track]) -> list[tuple[_Track, _Track]]:
+    """Like with like; failing that, the one pair that there is on a machine, or at all."""
+    every = [(was, now) for was in base for now in head]
+    if alike := [(was, now) for was, now in every if was.name == now.name]:
+        return alike
+    one_machine = [(was, now) for was, now in every if was.newest.hardware == now.newest.hardware]
+    for candidates in (one_machine, every):
+        if len(candidates) == 1:
+            return candidates
+    names = [join_words([repr(track.name) for track in side]) for side in (base, head)]
+    raise UserError(
+        f"The two sides share no machine and environment: base has {names[0]}, head {names[1]}.",
+        "Choose a machine with -m, or name two result files.",
+    )
+
+
+def _cases(base: _Track, head: _Track, settings: Settings, factor: float | None) -> Iterator[Case]:
+    from_table = "csv" in (base.newest.source, head.newest.source)
+    for label, known in (base.results | head.results).items():
+        was = base.results.get(label)
+        unit = known.unit or (was.unit if was else None) or ""
+        rules = rules_for(settings, label, unit, factor, known)
+        if factor is None:
+            # Settings are chosen for runs side by side; here they may only widen the threshold.
+            widest = max(HOST_THRESHOLD, rules.threshold("host"), known.threshold or 0)
+            rules = replace(rules, factor=1 + widest)
+        yield case_of(was, head.results.get(label), rules, from_table=from_table)
+
+
+def _differences(pairs: list[tuple[_Track, _Track]], unpaired: list[str]) -> Iterator[Notice]:
+    for was, now in pairs:
+        old, new = (_hardware(track.newest) for track in (was, now))
+        if old != new and UNKNOWN_MACHINE not in (old, new):
+            yield Notice(
+                message=f"The results come from different hardware: {old} on base, {new} on head.",
+                remedy="A change may be the machine's. Measure both on one.",
+            )
+        if changes := list(_software_changes(was.newest, now.newest)):
+            yield Notice(message=f"The software differs too: {', '.join(changes)}.")
+    if unpaired:
+        yield Notice(message=f"Left out, since only one side has them: {'; '.join(unpaired)}.")
+
+
+def _hardware(record: Record) -> str:
+    name = record.device.name if record.device else record.hardware
+    return name if name == record.hardware else f"{record.hardware} ({name})"
+
+
+def _software_changes(base: Record, head: Record) -> Iterator[str]:
+    old, new = (record.device.versions if record.device else {} for record in (base, head))
+    for name in sorted(old.keys() & new.keys()):
+        if old[name] != new[name]:
+            yield f"{name} {old[name]} → {new[name]}"

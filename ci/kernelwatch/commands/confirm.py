@@ -1,0 +1,129 @@
+"""`confirm`: checking the history's new regressions with paired runs."""
+
+from __future__ import annotations
+
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+
+from kernelwatch.commands.find import exactly, paired
+from kernelwatch.config import Config
+from kernelwatch.console import say, warn
+from kernelwatch.devices.nvml import find_device
+from kernelwatch.errors import UserError
+from kernelwatch.history.bisection import Finding, bisect
+from kernelwatch.history.branch import synchronised
+from kernelwatch.history.loading import load_history
+from kernelwatch.history.ranges import describe_commit
+from kernelwatch.history.timeline import first_parent_commits
+from kernelwatch.history.traces import Trace, TracedCase
+from kernelwatch.runner.options import RunOptions
+from kernelwatch_reports.history import Change, History, Outcome
+from kernelwatch_reports.render.formatting import count_of, format_change
+
+_VERDICTS = {
+    "environment": "no such change side by side, so it is put down to the environment",
+    "spread": "slower side by side, but no single commit was confirmed",
+    "undecided": "the paired run could not decide",
+}
+
+
+def confirm_steps(
+    config: Config, machine: str | None, budget: float | None, options: RunOptions, *, again: bool
+) -> int:
+    """Returns the exit status."""
+    budget = config.settings.budget if budget is None else budget
+    confirmed, errors = False, []
+    with synchronised(config) as store:
+        history = load_history(config, warn)
+        groups = _unchecked(history, [machine] if machine else find_device().series_names(), again)
+        say(f"{count_of(len(groups), 'new step')} to confirm.")
+        started = time.monotonic()
+        for done, changes in enumerate(groups):
+            if done and time.monotonic() - started > budget:
+                say(f"The budget is spent. {count_of(len(groups) - done, 'step')} left.")
+                break
+            try:
+                trace = _trace(config, history, changes, options)
+            except KeyboardInterrupt:
+                raise UserError("The run was interrupted.", "Run it again to go on.") from None
+            except UserError as error:
+                # Both ends ran before, so the fault may pass. Nothing is stored: the step is due.
+                warn(error)
+                errors.append(error)
+                continue
+            store.write("traces", trace.hardware, trace.bad, trace)
+            for case in trace.cases:
+                say(f"{case.label}: {_in_words(config, case)}")
+                confirmed |= case.outcome == "confirmed"
+    if errors:
+        raise UserError(
+            f"{count_of(len(errors), 'step')} could not be measured: {errors[0].cause}",
+            "Mend that and run again, or accept the step with `regressions_first_commits`.",
+        )
+    return int(confirmed)
+
+
+def _unchecked(history: History, hardware: list[str], again: bool) -> list[list[Change]]:
+    """The open steps that this machine can measure again, by commit, newest first."""
+    groups = defaultdict(list)
+    for change in history.changes:
+        track = history.tracks[history.series[change.series].track]
+        is_due = change.outcome is None or (again and change.outcome != "confirmed")
+        is_new = change.kind == "step" and change.open and is_due
+        in_git = all(history.commits[end].place == "branch" for end in change.likely)
+        if is_new and in_git and track.own and track.hardware in hardware:
+            groups[change.position, track.name].append(change)
+    return [groups[key] for key in sorted(groups, reverse=True)]
+
+
+def _trace(config: Config, history: History, changes: list[Change], options: RunOptions) -> Trace:
+    good = history.commits[min(change.likely[0] for change in changes)].id
+    bad = history.commits[max(change.likely[1] for change in changes)].id
+    labels = [history.series[change.series].label for change in changes]
+    commits = [good, *first_parent_commits(config.repository, bad, good)]
+    findings = bisect(commits, paired(config, replace(options, patterns=exactly(labels))))
+    by_label = {finding.overall.label: finding for finding in findings}
+    return Trace(
+        format=1,
+        hardware=history.tracks[history.series[changes[0].series].track].hardware,
+        good=good,
+        bad=bad,
+        measured_at=round(time.time(), 3),
+        cases=[case for label in labels for case in _traced(label, by_label.get(label))],
+    )
+
+
+def _traced(label: str, finding: Finding | None) -> Iterator[TracedCase]:
+    verdict = finding.overall.verdict if finding else None
+    if finding is None or verdict != "slower" or not finding.culprits:
+        outcomes: dict[str | None, Outcome] = {
+            "slower": "spread",
+            "unchanged": "environment",
+            "faster": "environment",
+        }
+        yield TracedCase(label=label, outcome=outcomes.get(verdict, "undecided"))
+        return
+    for culprit in finding.culprits:
+        case = culprit.case
+        yield TracedCase(
+            label=label,
+            outcome="confirmed",
+            parent=culprit.parent,
+            commit=culprit.commit,
+            suspects=len(culprit.suspects),
+            ratio=case.ratio,
+            interval=case.interval,
+            unit=case.unit,
+            higher_is_better=case.higher_is_better,
+            before=case.base.value if case.base else None,
+            after=case.head.value if case.head else None,
+        )
+
+
+def _in_words(config: Config, case: TracedCase) -> str:
+    if case.commit is None:
+        return _VERDICTS[case.outcome]
+    change = format_change(case.ratio, case.higher_is_better, case.unit) if case.ratio else "worse"
+    return f"{change}, confirmed at {describe_commit(config, case.commit)}"

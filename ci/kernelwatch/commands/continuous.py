@@ -1,0 +1,54 @@
+"""`continuous`: a revision against its merge base."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+from kernelwatch.config import load_config
+from kernelwatch.config.loading import default_config, nearest_config
+from kernelwatch.errors import UserError
+from kernelwatch.formats.reports import check_writable
+from kernelwatch.runner.comparison import Interrupted, compare_revisions
+from kernelwatch.runner.options import RunOptions
+from kernelwatch_reports.comparison import Comparison
+
+
+def compare_named(
+    config_path: Path | None, base: str | None, head: str | None, run: RunOptions, out: Path
+) -> Comparison:
+    base, head = _split_range(base, head)
+    needs_config = config_path or not run.pytest or nearest_config()
+    config = load_config(config_path) if needs_config else default_config()
+    base_commit: str | None
+    if run.pythons and head is None:
+        head = base
+        base_commit = head_commit = config.repository.resolve(base) if base else None
+    else:
+        base = base or config.main_branch
+        base_commit = config.repository.merge_base(base, head or "HEAD")
+        head_commit = config.repository.resolve(head) if head else None
+    check_writable(out)
+    try:
+        comparison = compare_revisions(config, base_commit, head_commit, run)
+    except Interrupted as interruption:
+        comparison = interruption.comparison
+    comparison.base.label = base or comparison.base.label
+    comparison.head.label = head or comparison.head.label
+    for revision, python in zip(
+        (comparison.base, comparison.head), run.pythons or (), strict=False
+    ):
+        revision.label = f"{revision.label} under {python}"
+    return comparison
+
+
+def _split_range(base: str | None, head: str | None) -> tuple[str | None, str | None]:
+    parts = re.split(r"\.{2,3}", base or "")
+    if len(parts) == 1:
+        return base, head
+    if len(parts) > 2 or head is not None:
+        raise UserError(
+            f"{base!r} is a range, so it already names both revisions.",
+            "Give either BASE HEAD or BASE...HEAD.",
+        )
+    return parts[0] or "HEAD", parts[1] or "HEAD"

@@ -1,0 +1,113 @@
+"""The checks of `kernelwatch doctor`. The last one runs a real case in a real worker."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from kernelwatch.caches import cache_folder
+from kernelwatch.config import Config, load_config
+from kernelwatch.devices.device import Device
+from kernelwatch.devices.nvml import find_device
+from kernelwatch.errors import UserError
+from kernelwatch.git import UNSHALLOW_REMEDY
+from kernelwatch.runner.options import RunOptions
+from kernelwatch.runner.single_revision import measure_revision
+
+_LITTLE_DISK_BYTES = 1 << 30
+_BUSY_LOAD_PER_CORE = 0.5
+
+
+@dataclass(frozen=True)
+class Finding:
+    level: Literal["ok", "warning", "error"]
+    message: str
+    remedy: str | None = None
+
+
+def run_checks(config_path: Path | None) -> Iterator[Finding]:
+    gpu = find_device()
+    yield from _gpu(gpu)
+    try:
+        yield from _host()
+        busy = gpu.is_held()
+        if busy:
+            yield Finding("warning", "Another kernelwatch run holds the GPU.", "Wait for it.")
+        config = load_config(config_path)
+        yield Finding("ok", f"Config: {config.path}")
+        yield from _repository(config)
+        if not busy:
+            yield from _one_case(config, gpu)
+    except UserError as error:
+        yield Finding("error", error.cause, error.remedy)
+
+
+def _gpu(gpu: Device) -> Iterator[Finding]:
+    if gpu.model is None:
+        yield Finding(
+            "warning",
+            "NVML shows no GPU, so there are no readings of its state.",
+            "If the machine has one, check `nvidia-smi` and CUDA_VISIBLE_DEVICES.",
+        )
+        return
+    yield Finding("ok", f"GPU: {gpu.model}, driver {gpu.driver}")
+    gpu.note_state(busy=False)
+    yield from (Finding("warning", notice.message, notice.remedy) for notice in gpu.warnings())
+    if gpu.is_exclusive():
+        yield Finding(
+            "error",
+            "The GPU's compute mode admits one process at a time, and a run needs several.",
+            "Ask its administrator for the default mode.",
+        )
+
+
+def _host() -> Iterator[Finding]:
+    cores, load = os.cpu_count() or 1, os.getloadavg()[0]
+    if load > _BUSY_LOAD_PER_CORE * cores:
+        yield Finding(
+            "warning",
+            f"The host is busy: a load of {load:.1f} on {cores} cores.",
+            "Stop other jobs, or expect host-timed cases to need more processes.",
+        )
+    else:
+        yield Finding("ok", f"Host: a load of {load:.1f} on {cores} cores")
+    folders = {"KERNELWATCH_CACHE_DIR": cache_folder(), "TMPDIR": Path(tempfile.gettempdir())}
+    for variable, folder in folders.items():
+        if shutil.disk_usage(folder).free < _LITTLE_DISK_BYTES:
+            remedy = f"Free some space, or point {variable} elsewhere."
+            yield Finding("warning", f"{folder} has less than 1 GiB free.", remedy)
+
+
+def _repository(config: Config) -> Iterator[Finding]:
+    commit = config.repository.resolve(config.main_branch)
+    yield Finding("ok", f"Main branch: {config.main_branch} at {commit[:8]}")
+    if config.repository.is_shallow():
+        yield Finding(
+            "warning",
+            "The clone is shallow, so a merge base may be missing.",
+            UNSHALLOW_REMEDY,
+        )
+
+
+def _one_case(config: Config, gpu: Device) -> Iterator[Finding]:
+    measured = measure_revision(config, None, RunOptions(quick=True, silent=True), at_most=1)
+    yield from (Finding("warning", notice.message, notice.remedy) for notice in measured.warnings)
+    for case in measured.results:
+        label = case.label
+        if case.failure:
+            remedy = "`kernelwatch continuous --quick -e` shows the traceback."
+            yield Finding("error", f"{label} fails: {case.failure.message}", remedy)
+        elif case.skipped:
+            yield Finding("warning", f"{label} is skipped here: {case.skipped}")
+        elif device := measured.device:
+            versions = ", ".join(" ".join(pair) for pair in device.versions.items())
+            ran = f"{label} ran on {device.name} with the {case.timer} timer ({versions})"
+            yield Finding("ok", ran)
+            if gpu.model and device.kind == "cpu" and "torch" in device.versions:
+                remedy = "If it is meant for the GPU, install a CUDA build of torch."
+                yield Finding("warning", "That case did not use the GPU.", remedy)

@@ -1,0 +1,100 @@
+"""`find`: a bisection on real paired runs, and its result in words."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from kernelwatch.config import Config
+from kernelwatch.console import say
+from kernelwatch.errors import UserError
+from kernelwatch.history.bisection import COMPARED, Finding, Measure, bisect
+from kernelwatch.history.ranges import commits_in, describe_commit, with_starting_point
+from kernelwatch.runner.comparison import compare_revisions
+from kernelwatch.runner.options import RunOptions
+from kernelwatch_reports.comparison import WORSE, Case
+from kernelwatch_reports.render.formatting import count_of, format_change, format_interval, one_line
+
+
+def find_culprits(config: Config, range_text: str, options: RunOptions) -> int:
+    """Returns the exit status."""
+    commits = with_starting_point(config, commits_in(config, range_text))
+    if len(commits) < 2:
+        raise UserError(f"{range_text} is one commit, with no parent.", "Give a range: OLD..NEW.")
+    try:
+        findings = bisect(commits, paired(config, options))
+    except KeyboardInterrupt:
+        raise UserError(
+            "The search was interrupted.", "Narrow the range and run it again."
+        ) from None
+    if not any(f.changed or f.overall.verdict in COMPARED for f in findings):
+        raise UserError(
+            f"No case runs at both {commits[0][:8]} and {commits[-1][:8]}: "
+            f"{_outcome(findings[0].overall)}",
+            "Give a range whose ends both run the benchmark.",
+        )
+    say("")
+    for line in _report(config, commits, findings):
+        say(line)
+    return int(any(f.changed and f.overall.verdict in WORSE for f in findings))
+
+
+def paired(config: Config, options: RunOptions) -> Measure:
+    """Times only what decides a verdict."""
+
+    def measure(base: str, head: str, labels: Sequence[str] | None) -> list[Case]:
+        say(f"Measuring {head[:8]} against {base[:8]}")
+        patterns = options.patterns if labels is None else exactly(labels)
+        run = replace(options, patterns=patterns, baselines=False, explain=False)
+        try:
+            cases = compare_revisions(config, base, head, run).cases
+        except UserError as error:
+            if labels is not None:
+                say(f"  Stepping over it: {error.cause}")
+            raise
+        for verdict in dict.fromkeys(case.verdict for case in cases):
+            say(f"  {count_of(sum(case.verdict == verdict for case in cases), 'case')} {verdict}")
+        return cases
+
+    return measure
+
+
+def exactly(labels: Sequence[str]) -> list[str]:
+    return [f"^{re.escape(label)}$" for label in labels]
+
+
+def _report(config: Config, commits: list[str], findings: list[Finding]) -> Iterator[str]:
+    span = f"between {commits[0][:8]} and {commits[-1][:8]}"
+    by_commit = defaultdict(list)
+    for culprit in (culprit for finding in findings for culprit in finding.culprits):
+        by_commit[tuple(culprit.suspects)].append(culprit.case)
+    for suspects in sorted(by_commit, key=lambda suspects: commits.index(suspects[0])):
+        if len(suspects) == 1:
+            yield f"Culprit, confirmed against its parent: {describe_commit(config, suspects[0])}"
+        else:
+            yield f"The culprit is one of these {len(suspects)} commits; only the last one runs:"
+            yield from (f"  {describe_commit(config, commit)}" for commit in suspects)
+        yield from (f"  {case.label}: {_outcome(case)}" for case in by_commit[suspects])
+
+    unchanged = [f for f in findings if f.overall.verdict == "unchanged"]
+    others = [f for f in findings if not f.culprits and f.overall.verdict != "unchanged"]
+    for title, group in (
+        (f"Changed {span}, but no single commit was confirmed:", [f for f in others if f.changed]),
+        (f"Not decided {span}:", [f for f in others if not f.changed]),
+    ):
+        if group:
+            yield title
+            yield from (f"  {f.overall.label}: {_outcome(f.overall)}" for f in group)
+    if len(unchanged) == len(findings):
+        yield f"Nothing changed {span}, in {count_of(len(findings), 'case')}."
+    elif unchanged:
+        yield f"Unchanged {span}: {count_of(len(unchanged), 'other case')}."
+
+
+def _outcome(case: Case) -> str:
+    if case.verdict in ("slower", "faster") and case.ratio:
+        change = format_change(case.ratio, case.higher_is_better, case.unit)
+        return f"{change} {format_interval(case.ratio, case.interval)}".rstrip()
+    return f"{case.verdict}. {one_line(case.reason or '')}".rstrip()

@@ -1,0 +1,76 @@
+"""`init`: deciding which files to write, and writing only those that are not there."""
+
+from __future__ import annotations
+
+import importlib.util
+import json
+import shlex
+from collections.abc import Iterator
+from importlib import resources
+from pathlib import Path
+
+from kernelwatch.config import Config, load_config
+from kernelwatch.config.loading import CONFIG_NAMES, config_from_data, nearest_config
+from kernelwatch.config.unhonoured import unhonoured_settings
+from kernelwatch.errors import UserError
+from kernelwatch.git import Repository
+from kernelwatch.scaffold.project import config_text, is_free
+from kernelwatch.scaffold.workflows import is_local, own_requirement, workflow_files
+
+
+def set_up(config_path: Path | None, workflows: bool, requirement: str | None) -> Iterator[str]:
+    """Yields the lines that say what was done, and what is left to do."""
+    repository = Repository.containing(Path.cwd())
+    files: dict[Path, str] = {}
+    if config_path or nearest_config():
+        config = load_config(config_path)
+        files[config.path] = ""
+    else:
+        path, text = repository.root / CONFIG_NAMES[0], config_text(repository)
+        config = config_from_data(path, json.loads(text))
+        files |= {path: text, repository.root / ".asv" / ".gitignore": "*\n"}
+    files |= _example(config)
+    notes = [f"{notice.message} {notice.remedy}" for notice in unhonoured_settings(config)]
+    if workflows:
+        requirement = requirement or own_requirement()
+        folder = repository.root / ".github" / "workflows"
+        named = workflow_files(config, repository.root, requirement)
+        texts = {folder / name: text for name, text in named.items()}
+        if is_local(requirement) and not all(path.exists() for path in texts):
+            notes.append(
+                f"The workflows install {requirement!r}, which only this machine has. Set their "
+                "KERNELWATCH to a URL that your runners can reach."
+            )
+        files |= texts
+    for path, text in files.items():
+        verb = "Wrote" if _create(path, text) else "Kept "
+        is_inside = path.is_relative_to(repository.root)
+        yield f"{verb} {path.relative_to(repository.root) if is_inside else path}"
+    yield from (f"Warning: {note}" for note in notes)
+    first = "" if repository.find_commit("HEAD") else "make a first commit, then "
+    option = f" --config {shlex.quote(str(config_path))}" if config_path else ""
+    yield f"Next: {first}run `kernelwatch continuous{option}`."
+
+
+def _example(config: Config) -> dict[Path, str]:
+    folder = config.folder / config.asv.benchmark_dir
+    if config.settings.pytest or not is_free(folder):
+        return {}
+    kind = "kernel" if importlib.util.find_spec("torch") else "plain"
+    template = resources.files("kernelwatch.scaffold") / "templates" / f"{kind}_example.py.txt"
+    return {folder / "__init__.py": "", folder / "example.py": template.read_text(encoding="utf-8")}
+
+
+def _create(path: Path, text: str) -> bool:
+    if path.exists() or path.is_symlink():
+        return False
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("x", encoding="utf-8") as stream:
+            stream.write(text)
+    except OSError as error:
+        raise UserError(
+            f"Cannot write {path}: {error.strerror}.",
+            "Mend that and run `kernelwatch init` again; it keeps what it has written.",
+        ) from None
+    return True

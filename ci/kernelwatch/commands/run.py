@@ -1,0 +1,196 @@
+"""`run`: measuring commits into the history."""
+
+from __future__ import annotations
+
+import socket
+import time
+from dataclasses import dataclass, replace
+
+import msgspec
+
+from kernelwatch.config import Config
+from kernelwatch.config.loading import matcher
+from kernelwatch.console import say, warn
+from kernelwatch.devices.nvml import find_device
+from kernelwatch.errors import UserError
+from kernelwatch.formats.asv_writer import derive_asv_files
+from kernelwatch.history.branch import push_or_warn, synchronised
+from kernelwatch.history.ranges import commits_in, describe_commit
+from kernelwatch.history.store import Store
+from kernelwatch.records.result import OWN_SOURCE, Record
+from kernelwatch.runner.options import RunOptions
+from kernelwatch.runner.single_revision import RevisionResults, measure_revision
+from kernelwatch_reports.comparison import Device, Failure
+from kernelwatch_reports.render.formatting import count_of, format_duration, one_line
+
+_FAILURES_SHOWN = 5
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    range: str | None  # None: all that was missed since this hardware's first result
+    every: int
+    budget: float | None
+    again: bool
+    machine: str | None
+    options: RunOptions
+
+
+class _Header(msgspec.Struct):
+    """As much of a record as says what was done."""
+
+    source: str
+    hardware: str
+    commit: str | None = None
+    committed_at: float | None = None
+    selection: list[str] = []
+    device: Device | None = None  # None if nothing ran
+
+
+def record_commits(config: Config, request: Request) -> int:
+    """Returns the exit status."""
+    matcher(request.options.patterns)  # refuses a bad pattern before any work is done
+    with synchronised(config) as store:
+        recorder = _Recorder(config, store, request)
+        try:
+            return recorder.run()
+        except KeyboardInterrupt:
+            raise UserError(
+                "The run was interrupted. The commits that it finished are kept.",
+                "Run the same command to go on.",
+            ) from None
+        finally:
+            derive_asv_files(store.root, config.results_dir, warn)
+
+
+class _Recorder:
+    def __init__(self, config: Config, store: Store, request: Request) -> None:
+        self._config, self._store, self._request = config, store, request
+        self._device = find_device()
+        names = [request.machine] if request.machine else self._device.series_names()
+        self._selection = sorted(set(request.options.patterns))
+        self._earlier = [
+            header
+            for name in names
+            for header in store.read_all("records", _Header, warn, name)
+            if header.source == OWN_SOURCE and header.hardware == name
+        ]
+        self._name = self._earlier[0].hardware if self._earlier else names[0]
+        ran = [h for h in self._earlier if h.device and h.selection == self._selection]
+        ran.sort(key=lambda header: -(header.committed_at or 0))
+        known = (config.repository.find_commit(h.commit) for h in ran if h.commit)
+        self._sound = next(filter(None, known), None)  # the newest commit that ran here
+
+    def run(self) -> int:
+        request = self._request
+        wanted, due = self._plan()
+        say(f"{count_of(len(due), 'commit')} to measure; {len(wanted) - len(due):,} already done.")
+        budget = request.budget
+        if budget is None and request.range is None:
+            budget = self._config.settings.budget
+        # Commits at which nothing ran. They are kept once this machine is seen to run another.
+        held: list[tuple[str, RevisionResults | UserError]] = []
+        started, failed, works = time.monotonic(), False, False
+        for done, commit in enumerate(due):
+            spent = time.monotonic() - started
+            if done and budget is not None and spent + spent / done > budget:
+                say(f"The budget is spent. {count_of(len(due) - done, 'commit')} left for later.")
+                break
+            say(f"[{done + 1}/{len(due)}] {describe_commit(self._config, commit)}")
+            try:
+                measured = measure_revision(self._config, commit, request.options)
+            except UserError as error:
+                say(f"  Does not run: {error.cause}")
+                held.append((commit, error))
+                failed = True
+                continue
+            failed |= self._report(measured)
+            works = True
+            held.append((commit, measured))
+            if not _only_fails(measured):
+                self._sound = commit if measured.device else self._sound
+                while held:
+                    self._keep(*held.pop())
+        if held and not request.options.quick and self._sound:
+            self._check_machine(self._sound)
+        elif held and not (works or self._sound):
+            raise next(error for _, error in held if isinstance(error, UserError))
+        for commit, outcome in held:
+            self._keep(commit, outcome)
+        return int(failed)
+
+    def _check_machine(self, commit: str) -> None:
+        """A commit that ran here before tells the machine's fault from a new commit's."""
+        say(f"Checking that {commit[:8]} still runs.")
+        options = replace(self._request.options, quick=True, baselines=False)
+        try:
+            measured = measure_revision(self._config, commit, options)
+            causes = [
+                c.failure.message for c in measured.results if c.failure and _only_fails(measured)
+            ]
+        except UserError as error:
+            causes = [error.cause]
+        if causes:
+            raise UserError(
+                f"Even {commit[:8]}, which ran before, fails on this machine: {causes[0]}",
+                "Mend the machine and run again: the commits that did not run are still due.",
+            )
+
+    def _plan(self) -> tuple[list[str], list[str]]:
+        """The commits asked for, and those of them still to measure, newest first."""
+        request = self._request
+        commits = commits_in(self._config, request.range or "ALL")
+        if request.range is None:
+            measured = {header.commit for header in self._earlier}
+            commits = commits[next((n for n, c in enumerate(commits) if c in measured), -1) :]
+        # Counted from the oldest, so that new commits do not shift which ones are wanted.
+        wanted = list(dict.fromkeys([*commits[:: request.every], commits[-1]]))
+        done = {
+            header.commit
+            for header in self._earlier
+            if not header.selection or set(header.selection) >= set(self._selection or [""])
+        }
+        again = request.again or request.options.quick
+        return wanted, [commit for commit in reversed(wanted) if again or commit not in done]
+
+    def _report(self, measured: RevisionResults) -> bool:
+        """Returns whether a case failed."""
+        if measured.device:
+            self._name = self._request.machine or self._device.series_name(measured.device)
+        failed = [(case.label, case.failure) for case in measured.results if case.failure]
+        skipped = sum(case.skipped is not None for case in measured.results)
+        say(
+            f"  {len(measured.results) - len(failed) - skipped:,} measured, "
+            f"{len(failed):,} failed, {skipped:,} skipped on {self._name} "
+            f"in {format_duration(measured.duration)}."
+        )
+        for label, failure in failed[:_FAILURES_SHOWN]:
+            say(f"  {label}: {one_line(failure.message)}")
+        for notice in measured.warnings:
+            warn(UserError(notice.message, notice.remedy or ""))
+        return bool(failed)
+
+    def _keep(self, commit: str, outcome: RevisionResults | UserError) -> None:
+        if self._request.options.quick:
+            return
+        record = Record(
+            format=1,
+            source=OWN_SOURCE,
+            hardware=self._name,
+            commit=commit,
+            committed_at=self._config.repository.committed_at(commit),
+            measured_at=round(time.time(), 3),
+            host=socket.gethostname(),
+            selection=self._selection,
+        )
+        if isinstance(outcome, UserError):
+            record.failure = Failure(message=outcome.cause)
+        else:
+            record.device, record.duration = outcome.device, round(outcome.duration, 1)
+            record.results = [result.without_failed_figures() for result in outcome.results]
+        self._store.add(record)
+        push_or_warn(self._config)  # a runner may be taken away at any moment
+
+
+def _only_fails(measured: RevisionResults) -> bool:
+    return measured.device is None and any(case.failure for case in measured.results)

@@ -1,0 +1,38 @@
+"""`table`: the working tree's kernels beside their baselines and peers."""
+
+from pathlib import Path
+
+from kernelwatch.config import Config
+from kernelwatch.console import warn
+from kernelwatch.errors import UserError
+from kernelwatch.files import write_atomically
+from kernelwatch.formats.kernel_table import encode_kernel_table, render_kernel_table
+from kernelwatch.formats.reports import check_writable
+from kernelwatch.runner.options import RunOptions
+from kernelwatch.runner.single_revision import measure_revision
+
+
+def print_table(config: Config, options: RunOptions, processes: int, out: Path | None) -> int:
+    """Returns the exit status."""
+    if out is not None:
+        check_writable(out)
+    measured = measure_revision(config, None, options, processes=processes, kernels_only=True)
+    if not measured.results:
+        raise UserError(
+            "None of the selected benchmarks is a KernelBenchmark, and the table holds no others.",
+            "For plain asv benchmarks use `kernelwatch run`.",
+        )
+    rows = [result.without_failed_figures() for result in measured.results if not result.skipped]
+    markdown = render_kernel_table(rows, measured.device)
+    print(markdown, end="")
+    for notice in measured.warnings:
+        warn(UserError(notice.message, notice.remedy or ""))
+    if out is not None:
+        write_atomically(out / "table.md", markdown.encode())
+        write_atomically(out / "table.json", encode_kernel_table(rows, measured.device))
+    if not rows:
+        raise UserError(
+            f"Every case was skipped, the first with: {measured.results[0].skipped}",
+            "Run it on a machine that they support.",
+        )
+    return int(any(row.failure for row in rows))

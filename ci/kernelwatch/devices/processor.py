@@ -1,0 +1,15 @@
+"""The host's processor. Workers import this, so it needs only the standard library."""
+
+import platform
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+
+@cache
+def processor_name() -> str:
+    with suppress(OSError):
+        for line in Path("/proc/cpuinfo").read_text().splitlines():
+            if line.startswith("model name"):
+                return line.partition(":")[2].strip()
+    return platform.machine()

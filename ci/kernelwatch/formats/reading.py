@@ -1,0 +1,105 @@
+"""What the readers of result files share: a size limit, and one error that names the file."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from kernelwatch.errors import UserError
+from kernelwatch.files import decode_text
+from kernelwatch.records.result import FORMAT
+
+# A run of 10,000 cases that keeps 300 samples of each is about 60 MiB.
+MAX_FILE_BYTES = 128 * 1024 * 1024
+# Python writes one for each byte of a name that is not UTF-8, and nothing else can encode it.
+_SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]|\xed[\xa0-\xbf]")
+
+_Document = TypeVar("_Document")
+
+
+class UnreadableFile(UserError):
+    def __init__(
+        self, path: Path, problem: str, remedy: str = "Restore the file, or delete it."
+    ) -> None:
+        super().__init__(f"Cannot read {path}: {problem}.", remedy)
+        self.path = path
+        self.problem = problem
+
+
+# Readers of a whole folder hand each bad file to one of these, and go on.
+OnUnreadable = Callable[[UnreadableFile], None]
+
+
+def read_bytes(path: Path) -> bytes:
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise UnreadableFile(
+                path,
+                f"it is larger than {MAX_FILE_BYTES >> 20} MiB",
+                "Check that it is a results file, and keep fewer samples.",
+            )
+        return path.read_bytes()
+    except OSError as error:
+        raise UnreadableFile(path, str(error.strerror), "Check the path.") from None
+
+
+def read_json(path: Path) -> Any:
+    """JSON in any Unicode encoding, with the bare NaN and Infinity that Python writes."""
+    content = read_bytes(path)
+    try:
+        try:
+            return msgspec.json.decode(content)
+        except ValueError:
+            raw = json.loads(content)
+        if _SURROGATE.search(content):
+            return json.loads(json.dumps(raw, ensure_ascii=False).encode(errors="replace"))
+        return raw
+    except RecursionError:
+        raise UnreadableFile(path, "it is nested too deeply") from None
+    except ValueError as error:
+        raise UnreadableFile(path, f"it is cut short or is not JSON ({error})") from None
+
+
+_NOT_TEXT = {
+    b"PK\x03\x04": ("a spreadsheet or a zip archive", "Save the sheet as CSV, or unpack it."),
+    b"\xd0\xcf\x11\xe0": ("a spreadsheet", "Save the sheet as CSV."),
+    b"\x1f\x8b": ("compressed with gzip", "Unpack it."),
+    b"version https://git-lfs": ("a Git LFS pointer", "Fetch the file with `git lfs pull`."),
+}
+
+
+def read_text(path: Path) -> str:
+    content = read_bytes(path)
+    for signature, (kind, remedy) in _NOT_TEXT.items():
+        if content.startswith(signature):
+            raise UnreadableFile(path, f"it is {kind}", remedy)
+    text = (decode_text(content) if content else "") or ""
+    text = text.lstrip("\ufeff").rstrip("\x1a\0")
+    if "\0" in text or (content.strip() and not text):
+        raise UnreadableFile(path, "it is not text", "Give a JSON or CSV file, saved as UTF-8.")
+    if not text.strip():
+        raise UnreadableFile(path, "it is empty", "Check that the run that wrote it finished.")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_document(path: Path, document: type[_Document]) -> _Document:
+    try:
+        return msgspec.json.decode(read_bytes(path), type=document)
+    except (ValueError, RecursionError):
+        raw = read_json(path)
+    version = raw.get("format") if isinstance(raw, dict) else None
+    if isinstance(version, int) and version > FORMAT:
+        raise UnreadableFile(
+            path,
+            f"it has format {version}, and this kernelwatch reads format {FORMAT}",
+            "Upgrade kernelwatch.",
+        )
+    try:
+        return msgspec.convert(raw, document)
+    except msgspec.ValidationError as error:
+        raise UnreadableFile(path, f"it is not a file of the history ({error})") from None

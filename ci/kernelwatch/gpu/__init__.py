@@ -1,1 +1,0 @@
-"""The GPU as the controller sees it: through NVML, never through CUDA."""

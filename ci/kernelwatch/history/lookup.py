@@ -1,0 +1,99 @@
+"""From a word on the command line to stored results: a file's, or a commit's."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from kernelwatch.config import Config
+from kernelwatch.errors import UserError
+from kernelwatch.files import slug
+from kernelwatch.formats.asv_reader import asv_result_paths, read_asv_results
+from kernelwatch.formats.asv_writer import derived_path
+from kernelwatch.formats.reading import OnUnreadable, UnreadableFile, read_document
+from kernelwatch.formats.result_files import read_records
+from kernelwatch.history.store import Store
+from kernelwatch.records.result import Record
+from kernelwatch_reports.comparison import Revision
+from kernelwatch_reports.render.formatting import join_words
+
+_ASV_HASH_LENGTH = 8  # in the names of its files
+
+
+@dataclass(frozen=True)
+class Stored:
+    revision: Revision
+    records: list[Record]
+
+    def on_machine(self, machine: str) -> Stored:
+        kept = [r for r in self.records if slug(machine) in (slug(r.hardware), slug(r.host or ""))]
+        if not kept:
+            machines = join_words(sorted({repr(record.hardware) for record in self.records}))
+            raise UserError(
+                f"{self.revision.label} has no results from the machine {machine!r}.",
+                f"It has results from {machines}.",
+            )
+        return Stored(self.revision, kept)
+
+
+def find_stored(name: str, config: Config | None, on_unreadable: OnUnreadable) -> Stored:
+    """A file wins over a commit of the same name."""
+    path = Path(name)
+    if _is_file(path):
+        records = read_records(path)
+        return Stored(Revision(commit=records[0].commit, label=name), records)
+    if config is None:
+        raise UserError(
+            f"{name} is not a file, and there is no asv.conf.json to say where results are kept.",
+            "Name a result file, or give the project's config with --config.",
+        )
+    commit, subject = _ask_git(config, name)
+    if commit is None and not re.fullmatch("[0-9a-fA-F]{4,64}", name):
+        raise UserError(
+            f"{name} is neither a file nor a commit that git knows.",
+            "Name a result file, or a commit, branch or tag that has stored results.",
+        )
+    records = _records_of(config, commit or name.lower(), on_unreadable)
+    commits = {record.commit or "" for record in records}
+    if not commits:
+        raise UserError(
+            f"Neither the history nor {config.results_dir} has results of {name}.",
+            f"Measure it with `kernelwatch run {name}^!` or `asv run {name}^!`.",
+        )
+    longest = max(commits, key=len)
+    if not all(longest.startswith(other) for other in commits):
+        raise UserError(f"{name} begins more than one commit's hash.", "Give more of the hash.")
+    return Stored(Revision(commit=commit or longest, label=name, subject=subject), records)
+
+
+def _is_file(path: Path) -> bool:
+    try:
+        return path.exists() and not path.is_dir()
+    except (OSError, ValueError):  # too long to be a path
+        return False
+
+
+def _ask_git(config: Config, name: str) -> tuple[str | None, str | None]:
+    try:
+        repository = config.repository
+    except UserError:  # results are often kept apart from their project's history
+        return None, None
+    commit = repository.find_commit(name)
+    return commit, repository.subject(commit) if commit else None
+
+
+def _records_of(config: Config, commit: str, on_unreadable: OnUnreadable) -> list[Record]:
+    prefix = commit[:_ASV_HASH_LENGTH]
+    records = []
+    for path in Store.of(config).paths("records"):
+        if path.name.startswith(prefix):
+            try:
+                records.append(read_document(path, Record))
+            except UnreadableFile as error:
+                on_unreadable(error)
+    derived = {derived_path(config.results_dir, record) for record in records}
+    paths = asv_result_paths(config.results_dir)
+    paths = [path for path in paths if path.name.startswith(prefix) and path not in derived]
+    records += read_asv_results(config.results_dir, on_unreadable, paths)
+    return [r for r in records if r.commit and r.commit[: len(commit)] == commit[: len(r.commit)]]

@@ -1,1 +1,0 @@
-"""Whole jobs: from a config and revisions to a document."""

@@ -1,0 +1,1 @@
+"""The one type of a stored result, and the one grammar of units."""

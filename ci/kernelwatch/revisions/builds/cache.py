@@ -1,0 +1,118 @@
+"""Building a revision, or taking its build from the cache."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import shutil
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+from filelock import FileLock, Timeout
+
+from kernelwatch.caches import cache_folder
+from kernelwatch.config import Config
+from kernelwatch.files import write_atomically
+from kernelwatch.git import Repository
+from kernelwatch.revisions.builds.commands import Builder
+from kernelwatch.revisions.builds.environment import BuildEnvironment
+from kernelwatch.revisions.builds.products import Products, list_products, place_products
+from kernelwatch.revisions.builds.recipe import Recipe, cache_key
+from kernelwatch.revisions.checkout import Checkout
+from kernelwatch.revisions.interpreters import Interpreter, describe_python
+from kernelwatch_reports.render.formatting import format_duration
+
+_FINISHED = "products.json"  # written last
+_FEWEST_KEPT = 2  # both sides of a comparison
+
+
+@dataclass(frozen=True)
+class Install:
+    """A revision's build."""
+
+    site: Path
+    key: str
+    environment: dict[str, str]
+
+
+@dataclass(frozen=True)
+class BuildCache:
+    config: Config
+    recipe: Recipe
+    gpu: str | None
+    say: Callable[[str], None]
+
+    def install(self, checkout: Checkout, python: str, name: str) -> Install:
+        """Raises BuildFailed. `name` is what messages call the revision."""
+        interpreter = describe_python(python)
+        project = hashlib.sha256(os.fsencode(self.config.path)).hexdigest()[:12]
+        key = cache_key(self.config, self.recipe, checkout, interpreter, self.gpu)
+        entry = cache_folder("builds", project) / key
+        site = checkout.root.with_suffix(".site")
+        with _lock(entry):
+            if _place_from_cache(entry, checkout, site):
+                self.say(f"Using the cached build for {name}")
+            else:
+                products = self._build(entry, checkout, interpreter, name)
+                place_products(products, entry, checkout, site)
+            entry.touch()
+        _drop_old_builds(entry.parent, max(self.config.asv.build_cache_size, _FEWEST_KEPT))
+        path = os.pathsep.join([str(entry / "env" / "bin"), *os.get_exec_path()])
+        return Install(site, key, {"ASV_ENV_DIR": str(entry / "env"), "PATH": path})
+
+    def _build(self, entry: Path, checkout: Checkout, python: Interpreter, name: str) -> Products:
+        started, log, source = time.monotonic(), entry / "build.log", entry / "source"
+        self.say(f"Building {name}; the log is {log}")
+        shutil.rmtree(entry, ignore_errors=True)
+        (entry / "wheels").mkdir(parents=True)
+        shutil.copytree(checkout.root, source, symlinks=True)
+        _add_git_folders(checkout, source)
+        environment = BuildEnvironment(entry / "env", python)
+        environment.create()
+        commit = checkout.parts[0].commit if checkout.parts else ""
+        project = source / self.config.asv.repo_subdir
+        builder = Builder(self.config, environment, project, entry / "wheels", log, commit, name)
+        builder.follow(self.recipe)
+        products = list_products(self.config, checkout, entry, source, environment)
+        write_atomically(entry / _FINISHED, msgspec.json.encode(products))
+        self.say(f"Built {name} in {format_duration(time.monotonic() - started)}")
+        return products
+
+
+def _place_from_cache(entry: Path, checkout: Checkout, site: Path) -> bool:
+    try:
+        products = msgspec.json.decode((entry / _FINISHED).read_bytes(), type=Products)
+    except (OSError, ValueError):
+        return False
+    if not all((entry / name).exists() for name in (*products.for_checkout, *products.for_site)):
+        return False
+    place_products(products, entry, checkout, site)
+    return True
+
+
+def _add_git_folders(checkout: Checkout, source: Path) -> None:
+    """Builds ask git for a version, and for submodules. These clones borrow the user's objects."""
+    for part in checkout.parts:
+        if part.git_dir is not None:
+            clone = Repository(source / part.path)
+            clone.git("clone", "--quiet", "--shared", "--bare", str(part.git_dir), ".git")
+            clone.git("config", "core.bare", "false")
+            clone.git("update-ref", "--no-deref", "HEAD", part.commit)
+            clone.git("read-tree", "--no-recurse-submodules", "HEAD")
+
+
+def _lock(entry: Path) -> FileLock:
+    return FileLock(entry.with_suffix(".lock"))
+
+
+def _drop_old_builds(folder: Path, keep: int) -> None:
+    with suppress(FileNotFoundError):  # another run is doing the same
+        entries = [path for path in folder.iterdir() if path.is_dir()]
+        for entry in sorted(entries, key=lambda entry: -entry.stat().st_mtime)[keep:]:
+            with suppress(Timeout), _lock(entry).acquire(blocking=False):
+                (entry / _FINISHED).unlink(missing_ok=True)
+                shutil.rmtree(entry, ignore_errors=True)

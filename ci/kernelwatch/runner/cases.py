@@ -1,0 +1,87 @@
+"""From a finished measurement to a result for the history, or a case for the report."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from kernelwatch.config.rules import Rules
+from kernelwatch.records.result import Result
+from kernelwatch.runner.judge import Judge, Judgement
+from kernelwatch.runner.measurement import Measurement, SideMeasurement
+from kernelwatch.verdicts import ladder
+from kernelwatch.verdicts.decision import typical
+from kernelwatch.worker.protocol import Skipped
+from kernelwatch_reports.comparison import Case, Failure, LaunchedKernel, Verdict, Work
+
+
+def result_of(measurement: Measurement, side: SideMeasurement, rules: Rules) -> Result:
+    """A module that cannot be imported stands as one failed result, named after the module."""
+    result = Result(
+        name=measurement.name,
+        params=measurement.params,
+        higher_is_better=rules.higher_is_better,
+        speedups=side.speedups,
+        notes=measurement.notes,
+    )
+    if side.case:
+        info = side.case.benchmark
+        result.unit, result.version = info.unit, info.version
+        result.threshold = round(info.factor - 1, 12) if info.factor else None
+    if reading := side.first:
+        result.value, result.timer = typical(side.medians()), reading.timer
+        result.samples = [[_shortened(sample) for sample in process] for process in side.samples]
+        low, high = np.percentile(np.concatenate(result.samples), [25, 75]).tolist()
+        result.quartiles, result.peak_memory = (low, high), reading.peak_memory
+        result.work = Work(**reading.work) if reading.work else None
+    if isinstance(side.outcome, Skipped):
+        result.skipped = side.outcome.reason
+    elif (failure := side.failure) and failure.kind != "uncapturable":
+        result.failure = Failure(message=failure.message, details=failure.details or None)
+        result.wrong = failure.kind == "wrong"
+    return result
+
+
+def case_of(measurement: Measurement, judge: Judge, *, edited: bool, reproduce: str) -> Case:
+    judgement, rules = judge.judge(measurement), judge.rules(measurement)
+    sides = measurement.base, measurement.head
+    base, head = (result_of(measurement, side, rules) if side else None for side in sides)
+    case = ladder.case_of(base, head, rules)
+    if ladder.is_open(case):
+        case.verdict, case.reason = _decided(case, judgement, judge)
+    if judgement is not None:
+        case.ratio, case.interval = judgement.decision.ratio, judgement.decision.interval
+        case.threshold, case.metrics = judgement.threshold, judgement.metrics
+    for shown, side in zip((case.base, case.head), sides, strict=True):
+        if shown and side:
+            shown.kernels = [LaunchedKernel(**kernel) for kernel in side.kernels]
+    case.notes = [*measurement.notes, *_tuning_notes(measurement)]
+    case.edited, case.reproduce = edited, reproduce if head else None
+    return case
+
+
+def _decided(case: Case, judgement: Judgement | None, judge: Judge) -> tuple[Verdict, str | None]:
+    if judgement is None or case.head is None:
+        return "inconclusive", "The two sides were not measured alike, so they are not compared."
+    if judgement.decision.verdict != "inconclusive":
+        return judgement.decision.verdict, None
+    if judge.options.quick:
+        return "inconclusive", "--quick runs one process a side, which cannot judge speed."
+    processes = len(case.head.samples)
+    if judgement.decision.settled:
+        return "inconclusive", f"Still too noisy to call after {processes} processes a side."
+    return "inconclusive", f"Time ran out after {processes} processes a side; raise --budget."
+
+
+def _tuning_notes(measurement: Measurement) -> list[str]:
+    tuned = [side.first.tuned for side in measurement.sides if side.first]
+    head, base = tuned if len(tuned) == 2 else ({}, {})
+    return [
+        f"The autotuner of {kernel} chose {base[kernel]} on base and {head[kernel]} on head."
+        for kernel in sorted(base.keys() & head.keys())
+        if base[kernel] != head[kernel]
+    ]
+
+
+def _shortened(sample: float) -> float:
+    """Seven digits halve the file. Counts stay whole."""
+    return sample if sample.is_integer() else float(f"{sample:.7g}")

@@ -1,0 +1,250 @@
+"""Two revisions, measured side by side."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from datetime import datetime, timezone
+from pathlib import Path
+
+from kernelwatch.config import Config
+from kernelwatch.config.loading import matcher
+from kernelwatch.revisions.checkout import changed_paths
+from kernelwatch.runner import extras
+from kernelwatch.runner.cases import case_of
+from kernelwatch.runner.context import Run, open_run
+from kernelwatch.runner.discovery import nothing_selected, refuse_outside_code
+from kernelwatch.runner.judge import Judge
+from kernelwatch.runner.measurement import Measurement
+from kernelwatch.runner.notices import report_broken_build
+from kernelwatch.runner.options import RunOptions
+from kernelwatch.runner.pairing import Pairing
+from kernelwatch.runner.pool import Pool
+from kernelwatch.runner.sampling import shuffle
+from kernelwatch.runner.selection import affected_patterns, shard_of
+from kernelwatch.runner.sources import HeadDoesNotBuild, Sources
+from kernelwatch.runner.waves import run_wave
+from kernelwatch.suites.source import SOURCE_DIRS_REMEDY
+from kernelwatch.verdicts.ladder import refuse_unmeasured
+from kernelwatch.verdicts.plan import FALSE_ALARM_BOUND
+from kernelwatch_reports.comparison import Comparison, Device, Notice, Revision, Shard
+from kernelwatch_reports.render.formatting import count_of
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C or SIGTERM, with the report of what was finished."""
+
+    def __init__(self, comparison: Comparison) -> None:
+        self.comparison = comparison
+
+
+def compare_revisions(
+    config: Config, base_commit: str | None, head_commit: str | None, options: RunOptions
+) -> Comparison:
+    """None stands for the working tree."""
+    return compare_and_keep_measurements(config, base_commit, head_commit, options)[0]
+
+
+def compare_and_keep_measurements(
+    config: Config, base_commit: str | None, head_commit: str | None, options: RunOptions
+) -> tuple[Comparison, list[Measurement]]:
+    matcher(options.patterns)  # refuses a bad pattern before any work is done
+    comparison = Comparison(
+        schema=1,
+        base=describe_revision(config, base_commit),
+        head=describe_revision(config, head_commit),
+        cases=[],
+        false_alarm_bound=FALSE_ALARM_BOUND,
+        strict=options.strict,
+        started_at=datetime.now(timezone.utc).isoformat(timespec="seconds"),
+    )
+    comparer = None
+    try:
+        with open_run(config, options) as run:
+            comparer = _Comparer(run, comparison)
+            comparer.measure()
+            comparer.add_extras()
+    except HeadDoesNotBuild as error:
+        run.progress.say(f"{error.failure.cause}\n{error.failure.remedy}")
+        report_broken_build(comparison, error.failure, config, options)
+        return comparison, []
+    except KeyboardInterrupt:
+        comparison.error = "The run was interrupted, so this report holds only what was finished."
+        if comparer is not None:
+            comparer.fall_back(comparer.measurements)
+            comparer.fill_report()
+        raise Interrupted(comparison) from None
+    comparer.fill_report()
+    return comparison, comparer.measurements
+
+
+def describe_revision(config: Config, commit: str | None) -> Revision:
+    if commit is None:
+        return Revision(label="working tree")
+    return Revision(commit=commit, subject=config.repository.subject(commit))
+
+
+class _Comparer:
+    def __init__(self, run: Run, comparison: Comparison) -> None:
+        self._run, self._comparison = run, comparison
+        self._device: Device | None = None
+        run.progress.say("Checking out both revisions and finding their benchmarks")
+        sources = Sources.check_out(run, comparison.base.commit, comparison.head.commit)
+        affected = None
+        if run.options.use_paths and run.config.settings.paths:
+            changed = changed_paths(sources.base.checkout, sources.head.checkout)
+            affected = affected_patterns(run.config.settings.paths, changed)
+        self._pairing = Pairing(run, sources)
+        self.measurements = self._select(affected)
+        self._judge = Judge.for_cases(run.config.settings, run.options, len(self.measurements))
+        if run.options.shard:
+            index, count = run.options.shard
+            comparison.shard = Shard(index=index, count=count, total_cases=len(self.measurements))
+            self.measurements = shard_of(self.measurements, index, count)
+
+    def measure(self) -> None:
+        run, waves = self._run, self._judge.plan.waves
+        open_measurements = self.measurements
+        while open_measurements := [
+            measurement for measurement in open_measurements if self._judge.wants_wave(measurement)
+        ]:
+            wave = min(measurement.waves_done for measurement in open_measurements)
+            due = [
+                measurement for measurement in open_measurements if measurement.waves_done == wave
+            ]
+            for measurement in due:
+                measurement.is_urgent = self._judge.is_urgent(measurement)
+            if run.budget.is_spent and not (
+                due := [measurement for measurement in due if measurement.is_urgent]
+            ):
+                break
+            cases = count_of(len(due), "case")
+            if wave:
+                # A new order each time, so that no case always inherits the same one's leavings.
+                shuffle(due)
+                due.sort(key=lambda measurement: not measurement.is_urgent)
+                title = f"Measuring {cases} again, in {waves[wave]} more processes a side"
+            else:
+                title = f"Measuring {cases} in {waves[0]} process{'es' * (waves[0] > 1)} a side"
+            run_wave(run, due, waves[wave], title)
+            self.fall_back(due)
+        for measurement in self.measurements:
+            refuse_outside_code(measurement.base.outcome if measurement.base else None)
+
+    def fall_back(self, measurements: list[Measurement]) -> None:
+        for measurement in measurements:
+            if not measurement.fall_back_to_events():
+                self._pairing.fall_back_to_own_benchmark(measurement)
+
+    def add_extras(self) -> None:
+        run = self._run
+        run.device.note_state(busy=False)
+        self._device = extras.device_of(run, self.measurements)
+        if run.options.quick or self._device is None:
+            return
+        changed = self._changed_on_gpu() if run.options.explain else []
+        sources = [self._pairing.sources.head, *(a.source for t in changed for a in t.sides)]
+        with Pool(run, list(dict.fromkeys(sources))) as pool:
+            extras.measure_ceilings(pool, self.measurements, self._device)
+            extras.list_launches(pool, changed)
+        if run.options.baselines and run.config.settings.baselines:
+            extras.time_baselines(run, self.measurements, peers=False)
+
+    def fill_report(self) -> None:
+        report, run = self._comparison, self._run
+        report.cases = [
+            case_of(t, self._judge, edited=self._pairing.is_edited(t), reproduce=self._command(t))
+            for t in self.measurements
+        ]
+        report.device = self._device or extras.device_of(run, self.measurements)
+        report.duration = round(run.budget.elapsed, 1)
+        report.warnings += [*run.notices, *self._warnings(report.device)]
+        measured = [
+            measurement.head.first
+            for measurement in self.measurements
+            if measurement.head and measurement.head.first
+        ]
+        if measured and not any(reading.imported_project for reading in measured):
+            message = "No case imported the checkout's code, so both sides may have run the same."
+            report.warnings.append(Notice(message=message, remedy=SOURCE_DIRS_REMEDY))
+        if not report.shard:
+            refuse_unmeasured(report)
+
+    def _select(self, affected: list[str] | None) -> list[Measurement]:
+        patterns = self._run.options.patterns
+        is_wanted = matcher(patterns)
+        measurements = [
+            measurement
+            for measurement in self._pairing.measurements()
+            if is_wanted(measurement.label)
+        ]
+        if not measurements:
+            raise nothing_selected(patterns, self._pairing.head, self._pairing.sources.head)
+        if affected is None:
+            return measurements
+        is_affected = matcher(affected)
+        # A module that no longer imports is reported whichever paths changed.
+        kept = [
+            measurement
+            for measurement in measurements
+            if (affected and is_affected(measurement.label))
+            or (measurement.head and measurement.head.failure)
+        ]
+        self._comparison.left_out = sorted({t.name for t in measurements} - {t.name for t in kept})
+        return kept
+
+    def _changed_on_gpu(self) -> list[Measurement]:
+        """Worst first, which is the order in which they deserve what is left of the budget."""
+        changed = []
+        for measurement in self.measurements:
+            judgement = self._judge.judge(measurement)
+            is_kernel = all(
+                side.case and side.case.benchmark.is_kernel for side in measurement.sides
+            )
+            if (
+                judgement
+                and is_kernel
+                and measurement.head
+                and measurement.head.waves[0][0].timer != "host"
+            ):
+                verdicts = {judgement.decision.verdict, *(m.verdict for m in judgement.metrics)}
+                if measurement.head.failure or verdicts & {"slower", "faster"}:
+                    changed.append((judgement.decision.ratio or 1.0, measurement))
+        return [measurement for _, measurement in sorted(changed, key=lambda pair: -pair[0])]
+
+    def _warnings(self, device: Device | None) -> list[Notice]:
+        gpu = self._run.device.model
+        if device is None or gpu is None:
+            return []
+        if device.kind == "gpu":
+            return self._run.device.warnings()
+        cases = [
+            side.case
+            for measurement in self.measurements
+            for side in measurement.sides
+            if side.case
+        ]
+        if not any(case.benchmark.is_kernel for case in cases):
+            return []
+        message = f"This machine has a GPU ({gpu}), but torch does not see it."
+        return [Notice(message=message, remedy="Install a CUDA build of torch.")]
+
+    def _command(self, measurement: Measurement) -> str:
+        config, report = self._run.config, self._comparison
+        commits = [
+            revision.commit[:12] for revision in (report.base, report.head) if revision.commit
+        ]
+        pattern = re.sub(r"[][.^$*+?{}()|\\]", r"\\\g<0>", measurement.label)
+        # A dot stands for each quote, which the shell would otherwise need five characters for.
+        pattern = pattern.replace("'", ".")
+        words = ["kernelwatch", "continuous", *commits, "-b", f"^{pattern}$"]
+        if self._run.options.factor:
+            words += ["--factor", str(self._run.options.factor)]
+        root = config.repository.root
+        if pythons := self._run.options.pythons:
+            words += ["--base-python", pythons[0], "--head-python", pythons[1]]
+        for path in self._run.options.pytest:
+            words += ["--pytest", str(Path(path).resolve().relative_to(root))]
+        if config.path != root / "asv.conf.json" and config.path.is_relative_to(root):
+            words += ["--config", str(config.path.relative_to(root))]
+        return shlex.join(words)

@@ -1,0 +1,77 @@
+"""What all the steps of one run share."""
+
+from __future__ import annotations
+
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from kernelwatch.caches import drop_stale_inductor_caches
+from kernelwatch.config import Config
+from kernelwatch.devices.device import Device
+from kernelwatch.devices.nvml import find_device
+from kernelwatch.runner.options import RunOptions
+from kernelwatch.runner.progress import Progress
+from kernelwatch.runner.workers import Workers
+from kernelwatch.signals import interruptible
+from kernelwatch_reports.comparison import Notice
+
+
+class Budget:
+    """The time after which doubtful cases get no more waves."""
+
+    def __init__(self, seconds: float) -> None:
+        self._started = time.monotonic()
+        self._deadline = self._started + seconds
+
+    @property
+    def elapsed(self) -> float:
+        return time.monotonic() - self._started
+
+    @property
+    def is_spent(self) -> bool:
+        return time.monotonic() >= self._deadline
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """A long build must not leave the measuring without time."""
+        started = time.monotonic()
+        yield
+        self._deadline += time.monotonic() - started
+
+
+@dataclass(frozen=True)
+class Run:
+    config: Config
+    options: RunOptions
+    scratch: Path
+    progress: Progress
+    device: Device
+    budget: Budget
+    workers: Workers
+    notices: list[Notice] = field(default_factory=list)
+
+    def warn(self, *notices: Notice) -> None:
+        for notice in notices:
+            if notice not in self.notices:
+                self.notices.append(notice)
+
+
+@contextmanager
+def open_run(config: Config, options: RunOptions) -> Iterator[Run]:
+    """Holds the device's lock, and leaves neither a process nor a file behind."""
+    drop_stale_inductor_caches()
+    progress, device = Progress(silent=options.silent), find_device()
+    with (
+        interruptible(),
+        tempfile.TemporaryDirectory(prefix="kernelwatch-", ignore_cleanup_errors=True) as folder,
+        device.held(progress.say),
+    ):
+        device.note_state(busy=False)
+        scratch = Path(folder).resolve()
+        budget = Budget(config.settings.budget if options.budget is None else options.budget)
+        with closing(Workers(config, scratch, share_server=not options.pythons)) as workers:
+            yield Run(config, options, scratch, progress, device, budget, workers)

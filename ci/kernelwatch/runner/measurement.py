@@ -1,0 +1,95 @@
+"""A case while it is being measured."""
+
+from __future__ import annotations
+
+import statistics
+from dataclasses import dataclass, field
+from typing import Any
+
+from kernelwatch.suites.source import Source
+from kernelwatch.worker.protocol import CaseRef, Failed, Reading, Skipped
+from kernelwatch_reports.comparison import case_label
+
+
+@dataclass(eq=False)
+class SideMeasurement:
+    """One side's part in it."""
+
+    source: Source
+    case: CaseRef | None  # None if its module could not be imported
+    outcome: Failed | Skipped | None = None  # what ended it early
+    waves: list[list[Reading]] = field(default_factory=list)
+    unfinished_wave: list[Reading] = field(default_factory=list)
+    kernels: list[dict[str, Any]] = field(default_factory=list)
+    speedups: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def first(self) -> Reading | None:
+        """The reading of the process that checked the output."""
+        return self.waves[0][0] if self.waves else None
+
+    @property
+    def failure(self) -> Failed | None:
+        return self.outcome if isinstance(self.outcome, Failed) else None
+
+    @property
+    def samples(self) -> list[list[float]]:
+        return [reading.samples for wave in self.waves for reading in wave]
+
+    def medians(self) -> list[list[float]]:
+        return [[statistics.median(reading.samples) for reading in wave] for wave in self.waves]
+
+
+@dataclass(eq=False)
+class Measurement:
+    name: str
+    params: dict[str, str]
+    head: SideMeasurement | None
+    base: SideMeasurement | None = None
+    capture: bool = True
+    is_urgent: bool = True  # whether its next wave runs even when the budget is spent
+    footprint: float | None = None  # one worker's share of the GPU's memory
+    at_once: int | None = None  # how many workers may hold it, once a fault has shown a limit
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def label(self) -> str:
+        return case_label(self.name, self.params)
+
+    @property
+    def sides(self) -> list[SideMeasurement]:
+        return [side for side in (self.head, self.base) if side is not None]
+
+    @property
+    def live_sides(self) -> list[SideMeasurement]:
+        return [side for side in self.sides if side.outcome is None]
+
+    @property
+    def waves_done(self) -> int:
+        return min((len(side.waves) for side in self.live_sides), default=0)
+
+    def start_again(self) -> None:
+        for side in self.sides:
+            side.waves.clear()
+
+    def fall_back_to_events(self) -> bool:
+        """Starts again with events on both sides if one could not be captured."""
+        lost = [side for side in self.sides if side.failure and side.failure.kind == "uncapturable"]
+        timers = {side.first.timer for side in self.sides if side.first}
+        if not self.capture or not (lost or timers == {"graph", "events"}):
+            return False
+        if lost and (failure := lost[0].failure):
+            captured = "graph" in timers and len(lost) == 1
+            if captured and lost[0] is self.head and self.base:
+                who = "Head can no longer be captured in a CUDA graph, though base could"
+            elif captured and self.base:
+                who = "Base cannot be captured in a CUDA graph, though head can"
+            else:
+                who = "It cannot be captured in a CUDA graph"
+            self.notes.append(f"{who} ({failure.message}). Timed with events instead.")
+        for side in lost:
+            side.outcome = None
+        self.capture = False
+        self.footprint = self.at_once = None  # those were the graph's
+        self.start_again()
+        return True

@@ -1,0 +1,50 @@
+"""What a report must say about how the revisions were set up."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from kernelwatch.config import Config
+from kernelwatch.config.unhonoured import unhonoured_settings
+from kernelwatch.revisions.builds.commands import BuildFailed
+from kernelwatch.revisions.builds.recipe import NATIVE_SUFFIXES, recipe_of
+from kernelwatch.revisions.checkout import Checkout
+from kernelwatch.revisions.interpreters import describe_upgrade
+from kernelwatch.runner.options import RunOptions
+from kernelwatch_reports.comparison import Case, Comparison, Failure, Notice, Shard, Side
+from kernelwatch_reports.render.formatting import join_words
+
+
+def run_notices(config: Config, options: RunOptions) -> Iterator[Notice]:
+    yield from unhonoured_settings(config)
+    if options.pythons and len(set(options.pythons)) > 1:
+        changes = describe_upgrade(*options.pythons)
+        yield Notice(message=f"Base and head ran under different interpreters: {changes}.")
+
+
+def checkout_notices(config: Config, checkout: Checkout) -> Iterator[Notice]:
+    if absent := [part.path for part in checkout.parts if part.git_dir is None]:
+        yield Notice(
+            message=f"Submodules that this clone lacks were left empty: {join_words(absent)}.",
+            remedy="If the code needs them, run `git submodule update --init --recursive`.",
+        )
+    if config.settings.build is None and recipe_of(config) is None:
+        project = checkout.root / config.asv.repo_subdir
+        if any(path.suffix in NATIVE_SUFFIXES for path in project.rglob("*.*")):
+            yield Notice(
+                message="The project has native sources but is imported unbuilt, so changes to "
+                "them may go unmeasured.",
+                remedy='Set "kernelwatch": {"build": "pip"}, or "none" if it compiles on import.',
+            )
+
+
+def report_broken_build(
+    comparison: Comparison, failure: BuildFailed, config: Config, options: RunOptions
+) -> None:
+    """Head's build stands for all its cases, which cannot even be listed."""
+    head = Side(failure=Failure(message=failure.summary, details=failure.excerpt))
+    case = Case(name="build", verdict="broken", head=head, advisory=config.settings.advisory)
+    index, count = options.shard or (1, 1)
+    comparison.cases = [case] if index == 1 else []
+    if options.shard:
+        comparison.shard = Shard(index=index, count=count, total_cases=1)

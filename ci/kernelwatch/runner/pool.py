@@ -1,0 +1,53 @@
+"""A set of workers that live across cases."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from kernelwatch.runner.context import Run
+from kernelwatch.runner.processes import Worker, ask_all, dismiss
+from kernelwatch.suites.source import Source
+from kernelwatch.worker.protocol import Failed, Release
+
+
+class Pool:
+    """One slot for each source given. A slot's worker starts when it is first needed."""
+
+    def __init__(self, run: Run, slots: Sequence[Source]) -> None:
+        self.run, self.slots = run, slots
+        self._workers: dict[int, Worker] = {}
+
+    def __enter__(self) -> Pool:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.renew()
+
+    def worker(self, slot: int) -> Worker:
+        if slot not in self._workers:
+            self._workers[slot] = self.run.workers.start(self.slots[slot])
+        return self._workers[slot]
+
+    def ask(self, requests: dict[int, Any], timeout: float) -> dict[int, Any]:
+        jobs = [(self.worker(slot), request) for slot, request in requests.items()]
+        return dict(zip(requests, ask_all(jobs, timeout), strict=True))
+
+    def release(self, slots: Sequence[int], timeout: float, label: str) -> dict[int, Failed]:
+        """Ends the case on these slots, and returns the failures of their teardowns."""
+        usable = [slot for slot in slots if not self.worker(slot).retired]
+        replies = self.ask(dict.fromkeys(usable, Release()), timeout)
+        for slot, reply in replies.items():
+            self.worker(slot).retired |= reply is not None
+        outputs = {self.worker(slot).take_output().rstrip() for slot in slots}
+        if self.run.options.show_stderr:
+            for output in filter(None, sorted(outputs)):
+                self.run.progress.say(f"{label} printed:\n{output}")
+        # Replacing only the lost workers would leave one side's processes younger than the other's.
+        if any(worker.retired for worker in self._workers.values()):
+            self.renew()
+        return {slot: reply for slot, reply in replies.items() if isinstance(reply, Failed)}
+
+    def renew(self) -> None:
+        workers, self._workers = list(self._workers.values()), {}
+        dismiss(workers)

@@ -1,0 +1,176 @@
+"""The controller's handles on the fork server and on its workers."""
+
+from __future__ import annotations
+
+import os
+import signal
+import socket
+import subprocess
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from multiprocessing.connection import Connection, wait
+from pathlib import Path
+from typing import Any
+
+from kernelwatch.errors import UserError
+from kernelwatch.worker.protocol import Failed, WorkerSetup
+
+_POLL_SECONDS = 0.25
+_OUTPUT_KEPT_BYTES = 8000
+
+
+class ForkServer:
+    def __init__(self, python: str, scratch: Path, env: dict[str, str] | None = None) -> None:
+        self._socket, theirs = socket.socketpair()
+        self._log = scratch / "forkserver.log"
+        with theirs, self._log.open("ab") as log:
+            # In a session of its own, Ctrl-C reaches only the controller, which reports first.
+            self._process = subprocess.Popen(
+                [python, "-um", "kernelwatch.worker.forkserver", str(theirs.fileno()), scratch],
+                env=env,
+                pass_fds=[theirs.fileno()],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+        self._control = Connection(os.dup(self._socket.fileno()))
+        self._reply_due = False
+
+    def preload(self, modules: list[str]) -> None:
+        self._control.send(("preload", modules))
+
+    def fork(self, setup: WorkerSetup) -> Worker:
+        ours, theirs = socket.socketpair()
+        with theirs:
+            pid = self._ask("fork", setup, theirs.fileno())
+        return Worker(self, pid, Connection(ours.detach()), Path(setup.log_file))
+
+    def exit_code(self, pid: int) -> int | None:
+        code: int | None = self._ask("status", pid)
+        return code
+
+    def kill(self, pids: list[int]) -> None:
+        # After an interrupt in mid-exchange the replies are out of step; `close` kills them all.
+        if not self._reply_due:
+            self._ask("kill", pids)
+
+    def close(self) -> None:
+        if not self._reply_due:
+            with suppress(OSError):
+                self._control.send(("stop", None))
+        self._control.close()
+        self._socket.close()
+        self._process.wait()
+
+    def _ask(self, command: str, argument: Any, descriptor: int | None = None) -> Any:
+        self._reply_due = True
+        try:
+            self._control.send((command, argument))
+            if descriptor is not None:
+                socket.send_fds(self._socket, [b"w"], [descriptor])
+            reply = self._control.recv()
+        except (EOFError, OSError):
+            output = self._log.read_text(errors="replace")[-_OUTPUT_KEPT_BYTES:]
+            raise UserError(
+                f"The process that starts workers has died. It printed: {output or 'nothing.'}",
+                'Run `kernelwatch doctor`. If an import killed it, set "preload": [].',
+            ) from None
+        self._reply_due = False
+        return reply
+
+
+class Worker:
+    def __init__(self, server: ForkServer, pid: int, connection: Connection, log: Path) -> None:
+        self.server, self.pid, self.connection = server, pid, connection
+        self.retired = False  # it has died, or can no longer be trusted
+        self._log, self._log_read = log, 0
+        self._timeout = self._deadline = 0.0
+
+    def send(self, request: object, timeout: float) -> None:
+        self._timeout, self._deadline = timeout, time.monotonic() + timeout
+        with suppress(OSError):  # `poll` finds that it has died
+            self.connection.send(request)
+
+    def poll(self) -> tuple[bool, Any]:
+        """Whether the request is over, and if so its reply. A death or a hang is a Failed."""
+        with suppress(EOFError, OSError):
+            if self.connection.poll():
+                reply = self.connection.recv()
+                return True, self._noting(reply) if isinstance(reply, Failed) else reply
+        code = self.server.exit_code(self.pid)
+        if code is not None:
+            return True, self._noting(
+                Failed("killed" if code == -signal.SIGKILL else "crash", _describe_exit(code))
+            )
+        if time.monotonic() < self._deadline:
+            return False, None
+        os.kill(self.pid, signal.SIGUSR1)
+        time.sleep(0.1)  # for its traceback to reach the log
+        self.server.kill([self.pid])
+        message = f"Timed out after {self._timeout:g} s. If it needs longer, raise its `timeout`."
+        return True, self._noting(Failed("timeout", message))
+
+    def take_output(self) -> str:
+        """The end of what it has printed since this was last asked."""
+        start, self._log_read = self._log_read, self._log.stat().st_size
+        with self._log.open("rb") as log:
+            log.seek(max(start, self._log_read - _OUTPUT_KEPT_BYTES))
+            return log.read(self._log_read - log.tell()).decode(errors="replace")
+
+    def _noting(self, failure: Failed) -> Failed:
+        self.retired |= failure.lacks_memory or failure.kind in ("crash", "timeout", "uncapturable")
+        output = self.take_output().strip()
+        parts = [failure.details.strip(), output and f"Output:\n{output}"]
+        details = "\n\n".join(filter(None, parts))
+        return replace(failure, message=_printable(failure.message), details=_printable(details))
+
+
+def ask(worker: Worker, request: object, timeout: float) -> Any:
+    return ask_all([(worker, request)], timeout)[0]
+
+
+def ask_all(jobs: Sequence[tuple[Worker, object]], timeout: float) -> list[Any]:
+    """Runs the requests at the same time, at most one for each core, and returns the replies."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    waiting = list(enumerate(jobs))
+    running: dict[int, Worker] = {}
+    replies: list[Any] = [None] * len(jobs)
+    next_check = time.monotonic() + _POLL_SECONDS
+    while waiting or running:
+        while waiting and len(running) < (cores or 1):
+            index, (worker, request) = waiting.pop(0)
+            worker.send(request, timeout)
+            running[index] = worker
+        ready = wait([worker.connection for worker in running.values()], _POLL_SECONDS)
+        # A child of a dead worker can keep its socket open, so the quiet ones are checked too.
+        check_all = time.monotonic() >= next_check
+        for index, worker in list(running.items()):
+            if check_all or worker.connection in ready:
+                over, replies[index] = worker.poll()
+                if over:
+                    del running[index]
+        if check_all:
+            next_check = time.monotonic() + _POLL_SECONDS
+    return replies
+
+
+def dismiss(workers: Sequence[Worker]) -> None:
+    for server in {worker.server for worker in workers}:
+        server.kill([worker.pid for worker in workers if worker.server is server])
+    for worker in workers:
+        worker.connection.close()
+
+
+def _describe_exit(code: int) -> str:
+    if code >= 0:
+        return f"The process exited with status {code}."
+    names = {member.value: member.name for member in signal.Signals}
+    hint = ", which often means that memory ran out" if -code == signal.SIGKILL else ""
+    return f"The process was killed by {names.get(-code, f'signal {-code}')}{hint}."
+
+
+def _printable(text: str) -> str:
+    return text.encode(errors="backslashreplace").decode()

@@ -1,0 +1,151 @@
+"""One case, on every slot of a pool. Workers prepare together, but sample one at a time."""
+
+from __future__ import annotations
+
+import random
+from typing import Any
+
+from kernelwatch.runner.measurement import Measurement, SideMeasurement
+from kernelwatch.runner.pacing import wants_round, workers_that_fit
+from kernelwatch.runner.pool import Pool
+from kernelwatch.worker.protocol import (
+    CaseRef,
+    Collect,
+    Failed,
+    Prepare,
+    Reading,
+    RunWhole,
+    Sample,
+    Sampled,
+    Skipped,
+)
+
+_SOLITARY = 0  # as `at_once`: one worker, with no other alive
+_GRAPH_TOO_LARGE = Failed("uncapturable", "the graph does not fit in the GPU's memory")
+
+shuffle = random.SystemRandom().shuffle
+
+
+def sample_case(pool: Pool, measurement: Measurement) -> None:
+    """Adds a reading for each slot to its side's unfinished wave, or gives the side an outcome."""
+    cases: dict[SideMeasurement, CaseRef] = {}
+    for side in measurement.live_sides:
+        ready = side.case and pool.run.workers.with_setup_cache(side.source, side.case)
+        if isinstance(ready, CaseRef):
+            cases[side] = ready
+        else:
+            side.outcome = ready
+    sides = {slot: a for slot, source in enumerate(pool.slots) for a in cases if a.source is source}
+    queue = list(sides)
+    shuffle(queue)
+    own_process = any(case.benchmark.own_process for case in cases.values())
+    if own_process:
+        pool.renew()
+    while queue := [slot for slot in queue if sides[slot].outcome is None]:
+        group = _Group(
+            pool, measurement, {slot: (sides[slot], cases[sides[slot]]) for slot in queue}
+        )
+        finished = group.measure()
+        queue = [slot for slot in queue if slot not in finished]
+        if own_process or measurement.at_once == _SOLITARY:
+            pool.renew()
+
+
+class _Group:
+    """As many of the waiting slots as can hold the case at the same time."""
+
+    def __init__(
+        self,
+        pool: Pool,
+        measurement: Measurement,
+        waiting: dict[int, tuple[SideMeasurement, CaseRef]],
+    ) -> None:
+        self._pool, self._measurement, self._waiting = pool, measurement, waiting
+        self._timeout = max(pool.run.workers.timeout(case) for _, case in waiting.values())
+        self._seats: list[int] = []
+        self._results: dict[int, Reading | Failed | Skipped] = {}
+
+    def measure(self) -> list[int]:
+        """Returns the slots that are finished: none if they must try again, fewer at a time."""
+        slot, (_, case) = next(iter(self._waiting.items()))
+        if case.benchmark.is_kernel:
+            self._prepare()
+            self._sample()
+        else:
+            # Its `setup` may use files or ports, so as under asv nothing runs beside it.
+            self._seats = [slot]
+            self._ask(
+                {slot: RunWhole(case, self._pool.run.options.quick, self._measurement.capture)}
+            )
+        released = self._pool.release(self._seats, self._timeout, self._measurement.label)
+        for slot, problem in released.items():
+            if isinstance(self._results[slot], Reading):
+                self._results[slot] = problem
+        if self._was_crowded():
+            return []
+        for slot in self._seats:
+            side, result = self._waiting[slot][0], self._results[slot]
+            if isinstance(result, Reading):
+                side.unfinished_wave.append(result)
+            elif side.outcome is None:
+                too_large = isinstance(result, Failed) and result.kind == "graph_memory"
+                side.outcome = _GRAPH_TOO_LARGE if too_large else result
+        return self._seats
+
+    def _prepare(self) -> None:
+        measurement, waiting = self._measurement, list(self._waiting)
+        if measurement.footprint is None:
+            # One goes ahead, to fill the compile cache and to show how many will fit.
+            footprints = self._join(waiting[:1])
+            if not footprints:
+                return
+            measurement.footprint = max(footprints.values())
+        fitting = workers_that_fit(measurement.footprint, len(self._pool.slots))
+        allowed = fitting if measurement.at_once is None else min(fitting, measurement.at_once)
+        self._join(waiting[len(self._seats) : max(allowed, 1)])
+
+    def _join(self, slots: list[int]) -> dict[int, float]:
+        requests = {}
+        for slot in slots:
+            side, case = self._waiting[slot]
+            has_slot = any(self._waiting[other][0] is side for other in self._seats)
+            check = not (side.waves or side.unfinished_wave or has_slot)
+            requests[slot] = Prepare(case, self._measurement.capture, check)
+            self._seats.append(slot)
+        return self._ask(requests)
+
+    def _sample(self) -> None:
+        quick, on_gpu = self._pool.run.options.quick, bool(self._measurement.footprint)
+        taken: dict[int, list[Sampled]] = {}
+        while True:
+            latest = self._each_in_turn(Sample())
+            taken = {slot: [*taken.get(slot, ()), sample] for slot, sample in latest.items()}
+            if quick or not wants_round(list(taken.values()), on_gpu=on_gpu):
+                break
+        self._pool.run.device.note_state(busy=True)
+        self._each_in_turn(Collect())
+
+    def _each_in_turn(self, request: object) -> dict[int, Any]:
+        slots = [slot for slot in self._seats if slot not in self._results]
+        shuffle(slots)
+        return {s: reply for slot in slots for s, reply in self._ask({slot: request}).items()}
+
+    def _ask(self, requests: dict[int, Any]) -> dict[int, Any]:
+        """Keeps the replies that end a slot's part, and returns the others."""
+        replies = self._pool.ask(requests, self._timeout)
+        ended = {s: r for s, r in replies.items() if isinstance(r, Reading | Failed | Skipped)}
+        self._results.update(ended)
+        return {slot: reply for slot, reply in replies.items() if slot not in ended}
+
+    def _was_crowded(self) -> bool:
+        """Whether a failure may be the other workers' doing. If so, fewer will go next time."""
+        failures = [r for r in self._results.values() if isinstance(r, Failed)]
+        short_of_memory = any(f.lacks_memory for f in failures)
+        timed_out = any(f.kind == "timeout" for f in failures)
+        if len(self._seats) > 1 and (short_of_memory or timed_out):
+            self._measurement.at_once = 1 if timed_out else len(self._seats) // 2
+        elif short_of_memory and self._measurement.at_once != _SOLITARY:
+            self._measurement.at_once = _SOLITARY
+        else:
+            return False
+        return True

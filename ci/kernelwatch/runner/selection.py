@@ -1,0 +1,31 @@
+"""Which cases a pull request measures: those its paths can affect, and one shard of them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from fnmatch import fnmatchcase
+
+from kernelwatch.runner.measurement import Measurement
+
+
+def affected_patterns(paths: Mapping[str, list[str]], changed: Sequence[str]) -> list[str] | None:
+    """Patterns for the benchmarks that these changes can affect; None if that may be any."""
+    if not changed:
+        return None
+    patterns: list[str] = []
+    for path in changed:
+        globs = [glob for glob in paths if _covers(glob, path)]
+        if not globs:
+            return None
+        patterns += [pattern for glob in globs for pattern in paths[glob]]
+    return list(dict.fromkeys(patterns))
+
+
+def shard_of(measurements: Sequence[Measurement], index: int, count: int) -> list[Measurement]:
+    """Dealt in turn, so that the shards get a like share of each benchmark."""
+    return list(measurements[index - 1 :: count])
+
+
+def _covers(glob: str, path: str) -> bool:
+    folder = f"{glob.rstrip('/')}/*"
+    return any(fnmatchcase(path, form) for form in (glob, folder, glob.removeprefix("**/")))

@@ -1,0 +1,75 @@
+"""One revision on its own: for the history, and for the table of kernels beside their peers."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from kernelwatch.config import Config
+from kernelwatch.config.loading import matcher
+from kernelwatch.records.result import Result
+from kernelwatch.runner import extras
+from kernelwatch.runner.cases import result_of
+from kernelwatch.runner.context import open_run
+from kernelwatch.runner.discovery import discover, nothing_selected, refuse_outside_code
+from kernelwatch.runner.judge import Judge
+from kernelwatch.runner.measurement import Measurement, SideMeasurement
+from kernelwatch.runner.options import RunOptions
+from kernelwatch.runner.pool import Pool
+from kernelwatch.runner.sources import source_alone
+from kernelwatch.runner.waves import run_wave
+from kernelwatch_reports.comparison import Device, Notice
+from kernelwatch_reports.render.formatting import count_of
+
+
+@dataclass(frozen=True)
+class RevisionResults:
+    device: Device | None  # None if nothing ran
+    results: list[Result]
+    duration: float
+    warnings: list[Notice]
+
+
+def measure_revision(
+    config: Config,
+    commit: str | None,
+    options: RunOptions,
+    *,
+    processes: int = 4,
+    kernels_only: bool = False,
+    at_most: int | None = None,
+) -> RevisionResults:
+    """Measures a commit, or with None the working tree, under its own benchmarks.
+
+    `kernels_only` and `at_most` narrow the selected cases, but keep unimportable modules.
+    """
+    is_selected = matcher(options.patterns)
+    with open_run(config, options) as run:
+        source = source_alone(run, commit)
+        listed = discover(run, source)
+        cases = [case for label, case in listed.cases.items() if is_selected(label)]
+        failed = []
+        for entry, problem in listed.unimportable.items():
+            refuse_outside_code(problem)
+            if is_selected(entry.label):
+                failed.append(Measurement(entry.label, {}, SideMeasurement(source, None, problem)))
+        if not (cases or failed):
+            raise nothing_selected(options.patterns, listed, source)
+        cases = [case for case in cases if case.benchmark.is_kernel or not kernels_only][:at_most]
+        due = [Measurement(c.benchmark.name, c.params, SideMeasurement(source, c)) for c in cases]
+        measurements = due + failed
+        while due:
+            title = f"Measuring {count_of(len(due), 'case')}"
+            run_wave(run, due, 1 if options.quick else processes, title)
+            due = [measurement for measurement in due if measurement.fall_back_to_events()]
+        run.device.note_state(busy=False)
+        device = extras.device_of(run, measurements)
+        if device is not None and not options.quick:
+            with Pool(run, [source]) as pool:
+                extras.measure_ceilings(pool, measurements, device)
+            if options.baselines:
+                extras.time_baselines(run, measurements, peers=True)
+        judge = Judge.for_cases(config.settings, options, len(measurements))
+        results = [result_of(m, m.sides[0], judge.rules(m)) for m in measurements]
+        warnings = run.device.warnings() if device and device.kind == "gpu" else []
+        run.warn(*listed.notices, *warnings)
+        return RevisionResults(device, results, run.budget.elapsed, run.notices)

@@ -1,0 +1,82 @@
+"""A wave: fresh processes for each side, which measure the given cases one after another."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from kernelwatch.runner.context import Run
+from kernelwatch.runner.discovery import refuse_outside_code
+from kernelwatch.runner.measurement import Measurement
+from kernelwatch.runner.pool import Pool
+from kernelwatch.runner.sampling import sample_case, shuffle
+from kernelwatch.suites.source import Source
+from kernelwatch.worker.protocol import Failed
+
+
+def run_wave(run: Run, measurements: Sequence[Measurement], size: int, title: str) -> None:
+    """Gives every live side a wave of `size` readings. A spent budget stops all but the urgent."""
+    groups = [(group, _pools(run, group, size)) for group in _by_base_source(measurements)]
+    steps = sum(len(group) * len(pools) for group, pools in groups)
+    with run.progress.stage(title, steps) as step:
+        for group, pools in groups:
+            _run_group(run, group, pools, size, step)
+
+
+def _run_group(
+    run: Run,
+    measurements: list[Measurement],
+    pools: list[list[Source]],
+    size: int,
+    step: Callable[[int], None],
+) -> None:
+    for slots in pools:
+        with Pool(run, slots) as pool:
+            for measurement in measurements:
+                if run.budget.is_spent and not measurement.is_urgent:
+                    continue
+                sample_case(pool, measurement)
+                if measurement.head:
+                    refuse_outside_code(measurement.head.outcome)
+                if slots is pools[-1]:
+                    _finish_wave(measurement, size)
+                step(1)
+
+
+def _finish_wave(measurement: Measurement, size: int) -> None:
+    for side in measurement.sides:
+        readings, side.unfinished_wave = side.unfinished_wave, []
+        if side.outcome is None and len(readings) == size:
+            side.waves.append(readings)
+            if wrong := readings[0].wrong:
+                side.outcome = Failed("wrong", wrong)
+    head, base = measurement.head, measurement.base
+    # The default tolerance follows the output's dtype, so head could widen its own.
+    if head and head.first and not head.outcome and base and base.first:
+        coarser = head.first.coarser_than_reference
+        if coarser and not base.first.coarser_than_reference:
+            head.outcome = Failed("wrong", f"{coarser} On base it was as precise as that.")
+
+
+def _pools(run: Run, measurements: list[Measurement], size: int) -> list[list[Source]]:
+    """Deals the sides to the processes at random, which is what the rank test relies on."""
+    slots = (
+        list({side.source for measurement in measurements for side in measurement.live_sides})
+        * size
+    )
+    shuffle(slots)
+    alive = 2 * run.config.settings.workers
+    return [slots[start : start + alive] for start in range(0, len(slots), alive)]
+
+
+def _by_base_source(measurements: Sequence[Measurement]) -> list[list[Measurement]]:
+    """Base runs head's benchmarks for most cases and its own for some; each needs its pool."""
+    groups: dict[Source | None, list[Measurement]] = {}
+    for measurement in measurements:
+        base = measurement.base
+        groups.setdefault(base.source if base and base.outcome is None else None, []).append(
+            measurement
+        )
+    if None in groups and len(groups) > 1:
+        head_only = groups.pop(None)
+        next(iter(groups.values())).extend(head_only)
+    return list(groups.values())

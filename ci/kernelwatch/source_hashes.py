@@ -1,0 +1,82 @@
+"""Hashes of source code that ignore layout and comments, to tell when a benchmark was edited."""
+
+from __future__ import annotations
+
+import ast
+import hashlib
+import inspect
+import sys
+import textwrap
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from types import CodeType, FrameType
+from typing import Any
+
+# These choose cases or judge them; they do not change what one case measures.
+_NOT_MEASURED = frozenset(
+    {"params", "param_names", "timeout", "factor", "advisory", "baselines", "peers"}
+)
+
+
+def source_hash(classes: Iterable[type], salt: str) -> str:
+    return _digest([salt, *(_normal_source(c) or c.__qualname__ for c in classes)])
+
+
+class CodeTrace:
+    """The Python functions below some folders that ran, and the constants they name."""
+
+    def __init__(self, folders: Sequence[str]) -> None:
+        self._folders = tuple(folders)
+        self._ran: dict[CodeType, dict[str, Any]] = {}
+
+    @contextmanager
+    def recording(self) -> Iterator[None]:
+        previous = sys.getprofile()
+        sys.setprofile(self._note_call)
+        try:
+            yield
+        finally:
+            sys.setprofile(previous)
+
+    def hash(self) -> str:
+        parts = set()
+        for code, names in self._ran.items():
+            constants = [(name, names.get(name)) for name in code.co_names]
+            plain = [pair for pair in constants if isinstance(pair[1], int | float)]
+            parts.add(f"{_normal_source(code)} {plain}")
+        return _digest(sorted(parts))
+
+    def _note_call(self, frame: FrameType, event: str, _: object) -> None:
+        code = frame.f_code
+        # Modules and class bodies run on a first import only, so they depend on earlier cases.
+        is_function = code.co_flags & inspect.CO_NEWLOCALS and not code.co_name.startswith("<")
+        if event == "call" and is_function and code.co_filename.startswith(self._folders):
+            self._ran[code] = frame.f_globals
+
+
+def _normal_source(definition: type | CodeType) -> str | None:
+    try:
+        source = textwrap.dedent(inspect.getsource(definition))
+    except (OSError, TypeError):
+        return None
+    try:
+        node = ast.parse(source).body[0]
+    except SyntaxError:  # an unindented string inside it defeats dedent
+        return source
+    if isinstance(node, ast.ClassDef | ast.FunctionDef):
+        node.body = node.body[ast.get_docstring(node) is not None :]
+    if isinstance(node, ast.ClassDef):
+        node.body = [member for member in node.body if _name_of(member) not in _NOT_MEASURED]
+    return ast.unparse(node)
+
+
+def _name_of(member: ast.stmt) -> str | None:
+    if isinstance(member, ast.Assign):
+        return ast.unparse(member.targets[0])
+    if isinstance(member, ast.AnnAssign):
+        return ast.unparse(member.target)
+    return member.name if isinstance(member, ast.FunctionDef) else None
+
+
+def _digest(parts: Iterable[str]) -> str:
+    return hashlib.sha256("\0".join(parts).encode()).hexdigest()

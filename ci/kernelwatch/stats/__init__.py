@@ -1,1 +1,0 @@
-"""From one figure a process to a verdict. Pure functions over arrays."""

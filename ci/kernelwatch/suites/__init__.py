@@ -1,0 +1,1 @@
+"""What can be measured, with one folder for each kind of benchmark."""

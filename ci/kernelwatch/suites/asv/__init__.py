@@ -1,0 +1,1 @@
+"""asv's benchmarks, `KernelBenchmark` among them."""

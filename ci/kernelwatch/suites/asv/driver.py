@@ -1,0 +1,95 @@
+"""Running asv's benchmarks through asv-runner, each in a folder of its own, as asv does."""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+import pickle
+import sys
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from asv_runner.benchmarks.mark import SkipNotImplemented
+from asv_runner.benchmarks.timeraw import TimerawBenchmark
+
+from kernelwatch.suites.asv import loading
+from kernelwatch.timing.hardware import cuda_in_use, describe_device
+from kernelwatch.worker.driver import Driver
+from kernelwatch.worker.protocol import CaseRef, Entry, Reading, RunWhole, finite_samples
+
+if TYPE_CHECKING:
+    from kernelwatch.worker.timed_case import TimedCase
+
+_CACHE_FILE = "cache.pickle"
+
+
+class _Quick:
+    number = repeat = rounds = 1
+    warmup_time = 0
+
+
+class AsvDriver(Driver):
+    def discover(self, entry: Entry) -> list[CaseRef]:
+        return loading.discover(entry, self.rules.own_code)
+
+    def warnings(self) -> list[tuple[str, str]]:
+        return list(loading.unfinished_benchmarks(self.rules.benchmark_dir))
+
+    def open(self, case: CaseRef) -> TimedCase:
+        from kernelwatch.suites.asv.kernel import timed_case
+
+        asv_benchmark = self._set_up(case)
+        if (benchmark := loading.kernel_benchmark_of(asv_benchmark)) is None:
+            raise TypeError("It is not a KernelBenchmark on this revision.")
+        return timed_case(benchmark, asv_benchmark._build_params())
+
+    def run(self, request: RunWhole) -> Reading:
+        benchmark = self._set_up(request.case, quick=request.quick)
+        if is_raw := isinstance(benchmark, TimerawBenchmark):
+            # Its interpreter has no guard, so ask ours where the project would come from.
+            for name in set(self.rules.project_names) - sys.modules.keys():
+                importlib.util.find_spec(name)
+        result = benchmark.do_run()
+        values = result["samples"] if isinstance(result, dict) and "samples" in result else [result]
+        reading = Reading(finite_samples(values), "host", describe_device(cuda_in_use()))
+        return replace(reading, imported_project=is_raw)
+
+    def fill_cache(self, case: CaseRef) -> None:
+        benchmark = loading.load_case(case, self.rules.own_code)
+        folder = Path(str(case.cache_dir))
+        os.chdir(folder)
+        (folder / _CACHE_FILE).write_bytes(pickle.dumps(benchmark.do_setup_cache()))
+
+    def _set_up(self, case: CaseRef, *, quick: bool = False) -> Any:
+        """asv-runner's benchmark, after its `setup`. Raises SkipNotImplemented if that declines."""
+        self.scope.enter_folder(case.cache_dir)
+        benchmark = loading.load_case(case, self.rules.own_code)
+        self.scope.begin(case, keep_memory=benchmark.type != "peakmemory")
+        self.scope.watch_for_leftovers()
+        if quick:
+            benchmark._attr_sources.insert(0, _Quick)
+        if case.cache_dir:
+            benchmark.set_cache(pickle.loads(Path(_CACHE_FILE).read_bytes()))
+        reasons: list[str] = []
+        setups = benchmark._setups
+        benchmark._setups = [_noting_skip(setup, reasons) for setup in setups]
+        declined = benchmark.do_setup()
+        benchmark._setups = setups
+        self.scope.teardown = benchmark.do_teardown
+        if declined:
+            raise SkipNotImplemented(reasons[0] if reasons else "These parameters are skipped.")
+        return benchmark
+
+
+def _noting_skip(setup: Callable[..., Any], reasons: list[str]) -> Callable[..., None]:
+    # asv-runner prints a skip's reason and returns only that there was one.
+    def noting(*params: Any) -> None:
+        try:
+            setup(*params)
+        except NotImplementedError as skip:
+            reasons.append(str(skip))
+            raise
+
+    return noting

@@ -1,0 +1,104 @@
+"""What a worker runs: one revision's code, under one revision's benchmarks."""
+
+from __future__ import annotations
+
+import hashlib
+import pkgutil
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from kernelwatch.config import Config, load_config
+from kernelwatch.errors import UserError
+from kernelwatch.revisions.builds.cache import Install
+from kernelwatch.revisions.checkout import Checkout, digest_of
+from kernelwatch.suites.suite import Suite
+from kernelwatch.worker.protocol import Entry, ImportRules
+
+SOURCE_DIRS_REMEDY = (
+    'Name the folders that hold the code under test in "kernelwatch": {"source_dirs": [...]} '
+    "in asv.conf.json, and commit that code."
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    checkout: Checkout
+    suites: tuple[Suite, ...]
+    rules: ImportRules
+    content_id: str  # of the code, the benchmarks and the interpreter together
+    python: str = sys.executable
+    environment: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def root(self) -> Path:
+        return Path(self.rules.root)
+
+    def entries(self) -> list[Entry]:
+        return [entry for suite in self.suites for entry in suite.entries(self.root)]
+
+    def benchmark_paths(self) -> list[Path]:
+        return [self.root / path for suite in self.suites for path in suite.paths()]
+
+
+def make_source(
+    config: Config,
+    checkout: Checkout,
+    suites: tuple[Suite, ...],
+    python: str = sys.executable,
+    install: Install | None = None,
+    root: Path | None = None,
+) -> Source:
+    """`root` is a copy of the checkout that holds another revision's benchmarks."""
+    root = root or checkout.root
+    benchmarks = [digest_of(root / path) for suite in suites for path in suite.paths()]
+    parts = [checkout.content_id, benchmarks, python, install and install.key]
+    content_id = hashlib.sha256(ascii(parts).encode()).hexdigest()[:24]
+    package = next(filter(None, (suite.package_folder(root) for suite in suites)), None)
+    rules = import_rules(config, root, package, install.site if install else None)
+    environment = install.environment if install else {}
+    return Source(checkout, suites, rules, content_id, python, environment)
+
+
+def import_rules(
+    config: Config, root: Path, benchmark_dir: Path | None, site: Path | None = None
+) -> ImportRules:
+    """The rules for the revision checked out at `root`, whose build installed into `site`."""
+    folders = [*([site] if site else []), *source_folders(config, root)]
+    # A regular package that only the working tree has must not be supplied to this revision.
+    present = [*folders, *source_folders(config, config.repository.root)]
+    names = {m.name for m in pkgutil.iter_modules(map(str, present)) if m.ispkg}
+    project = config.asv.project.replace("-", "_")
+    names |= {project, project.lower()}
+    names -= {benchmark_dir.name if benchmark_dir else "", *sys.stdlib_module_names}
+    return ImportRules(
+        import_path=[str(folder) for folder in folders],
+        benchmark_dir=str(benchmark_dir or ""),
+        working_tree=str(config.repository.root),
+        project_names=sorted(filter(str.isidentifier, names)),
+        root=str(root),
+    )
+
+
+def source_folders(config: Config, root: Path) -> list[Path]:
+    project = root / config.asv.repo_subdir
+    names = config.settings.source_dirs
+    if not all((project / name).is_dir() for name in names):
+        names = list(dict.fromkeys([*names, *_own_source_dirs(config, root)]))
+    folders = [(project / name).resolve() for name in names]
+    for name, folder in zip(names, folders, strict=True):
+        if not folder.is_relative_to(root.resolve()):
+            raise UserError(
+                f"The source folder {name!r} lies outside the repository.",
+                "Give source_dirs relative to the repository's root.",
+            )
+    return [folder for folder in folders if folder.is_dir()]
+
+
+def _own_source_dirs(config: Config, root: Path) -> list[str]:
+    """Those in the revision's own config: the code may have moved since."""
+    try:
+        own = load_config(root / config.path.relative_to(config.repository.root))
+    except (UserError, ValueError):
+        return []
+    return own.settings.source_dirs

@@ -1,0 +1,39 @@
+"""The controller's half of a kind of benchmark. The worker's half is a `worker.driver.Driver`."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from pathlib import Path
+
+from kernelwatch.config import Config
+from kernelwatch.errors import UserError
+from kernelwatch.revisions.checkout import Checkout
+from kernelwatch.worker.protocol import Entry
+
+
+class Suite(ABC):
+    """One revision's benchmarks of one kind. It reads their files, and never imports them."""
+
+    @abstractmethod
+    def paths(self) -> list[Path]:
+        """Its files and folders.
+
+        A relative one starts at the checkout's root, and head's copy is laid over base's. An
+        absolute one is used where it lies.
+        """
+
+    @abstractmethod
+    def entries(self, root: Path) -> list[Entry]:
+        """The parts whose cases a worker lists, one at a time."""
+
+    @abstractmethod
+    def own_copy(self, config: Config, base: Checkout) -> Suite | None:
+        """This suite as base has it; None if it is new."""
+
+    @abstractmethod
+    def why_empty(self) -> UserError:
+        """What to tell the user if it has no case."""
+
+    def package_folder(self, root: Path) -> Path | None:
+        """A folder that workers must be able to import as a package."""
+        return None

@@ -1,0 +1,57 @@
+"""A kernel's speedups over its baselines and peers, interleaved in one process."""
+
+import random
+import statistics
+from collections.abc import Mapping
+
+import torch
+
+from kernelwatch.timing.errors import NotCapturable
+from kernelwatch.timing.timers import build_timer
+from kernelwatch.timing.workload import Timer, Workload
+
+_ROUNDS = 9
+
+
+class BaselineTimers:
+    def __init__(
+        self,
+        workload: Workload,
+        baselines: Mapping[str, Workload],
+        *,
+        capture: bool,
+    ) -> None:
+        self.problems: list[str] = []
+        self._workload = workload
+        self._ours: dict[bool, Timer] = {}
+        self._pairs: dict[str, tuple[Timer, Timer]] = {}
+        for name, baseline in baselines.items():
+            try:
+                self._pairs[name] = self._pair(baseline, capture)
+            except (MemoryError, torch.OutOfMemoryError):
+                raise
+            except Exception as error:  # one baseline's fault must not cost the others
+                summary = f"{type(error).__name__}: {error}".splitlines()[0]
+                self.problems.append(f"{name} could not be timed: {summary}")
+
+    def speedups(self) -> dict[str, float]:
+        timers = [*self._ours.values(), *(theirs for _, theirs in self._pairs.values())]
+        samples: dict[Timer, list[float]] = {timer: [] for timer in timers}
+        for _ in range(_ROUNDS):
+            random.SystemRandom().shuffle(timers)
+            for timer in timers:
+                samples[timer].append(timer.sample())
+        return {
+            name: statistics.median(samples[theirs]) / statistics.median(samples[ours])
+            for name, (ours, theirs) in self._pairs.items()
+        }
+
+    def _pair(self, baseline: Workload, capture: bool) -> tuple[Timer, Timer]:
+        """Our timer and the baseline's, always of one kind."""
+        try:
+            theirs = build_timer(baseline, capture=capture)
+        except NotCapturable:
+            return self._pair(baseline, capture=False)
+        if capture not in self._ours:
+            self._ours[capture] = build_timer(self._workload, capture=capture)
+        return self._ours[capture], theirs

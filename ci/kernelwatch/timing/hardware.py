@@ -1,0 +1,46 @@
+"""What this process measures on. Importing this module does not import torch."""
+
+import platform
+import sys
+from functools import cache
+from typing import Any
+
+from kernelwatch.devices.processor import processor_name
+
+
+def describe_device(on_gpu: bool) -> dict[str, Any]:
+    """The fields of a `Device`."""
+    versions = {"python": platform.python_version()}
+    for name in ("torch", "triton"):
+        if version := getattr(sys.modules.get(name), "__version__", None):
+            versions[name] = str(version)
+    if on_gpu:
+        name = sys.modules["torch"].cuda.get_device_name()
+        return {"kind": "gpu", "name": name, "versions": versions}
+    return {"kind": "cpu", "name": processor_name(), "versions": versions}
+
+
+def share_of_gpu_memory() -> float:
+    if not cuda_in_use():
+        return 0.0
+    cuda = sys.modules["torch"].cuda
+    total = cuda.get_device_properties(cuda.current_device()).total_memory
+    return float(cuda.max_memory_reserved() / total)
+
+
+def forget_gpu_memory() -> None:
+    if cuda_in_use():
+        sys.modules["torch"].cuda.empty_cache()
+        sys.modules["torch"].cuda.reset_peak_memory_stats()
+
+
+@cache
+def gpu_available() -> bool:
+    """Whether there is a GPU. It leaves CUDA uninitialised, so it is safe on import."""
+    import torch
+
+    return torch.cuda.device_count() > 0
+
+
+def cuda_in_use() -> bool:
+    return "torch" in sys.modules and bool(sys.modules["torch"].cuda.is_initialized())

@@ -1,0 +1,17 @@
+"""Choosing a workload's timer."""
+
+from kernelwatch.timing.events import EventTimer
+from kernelwatch.timing.gpu_clock import evict_l2
+from kernelwatch.timing.graph import GraphTimer
+from kernelwatch.timing.hardware import gpu_available
+from kernelwatch.timing.host import HostTimer
+from kernelwatch.timing.workload import Timer, Workload
+
+
+def build_timer(workload: Workload, *, capture: bool = True) -> Timer:
+    """Raises NotCapturable rather than falling back, since both sides must do that together."""
+    if not gpu_available():
+        return HostTimer(workload)
+    # Its buffer lasts, and if made later could pin a large block that the call has freed.
+    evict_l2()
+    return GraphTimer(workload) if capture else EventTimer(workload)

@@ -1,0 +1,1 @@
+"""From the figures of two sides to a verdict. Everything here is a pure function."""

@@ -1,0 +1,74 @@
+"""The one ladder from what became of a case's two sides to its verdict."""
+
+from __future__ import annotations
+
+from kernelwatch.config.rules import Rules
+from kernelwatch.records.result import Result
+from kernelwatch_reports.comparison import Case, Comparison, Side, Verdict
+
+_MAX_SHOWN_SAMPLES = 200  # of one process; pytest-benchmark keeps hundreds of thousands
+
+
+def case_of(base: Result | None, head: Result | None, rules: Rules) -> Case:
+    """If both sides have a figure, the case is `inconclusive` with no reason: see `is_open`."""
+    results = [result for result in (head, base) if result is not None]
+    verdict, reason = _verdict(base, head)
+    return Case(
+        name=results[0].name,
+        params=results[0].params,
+        verdict=verdict,
+        reason=reason,
+        unit=next((result.unit for result in results if result.unit), None),
+        higher_is_better=rules.higher_is_better,
+        timer=next((result.timer for result in results if result.timer), None),
+        advisory=rules.advisory,
+        preexisting=bool(base and base.failure and head and head.failure),
+        work=next((result.work for result in results if result.work), None),
+        base=_side(base) if base else None,
+        head=_side(head) if head else None,
+    )
+
+
+def is_open(case: Case) -> bool:
+    """Whether it is left to the statistics to decide the case."""
+    return case.verdict == "inconclusive" and case.reason is None
+
+
+def refuse_unmeasured(comparison: Comparison) -> None:
+    """Gives a comparison an error if it would pass although no case ran on head."""
+    ran = (case.verdict not in ("skipped", "removed", "broken") for case in comparison.cases)
+    if comparison.cases and comparison.exit_status == 0 and not any(ran):
+        comparison.error = (
+            "Nothing was measured: every case was skipped, removed or already broken on base. "
+            "Their reasons say why; `kernelwatch doctor` checks the runner."
+        )
+
+
+def _verdict(base: Result | None, head: Result | None) -> tuple[Verdict, str | None]:
+    if head is None:
+        return "removed", None
+    if head.failure:
+        return "wrong" if head.wrong else "broken", head.failure.message
+    if head.skipped is not None:
+        ran_before = base is not None and base.value is not None
+        return "skipped", head.skipped + (" It ran on base." if ran_before else "")
+    if head.value is None:
+        return "inconclusive", "The run was stopped before it was measured."
+    if base is None:
+        return "added", None
+    if base.failure:
+        return "fixed", f"On base: {base.failure.message}"
+    if base.skipped is not None:
+        return "added", f"Base skips it: {base.skipped}"
+    if base.value is None:
+        return "inconclusive", "The run was stopped before base was measured."
+    return "inconclusive", None
+
+
+def _side(result: Result) -> Side:
+    return Side(
+        value=result.value,
+        samples=[p[:: -(-len(p) // _MAX_SHOWN_SAMPLES)] for p in result.samples if p],
+        failure=result.failure,
+        speedups=result.speedups,
+    )

@@ -1,0 +1,33 @@
+"""How many processes to measure, and how much evidence one look needs."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from kernelwatch.verdicts.ranks import smallest_chance
+
+# With identical code, the chance that a whole comparison has any `slower`.
+FALSE_ALARM_BOUND = 0.01
+
+# Four a side can show that a case is unchanged, but never that it changed.
+_FIRST_WAVE = 4
+_LATER_WAVES = (8, 8, 8)
+
+
+@dataclass(frozen=True)
+class Plan:
+    waves: tuple[int, ...]  # processes a side in each; the verdict is looked at after each
+    significance: float  # the p-value that one look at one case must reach
+
+    @classmethod
+    def for_cases(cls, cases: int) -> Plan:
+        """Shares the bound among the cases of all shards, and the looks that can raise an alarm."""
+        significance = FALSE_ALARM_BOUND / (max(cases, 1) * (1 + len(_LATER_WAVES)))
+        second = _FIRST_WAVE
+        while smallest_chance((_FIRST_WAVE, second)) > significance:
+            second += 1
+        return cls((_FIRST_WAVE, second, *_LATER_WAVES), significance)
+
+    @classmethod
+    def quick(cls) -> Plan:
+        return cls((1,), 0.0)

@@ -1,0 +1,86 @@
+"""The verdict on two stored results of one case.
+
+They were not measured side by side, so whatever changed on the machine in between reads as a
+change in the code. Hence the wider threshold, and no claim about false alarms.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from kernelwatch.config.rules import Rules
+from kernelwatch.records.result import Result
+from kernelwatch.verdicts import ladder
+from kernelwatch.verdicts.estimate import estimate_shift
+from kernelwatch_reports.comparison import Case, Side
+
+_ROUNDING = 1e-12  # a change of exactly the threshold passes it
+_FEWEST_PROCESSES = 3  # for an interval
+
+
+def case_of(base: Result | None, head: Result | None, rules: Rules, *, from_table: bool) -> Case:
+    """asv keeps units in a file apart, but a table that gives none may mean any."""
+    case = ladder.case_of(base, head, rules)
+    if base and head:
+        case.edited = bool(base.version and head.version and base.version != head.version)
+    if not (base and head and ladder.is_open(case)):
+        return case
+    if base.unit != head.unit and (from_table or (base.unit and head.unit)):
+        was, now = (result.unit or "not given" for result in (base, head))
+        case.reason = f"Its unit is {was} on base and {now} on head."
+        case.unit, case.base = head.unit, Side()  # a case shows both values in one unit
+    elif base.timer and head.timer and base.timer != head.timer:
+        case.reason = f"Its timer is {base.timer} on base and {head.timer} on head."
+    else:
+        _judge(case, base, head, rules.threshold("host"))
+    return case
+
+
+def _judge(case: Case, base: Result, head: Result, threshold: float) -> None:
+    assert base.value is not None and head.value is not None
+    was, now = base.value, head.value
+    case.threshold = threshold
+    if was == now:
+        case.ratio, size = 1.0, 0.0
+    elif min(was, now) > 0:
+        case.ratio, size = now / was, max(now / was, was / now) - 1
+    else:
+        size = abs(now - was) / abs(was) if was else math.inf
+    case.interval = _interval(base, head, case.ratio)
+    if size < threshold - _ROUNDING:
+        widest = 1 + 2 * threshold
+        if case.interval is None or 1 / widest < case.interval[0] <= case.interval[1] < widest:
+            case.verdict = "unchanged"
+        else:
+            case.reason = "Its processes vary too much to rule out a change."
+    elif case.interval and case.interval[0] <= 1 <= case.interval[1]:
+        case.reason = "Its processes vary by more than the change."
+    elif case.interval is None and _overlap(base, head):
+        case.reason = "The middle halves of the two sides' samples overlap."
+    else:
+        case.verdict = "faster" if (now > was) == case.higher_is_better else "slower"
+
+
+def _interval(base: Result, head: Result, ratio: float | None) -> tuple[float, float] | None:
+    """Only from several processes a side: one process's samples share its bias."""
+    sides = [np.array([np.median(p) for p in r.samples if p]) for r in (base, head)]
+    if ratio is None or any(len(side) < _FEWEST_PROCESSES or side.min() <= 0 for side in sides):
+        return None
+    shift = estimate_shift([np.log(sides[0])], [np.log(sides[1])])
+    margin = math.exp(min(shift.high - shift.estimate, 100))
+    return ratio / margin, ratio * margin
+
+
+def _overlap(base: Result, head: Result) -> bool:
+    (base_low, base_high), (head_low, head_high) = _middle_half(base), _middle_half(head)
+    return base_low <= head_high and head_low <= base_high
+
+
+def _middle_half(result: Result) -> tuple[float, float]:
+    if result.quartiles:
+        return result.quartiles
+    pooled = [sample for process in result.samples for sample in process]
+    low, high = np.quantile(pooled or [result.value or 0.0], [0.25, 0.75])
+    return float(low), float(high)

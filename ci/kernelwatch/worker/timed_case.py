@@ -1,0 +1,104 @@
+"""A worker's steps for one case that kernelwatch times. Importing this module imports torch."""
+
+import gc
+import statistics
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from kernelwatch.source_hashes import CodeTrace
+from kernelwatch.timing.baselines import BaselineTimers
+from kernelwatch.timing.checking import Check, check_output
+from kernelwatch.timing.hardware import (
+    describe_device,
+    forget_gpu_memory,
+    gpu_available,
+    share_of_gpu_memory,
+)
+from kernelwatch.timing.host import launch_time
+from kernelwatch.timing.launches import launched_kernels
+from kernelwatch.timing.timers import build_timer
+from kernelwatch.timing.workload import Workload
+from kernelwatch.worker.protocol import Reading, Sampled, finite_samples
+
+_Others = Callable[[], dict[str, Workload]]  # other ways to do the work, by name
+
+
+class TimedCase:
+    def __init__(
+        self,
+        workload: Workload,
+        *,
+        work: Callable[[], dict[str, Any]] = dict,
+        baselines: _Others | None = None,
+        peers: _Others | None = None,
+    ) -> None:
+        self._workload, self._work = workload, work
+        self._baselines, self._peers = baselines, peers
+        self._samples: list[float] = []
+        self._check = Check()
+        self._reference_hash: str | None = None
+
+    def prepare(self, *, capture: bool, check: bool, own_code: list[str]) -> float:
+        """Returns the share of the GPU's memory that the case takes."""
+        if check:
+            trace = CodeTrace(own_code)
+            self._check = check_output(self._workload, trace.recording)
+            self._reference_hash = trace.hash()
+            # The reference's temporaries are not part of what each worker must hold.
+            forget_gpu_memory()
+        self._timer = build_timer(self._workload, capture=capture and self._workload.capture)
+        return share_of_gpu_memory()
+
+    def sample(self) -> Sampled:
+        started = time.perf_counter()
+        with _collector_paused():
+            self._samples.append(self._timer.sample())
+        return Sampled(self._samples[-1], time.perf_counter() - started)
+
+    def reading(self, tuned: dict[str, str]) -> Reading:
+        samples = finite_samples(self._samples)
+        timer_name, rotation = self._timer.name, self._timer.rotation
+        # Eager calls cannot borrow a graph's memory, and the footprint has no room for both.
+        del self._timer
+        forget_gpu_memory()
+        with _collector_paused():
+            launch = launch_time(rotation, statistics.median(samples)) if gpu_available() else None
+        return Reading(
+            samples,
+            timer_name,
+            describe_device(gpu_available()),
+            work=self._work(),
+            launch_time=launch,
+            peak_memory=rotation.peak_memory,
+            wrong=self._check.wrong,
+            coarser_than_reference=self._check.coarser,
+            reference_hash=self._reference_hash,
+            tuned=tuned,
+            has_baselines=self._baselines is not None,
+            has_peers=self._peers is not None,
+        )
+
+    def prepare_baselines(self, *, capture: bool, peers: bool) -> None:
+        kinds = [self._baselines, self._peers if peers else None]
+        others = {name: other for kind in kinds if kind for name, other in kind().items()}
+        self._baseline_timers = BaselineTimers(self._workload, others, capture=capture)
+
+    def time_baselines(self) -> tuple[dict[str, float], list[str]]:
+        with _collector_paused():
+            return self._baseline_timers.speedups(), self._baseline_timers.problems
+
+    def launches(self) -> list[dict[str, Any]]:
+        return launched_kernels(self._workload)
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

@@ -1,0 +1,1 @@
+"""Pure functions from a comparison to Markdown, HTML and the terminal."""

@@ -1,0 +1,79 @@
+"""How a comparison was measured, and so how far it can be trusted. All of it is plain text."""
+
+from __future__ import annotations
+
+from kernelwatch_reports.comparison import Comparison, Device, Revision
+from kernelwatch_reports.render.formatting import count_of, format_duration, join_words
+from kernelwatch_reports.render.rates import format_per_second
+
+CPU_NOTICE = "This run timed the CPU: it says nothing about speed on a GPU."
+
+
+def timed_the_cpu(comparison: Comparison) -> bool:
+    return comparison.device is not None and comparison.device.kind == "cpu"
+
+
+def head_name(comparison: Comparison) -> str:
+    """Such as "main (3d3c42e5)", "3d3c42e5" or "working tree"."""
+    failed_early = comparison.error is not None and not comparison.cases
+    return _name(comparison.head, "unknown" if failed_early else "working tree")
+
+
+def base_name(comparison: Comparison) -> str:
+    return _name(comparison.base, "unknown")
+
+
+def base_role(comparison: Comparison) -> str:
+    """Only a side-by-side run has a false-alarm bound, and only a commit is a merge base."""
+    is_paired = comparison.false_alarm_bound is not None
+    return "merge base" if is_paired and comparison.base.commit else "base"
+
+
+def _name(revision: Revision, fallback: str) -> str:
+    commit, label = revision.commit, revision.label
+    if not commit:
+        return label or fallback
+    return f"{label} ({commit[:8]})" if label and not commit.startswith(label) else commit[:8]
+
+
+def device_details(device: Device) -> list[str]:
+    ceilings = [
+        f"{format_per_second(rate, 'FLOP')} in {math}"
+        for math, rate in device.flops_ceilings.items()
+    ]
+    if device.bandwidth_ceiling:
+        ceilings.insert(0, format_per_second(device.bandwidth_ceiling, "B"))
+    versions = [f"{name} {version}" for name, version in device.versions.items()]
+    return [
+        *([f"Measured ceilings: {', '.join(ceilings)}."] if ceilings else []),
+        *([f"Versions: {', '.join(versions)}."] if versions else []),
+    ]
+
+
+def method_notes(comparison: Comparison) -> list[str]:
+    """Sentences that hold no text from the document."""
+    bound = comparison.false_alarm_bound
+    notes = [
+        "These results carry no false-alarm bound."
+        if bound is None
+        else f"False-alarm bound: identical code gets any case called slower in at most "
+        f"{bound * 100:.3g}% of comparisons."
+    ]
+    thresholds = sorted({case.threshold for case in comparison.cases if case.threshold})
+    if thresholds:
+        percents = [f"{threshold * 100:.3g}%" for threshold in thresholds]
+        if len(percents) > 3:
+            percents = [f"{percents[0]} to {percents[-1]}"]
+        notes.append(f"Threshold{'s' if len(thresholds) > 1 else ''}: {join_words(percents)}.")
+    if comparison.strict:
+        notes.append("Strict: an inconclusive case fails the comparison.")
+    if comparison.shard and comparison.shard.count > 1:
+        notes.append(f"This is only shard {comparison.shard.index} of {comparison.shard.count}.")
+    if comparison.duration is not None:
+        notes.append(f"It took {format_duration(comparison.duration)}.")
+    return notes
+
+
+def left_out_title(comparison: Comparison) -> str:
+    count = count_of(len(comparison.left_out), "benchmark")
+    return f"Not measured: {count} that the changed paths cannot affect"

@@ -1,0 +1,118 @@
+"""One case in words and figures. All of it is plain text, which each renderer escapes its way."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from kernelwatch_reports.comparison import Case, Device, Failure, Metric
+from kernelwatch_reports.render.formatting import (
+    NO_VALUE,
+    format_change,
+    format_factor,
+    format_interval,
+    format_percent_change,
+    format_value,
+    is_ratio,
+)
+from kernelwatch_reports.render.kernel_pairs import KernelPair, kernel_pairs, likely_cause
+from kernelwatch_reports.render.rates import format_rate, format_share
+from kernelwatch_reports.render.summary import lower_is_worse, moved_metrics
+
+MARK_MEANINGS = {
+    "edited": "the benchmark or its reference differs between the revisions",
+    "preexisting": "fails on base too, so it does not block",
+    "advisory": "reported, but set not to block",
+}
+
+
+@dataclass(frozen=True)
+class Row:
+    case: Case
+    marks: list[str]
+    base: str
+    head: str
+    change: str  # this and the interval hold no text from the document
+    interval: str
+    rate: str
+    share: str
+    speedups: list[str]
+    reason: str  # why it failed, was skipped or is undecided, or what its kernels suggest
+    metrics: list[str]
+    failures: list[tuple[str, Failure]]  # by side
+    kernels: list[KernelPair]
+
+    @property
+    def remarks(self) -> list[str]:
+        return [*filter(None, [self.reason]), *self.metrics, *self.case.notes]
+
+
+def case_row(case: Case, device: Device | None) -> Row:
+    base = case.base.value if case.base else None
+    head = case.head.value if case.head else None
+    # A wrong kernel's speed is no achievement.
+    seconds = head if case.unit in (None, "seconds") and case.verdict != "wrong" else None
+    speedups = case.head.speedups if case.head and case.verdict != "wrong" else {}
+    failures = [
+        (name, side.failure)
+        for name, side in (("head", case.head), ("base", case.base))
+        if side and side.failure
+    ]
+    kernels = kernel_pairs(case)
+    change, interval = _change(case)
+    return Row(
+        case=case,
+        marks=case_marks(case),
+        base=format_value(base, case.unit),
+        head=format_value(head, case.unit),
+        change=change,
+        interval=interval,
+        rate=format_rate(case.work, seconds),
+        share=format_share(case.work, seconds, device),
+        speedups=[f"{format_factor(x)} vs {name}" for name, x in speedups.items() if is_ratio(x)],
+        reason=case.reason or _known_reason(case, failures, kernels),
+        metrics=[_describe_metric(metric) for metric in moved_metrics(case)],
+        failures=failures,
+        kernels=kernels,
+    )
+
+
+def case_marks(case: Case) -> list[str]:
+    flags = {"edited": case.edited, "preexisting": case.preexisting, "advisory": case.advisory}
+    return [mark for mark, is_set in flags.items() if is_set]
+
+
+def mark_legend(cases: list[Case]) -> list[str]:
+    used = {mark for case in cases for mark in case_marks(case)}
+    return [f"{mark}: {meaning}." for mark, meaning in MARK_MEANINGS.items() if mark in used]
+
+
+def _change(case: Case) -> tuple[str, str]:
+    if case.ratio is None or not is_ratio(case.ratio):
+        return case.verdict, ""
+    if case.verdict in ("slower", "faster"):
+        change = format_change(case.ratio, lower_is_worse(case), case.unit)
+        return change, format_interval(case.ratio, case.interval)
+    if case.verdict in ("unchanged", "inconclusive"):
+        # No "slower" or "faster" here: those words are verdicts.
+        bounds = ", ".join(map(format_percent_change, case.interval or ()))
+        return format_percent_change(case.ratio), f"[{bounds}]" if bounds else ""
+    return case.verdict, ""
+
+
+def _known_reason(
+    case: Case, failures: list[tuple[str, Failure]], kernels: list[KernelPair]
+) -> str:
+    if failures:
+        side, failure = failures[0]
+        return failure.message if side == "head" else f"on base: {failure.message}"
+    return likely_cause(kernels) if case.verdict in ("slower", "faster", "inconclusive") else ""
+
+
+def _describe_metric(metric: Metric) -> str:
+    values = f"{format_value(metric.base, metric.unit)} → {format_value(metric.head, metric.unit)}"
+    change = format_change(metric.ratio, False, metric.unit)
+    extras = [] if change == NO_VALUE else [change]
+    if metric.blocking and metric.verdict == "slower":
+        extras.append("set to block")
+    name = metric.name.replace("_", " ")
+    return f"{name} {values}" + (f" ({', '.join(extras)})" if extras else "")

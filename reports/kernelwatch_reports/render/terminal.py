@@ -1,0 +1,185 @@
+"""A comparison for the terminal. A name is never cut or wrapped, so it can be copied and found."""
+
+from __future__ import annotations
+
+import textwrap
+
+from rich.cells import cell_len
+from rich.console import Console
+from rich.text import Text
+
+from kernelwatch_reports.comparison import Comparison
+from kernelwatch_reports.render import conditions, summary
+from kernelwatch_reports.render.formatting import one_line, printable
+from kernelwatch_reports.render.rows import Row, case_row, mark_legend
+
+_STYLES: dict[summary.Tone, str] = {"bad": "red", "good": "green", "doubt": "yellow", "plain": ""}
+# More would scroll the verdict out of sight; report.html has everything.
+_MAX_FOLDED_ROWS = 24
+_MAX_EXPLAINED_CASES = 8
+_MAX_TRACEBACK_LINES = 20
+_HEADINGS = ("case", "base", "head", "change", "interval", "rate", "share", "speedup")
+_NAME, _CHANGE, _RATE, _SPEEDUP = 0, 3, 5, 7
+_RIGHT_ALIGNED = (1, 2, 5)
+_GAP = "  "
+
+
+def print_comparison(comparison: Comparison, console: Console) -> None:
+    page = _Page(console.width)
+    page.say(summary.headline(comparison), f"bold {_STYLES[summary.tone(comparison)]}")
+    _add_conditions(page, comparison)
+    _add_cases(page, comparison)
+    page.line()
+    if comparison.left_out:
+        page.say(f"{conditions.left_out_title(comparison)}.", "dim")
+    for note in mark_legend(comparison.cases):
+        page.say(note, "dim")
+    page.say(" ".join(conditions.method_notes(comparison)), "dim")
+    if comparison.device:
+        page.say(" ".join(conditions.device_details(comparison.device)), "dim")
+    for line in page.lines:
+        line.rstrip()
+        console.print(line, soft_wrap=True)
+
+
+class _Page:
+    def __init__(self, width: int) -> None:
+        self.width = max(width, 40)
+        self.lines: list[Text] = []
+
+    def line(self, text: str = "", style: str = "") -> None:
+        self.lines.append(Text(one_line(text), style))
+
+    def say(self, text: str, style: str = "", indent: str = "") -> None:
+        for line in textwrap.wrap(
+            one_line(text),
+            self.width,
+            initial_indent=indent,
+            subsequent_indent=indent,
+            break_long_words=False,
+            break_on_hyphens=False,
+        ):
+            self.line(line, style)
+
+
+def _add_conditions(page: _Page, comparison: Comparison) -> None:
+    head, base = conditions.head_name(comparison), conditions.base_name(comparison)
+    where = f", on {comparison.device.name}" if comparison.device else ""
+    page.say(f"Head {head} against {conditions.base_role(comparison)} {base}{where}.")
+    if conditions.timed_the_cpu(comparison):
+        page.say(conditions.CPU_NOTICE, "yellow")
+    if comparison.error is not None:
+        page.say(f"Error: {comparison.error}", "red")
+    for warning in comparison.warnings:
+        page.say(f"Warning: {warning.message} {warning.remedy or ''}", "yellow")
+
+
+def _add_cases(page: _Page, comparison: Comparison) -> None:
+    sections = summary.sections(comparison)
+    shown = {
+        section.key: [case_row(case, comparison.device) for case in section.cases]
+        for section in sections
+        if not section.folded or len(section.cases) <= _MAX_FOLDED_ROWS
+    }
+    table = _Table(page, [row for rows in shown.values() for row in rows])
+    explained = 0
+    for section in sections:
+        style = _STYLES[section.tone]
+        title = f"{section.title} ({len(section.cases):,})"
+        page.line()
+        if section.key not in shown:
+            page.line(f"{title}: listed in report.html", "bold")
+            continue
+        page.line(title, f"bold {style}")
+        table.add_headings()
+        for row in shown[section.key]:
+            table.add(row, style)
+            for remark in row.remarks:
+                page.say(remark, indent=" " * 6)
+            if not section.folded and (row.failures or row.kernels or row.case.reproduce):
+                explained += 1
+                if explained <= _MAX_EXPLAINED_CASES:
+                    _add_explanation(page, row)
+    if explained > _MAX_EXPLAINED_CASES:
+        page.line()
+        page.say("report.html has the other cases' kernels, tracebacks and commands.", "dim")
+
+
+class _Table:
+    """One line a case where that fits; else the name, with the figures on the lines below."""
+
+    def __init__(self, page: _Page, rows: list[Row]) -> None:
+        self.page = page
+        cells = [_cells(row) for row in rows]
+        self.widths = {
+            column: max(cell_len(heading), *(cell_len(row[column]) for row in cells))
+            for column, heading in enumerate(_HEADINGS)
+            if any(row[column] for row in cells)
+        }
+        self.lines = [(_GAP, list(self.widths))]
+        self.speedups_apart = False
+        if self._fits(*self.lines[0]):
+            return
+        figures = [column for column in self.widths if column != _NAME]
+        self.lines = [(_GAP, [_NAME]), (_GAP * 2, figures)]
+        if self._fits(*self.lines[1]):
+            return
+        rates = [column for column in figures if column >= _RATE]
+        if _SPEEDUP in rates and not self._fits(_GAP * 3, rates):
+            rates.remove(_SPEEDUP)
+            self.speedups_apart = True
+        self.lines[1:] = [(_GAP * 2, [c for c in figures if c < _RATE]), (_GAP * 3, rates)]
+
+    def _fits(self, indent: str, columns: list[int]) -> bool:
+        used = sum(self.widths[column] + len(_GAP) for column in columns) - len(_GAP)
+        return len(indent) + used <= self.page.width
+
+    def add_headings(self) -> None:
+        indent, columns = self.lines[min(1, len(self.lines) - 1)]
+        headings = (self._pad(_HEADINGS[column], column) for column in columns)
+        self.page.line(indent + _GAP.join(headings), "dim")
+
+    def add(self, row: Row, style: str) -> None:
+        cells = _cells(row)
+        for indent, columns in self.lines:
+            if any(cells[column] for column in columns):
+                line = Text(indent)
+                for column in columns:
+                    colour = f"bold {style}" if column == _CHANGE and style else ""
+                    line.append(self._pad(cells[column], column) + _GAP, colour)
+                self.page.lines.append(line)
+        if self.speedups_apart:
+            self.page.say(cells[_SPEEDUP], indent=_GAP * 3)
+
+    def _pad(self, cell: str, column: int) -> str:
+        padding = " " * (self.widths[column] - cell_len(cell))
+        return padding + cell if column in _RIGHT_ALIGNED else cell + padding
+
+
+def _cells(row: Row) -> list[str]:
+    name = row.case.label + "".join(f" [{mark}]" for mark in row.marks)
+    figures = (row.base, row.head, row.change, row.interval, row.rate, row.share)
+    return [one_line(cell) for cell in (name, *figures, ", ".join(row.speedups))]
+
+
+def _add_explanation(page: _Page, row: Row) -> None:
+    indent = " " * 6
+    for pair in row.kernels:
+        page.line(
+            f"{indent}kernel {pair.name}" + (f": {pair.status}" if pair.status else ""), "dim"
+        )
+        facts = [
+            f"{item.name} {item.base}" + ("" if item.base == item.head else f" → {item.head}")
+            for item in pair.properties
+        ]
+        page.say("; ".join(facts), "dim", indent + _GAP)
+    for side, failure in row.failures:
+        if failure.message not in row.reason:
+            page.say(f"on {side}: {failure.message}", indent=indent)
+        lines = printable(failure.details or "").splitlines()
+        if len(lines) > _MAX_TRACEBACK_LINES:
+            lines = ["…", *lines[-_MAX_TRACEBACK_LINES:]]
+        for line in lines:
+            page.line(f"{indent}{side}| {line}", "dim")
+    if row.case.reproduce:
+        page.line(f"{indent}$ {row.case.reproduce}", "dim")

@@ -1,0 +1,50 @@
+import pytest
+
+from kernelwatch.config.rules import Rules
+from kernelwatch.records.result import Result
+from kernelwatch.verdicts.ladder import case_of, is_open, refuse_unmeasured
+from kernelwatch_reports.comparison import Comparison, Failure, Revision
+
+SIDES = {
+    "absent": None,
+    "ran": Result(name="a", value=1.0),
+    "skipped": Result(name="a", skipped="No GPU."),
+    "broken": Result(name="a", failure=Failure(message="It raised.")),
+    "wrong": Result(name="a", value=1.0, failure=Failure(message="It differs."), wrong=True),
+}
+
+
+def case(base, head, advisory=False):
+    return case_of(SIDES[base], SIDES[head], Rules(None, advisory, False))
+
+
+@pytest.mark.parametrize(
+    ("base", "head", "verdict"),
+    [
+        ("ran", "absent", "removed"),
+        ("ran", "skipped", "skipped"),
+        ("ran", "broken", "broken"),
+        ("ran", "wrong", "wrong"),
+        ("absent", "ran", "added"),
+        ("skipped", "ran", "added"),
+        ("wrong", "ran", "fixed"),
+    ],
+)
+def test_a_case_without_two_sound_figures_needs_no_statistics(base, head, verdict):
+    assert case(base, head).verdict == verdict and not is_open(case(base, head))
+    assert is_open(case("ran", "ran"))
+
+
+@pytest.mark.parametrize(
+    ("cases", "status"),
+    [
+        ([case("ran", "skipped"), case("broken", "broken")], 2),
+        ([case("ran", "broken", advisory=True)], 2),
+        ([case("ran", "broken")], 1),
+        ([case("ran", "skipped"), case("absent", "ran")], 0),
+    ],
+)
+def test_a_comparison_in_which_nothing_ran_cannot_pass(cases, status):
+    comparison = Comparison(schema=1, base=Revision(), head=Revision(), cases=cases)
+    refuse_unmeasured(comparison)
+    assert comparison.exit_status == status
