@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: setup test lint demo
+.PHONY: setup test test-versions lint demo
 
 setup: $(VENV)/.installed
 
@@ -16,6 +16,10 @@ $(VENV)/.installed: pyproject.toml constraints.txt
 
 test: setup
 	$(BIN)/pytest -n 2 --dist loadfile -ra
+
+# It needs micromamba, and is no part of CI. TESTS replaces its choice of test files.
+test-versions:
+	scripts/test-versions.sh $(TESTS)
 
 lint: setup
 	$(BIN)/ruff check .

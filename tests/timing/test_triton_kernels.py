@@ -19,6 +19,8 @@ def add(x, BLOCK: tl.constexpr):
 def build(path, comment="", addend=1):
     path.write_text(KERNEL.format(comment=comment, addend=addend))
     signature = {"x": "*fp32", "BLOCK": "constexpr"}
+    if triton.__version__.startswith("3.2."):
+        del signature["BLOCK"]
     source = triton.compiler.ASTSource(runpy.run_path(str(path))["add"], signature, {"BLOCK": 256})
     return triton.compile(source, target=triton.backends.compiler.GPUTarget("cuda", 90, 32))
 

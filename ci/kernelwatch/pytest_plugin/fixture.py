@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 
 import pytest
 import torch
-from torch.utils._pytree import tree_map_only
 
+from kernelwatch.internals.torch import map_tensors
 from kernelwatch.pytest_plugin.clock import MAY_CAPTURE, SampleClock
 from kernelwatch.timing.errors import NotCapturable
 from kernelwatch.timing.hardware import describe_device, gpu_available
@@ -117,5 +117,4 @@ def _copies(arguments: Any) -> Any:
     def copied(tensor: torch.Tensor) -> torch.Tensor:
         return copy.deepcopy(tensor.detach(), memo).requires_grad_(tensor.requires_grad)
 
-    # Taken apart, a shape would come back as a plain tuple.
-    return tree_map_only(torch.Tensor, copied, arguments, lambda x: isinstance(x, torch.Size))
+    return map_tensors(copied, arguments)

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from kernelwatch.errors import UserError
-from kernelwatch.worker.protocol import Failed, WorkerSetup
+from kernelwatch.worker.protocol import Failed, Refused, WorkerSetup
 
 _POLL_SECONDS = 0.25
 _OUTPUT_KEPT_BYTES = 8000
@@ -99,6 +99,8 @@ class Worker:
         with suppress(EOFError, OSError):
             if self.connection.poll():
                 reply = self.connection.recv()
+                if isinstance(reply, Refused):
+                    raise UserError(reply.cause, reply.remedy)
                 return True, self._noting(reply) if isinstance(reply, Failed) else reply
         code = self.server.exit_code(self.pid)
         if code is not None:

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from kernelwatch.internals.torch import scaled_mm
 from kernelwatch.timing.graph import GraphTimer
 from kernelwatch.timing.workload import Workload
 
@@ -34,10 +35,8 @@ def flops(math: str) -> float | None:
 
 
 def _scaled_mm() -> Callable[..., torch.Tensor]:
-    one = torch.ones((), device="cuda")
-    return lambda a, b: torch._scaled_mm(
-        a, b, one, one, out_dtype=torch.bfloat16, use_fast_accum=True
-    )
+    one, multiply = torch.ones((), device="cuda"), scaled_mm()
+    return lambda a, b: multiply(a, b, one, one, out_dtype=torch.bfloat16, use_fast_accum=True)
 
 
 def _random(shape: tuple[int, int]) -> torch.Tensor:

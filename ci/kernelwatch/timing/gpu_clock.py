@@ -5,6 +5,8 @@ from functools import cache
 
 import torch
 
+from kernelwatch.internals.torch import spin
+
 # The SM clock at its fastest, so that a wait in cycles is never shorter than was asked.
 _CYCLES_PER_SECOND = 2e9
 _LONGEST_HOLD = 0.05
@@ -18,7 +20,7 @@ def time_on_device(enqueue: Callable[[], object], hold: float) -> float:
     """
     start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
     evict_l2()
-    torch.cuda._sleep(int(min(hold, _LONGEST_HOLD) * _CYCLES_PER_SECOND))
+    spin(int(min(hold, _LONGEST_HOLD) * _CYCLES_PER_SECOND))
     start.record()
     enqueue()
     end.record()

@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 
+from kernelwatch.internals.torch import spin, stop_allocating_to_pool
 from kernelwatch.timing.errors import GraphOutOfMemory, NotCapturable
 from kernelwatch.timing.gpu_clock import time_on_device
 from kernelwatch.timing.streams import watching_streams
@@ -103,9 +104,9 @@ def _recover(graph: torch.cuda.CUDAGraph, pool: Any) -> None:
         if torch.cuda.is_current_stream_capturing():
             graph.capture_end()
     with suppress(RuntimeError):
-        torch._C._cuda_endAllocateToPool(torch.cuda.current_device(), pool)
+        stop_allocating_to_pool(torch.cuda.current_device(), pool)
     with suppress(RuntimeError), torch.cuda.graph(torch.cuda.CUDAGraph()):
-        torch.cuda._sleep(1)
+        spin(1)
 
 
 @cache

@@ -12,18 +12,18 @@ from typing import Any
 
 import torch
 
+from kernelwatch.internals.torch import SPIN_KERNEL, spin
 from kernelwatch.timing.gpu_clock import evict_l2
 from kernelwatch.timing.triton_kernels import recording_triton_kernels
 from kernelwatch.timing.workload import Workload
 
 _CALLS = 5
-_MARKER = "spin_kernel"  # what torch.cuda._sleep launches
 _DEVICE_WORK = ("kernel", "gpu_memcpy", "gpu_memset")
 
 
 def start_profiler() -> None:
     with _profiler():
-        torch.cuda._sleep(1)
+        spin(1)
 
 
 def launched_kernels(workload: Workload) -> list[dict[str, Any]]:
@@ -49,7 +49,7 @@ def launched_kernels(workload: Workload) -> list[dict[str, Any]]:
 def summarise_trace(events: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """One entry a kernel name, from the device events between each pair of markers."""
     on_device = sorted((e for e in events if e.get("cat") in _DEVICE_WORK), key=lambda e: e["ts"])
-    marks = [index for index, event in enumerate(on_device) if _MARKER in event["name"]]
+    marks = [index for index, event in enumerate(on_device) if SPIN_KERNEL in event["name"]]
     by_name: dict[str, dict[int, list[dict[str, Any]]]] = defaultdict(lambda: defaultdict(list))
     for start, end in zip(marks[::2], marks[1::2], strict=False):
         for event in on_device[start + 1 : end]:
@@ -73,7 +73,7 @@ def _summary(name: str, calls: list[list[dict[str, Any]]]) -> dict[str, Any]:
 def _mark() -> None:
     # The waits keep a side stream's work between the two markers as well.
     torch.cuda.synchronize()
-    torch.cuda._sleep(1)
+    spin(1)
     torch.cuda.synchronize()
 
 

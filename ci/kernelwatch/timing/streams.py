@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
 
 import torch
+
+from kernelwatch.internals.torch import before_each_change_of_stream
 
 
 @dataclass
@@ -18,15 +19,10 @@ class StreamLog:
 def watching_streams() -> Iterator[StreamLog]:
     """Logs the streams that Python code makes current. Native code's own are not seen."""
     log = StreamLog()
-    set_stream = torch._C._cuda_setStream
 
-    def logging_set_stream(*args: Any, **kwargs: Any) -> None:
+    def note_stream() -> None:
         log.used.add(torch.cuda.current_stream())
         log.outside_capture |= not torch.cuda.is_current_stream_capturing()
-        set_stream(*args, **kwargs)
 
-    torch._C._cuda_setStream = logging_set_stream
-    try:
+    with before_each_change_of_stream(note_stream):
         yield log
-    finally:
-        torch._C._cuda_setStream = set_stream

@@ -1,5 +1,6 @@
 """Choosing a workload's timer."""
 
+from kernelwatch.internals import refuse_old_libraries
 from kernelwatch.timing.events import EventTimer
 from kernelwatch.timing.gpu_clock import evict_l2
 from kernelwatch.timing.graph import GraphTimer
@@ -10,6 +11,7 @@ from kernelwatch.timing.workload import Timer, Workload
 
 def build_timer(workload: Workload, *, capture: bool = True) -> Timer:
     """Raises NotCapturable rather than falling back, since both sides must do that together."""
+    refuse_old_libraries()
     if not gpu_available():
         return HostTimer(workload)
     # Its buffer lasts, and if made later could pin a large block that the call has freed.

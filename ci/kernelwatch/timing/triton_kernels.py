@@ -2,32 +2,20 @@
 
 import hashlib
 import struct
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
+
+from kernelwatch.internals.triton import before_each_launch, constexprs
 
 
 @contextmanager
 def recording_triton_kernels() -> Iterator[dict[str, dict[str, Any]]]:
     """Yields a dict that holds, afterwards, the facts of each Triton kernel launched, by name."""
     facts: dict[str, dict[str, Any]] = {}
-    compiler = sys.modules.get("triton.compiler.compiler")
-    if compiler is None:
-        yield facts
-        return
     launched: dict[str, dict[Any, None]] = {}
-    launch_metadata = compiler.CompiledKernel.launch_metadata
-
-    def recording(kernel: Any, *args: Any) -> Any:
-        launched.setdefault(kernel.name, {})[kernel] = None
-        return launch_metadata(kernel, *args)
-
-    compiler.CompiledKernel.launch_metadata = recording
-    try:
+    with before_each_launch(lambda kernel: launched.setdefault(kernel.name, {}).setdefault(kernel)):
         yield facts
-    finally:
-        compiler.CompiledKernel.launch_metadata = launch_metadata
     for name, builds in launched.items():
         facts[name] = {
             "spills": max(build.n_spills for build in builds),
@@ -37,12 +25,7 @@ def recording_triton_kernels() -> Iterator[dict[str, dict[str, Any]]]:
 
 
 def describe_config(kernel: Any) -> str:
-    # `constants` also holds run-time arguments that happened to be 1 or None.
-    parameters = getattr(getattr(kernel.src, "fn", None), "params", [])
-    constants = getattr(kernel.src, "constants", {})
-    settings = {
-        p.name: constants[p.num,] for p in parameters if p.is_constexpr and (p.num,) in constants
-    }
+    settings = constexprs(kernel)
     settings.update(num_warps=kernel.metadata.num_warps, num_stages=kernel.metadata.num_stages)
     return ", ".join(f"{name}={value}" for name, value in settings.items())
 

@@ -18,6 +18,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import NoReturn
 
+from kernelwatch.internals.triton import hash_own_library
 from kernelwatch.worker.protocol import WorkerSetup
 from kernelwatch.worker.serving import serve
 
@@ -61,9 +62,8 @@ def _preload(modules: list[str]) -> None:
         with suppress(Exception):
             importlib.import_module("kernelwatch.worker.timed_case")
     if "triton" in sys.modules and Path("/dev/nvidiactl").exists():
-        # Triton hashes its whole library before a process's first launch.
         with suppress(Exception):
-            importlib.import_module("triton.runtime.cache").triton_key()
+            hash_own_library()
     # Spares each worker's collections a walk over everything that torch has made.
     gc.freeze()
 

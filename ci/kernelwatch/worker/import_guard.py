@@ -12,8 +12,7 @@ from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
 
-from asv_runner._aux import update_sys_path
-
+from kernelwatch.internals.asv import update_sys_path
 from kernelwatch.worker.protocol import ImportRules
 
 _OUR_PACKAGES = frozenset({"kernelwatch", "kernelwatch_reports"})

@@ -11,24 +11,15 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
+from kernelwatch.internals import refuse_old_libraries
+from kernelwatch.internals import torch as internals
 from kernelwatch.timing.hardware import cuda_in_use
 from kernelwatch.worker.import_hooks import when_imported
 
-
-def _forbid_silent_fallback(config: Any) -> None:
-    # Past its recompile limit Dynamo runs eagerly, and the samples would time that instead.
-    config.fail_on_recompile_limit_hit = not config.suppress_errors
-
-
-def _tune_in_each_process(config: Any) -> None:
-    # A choice cached for one side would bias all of its processes alike.
-    config.autotune_local_cache = False
-
-
 _COMPILER_CONFIGS: dict[str, Callable[[Any], None] | None] = {
-    "torch._dynamo.config": _forbid_silent_fallback,
-    "torch._inductor.config": _tune_in_each_process,
-    "torch._functorch.config": None,
+    internals.DYNAMO_CONFIG: internals.forbid_silent_fallback,
+    internals.INDUCTOR_CONFIG: internals.tune_in_each_process,
+    internals.FUNCTORCH_CONFIG: None,
 }
 
 
@@ -55,8 +46,8 @@ class Isolation:
         """Raises if the CUDA context is poisoned."""
         self._in_case = False
         self._undo.close()
-        if "torch._dynamo" in sys.modules:
-            sys.modules["torch._dynamo"].reset()
+        if internals.DYNAMO in sys.modules:
+            sys.modules[internals.DYNAMO].reset()
         gc.collect()
         if cuda_in_use():
             sys.modules["torch"].cuda.synchronize()
@@ -64,6 +55,7 @@ class Isolation:
 
     def _torch_arrived(self, torch: Any) -> None:
         if self._in_case:
+            refuse_old_libraries()
             for read, write in _torch_settings(torch):
                 self._undo.callback(_restore_setting, read, write, _read_setting(read))
 
@@ -106,7 +98,8 @@ def _torch_settings(torch: Any) -> list[tuple[Callable[[], Any], Callable[[Any],
 def _read_setting(read: Callable[[], Any]) -> Any:
     try:
         return read()
-    except RuntimeError:  # torch will not read tf32's old switches once the new ones are set
+    except (AttributeError, RuntimeError):
+        # Older versions lack tf32's new switches, and newer ones will not read the old after them.
         return None
 
 

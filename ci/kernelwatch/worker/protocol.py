@@ -189,6 +189,14 @@ class Skipped:
     reason: str
 
 
+@dataclass(frozen=True)
+class Refused:
+    """Any request's reply from a worker that can measure nothing. It ends the run."""
+
+    cause: str
+    remedy: str
+
+
 FailureKind = Literal[
     "error",  # the benchmark raised
     "wrong",

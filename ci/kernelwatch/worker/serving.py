@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any
 
 from asv_runner.benchmarks.mark import SkipNotImplemented
 
+from kernelwatch.internals import OldLibrary, refuse_old_libraries
 from kernelwatch.timing.errors import GraphOutOfMemory, NotCapturable
 from kernelwatch.worker import protocol
 from kernelwatch.worker.case_scope import CaseScope
@@ -61,8 +62,13 @@ class _Worker:
     def answer(self, request: object) -> Any:
         try:
             with self._scope.tuning.holding_gpu():
-                reply = self._do(request)
+                try:
+                    reply = self._do(request)
+                finally:  # the request may have imported them, and failed for that reason
+                    refuse_old_libraries()
             return self._noting_imports(reply) if isinstance(reply, protocol.Reading) else reply
+        except OldLibrary as error:
+            return protocol.Refused(error.cause, error.remedy)
         except SkipNotImplemented as skip:
             return Skipped(str(skip) or "The benchmark raised NotImplementedError.")
         except BaseException as error:  # the benchmark's own; sys.exit() is one too

@@ -14,6 +14,8 @@ from functools import wraps
 from pathlib import Path
 from typing import Any
 
+from kernelwatch.internals import torch as torch_internals
+from kernelwatch.internals import triton as triton_internals
 from kernelwatch.worker.import_hooks import when_imported
 
 
@@ -24,9 +26,9 @@ class Tuning:
         self._held = fcntl.LOCK_UN
         self._case = ""
         self._autotuners: dict[int, Any] = {}
-        when_imported("triton.runtime.autotuner", self._manage_triton)
-        when_imported("torch._inductor.runtime.benchmarking", self._manage_inductor)
-        when_imported("torch._dynamo.convert_frame", self._manage_dynamo)
+        when_imported(triton_internals.AUTOTUNER, self._manage_triton)
+        when_imported(torch_internals.INDUCTOR_TIMERS, self._manage_inductor)
+        when_imported(torch_internals.DYNAMO_COMPILER, self._manage_dynamo)
 
     def begin_case(self, label: str) -> None:
         self._case = label
@@ -60,25 +62,23 @@ class Tuning:
             self._held = mode
 
     def _manage_triton(self, module: Any) -> None:
-        bench = module.Autotuner._bench
+        triton_internals.wrap_autotuner_timing(module, self._timing_once)
 
+    def _timing_once(self, bench: Callable[..., Any]) -> Callable[..., Any]:
         @wraps(bench)
         def bench_once(autotuner: Any, *args: Any, config: Any, **meta: Any) -> Any:
             self._autotuners[id(autotuner)] = autotuner
             record = self._folder / self._key(autotuner, config, [*args, *meta.values()])
             return self._once(record, lambda: bench(autotuner, *args, config=config, **meta))
 
-        module.Autotuner._bench = bench_once
-        # Triton's own disk cache is keyed like its memory cache, so it leaks between cases too.
-        module.Autotuner.check_disk_cache = lambda _, key, configs, tune: bool(tune())
+        return bench_once
 
     def _manage_inductor(self, module: Any) -> None:
-        alone = self.holding_gpu(fcntl.LOCK_EX)
-        module.benchmarker.benchmark_gpu = alone(module.benchmarker.benchmark_gpu)
+        torch_internals.wrap_inductor_timer(module, self.holding_gpu(fcntl.LOCK_EX))
 
     def _manage_dynamo(self, module: Any) -> None:
         # Compiling takes seconds and no GPU, so it should not keep another worker's tuner waiting.
-        module._compile = self.holding_gpu(fcntl.LOCK_UN)(module._compile)
+        torch_internals.wrap_dynamo_compile(module, self.holding_gpu(fcntl.LOCK_UN))
 
     def _once(self, record: Path, measure: Callable[[], Any]) -> Any:
         # Records are written under the exclusive lock, so whoever may run sees them whole.
@@ -89,16 +89,8 @@ class Tuning:
         return json.loads(record.read_text())
 
     def _key(self, autotuner: Any, config: Any, arguments: list[Any]) -> str:
-        kernel = autotuner.fn
-        while not hasattr(kernel, "src") and hasattr(kernel, "fn"):
-            kernel = kernel.fn
-        # Triton's own key includes the line number, which an edit elsewhere in the file moves.
-        source = getattr(kernel, "src", autotuner.base_fn.__qualname__)
-        callees = [
-            getattr(autotuner.base_fn.__globals__.get(name), "src", None)
-            for name in autotuner.base_fn.__code__.co_names
-        ]
-        facts = [self._case, source, callees, str(config), *map(_describe, arguments)]
+        source = triton_internals.tuned_source(autotuner)
+        facts = [self._case, source, str(config), *map(_describe, arguments)]
         return hashlib.sha256(repr(facts).encode()).hexdigest()
 
 

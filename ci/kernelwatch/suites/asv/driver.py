@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from asv_runner.benchmarks.mark import SkipNotImplemented
 from asv_runner.benchmarks.timeraw import TimerawBenchmark
 
+from kernelwatch.internals.asv import current_params, override_attributes, wrapping_setups
 from kernelwatch.suites.asv import loading
 from kernelwatch.timing.hardware import cuda_in_use, describe_device
 from kernelwatch.worker.driver import Driver
@@ -43,7 +44,7 @@ class AsvDriver(Driver):
         asv_benchmark = self._set_up(case)
         if (benchmark := loading.kernel_benchmark_of(asv_benchmark)) is None:
             raise TypeError("It is not a KernelBenchmark on this revision.")
-        return timed_case(benchmark, asv_benchmark._build_params())
+        return timed_case(benchmark, current_params(asv_benchmark))
 
     def run(self, request: RunWhole) -> Reading:
         benchmark = self._set_up(request.case, quick=request.quick)
@@ -69,14 +70,12 @@ class AsvDriver(Driver):
         self.scope.begin(case, keep_memory=benchmark.type != "peakmemory")
         self.scope.watch_for_leftovers()
         if quick:
-            benchmark._attr_sources.insert(0, _Quick)
+            override_attributes(benchmark, _Quick)
         if case.cache_dir:
             benchmark.set_cache(pickle.loads(Path(_CACHE_FILE).read_bytes()))
         reasons: list[str] = []
-        setups = benchmark._setups
-        benchmark._setups = [_noting_skip(setup, reasons) for setup in setups]
-        declined = benchmark.do_setup()
-        benchmark._setups = setups
+        with wrapping_setups(benchmark, lambda setup: _noting_skip(setup, reasons)):
+            declined = benchmark.do_setup()
         self.scope.teardown = benchmark.do_teardown
         if declined:
             raise SkipNotImplemented(reasons[0] if reasons else "These parameters are skipped.")

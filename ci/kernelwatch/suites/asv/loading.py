@@ -12,11 +12,10 @@ from contextlib import suppress
 from types import ModuleType
 from typing import Any
 
-from asv_runner.benchmarks._base import _get_first_attr
 from asv_runner.benchmarks.mark import SkipNotImplemented
-from asv_runner.discovery import _get_benchmark
 
 from kernelwatch.benchmark import KernelBenchmark
+from kernelwatch.internals.asv import attribute_of, build_benchmark
 from kernelwatch.worker.leftovers import modules_below
 from kernelwatch.worker.protocol import BenchmarkInfo, CaseRef, Entry
 
@@ -96,13 +95,13 @@ def _candidates(module: ModuleType) -> Iterator[tuple[str | None, str]]:
 
 def _build(module: ModuleType, owner: str | None, attribute: str) -> Any:
     holder = getattr(module, owner) if owner else None
-    return _get_benchmark(attribute, module, holder, getattr(holder or module, attribute))
+    return build_benchmark(attribute, module, holder, getattr(holder or module, attribute))
 
 
 def _describe(benchmark: Any, entry: Entry, member: tuple[str | None, str]) -> BenchmarkInfo:
     def switch(name: str) -> bool | None:
         # These names are ours, so a suite written for asv may use them for something else.
-        value = _get_first_attr(benchmark._attr_sources, name, None)
+        value = attribute_of(benchmark, name)
         return value if isinstance(value, bool) else None
 
     def seconds(value: Any) -> float | None:

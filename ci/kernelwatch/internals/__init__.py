@@ -1,0 +1,30 @@
+"""The private names of other libraries that kernelwatch depends on, in one module a library.
+
+When an upgrade breaks one, this is where to look. Importing them imports neither torch nor triton.
+"""
+
+import re
+import sys
+
+from kernelwatch.errors import UserError
+
+_OLDEST = {"torch": (2, 6), "triton": (3, 2)}
+
+
+class OldLibrary(UserError):
+    pass
+
+
+def refuse_old_libraries() -> None:
+    """Only those that this process has imported count, since plain benchmarks need neither."""
+    for name, oldest in _OLDEST.items():
+        version = str(getattr(sys.modules.get(name), "__version__", ""))
+        if (found := re.match(r"(\d+)\.(\d+)", version)) and (
+            int(found[1]),
+            int(found[2]),
+        ) < oldest:
+            raise OldLibrary(
+                f"kernelwatch needs {name} {oldest[0]}.{oldest[1]} or later, "
+                f"but {sys.executable} has {version}.",
+                f"Upgrade {name} there.",
+            )

@@ -1,0 +1,77 @@
+"""torch's private names, from version 2.6 on."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from typing import Any
+
+DYNAMO = "torch._dynamo"
+DYNAMO_CONFIG = "torch._dynamo.config"
+DYNAMO_COMPILER = "torch._dynamo.convert_frame"
+FUNCTORCH_CONFIG = "torch._functorch.config"
+INDUCTOR_CONFIG = "torch._inductor.config"
+INDUCTOR_TIMERS = "torch._inductor.runtime.benchmarking"
+SPIN_KERNEL = "spin_kernel"  # the name of what `spin` launches
+
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+
+def _torch() -> Any:
+    return import_module("torch")
+
+
+def spin(cycles: int) -> None:
+    """Keeps the current stream busy."""
+    _torch().cuda._sleep(cycles)
+
+
+def scaled_mm() -> Any:
+    return _torch()._scaled_mm
+
+
+def map_tensors(function: Callable[[Any], Any], tree: Any) -> Any:
+    torch, pytree = _torch(), import_module("torch.utils._pytree")
+    # Taken apart, a shape would come back as a plain tuple.
+    return pytree.tree_map_only(torch.Tensor, function, tree, lambda x: isinstance(x, torch.Size))
+
+
+@contextmanager
+def before_each_change_of_stream(action: Callable[[], None]) -> Iterator[None]:
+    native = _torch()._C
+    set_stream = native._cuda_setStream
+
+    def act_then_set(*args: Any, **kwargs: Any) -> None:
+        action()
+        set_stream(*args, **kwargs)
+
+    native._cuda_setStream = act_then_set
+    try:
+        yield
+    finally:
+        native._cuda_setStream = set_stream
+
+
+def stop_allocating_to_pool(device: int, pool: Any) -> None:
+    native = _torch()._C
+    stop = getattr(native, "_cuda_endAllocateToPool", None)
+    (stop or native._cuda_endAllocateCurrentStreamToPool)(device, pool)
+
+
+def forbid_silent_fallback(dynamo_config: Any) -> None:
+    """Past its recompile limit Dynamo runs eagerly, and the samples would time that instead."""
+    names = "fail_on_recompile_limit_hit", "fail_on_cache_limit_hit"
+    name = next(name for name in names if hasattr(dynamo_config, name))
+    setattr(dynamo_config, name, not dynamo_config.suppress_errors)
+
+
+def tune_in_each_process(inductor_config: Any) -> None:
+    """A choice cached for one side would bias all of its processes alike."""
+    inductor_config.autotune_local_cache = False
+
+
+def wrap_inductor_timer(timers: Any, wrap: Decorator) -> None:
+    timers.benchmarker.benchmark_gpu = wrap(timers.benchmarker.benchmark_gpu)
+
+
+def wrap_dynamo_compile(compiler: Any, wrap: Decorator) -> None:
+    compiler._compile = wrap(compiler._compile)

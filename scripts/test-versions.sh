@@ -1,0 +1,25 @@
+#!/usr/bin/env bash
+# Tests kernelwatch under the oldest torch and triton that it supports, and under the newest.
+# Arguments go to pytest. The environments are kept in .venv/versions; delete one to renew it.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+if [ $# = 0 ]; then
+    set -- tests/timing tests/measuring/test_{kernel_benchmarks,tuning}.py \
+        tests/adopt/test_pytest_fixture.py
+fi
+
+test_with() {
+    local folder=$PWD/.venv/versions/$1 python=$2 torch=$3 triton=$4
+    shift 4
+    if [ ! -e "$folder/.installed" ]; then
+        micromamba create -y -q -p "$folder" -c conda-forge "$python" "$torch" pip
+        "$folder/bin/pip" install -q "$triton" hypothesis -e '.[pytest]'
+        touch "$folder/.installed"
+    fi
+    "$folder/bin/pip" list --format freeze | grep -E '^(torch|triton)=='
+    "$folder/bin/python" -m pytest -q "$@"
+}
+
+test_with oldest python=3.10 pytorch-cpu=2.6 'triton==3.2.*' "$@"
+test_with newest python=3.13 pytorch-cpu triton "$@"
