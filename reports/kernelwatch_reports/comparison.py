@@ -114,15 +114,34 @@ class Case(Struct, kw_only=True):
     work: Work | None = None
     metrics: list[Metric] = []
     reproduce: str | None = None
+    renamed_from: str | None = None  # the benchmark's name on base, if that was another
+    dropped: bool = False  # head no longer has this benchmark, so base's copy of it was used
+    required: bool = False  # whether losing it fails the comparison
+    flaky: bool = False  # it failed in some of a side's processes and ran in others
+    excused: bool = False  # only base's rules or benchmarks make it block; head's own would not
 
     @property
     def label(self) -> str:
         return case_label(self.name, self.params)
 
     @property
+    def is_lost(self) -> bool:
+        """Whether base had a working case that could not be measured on head."""
+        if self.verdict == "removed":
+            return not (self.base and self.base.failure)
+        return self.verdict == "skipped" and self.base is not None and self.base.value is not None
+
+    @property
+    def is_acceptable(self) -> bool:
+        """Whether a maintainer's label may accept it, if it blocks."""
+        return self.excused or self.verdict not in ("wrong", "broken")
+
+    @property
     def blocks(self) -> bool:
         if self.advisory or self.preexisting:
             return False
+        if self.required and self.is_lost:
+            return True
         return self.verdict in WORSE or any(
             metric.blocking and metric.verdict == "slower" for metric in self.metrics
         )
@@ -133,6 +152,7 @@ class Notice(Struct, kw_only=True):
 
     message: str
     remedy: str | None = None
+    loosened: bool = False  # it names a rule that head relaxes, and that base's value still decided
 
 
 class Shard(Struct, kw_only=True):
@@ -157,6 +177,7 @@ class Comparison(Struct, kw_only=True):
     shard: Shard | None = None
     started_at: str | None = None  # ISO 8601, UTC
     duration: float | None = None  # seconds
+    exact: bool = False  # base is the revision that was named, and not a merge base
 
     @property
     def blocking_cases(self) -> list[Case]:

@@ -9,9 +9,9 @@ from support.rendered_markdown import Rendered
 
 H100 = "kernelwatch / NVIDIA H100 80GB HBM3"
 B200 = Device(kind="gpu", name="B200")
-SLOWER = "1 case got slower (1.04x)."
+SLOWER = "Blocked: 1 case got slower (1.04x)."
 FINE = "Nothing got worse: 1 case is unchanged."
-FAILED = "The comparison failed before anything was measured."
+FAILED = "Blocked: the comparison failed before anything was measured."
 
 
 def test_a_forks_result_becomes_a_comment_a_status_and_a_summary(scene, github):
@@ -191,7 +191,10 @@ def test_a_failed_build_replaces_the_old_green_comment(scene):
     scene.push(NEW_HEAD)
     scene.run_completed(NEW_HEAD, 20)
     scene.post(failed_build(NEW_HEAD))
-    assert (scene.headings, scene.states(NEW_HEAD)) == (["1 case is broken."], {H100: "failure"})
+    assert (scene.headings, scene.states(NEW_HEAD)) == (
+        ["Blocked: 1 case is broken."],
+        {H100: "failure"},
+    )
 
 
 @pytest.mark.parametrize("first", [failed_build(HEAD), comparison(left_out=["casts.Nvfp4"])])

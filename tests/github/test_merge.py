@@ -34,7 +34,7 @@ def test_shards_make_one_report_under_the_same_bound(merge, tmp_path):
         shard(2, verdict="slower", duration=9.0, **shared), shard(1, duration=5.0, **shared)
     )
     assert outcome.status == 1
-    assert outcome.out.startswith("1 case got slower (1.05x) and 1 is unchanged.")
+    assert outcome.out.startswith("Blocked: 1 case got slower (1.05x) and 1 is unchanged.")
     cases = [*shard(1).cases, *shard(2, verdict="slower").cases]
     assert merged == comparison(*cases, device=GPU, false_alarm_bound=0.01, duration=9.0, **shared)
     assert "case2" in (tmp_path / "out" / "report.html").read_text()

@@ -75,7 +75,7 @@ def test_the_posters_steps_merge_post_and_accept(scene, github, tmp_path):
         path.parent.mkdir(parents=True)
         path.write_bytes(encode_comparison(part))
     assert post_as_the_workflow_does(tmp_path) == 0
-    assert scene.headings == ["1 case got slower (1.04x) and 1 is unchanged."]
+    assert scene.headings == ["Blocked: 1 case got slower (1.04x) and 1 is unchanged."]
     assert scene.headings[0] in (tmp_path / "report-gpu.html").read_text()
     assert scene.states() == {"kernelwatch / gpu": "failure"}
 
@@ -104,7 +104,7 @@ def test_two_shards_measure_a_real_change_and_the_poster_reports_it(scene, tmp_p
     scene.push(head)
     scene.run_completed(head)
     assert post_as_the_workflow_does(tmp_path) == 0
-    assert scene.headings == ["1 case got slower (1.50x) and 1 is unchanged."]
+    assert scene.headings == ["Blocked: 1 case got slower (1.50x) and 1 is unchanged."]
     assert f"against merge base `main ({project.git('rev-parse', 'main')[:8]})`" in scene.bodies[0]
     assert scene.states(head) == {"kernelwatch / gpu": "failure"}
 

@@ -80,7 +80,7 @@ def test_a_sentence_stays_prose_and_keeps_its_own_code():
 def test_a_small_report_in_full():
     document = comparison(timed("a.B", "slower", 1.043), false_alarm_bound=0.01)
     assert render_markdown(document).replace("\N{NO-BREAK SPACE}", " ") == (
-        "### 🔴 1 case got slower (1.04x).\n\n"
+        "### 🔴 Blocked: 1 case got slower (1.04x).\n\n"
         "Head `aaaaaaaa` against merge base `bbbbbbbb`.\n\n"
         "**Worse (1)**\n\n"
         "| Case | Change | Base | Head |\n"

@@ -52,7 +52,7 @@ def test_a_folder_that_cannot_be_written_is_the_users_error(tmp_path):
 def test_a_wide_terminal_gets_one_line_a_case(shown):
     case = timed("a.B", "slower", 1.043, work=Work(bytes=4.3e7))
     assert shown(comparison(case, device=GPU), 120).splitlines()[:6] == [
-        "1 case got slower (1.04x).",
+        "Blocked: 1 case got slower (1.04x).",
         "Head aaaaaaaa against base bbbbbbbb, on NVIDIA H100 80GB HBM3.",
         "",
         "Worse (1)",

@@ -16,16 +16,16 @@ LAUNCH = Metric(name="launch_time", unit="seconds", base=1, head=2, verdict="slo
         (comparison(SAME, SAME), "Nothing got worse: 2 cases are unchanged."),
         (
             comparison(SAME, timed("a.B", "slower", 1.04), timed("a.C", "slower", 1.2)),
-            "2 cases got slower (up to 1.20x) and 1 is unchanged.",
+            "Blocked: 2 cases got slower (up to 1.20x) and 1 is unchanged.",
         ),
         (
             comparison(SAME, DOUBTFUL),
-            "Nothing was shown to be worse: 1 case is inconclusive and 1 is unchanged.",
+            "Not blocked: 1 case is inconclusive and 1 is unchanged.",
         ),
-        (comparison(DOUBTFUL, strict=True), "1 case is inconclusive."),
+        (comparison(DOUBTFUL, strict=True), "Blocked: 1 case is inconclusive."),
         (
             comparison(timed("a.B", "slower", 1.04, advisory=True)),
-            "Advisory only: 1 case got slower (1.04x).",
+            "Not blocked (advisory only): 1 case got slower (1.04x).",
         ),
         (
             comparison(SAME, Case(name="b", verdict="broken", preexisting=True)),
@@ -33,16 +33,16 @@ LAUNCH = Metric(name="launch_time", unit="seconds", base=1, head=2, verdict="slo
         ),
         (
             comparison(timed("a.B", "unchanged", 1.0, metrics=[LAUNCH])),
-            "1 case costs more launch time or memory.",
+            "Blocked: 1 case costs more launch time or memory.",
         ),
-        (comparison(error="x"), "The comparison failed before anything was measured."),
+        (comparison(error="x"), "Blocked: the comparison failed before anything was measured."),
         (
             comparison(SAME, error="x"),
-            "The comparison is incomplete: so far, 1 case is unchanged.",
+            "Blocked: the comparison is incomplete. So far, 1 case is unchanged.",
         ),
         (
             comparison(left_out=["a"]),
-            "Nothing was measured: this change cannot affect any benchmark.",
+            "Not blocked: this change cannot affect any benchmark, so none was measured.",
         ),
     ],
 )

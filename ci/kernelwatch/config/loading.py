@@ -69,7 +69,7 @@ def load_config(path: Path | None = None) -> Config:
 
 
 def default_config() -> Config:
-    """For a repository that has none."""
+    """The config of a repository that has no asv.conf.json."""
     return config_from_data(Repository.containing(Path.cwd()).root / CONFIG_NAMES[0], {})
 
 
@@ -112,7 +112,7 @@ def nearest_config() -> Path | None:
 
 
 def _config_below(root: Path) -> Path | None:
-    """Many projects keep theirs beside the benchmarks."""
+    """The repository's only config, which many projects keep beside their benchmarks."""
     names = Repository(root).working_files()
     found = [name for name in names if Path(name).name in CONFIG_NAMES and (root / name).is_file()]
     if len(found) > 1:

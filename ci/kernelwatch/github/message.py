@@ -62,12 +62,12 @@ class Message:
         }
 
     def _sentence(self, acceptance: Acceptance) -> str:
-        return f"Accepted: {self.stamp.sentence}" if acceptance.by else self.stamp.sentence
+        return summary.accepted(self.stamp.sentence) if acceptance.by else self.stamp.sentence
 
 
 def stamp_for(comparison: Comparison, trigger: Trigger, name: str | None, url: str | None) -> Stamp:
     name = name or (comparison.device.name if comparison.device else "")
-    unacceptable = any(case.verdict in ("wrong", "broken") for case in comparison.blocking_cases)
+    unacceptable = not all(case.is_acceptable for case in comparison.blocking_cases)
     return Stamp(
         # A status takes no character of four bytes.
         name="".join(c for c in clip(one_line(name), 80) if ord(c) <= 0xFFFF).strip(),

@@ -22,7 +22,7 @@ class Checkout:
 
     @cached_property
     def digests(self) -> dict[str, str]:
-        """Of each file. A build asks for them before it adds its own."""
+        """A hash of each file, by name. A build asks for them before it adds files of its own."""
         return _file_digests(self.root)
 
 
@@ -40,7 +40,7 @@ def changed_paths(base: Checkout, head: Checkout) -> list[str]:
 
 
 def digest_of(path: Path) -> str | None:
-    """Of a file or a folder; None if there is none."""
+    """A hash of a file or a folder, or None if the path is neither."""
     if path.is_dir():
         return hashlib.sha256(ascii(_file_digests(path)).encode()).hexdigest()
     return hashlib.sha256(path.read_bytes()).hexdigest() if path.is_file() else None
@@ -69,7 +69,7 @@ def _write_commit(part: Part, root: Path, repository: Repository) -> Iterator[Pa
 
 
 def _copy_working_tree(repository: Repository, root: Path, path: Path) -> Iterator[Part]:
-    """Tracked and untracked files, so that edits made during the run change nothing."""
+    """Copies tracked and untracked files, so that edits made during the run change nothing."""
     if head := repository.find_commit("HEAD"):
         yield Part(path.as_posix(), git_dir_of(repository), head)
     for name in repository.working_files():

@@ -40,7 +40,7 @@ class Interpreter:
 
 
 def find_python(name: str) -> str:
-    """A program on PATH, its path, or its environment's folder."""
+    """`name` may be a program on PATH, an interpreter's path, or its environment's folder."""
     path = Path(name).expanduser()
     found = shutil.which(path / "bin" / "python" if path.is_dir() else path)
     if found is None and os.sep in name:

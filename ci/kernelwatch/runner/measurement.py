@@ -13,7 +13,7 @@ from kernelwatch_reports.comparison import case_label
 
 @dataclass(eq=False)
 class SideMeasurement:
-    """One side's part in it."""
+    """What one side has measured of one case."""
 
     source: Source
     case: CaseRef | None  # None if its module could not be imported

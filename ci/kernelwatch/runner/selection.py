@@ -22,7 +22,7 @@ def affected_patterns(paths: Mapping[str, list[str]], changed: Sequence[str]) ->
 
 
 def shard_of(measurements: Sequence[Measurement], index: int, count: int) -> list[Measurement]:
-    """Dealt in turn, so that the shards get a like share of each benchmark."""
+    """Cases are dealt in turn, so that the shards get a like share of each benchmark."""
     return list(measurements[index - 1 :: count])
 
 

@@ -53,7 +53,7 @@ def decide(
 
 
 def typical(waves: Waves) -> float:
-    """One side's value."""
+    """The value that stands for one side: the trimmed geometric mean of its processes."""
     values = np.concatenate([np.asarray(wave, dtype=float) for wave in waves])
     if values.min() <= 0 or values.min() == values.max():
         return trimmed_mean(values)

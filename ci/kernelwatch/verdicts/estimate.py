@@ -10,7 +10,7 @@ from scipy.special import stdtrit
 from kernelwatch.verdicts.ranks import Values
 
 CONFIDENCE = 0.99
-# From each end. It drops nothing of four processes, and an odd one out of five or more.
+# This share is cut from each end. Four processes lose none, and five or more lose their extremes.
 _TRIMMED_SHARE = 0.2
 
 

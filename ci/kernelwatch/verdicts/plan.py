@@ -1,4 +1,4 @@
-"""How many processes to measure, and how much evidence one look needs."""
+"""How many processes each wave has, and how much evidence a verdict needs after one."""
 
 from __future__ import annotations
 
@@ -9,19 +9,19 @@ from kernelwatch.verdicts.ranks import smallest_chance
 # With identical code, the chance that a whole comparison has any `slower`.
 FALSE_ALARM_BOUND = 0.01
 
-# Four a side can show that a case is unchanged, but never that it changed.
+# Four processes a side can show that a case is unchanged, but never that it changed.
 _FIRST_WAVE = 4
 _LATER_WAVES = (8, 8, 8)
 
 
 @dataclass(frozen=True)
 class Plan:
-    waves: tuple[int, ...]  # processes a side in each; the verdict is looked at after each
-    significance: float  # the p-value that one look at one case must reach
+    waves: tuple[int, ...]  # the processes a side in each wave
+    significance: float  # the p-value that a case must reach after any one wave
 
     @classmethod
     def for_cases(cls, cases: int) -> Plan:
-        """Shares the bound among the cases of all shards, and the looks that can raise an alarm."""
+        """Shares the bound among the cases of all shards, and the waves that can raise an alarm."""
         significance = FALSE_ALARM_BOUND / (max(cases, 1) * (1 + len(_LATER_WAVES)))
         second = _FIRST_WAVE
         while smallest_chance((_FIRST_WAVE, second)) > significance:

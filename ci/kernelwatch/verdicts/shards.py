@@ -33,6 +33,7 @@ def merge(parts: Sequence[Comparison], problems: Sequence[str] = ()) -> Comparis
         device=next((part.device for part in (*measured, *parts) if part.device), None),
         false_alarm_bound=_bound([part for part in parts if part.cases] or [first]),
         warnings=[*warnings.values(), *_version_warning(measured)],
+        exact=first.exact,
         strict=any(part.strict for part in parts),
         error=" ".join(dict.fromkeys(errors)) if errors else None,
         left_out=left_out,

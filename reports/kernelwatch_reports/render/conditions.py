@@ -25,7 +25,7 @@ def base_name(comparison: Comparison) -> str:
 
 def base_role(comparison: Comparison) -> str:
     """Only a side-by-side run has a false-alarm bound, and only a commit is a merge base."""
-    is_paired = comparison.false_alarm_bound is not None
+    is_paired = comparison.false_alarm_bound is not None and not comparison.exact
     return "merge base" if is_paired and comparison.base.commit else "base"
 
 

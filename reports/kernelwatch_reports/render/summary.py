@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import Literal
 
@@ -37,6 +37,11 @@ _PREDICATES = {
     "broken": ("is broken", "are broken"),
     "slower": ("got slower", "got slower"),
     "metric": ("costs more launch time or memory", "cost more launch time or memory"),
+    "lost": ("is no longer measured", "are no longer measured"),
+    "suspect": ("may be slower", "may be slower"),
+    "costly": ("may cost more launch time or memory", "may cost more launch time or memory"),
+    "dropped": ("lost its benchmark", "lost their benchmarks"),
+    "flaky": ("is flaky", "are flaky"),
     "faster": ("got faster", "got faster"),
     "fixed": ("is fixed", "are fixed"),
     "inconclusive": ("is inconclusive", "are inconclusive"),
@@ -49,6 +54,14 @@ _PREDICATES = {
 # A sentence of more clauses than this drops the minor ones.
 _MAX_CLAUSES = 4
 _MINOR = frozenset({"added", "removed", "skipped", "unchanged"})
+# A sentence that holds none of these may say that nothing got worse.
+_CONCERNS = frozenset(
+    {*WORSE, "metric", "lost", "suspect", "costly", "dropped", "flaky", "inconclusive"}
+)
+# A change of this factor is named even where no verdict confirms it.
+_LARGE = 1.25
+_LARGE_METRIC = 2.0  # launch time is far noisier than a case's own figure
+_BLOCKED = "Blocked: "
 TIMED = ("slower", "faster", "unchanged", "inconclusive")
 
 
@@ -106,38 +119,33 @@ def sections(comparison: Comparison) -> list[Section]:
 
 def headline(comparison: Comparison) -> str:
     """The verdict in one sentence. It holds no text from the document, so it needs no escaping."""
-    counts = Counter(map(_outcome, comparison.cases))
-    if len(counts) > _MAX_CLAUSES and counts.keys() - _MINOR:
-        counts = Counter({key: count for key, count in counts.items() if key not in _MINOR})
-    clauses: list[str] = []
-    for outcome, (singular, plural) in _PREDICATES.items():
-        if count := counts[outcome]:
-            subject = f"{count:,}" if clauses else count_of(count, "case")
-            size = _largest_change(comparison, outcome)
-            clauses.append(f"{subject} {singular if count == 1 else plural}{size}")
-    findings = join_words(clauses)
+    findings = join_words(_clauses(comparison))
     if comparison.error is not None:
         if not findings:
-            return "The comparison failed before anything was measured."
-        return f"The comparison is incomplete: so far, {findings}."
+            return f"{_BLOCKED}the comparison failed before anything was measured."
+        return f"{_BLOCKED}the comparison is incomplete. So far, {findings}."
+    if comparison.blocking_cases:
+        return f"{_BLOCKED}{findings}."
     if not findings:
         if comparison.left_out:
-            return "Nothing was measured: this change cannot affect any benchmark."
-        return "No case was measured."
-    if comparison.blocking_cases:
-        return f"{findings}."
-    if counts.keys() & {*WORSE, "metric"}:
-        return f"Advisory only: {findings}."
-    if counts["inconclusive"] or not any(case.verdict in TIMED for case in comparison.cases):
-        return f"Nothing was shown to be worse: {findings}."
+            return "Not blocked: this change cannot affect any benchmark, so none was measured."
+        return "Not blocked: no case was measured."
+    if any(case.advisory and _outcome(case) in (*WORSE, "metric") for case in comparison.cases):
+        return f"Not blocked (advisory only): {findings}."
+    if _has_concern(comparison) or not any(case.verdict in TIMED for case in comparison.cases):
+        return f"Not blocked: {findings}."
     return f"Nothing got worse: {findings}."
+
+
+def accepted(sentence: str) -> str:
+    """A headline as it reads once a maintainer has accepted what blocked."""
+    return f"Accepted: {sentence.removeprefix(_BLOCKED)}"
 
 
 def tone(comparison: Comparison) -> Tone:
     if comparison.exit_status:
         return "bad"
-    keys = set(map(_section_key, comparison.cases))
-    return "doubt" if keys & {"worse", "inconclusive"} else "good"
+    return "doubt" if _has_concern(comparison) else "good"
 
 
 def families(comparison: Comparison) -> list[Family]:
@@ -182,11 +190,69 @@ def _importance(case: Case) -> tuple[bool, int, float]:
     return case.advisory, list(_PREDICATES).index(_outcome(case)), -size
 
 
-def _largest_change(comparison: Comparison, outcome: str) -> str:
-    if outcome not in ("slower", "faster"):
+def _has_concern(comparison: Comparison) -> bool:
+    return any(warning.loosened for warning in comparison.warnings) or any(
+        _CONCERNS.intersection(_findings(case)) for case in comparison.cases
+    )
+
+
+def _clauses(comparison: Comparison) -> list[str]:
+    factors: dict[str, list[float | None]] = defaultdict(list)
+    for case in comparison.cases:
+        for finding, factor in _findings(case).items():
+            factors[finding].append(factor)
+    shown = [finding for finding in _PREDICATES if finding in factors]
+    if len(shown) > _MAX_CLAUSES:
+        shown = [finding for finding in shown if finding not in _MINOR] or shown
+    clauses: list[str] = []
+    for finding in shown:
+        count = len(factors[finding])
+        subject = f"{count:,}" if clauses else count_of(count, "case")
+        predicate = _PREDICATES[finding][count > 1]
+        clauses.append(f"{subject} {predicate}{_largest(factors[finding])}")
+    if any(warning.loosened for warning in comparison.warnings):
+        # It goes near the front, because a commit status shows only 140 characters.
+        clauses.insert(bool(comparison.blocking_cases), "the gate was loosened")
+    return clauses
+
+
+def _findings(case: Case) -> dict[str, float | None]:
+    """What the headline says of one case, each with the factor of the change if it has one."""
+    outcome = "preexisting" if case.verdict in WORSE and case.preexisting else case.verdict
+    ratio = slowdown(case)
+    found: dict[str, float | None] = {}
+    if case.is_lost:
+        found["lost"] = None
+    elif outcome in ("slower", "faster"):
+        found[outcome] = ratio and max(ratio, 1 / ratio)
+    elif outcome in ("inconclusive", "fixed", "preexisting") and ratio and ratio >= _LARGE:
+        found["suspect"] = ratio
+        if outcome != "inconclusive":
+            found[outcome] = None
+    else:
+        found[outcome] = None
+    if outcome not in WORSE:
+        found |= _costs(case)
+    if case.dropped and outcome != "removed":
+        found["dropped"] = None
+    if case.flaky:
+        found["flaky"] = None
+    if len(found) > 1:
+        found.pop("unchanged", None)
+    return found
+
+
+def _costs(case: Case) -> dict[str, float | None]:
+    """A rise in launch time or memory counts whether or not it is set to block."""
+    if risen := [metric.ratio for metric in case.metrics if metric.verdict == "slower"]:
+        return {"metric": max(filter(None, risen)) if all(map(is_ratio, risen)) else None}
+    undecided = [m.ratio for m in case.metrics if m.verdict == "inconclusive" and is_ratio(m.ratio)]
+    largest = max(filter(None, undecided), default=0.0)
+    return {"costly": largest} if largest >= _LARGE_METRIC else {}
+
+
+def _largest(factors: list[float | None]) -> str:
+    known = [factor for factor in factors if factor]
+    if len(known) < len(factors):
         return ""
-    ratios = [slowdown(case) for case in comparison.cases if _outcome(case) == outcome]
-    factors = [max(ratio, 1 / ratio) for ratio in ratios if ratio]
-    if len(factors) < len(ratios):
-        return ""
-    return f" ({'up to ' if len(factors) > 1 else ''}{format_factor(max(factors))})"
+    return f" ({'up to ' if len(known) > 1 else ''}{format_factor(max(known))})"

@@ -47,7 +47,7 @@ class BuildCache:
     say: Callable[[str], None]
 
     def install(self, checkout: Checkout, python: str, name: str) -> Install:
-        """Raises BuildFailed. `name` is what messages call the revision."""
+        """Builds the revision, which messages call `name`. Raises BuildFailed if it cannot."""
         interpreter = describe_python(python)
         project = hashlib.sha256(os.fsencode(self.config.path)).hexdigest()[:12]
         key = cache_key(self.config, self.recipe, checkout, interpreter, self.gpu)

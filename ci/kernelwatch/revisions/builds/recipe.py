@@ -41,7 +41,7 @@ class Recipe:
 
 
 def recipe_of(config: Config) -> Recipe | None:
-    """None if a revision is imported straight from its checkout."""
+    """How to build a revision, or None if it is imported straight from its checkout."""
     if config.settings.build is not None:
         return Recipe([PIP_BUILD], None) if config.settings.build == "pip" else None
     build, install = (_commands(c) for c in (config.asv.build_command, config.asv.install_command))
