@@ -3,8 +3,8 @@ import threading
 import pynvml
 import pytest
 
-from kernelwatch.devices import nvml
 from kernelwatch.devices.device import Device
+from kernelwatch.devices.finding import find_device
 
 
 def unsupported(*_):
@@ -20,6 +20,7 @@ def fake_nvml(monkeypatch):
             "nvmlDeviceGetCount": lambda: 2,
             "nvmlDeviceGetHandleByIndex": lambda index: index,
             "nvmlDeviceGetUUID": lambda handle: f"GPU-{handle}abc",
+            "nvmlDeviceGetMigMode": unsupported,
             "nvmlDeviceGetName": lambda _: "H100",
             "nvmlDeviceGetComputeRunningProcesses": lambda _: [],
             "nvmlDeviceGetCurrentClocksThrottleReasons": lambda _: 0x04,
@@ -29,12 +30,13 @@ def fake_nvml(monkeypatch):
         for name, answer in {**answers, **overrides}.items():
             monkeypatch.setattr(pynvml, name, answer)
 
+    monkeypatch.setattr("kernelwatch.devices.torch_probe.DRIVER_FILES", ())
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     return install
 
 
 def warnings():
-    log = nvml.find_device()
+    log = find_device()
     log.note_state(busy=False)
     log.note_state(busy=True)
     assert all(notice.remedy for notice in log.warnings())
@@ -73,7 +75,7 @@ def test_a_missing_reading_is_no_error(fake_nvml, missing):
 def test_the_gpu_is_the_one_that_cuda_will_use(fake_nvml, monkeypatch, visible, uuid):
     fake_nvml()
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
-    assert nvml.find_device().identity == uuid
+    assert find_device().identity == uuid
 
 
 def test_a_second_run_waits_for_its_gpu_but_not_for_another(tmp_path, monkeypatch):

@@ -1,6 +1,7 @@
 """The timers on a real GPU. A device-side sleep gives work of a known relative size."""
 
 import statistics
+from contextlib import contextmanager
 
 import pytest
 import torch
@@ -83,6 +84,29 @@ def test_a_side_stream_that_a_graph_would_lose_is_counted_by_events(fork):
     with pytest.raises(NotCapturable):
         GraphTimer(workload)
     assert seconds(EventTimer(workload)) > seconds(EventTimer(Workload(vector, spin))) / 2
+
+
+@contextmanager
+def through_accelerator(side):
+    main = torch.accelerator.current_stream()
+    torch.accelerator.set_stream(side)
+    yield
+    torch.accelerator.set_stream(main)
+
+
+@pytest.mark.parametrize("enter", [through_accelerator, lambda side: side], ids=["set", "with"])
+def test_a_stream_is_seen_however_python_makes_it_current(enter):
+    side = torch.cuda.Stream()
+
+    def call(x):
+        with enter(side):
+            torch.cuda._sleep(CYCLES)
+        return x + 1
+
+    with pytest.raises(NotCapturable):
+        GraphTimer(Workload(vector, call))
+    direct = seconds(EventTimer(Workload(vector, spin)))
+    assert seconds(EventTimer(Workload(vector, call))) > direct / 2
 
 
 def test_work_on_a_stream_that_python_never_sees_is_refused():

@@ -10,7 +10,7 @@ from dataclasses import replace
 from kernelwatch.commands.find import exactly, paired
 from kernelwatch.config import Config
 from kernelwatch.console import say, warn
-from kernelwatch.devices.nvml import find_device
+from kernelwatch.devices.finding import find_device
 from kernelwatch.errors import UserError
 from kernelwatch.history.bisection import Finding, bisect
 from kernelwatch.history.branch import synchronised

@@ -12,8 +12,8 @@ from typing import Literal
 
 from kernelwatch.caches import cache_folder
 from kernelwatch.config import Config, load_config
-from kernelwatch.devices.device import Device
-from kernelwatch.devices.nvml import find_device
+from kernelwatch.devices.device import EXCLUSIVE_REMEDY, Device
+from kernelwatch.devices.finding import describe_gpus, find_device, visible_gpus
 from kernelwatch.errors import UserError
 from kernelwatch.git import UNSHALLOW_REMEDY
 from kernelwatch.runner.options import RunOptions
@@ -51,18 +51,21 @@ def _gpu(gpu: Device) -> Iterator[Finding]:
     if gpu.model is None:
         yield Finding(
             "warning",
-            "NVML shows no GPU, so there are no readings of its state.",
+            "Neither NVML nor torch shows a GPU.",
             "If the machine has one, check `nvidia-smi` and CUDA_VISIBLE_DEVICES.",
         )
         return
-    yield Finding("ok", f"GPU: {gpu.model}, driver {gpu.driver}")
+    driver = f"driver {gpu.driver}" if gpu.driver else "with no readings of its state from NVML"
+    yield Finding("ok", f"GPU: {gpu.model}, {driver}")
+    if len(gpus := visible_gpus()) > 1:
+        yield Finding("ok", f"For --gpus: {describe_gpus(dict(enumerate(gpus)))}")
     gpu.note_state(busy=False)
     yield from (Finding("warning", notice.message, notice.remedy) for notice in gpu.warnings())
     if gpu.is_exclusive():
         yield Finding(
             "error",
             "The GPU's compute mode admits one process at a time, and a run needs several.",
-            "Ask its administrator for the default mode.",
+            EXCLUSIVE_REMEDY,
         )
 
 

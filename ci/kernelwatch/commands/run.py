@@ -11,7 +11,7 @@ import msgspec
 from kernelwatch.config import Config
 from kernelwatch.config.loading import matcher
 from kernelwatch.console import say, warn
-from kernelwatch.devices.nvml import find_device
+from kernelwatch.devices.finding import find_device
 from kernelwatch.errors import UserError
 from kernelwatch.formats.asv_writer import derive_asv_files
 from kernelwatch.history.branch import push_or_warn, synchronised

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -16,6 +16,10 @@ from kernelwatch_reports import comparison
 
 # CI runners give each job a temporary folder of its own, and the locks must be shared.
 _LOCK_FOLDER = "/tmp/kernelwatch-locks"
+# How CUDA's runtime and its driver word the error. It reaches Python as no type of its own.
+_TURNED_AWAY = ("busy or unavailable", "DevicesUnavailable", "CUDA_ERROR_DEVICE_UNAVAILABLE")
+
+EXCLUSIVE_REMEDY = "Ask its administrator for the default compute mode: `nvidia-smi -c DEFAULT`."
 
 
 @dataclass
@@ -25,6 +29,16 @@ class Device:
     identity: str | None = None  # names its lock; None if the machine has no GPU
     model: str | None = None  # of the GPU
     driver: str | None = None
+    selector: dict[str, str] = field(default_factory=dict)  # variables that hide all other GPUs
+    processor: str = field(default_factory=processor_name)
+
+    @property
+    def name(self) -> str:
+        return self.model or self.processor
+
+    def description(self) -> Device:
+        """A copy that can be sent to another process."""
+        return Device(self.identity, self.model, self.driver, self.selector, self.processor)
 
     def note_state(self, *, busy: bool) -> None:
         """Takes a reading, either right after a case or while none of our workers is alive."""
@@ -39,8 +53,7 @@ class Device:
 
     def series_names(self) -> list[str]:
         """The names that its results may be stored under: on the GPU, and on the processor."""
-        processor = processor_name()
-        return [self.model, f"{processor} with {self.model}"] if self.model else [processor]
+        return [self.model, f"{self.processor} with {self.model}"] if self.model else [self.name]
 
     def series_name(self, used: comparison.Device) -> str:
         return (self.model or used.name) if used.kind == "gpu" else self.series_names()[-1]
@@ -74,6 +87,20 @@ class Device:
         except OSError as error:  # `held` reports any but a Timeout, with its remedy
             return isinstance(error, Timeout)
         return False
+
+
+def refuse_unavailable_gpu(failure: str) -> None:
+    """A worker that the GPU turned away says nothing about either revision.
+
+    The compute mode alone does not tell: it spares benchmarks of the processor, and those that
+    reach the GPU through NVIDIA's multi-process service.
+    """
+    if any(words in failure for words in _TURNED_AWAY):
+        raise UserError(
+            "The GPU turned a worker away as busy or unavailable. In exclusive-process mode it "
+            "admits one process at a time, and a run needs several.",
+            EXCLUSIVE_REMEDY,
+        )
 
 
 def _lock(identity: str) -> FileLock:

@@ -5,9 +5,7 @@ from __future__ import annotations
 import os
 import statistics
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import pynvml
@@ -28,20 +26,61 @@ _CLOCKS = {"core": pynvml.NVML_CLOCK_SM, "memory": pynvml.NVML_CLOCK_MEM}
 _LOW_CLOCK = 0.7
 
 
-def find_device() -> Device:
-    """The GPU that CUDA calls device 0, or else the processor."""
-    wanted = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0].strip()
-    if not (wanted.isdigit() or wanted.startswith(("GPU-", "MIG-"))):
-        return Device()
-    with suppress(pynvml.NVMLError):
+def visible_gpus() -> list[Device]:
+    """Those that CUDA_VISIBLE_DEVICES leaves. Each slice of a GPU in MIG mode is one of them."""
+    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
+    try:
         pynvml.nvmlInit()
-        for index in range(pynvml.nvmlDeviceGetCount()):
-            handle = pynvml.nvmlDeviceGetHandleByIndex(index)
-            uuid = pynvml.nvmlDeviceGetUUID(handle)
-            if wanted == str(index) or uuid.startswith(wanted):
-                driver = _read(pynvml.nvmlSystemGetDriverVersion)
-                return NvmlGpu(uuid, pynvml.nvmlDeviceGetName(handle), driver, handle)
-    return Device(wanted if Path("/dev/nvidiactl").exists() else None)
+        handles = map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
+        cards = [(_describe(handle), _slices(handle)) for handle in handles]
+    except pynvml.NVMLError:
+        return []
+    order = os.environ.get("CUDA_DEVICE_ORDER", "PCI_BUS_ID")
+    if order != "PCI_BUS_ID" and len({card.model for card, _ in cards}) > 1:
+        return []  # only CUDA knows which of them it takes for the fastest
+    if listed is None:
+        # Once any GPU is sliced, CUDA shows a process a slice and no whole GPU.
+        slices = [part for _, parts in cards for part in parts]
+        return [*slices, *(card for card, parts in cards if not parts)]
+    found: dict[str | None, Device] = {}
+    for name in listed.split(","):
+        if not (named := _named(name.strip(), cards)):
+            break  # as CUDA does
+        found |= {gpu.identity: gpu for gpu in named}
+    return list(found.values())
+
+
+def _named(name: str, cards: list[tuple[Device, list[Device]]]) -> list[Device]:
+    def is_meant(gpu: Device) -> bool:
+        return name.startswith(("GPU-", "MIG-")) and str(gpu.identity).startswith(name)
+
+    for index, (card, slices) in enumerate(cards):
+        if name == str(index) or is_meant(card):
+            return slices or [card]
+        if part := next(filter(is_meant, slices), None):
+            return [part]
+    return []
+
+
+def _slices(card: Any) -> list[Device]:
+    current_mode, _ = _read(pynvml.nvmlDeviceGetMigMode, card) or (0, 0)
+    if not current_mode:
+        return []
+    places = range(pynvml.nvmlDeviceGetMaxMigDeviceCount(card))
+    handles = [_read(pynvml.nvmlDeviceGetMigDeviceHandleByIndex, card, place) for place in places]
+    return [_describe(handle) for handle in handles if handle is not None]
+
+
+def _describe(handle: Any) -> Device:
+    """A slice's name ends in its size, as in "MIG 1g.10gb", so each size is a model."""
+    uuid = pynvml.nvmlDeviceGetUUID(handle)
+    return NvmlGpu(
+        uuid,
+        pynvml.nvmlDeviceGetName(handle),
+        _read(pynvml.nvmlSystemGetDriverVersion),
+        selector={"CUDA_VISIBLE_DEVICES": uuid},
+        handle=handle,
+    )
 
 
 @dataclass

@@ -1,7 +1,7 @@
 """torch's private names, from version 2.6 on."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from importlib import import_module
 from typing import Any
 
@@ -37,18 +37,28 @@ def map_tensors(function: Callable[[Any], Any], tree: Any) -> Any:
 
 @contextmanager
 def before_each_change_of_stream(action: Callable[[], None]) -> Iterator[None]:
-    native = _torch()._C
-    set_stream = native._cuda_setStream
+    """It misses `with torch.Stream()`, whose type cannot be altered."""
+    torch = _torch()
+    switches = {
+        "_cuda_setStream": torch._C,
+        "_accelerator_setStream": torch._C,
+        "__enter__": torch.cuda.Stream,
+        "__exit__": torch.cuda.Stream,
+    }
 
-    def act_then_set(*args: Any, **kwargs: Any) -> None:
-        action()
-        set_stream(*args, **kwargs)
+    def after_action(switch: Callable[..., Any]) -> Callable[..., Any]:
+        def act_then_switch(*args: Any, **kwargs: Any) -> Any:
+            action()
+            return switch(*args, **kwargs)
 
-    native._cuda_setStream = act_then_set
-    try:
+        return act_then_switch
+
+    with ExitStack() as restore:
+        for name, owner in switches.items():
+            if switch := getattr(owner, name, None):  # an older torch lacks some
+                restore.callback(setattr, owner, name, switch)
+                setattr(owner, name, after_action(switch))
         yield
-    finally:
-        native._cuda_setStream = set_stream
 
 
 def stop_allocating_to_pool(device: int, pool: Any) -> None:

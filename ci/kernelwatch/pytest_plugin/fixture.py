@@ -86,7 +86,7 @@ class KernelBenchmarkFixture:
         if self._config.getoption(MAY_CAPTURE, None) is not None:
             return nullcontext()
         # Not above: under `continuous`, another interpreter may lack what these need.
-        from kernelwatch.devices.nvml import find_device
+        from kernelwatch.devices.finding import find_device
 
         return find_device().held(self._say)
 

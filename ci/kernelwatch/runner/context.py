@@ -12,7 +12,7 @@ from pathlib import Path
 from kernelwatch.caches import drop_stale_inductor_caches
 from kernelwatch.config import Config
 from kernelwatch.devices.device import Device
-from kernelwatch.devices.nvml import find_device
+from kernelwatch.devices.finding import find_device
 from kernelwatch.runner.options import RunOptions
 from kernelwatch.runner.progress import Progress
 from kernelwatch.runner.workers import Workers

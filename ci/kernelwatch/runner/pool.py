@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from kernelwatch.devices.device import refuse_unavailable_gpu
 from kernelwatch.runner.context import Run
 from kernelwatch.runner.processes import Worker, ask_all, dismiss
 from kernelwatch.suites.source import Source
@@ -31,7 +32,11 @@ class Pool:
 
     def ask(self, requests: dict[int, Any], timeout: float) -> dict[int, Any]:
         jobs = [(self.worker(slot), request) for slot, request in requests.items()]
-        return dict(zip(requests, ask_all(jobs, timeout), strict=True))
+        replies = ask_all(jobs, timeout)
+        for reply in replies:
+            if isinstance(reply, Failed):
+                refuse_unavailable_gpu(reply.message)
+        return dict(zip(requests, replies, strict=True))
 
     def release(self, slots: Sequence[int], timeout: float, label: str) -> dict[int, Failed]:
         """Ends the case on these slots, and returns the failures of their teardowns."""
