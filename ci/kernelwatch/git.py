@@ -15,6 +15,7 @@ from kernelwatch.errors import UserError
 _HOOK_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX")
 _ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta/history")
 
+NO_PROMPT = {"GIT_TERMINAL_PROMPT": "0"}  # for commands that talk to a remote
 UNSHALLOW_REMEDY = "Run `git fetch --unshallow`; in actions/checkout set `fetch-depth: 0`."
 
 

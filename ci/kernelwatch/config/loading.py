@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 import json5
 import msgspec
 
+from kernelwatch.config.project import Fetched, project_repository
 from kernelwatch.config.settings import AsvSettings, Settings
 from kernelwatch.config.spelling import ASV_KEYS, closest, unknown_keys
 from kernelwatch.errors import UserError
@@ -41,9 +42,16 @@ class Config:
 
     @cached_property
     def repository(self) -> Repository:
-        # `repo` is often a URL; the clone that holds the config is then the one meant.
-        named = self.folder / self.asv.repo
-        return Repository.containing(named if named.is_dir() else self.folder)
+        """The one whose commits are measured. It is fetched if `repo` names another's address."""
+        return project_repository(self.folder, self.asv, self.settings)
+
+    @cached_property
+    def home(self) -> Repository:
+        """The user's own clone, which has the workflows and the history's branch."""
+        is_folder = (self.folder / self.asv.repo).is_dir()
+        if is_folder and not isinstance(self.repository, Fetched):
+            return self.repository
+        return Repository.containing(self.folder)
 
     @property
     def results_dir(self) -> Path:

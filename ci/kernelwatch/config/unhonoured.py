@@ -46,8 +46,6 @@ def _unhonoured(config: Config) -> Iterator[str]:
         yield "dvcs"
     if raw.get("launch_method") == "spawn":
         yield "launch_method"
-    if not (config.folder / config.asv.repo).is_dir():
-        yield "repo"
 
 
 def _says_something(value: Any) -> bool:

@@ -23,7 +23,7 @@ from kernelwatch.console import warn
 from kernelwatch.errors import UserError
 from kernelwatch.files import write_atomically
 from kernelwatch.formats.reading import MAX_FILE_BYTES
-from kernelwatch.git import GitError, Repository
+from kernelwatch.git import NO_PROMPT, GitError, Repository
 from kernelwatch.history.store import Store
 
 # Overrides the config, so that a workflow can push while developers' own runs stay local.
@@ -32,7 +32,6 @@ BRANCH_VARIABLE = "KERNELWATCH_HISTORY_BRANCH"
 _STORE_PATH = re.compile(r"(records|traces|issues)/[a-z0-9-]+/[a-z0-9-]+\.json")
 _ATTEMPTS = 40
 _FILES_A_BATCH = 100
-_NO_PROMPT = {"GIT_TERMINAL_PROMPT": "0"}
 _IDENTITY = {
     f"GIT_{role}_{field}": value
     for role in ("AUTHOR", "COMMITTER")
@@ -52,19 +51,19 @@ class StoreBranch:
         name = os.environ.get(BRANCH_VARIABLE, config.settings.history_branch)
         if not name:
             return None
-        if name in (config.main_branch, *config.asv.branches):
+        if name in (config.main_branch_of(config.home), *config.asv.branches):
             raise UserError(
                 f"The history's branch is set to {name!r}, a branch of the code.",
                 'Give the history a branch of its own, such as "kernelwatch-history".',
             )
         try:
-            config.repository.git("check-ref-format", f"refs/heads/{name}")
+            config.home.git("check-ref-format", f"refs/heads/{name}")
         except GitError:
             raise UserError(
                 f"The history's branch is set to {name!r}, which git does not allow as a name.",
                 f'Set "history_branch" or {BRANCH_VARIABLE} to one such as "kernelwatch-history".',
             ) from None
-        return cls(Store.of(config), config.repository, config.settings.history_remote, name)
+        return cls(Store.of(config), config.home, config.settings.history_remote, name)
 
     def pull(self) -> None:
         """Copy into the store the files that only the branch has."""
@@ -129,7 +128,7 @@ class StoreBranch:
                 self.repository.git("update-ref", "-d", landing)
 
     def _talk(self, *arguments: str) -> str:
-        return self.repository.git(*arguments, env=_NO_PROMPT)
+        return self.repository.git(*arguments, env=NO_PROMPT)
 
     def _files(self, tip: str | None) -> dict[str, str]:
         listing = self.repository.git("ls-tree", "-r", "-l", "-z", tip) if tip else ""

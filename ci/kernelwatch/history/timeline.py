@@ -65,6 +65,9 @@ def first_parent_commits(repository: Repository, head: str, base: str | None = N
 
 
 def _project_repository(config: Config) -> Repository | None:
+    if not (config.folder / config.asv.repo).is_dir():
+        with suppress(UserError):
+            return config.repository
     # Where `repo` is an address, asv keeps a mirror of it in a folder named after the project.
     for name in (config.asv.repo, config.asv.project, "."):
         with suppress(UserError, OSError, ValueError):

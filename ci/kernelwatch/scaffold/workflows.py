@@ -35,7 +35,7 @@ def workflow_files(config: Config, root: Path, requirement: str) -> dict[str, st
         with_kernels=install,
         without_kernels=install,
         branch=json.dumps(_pushed_branch(config)),
-        has_submodules=(config.repository.root / ".gitmodules").exists(),
+        has_submodules=(config.home.root / ".gitmodules").exists(),
     )
 
 
@@ -88,6 +88,6 @@ def _config_option(path: Path, root: Path) -> str:
 
 def _pushed_branch(config: Config) -> str:
     """asv takes any ref, such as HEAD or origin/main. A push trigger takes a branch's own name."""
-    remotes = "|".join(map(re.escape, ["origin", *config.repository.git("remote").split()]))
+    remotes = "|".join(map(re.escape, ["origin", *config.home.git("remote").split()]))
     name = re.sub(rf"^(refs/heads|(refs/remotes/)?({remotes}))/", "", config.main_branch)
-    return (config.repository.default_branch() or "main") if name == "HEAD" else name
+    return (config.home.default_branch() or "main") if name == "HEAD" else name
