@@ -1,3 +1,6 @@
+import pytest
+
+from kernelwatch.suites.pytest.files import files_with_benchmarks
 from support.projects import Project
 
 PYTEST_INI = """
@@ -105,3 +108,109 @@ def test_our_fixture_runs_under_continuous_beside_asvs_benchmarks(tmp_path):
     assert run.cases.keys() == {"b.track_a", "benchmarks/test_k.py::test_it"}
     assert "torch" in run.comparison["device"]["versions"]
     assert run.cases["benchmarks/test_k.py::test_it"]["base"]["value"] > 0
+
+
+EVERY_STYLE = {
+    "asv.conf.json": None,
+    "pyproject.toml": """
+        [tool.pytest.ini_options]
+        addopts = "--import-mode=importlib --ignore=sample/tests/test_cuda.py"
+        python_files = ["*.py"]
+    """,
+    "sample/__init__.py": "",
+    "sample/code.py": "def work(benchmark=True): return 1",
+    "sample/bases.py": """
+        class Timed:
+            def test_inherited(self, benchmark):
+                benchmark(int)
+    """,
+    "sample/tests/__init__.py": "",
+    "sample/tests/conftest.py": """
+        import pytest
+
+        @pytest.fixture
+        def timer(benchmark):
+            return benchmark
+
+        def pytest_collection_modifyitems(items):
+            items[:] = [item for item in items if "deselected" not in item.name]
+    """,
+    "sample/tests/test_indirect.py": """
+        from sample.code import work
+
+        def test_own_fixture(timer):
+            assert timer(work) == 1
+
+        def test_deselected(timer): ...
+    """,
+    "sample/tests/test_class.py": "from sample.bases import Timed\nclass TestIt(Timed): ...",
+    "sample/tests/test_cuda.py": "import no_such_benchmark_library",
+    "sample/tests/test_plain.py": "import no_such_library",
+    "sample/tests/speed.py": """
+        import time, pytest
+
+        @pytest.mark.benchmark(max_rounds=3)
+        @pytest.mark.parametrize("seconds", [0.02])
+        def test_marked(seconds):
+            time.sleep(seconds)
+
+        def test_late(request):
+            request.getfixturevalue("benchmark")(int)
+
+        def test_codspeed(codspeed_benchmark):
+            codspeed_benchmark(int)
+    """,
+}
+
+
+def test_no_style_of_test_is_dropped_and_heads_code_stays_off_base(tmp_path):
+    project = Project(tmp_path, workers=1)
+    project.pull_request(EVERY_STYLE, {"sample/code.py": "def work(benchmark=True): return 2"})
+    run = project.continuous("--quick", "--pytest", "sample/tests")
+    cases = {label.rpartition("/")[2]: case for label, case in run.cases.items()}
+    assert {label: case["verdict"] for label, case in cases.items()} == {
+        "speed.py::test_marked(0.02)": "inconclusive",
+        "speed.py::test_late": "inconclusive",
+        "speed.py::test_codspeed": "inconclusive",
+        "test_class.py::TestIt::test_inherited": "inconclusive",
+        "test_cuda.py": "skipped",
+        "test_indirect.py::test_deselected": "skipped",
+        "test_indirect.py::test_own_fixture": "wrong",
+    }
+    assert cases["speed.py::test_marked(0.02)"]["head"]["value"] >= 0.02
+    assert not cases["test_indirect.py::test_own_fixture"]["preexisting"]
+    names = [name for name in EVERY_STYLE if name.endswith(".py")]
+    assert "sample/code.py" not in files_with_benchmarks(project.root, names, ["sample"])
+
+
+MANY = """
+    import os, pytest
+
+    def pytest_generate_tests(metafunc):
+        with open(os.environ["LOG"], "a") as log:
+            log.write("collected ")
+        metafunc.parametrize("n", range(12))
+
+    def test_many(benchmark, n):
+        benchmark(int)
+"""
+CLEANING_UP = """
+    import os
+
+    def pytest_sessionfinish():
+        with open(os.environ["LOG"], "a") as log:
+            log.write("finished ")
+"""
+
+
+@pytest.mark.parametrize("conftest", ["", CLEANING_UP], ids=["plain", "cleaning up"])
+def test_a_file_is_collected_once_a_worker_unless_its_session_must_end(tmp_path, conftest):
+    project = Project(tmp_path, pytest=["tests"])
+    project.commit({"tests/test_many.py": MANY, "tests/conftest.py": conftest})
+    project.environment["LOG"] = str(log := tmp_path / "log")
+    run = project.continuous("--quick", "-b", r"\([123]\)")
+    assert set(run.verdicts.values()) == {"inconclusive"}
+    events = log.read_text().split()
+    # Each side lists its cases in one worker, and measures them in another.
+    expected = (8, 8) if conftest else (4, 0)
+    assert (events.count("collected"), events.count("finished")) == expected

@@ -16,8 +16,8 @@ from kernelwatch.suites.suite import Suite
 
 def find_suites(config: Config, options: RunOptions, checkout: Checkout) -> tuple[Suite, ...]:
     suites: list[Suite] = []
-    if wanted := _pytest_paths(config, options):
-        suites.append(PytestSuite.of(checkout, wanted))
+    if paths := _pytest_paths(config, options):
+        suites.append(PytestSuite.at(config, checkout, paths))
     # Beside others, asv's runs only if the config names it: `benchmarks/` often holds scripts.
     if not suites or ("benchmark_dir" in config.raw and not options.pytest):
         taken = frozenset(path.stem for suite in suites for path in suite.paths())
@@ -25,8 +25,7 @@ def find_suites(config: Config, options: RunOptions, checkout: Checkout) -> tupl
     return tuple(suites)
 
 
-def _pytest_paths(config: Config, options: RunOptions) -> tuple[str, ...]:
-    root = config.repository.root
+def _pytest_paths(config: Config, options: RunOptions) -> list[Path]:
     given = [Path(p).resolve() for p in options.pytest]
     paths = given or [(config.folder / p).resolve() for p in config.settings.pytest]
     if paths and not options.pythons and importlib.util.find_spec("pytest_benchmark") is None:
@@ -40,8 +39,4 @@ def _pytest_paths(config: Config, options: RunOptions) -> tuple[str, ...]:
                 f"{path.name} names a test, where a file or a folder is wanted.",
                 "Name its file, and choose tests in it with -b.",
             )
-        if not path.is_relative_to(root):
-            raise UserError(
-                f"The pytest path {path} lies outside the repository.", f"Name one below {root}."
-            )
-    return tuple(path.relative_to(root).as_posix() for path in paths)
+    return paths

@@ -19,15 +19,15 @@ class CaseScope:
     def __init__(self, shared_dir: Path, own_code: list[str]) -> None:
         self.tuning = Tuning(shared_dir)
         self.teardown: Callable[[], None] | None = None  # the case's own
-        self._shared_dir, self._own_code = shared_dir, own_code
+        self.shared_dir, self._own_code = shared_dir, own_code
         self._isolation = Isolation()
         self._leftovers: LeftoverCheck | None = None
         self._cleanup = ExitStack()
 
     def enter_folder(self, folder: str | None = None) -> None:
         """Changes to `folder`, or else to an empty one."""
-        self._cleanup.callback(os.chdir, self._shared_dir)
-        temporary = tempfile.TemporaryDirectory(dir=self._shared_dir, ignore_cleanup_errors=True)
+        self._cleanup.callback(os.chdir, self.shared_dir)
+        temporary = tempfile.TemporaryDirectory(dir=self.shared_dir, ignore_cleanup_errors=True)
         empty = self._cleanup.enter_context(temporary)
         os.chdir(folder or empty)
 
@@ -38,8 +38,8 @@ class CaseScope:
         self._isolation.begin_case()
         self.tuning.begin_case(f"{case.benchmark.name}{case.params}")
 
-    def watch_for_leftovers(self) -> None:
-        self._leftovers = LeftoverCheck(self._own_code)
+    def watch_for_leftovers(self, benchmark_dir: str = "") -> None:
+        self._leftovers = LeftoverCheck(self._own_code, benchmark_dir)
 
     def tear_down(self) -> None:
         teardown, self.teardown = self.teardown, None

@@ -68,7 +68,7 @@ class AsvDriver(Driver):
         self.scope.enter_folder(case.cache_dir)
         benchmark = loading.load_case(case, self.rules.own_code)
         self.scope.begin(case, keep_memory=benchmark.type != "peakmemory")
-        self.scope.watch_for_leftovers()
+        self.scope.watch_for_leftovers(self.rules.benchmark_dir)
         if quick:
             override_attributes(benchmark, _Quick)
         if case.cache_dir:

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from fnmatch import fnmatchcase
-from pathlib import Path, PurePosixPath
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 from kernelwatch.config import Config
 from kernelwatch.errors import UserError
+from kernelwatch.git import Repository
 from kernelwatch.revisions.checkout import Checkout
+from kernelwatch.suites.pytest.files import files_with_benchmarks
 from kernelwatch.suites.suite import Suite
 from kernelwatch.worker.protocol import Entry
 
 _DRIVER = "kernelwatch.suites.pytest.driver:PytestDriver"
-_TEST_NAMES = ("test_*.py", "*_test.py")  # pytest's defaults
 
 
 @dataclass(frozen=True)
@@ -21,28 +23,41 @@ class PytestSuite(Suite):
     wanted: tuple[str, ...]  # files, folders and globs, from the repository's root
     files: tuple[str, ...]
     conftests: tuple[str, ...]
+    apart: Path | None = None  # the root of the suite's repository, if that is not the project's
 
     @classmethod
-    def of(cls, checkout: Checkout, wanted: tuple[str, ...]) -> PytestSuite:
-        files = tuple(
-            name
-            for name in checkout.digests
-            if name.endswith(".py")
-            and any(_is_selected(PurePosixPath(name), pattern) for pattern in wanted)
-            # The others cannot name the fixture, and need not even import.
-            and b"bench" in (checkout.root / name).read_bytes().lower()
-        )
+    def at(cls, config: Config, checkout: Checkout, paths: Sequence[Path]) -> PytestSuite:
+        repository = config.repository
+        if not any(path.is_relative_to(repository.root) for path in paths):
+            with suppress(UserError):
+                repository = Repository.containing(config.folder)
+        root = repository.root
+        for path in paths:
+            if not path.is_relative_to(root):
+                raise UserError(
+                    f"The pytest path {path} lies outside the repository.",
+                    f"Name one below {root}.",
+                )
+        wanted = tuple(path.relative_to(root).as_posix() for path in paths)
+        if root == config.repository.root:
+            return cls._of(checkout.root, checkout.digests, wanted)
+        names = {name for name in repository.working_files() if (root / name).is_file()}
+        return replace(cls._of(root, names, wanted), apart=root)
+
+    @classmethod
+    def _of(cls, root: Path, names: Collection[str], wanted: tuple[str, ...]) -> PytestSuite:
+        files = tuple(files_with_benchmarks(root, names, wanted))
         above = {(folder / "conftest.py").as_posix() for f in files for folder in Path(f).parents}
-        return cls(wanted, files, tuple(sorted(above & checkout.digests.keys())))
+        return cls(wanted, files, tuple(sorted(name for name in above if name in names)))
 
     def paths(self) -> list[Path]:
-        return [Path(name) for name in (*self.files, *self.conftests)]
+        return [(self.apart or Path()) / name for name in (*self.files, *self.conftests)]
 
     def entries(self, root: Path) -> list[Entry]:
-        return [Entry(_DRIVER, file, file) for file in self.files]
+        return [Entry(_DRIVER, str((self.apart or Path()) / file), file) for file in self.files]
 
     def own_copy(self, config: Config, base: Checkout) -> PytestSuite:
-        return self.of(base, self.wanted)
+        return self if self.apart else self._of(base.root, base.digests, self.wanted)
 
     def why_empty(self) -> UserError:
         if self.files:
@@ -54,10 +69,3 @@ class PytestSuite(Suite):
             f"No pytest file in {', '.join(self.wanted)} mentions a benchmark fixture.",
             "Name a folder of test_*.py files, or the files themselves, and commit them.",
         )
-
-
-def _is_selected(file: PurePosixPath, pattern: str) -> bool:
-    if file.is_relative_to(pattern) and str(file) != pattern:
-        return any(fnmatchcase(file.name, name) for name in _TEST_NAMES)
-    is_named = str(file) == pattern or fnmatchcase(str(file), pattern)
-    return is_named and file.name not in ("conftest.py", "__init__.py")
