@@ -1,11 +1,12 @@
 """asv-runner's private names. asv's own are in asv_plugin.py, which subclasses its Environment."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from types import SimpleNamespace
 from typing import Any
 
 from asv_runner._aux import update_sys_path as update_sys_path
-from asv_runner.benchmarks._base import _get_first_attr
+from asv_runner.benchmarks._base import _get_first_attr, _validate_params
 from asv_runner.discovery import _get_benchmark
 
 build_benchmark = _get_benchmark
@@ -14,6 +15,25 @@ build_benchmark = _get_benchmark
 def attribute_of(benchmark: Any, name: str) -> Any:
     """From its function, its class or its module, whichever has it first."""
     return _get_first_attr(benchmark._attr_sources, name, None)
+
+
+def for_one_case(benchmark: Any, attribute: str, positions: Sequence[int]) -> Any:
+    """A new benchmark on a new instance, which has only the value at each of these positions.
+
+    asv-runner's own way describes every value, and walks through every combination, for each case.
+    """
+    function, *holders = benchmark._attr_sources
+    axes = benchmark._params
+    if len(holders) == 2:  # an instance and a module
+        instance = holders[0] = type(holders[0])()
+        function = getattr(instance, attribute)
+        # Values that an instance makes for itself may refer to it.
+        if "params" in getattr(instance, "__dict__", ()) and not hasattr(function, "params"):
+            axes, _ = _validate_params(instance.params, [], benchmark.name)
+    one = SimpleNamespace(params=[[axis[at]] for axis, at in zip(axes, positions, strict=True)])
+    case = type(benchmark)(benchmark.name, function, [one, function, *holders])
+    case.set_param_idx(0)
+    return case
 
 
 def override_attributes(benchmark: Any, holder: object) -> None:

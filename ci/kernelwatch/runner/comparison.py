@@ -16,7 +16,7 @@ from kernelwatch.runner.context import Run, open_run
 from kernelwatch.runner.discovery import nothing_selected, refuse_outside_code
 from kernelwatch.runner.judge import Judge
 from kernelwatch.runner.measurement import Measurement
-from kernelwatch.runner.notices import report_broken_build
+from kernelwatch.runner.notices import report_broken_build, unbuilt_notices
 from kernelwatch.runner.options import RunOptions
 from kernelwatch.runner.pairing import Pairing
 from kernelwatch.runner.pool import Pool
@@ -130,6 +130,8 @@ class _Comparer:
             self.fall_back(due)
         for measurement in self.measurements:
             refuse_outside_code(measurement.base.outcome if measurement.base else None)
+        on_base = (measurement.base for measurement in self.measurements)
+        run.warn(*unbuilt_notices(run.config, on_base))
 
     def fall_back(self, measurements: list[Measurement]) -> None:
         for measurement in measurements:
@@ -244,7 +246,11 @@ class _Comparer:
         if pythons := self._run.options.pythons:
             words += ["--base-python", pythons[0], "--head-python", pythons[1]]
         for path in self._run.options.pytest:
-            words += ["--pytest", str(Path(path).resolve().relative_to(root))]
+            named = Path(path).resolve()
+            words += [
+                "--pytest",
+                str(named.relative_to(root)) if named.is_relative_to(root) else path,
+            ]
         if config.path != root / "asv.conf.json" and config.path.is_relative_to(root):
             words += ["--config", str(config.path.relative_to(root))]
         return shlex.join(words)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 
 from kernelwatch.config import Config
 from kernelwatch.config.unhonoured import unhonoured_settings
@@ -10,9 +11,16 @@ from kernelwatch.revisions.builds.commands import BuildFailed
 from kernelwatch.revisions.builds.recipe import NATIVE_SUFFIXES, recipe_of
 from kernelwatch.revisions.checkout import Checkout
 from kernelwatch.revisions.interpreters import describe_upgrade
+from kernelwatch.runner.measurement import SideMeasurement
 from kernelwatch.runner.options import RunOptions
 from kernelwatch_reports.comparison import Case, Comparison, Failure, Notice, Shard, Side
 from kernelwatch_reports.render.formatting import join_words
+
+# A module of the project that is not there, or the project's version, which only an install has.
+_MADE_BY_A_BUILD = re.compile(
+    r"No module named '(?P<module>\w+)\.|cannot import name '_\w*' from [a-z ]*'(?P<package>\w+)"
+    r"|PackageNotFoundError|DistributionNotFound"
+)
 
 
 def run_notices(config: Config, options: RunOptions) -> Iterator[Notice]:
@@ -36,6 +44,26 @@ def checkout_notices(config: Config, checkout: Checkout) -> Iterator[Notice]:
                 "them may go unmeasured.",
                 remedy='Set "kernelwatch": {"build": "pip"}, or "none" if it compiles on import.',
             )
+
+
+def unbuilt_notices(config: Config, sides: Iterable[SideMeasurement | None]) -> Iterator[Notice]:
+    """asv always builds a project, so one that was written for it may not import unbuilt."""
+    if config.settings.build is not None or recipe_of(config):
+        return
+    for side in filter(None, sides):
+        if not (side.failure and (found := _MADE_BY_A_BUILD.search(side.failure.message))):
+            continue
+        project = side.source.checkout.root / config.asv.repo_subdir
+        package = found["module"] or found["package"]
+        if (package is None or package in side.source.rules.project_names) and any(
+            (project / name).is_file() for name in ("setup.py", "pyproject.toml")
+        ):
+            yield Notice(
+                message="The project is imported unbuilt, and lacks something that its build "
+                f"may make ({side.failure.message}).",
+                remedy='Set "kernelwatch": {"build": "pip"} to build it, as asv does.',
+            )
+            return
 
 
 def report_broken_build(

@@ -13,6 +13,7 @@ from kernelwatch.runner.context import open_run
 from kernelwatch.runner.discovery import discover, nothing_selected, refuse_outside_code
 from kernelwatch.runner.judge import Judge
 from kernelwatch.runner.measurement import Measurement, SideMeasurement
+from kernelwatch.runner.notices import unbuilt_notices
 from kernelwatch.runner.options import RunOptions
 from kernelwatch.runner.pool import Pool
 from kernelwatch.runner.sources import source_alone
@@ -72,4 +73,5 @@ def measure_revision(
         results = [result_of(m, m.sides[0], judge.rules(m)) for m in measurements]
         warnings = run.device.warnings() if device and device.kind == "gpu" else []
         run.warn(*listed.notices, *warnings)
+        run.warn(*unbuilt_notices(config, (m.head for m in measurements)))
         return RevisionResults(device, results, run.budget.elapsed, run.notices)

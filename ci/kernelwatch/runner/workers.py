@@ -94,6 +94,9 @@ class Workers:
             **compiler_environment(source.content_id),
             # torch names a JIT-built extension's folder after the extension alone.
             "TORCH_EXTENSIONS_DIR": str(self._scratch / "extensions" / source.content_id),
+            "ASV_ENV_NAME": f"existing-py{source.python.replace(os.sep, '_')}",
+            "ASV_ENV_TYPE": "existing",
+            "ASV_ENV_DIR": str(Path(source.python).parent.parent),
             **source.environment,
             "ASV_CONF_DIR": str(self._config.folder),
             "ASV_PROJECT": self._config.asv.project,

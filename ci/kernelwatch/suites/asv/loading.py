@@ -9,13 +9,15 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
+from functools import cache
 from types import ModuleType
 from typing import Any
 
 from asv_runner.benchmarks.mark import SkipNotImplemented
 
 from kernelwatch.benchmark import KernelBenchmark
-from kernelwatch.internals.asv import attribute_of, build_benchmark
+from kernelwatch.internals.asv import attribute_of, build_benchmark, for_one_case
 from kernelwatch.worker.leftovers import modules_below
 from kernelwatch.worker.protocol import BenchmarkInfo, CaseRef, Entry
 
@@ -24,12 +26,20 @@ _SPELLING = "Check the method's spelling. If it is only a base class, start its 
 
 def discover(entry: Entry, roots: Sequence[str]) -> list[CaseRef]:
     module, cases = importlib.import_module(entry.name), []
+    functions: dict[str, object] = {}
     for member in _candidates(module):
-        if (benchmark := _build(module, *member)) is not None:
-            info = _describe(benchmark, entry, member)
-            for index, values in enumerate(itertools.product(*_stable_params(benchmark, roots))):
-                params = dict(zip(benchmark.param_names, values, strict=True))
-                cases.append(CaseRef(info, params, index))
+        if (benchmark := _build(module, *member)) is None:
+            continue
+        info, axes = _describe(benchmark, entry, member), _stable_params(benchmark, roots)
+        function = getattr(benchmark.func, "__func__", benchmark.func)
+        if functions.setdefault(info.name, function) is not function:
+            # Functions from one factory share a name, and asv would run only one of them.
+            info = replace(info, name=f"{info.name} ({member[1]})")
+        if not all(axes):
+            cases.append(CaseRef(info, {}, None))  # so that it is reported as skipped
+        names = _numbered(benchmark.param_names)
+        for index, values in enumerate(itertools.product(*axes)):
+            cases.append(CaseRef(info, dict(zip(names, values, strict=True)), index))
     return cases
 
 
@@ -52,14 +62,30 @@ def unfinished_benchmarks(folder: str) -> Iterator[tuple[str, str]]:
 def load_case(case: CaseRef, roots: Sequence[str]) -> Any:
     """asv-runner's benchmark object, on a new instance of its class, set to these parameters."""
     info, values = case.benchmark, tuple(case.params.values())
-    benchmark = _build(importlib.import_module(info.entry.name), *info.member)
+    benchmark, axes = _with_axes(info.entry.name, info.member, tuple(roots))
+    positions: list[int] = []
+    if (index := case.index) is not None:
+        for axis in reversed(axes):
+            index, position = divmod(index, len(axis))
+            positions.insert(0, position)
+    elif len(values) == len(axes) and all(map(dict.__contains__, axes, values)):
+        positions = [axis[value] for axis, value in zip(axes, values, strict=True)]
+    else:
+        raise LookupError(f"This revision has no case with the parameters {values}.")
+    return for_one_case(benchmark, info.member[1], positions)
+
+
+@cache
+def _with_axes(
+    module: str, member: tuple[str | None, str], roots: tuple[str, ...]
+) -> tuple[Any, list[dict[str, int]]]:
+    """The benchmark, and for each parameter the position of each value. All cases share them."""
+    benchmark = _build(importlib.import_module(module), *member)
     if benchmark is None:
         raise SkipNotImplemented("It is marked as skipped.")
-    combinations = list(itertools.product(*_stable_params(benchmark, roots)))
-    if case.index is None and values not in combinations:
-        raise LookupError(f"This revision has no case with the parameters {values}.")
-    benchmark.set_param_idx(combinations.index(values) if case.index is None else case.index)
-    return benchmark
+    if not all(axes := _stable_params(benchmark, roots)):
+        raise SkipNotImplemented("One of its `params` has no values.")
+    return benchmark, [{value: at for at, value in enumerate(axis)} for axis in axes]
 
 
 def kernel_benchmark_of(benchmark: Any) -> KernelBenchmark | None:
@@ -72,13 +98,13 @@ def _stable_params(benchmark: Any, roots: Sequence[str]) -> list[list[str]]:
     """asv's reprs, less the addresses and checkout paths that differ between processes."""
     folders = (f"{re.escape(root)}/" for root in roots if root)
     passing = re.compile("|".join([r" at 0x[0-9a-f]+(?=[>,])", *folders]))
-    axes = []
-    for axis in benchmark.params:
-        values = [passing.sub("", value) for value in axis]
-        # Values that are now alike are numbered, as asv numbers its own.
-        alike = {value: itertools.count() for value, n in Counter(values).items() if n > 1}
-        axes.append([f"{v} ({next(alike[v])})" if v in alike else v for v in values])
-    return axes
+    return [_numbered([passing.sub("", value) for value in axis]) for axis in benchmark.params]
+
+
+def _numbered(texts: list[str]) -> list[str]:
+    """Those that are alike get a number, as asv numbers values that are."""
+    alike = {text: itertools.count() for text, n in Counter(texts).items() if n > 1}
+    return [f"{text} ({next(alike[text])})" if text in alike else text for text in texts]
 
 
 def _candidates(module: ModuleType) -> Iterator[tuple[str | None, str]]:
