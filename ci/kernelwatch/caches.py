@@ -26,6 +26,18 @@ def cache_folder(*parts: str) -> Path:
     return folder
 
 
+def drop_old_files(folder: Path, days: int) -> None:
+    """By the day they were made, so what is still in use is made once more. It looks once a day."""
+    stamp, now, day = folder / "swept", time.time(), 24 * 3600
+    with suppress(OSError):  # another run is doing the same
+        if stamp.exists() and now - stamp.stat().st_mtime < day:
+            return
+        stamp.touch()
+        for file in folder.iterdir():
+            if now - file.stat().st_mtime > days * day:
+                file.unlink()
+
+
 def compiler_environment(content_id: str) -> dict[str, str]:
     """Triton's cache is keyed by source, so it is shared. Inductor's is not, so it is not."""
     inductor = cache_folder("inductor", content_id)

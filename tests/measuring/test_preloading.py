@@ -47,3 +47,44 @@ torch.cuda.is_available = torch.cuda._lazy_init = lambda: os._exit(3)
 import {FOR_BACKWARD}
 """
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+LIBRARY_USER = """
+import os, sys
+
+{first}
+import einops
+
+def track_imported_by_the_server():
+    return einops.PID != os.getpid()
+
+def track_mode():
+    return einops.MODE
+"""
+
+
+def with_library(tmp_path, base="", head="", library=""):
+    """`einops` here is a stand-in, which notes who imported it and what it read."""
+    (tmp_path / "site").mkdir()
+    facts = "import os\nPID, MODE = os.getpid(), int(os.environ.get('MODE', 1))\n"
+    (tmp_path / "site" / "einops.py").write_text(facts + library)
+    project = Project(tmp_path)
+    project.environment["PYTHONPATH"] = str(tmp_path / "site")
+    benchmark = {"benchmarks/b.py": LIBRARY_USER.format(first="import sample")}
+    project.pull_request({**benchmark, "sample/__init__.py": base}, {"sample/__init__.py": head})
+    cases = project.continuous("main", "HEAD", "--quick").cases.values()
+    return [(case["base"]["value"], case["head"]["value"]) for case in cases]
+
+
+def test_a_slow_library_is_imported_once_for_all_workers(tmp_path):
+    assert with_library(tmp_path) == [(1, 1), (1, 1)]
+
+
+def test_a_library_still_sees_the_variable_that_one_side_sets_before_importing_it(tmp_path):
+    sets_mode = "import os; os.environ.setdefault('MODE', '2')"
+    assert with_library(tmp_path, base=sets_mode) == [(0, 0), (2, 1)]
+
+
+def test_a_library_that_looks_for_the_project_is_left_to_each_worker(tmp_path):
+    looks = "import importlib.util; MODE = 3 if importlib.util.find_spec('sample') else 4"
+    assert with_library(tmp_path, library=looks) == [(0, 0), (3, 3)]

@@ -1,9 +1,12 @@
 """Triton's real Autotuner under a worker's management, with its kernel and its clock faked."""
 
+import runpy
 import subprocess
 import sys
 
 import pytest
+
+from kernelwatch.internals.triton import tuned_source
 
 pytest.importorskip("triton")
 
@@ -13,7 +16,7 @@ from pathlib import Path
 from kernelwatch.worker.tuning import Tuning
 
 folder = Path(sys.argv[1])
-tuning = Tuning(folder)
+tuning = Tuning(folder, folder)
 
 import triton
 import triton.language as tl
@@ -51,3 +54,34 @@ def test_each_case_tunes_for_itself_alone_and_later_workers_reuse_it(tmp_path):
     first, second = (subprocess.check_output(command, text=True).splitlines() for _ in range(2))
     assert first == ["alone alone BLOCK: 16", "alone alone BLOCK: 128"]
     assert second == ["BLOCK: 16", "BLOCK: 128"]
+
+
+KERNELS = """
+import triton
+import triton.language as tl
+{comment}
+WIDTH = tl.constexpr({width})
+
+@triton.jit
+def innermost(x):
+    return x + {addend}
+
+@triton.jit
+def inner(x):
+    return innermost(x) * WIDTH
+
+@triton.autotune([triton.Config({{}})], key=[])
+@triton.jit
+def kernel(x):
+    tl.store(x, inner(tl.load(x)))
+"""
+
+
+def test_kept_timings_follow_all_that_a_kernel_calls_and_names_but_not_its_line(tmp_path):
+    def source(**changes):
+        file = tmp_path / f"{next(iter(changes), 'plain')}.py"
+        file.write_text(KERNELS.format(**{"comment": "", "width": 4, "addend": 1, **changes}))
+        return tuned_source(runpy.run_path(str(file))["kernel"])
+
+    assert source() == source(comment="\n# Moved down.\n")
+    assert source(addend=2) != source() != source(width=8)

@@ -2,10 +2,13 @@
 
 import os
 import sys
+from contextlib import suppress
 from typing import Annotated
 
 import typer
 
+from kernelwatch.bytecode import cache_bytecode
+from kernelwatch.caches import cache_folder
 from kernelwatch.cli.alert import alert
 from kernelwatch.cli.calibrate import calibrate
 from kernelwatch.cli.comment import comment
@@ -67,6 +70,8 @@ def _program(
 
 def main() -> None:
     forgive_closed_pipes()
+    with suppress(UserError):  # a command that needs the folder says what is wrong with it
+        cache_bytecode(cache_folder("bytecode"))
     try:
         with interruptible():
             app(prog_name="kernelwatch")

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from importlib import import_module
 from typing import Any
 
@@ -11,6 +12,7 @@ DYNAMO_COMPILER = "torch._dynamo.convert_frame"
 FUNCTORCH_CONFIG = "torch._functorch.config"
 INDUCTOR_CONFIG = "torch._inductor.config"
 INDUCTOR_TIMERS = "torch._inductor.runtime.benchmarking"
+INDUCTOR_TUNER = "torch._inductor.runtime.triton_heuristics"
 SPIN_KERNEL = "spin_kernel"  # the name of what `spin` launches
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
@@ -81,6 +83,20 @@ def tune_in_each_process(inductor_config: Any) -> None:
 
 def wrap_inductor_timer(timers: Any, wrap: Decorator) -> None:
     timers.benchmarker.benchmark_gpu = wrap(timers.benchmarker.benchmark_gpu)
+
+
+def around_inductor_tuning(tuner: Any, around: Callable[..., Any]) -> None:
+    """`around` gets a kernel's source, a config, the arguments and the function that times it."""
+    bench = tuner.CachingAutotuner.bench
+
+    def bench_through(kernel: Any, launcher: Any, *args: Any, **kwargs: Any) -> Any:
+        measure = partial(bench, kernel, launcher, *args, **kwargs)
+        # A user's kernel may call others, which its source does not show.
+        if kernel.custom_kernel or not (source := getattr(kernel.fn, "src", None)):
+            return measure()
+        return around(source, launcher.config, args, measure)
+
+    tuner.CachingAutotuner.bench = bench_through
 
 
 def wrap_dynamo_compile(compiler: Any, wrap: Decorator) -> None:

@@ -4,10 +4,12 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib import import_module
+from types import ModuleType
 from typing import Any
 
 AUTOTUNER = "triton.runtime.autotuner"
 _COMPILER = "triton.compiler.compiler"
+_MOST_SCOPES = 16  # modules can name each other in a circle
 
 
 def hash_own_library() -> None:
@@ -52,13 +54,35 @@ def wrap_autotuner_timing(module: Any, wrap: Callable[[Any], Any]) -> None:
     module.Autotuner.check_disk_cache = lambda _, key, configs, tune: bool(tune())
 
 
-def tuned_source(autotuner: Any) -> list[Any]:
-    """The source of the kernel and its callees. Triton's own key also has the line number."""
-    kernel, function = autotuner.fn, autotuner.base_fn
+def tuned_source(autotuner: Any) -> list[str]:
+    """The source of the kernel and all that it calls, and the constants that they name.
+
+    Triton's own key also has the line number, which an edit elsewhere in the file moves.
+    """
+    kernel = autotuner.fn
     while not hasattr(kernel, "src") and hasattr(kernel, "fn"):
         kernel = kernel.fn
-    callees = (function.__globals__.get(name) for name in function.__code__.co_names)
-    return [
-        getattr(kernel, "src", function.__qualname__),
-        [getattr(c, "src", None) for c in callees],
-    ]
+    if not hasattr(kernel, "src"):
+        return [autotuner.base_fn.__qualname__]
+    parts, functions = [], [kernel]
+    for function in functions:
+        parts.append(function.src)
+        for name, value in _named_by(function.fn):
+            if isinstance(value, int | float | str) or type(value).__name__ == "constexpr":
+                parts.append(f"{name} = {value!r}")
+            elif hasattr(type(value), "cache_key") and all(value is not f for f in functions):
+                functions.append(value)
+    return parts
+
+
+def _named_by(function: Any) -> Iterator[tuple[str, Any]]:
+    """Its globals and closure, and what it takes from modules other than Triton's."""
+    names, scopes = function.__code__.co_names, [function.__globals__]
+    cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+    yield from ((name, cell.cell_contents) for name, cell in cells)
+    for scope in scopes:
+        for name in filter(scope.__contains__, names):
+            if not isinstance(value := scope[name], ModuleType):
+                yield name, value
+            elif value.__name__.partition(".")[0] != "triton" and len(scopes) < _MOST_SCOPES:
+                scopes.append(vars(value))

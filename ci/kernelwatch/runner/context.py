@@ -73,5 +73,5 @@ def open_run(config: Config, options: RunOptions) -> Iterator[Run]:
         device.note_state(busy=False)
         scratch = Path(folder).resolve()
         budget = Budget(config.settings.budget if options.budget is None else options.budget)
-        with closing(Workers(config, scratch, share_server=not options.pythons)) as workers:
+        with closing(Workers(config, scratch, device, share_server=not options.pythons)) as workers:
             yield Run(config, options, scratch, progress, device, budget, workers)

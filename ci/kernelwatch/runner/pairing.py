@@ -5,10 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 
 from kernelwatch.runner.context import Run
-from kernelwatch.runner.discovery import (
-    discover,
-    refuse_outside_code,
-)
+from kernelwatch.runner.discovery import refuse_outside_code
+from kernelwatch.runner.listing import list_cases
 from kernelwatch.runner.measurement import Measurement, SideMeasurement
 from kernelwatch.runner.sources import Sources
 from kernelwatch.worker.protocol import CaseRef
@@ -17,11 +15,10 @@ from kernelwatch.worker.protocol import CaseRef
 class Pairing:
     def __init__(self, run: Run, sources: Sources) -> None:
         self.sources = sources
-        self.head = discover(run, sources.head)
+        self.head, self.base = list_cases(run, sources.head, sources.base_own)
         run.warn(*self.head.notices)
         for problem in self.head.unimportable.values():
             refuse_outside_code(problem)
-        self.base = discover(run, sources.base_own)
 
     def measurements(self) -> list[Measurement]:
         """Every case of either revision, in an order that all shards agree on."""

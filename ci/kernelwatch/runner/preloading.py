@@ -1,12 +1,22 @@
 """The slow imports that the fork server does once, so that no worker has to.
 
-None may initialise CUDA, which rules out torch's compiler.
+torch and triton are imported at once, if the project's text mentions them. Other libraries are
+learnt from the workers that list the benchmarks, and remembered until an import statement changes.
 """
 
+from __future__ import annotations
+
+import hashlib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
+import msgspec
+
+from kernelwatch.caches import cache_folder
+from kernelwatch.files import write_atomically
 from kernelwatch.suites.source import Source
 
 _HEAVY_MODULES = ["torch", "triton"]
@@ -14,19 +24,62 @@ _HEAVY_MODULES = ["torch", "triton"]
 _FOR_BACKWARD = "torch.fx.experimental.symbolic_shapes"
 _USES_TORCH = re.compile(rb"^\s*(import|from) +(torch|triton)\b|\bKernelBenchmark\b", re.MULTILINE)
 _RUNS_BACKWARD = re.compile(rb"\bautograd\.grad\(|\.backward\(")
+_BEARS_ON_IMPORTS = (b"import", b"environ", b"putenv")
 
 
 def modules_to_preload(source: Source) -> list[str]:
-    project, benchmarks = source.rules.project_names, source.benchmark_paths()
+    project = source.rules.project_names
     if not {"numpy", *_HEAVY_MODULES}.isdisjoint(project):
         return []
-    if not _mentions(_USES_TORCH, [*benchmarks, *map(Path, source.rules.import_path)]):
+    if not any(map(_USES_TORCH.search, _texts(_code_of(source)))):
         return []
-    if {"sympy", "mpmath"}.isdisjoint(project) and _mentions(_RUNS_BACKWARD, benchmarks):
+    benchmarks = _texts(source.benchmark_paths())
+    if {"sympy", "mpmath"}.isdisjoint(project) and any(map(_RUNS_BACKWARD.search, benchmarks)):
         return [*_HEAVY_MODULES, _FOR_BACKWARD]
     return _HEAVY_MODULES
 
 
-def _mentions(pattern: re.Pattern[bytes], paths: Iterable[Path]) -> bool:
-    files = (file for path in paths for file in (path, *path.rglob("*.py")) if file.is_file())
-    return any(pattern.search(path.read_bytes()) for path in files)
+def libraries_in(logs: Iterable[Path]) -> list[str]:
+    """The modules that some worker imported, less any that another had set a variable for."""
+    reports = []
+    for log in logs:
+        with suppress(OSError, msgspec.DecodeError):  # its worker was killed
+            reports.append(msgspec.json.decode(log.read_bytes(), type=tuple[list[str], bool]))
+    limits = [set(modules) for modules, set_variable in reports if set_variable]
+    seen = dict.fromkeys(name for modules, _ in reports for name in modules)
+    return [name for name in seen if all(name in limit for limit in limits)]
+
+
+def remembered_libraries(sources: Sequence[Source]) -> list[str] | None:
+    """The modules that all of these sources import. None if that is not yet known of one."""
+    lists = []
+    for source in sources:
+        try:
+            lists.append(msgspec.json.decode(_memory(source).read_bytes(), type=list[str]))
+        except (OSError, msgspec.DecodeError):
+            return None
+    common = set(lists[0]).intersection(*lists[1:])
+    return [name for name in lists[0] if name in common]
+
+
+def remember_libraries(source: Source, modules: list[str]) -> None:
+    with suppress(OSError):  # they are then learnt again
+        write_atomically(_memory(source), msgspec.json.encode(modules))
+
+
+@lru_cache(maxsize=8)
+def _memory(source: Source) -> Path:
+    digest = hashlib.sha256(ascii([source.python, [e.name for e in source.entries()]]).encode())
+    for text in _texts(_code_of(source)):
+        lines = text.splitlines()
+        digest.update(b"\n".join(x for x in lines if any(w in x for w in _BEARS_ON_IMPORTS)))
+    return cache_folder("imports") / f"{digest.hexdigest()}.json"
+
+
+def _code_of(source: Source) -> list[Path]:
+    return [*source.benchmark_paths(), *map(Path, source.rules.import_path)]
+
+
+def _texts(paths: Iterable[Path]) -> Iterable[bytes]:
+    files = (file for path in paths for file in (path, *sorted(path.rglob("*.py"))))
+    return (file.read_bytes() for file in files if file.is_file())

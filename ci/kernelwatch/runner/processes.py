@@ -6,6 +6,7 @@ import os
 import signal
 import socket
 import subprocess
+import threading
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -14,6 +15,7 @@ from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import Any
 
+from kernelwatch.caches import cache_folder
 from kernelwatch.errors import UserError
 from kernelwatch.worker.protocol import Failed, Refused, WorkerSetup
 
@@ -22,13 +24,14 @@ _OUTPUT_KEPT_BYTES = 8000
 
 
 class ForkServer:
-    def __init__(self, python: str, scratch: Path, env: dict[str, str] | None = None) -> None:
+    def __init__(self, python: str, scratch: Path, env: dict[str, str]) -> None:
         self._socket, theirs = socket.socketpair()
+        arguments = [str(theirs.fileno()), str(scratch), str(cache_folder("bytecode"))]
         self._log = scratch / "forkserver.log"
         with theirs, self._log.open("ab") as log:
             # In a session of its own, Ctrl-C reaches only the controller, which reports first.
             self._process = subprocess.Popen(
-                [python, "-um", "kernelwatch.worker.forkserver", str(theirs.fileno()), scratch],
+                [python, "-um", "kernelwatch.worker.forkserver", *arguments],
                 env=env,
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
@@ -38,9 +41,15 @@ class ForkServer:
             )
         self._control = Connection(os.dup(self._socket.fileno()))
         self._reply_due = False
+        self._turn = threading.RLock()  # both sides are listed at once, each from its own thread
 
     def preload(self, modules: list[str]) -> None:
         self._control.send(("preload", modules))
+
+    def share(self, modules: list[str], project: list[str]) -> str | None:
+        """Imports libraries. Returns one that has left the server unfit to fork workers."""
+        unfit: str | None = self._ask("share", (modules, project))
+        return unfit
 
     def fork(self, setup: WorkerSetup) -> Worker:
         ours, theirs = socket.socketpair()
@@ -54,18 +63,24 @@ class ForkServer:
 
     def kill(self, pids: list[int]) -> None:
         # After an interrupt in mid-exchange the replies are out of step; `close` kills them all.
-        if not self._reply_due:
-            self._ask("kill", pids)
+        with self._turn:
+            if not self._reply_due:
+                self._ask("kill", pids)
 
     def close(self) -> None:
-        if not self._reply_due:
-            with suppress(OSError):
-                self._control.send(("stop", None))
-        self._control.close()
-        self._socket.close()
+        with self._turn:
+            if not self._reply_due:
+                with suppress(OSError):
+                    self._control.send(("stop", None))
+            self._control.close()
+            self._socket.close()
         self._process.wait()
 
     def _ask(self, command: str, argument: Any, descriptor: int | None = None) -> Any:
+        with self._turn:
+            return self._exchange(command, argument, descriptor)
+
+    def _exchange(self, command: str, argument: Any, descriptor: int | None) -> Any:
         self._reply_due = True
         try:
             self._control.send((command, argument))

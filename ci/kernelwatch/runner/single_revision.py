@@ -10,8 +10,9 @@ from kernelwatch.records.result import Result
 from kernelwatch.runner import extras
 from kernelwatch.runner.cases import result_of
 from kernelwatch.runner.context import open_run
-from kernelwatch.runner.discovery import discover, nothing_selected, refuse_outside_code
+from kernelwatch.runner.discovery import nothing_selected, refuse_outside_code
 from kernelwatch.runner.judge import Judge
+from kernelwatch.runner.listing import list_cases
 from kernelwatch.runner.measurement import Measurement, SideMeasurement
 from kernelwatch.runner.notices import unbuilt_notices
 from kernelwatch.runner.options import RunOptions
@@ -46,7 +47,7 @@ def measure_revision(
     is_selected = matcher(options.patterns)
     with open_run(config, options) as run:
         source = source_alone(run, commit)
-        listed = discover(run, source)
+        (listed,) = list_cases(run, source)
         cases = [case for label, case in listed.cases.items() if is_selected(label)]
         failed = []
         for entry, problem in listed.unimportable.items():

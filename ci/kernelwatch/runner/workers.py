@@ -10,14 +10,26 @@ from __future__ import annotations
 import importlib.util
 import itertools
 import os
+import re
 import tempfile
+import threading
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-from kernelwatch.caches import compiler_environment
+from kernelwatch.caches import cache_folder, compiler_environment, drop_old_files
 from kernelwatch.config import Config
-from kernelwatch.runner.preloading import modules_to_preload
+from kernelwatch.devices.device import Device
+from kernelwatch.files import slug
+from kernelwatch.runner.preloading import (
+    libraries_in,
+    modules_to_preload,
+    remember_libraries,
+    remembered_libraries,
+)
 from kernelwatch.runner.processes import ForkServer, Worker, ask, dismiss
 from kernelwatch.suites.source import Source
 from kernelwatch.worker.protocol import CaseRef, Failed, FillCache, Skipped, WorkerSetup
@@ -29,13 +41,23 @@ _DEFAULT_VARIABLES = {
     # NVML numbers GPUs this way, and the lock must be on the one that is used.
     "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
 }
+# An autotuner that was once disturbed must not choose for ever.
+_TUNING_KEPT_DAYS = 7
+_BYTECODE_KEPT_DAYS = 30
 # All that a worker needs. They are pure Python, and another interpreter may lack them.
 _LENT_PACKAGES = ("kernelwatch", "asv_runner", "pympler")
 
 
 class Workers:
-    def __init__(self, config: Config, scratch: Path, *, share_server: bool) -> None:
+    def __init__(
+        self, config: Config, scratch: Path, device: Device, *, share_server: bool
+    ) -> None:
         self._config, self._scratch, self._share_server = config, scratch, share_server
+        self._tuning = cache_folder("tuning", slug(f"{device.model} {device.driver}"))
+        drop_old_files(self._tuning, _TUNING_KEPT_DAYS)
+        drop_old_files(cache_folder("bytecode"), _BYTECODE_KEPT_DAYS)
+        self._starting = threading.Lock()
+        self._library_logs: dict[Source, list[Path]] = defaultdict(list)
         self._shared: ForkServer | None = None
         self._servers: dict[ForkServer, Worker | None] = {}  # each with its only worker, if so
         self._numbers = itertools.count()
@@ -44,15 +66,50 @@ class Workers:
     def warm_up(self, source: Source) -> None:
         """Starts the shared server, which imports torch while the caller goes on."""
         if self._share_server and self._shared is None:
-            self._shared = ForkServer(source.python, self._scratch)
+            self._shared = ForkServer(source.python, self._scratch, _with_defaults(os.environ))
             self._servers[self._shared] = None
             chosen = self._config.settings.preload
             self._shared.preload(modules_to_preload(source) if chosen is None else chosen)
 
+    @contextmanager
+    def learning_libraries(self, sources: Sequence[Source]) -> Iterator[None]:
+        """What the workers import to list these sources, later workers will find imported."""
+        # A library may read a side's own variables on import.
+        may_share = self._share_server and not any(map(_sets_variables, sources))
+        if not may_share or self._config.settings.preload is not None or self._share(sources):
+            yield
+            return
+        yield
+        for source in sources:
+            remember_libraries(source, libraries_in(self._library_logs[source]))
+        self._share(sources)
+
     def start(self, source: Source) -> Worker:
+        with self._starting:
+            return self._start(source)
+
+    def _share(self, sources: Sequence[Source]) -> bool:
+        """False if the sources' libraries are not known."""
+        project = [name for source in sources for name in source.rules.project_names]
+        modules = remembered_libraries(sources)
+        self.warm_up(sources[0])
+        while modules and self._shared and (unfit := self._shared.share(modules, project)):
+            package = unfit.partition(".")[0]
+            modules = [name for name in modules if name.partition(".")[0] != package]
+            for source in sources:
+                remember_libraries(source, modules)
+            del self._servers[self._shared]
+            self._shared.close()
+            self._shared = None
+            self.warm_up(sources[0])
+        return modules is not None
+
+    def _start(self, source: Source) -> Worker:
         log = self._scratch / f"worker-{next(self._numbers):06}.log"
         log.touch()
-        setup = WorkerSetup(source.rules, self._variables(source), str(log), str(self._scratch))
+        self._library_logs[source].append(libraries := log.with_suffix(".libraries"))
+        paths = map(str, (log, self._scratch, self._tuning, libraries))
+        setup = WorkerSetup(source.rules, self._variables(source), *paths)
         self.warm_up(source)
         if self._shared is not None:
             return self._shared.fork(setup)
@@ -90,7 +147,6 @@ class Workers:
 
     def _variables(self, source: Source) -> dict[str, str]:
         return {
-            **{name: value for name, value in _DEFAULT_VARIABLES.items() if name not in os.environ},
             **compiler_environment(source.content_id),
             # torch names a JIT-built extension's folder after the extension alone.
             "TORCH_EXTENSIONS_DIR": str(self._scratch / "extensions" / source.content_id),
@@ -111,4 +167,13 @@ class Workers:
         for spec in filter(None, map(importlib.util.find_spec, _LENT_PACKAGES)):
             (lent / spec.name).symlink_to(Path(str(spec.origin)).parent)
         folders = filter(None, [str(lent), os.environ.get("PYTHONPATH")])
-        return {**os.environ, "PYTHONPATH": os.pathsep.join(folders)}
+        return _with_defaults({**os.environ, "PYTHONPATH": os.pathsep.join(folders)})
+
+
+def _with_defaults(variables: Mapping[str, str]) -> dict[str, str]:
+    return {**_DEFAULT_VARIABLES, **variables}
+
+
+def _sets_variables(source: Source) -> bool:
+    """A build sets only search paths and asv's own variables."""
+    return any(not re.search("PATH$|^ASV_", name) for name in source.environment)

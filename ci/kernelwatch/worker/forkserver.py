@@ -13,12 +13,15 @@ import signal
 import socket
 import sys
 import traceback
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import NoReturn
 
+from kernelwatch.bytecode import cache_bytecode
 from kernelwatch.internals.triton import hash_own_library
+from kernelwatch.worker.libraries import import_for_workers
 from kernelwatch.worker.protocol import WorkerSetup
 from kernelwatch.worker.serving import serve
 
@@ -33,7 +36,11 @@ def main(control_fd: int, scratch: str) -> None:
         while True:
             command, argument = control.recv()
             if command == "preload":
-                _preload(argument)
+                with _keeping_everything():
+                    _preload(argument)
+            elif command == "share":
+                with _keeping_everything():
+                    control.send(import_for_workers(*argument))
             elif command == "fork":
                 children.add(pid := _fork(control, argument))
                 control.send(pid)
@@ -53,6 +60,15 @@ def main(control_fd: int, scratch: str) -> None:
         _kill(children)
 
 
+@contextmanager
+def _keeping_everything() -> Iterator[None]:
+    """Imports make much and drop little, so neither we nor any worker should walk over that."""
+    gc.disable()
+    yield
+    gc.freeze()
+    gc.enable()
+
+
 def _preload(modules: list[str]) -> None:
     for name in (*modules, _USUAL_DRIVER):
         # A worker that needs the module meets the same error, and reports it for its case.
@@ -64,8 +80,6 @@ def _preload(modules: list[str]) -> None:
     if "triton" in sys.modules and Path("/dev/nvidiactl").exists():
         with suppress(Exception):
             hash_own_library()
-    # Spares each worker's collections a walk over everything that torch has made.
-    gc.freeze()
 
 
 def _fork(control: Connection, setup: WorkerSetup) -> int:
@@ -120,5 +134,6 @@ if __name__ == "__main__":
     # `python -m` put the current folder here, and it may hold the working tree's code.
     if not getattr(sys.flags, "safe_path", False):
         del sys.path[0]
+    cache_bytecode(Path(sys.argv[3]))
     main(int(sys.argv[1]), sys.argv[2])
     os._exit(0)  # unloading torch takes a second

@@ -31,7 +31,9 @@ class WorkerSetup:
     rules: ImportRules
     environment: dict[str, str]
     log_file: str
-    shared_dir: str  # for the locks and tuning results that all workers of a run share
+    shared_dir: str  # for the locks that all workers of a run share
+    tuning_dir: str  # for autotuners' timings, which outlive the run
+    libraries_file: str  # where it notes the libraries that listing the benchmarks imported
 
 
 @dataclass(frozen=True)

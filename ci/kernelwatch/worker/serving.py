@@ -25,6 +25,7 @@ from kernelwatch.worker.driver import Driver
 from kernelwatch.worker.heap import scatter_heap
 from kernelwatch.worker.import_guard import OutsideCheckout, apply_import_rules
 from kernelwatch.worker.leftovers import modules_below
+from kernelwatch.worker.libraries import LibraryLog
 from kernelwatch.worker.protocol import CaseRef, Failed, FailureKind, Skipped, WorkerSetup
 
 if TYPE_CHECKING:
@@ -54,7 +55,8 @@ def serve(connection: Connection, setup: WorkerSetup) -> None:
 class _Worker:
     def __init__(self, setup: WorkerSetup) -> None:
         self._rules = setup.rules
-        self._scope = CaseScope(Path(setup.shared_dir), setup.rules.own_code)
+        self._scope = CaseScope(Path(setup.shared_dir), setup.rules.own_code, setup.tuning_dir)
+        self._libraries = LibraryLog(setup.rules.own_code, setup.libraries_file)
         self._drivers: dict[str, Driver] = {}
         self._timed: TimedCase | None = None
         self._imported_project = False
@@ -66,6 +68,8 @@ class _Worker:
                     reply = self._do(request)
                 finally:  # the request may have imported them, and failed for that reason
                     refuse_old_libraries()
+                    if isinstance(request, protocol.Discover):
+                        self._libraries.write()
             return self._noting_imports(reply) if isinstance(reply, protocol.Reading) else reply
         except OldLibrary as error:
             return protocol.Refused(error.cause, error.remedy)

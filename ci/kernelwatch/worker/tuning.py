@@ -1,33 +1,40 @@
 """Autotuners under measurement: alone on the GPU, once for each case, and the same on both sides.
 
 Workers prepare at the same time, holding a shared lock that an autotuner trades for an
-exclusive one. Triton's timings are kept for the run, keyed by the kernel's source, so two
-sides with the same kernel choose the same config rather than differ by the tuner's noise.
+exclusive one. Its timings are kept across runs, keyed by the kernel's source, so two sides with
+the same kernel choose the same config rather than differ by the tuner's noise.
 """
 
 import fcntl
 import hashlib
 import json
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import os
+import re
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import wraps
 from pathlib import Path
 from typing import Any
 
+from kernelwatch.files import write_atomically
 from kernelwatch.internals import torch as torch_internals
 from kernelwatch.internals import triton as triton_internals
 from kernelwatch.worker.import_hooks import when_imported
 
+_STEERS_TRITON = re.compile(r"TRITON_(?!CACHE_DIR)|PTXAS_|DISABLE_(LLVM|MMA|PTXAS)")
+
 
 class Tuning:
-    def __init__(self, shared_dir: Path) -> None:
-        self._folder = shared_dir
+    def __init__(self, shared_dir: Path, records: Path) -> None:
+        self._records = records
         self._lock = (shared_dir / "gpu.lock").open("a")
         self._held = fcntl.LOCK_UN
         self._case = ""
         self._autotuners: dict[int, Any] = {}
         when_imported(triton_internals.AUTOTUNER, self._manage_triton)
         when_imported(torch_internals.INDUCTOR_TIMERS, self._manage_inductor)
+        when_imported(torch_internals.INDUCTOR_TUNER, self._manage_inductor_tuner)
         when_imported(torch_internals.DYNAMO_COMPILER, self._manage_dynamo)
 
     def begin_case(self, label: str) -> None:
@@ -68,7 +75,8 @@ class Tuning:
         @wraps(bench)
         def bench_once(autotuner: Any, *args: Any, config: Any, **meta: Any) -> Any:
             self._autotuners[id(autotuner)] = autotuner
-            record = self._folder / self._key(autotuner, config, [*args, *meta.values()])
+            source = triton_internals.tuned_source(autotuner)
+            record = self._record(source, config, [*args, *meta.values()])
             return self._once(record, lambda: bench(autotuner, *args, config=config, **meta))
 
         return bench_once
@@ -76,25 +84,39 @@ class Tuning:
     def _manage_inductor(self, module: Any) -> None:
         torch_internals.wrap_inductor_timer(module, self.holding_gpu(fcntl.LOCK_EX))
 
+    def _manage_inductor_tuner(self, module: Any) -> None:
+        def time_once(source: str, config: Any, arguments: Any, bench: Callable[[], Any]) -> Any:
+            return self._once(self._record(source, config, arguments), bench)
+
+        torch_internals.around_inductor_tuning(module, time_once)
+
     def _manage_dynamo(self, module: Any) -> None:
         # Compiling takes seconds and no GPU, so it should not keep another worker's tuner waiting.
         torch_internals.wrap_dynamo_compile(module, self.holding_gpu(fcntl.LOCK_UN))
 
     def _once(self, record: Path, measure: Callable[[], Any]) -> Any:
-        # Records are written under the exclusive lock, so whoever may run sees them whole.
-        if not record.exists():
+        if (timing := _read(record)) is None:
             with self.holding_gpu(fcntl.LOCK_EX):
-                if not record.exists():
-                    record.write_text(json.dumps(measure()))
-        return json.loads(record.read_text())
+                if (timing := _read(record)) is None:
+                    timing = measure()
+                    write_atomically(record, json.dumps(timing).encode())
+        return timing
 
-    def _key(self, autotuner: Any, config: Any, arguments: list[Any]) -> str:
-        source = triton_internals.tuned_source(autotuner)
-        facts = [self._case, source, str(config), *map(_describe, arguments)]
-        return hashlib.sha256(repr(facts).encode()).hexdigest()
+    def _record(self, source: Any, config: Any, arguments: Sequence[Any]) -> Path:
+        compiler = [sys.executable, sys.modules["triton"].__version__]
+        variables = sorted(pair for pair in os.environ.items() if _STEERS_TRITON.match(pair[0]))
+        facts = [self._case, compiler, variables, source, str(config), *map(_describe, arguments)]
+        return self._records / hashlib.sha256(ascii(facts).encode()).hexdigest()
+
+
+def _read(record: Path) -> Any:
+    with suppress(OSError, ValueError):
+        return json.loads(record.read_bytes())
+    return None
 
 
 def _describe(argument: Any) -> Any:
     if isinstance(argument, int | float | str | None):
         return argument
-    return [str(getattr(argument, name, None)) for name in ("dtype", "shape")]
+    strides = argument.stride() if hasattr(argument, "stride") else None
+    return [strides, *(str(getattr(argument, name, None)) for name in ("dtype", "shape"))]
