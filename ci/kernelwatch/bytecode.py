@@ -30,7 +30,7 @@ def cache_bytecode(folder: Path) -> None:
         entry = folder / hashlib.sha256(interpreter + data).hexdigest()
         if (code := _read(entry)) is None:
             _write(entry, code := _compile_source(loader, data, path, *args, **options))
-        _imp._fix_co_filename(code, os.fspath(path))
+        _imp._fix_co_filename(code, os.fspath(path))  # type: ignore[attr-defined]
         return code
 
     SourceFileLoader.source_to_code = source_to_code  # type: ignore[method-assign,assignment]
