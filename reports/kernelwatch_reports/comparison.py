@@ -109,6 +109,7 @@ class Case(Struct, kw_only=True):
     edited: bool = False  # the benchmark or its reference differs between the revisions
     preexisting: bool = False  # broken or wrong on both sides
     advisory: bool = False
+    peer: bool | None = None  # for a script's timing call: whether it runs none of the project
     base: Side | None = None
     head: Side | None = None
     work: Work | None = None

@@ -13,6 +13,7 @@ def calibrate(
         str | None, typer.Argument(help="The commit to measure. [default: the working tree]")
     ] = None,
     bench: options.Bench = None,
+    script: options.Scripts = None,
     factor: options.Factor = None,
     budget: options.Budget = None,
     out: options.Out = DEFAULT_OUT,
@@ -33,10 +34,16 @@ def calibrate(
     from kernelwatch.runner.options import RunOptions
     from kernelwatch_reports.render.calibration import render_calibration
 
-    loaded = load_config(config)
+    loaded = load_config(config, optional=bool(script))
     commit = loaded.repository.resolve(revision) if revision else None
     check_writable(out)
-    run = RunOptions(patterns=bench or (), factor=factor, budget=budget, show_stderr=show_stderr)
+    run = RunOptions(
+        patterns=bench or (),
+        scripts=script or (),
+        factor=factor,
+        budget=budget,
+        show_stderr=show_stderr,
+    )
     try:
         comparison, noises = calibrate_revision(loaded, commit, run)
     except Interrupted as interruption:

@@ -34,6 +34,7 @@ def continuous(
         list[str] | None,
         typer.Option(metavar="PATH", help="Run this pytest-benchmark suite. May be repeated."),
     ] = None,
+    script: options.Scripts = None,
     base_python: Annotated[
         str | None, typer.Option(metavar="PYTHON", help="Base's interpreter. [default: this one]")
     ] = None,
@@ -56,6 +57,7 @@ def continuous(
     Examples:
       kernelwatch continuous                    the working tree against the main branch
       kernelwatch continuous main...my-branch -b Nvfp4
+      kernelwatch continuous --script 'benchmarks/bench_softmax.py --dtype bf16'
       kernelwatch continuous --pytest tests/speed
       kernelwatch continuous --head-python ~/venvs/new-torch
     """
@@ -76,6 +78,7 @@ def continuous(
         use_paths=not bench,
         shard=_parse_shard(shard),
         pytest=pytest or (),
+        scripts=script or (),
     )
     with reporting_failure(out):
         if base_python or head_python:

@@ -10,6 +10,7 @@ from kernelwatch.cli import options
 def find(
     commits: Annotated[str, typer.Argument(metavar="RANGE", help="OLD..NEW")],
     bench: options.Bench = None,
+    script: options.Scripts = None,
     factor: options.Factor = None,
     budget: options.Budget = None,
     show_stderr: options.ShowStderr = False,
@@ -26,5 +27,11 @@ def find(
     from kernelwatch.config import load_config
     from kernelwatch.runner.options import RunOptions
 
-    run = RunOptions(patterns=bench or (), factor=factor, budget=budget, show_stderr=show_stderr)
-    raise typer.Exit(find_culprits(load_config(config), commits, run))
+    run = RunOptions(
+        patterns=bench or (),
+        scripts=script or (),
+        factor=factor,
+        budget=budget,
+        show_stderr=show_stderr,
+    )
+    raise typer.Exit(find_culprits(load_config(config, optional=bool(script)), commits, run))

@@ -16,6 +16,13 @@ def init(
             help="What the workflows give pip to install kernelwatch. [default: as installed here]",
         ),
     ] = None,
+    script: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="'PATH [ARG...]'",
+            help="Put this benchmark script in the config. May be repeated.",
+        ),
+    ] = None,
     config: options.ConfigPath = None,
 ) -> None:
     """Write a config, an example benchmark and the workflows.
@@ -28,5 +35,5 @@ def init(
     """
     from kernelwatch.commands.init import set_up
 
-    for line in set_up(config, workflows, requirement):
+    for line in set_up(config, workflows, requirement, script or ()):
         print(line)

@@ -41,6 +41,14 @@ Budget = Annotated[
         help="Stop measuring doubtful cases again after this long.",
     ),
 ]
+Scripts = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--script",
+        metavar="'PATH [ARG...]'",
+        help="Run this benchmark script; each timing call in it is a case. May be repeated.",
+    ),
+]
 Out = Annotated[Path, typer.Option(metavar="DIR", help="Where the reports go.")]
 ConfigPath = Annotated[
     Path | None,

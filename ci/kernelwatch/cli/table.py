@@ -10,6 +10,7 @@ from kernelwatch.cli import options
 
 def table(
     bench: options.Bench = None,
+    script: options.Scripts = None,
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Also write table.md and table.json there.")
     ] = None,
@@ -27,5 +28,5 @@ def table(
     from kernelwatch.config import load_config
     from kernelwatch.runner.options import RunOptions
 
-    run = RunOptions(patterns=bench or (), show_stderr=show_stderr)
-    raise typer.Exit(print_table(load_config(config), run, processes, out))
+    run = RunOptions(patterns=bench or (), scripts=script or (), show_stderr=show_stderr)
+    raise typer.Exit(print_table(load_config(config, optional=bool(script)), run, processes, out))

@@ -6,7 +6,6 @@ import re
 from pathlib import Path
 
 from kernelwatch.config import load_config
-from kernelwatch.config.loading import default_config, nearest_config
 from kernelwatch.errors import UserError
 from kernelwatch.formats.reports import check_writable
 from kernelwatch.runner.comparison import Interrupted, compare_revisions
@@ -18,8 +17,7 @@ def compare_named(
     config_path: Path | None, base: str | None, head: str | None, run: RunOptions, out: Path
 ) -> Comparison:
     base, head = _split_range(base, head)
-    needs_config = config_path or not run.pytest or nearest_config()
-    config = load_config(config_path) if needs_config else default_config()
+    config = load_config(config_path, optional=bool(run.pytest or run.scripts))
     base_commit: str | None
     if run.pythons and head is None:
         head = base

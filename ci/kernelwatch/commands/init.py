@@ -5,28 +5,44 @@ from __future__ import annotations
 import importlib.util
 import json
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from importlib import resources
 from pathlib import Path
 
 from kernelwatch.config import Config, load_config
-from kernelwatch.config.loading import CONFIG_NAMES, config_from_data, nearest_config
+from kernelwatch.config.loading import (
+    CONFIG_NAMES,
+    config_from_data,
+    default_config,
+    nearest_config,
+)
 from kernelwatch.config.unhonoured import unhonoured_settings
 from kernelwatch.errors import UserError
 from kernelwatch.git import Repository
+from kernelwatch.runner.suites import split_script
 from kernelwatch.scaffold.project import config_text, is_free
 from kernelwatch.scaffold.workflows import is_local, own_requirement, workflow_files
+from kernelwatch.suites.script.finding import find_scripts, how_to_run
 
 
-def set_up(config_path: Path | None, workflows: bool, requirement: str | None) -> Iterator[str]:
+def set_up(
+    config_path: Path | None, workflows: bool, requirement: str | None, scripts: Sequence[str] = ()
+) -> Iterator[str]:
     """Yields the lines that say what was done, and what is left to do."""
     repository = Repository.containing(Path.cwd())
     files: dict[Path, str] = {}
     if config_path or nearest_config():
         config = load_config(config_path)
+        if set(scripts) - set(config.settings.scripts):
+            raise UserError(
+                f"{config.path} exists, and init changes no file.",
+                'List the scripts in it, as "kernelwatch": {"scripts": [...]}.',
+            )
         files[config.path] = ""
     else:
-        path, text = repository.root / CONFIG_NAMES[0], config_text(repository)
+        named = [split_script(default_config(), Path.cwd(), command) for command in scripts]
+        commands = [shlex.join([script, *arguments]) for script, arguments in named]
+        path, text = repository.root / CONFIG_NAMES[0], config_text(repository, commands)
         config = config_from_data(path, json.loads(text))
         files |= {path: text, repository.root / ".asv" / ".gitignore": "*\n"}
     files |= _example(config)
@@ -34,8 +50,8 @@ def set_up(config_path: Path | None, workflows: bool, requirement: str | None) -
     if workflows:
         requirement = requirement or own_requirement()
         folder = repository.root / ".github" / "workflows"
-        named = workflow_files(config, repository.root, requirement)
-        texts = {folder / name: text for name, text in named.items()}
+        rendered = workflow_files(config, repository.root, requirement)
+        texts = {folder / name: text for name, text in rendered.items()}
         if is_local(requirement) and not all(path.exists() for path in texts):
             notes.append(
                 f"The workflows install {requirement!r}, which only this machine has. Set their "
@@ -47,6 +63,10 @@ def set_up(config_path: Path | None, workflows: bool, requirement: str | None) -
         is_inside = path.is_relative_to(repository.root)
         yield f"{verb} {path.relative_to(repository.root) if is_inside else path}"
     yield from (f"Warning: {note}" for note in notes)
+    if not config.settings.scripts and (
+        found := find_scripts(repository.root, repository.working_files())
+    ):
+        yield how_to_run(found)
     first = "" if repository.find_commit("HEAD") else "make a first commit, then "
     option = f" --config {shlex.quote(str(config_path))}" if config_path else ""
     yield f"Next: {first}run `kernelwatch continuous{option}`."
@@ -54,7 +74,7 @@ def set_up(config_path: Path | None, workflows: bool, requirement: str | None) -
 
 def _example(config: Config) -> dict[Path, str]:
     folder = config.folder / config.asv.benchmark_dir
-    if config.settings.pytest or not is_free(folder):
+    if config.settings.pytest or config.settings.scripts or not is_free(folder):
         return {}
     kind = "kernel" if importlib.util.find_spec("torch") else "plain"
     template = resources.files("kernelwatch.scaffold") / "templates" / f"{kind}_example.py.txt"

@@ -19,7 +19,7 @@ def print_table(config: Config, options: RunOptions, processes: int, out: Path |
     measured = measure_revision(config, None, options, processes=processes, kernels_only=True)
     if not measured.results:
         raise UserError(
-            "None of the selected benchmarks is a KernelBenchmark, and the table holds no others.",
+            "The table holds KernelBenchmarks and scripts, and none of those is selected.",
             "For plain asv benchmarks use `kernelwatch run`.",
         )
     rows = [result.without_failed_figures() for result in measured.results if not result.skipped]

@@ -70,15 +70,28 @@ class Config:
         return repository.default_branch() or first or "main"
 
 
-def load_config(path: Path | None = None) -> Config:
+def load_config(path: Path | None = None, *, optional: bool = False) -> Config:
     """The config at `path`, or the nearest one at or above the current folder."""
+    if optional and not (path or nearest_config()):
+        return default_config()
     path = (path or _find_config()).resolve()
     return config_from_data(path, _parse(path))
 
 
 def default_config() -> Config:
     """The config of a repository that has no asv.conf.json."""
-    return config_from_data(Repository.containing(Path.cwd()).root / CONFIG_NAMES[0], {})
+    root = Repository.containing(Path.cwd()).root
+    settings = {"source_dirs": usual_source_dirs(root)}
+    return config_from_data(root / CONFIG_NAMES[0], {"kernelwatch": settings})
+
+
+def usual_source_dirs(root: Path) -> list[str]:
+    homes = [
+        name
+        for name in ("python", "lib", "kernels")
+        if any((root / name).glob("*/__init__.py")) and not (root / name / "__init__.py").exists()
+    ]
+    return [".", "src", *homes]
 
 
 def config_from_data(path: Path, raw: dict[str, Any]) -> Config:
@@ -138,7 +151,8 @@ def _find_config() -> Path:
     root = Repository.containing(here).root
     raise UserError(
         f"There is no asv.conf.json in {here}" + ("." if here == root else f" or up to {root}."),
-        "Write one with `kernelwatch init`, or name it with --config.",
+        "Write one with `kernelwatch init`, or name it with --config. A benchmark script needs "
+        "none: give it to --script.",
     )
 
 

@@ -26,6 +26,16 @@ class CommentSettings(Struct, kw_only=True, forbid_unknown_fields=True, frozen=T
     author: str = "github-actions[bot]"
 
 
+class TimerSettings(Struct, kw_only=True, forbid_unknown_fields=True):
+    """A timing function of the project's own, which scripts call."""
+
+    closure: str  # the argument that holds what is timed
+    unit: str
+    args: str | None = None  # the arguments that hold the closure's own
+    kwargs: str | None = None
+    returns: Annotated[int, Meta(ge=1, le=1000)] | None = None  # how many times, if in a list
+
+
 class Settings(Struct, kw_only=True, forbid_unknown_fields=True):
     """What stands under the "kernelwatch" key."""
 
@@ -33,6 +43,8 @@ class Settings(Struct, kw_only=True, forbid_unknown_fields=True):
     build: Literal["pip", "none"] | None = None  # None: as asv's commands say
     native_sources: list[str] = []
     pytest: list[str] = []
+    scripts: list[str] = []
+    timers: dict[str, TimerSettings] = {}
     ignore_asv: list[str] = []
     factor: Factor | None = None
     budget: Seconds = 600.0

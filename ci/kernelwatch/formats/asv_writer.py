@@ -125,6 +125,7 @@ def _derive(target: Path, records: list[Record], index: _Index) -> None:
     benchmarks = defaultdict(list)
     for result in {r.label: r for record in records for r in record.results}.values():
         benchmarks[result.name].append(result)
+    benchmarks |= {name: _on_a_grid(cases) for name, cases in benchmarks.items()}
     # Each further value in `params` would start a new series in asv's graphs.
     machine = {"machine": target.parent.name}
     target.parent.mkdir(exist_ok=True)
@@ -146,6 +147,17 @@ def _derive(target: Path, records: list[Record], index: _Index) -> None:
         "results": {name: _row(cases, started) for name, cases in benchmarks.items()},
     }
     _write(target, content)
+
+
+def _on_a_grid(cases: list[Result]) -> list[Result]:
+    """asv stores every combination of the parameters, of which a script may have very few."""
+    is_alike = len({tuple(case.params) for case in cases}) == 1
+    is_script = ".py" in cases[0].name
+    if not is_script or (is_alike and math.prod(map(len, _axes(cases))) <= 10 * len(cases)):
+        return cases
+    return [
+        msgspec.structs.replace(c, params={"case": ", ".join(c.params.values())}) for c in cases
+    ]
 
 
 def _axes(cases: list[Result]) -> list[list[str]]:

@@ -19,7 +19,7 @@ def render_kernel_table(rows: Sequence[Result], device: Device | None) -> str:
     steps = {row.name for row in rows if row.work and row.work.tokens}
     tables: dict[str, list[Result]] = {}
     for row in rows:
-        title = row.name if row.name in steps else row.name.rsplit(".", 2)[0]
+        title = row.name if row.name in steps or ".py" in row.name else row.name.rsplit(".", 2)[0]
         tables.setdefault(title, []).append(row)
     parts = [
         _steps_table(group) if title in steps else _kernels_table(group, device)
@@ -107,6 +107,8 @@ def _unquoted(value: str) -> str:
 
 
 def _kernel(row: Result) -> str:
+    if ".py" in row.name:
+        return row.name.rpartition("/")[2]
     return row.name.removesuffix(".track_time").rpartition(".")[2]
 
 

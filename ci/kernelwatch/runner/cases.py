@@ -13,6 +13,9 @@ from kernelwatch.verdicts.decision import typical
 from kernelwatch.worker.protocol import Skipped
 from kernelwatch_reports.comparison import Case, Failure, LaunchedKernel, Verdict, Work
 
+_SPARED_PEER = "It runs none of the project's code, so it was timed in one process a side."
+_UNTIMED_PEER = "It differs only in size from a call that runs none of the project's code."
+
 
 def result_of(measurement: Measurement, side: SideMeasurement, rules: Rules) -> Result:
     """A module that cannot be imported stands as one failed result, named after the module."""
@@ -46,7 +49,12 @@ def case_of(measurement: Measurement, judge: Judge, *, edited: bool, reproduce: 
     sides = measurement.base, measurement.head
     base, head = (result_of(measurement, side, rules) if side else None for side in sides)
     case = ladder.case_of(base, head, rules)
-    if ladder.is_open(case):
+    case.peer = measurement.is_peer
+    if measurement.is_untimed:
+        case.verdict, case.reason = "unchanged", _UNTIMED_PEER
+    elif measurement.is_spared and ladder.is_open(case):
+        case.verdict, case.reason, judgement = "unchanged", _SPARED_PEER, None
+    elif ladder.is_open(case):
         case.verdict, case.reason = _decided(case, judgement, judge)
     if judgement is not None:
         case.ratio, case.interval = judgement.decision.ratio, judgement.decision.interval

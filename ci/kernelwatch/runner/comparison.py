@@ -23,6 +23,7 @@ from kernelwatch.runner.pool import Pool
 from kernelwatch.runner.sampling import shuffle
 from kernelwatch.runner.selection import affected_patterns, shard_of
 from kernelwatch.runner.sources import HeadDoesNotBuild, Sources
+from kernelwatch.runner.suites import split_script
 from kernelwatch.runner.waves import run_wave
 from kernelwatch.suites.source import SOURCE_DIRS_REMEDY
 from kernelwatch.verdicts.ladder import refuse_unmeasured
@@ -166,7 +167,10 @@ class _Comparer:
             for measurement in self.measurements
             if measurement.head and measurement.head.first
         ]
-        if measured and not any(reading.imported_project for reading in measured):
+        if measured and (
+            all(m.is_peer for m in self.measurements if m.head and m.head.first)
+            or not any(reading.imported_project for reading in measured)
+        ):
             message = "No case imported the checkout's code, so both sides may have run the same."
             report.warnings.append(Notice(message=message, remedy=SOURCE_DIRS_REMEDY))
         if not report.shard:
@@ -251,6 +255,11 @@ class _Comparer:
                 "--pytest",
                 str(named.relative_to(root)) if named.is_relative_to(root) else path,
             ]
+        for command in self._run.options.scripts:
+            path, arguments = split_script(config, Path.cwd(), command)
+            script, case = shlex.join([path, *arguments]), measurement.case
+            if case is None or case.benchmark.entry.name == script:
+                words += ["--script", script]
         if config.path != root / "asv.conf.json" and config.path.is_relative_to(root):
             words += ["--config", str(config.path.relative_to(root))]
         return shlex.join(words)

@@ -53,6 +53,7 @@ class Run:
     budget: Budget
     workers: Workers
     notices: list[Notice] = field(default_factory=list)
+    peer_families: set[str] = field(default_factory=set)
 
     def warn(self, *notices: Notice) -> None:
         for notice in notices:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from kernelwatch.runner.context import Run
-from kernelwatch.runner.measurement import Measurement, SideMeasurement
+from kernelwatch.runner.measurement import Measurement, SideMeasurement, in_running_order
 from kernelwatch.runner.pool import Pool
 from kernelwatch.worker import protocol
 from kernelwatch.worker.protocol import CaseRef, Failed, Skipped
@@ -91,8 +91,8 @@ def list_launches(pool: Pool, measurements: Sequence[Measurement]) -> None:
         slots = range(len(pool.slots))
         pool.ask(dict.fromkeys(slots, protocol.StartProfiler()), _SHORTEST_TIMEOUT)
         pool.release(slots, _SHORTEST_TIMEOUT, "Starting the profiler")
-        for position, measurement in enumerate(measurements):
-            if position >= _EXPLAINED_OVER_BUDGET and run.budget.is_spent:
+        for measurement in in_running_order(measurements):
+            if measurement not in measurements[:_EXPLAINED_OVER_BUDGET] and run.budget.is_spent:
                 measurement.notes.append("The budget was spent before its kernels were listed.")
             else:
                 _list_launches(pool, measurement)

@@ -68,8 +68,12 @@ class Judge:
         if not measurement.head or not measurement.live_sides:
             return False
         if measurement.waves_done == 0:
-            return True
-        if len(measurement.live_sides) < 2 or measurement.waves_done >= len(self.plan.waves):
+            return not measurement.is_untimed
+        if (
+            measurement.is_spared
+            or len(measurement.live_sides) < 2
+            or measurement.waves_done >= len(self.plan.waves)
+        ):
             return False
         judgement = self.judge(measurement)
         is_short = measurement.waves_done < self.options.min_waves

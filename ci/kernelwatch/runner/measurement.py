@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import statistics
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -51,6 +52,9 @@ class Measurement:
     footprint: float | None = None  # one worker's share of the GPU's memory
     at_once: int | None = None  # how many workers may hold it, once a fault has shown a limit
     notes: list[str] = field(default_factory=list)
+    is_peer: bool | None = None  # known only for a script's call, once it has been reached
+    is_spared: bool = False  # a peer that gets one process a side
+    is_untimed: bool = False  # or none, because another of its family was timed
 
     @property
     def label(self) -> str:
@@ -59,6 +63,10 @@ class Measurement:
     @property
     def sides(self) -> list[SideMeasurement]:
         return [side for side in (self.head, self.base) if side is not None]
+
+    @property
+    def case(self) -> CaseRef | None:
+        return next((side.case for side in self.sides if side.case), None)
 
     @property
     def live_sides(self) -> list[SideMeasurement]:
@@ -93,3 +101,16 @@ class Measurement:
         self.footprint = self.at_once = None  # those were the graph's
         self.start_again()
         return True
+
+
+def in_running_order(measurements: Sequence[Measurement]) -> list[Measurement]:
+    """Each script's cases go together and in its own order, since it cannot run backwards."""
+    first: dict[object, int] = {}
+
+    def place(item: tuple[int, Measurement]) -> tuple[int, int]:
+        position, case = item[0], item[1].case
+        if case is None or case.order is None:
+            return position, 0
+        return first.setdefault(case.benchmark.entry.name, position), case.order
+
+    return [measurement for _, measurement in sorted(enumerate(measurements), key=place)]

@@ -20,3 +20,9 @@ class RunOptions:
     min_waves: int = 1
     pythons: tuple[str, str] | None = None  # base's and head's interpreters; None is ours for both
     pytest: Sequence[str] = ()  # paths of a pytest-benchmark suite, to run instead of the config's
+    scripts: Sequence[str] = ()  # each a path and its arguments, likewise
+
+    @property
+    def spares_peers(self) -> bool:
+        """Whether nothing but the project differs between the sides, and speed is to be judged."""
+        return not (self.pythons or self.quick or self.min_waves > 1)

@@ -9,7 +9,7 @@ from kernelwatch.devices.device import refuse_unavailable_gpu
 from kernelwatch.runner.context import Run
 from kernelwatch.runner.processes import Worker, ask_all, dismiss
 from kernelwatch.suites.source import Source
-from kernelwatch.worker.protocol import Failed, Release
+from kernelwatch.worker.protocol import Failed, Reach, Release, TooLate
 
 
 class Pool:
@@ -32,11 +32,19 @@ class Pool:
 
     def ask(self, requests: dict[int, Any], timeout: float) -> dict[int, Any]:
         jobs = [(self.worker(slot), request) for slot, request in requests.items()]
-        replies = ask_all(jobs, timeout)
-        for reply in replies:
+        replies = dict(zip(requests, ask_all(jobs, timeout), strict=True))
+        for reply in replies.values():
             if isinstance(reply, Failed):
                 refuse_unavailable_gpu(reply.message)
-        return dict(zip(requests, replies, strict=True))
+        late = [slot for slot, reply in replies.items() if isinstance(reply, TooLate)]
+        if not late:
+            return replies
+        # While no worker holds a case, all are replaced, so that neither side's are the younger.
+        if all(isinstance(request, Reach) for request in requests.values()):
+            self.renew()
+            return self.ask(requests, timeout)
+        dismiss([self._workers.pop(slot) for slot in late])
+        return replies | self.ask({slot: requests[slot] for slot in late}, timeout)
 
     def release(self, slots: Sequence[int], timeout: float, label: str) -> dict[int, Failed]:
         """Ends the case on these slots, and returns the failures of their teardowns."""

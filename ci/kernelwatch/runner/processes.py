@@ -17,7 +17,7 @@ from typing import Any
 
 from kernelwatch.caches import cache_folder
 from kernelwatch.errors import UserError
-from kernelwatch.worker.protocol import Failed, Refused, WorkerSetup
+from kernelwatch.worker.protocol import Failed, Progress, Refused, WorkerSetup
 
 _POLL_SECONDS = 0.25
 _OUTPUT_KEPT_BYTES = 8000
@@ -101,19 +101,25 @@ class Worker:
     def __init__(self, server: ForkServer, pid: int, connection: Connection, log: Path) -> None:
         self.server, self.pid, self.connection = server, pid, connection
         self.retired = False  # it has died, or can no longer be trusted
+        self.found: list[Any] = []  # what it reported while it worked on the last request
         self._log, self._log_read = log, 0
         self._timeout = self._deadline = 0.0
 
     def send(self, request: object, timeout: float) -> None:
         self._timeout, self._deadline = timeout, time.monotonic() + timeout
+        self.found = []
         with suppress(OSError):  # `poll` finds that it has died
             self.connection.send(request)
 
     def poll(self) -> tuple[bool, Any]:
         """Whether the request is over, and if so its reply. A death or a hang is a Failed."""
         with suppress(EOFError, OSError):
-            if self.connection.poll():
+            while self.connection.poll():
                 reply = self.connection.recv()
+                if isinstance(reply, Progress):
+                    self.found.append(reply.found)
+                    self._deadline = time.monotonic() + self._timeout
+                    continue
                 if isinstance(reply, Refused):
                     raise UserError(reply.cause, reply.remedy)
                 return True, self._noting(reply) if isinstance(reply, Failed) else reply
@@ -127,7 +133,8 @@ class Worker:
         os.kill(self.pid, signal.SIGUSR1)
         time.sleep(0.1)  # for its traceback to reach the log
         self.server.kill([self.pid])
-        message = f"Timed out after {self._timeout:g} s. If it needs longer, raise its `timeout`."
+        remedy = "If it needs longer, raise its `timeout` or `default_benchmark_timeout`."
+        message = f"Timed out after {self._timeout:g} s. {remedy}"
         return True, self._noting(Failed("timeout", message))
 
     def take_output(self) -> str:

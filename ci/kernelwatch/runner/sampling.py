@@ -7,6 +7,7 @@ from typing import Any
 
 from kernelwatch.runner.measurement import Measurement, SideMeasurement
 from kernelwatch.runner.pacing import wants_round, workers_that_fit
+from kernelwatch.runner.peers import reach_case
 from kernelwatch.runner.pool import Pool
 from kernelwatch.worker.protocol import (
     CaseRef,
@@ -38,6 +39,8 @@ def sample_case(pool: Pool, measurement: Measurement) -> None:
     sides = {slot: a for slot, source in enumerate(pool.slots) for a in cases if a.source is source}
     queue = list(sides)
     shuffle(queue)
+    if queue and any(case.order is not None for case in cases.values()):
+        queue = reach_case(pool, measurement, {s: (sides[s], cases[sides[s]]) for s in queue})
     own_process = any(case.benchmark.own_process for case in cases.values())
     if own_process:
         pool.renew()

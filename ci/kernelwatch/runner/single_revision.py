@@ -16,6 +16,7 @@ from kernelwatch.runner.listing import list_cases
 from kernelwatch.runner.measurement import Measurement, SideMeasurement
 from kernelwatch.runner.notices import unbuilt_notices
 from kernelwatch.runner.options import RunOptions
+from kernelwatch.runner.peers import fill_in_speedups
 from kernelwatch.runner.pool import Pool
 from kernelwatch.runner.sources import source_alone
 from kernelwatch.runner.waves import run_wave
@@ -70,6 +71,7 @@ def measure_revision(
                 extras.measure_ceilings(pool, measurements, device)
             if options.baselines:
                 extras.time_baselines(run, measurements, peers=True)
+        fill_in_speedups(measurements)
         judge = Judge.for_cases(config.settings, options, len(measurements))
         results = [result_of(m, m.sides[0], judge.rules(m)) for m in measurements]
         warnings = run.device.warnings() if device and device.kind == "gpu" else []

@@ -6,7 +6,9 @@ from collections.abc import Callable, Sequence
 
 from kernelwatch.runner.context import Run
 from kernelwatch.runner.discovery import refuse_outside_code
-from kernelwatch.runner.measurement import Measurement
+from kernelwatch.runner.measurement import Measurement, in_running_order
+from kernelwatch.runner.pacing import workers_that_fit
+from kernelwatch.runner.peers import stop_sparing_if_sides_disagree
 from kernelwatch.runner.pool import Pool
 from kernelwatch.runner.sampling import sample_case, shuffle
 from kernelwatch.suites.source import Source
@@ -15,7 +17,11 @@ from kernelwatch.worker.protocol import Failed
 
 def run_wave(run: Run, measurements: Sequence[Measurement], size: int, title: str) -> None:
     """Gives every live side a wave of `size` readings. A spent budget stops all but the urgent."""
-    groups = [(group, _pools(run, group, size)) for group in _by_base_source(measurements)]
+    groups = [
+        (group, _pools(run, group, size))
+        for part in _by_base_source(measurements)
+        for group in _by_script(part)
+    ]
     steps = sum(len(group) * len(pools) for group, pools in groups)
     with run.progress.stage(title, steps) as step:
         for group, pools in groups:
@@ -45,10 +51,11 @@ def _run_group(
 def _finish_wave(measurement: Measurement, size: int) -> None:
     for side in measurement.sides:
         readings, side.unfinished_wave = side.unfinished_wave, []
-        if side.outcome is None and len(readings) == size:
+        if side.outcome is None and len(readings) == (1 if measurement.is_spared else size):
             side.waves.append(readings)
             if wrong := readings[0].wrong:
                 side.outcome = Failed("wrong", wrong)
+    stop_sparing_if_sides_disagree(measurement)
     head, base = measurement.head, measurement.base
     # The default tolerance follows the output's dtype, so head could widen its own.
     if head and head.first and not head.outcome and base and base.first:
@@ -65,6 +72,9 @@ def _pools(run: Run, measurements: list[Measurement], size: int) -> list[list[So
     )
     shuffle(slots)
     alive = 2 * run.config.settings.workers
+    # A script keeps its tensors while it waits for its turn, and its closures need as much again.
+    footprint = max((m.case.footprint for m in measurements if m.case), default=0)
+    alive = min(alive, workers_that_fit(2 * footprint, alive))
     return [slots[start : start + alive] for start in range(0, len(slots), alive)]
 
 
@@ -79,4 +89,14 @@ def _by_base_source(measurements: Sequence[Measurement]) -> list[list[Measuremen
     if None in groups and len(groups) > 1:
         head_only = groups.pop(None)
         next(iter(groups.values())).extend(head_only)
+    return list(groups.values())
+
+
+def _by_script(measurements: list[Measurement]) -> list[list[Measurement]]:
+    """A worker runs one script and nothing else."""
+    groups: dict[str | None, list[Measurement]] = {}
+    for measurement in in_running_order(measurements):
+        case = measurement.case
+        script = case.benchmark.entry.name if case and case.order is not None else None
+        groups.setdefault(script, []).append(measurement)
     return list(groups.values())

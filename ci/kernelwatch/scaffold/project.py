@@ -5,18 +5,19 @@ from __future__ import annotations
 import itertools
 import json
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
+from kernelwatch.config.loading import usual_source_dirs
 from kernelwatch.git import Repository
 
-_PACKAGE_HOMES = ("python", "lib", "kernels")  # beside the default two
 _BUILDS_AN_EXTENSION = re.compile(r"ext[_-]modules|scikit.build|mesonpy|maturin")
 _PROJECT_NAME = re.compile(r"""^\[project\]$[^[]*?^name\s*=\s*["']([\w.-]+)""", re.MULTILINE)
 
 
-def config_text(repository: Repository) -> str:
+def config_text(repository: Repository, scripts: Sequence[str] = ()) -> str:
     root = repository.root
-    settings: dict[str, object] = {"source_dirs": _source_dirs(root)}
+    settings: dict[str, object] = {"source_dirs": usual_source_dirs(root)}
     if _BUILDS_AN_EXTENSION.search(_text(root / "setup.py") + _text(root / "pyproject.toml")):
         settings["build"] = "pip"
     named = _PROJECT_NAME.search(_text(root / "pyproject.toml"))
@@ -31,19 +32,13 @@ def config_text(repository: Repository) -> str:
         "html_dir": ".asv/html",
         "default_benchmark_timeout": 300,
     }
-    if "build" not in settings:  # the plugin that lets stock asv use the installed torch
+    if scripts:
+        settings["scripts"] = list(scripts)
+        del config["benchmark_dir"]
+    elif "build" not in settings:  # the plugin that lets stock asv use the installed torch
         config |= {"plugins": [".kernelwatch.asv_plugin"], "environment_type": "checkout"}
     lines = [f"    {json.dumps(key)}: {json.dumps(value)}" for key, value in config.items()]
     return "{\n" + ",\n".join([*lines, f'    "kernelwatch": {json.dumps(settings)}']) + "\n}\n"
-
-
-def _source_dirs(root: Path) -> list[str]:
-    homes = [
-        name
-        for name in ("src", *_PACKAGE_HOMES)
-        if any((root / name).glob("*/__init__.py")) and not (root / name / "__init__.py").exists()
-    ]
-    return list(dict.fromkeys([".", "src", *homes]))
 
 
 def _free_folder(root: Path) -> str:

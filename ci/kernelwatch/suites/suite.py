@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from pathlib import Path
+from typing import Any
 
 from kernelwatch.config import Config
 from kernelwatch.errors import UserError
 from kernelwatch.revisions.checkout import Checkout
-from kernelwatch.worker.protocol import Entry
+from kernelwatch.worker.protocol import CaseRef, Entry
 
 
 class Suite(ABC):
@@ -33,6 +34,18 @@ class Suite(ABC):
     @abstractmethod
     def why_empty(self) -> UserError:
         """What to tell the user if it has no case."""
+
+    def cases(self, entry: Entry, found: list[Any]) -> list[CaseRef]:
+        """From what its driver found in an entry."""
+        return found
+
+    def second_try(self, entry: Entry) -> Entry | None:
+        """Another way to run an entry that failed part of the way through."""
+        return None
+
+    def own_files(self) -> list[str]:
+        """Those that asv's suite must leave alone, should they lie in its folder."""
+        return [str(path) for path in self.paths()]
 
     def package_folder(self, root: Path) -> Path | None:
         """A folder that workers must be able to import as a package."""

@@ -4,6 +4,7 @@ It hides the host's launch time, and it would silently miss work on a stream tha
 being captured. So a capture that loses work is refused, like one that fails.
 """
 
+import statistics
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
@@ -19,6 +20,7 @@ from kernelwatch.timing.streams import watching_streams
 from kernelwatch.timing.workload import Rotation, Workload, tensors_in
 
 _GRAPH_LAUNCH_SECONDS = 300e-6  # several times what launching a graph of 128 calls takes
+_MOST_REPLAYS, _REPLAYS_SECONDS = 9, 2e-3
 _MARK = 0xA5
 _LOST_WORK = "it launches work on a stream that is not being captured"
 
@@ -29,7 +31,7 @@ class GraphTimer:
     def __init__(self, workload: Workload) -> None:
         # A backward pass runs on its forward's stream, so the inputs are made on this one too.
         torch.cuda.synchronize()
-        with torch.cuda.stream(_capture_stream()):
+        with torch.cuda.stream(capture_stream()):
             self.rotation = rotation = Rotation.on_gpu(workload)
             rotation.restore()
             eager_output = workload.call(*rotation.sets[0])
@@ -41,9 +43,17 @@ class GraphTimer:
         self.sample()
 
     def sample(self) -> float:
-        with torch.cuda.stream(_capture_stream()):
-            self.rotation.restore()
-            return time_on_device(self._graph.replay, _GRAPH_LAUNCH_SECONDS) / self.rotation.calls
+        with torch.cuda.stream(capture_stream()):
+            times = [self._time_replay()]
+            # A closure's graph has one call, so that each starts from a cold L2.
+            if self.rotation.workload.fixed_inputs:
+                more = min(_MOST_REPLAYS, int(_REPLAYS_SECONDS / times[0])) - 1
+                times += [self._time_replay() for _ in range(more)]
+        return statistics.median(times)
+
+    def _time_replay(self) -> float:
+        self.rotation.restore()
+        return time_on_device(self._graph.replay, _GRAPH_LAUNCH_SECONDS) / self.rotation.calls
 
     def _run_calls(self) -> None:
         sets = self.rotation.sets
@@ -110,5 +120,5 @@ def _recover(graph: torch.cuda.CUDAGraph, pool: Any) -> None:
 
 
 @cache
-def _capture_stream() -> torch.cuda.Stream:
+def capture_stream() -> torch.cuda.Stream:
     return torch.cuda.Stream()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import random
 import sys
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -42,10 +43,7 @@ class Workload:
 
     def first_inputs(self) -> Inputs:
         """The same values in every process."""
-        random.seed(0)
-        torch.manual_seed(0)
-        if "numpy" in sys.modules:
-            sys.modules["numpy"].random.seed(0)
+        seed_everything(0)
         return self.next_inputs()
 
     def next_inputs(self) -> Inputs:
@@ -100,6 +98,23 @@ class Rotation:
     def restore(self) -> None:
         for inputs in self.sets:
             self.workload.restore(inputs)
+
+
+def seed_everything(seed: int) -> None:
+    random.seed(seed)
+    torch.manual_seed(seed)
+    if "numpy" in sys.modules:
+        sys.modules["numpy"].random.seed(seed)
+
+
+@contextmanager
+def keeping_random_state() -> Iterator[None]:
+    with ExitStack() as restore:
+        restore.callback(random.setstate, random.getstate())
+        restore.enter_context(torch.random.fork_rng([0] if torch.cuda.is_initialized() else []))
+        if numpy := sys.modules.get("numpy"):
+            restore.callback(numpy.random.set_state, numpy.random.get_state())
+        yield
 
 
 def tensors_in(value: Any) -> Iterator[torch.Tensor]:

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from kernelwatch.worker.heap import keep_freed_memory
-from kernelwatch.worker.isolation import Isolation
+from kernelwatch.worker.isolation import Isolation, forget_dynamo
 from kernelwatch.worker.leftovers import LeftoverCheck
 from kernelwatch.worker.protocol import CaseRef
 from kernelwatch.worker.tuning import Tuning
@@ -45,6 +45,10 @@ class CaseScope:
         teardown, self.teardown = self.teardown, None
         if teardown is not None:
             teardown()
+
+    def forget_compiles(self) -> None:
+        self.tuning.end_case()
+        forget_dynamo()
 
     def restore_worker(self) -> bool:
         """False if the case left something behind that cannot be undone."""

@@ -2,22 +2,41 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Protocol
 
 from kernelwatch.worker.case_scope import CaseScope
-from kernelwatch.worker.protocol import CaseRef, Entry, Failed, ImportRules, Reading, RunWhole
+from kernelwatch.worker.protocol import CaseRef, Discover, Failed, ImportRules, Reading, RunWhole
 
 if TYPE_CHECKING:
     from kernelwatch.worker.timed_case import TimedCase
 
 
+class NeedsFreshWorker(Exception):
+    """This worker can no longer do what was asked, but a new one can."""
+
+
+class PlainFailure(Exception):
+    """A failure whose message says all there is to say."""
+
+
+class Controller(Protocol):
+    def report(self, found: Any) -> None:
+        """Sends `Progress`."""
+
+    def serve_until(self, is_next: Callable[[CaseRef], bool]) -> Any:
+        """Answers the present request and later ones, up to one for such a case, and returns it."""
+
+
 class Driver:
     """A worker makes one for each kind that it meets. A kind overrides what its cases need."""
 
-    def __init__(self, rules: ImportRules, scope: CaseScope) -> None:
-        self.rules, self.scope = rules, scope
+    needs_own_worker = False  # one that has served no other kind, and will not
 
-    def discover(self, entry: Entry) -> list[CaseRef]:
+    def __init__(self, rules: ImportRules, scope: CaseScope, controller: Controller) -> None:
+        self.rules, self.scope, self.controller = rules, scope, controller
+
+    def discover(self, request: Discover) -> list[Any]:
         raise NotImplementedError
 
     def warnings(self) -> list[tuple[str, str]]:
@@ -27,6 +46,9 @@ class Driver:
     def open(self, case: CaseRef) -> TimedCase:
         """Sets up a case that kernelwatch's own timers sample, in turn with other workers'."""
         raise TypeError("It is not timed by kernelwatch on this revision.")
+
+    def reach(self, case: CaseRef, *, classify: bool) -> bool:
+        raise NotImplementedError
 
     def run(self, request: RunWhole) -> Reading | Failed:
         """Sets up and runs a case that times itself."""

@@ -36,13 +36,18 @@ def apply_import_rules(rules: ImportRules) -> None:
     sys.meta_path.insert(0, _Guard(rules))
 
 
+def allow_imports_from(folder: str) -> None:
+    """For a further copy of the revision."""
+    for guard in sys.meta_path:
+        if isinstance(guard, _Guard):
+            guard.checkout += (_prefix(folder),)
+
+
 class _Guard:
     def __init__(self, rules: ImportRules) -> None:
         self._project_names = set(rules.project_names) - _OUR_PACKAGES
         self._working_tree = _prefix(rules.working_tree)
-        self._checkout = tuple(
-            map(_prefix, filter(None, [*rules.import_path, rules.benchmark_dir]))
-        )
+        self.checkout = tuple(map(_prefix, filter(None, [*rules.import_path, rules.benchmark_dir])))
         environments = {_prefix(sys.prefix), _prefix(sys.base_prefix)} - {self._working_tree}
         self._environments = tuple(e for e in environments if e.startswith(self._working_tree))
 
@@ -65,10 +70,10 @@ class _Guard:
 
     def _is_stray(self, name: str, spec: ModuleSpec) -> bool:
         package, origin = name.partition(".")[0], os.path.normpath(str(spec.origin))
-        if package in _OUR_PACKAGES or origin.startswith(self._checkout):
+        if package in _OUR_PACKAGES or origin.startswith(self.checkout):
             return False
         if package in self._project_names:
-            return not os.path.realpath(origin).startswith(self._checkout)
+            return not os.path.realpath(origin).startswith(self.checkout)
         return (
             origin.startswith(self._working_tree)
             and not origin.startswith(self._environments)

@@ -9,7 +9,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-_waiting: dict[str, Callable[[Any], None]] = {}
+_waiting: dict[str, list[Callable[[Any], None]]] = {}
 
 
 def when_imported(name: str, action: Callable[[Any], None]) -> None:
@@ -18,7 +18,7 @@ def when_imported(name: str, action: Callable[[Any], None]) -> None:
         return
     if _Watcher not in sys.meta_path:
         sys.meta_path.insert(0, _Watcher)
-    _waiting[name] = action
+    _waiting.setdefault(name, []).append(action)
 
 
 class _Watcher:
@@ -41,8 +41,8 @@ class _Watcher:
 
         def execute_then_act(module: ModuleType) -> None:
             execute(module)
-            if name in _waiting:
-                _waiting.pop(name)(sys.modules[name])
+            for action in _waiting.pop(name, []):
+                action(sys.modules[name])
 
         spec.loader.exec_module = execute_then_act  # type: ignore[method-assign]
         return spec

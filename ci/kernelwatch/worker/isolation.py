@@ -46,8 +46,7 @@ class Isolation:
         """Raises if the CUDA context is poisoned."""
         self._in_case = False
         self._undo.close()
-        if internals.DYNAMO in sys.modules:
-            sys.modules[internals.DYNAMO].reset()
+        forget_dynamo()
         gc.collect()
         if cuda_in_use():
             sys.modules["torch"].cuda.synchronize()
@@ -67,6 +66,11 @@ class Isolation:
 
     def _remember_config(self, config: Any) -> None:
         self._undo.callback(_restore_config, config, config.get_config_copy())
+
+
+def forget_dynamo() -> None:
+    if internals.DYNAMO in sys.modules:
+        sys.modules[internals.DYNAMO].reset()
 
 
 def _torch_settings(torch: Any) -> list[tuple[Callable[[], Any], Callable[[Any], Any]]]:

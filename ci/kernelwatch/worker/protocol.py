@@ -43,6 +43,7 @@ class Entry:
     driver: str  # "module:class" of the `Driver` that lists and runs them
     name: str
     label: str  # stands for its cases if they cannot be listed
+    timeout: float | None = None
 
     def contains(self, other: Entry) -> bool:
         return self.driver == other.driver and f"{other.name}.".startswith(f"{self.name}.")
@@ -73,13 +74,37 @@ class CaseRef:
     # Trusted only on the revision that it was discovered on: `params` may come from the code.
     index: int | None
     cache_dir: str | None = None
+    order: int | None = None  # among the calls of a script, which must be run to reach them
+    footprint: float = 0.0  # the share of the GPU's memory that the script takes up to there
+    family: str | None = None  # if one of a family is a peer, all are
 
 
 @dataclass(frozen=True)
 class Discover:
-    """Replies with a list of CaseRef."""
+    """Replies with a list of what was found, beside whatever came as `Progress`."""
 
     entry: Entry
+    patterns: tuple[str, ...] = ()  # of -b; other cases may be left out
+
+
+@dataclass(frozen=True)
+class Progress:
+    """A worker may send any number of these before its reply. Each restarts the timeout."""
+
+    found: Any
+
+
+@dataclass(frozen=True)
+class TooLate:
+    """The reply of a worker that has run too far, or run something else, to open the case."""
+
+
+@dataclass(frozen=True)
+class Reach:
+    """Runs a script up to the case. If asked to classify it, replies whether it is a peer."""
+
+    case: CaseRef
+    classify: bool
 
 
 @dataclass(frozen=True)

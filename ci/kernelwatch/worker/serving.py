@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import faulthandler
+import fcntl
 import os
 import signal
 import sys
 import textwrap
 import traceback
+from collections.abc import Callable
 from dataclasses import replace
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -21,7 +23,7 @@ from kernelwatch.internals import OldLibrary, refuse_old_libraries
 from kernelwatch.timing.errors import GraphOutOfMemory, NotCapturable
 from kernelwatch.worker import protocol
 from kernelwatch.worker.case_scope import CaseScope
-from kernelwatch.worker.driver import Driver
+from kernelwatch.worker.driver import Driver, NeedsFreshWorker, PlainFailure
 from kernelwatch.worker.heap import scatter_heap
 from kernelwatch.worker.import_guard import OutsideCheckout, apply_import_rules
 from kernelwatch.worker.leftovers import modules_below
@@ -44,22 +46,36 @@ def serve(connection: Connection, setup: WorkerSetup) -> None:
     scatter_heap()
     os.environ.update(setup.environment)
     apply_import_rules(setup.rules)
-    worker, pid = _Worker(setup), os.getpid()
-    while True:
-        reply = worker.answer(connection.recv())
-        if os.getpid() != pid:  # a benchmark forked, and its child came back here
-            return
-        connection.send(reply)
+    _Worker(connection, setup).serve_until(lambda case: False)
 
 
 class _Worker:
-    def __init__(self, setup: WorkerSetup) -> None:
+    def __init__(self, connection: Connection, setup: WorkerSetup) -> None:
+        self._connection, self._pid = connection, os.getpid()
+        self._request = connection.recv()  # the one that awaits its reply
         self._rules = setup.rules
         self._scope = CaseScope(Path(setup.shared_dir), setup.rules.own_code, setup.tuning_dir)
         self._libraries = LibraryLog(setup.rules.own_code, setup.libraries_file)
         self._drivers: dict[str, Driver] = {}
         self._timed: TimedCase | None = None
         self._imported_project = False
+
+    def serve_until(self, is_next: Callable[[CaseRef], bool]) -> CaseRef:
+        with self._scope.tuning.holding_gpu(fcntl.LOCK_UN):
+            while True:
+                self._send(self.answer(self._request))
+                self._request = self._connection.recv()
+                case: CaseRef | None = getattr(self._request, "case", None)
+                if case is not None and is_next(case):
+                    return case
+
+    def report(self, found: Any) -> None:
+        self._send(protocol.Progress(found))
+
+    def _send(self, message: object) -> None:
+        if os.getpid() != self._pid:  # a benchmark forked, and its child came back here
+            os._exit(1)
+        self._connection.send(message)
 
     def answer(self, request: object) -> Any:
         try:
@@ -73,6 +89,8 @@ class _Worker:
             return self._noting_imports(reply) if isinstance(reply, protocol.Reading) else reply
         except OldLibrary as error:
             return protocol.Refused(error.cause, error.remedy)
+        except NeedsFreshWorker:
+            return protocol.TooLate()
         except SkipNotImplemented as skip:
             return Skipped(str(skip) or "The benchmark raised NotImplementedError.")
         except BaseException as error:  # the benchmark's own; sys.exit() is one too
@@ -81,13 +99,15 @@ class _Worker:
     def _do(self, request: object) -> Any:
         match request:
             case protocol.Discover(entry):
-                return self._driver(entry).discover(entry)
+                return self._driver(entry).discover(request)
             case protocol.ListWarnings():
                 return [each for driver in self._drivers.values() for each in driver.warnings()]
             case protocol.FillCache(case):
                 return self._driver(case.benchmark.entry).fill_cache(case)
             case protocol.RunWhole(case):
                 return self._driver(case.benchmark.entry).run(request)
+            case protocol.Reach(case, classify):
+                return self._driver(case.benchmark.entry).reach(case, classify=classify)
             case protocol.Prepare(case, capture, check):
                 own_code = self._rules.own_code
                 return self._open(case).prepare(capture=capture, check=check, own_code=own_code)
@@ -115,7 +135,10 @@ class _Worker:
 
     def _driver(self, entry: protocol.Entry) -> Driver:
         if entry.driver not in self._drivers:
-            self._drivers[entry.driver] = resolve_name(entry.driver)(self._rules, self._scope)
+            kind = resolve_name(entry.driver)
+            if self._drivers and any(d.needs_own_worker for d in (kind, *self._drivers.values())):
+                raise NeedsFreshWorker
+            self._drivers[entry.driver] = kind(self._rules, self._scope, self)
         return self._drivers[entry.driver]
 
     def _open(self, case: CaseRef) -> TimedCase:
@@ -148,6 +171,8 @@ def _failure(error: BaseException) -> Failed:
     first_line = f"{type(error).__name__}: {error}".strip().partition("\n")[0]
     message = summary.splitlines()[-1] if isinstance(error, SyntaxError) else first_line
     kind: FailureKind = "error"
+    if isinstance(error, PlainFailure):
+        return Failed(kind, str(error))
     if isinstance(error, OutsideCheckout):
         kind, message = "outside", str(error)
     elif isinstance(error, NotCapturable):

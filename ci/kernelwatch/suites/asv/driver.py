@@ -18,7 +18,7 @@ from kernelwatch.internals.asv import current_params, override_attributes, wrapp
 from kernelwatch.suites.asv import loading
 from kernelwatch.timing.hardware import cuda_in_use, describe_device
 from kernelwatch.worker.driver import Driver
-from kernelwatch.worker.protocol import CaseRef, Entry, Reading, RunWhole, finite_samples
+from kernelwatch.worker.protocol import CaseRef, Discover, Reading, RunWhole, finite_samples
 
 if TYPE_CHECKING:
     from kernelwatch.worker.timed_case import TimedCase
@@ -32,8 +32,8 @@ class _Quick:
 
 
 class AsvDriver(Driver):
-    def discover(self, entry: Entry) -> list[CaseRef]:
-        return loading.discover(entry, self.rules.own_code)
+    def discover(self, request: Discover) -> list[CaseRef]:
+        return loading.discover(request.entry, self.rules.own_code)
 
     def warnings(self) -> list[tuple[str, str]]:
         return list(loading.unfinished_benchmarks(self.rules.benchmark_dir))

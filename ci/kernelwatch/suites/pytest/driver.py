@@ -12,10 +12,11 @@ from kernelwatch.source_hashes import source_hash
 from kernelwatch.suites.pytest.session import Session
 from kernelwatch.timing.hardware import cuda_in_use, describe_device
 from kernelwatch.worker.case_scope import CaseScope
-from kernelwatch.worker.driver import Driver
+from kernelwatch.worker.driver import Controller, Driver
 from kernelwatch.worker.protocol import (
     BenchmarkInfo,
     CaseRef,
+    Discover,
     Entry,
     Failed,
     ImportRules,
@@ -30,12 +31,13 @@ _ONE_ROUND = ("--benchmark-max-time=0", "--benchmark-min-rounds=1")
 
 
 class PytestDriver(Driver):
-    def __init__(self, rules: ImportRules, scope: CaseScope) -> None:
-        super().__init__(rules, scope)
+    def __init__(self, rules: ImportRules, scope: CaseScope, controller: Controller) -> None:
+        super().__init__(rules, scope, controller)
         # Collecting a file again for each of its cases would cost the square of their number.
         self._sessions: dict[tuple[Entry, bool], Session] = {}
 
-    def discover(self, entry: Entry) -> list[CaseRef]:
+    def discover(self, request: Discover) -> list[CaseRef]:
+        entry = request.entry
         session, cases, infos = self._start(entry), [], {}
         for node_id, item in session.benchmarks.items():
             name, case = split_node_id(node_id)

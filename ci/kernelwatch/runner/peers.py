@@ -1,0 +1,82 @@
+"""A script's peers: its timing calls that run none of the project's code.
+
+A change to the project cannot move them, so a comparison times them in one process a side, and
+only the first of those that differ in nothing but their sizes.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+from kernelwatch.runner.measurement import Measurement, SideMeasurement
+from kernelwatch.runner.pool import Pool
+from kernelwatch.verdicts.decision import typical
+from kernelwatch.worker.protocol import CaseRef, Reach
+
+# One process a side is off by far less, so beyond this the case is measured in full after all.
+_LARGEST_DISAGREEMENT = 1.1
+
+
+def reach_case(
+    pool: Pool, measurement: Measurement, slots: Mapping[int, tuple[SideMeasurement, CaseRef]]
+) -> list[int]:
+    """Has the scripts run up to the case, all at once. Returns the slots that are to time it."""
+    run, case = pool.run, next(iter(slots.values()))[1]
+    leads = list({side: slot for slot, (side, _) in slots.items()}.values())
+    if measurement.is_spared:
+        return [s for s in leads if not (measurement.is_untimed or slots[s][0].unfinished_wave)]
+    is_new = measurement.is_peer is None
+    may_spare = is_new and len(leads) == 2 and run.options.spares_peers
+    if may_spare and case.family in run.peer_families:
+        measurement.is_peer = measurement.is_spared = measurement.is_untimed = True
+        return []
+    going = slots if measurement.at_once is None else leads[:1]
+    requests = {slot: Reach(slots[slot][1], is_new and slot in leads) for slot in going}
+    replies = pool.ask(requests, run.workers.timeout(case))
+    # Preparing the case meets any failure again, and knows what to make of it.
+    if any(pool.worker(slot).retired for slot in going):
+        pool.renew()
+    if is_new:
+        measurement.is_peer = all(replies.get(slot) is True for slot in leads)
+        measurement.is_spared = may_spare and measurement.is_peer
+    if measurement.is_spared and case.family:
+        run.peer_families.add(case.family)
+    return leads if measurement.is_spared else list(slots)
+
+
+def stop_sparing_if_sides_disagree(measurement: Measurement) -> None:
+    values = [typical(side.medians()) for side in measurement.sides if side.waves]
+    if measurement.is_spared and values and max(values) > _LARGEST_DISAGREEMENT * min(values):
+        measurement.is_spared = False
+        measurement.start_again()
+
+
+def fill_in_speedups(measurements: Sequence[Measurement]) -> None:
+    """Sets each of the project's calls against the peers that differ from it in one word."""
+    timed = [m for m in measurements if m.is_peer is not None and m.head and m.head.waves]
+    alike = defaultdict(list)
+    for measurement in timed:
+        for name, value in measurement.params.items():
+            if re.search("[a-zA-Z]{2}", value):
+                others = {**measurement.params, name: ""}
+                alike[measurement.name, tuple(others.items())].append(
+                    (value.strip("'"), measurement)
+                )
+    for members in alike.values():
+        sides = [(word, m.is_peer, m.sides[0]) for word, m in members]
+        peers = {word: typical(side.medians()) for word, is_peer, side in sides if is_peer}
+        for word, is_peer, side in sides:
+            for peer in _counterparts(word, list(peers)) if not is_peer else ():
+                side.speedups[peer] = peers[peer] / typical(side.medians())
+
+
+def _counterparts(word: str, peers: list[str]) -> list[str]:
+    """`fused_bwd` goes with `naive_bwd`, and `fused` with `naive`."""
+    mismatch = {peer: len(_qualifiers(peer) ^ _qualifiers(word)) for peer in peers}
+    return [peer for peer in peers if mismatch[peer] == min(mismatch.values())]
+
+
+def _qualifiers(word: str) -> set[str]:
+    return set(re.findall("fwd|bwd|forward|backward", word.lower()))

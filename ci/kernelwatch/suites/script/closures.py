@@ -1,0 +1,138 @@
+"""What a timed closure holds, and whether it runs the project's code. This imports torch."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from types import CodeType, FrameType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import torch
+
+from kernelwatch.suites.script.tree import ScriptTree
+
+# A closure that holds more is taken to reach the project, which only costs time.
+_MOST_OBJECTS = 20_000
+# Under these, the work is launched by code that shows nothing of where it came from.
+_GENERATED_BY = ("triton.", "torch._dynamo.", "torch._inductor.")
+_TORCHS_OWN_OPERATORS = ("aten", "prims", "inductor", "profiler")
+
+
+@dataclass
+class Holdings:
+    tensors: list[torch.Tensor] = field(default_factory=list)  # those that the script names
+    callables: set[str] = field(default_factory=set)
+    reaches_project: bool = False
+
+
+def holdings_of(closure: Callable[[], Any], tree: ScriptTree) -> Holdings:
+    """Follows what the closure names, through the script's own functions and through objects."""
+    found, seen = Holdings(), set()
+    waiting: list[tuple[Any, bool]] = [(closure, True)]
+    for value, is_scripts in waiting:
+        if id(value) in seen or isinstance(value, str | bytes | int | float | None):
+            continue
+        seen.add(id(value))
+        if len(waiting) > _MOST_OBJECTS or _is_projects(value, tree):
+            found.reaches_project = True
+            if len(waiting) > _MOST_OBJECTS or not isinstance(value, torch.Tensor):
+                continue
+        if isinstance(value, torch.Tensor):
+            found.tensors += [value] if is_scripts else []
+            waiting.append((value.grad_fn, False))
+            continue
+        if callable(value):
+            found.callables.add(getattr(value, "__qualname__", None) or type(value).__qualname__)
+        waiting += [(part, is_scripts and own) for part, own in _parts(value, tree)]
+    return found
+
+
+def runs_project(closure: Callable[[], Any], holdings: Holdings, tree: ScriptTree) -> bool:
+    """Runs the closure to see. Whatever cannot be seen through counts as the project's."""
+    ours = generated = False
+
+    def note(frame: FrameType, event: str, function: Any) -> None:
+        nonlocal ours, generated
+        if event == "call":
+            module = str(frame.f_globals.get("__name__"))
+            generated = generated or module.startswith(_GENERATED_BY)
+            ours = ours or tree.is_project(frame.f_code.co_filename) or _is_opaque(frame, module)
+        elif event == "c_call":
+            ours = ours or _is_projects(function, tree)
+
+    closure()  # Tracing would slow a first call's compiling severalfold.
+    # A backward pass otherwise runs on a thread of its own, which the trace does not see.
+    with torch.autograd.set_multithreading_enabled(False):
+        previous = sys.getprofile()
+        sys.setprofile(note)
+        try:
+            closure()
+        finally:
+            sys.setprofile(previous)
+    return ours or (generated and holdings.reaches_project)
+
+
+def _is_opaque(frame: FrameType, module: str) -> bool:
+    """A recorded graph, or an operator that a library has registered."""
+    if module == "torch._ops" and frame.f_code.co_name == "__call__":
+        return str(frame.f_locals.get("self")).partition(".")[0] not in _TORCHS_OWN_OPERATORS
+    return module == "torch.cuda.graphs" and frame.f_code.co_name == "replay"
+
+
+def _is_projects(value: Any, tree: ScriptTree) -> bool:
+    if isinstance(value, FunctionType):
+        return tree.is_project(value.__code__.co_filename)
+    owner = value if inspect.isclass(value) or inspect.isbuiltin(value) else type(value)
+    module = value if isinstance(value, ModuleType) else sys.modules.get(owner.__module__ or "")
+    return module is not None and tree.is_project(str(vars(module).get("__file__")))
+
+
+def _parts(value: Any, tree: ScriptTree) -> Iterator[tuple[Any, bool]]:
+    """Each with whether the script holds it itself, rather than inside a library's object."""
+    if isinstance(value, tuple | list | set | dict):
+        yield from ((part, True) for part in (value.values() if isinstance(value, dict) else value))
+    elif isinstance(value, partial):
+        yield from ((part, True) for part in (value.func, value.args, value.keywords))
+    elif isinstance(value, MethodType) or inspect.isbuiltin(value):
+        yield from ((part, True) for part in (value.__self__, getattr(value, "__func__", None)))
+    elif isinstance(value, FunctionType):
+        yield from ((part, True) for part in _named_by(value, tree))
+    elif hasattr(value, "next_functions"):  # a node of autograd's graph
+        yield from ((node, False) for node, _ in value.next_functions)
+    elif not isinstance(value, ModuleType):
+        kind = value if inspect.isclass(value) else type(value)
+        file = getattr(sys.modules.get(kind.__module__), "__file__", None)
+        if is_scripts := tree.is_benchmark(str(file)):
+            yield from ((part, False) for part in (*vars(kind).values(), *kind.__bases__))
+        if callable(value) or is_scripts:
+            attributes = {} if inspect.isclass(value) else getattr(value, "__dict__", {})
+            yield from ((part, not callable(value)) for part in attributes.values())
+
+
+def _named_by(function: FunctionType, tree: ScriptTree) -> Iterator[Any]:
+    if not tree.is_benchmark(function.__code__.co_filename):
+        yield getattr(function, "__wrapped__", None)
+        return
+    for cell in function.__closure__ or ():
+        try:
+            yield cell.cell_contents
+        except ValueError:  # not bound yet
+            continue
+    yield from (function.__defaults__, function.__kwdefaults__)
+    names = list(dict.fromkeys(_names_in(function.__code__)))
+    for name in names:
+        # A name may also be that of a module which the function imports.
+        value = function.__globals__.get(name, sys.modules.get(name))
+        yield value
+        if isinstance(value, ModuleType) and tree.is_benchmark(str(vars(value).get("__file__"))):
+            yield from map(vars(value).get, names)
+
+
+def _names_in(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            yield from _names_in(inner)

@@ -1,0 +1,151 @@
+"""A revision's benchmark scripts, and which of the files around them are benchmark code."""
+
+from __future__ import annotations
+
+import ast
+import hashlib
+import re
+import shlex
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from kernelwatch.config import Config
+from kernelwatch.errors import UserError
+from kernelwatch.records.units import canonical
+from kernelwatch.revisions.builds.recipe import NATIVE_SUFFIXES
+from kernelwatch.revisions.checkout import Checkout
+from kernelwatch.suites.script.calls import Script, TimerSpec, name_calls
+from kernelwatch.suites.source import source_folders
+from kernelwatch.suites.suite import Suite
+from kernelwatch.worker.protocol import CaseRef, Entry
+
+_DRIVER = "kernelwatch.suites.script.driver:ScriptDriver"
+_BENCHMARK_FOLDER = re.compile(
+    r"(.+[_-])?(micro)?bench(es|marks?|marking)?([_-].+)?|perf(ormance)?|scripts", re.IGNORECASE
+)
+_DEFINES_KERNELS = re.compile(rb"^\s*@[\w.]*\b(jit|kernel|prim_func)\b|\bload_inline\(", re.M)
+# The time from one timing call to the next, which may hold a whole autotuning.
+_DEFAULT_TIMEOUT = 300.0
+
+
+@dataclass(frozen=True)
+class ScriptSuite(Suite):
+    script: Script
+    files: tuple[str, ...]  # the script and its helpers, which head lends to base
+    is_borrowed: bool = False  # from the working tree, by a revision that lacks it
+
+    @classmethod
+    def of(cls, config: Config, checkout: Checkout, path: str, words: Sequence[str]) -> ScriptSuite:
+        """`path` is from the repository's root. A revision that lacks the script gets today's."""
+        is_borrowed = not (checkout.root / path).is_file()
+        root = config.repository.root if is_borrowed else checkout.root
+        if not (root / path).is_file():
+            raise UserError(
+                f"There is no script {path}.",
+                "Give its path and then its arguments, as in --script 'bench/softmax.py --fast'.",
+            )
+        folder = _benchmark_folder(config, checkout, PurePosixPath(path))
+        names = config.repository.working_files() if is_borrowed else checkout.digests
+        near = {path, *(n for n in names if folder and n.startswith(f"{folder}/"))}
+        near = {name for name in near if (root / name).is_file()}
+        # Laid over base, kernels that are kept beside the script would hide their own changes.
+        kernel_files = sorted(name for name in near if _defines_kernels(root / name))
+        for name in near if is_borrowed else ():
+            if not (checkout.root / name).exists():
+                (checkout.root / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy(root / name, checkout.root / name)
+        label, stated = shlex.join([path, *words]), config.raw.get("default_benchmark_timeout")
+        script = Script(
+            *(_DRIVER, label, f"{label} (the script)"),
+            path=path,
+            arguments=tuple(words),
+            folder=folder,
+            kernel_files=tuple(kernel_files),
+            submodules=tuple(part.path for part in checkout.parts[1:]),
+            timers=tuple(_timers(config)),
+            version=_version(checkout.root, path, near),
+            timeout=stated or _DEFAULT_TIMEOUT,
+        )
+        return cls(script, tuple(sorted(near.difference(kernel_files))), is_borrowed)
+
+    def paths(self) -> list[Path]:
+        return [Path(name) for name in self.files]
+
+    def entries(self, root: Path) -> list[Entry]:
+        return [self.script]
+
+    def cases(self, entry: Entry, found: list[Any]) -> list[CaseRef]:
+        assert isinstance(entry, Script)
+        return name_calls(entry, found)
+
+    def second_try(self, entry: Entry) -> Entry | None:
+        return replace(self.script, runs_closures=True)
+
+    def own_copy(self, config: Config, base: Checkout) -> ScriptSuite | None:
+        if not (self.is_borrowed or (base.root / self.script.path).is_file()):
+            return None
+        return self.of(config, base, self.script.path, self.script.arguments)
+
+    def own_files(self) -> list[str]:
+        return [self.script.path]
+
+    def why_empty(self) -> UserError:
+        return UserError(
+            f"{self.script.name} gave no case.",
+            f"Check that `python {self.script.name}` runs in the repository's root, and that -b "
+            "matches the name of one of its cases. docs/scripts.md lists the timing functions.",
+        )
+
+
+def _benchmark_folder(config: Config, checkout: Checkout, script: PurePosixPath) -> str | None:
+    """The outermost folder above the script that is named for benchmarks and is not the project."""
+    sources = source_folders(config, checkout.root)
+    project = config.asv.project.replace("-", "_").lower()
+    for folder in reversed(script.parents):
+        holds_code = any(source.is_relative_to(checkout.root / folder) for source in sources)
+        is_project = folder.name.lower() in (project, config.repository.root.name.lower())
+        if _BENCHMARK_FOLDER.fullmatch(folder.name) and not (holds_code or is_project):
+            return folder.as_posix()
+    return None
+
+
+def _defines_kernels(file: Path) -> bool:
+    if file.suffix == ".py":
+        return bool(_DEFINES_KERNELS.search(file.read_bytes()))
+    return file.suffix in (*NATIVE_SUFFIXES, ".h", ".hpp", ".cuh")
+
+
+def _timers(config: Config) -> Iterator[TimerSpec]:
+    for name, timer in config.settings.timers.items():
+        unit, seconds = canonical(timer.unit)
+        if unit != "seconds":
+            raise UserError(
+                f'The unit of the timer {name} in {config.path}, "{timer.unit}", is not a time.',
+                'Give "s", "ms", "us" or "ns".',
+            )
+        yield TimerSpec(name, timer.closure, seconds, timer.args, timer.kwargs, timer.returns)
+
+
+def _version(root: Path, path: str, near: set[str]) -> str:
+    """A hash of the script and of the helpers that it imports, without comments or layout."""
+    sources: dict[str, str] = {}
+    waiting = [path]
+    for name in waiting:
+        with suppress(SyntaxError, ValueError):  # running it says so
+            syntax = ast.parse((root / name).read_bytes())
+            sources[name] = ast.unparse(syntax)
+            endings = tuple(f"/{module.replace('.', '/')}.py" for module in _imported(syntax))
+            waiting += sorted(n for n in near if f"/{n}".endswith(endings) and n not in waiting)
+    return hashlib.sha256("\0".join(sources.values()).encode(errors="replace")).hexdigest()
+
+
+def _imported(syntax: ast.Module) -> Iterator[str]:
+    for node in ast.walk(syntax):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and node.module:
+            yield from (node.module, *(f"{node.module}.{alias.name}" for alias in node.names))

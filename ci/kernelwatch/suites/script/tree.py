@@ -1,0 +1,102 @@
+"""A worker's own copy of the revision, in which a script may write whatever it likes."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import sys
+import tempfile
+from collections.abc import Sequence
+from functools import cache
+from importlib.machinery import ModuleSpec, PathFinder
+from pathlib import Path
+from types import ModuleType
+
+from kernelwatch.suites.script.calls import Script
+from kernelwatch.worker.import_guard import allow_imports_from
+from kernelwatch.worker.protocol import ImportRules
+
+_DECLARED = r"""^\[project\]$[^[]*?^{}\s*=\s*["']([\w.+-]+)"""
+
+
+class ScriptTree:
+    """The project's packages and submodules are only linked, so they keep their bytecode."""
+
+    def __init__(self, script: Script, rules: ImportRules, scratch: Path) -> None:
+        self._script, self._rules = script, rules
+        self._home = Path(tempfile.mkdtemp(prefix="script-", dir=scratch))
+        self._shared, self.root = Path(rules.root), self._home / "tree"
+        self.file = str(self.root / script.path)
+        self._folder = self.root / (script.folder or script.path)
+        self._kind_of = cache(self._find_kind)
+
+    def enter(self) -> None:
+        """Makes this process what `python SCRIPT` in the repository's root would be."""
+        self._copy(self._shared, self.root, self._linked())
+        allow_imports_from(str(self.root))
+        sys.meta_path.insert(0, self)
+        sys.path.insert(0, str(Path(self.file).parent))
+        sys.path.append(str(self._stand_in_metadata()))
+        sys.argv = [self.file, *self._script.arguments]
+        os.environ.update(MPLBACKEND="Agg", TMPDIR=str(self._home))
+        tempfile.tempdir = None
+        os.chdir(self.root)
+
+    def is_benchmark(self, file: str) -> bool:
+        """Whether a file is the script or one of its helpers."""
+        return "benchmark" in self._kind_of(file)
+
+    def is_project(self, file: str) -> bool:
+        return "project" in self._kind_of(file)
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        """`import benchmarks.utils` gets this copy's, which may write beside itself."""
+        if self._script.folder and name == self._folder.name:
+            return PathFinder.find_spec(name, [str(self._folder.parent)])
+        return None
+
+    def _find_kind(self, file: str) -> set[str]:
+        """A file in the script's folder that defines kernels is of both kinds."""
+        path = Path(os.path.normpath(file))
+        root = next((r for r in (self.root, self._shared) if path.is_relative_to(r)), None)
+        if root is None:
+            return {"project"} if any(map(path.is_relative_to, self._rules.import_path)) else set()
+        name = path.relative_to(root)
+        if not (self.root / name).is_relative_to(self._folder):
+            return {"project"}
+        has_kernels = name.as_posix() in self._script.kernel_files
+        return {"benchmark", "project"} if has_kernels else {"benchmark"}
+
+    def _linked(self) -> set[Path]:
+        rules, script = self._rules, self._shared / self._script.path
+        folders = [
+            Path(folder, name) for folder in rules.import_path for name in rules.project_names
+        ]
+        folders += [self._shared / name for name in self._script.submodules]
+        return {folder for folder in folders if not script.is_relative_to(folder)}
+
+    def _copy(self, source: Path, target: Path, linked: set[Path]) -> None:
+        target.mkdir()
+        for path in source.iterdir():
+            if path in linked:
+                (target / path.name).symlink_to(path)
+            elif path.is_dir() and not path.is_symlink():
+                self._copy(path, target / path.name, linked)
+            else:
+                shutil.copy2(path, target / path.name, follow_symlinks=False)
+
+    def _stand_in_metadata(self) -> Path:
+        """Scripts ask for the project's version, which a checkout that is not installed lacks."""
+        file = self.root / "pyproject.toml"
+        text = file.read_text(encoding="utf-8", errors="replace") if file.is_file() else ""
+        name, version = (re.search(_DECLARED.format(k), text, re.M) for k in ("name", "version"))
+        site = self._home / "site"
+        for project in {*self._rules.project_names, *([name[1]] if name else [])}:
+            folder = site / f"{re.sub(r'[-.]', '_', project)}-0.dist-info"
+            folder.mkdir(parents=True, exist_ok=True)
+            facts = f"Name: {project}\nVersion: {version[1] if version else 0}\n"
+            (folder / "METADATA").write_text(f"Metadata-Version: 2.1\n{facts}")
+        return site
