@@ -13,7 +13,7 @@ from kernelwatch.errors import UserError
 from kernelwatch.revisions.builds.cache import Install
 from kernelwatch.revisions.checkout import Checkout, digest_of
 from kernelwatch.suites.suite import Suite
-from kernelwatch.worker.protocol import ImportRules
+from kernelwatch.worker.protocol import Entry, ImportRules
 
 SOURCE_DIRS_REMEDY = (
     'Name the folders that hold the code under test in "kernelwatch": {"source_dirs": [...]} '
@@ -33,6 +33,9 @@ class Source:
     @property
     def root(self) -> Path:
         return Path(self.rules.root)
+
+    def entries(self) -> list[Entry]:
+        return [entry for suite in self.suites for entry in suite.entries(self.root)]
 
     def benchmark_paths(self) -> list[Path]:
         return [self.root / path for suite in self.suites for path in suite.paths()]
