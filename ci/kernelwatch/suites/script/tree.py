@@ -90,13 +90,17 @@ class ScriptTree:
 
     def _stand_in_metadata(self) -> Path:
         """Scripts ask for the project's version, which a checkout that is not installed lacks."""
-        file = self.root / "pyproject.toml"
-        text = file.read_text(encoding="utf-8", errors="replace") if file.is_file() else ""
+        text = self._text("pyproject.toml")
         name, version = (re.search(_DECLARED.format(k), text, re.M) for k in ("name", "version"))
+        version = version or re.match(r"\s*(\d[\w.+-]*)", self._text("version.txt"))
         site = self._home / "site"
         for project in {*self._rules.project_names, *([name[1]] if name else [])}:
             folder = site / f"{re.sub(r'[-.]', '_', project)}-0.dist-info"
             folder.mkdir(parents=True, exist_ok=True)
-            facts = f"Name: {project}\nVersion: {version[1] if version else 0}\n"
+            facts = f"Name: {project}\nVersion: {version[1] if version else '0.0.0'}\n"
             (folder / "METADATA").write_text(f"Metadata-Version: 2.1\n{facts}")
         return site
+
+    def _text(self, name: str) -> str:
+        file = self.root / name
+        return file.read_text(encoding="utf-8", errors="replace") if file.is_file() else ""
