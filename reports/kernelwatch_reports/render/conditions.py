@@ -65,6 +65,10 @@ def method_notes(comparison: Comparison) -> list[str]:
         if len(percents) > 3:
             percents = [f"{percents[0]} to {percents[-1]}"]
         notes.append(f"Threshold{'s' if len(thresholds) > 1 else ''}: {join_words(percents)}.")
+    if any(
+        case.peer is not None and case.timer in ("graph", "events") for case in comparison.cases
+    ):
+        notes.append("A script's times are the GPU's alone, so they can be lower than do_bench's.")
     if comparison.strict:
         notes.append("Strict: an inconclusive case fails the comparison.")
     if comparison.shard and comparison.shard.count > 1:
