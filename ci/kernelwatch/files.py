@@ -10,14 +10,15 @@ DEFAULT_OUT = Path("kernelwatch-report")
 UNICODE = ("utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32")
 
 
-def write_atomically(path: Path, content: bytes) -> None:
-    """A kill never leaves half of the file."""
+def write_atomically(path: Path, content: bytes, *, flush: bool = True) -> None:
+    """A kill never leaves half of the file. Unless it is flushed, a power cut may."""
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
     try:
         with partial.open("wb") as stream:
             stream.write(content)
-            stream.flush()
-            os.fsync(stream.fileno())
+            if flush:
+                stream.flush()
+                os.fsync(stream.fileno())
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)

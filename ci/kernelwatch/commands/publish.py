@@ -8,6 +8,7 @@ from kernelwatch.config import Config
 from kernelwatch.console import say, warn
 from kernelwatch.errors import UserError
 from kernelwatch.files import write_atomically
+from kernelwatch.formats.asv_writer import derive_asv_files
 from kernelwatch.history.branch import pull_or_warn
 from kernelwatch.history.loading import load_history
 from kernelwatch.history.store import Store
@@ -16,8 +17,10 @@ from kernelwatch_reports.history import History
 from kernelwatch_reports.render.formatting import count_of
 
 
-def publish_dashboard(config: Config, out: Path) -> None:
+def publish_dashboard(config: Config, out: Path, *, asv_files: bool = False) -> None:
     pull_or_warn(config)
+    if asv_files:
+        derive_asv_files(Store.of(config).root, config.results_dir, warn)
     history = load_history(config, warn)
     if not history.tracks:
         raise UserError(

@@ -6,24 +6,24 @@ import socket
 import time
 from dataclasses import dataclass, replace
 
-import msgspec
-
 from kernelwatch.config import Config
 from kernelwatch.config.loading import matcher
 from kernelwatch.console import say, warn
 from kernelwatch.devices.finding import find_device
 from kernelwatch.errors import UserError
 from kernelwatch.formats.asv_writer import derive_asv_files
-from kernelwatch.history.branch import push_or_warn, synchronised
+from kernelwatch.history.branch import pull_or_warn, push_or_warn, synchronised
 from kernelwatch.history.ranges import commits_in, describe_commit
+from kernelwatch.history.runs import recorded_runs
 from kernelwatch.history.store import Store
 from kernelwatch.records.result import OWN_SOURCE, Record
 from kernelwatch.runner.options import RunOptions
 from kernelwatch.runner.single_revision import RevisionResults, measure_revision
-from kernelwatch_reports.comparison import Device, Failure
+from kernelwatch_reports.comparison import Failure
 from kernelwatch_reports.render.formatting import count_of, format_duration, one_line
 
 _FAILURES_SHOWN = 5
+_NEWEST_FOR_ASV = 20  # commits; `publish --asv-files` writes the files of all
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,21 +36,10 @@ class Request:
     options: RunOptions
 
 
-class _Header(msgspec.Struct):
-    """As much of a record as says what was done."""
-
-    source: str
-    hardware: str
-    commit: str | None = None
-    committed_at: float | None = None
-    selection: list[str] = []
-    device: Device | None = None  # None if nothing ran
-
-
 def record_commits(config: Config, request: Request) -> int:
     """Returns the exit status."""
     matcher(request.options.patterns)  # refuses a bad pattern before any work is done
-    with synchronised(config) as store:
+    with synchronised(config, pull=False) as store:
         recorder = _Recorder(config, store, request)
         try:
             return recorder.run()
@@ -59,8 +48,6 @@ def record_commits(config: Config, request: Request) -> int:
                 "The run was interrupted. The commits that it finished are kept.",
                 "Run the same command to go on.",
             ) from None
-        finally:
-            derive_asv_files(store.root, config.results_dir, warn)
 
 
 class _Recorder:
@@ -69,21 +56,25 @@ class _Recorder:
         self._device = find_device()
         names = [request.machine] if request.machine else self._device.series_names()
         self._selection = sorted(set(request.options.patterns))
-        self._earlier = [
-            header
-            for name in names
-            for header in store.read_all("records", _Header, warn, name)
-            if header.source == OWN_SOURCE and header.hardware == name
-        ]
+        self._kept: list[str] = []
+        self._earlier = recorded_runs(config, names)
         self._name = self._earlier[0].hardware if self._earlier else names[0]
-        ran = [h for h in self._earlier if h.device and h.selection == self._selection]
+        ran = [h for h in self._earlier if h.ran and h.selection == self._selection]
         ran.sort(key=lambda header: -(header.committed_at or 0))
         known = (config.repository.find_commit(h.commit) for h in ran if h.commit)
         self._sound = next(filter(None, known), None)  # the newest commit that ran here
 
     def run(self) -> int:
-        request = self._request
         wanted, due = self._plan()
+        try:
+            return self._record(wanted, due)
+        finally:
+            shown = {*wanted[-_NEWEST_FOR_ASV:], *self._kept}
+            pull_or_warn(self._config, shown)
+            derive_asv_files(self._store.root, self._config.results_dir, warn, shown)
+
+    def _record(self, wanted: list[str], due: list[str]) -> int:
+        request = self._request
         say(f"{count_of(len(due), 'commit')} to measure; {len(wanted) - len(due):,} already done.")
         budget = request.budget
         if budget is None and request.range is None:
@@ -189,6 +180,7 @@ class _Recorder:
             record.device, record.duration = outcome.device, round(outcome.duration, 1)
             record.results = [result.without_failed_figures() for result in outcome.results]
         self._store.add(record)
+        self._kept.append(commit)
         push_or_warn(self._config)  # a runner may be taken away at any moment
 
 

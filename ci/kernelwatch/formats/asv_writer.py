@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import json
 import math
+import os
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -32,11 +33,25 @@ def derived_path(results_dir: Path, record: Record) -> Path:
     )
 
 
-def derive_asv_files(store: Path, results_dir: Path, on_unreadable: OnUnreadable) -> None:
-    """Write each file that is missing, or older than one of its records."""
+def derived_from(results_dir: Path, record_file: str) -> Path:
+    """The same as `derived_path`, from the name of the record's file."""
+    *_, hardware, name = record_file.split("/")
+    return results_dir / hardware / f"{name[:8]}-{OWN_SOURCE}.json"
+
+
+def derive_asv_files(
+    store: Path,
+    results_dir: Path,
+    on_unreadable: OnUnreadable,
+    commits: Collection[str] | None = None,
+) -> None:
+    """Writes each file, of all commits or of these, that is missing or older than a record."""
+    prefixes = ("",) if commits is None else tuple(commit[:8] for commit in commits)
     runs = defaultdict(list)
-    for path in sorted(store.glob("records/*/*.json")):
-        runs[results_dir / path.parent.name / f"{path.name[:8]}-{OWN_SOURCE}.json"].append(path)
+    for folder in sorted(f for f in store.glob("records/*") if f.is_dir()):
+        for name in sorted(entry.name for entry in os.scandir(folder)):
+            if name.startswith(prefixes) and name.endswith(".json"):
+                runs[derived_from(results_dir, f"{folder.name}/{name}")].append(folder / name)
     try:
         results_dir.mkdir(parents=True, exist_ok=True)
         store.mkdir(parents=True, exist_ok=True)

@@ -31,6 +31,10 @@ class UnreadableFile(UserError):
         self.problem = problem
 
 
+class NewerFormat(UnreadableFile):
+    """The file is sound, but a later release wrote it."""
+
+
 # Readers of a whole folder hand each bad file to one of these, and go on.
 OnUnreadable = Callable[[UnreadableFile], None]
 
@@ -49,8 +53,11 @@ def read_bytes(path: Path) -> bytes:
 
 
 def read_json(path: Path) -> Any:
+    return _parse_json(path, read_bytes(path))
+
+
+def _parse_json(path: Path, content: bytes) -> Any:
     """JSON in any Unicode encoding, with the bare NaN and Infinity that Python writes."""
-    content = read_bytes(path)
     try:
         try:
             return msgspec.json.decode(content)
@@ -88,13 +95,17 @@ def read_text(path: Path) -> str:
 
 
 def read_document(path: Path, document: type[_Document]) -> _Document:
+    return parse_document(path, read_bytes(path), document)
+
+
+def parse_document(path: Path, content: bytes, document: type[_Document]) -> _Document:
     try:
-        return msgspec.json.decode(read_bytes(path), type=document)
+        return msgspec.json.decode(content, type=document)
     except (ValueError, RecursionError):
-        raw = read_json(path)
+        raw = _parse_json(path, content)
     version = raw.get("format") if isinstance(raw, dict) else None
     if isinstance(version, int) and version > FORMAT:
-        raise UnreadableFile(
+        raise NewerFormat(
             path,
             f"it has format {version}, and this kernelwatch reads format {FORMAT}",
             "Upgrade kernelwatch.",

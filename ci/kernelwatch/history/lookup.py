@@ -13,6 +13,7 @@ from kernelwatch.formats.asv_reader import asv_result_paths, read_asv_results
 from kernelwatch.formats.asv_writer import derived_path
 from kernelwatch.formats.reading import OnUnreadable, UnreadableFile, read_document
 from kernelwatch.formats.result_files import read_records
+from kernelwatch.history.branch import pull_or_warn
 from kernelwatch.history.store import Store
 from kernelwatch.records.result import Record
 from kernelwatch_reports.comparison import Revision
@@ -85,6 +86,7 @@ def _ask_git(config: Config, name: str) -> tuple[str | None, str | None]:
 
 def _records_of(config: Config, commit: str, on_unreadable: OnUnreadable) -> list[Record]:
     prefix = commit[:_ASV_HASH_LENGTH]
+    pull_or_warn(config, [commit])
     records = []
     for path in Store.of(config).paths("records"):
         if path.name.startswith(prefix):

@@ -7,8 +7,11 @@ from __future__ import annotations
 
 import hashlib
 import math
+import os
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from enum import IntEnum
 from pathlib import Path
 from typing import TypeVar
 
@@ -18,14 +21,49 @@ from kernelwatch.config import Config
 from kernelwatch.errors import UserError
 from kernelwatch.files import slug, write_atomically
 from kernelwatch.formats.reading import (
+    NewerFormat,
     OnUnreadable,
     UnreadableFile,
+    parse_document,
     read_document,
 )
+from kernelwatch.history.traces import IssueLink, Trace
 from kernelwatch.records.result import Record, Result
 from kernelwatch_reports.comparison import Failure
 
+FILE_NAME = re.compile(r"(records|traces|issues)/[a-z0-9-]+/[a-z0-9-]+\.json")
+Stamp = tuple[int, int]  # a file's size, and when it was last written
+
+_DOCUMENTS: dict[str, type[object]] = {"records": Record, "traces": Trace, "issues": IssueLink}
 _Document = TypeVar("_Document")
+
+
+class Condition(IntEnum):
+    DAMAGED = 0
+    EDITED = 1  # it opens, but is not the content that it was named after
+    INTACT = 2
+
+
+def condition_of(name: str, content: bytes) -> Condition:
+    """`name` starts at the store's root."""
+    if name.endswith(f"-{_digest(content)}.json"):
+        return Condition.INTACT
+    try:
+        parse_document(Path(name), content, _DOCUMENTS[name.partition("/")[0]])
+    except NewerFormat:
+        pass
+    except UnreadableFile:
+        return Condition.DAMAGED
+    return Condition.EDITED
+
+
+def commit_prefix(name: str) -> str:
+    """The start of the hash of the commit that a file is about."""
+    return name.rpartition("/")[2][:8]
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:12]
 
 
 @dataclass(frozen=True)
@@ -53,17 +91,49 @@ class Store:
     def write(self, kind: str, hardware: str, commit: str | None, document: object) -> Path:
         content = msgspec.json.encode(document) + b"\n"
         msgspec.json.decode(content, type=type(document))  # never keep what would not open
-        name = f"{slug(commit or 'none')}-{hashlib.sha256(content).hexdigest()[:12]}.json"
+        name = f"{slug(commit or 'none')}-{_digest(content)}.json"
         path = self.root / kind / slug(hardware) / name
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             write_atomically(path, content)
         except OSError as error:
-            raise UserError(
-                f"Cannot write to the history at {path.parent}: {error.strerror}.",
-                'Free some space, mend its permissions or set "history_dir".',
-            ) from None
+            raise self.cannot_write(error) from None
         return path
+
+    def cannot_write(self, error: OSError) -> UserError:
+        return UserError(
+            f"Cannot write to the history at {self.root}: {error.strerror}.",
+            'Free some space, mend its permissions or set "history_dir".',
+        )
+
+    def put(self, name: str, content: bytes) -> None:
+        """For a copy from the branch. It is not flushed to the disk, as it can be fetched again."""
+        (self.root / name).parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(self.root / name, content, flush=False)
+
+    def set_aside(self, name: str) -> Path:
+        """Moves a file to where nothing reads it."""
+        target = self.root / "set-aside" / name
+        target.parent.mkdir(parents=True, exist_ok=True)
+        return (self.root / name).replace(target)
+
+    def index_file(self, name_on_branch: str) -> Path:
+        return self.root / f".{name_on_branch.replace('/', '-')}"
+
+    def stamp(self, name: str) -> Stamp:
+        status = (self.root / name).stat()
+        return status.st_size, status.st_mtime_ns
+
+    def stamps(self) -> dict[str, Stamp]:
+        """Of every file, by its name from the root. pathlib would take several times as long."""
+        stamps = {}
+        for folder in (f for kind in _DOCUMENTS for f in self.root.glob(f"{kind}/*") if f.is_dir()):
+            prefix = f"{folder.parent.name}/{folder.name}/"
+            for entry in os.scandir(folder):
+                if entry.name.endswith(".json") and entry.is_file():
+                    status = entry.stat()
+                    stamps[prefix + entry.name] = status.st_size, status.st_mtime_ns
+        return stamps
 
     def paths(self, kind: str = "*", hardware: str | None = None) -> list[Path]:
         folder = "*" if hardware is None else slug(hardware)

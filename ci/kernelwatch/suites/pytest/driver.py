@@ -7,6 +7,8 @@ import os
 import tempfile
 from pathlib import Path
 
+import pytest
+
 from kernelwatch.records.pytest_names import condensed, split_node_id
 from kernelwatch.source_hashes import source_hash
 from kernelwatch.suites.pytest.session import Session
@@ -43,7 +45,9 @@ class PytestDriver(Driver):
             name, case = split_node_id(node_id)
             if name not in infos:
                 version = source_hash([item.function], salt="pytest")
-                infos[name] = BenchmarkInfo(name=name, entry=entry, version=version)
+                infos[name] = BenchmarkInfo(
+                    name=name, entry=entry, version=version, timeout=_timeout_of(item)
+                )
             cases.append(CaseRef(infos[name], {} if case is None else {"id": case}, None))
         session.close()
         return cases
@@ -84,3 +88,10 @@ class PytestDriver(Driver):
     def _root(self, entry: Entry) -> Path:
         """The checkout's, unless the entry names its file in a repository apart."""
         return Path(self.rules.root, entry.name.removesuffix(entry.label))
+
+
+def _timeout_of(item: pytest.Item) -> float | None:
+    """From pytest-timeout's mark."""
+    mark = item.get_closest_marker("timeout")
+    seconds = mark and next(iter(mark.args), mark.kwargs.get("timeout"))
+    return float(seconds) if isinstance(seconds, int | float) else None
