@@ -12,6 +12,9 @@ DYNAMO_COMPILER = "torch._dynamo.convert_frame"
 FUNCTORCH_CONFIG = "torch._functorch.config"
 INDUCTOR_CONFIG = "torch._inductor.config"
 INDUCTOR_TIMERS = "torch._inductor.runtime.benchmarking"
+INDUCTOR_UTILS = "torch._inductor.utils"
+OPERATORS = "torch._ops"
+COMPILERS = ("torch._dynamo.", "torch._inductor.")  # how their modules' names begin
 INDUCTOR_TUNER = "torch._inductor.runtime.triton_heuristics"
 SPIN_KERNEL = "spin_kernel"  # the name of what `spin` launches
 
@@ -79,6 +82,11 @@ def forbid_silent_fallback(dynamo_config: Any) -> None:
 def tune_in_each_process(inductor_config: Any) -> None:
     """A choice cached for one side would bias all of its processes alike."""
     inductor_config.autotune_local_cache = False
+
+
+def task_of_timer(timer: Any) -> tuple[Any, dict[str, Any]]:
+    """A benchmark `Timer`'s statement and labels, and the names that its statement may use."""
+    return timer._task_spec, timer._globals
 
 
 def wrap_inductor_timer(timers: Any, wrap: Decorator) -> None:

@@ -12,12 +12,13 @@ from typing import Any
 
 import torch
 
+from kernelwatch.internals.torch import COMPILERS, OPERATORS
 from kernelwatch.suites.script.tree import ScriptTree
 
 # A closure that holds more is taken to reach the project, which only costs time.
 _MOST_OBJECTS = 20_000
 # Under these, the work is launched by code that shows nothing of where it came from.
-_GENERATED_BY = ("triton.", "torch._dynamo.", "torch._inductor.")
+_GENERATED_BY = ("triton.", *COMPILERS)
 _TORCHS_OWN_OPERATORS = ("aten", "prims", "inductor", "profiler")
 
 
@@ -77,7 +78,7 @@ def runs_project(closure: Callable[[], Any], holdings: Holdings, tree: ScriptTre
 
 def _is_opaque(frame: FrameType, module: str) -> bool:
     """A recorded graph, or an operator that a library has registered."""
-    if module == "torch._ops" and frame.f_code.co_name == "__call__":
+    if module == OPERATORS and frame.f_code.co_name == "__call__":
         return str(frame.f_locals.get("self")).partition(".")[0] not in _TORCHS_OWN_OPERATORS
     return module == "torch.cuda.graphs" and frame.f_code.co_name == "replay"
 

@@ -16,6 +16,7 @@ from functools import partial, wraps
 from types import FrameType, FunctionType
 from typing import Any, Protocol
 
+from kernelwatch.internals.torch import INDUCTOR_TIMERS, INDUCTOR_UTILS, task_of_timer
 from kernelwatch.suites.script.calls import TimerSpec
 from kernelwatch.worker.import_hooks import when_imported
 
@@ -53,8 +54,8 @@ class Takeover:
     def install(self) -> None:
         when_imported("triton.testing", self._take_triton)
         when_imported("torch.utils.benchmark", self._take_timer)
-        when_imported("torch._inductor.runtime.benchmarking", self._take_benchmarker)
-        when_imported("torch._inductor.utils", self._take_inductor_utils)
+        when_imported(INDUCTOR_TIMERS, self._take_benchmarker)
+        when_imported(INDUCTOR_UTILS, self._take_inductor_utils)
         for name in self._timers:
             module, _, function = name.rpartition(".")
             if module:
@@ -108,9 +109,8 @@ class Takeover:
 
     def _take_timer(self, module: Any) -> None:
         def read(arguments: Mapping[str, Any]) -> tuple[Timed, Any]:
-            timer = arguments["self"]
-            spec = timer._task_spec
-            closure = _statement(spec.stmt, spec.setup, timer._globals, self._listener)
+            spec, names = task_of_timer(arguments["self"])
+            closure = _statement(spec.stmt, spec.setup, names, self._listener)
             labels = {name: getattr(spec, name) for name in ("sub_label", "description", "env")}
             times = [_SECONDS] * 4  # enough for a Measurement to have its quartiles
             result = module.Measurement(number_per_run=1, raw_times=times, task_spec=spec)
