@@ -11,6 +11,22 @@ from platformdirs import user_cache_path
 from kernelwatch.errors import UserError
 
 _UNUSED_FOR_SECONDS = 7 * 24 * 3600
+# The variable that moves each kernel library's cache of compiled code, and its folder here.
+_JIT_CACHES = {
+    "CUPY_CACHE_DIR": "cupy",
+    "CUTE_DSL_CACHE_DIR": "cute-dsl",
+    "DG_JIT_CACHE_DIR": "deep-gemm",
+    "EP_JIT_CACHE_DIR": "deep-ep",
+    "FLASH_ATTENTION_CUTE_DSL_CACHE_DIR": "flash-attention",
+    "FLASHINFER_WORKSPACE_BASE": "flashinfer",
+    "HELION_CACHE_DIR": "helion",
+    "NUMBA_CACHE_DIR": "numba",
+    "QUACK_CACHE_DIR": "quack",
+    "TILELANG_CACHE_DIR": "tilelang",
+    "TVM_FFI_CACHE_DIR": "tvm-ffi",
+    "VLLM_CACHE_ROOT": "vllm",
+    "WARP_CACHE_PATH": "warp",
+}
 
 
 def cache_folder(*parts: str) -> Path:
@@ -39,18 +55,26 @@ def drop_old_files(folder: Path, days: int) -> None:
 
 
 def compiler_environment(content_id: str) -> dict[str, str]:
-    """Triton's cache is keyed by source, so it is shared. Inductor's is not, so it is not."""
-    inductor = cache_folder("inductor", content_id)
+    """Triton's cache is keyed by source, so it is shared. Other libraries' may not be."""
+    own, inductor = revision_cache(content_id), cache_folder("inductor", content_id)
     inductor.touch()
     triton = os.environ.get("TRITON_CACHE_DIR") or cache_folder("triton")
     return {
+        **{name: str(own / folder) for name, folder in _JIT_CACHES.items()},
         "TORCHINDUCTOR_CACHE_DIR": str(inductor),
         "TRITON_CACHE_DIR": str(Path(triton).resolve()),
     }
 
 
-def drop_stale_inductor_caches() -> None:
-    for folder in cache_folder("inductor").iterdir():
+def revision_cache(content_id: str) -> Path:
+    """The folder that `{cache}` stands for."""
+    folder = cache_folder("revisions", content_id)
+    folder.touch()
+    return folder
+
+
+def drop_stale_caches() -> None:
+    for folder in (*cache_folder("inductor").iterdir(), *cache_folder("revisions").iterdir()):
         with suppress(FileNotFoundError):  # another run is doing the same
             if time.time() - folder.stat().st_mtime > _UNUSED_FOR_SECONDS:
                 shutil.rmtree(folder, ignore_errors=True)

@@ -4,7 +4,10 @@ import os
 import re
 import uuid
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
+
+from kernelwatch.errors import UserError
 
 DEFAULT_OUT = Path("kernelwatch-report")
 UNICODE = ("utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32")
@@ -22,6 +25,19 @@ def write_atomically(path: Path, content: bytes, *, flush: bool = True) -> None:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def remove_reports(out: Path) -> None:
+    """A run starts with this, so that even a kill leaves no earlier run's verdict behind."""
+    try:
+        for name in ("comparison.json", "comment.md", "report.html"):
+            with suppress(FileNotFoundError, NotADirectoryError):
+                (out / name).unlink()
+    except OSError as error:
+        raise UserError(
+            f"Cannot remove the earlier report in {out}: {error.strerror}.",
+            "Give --out a folder that you can write to.",
+        ) from None
 
 
 def slug(name: str) -> str:

@@ -106,6 +106,13 @@ class Repository:
                 "Name a BASE that HEAD branched from.",
             ) from None
 
+    def read_file(self, commit: str, name: str) -> bytes | None:
+        """A file as the commit has it, following links. None if it has no such file."""
+        request = os.fsencode(f"{commit}:{name}\n")
+        reply = self.git("cat-file", "--batch=%(objecttype)", "--follow-symlinks", stdin=request)
+        kind, _, content = reply.partition("\n")
+        return os.fsencode(content) if kind == "blob" else None
+
     def working_files(self) -> list[str]:
         """Tracked and untracked, but neither ignored nor part of a Python environment."""
         listing = self.git("ls-files", "-z", "--cached", "--others", "--exclude-standard")
@@ -116,7 +123,11 @@ class Repository:
             for mark in _ENVIRONMENT_MARKS
             if name.endswith(f"/{mark}")
         )
-        return [name for name in names if not name.startswith(environments)]
+        return [
+            name
+            for name in names
+            if not name.startswith(environments) and not _links_to_environment(self.root / name)
+        ]
 
     def is_shallow(self) -> bool:
         return self.git("rev-parse", "--is-shallow-repository") == "true"
@@ -127,3 +138,7 @@ class Repository:
     def subject(self, commit: str) -> str:
         subject = self.git("log", "-1", "--no-show-signature", "--format=%s", commit)
         return os.fsencode(subject).decode(errors="replace")
+
+
+def _links_to_environment(path: Path) -> bool:
+    return path.is_symlink() and any((path / mark).is_file() for mark in _ENVIRONMENT_MARKS)

@@ -13,8 +13,8 @@ from types import CodeType, FrameType
 from typing import Any
 
 # These choose cases or judge them; they do not change what one case measures.
-_NOT_MEASURED = frozenset(
-    {"params", "param_names", "timeout", "factor", "advisory", "baselines", "peers"}
+NOT_MEASURED = frozenset(
+    {"params", "param_names", "timeout", "factor", "advisory", "baselines", "peers", "renamed_from"}
 )
 
 
@@ -66,11 +66,11 @@ def _normal_source(definition: type | CodeType) -> str | None:
     if isinstance(node, ast.ClassDef | ast.FunctionDef):
         node.body = node.body[ast.get_docstring(node) is not None :]
     if isinstance(node, ast.ClassDef):
-        node.body = [member for member in node.body if _name_of(member) not in _NOT_MEASURED]
+        node.body = [member for member in node.body if name_of_member(member) not in NOT_MEASURED]
     return ast.unparse(node)
 
 
-def _name_of(member: ast.stmt) -> str | None:
+def name_of_member(member: ast.stmt) -> str | None:
     if isinstance(member, ast.Assign):
         return ast.unparse(member.targets[0])
     if isinstance(member, ast.AnnAssign):

@@ -118,7 +118,8 @@ def test_code_that_moved_is_found_through_each_revisions_own_config(tmp_path):
 def test_a_run_that_never_touches_the_checkouts_code_says_so(project):
     assert project.continuous("--quick").comparison["warnings"] == []
     project.write({"benchmarks/b.py": "def track_size(): return 1"})
-    (warning,) = project.continuous("--quick").comparison["warnings"]
+    hidden, warning = project.continuous("--quick").comparison["warnings"]
+    assert hidden["loosened"] and "hides a change" in hidden["message"]
     assert "No case imported" in warning["message"] and "source_dirs" in warning["remedy"]
 
 

@@ -10,7 +10,7 @@ HOSTILE_NOISES = [noise.wild, noise.slow_first_half, noise.coin]
 
 
 def verdicts(source, cases, count, **options):
-    rng, plan = np.random.default_rng(cases), Plan.for_cases(cases)
+    rng, plan = np.random.default_rng(cases), Plan.for_comparison(cases)
     return [noise.judge_case(rng, source, plan, **options).verdict for _ in range(count)]
 
 
@@ -53,7 +53,7 @@ def test_a_large_change_in_wide_noise_is_never_unchanged(source):
 
 @pytest.mark.parametrize(("spread", "cases"), [(0.002, 40), (0.01, 2000), (0.05, 10), (0.05, 500)])
 def test_the_smallest_detectable_change_is_detected_and_half_of_it_is_not(spread, cases):
-    change = smallest_detectable_change(spread, 0.01, Plan.for_cases(cases))
+    change = smallest_detectable_change(spread, 0.01, Plan.for_comparison(cases))
     source = noise.normal(spread)
     assert verdicts(source, cases, 300, slowdown=change).count("slower") >= 285
     assert verdicts(source, cases, 100, slowdown=change / 2).count("slower") < 70

@@ -71,7 +71,35 @@ def coin(rng, count):
     return rng.choice([10.0, 11.0], count)
 
 
-def judge_case(rng, noise, plan, slowdown=0.0, threshold=0.01):
+def stalling(share, factor):
+    """Calls of which this share take `factor` times as long."""
+    return lambda rng, count: np.where(rng.random((count, SAMPLES)) < share, factor, 1.0)
+
+
+def every_third(rng, count):
+    calls = rng.integers(3, size=(count, 1)) + np.arange(SAMPLES)
+    return np.where(calls % 3 == 0, 10.0, 1.0)
+
+
+STEADY = stalling(0, 1)
+
+
+def judge_calls(rng, noise, plan, base_calls=STEADY, head_calls=STEADY):
+    """Like `judge_case`, but each side's calls are scaled too, and the means are judged as well."""
+    medians, means = ([], []), ([], [])
+    for size in plan.waves:
+        processes = rng.permutation(noise(rng, 2 * size)).reshape(2, size, 1)
+        for side, calls in enumerate((base_calls, head_calls)):
+            samples = processes[side] * calls(rng, size)
+            medians[side].append(np.median(samples, axis=1))
+            means[side].append(samples.mean(axis=1))
+        decision = decide(*medians, plan, threshold=0.01, means=means)
+        if decision.settled:
+            break
+    return decision
+
+
+def judge_case(rng, noise, plan, slowdown=0.0, threshold=0.01, *, budget_is_spent=False):
     """Measures in waves, with the sides dealt at random as a run deals them, until it settles."""
     base, head = [], []
     for size in plan.waves:
@@ -79,6 +107,6 @@ def judge_case(rng, noise, plan, slowdown=0.0, threshold=0.01):
         base.append(medians[:size])
         head.append(medians[size:] * (1 + slowdown))
         decision = decide(base, head, plan, threshold=threshold)
-        if decision.settled:
+        if decision.settled or (budget_is_spent and not decision.is_suspect):
             break
     return decision

@@ -22,6 +22,7 @@ from kernelwatch.cli.init import init
 from kernelwatch.cli.merge import merge
 from kernelwatch.cli.pipes import forgive_closed_pipes
 from kernelwatch.cli.publish import publish
+from kernelwatch.cli.reporting import ReportingCommand
 from kernelwatch.cli.run import run
 from kernelwatch.cli.table import table
 from kernelwatch.errors import UserError
@@ -29,9 +30,9 @@ from kernelwatch.signals import interruptible
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(init)
-app.command()(continuous)
+app.command(cls=ReportingCommand)(continuous)
 app.command()(compare)
-app.command()(calibrate)
+app.command(cls=ReportingCommand)(calibrate)
 app.command()(table)
 app.command()(doctor)
 app.command()(merge)

@@ -46,6 +46,17 @@ def continuous(
             "revision: BASE, or else the working tree.",
         ),
     ] = None,
+    base_env: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=VALUE", help="A variable for base alone. May be repeated."),
+    ] = None,
+    head_env: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=VALUE", help="A variable for head alone. May be repeated."),
+    ] = None,
+    exact: Annotated[
+        bool, typer.Option("--exact", help="Compare with BASE itself, not with the merge base.")
+    ] = False,
     quick: options.Quick = False,
     show_stderr: options.ShowStderr = False,
     machine: options.IgnoredMachine = None,
@@ -58,6 +69,7 @@ def continuous(
       kernelwatch continuous                    the working tree against the main branch
       kernelwatch continuous main...my-branch -b Nvfp4
       kernelwatch continuous --script 'benchmarks/bench_softmax.py --dtype bf16'
+      kernelwatch continuous v1.0 v1.1 --exact
       kernelwatch continuous --pytest tests/speed
       kernelwatch continuous --head-python ~/venvs/new-torch
     """
@@ -75,7 +87,10 @@ def continuous(
         quick=quick,
         show_stderr=show_stderr,
         baselines=baselines,
-        use_paths=not bench,
+        use_paths=not (bench or base_env or head_env),
+        environments=(_variables(base_env, "--base-env"), _variables(head_env, "--head-env")),
+        exact=exact,
+        gate=True,
         shard=_parse_shard(shard),
         pytest=pytest or (),
         scripts=script or (),
@@ -86,6 +101,16 @@ def continuous(
             run = replace(run, pythons=(pythons[0], pythons[1]), use_paths=False)
         comparison = compare_named(config, base, head, run, out)
     finish(comparison, out)
+
+
+def _variables(assignments: list[str] | None, flag: str) -> dict[str, str]:
+    variables = {}
+    for assignment in assignments or ():
+        name, equals, value = assignment.partition("=")
+        if not (name and equals):
+            raise UserError(f"{flag} {assignment} sets no variable.", "Give NAME=VALUE.")
+        variables[name] = value
+    return variables
 
 
 def _parse_shard(text: str | None) -> tuple[int, int] | None:

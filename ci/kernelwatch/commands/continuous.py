@@ -24,7 +24,12 @@ def compare_named(
         base_commit = head_commit = config.repository.resolve(base) if base else None
     else:
         base = base or config.main_branch
-        base_commit = config.repository.merge_base(base, head or "HEAD")
+        base_commit = config.repository.resolve(base)
+        if (
+            not run.exact
+            and (fork := config.repository.merge_base(base, head or "HEAD")) != base_commit
+        ):
+            base, base_commit = None, fork  # the name is another commit's
         head_commit = config.repository.resolve(head) if head else None
     check_writable(out)
     try:
@@ -36,7 +41,7 @@ def compare_named(
     for revision, python in zip(
         (comparison.base, comparison.head), run.pythons or (), strict=False
     ):
-        revision.label = f"{revision.label} under {python}"
+        revision.label = f"{revision.label or (revision.commit or '')[:8]} under {python}"
     return comparison
 
 

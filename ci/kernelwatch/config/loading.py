@@ -53,6 +53,12 @@ class Config:
             return self.repository
         return Repository.containing(self.folder)
 
+    def variant(self, raw: dict[str, Any], path: Path | None = None) -> Config:
+        """Other settings for the same repository. The folder of `path` need not exist today."""
+        other = config_from_data(path or self.path, raw)
+        vars(other)["repository"] = self.repository
+        return other
+
     @property
     def results_dir(self) -> Path:
         return self.folder / self.asv.results_dir
@@ -164,6 +170,10 @@ def _parse(path: Path) -> dict[str, Any]:
         raise UserError(
             f"Cannot read the config {path}: {error.strerror}.", "Check the path given to --config."
         ) from None
+    return parse_config(path, content)
+
+
+def parse_config(path: Path, content: bytes) -> dict[str, Any]:
     if len(content) > MAX_CONFIG_BYTES:
         raise UserError(
             f"{path} is larger than {MAX_CONFIG_BYTES // 1024} KiB.",

@@ -8,6 +8,8 @@ from msgspec import Meta, Struct, field
 
 Factor = Annotated[float, Meta(gt=1)]
 Seconds = Annotated[float, Meta(gt=0)]
+VariableName = Annotated[str, Meta(pattern=r"^[^=\x00]+\Z")]
+VariableValue = Annotated[str, Meta(pattern=r"^[^\x00]*\Z")]
 
 
 class BenchmarkSettings(Struct, kw_only=True, forbid_unknown_fields=True):
@@ -16,6 +18,7 @@ class BenchmarkSettings(Struct, kw_only=True, forbid_unknown_fields=True):
     factor: Factor | None = None
     advisory: bool | None = None
     higher_is_better: bool | None = None
+    renamed_from: str | None = None
 
 
 class CommentSettings(Struct, kw_only=True, forbid_unknown_fields=True, frozen=True):
@@ -45,11 +48,12 @@ class Settings(Struct, kw_only=True, forbid_unknown_fields=True):
     pytest: list[str] = []
     scripts: list[str] = []
     timers: dict[str, TimerSettings] = {}
+    env: dict[VariableName, VariableValue] = {}
     ignore_asv: list[str] = []
     factor: Factor | None = None
     budget: Seconds = 600.0
     advisory: bool = False
-    block_on: list[Literal["launch_time", "peak_memory"]] = []
+    block_on: list[Literal["launch_time", "peak_memory", "lost"]] = []
     baselines: bool = True
     workers: Annotated[int, Meta(ge=1, le=32)] = 8
     preload: list[str] | None = None

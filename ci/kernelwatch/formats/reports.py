@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from kernelwatch.errors import UserError
-from kernelwatch.files import DEFAULT_OUT, write_atomically
+from kernelwatch.files import DEFAULT_OUT, remove_reports, write_atomically
 from kernelwatch.formats.comparison import encode_comparison
 from kernelwatch_reports.comparison import Comparison, Revision
 from kernelwatch_reports.render.html import render_html
@@ -45,11 +45,13 @@ def check_writable(out: Path) -> None:
 
 @contextmanager
 def reporting_failure(out: Path) -> Iterator[None]:
-    """Whoever reads that folder next must not find an earlier run's verdict, or none."""
+    """Whoever reads that folder next finds the cause of a failure, and never an earlier verdict."""
+    remove_reports(out)
     try:
         yield
-    except UserError as error:
-        failed = Comparison(schema=1, base=Revision(), head=Revision(), cases=[], error=str(error))
+    except Exception as error:
+        cause = str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {error}"
+        failed = Comparison(schema=1, base=Revision(), head=Revision(), cases=[], error=cause)
         if out != DEFAULT_OUT or out.exists():
             with suppress(UserError):
                 write_reports(failed, out)

@@ -39,12 +39,15 @@ class Columns:
     speedup_rows: dict[tuple[int, str], int] = field(default_factory=dict)
     # One result stands for all those of its case that differ from it only in their figures.
     kinds: list[Result] = field(default_factory=list)
+    renamed_from: dict[str, str] = field(default_factory=dict)  # by the benchmark's name
     _kind_numbers: dict[tuple[Any, ...], int] = field(default_factory=dict)
 
     def add(self, record: Record) -> None:
         rows, values, kinds, speedup_rows, speedups = [], [], [], [], []
         for result in record.results:
             row = self.rows.setdefault((result.name, *result.params.values()), len(self.rows))
+            if result.renamed_from:
+                self.renamed_from[result.name] = result.renamed_from
             work = result.work
             key = (
                 row,

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from kernelwatch.config import Settings
 from kernelwatch.config.rules import rules_for
 from kernelwatch.history.columns import Columns
+from kernelwatch.history.renames import with_renames_joined
 from kernelwatch.records.result import OWN_SOURCE, Result
 from kernelwatch_reports.history import Edition, Gap, Series, Track
 from kernelwatch_reports.render.formatting import clip
@@ -26,6 +27,7 @@ _GRACE = 4
 def build_track(
     name: str, number: int, source: Columns, position: Mapping[str, int], settings: Settings
 ) -> tuple[Track, list[Series]]:
+    source = with_renames_joined(source, position, settings)
     # Where a commit was measured again, the later run stands.
     columns = sorted(source.columns, key=lambda c: (position[c.commit], c.header.measured_at or 0))
     positions = sorted({position[column.commit] for column in columns})
@@ -60,7 +62,7 @@ def build_track(
         rising, threshold = _rule(newest, settings)
         series.append(
             Series(
-                name=newest.name,
+                name=runs[-1][2].name,
                 params=newest.params,
                 track=number,
                 unit=newest.unit,

@@ -36,6 +36,11 @@ def for_one_case(benchmark: Any, attribute: str, positions: Sequence[int]) -> An
     return case
 
 
+def parameter_values(benchmark: Any) -> list[list[Any]]:
+    """The objects themselves, where the public `params` has their text."""
+    return [list(axis) for axis in benchmark._params]
+
+
 def override_attributes(benchmark: Any, holder: object) -> None:
     benchmark._attr_sources.insert(0, holder)
 

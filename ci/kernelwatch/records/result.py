@@ -37,6 +37,7 @@ class Result(Struct, kw_only=True, omit_defaults=True, gc=False):
     wrong: bool = False  # the failure is an output that disagrees with its reference
     skipped: str | None = None
     notes: list[str] = []
+    renamed_from: str | None = None  # as the benchmark gives it
 
     @property
     def label(self) -> str:

@@ -10,6 +10,7 @@ from functools import cached_property
 from pathlib import Path
 
 from kernelwatch.git import Repository
+from kernelwatch.revisions.links import target_of
 from kernelwatch.revisions.submodules import Part, git_dir_of, submodules_of
 
 
@@ -23,7 +24,17 @@ class Checkout:
     @cached_property
     def digests(self) -> dict[str, str]:
         """A hash of each file, by name. A build asks for them before it adds files of its own."""
-        return _file_digests(self.root)
+        own = _file_digests(self.root)
+        return {name: self._with_target(name, own) for name in own}
+
+    def _with_target(self, name: str, own: dict[str, str]) -> str:
+        """A link to a folder also changes whenever anything in that folder does."""
+        path, root = self.root / name, target_of(self.root)
+        if not (path.is_symlink() and path.is_dir() and target_of(path).is_relative_to(root)):
+            return own[name]
+        folder = target_of(path).relative_to(root)
+        below = [item for item in own.items() if Path(item[0]).is_relative_to(folder)]
+        return hashlib.sha256(ascii([own[name], below]).encode()).hexdigest()
 
 
 def check_out(repository: Repository, commit: str | None, folder: Path) -> Checkout:
@@ -48,10 +59,15 @@ def digest_of(path: Path) -> str | None:
 
 def _file_digests(folder: Path) -> dict[str, str]:
     return {
-        path.relative_to(folder).as_posix(): hashlib.sha256(path.read_bytes()).hexdigest()
+        path.relative_to(folder).as_posix(): hashlib.sha256(_content(path)).hexdigest()
         for path in sorted(folder.rglob("*"))
-        if path.is_file() and "__pycache__" not in path.parts
+        if (path.is_file() or path.is_symlink()) and "__pycache__" not in path.parts
     }
+
+
+def _content(path: Path) -> bytes:
+    """A link to a folder, or to nothing, counts as a file that holds the link's text."""
+    return path.read_bytes() if path.is_file() else b"link to " + bytes(path.readlink())
 
 
 def _write_commit(part: Part, root: Path, repository: Repository) -> Iterator[Part]:

@@ -15,6 +15,11 @@ from kernelwatch_reports.comparison import Case, Failure, LaunchedKernel, Verdic
 
 _SPARED_PEER = "It runs none of the project's code, so it was timed in one process a side."
 _UNTIMED_PEER = "It differs only in size from a call that runs none of the project's code."
+_BASES = {
+    "means": "Only some of its calls took longer, so these figures are means and not medians.",
+    "stalls": "On head alone, a few calls took far longer than the rest. These figures are means.",
+    "far_out": "One side alone had a process far from its others, so it may be slow only at times.",
+}
 
 
 def result_of(measurement: Measurement, side: SideMeasurement, rules: Rules) -> Result:
@@ -24,11 +29,12 @@ def result_of(measurement: Measurement, side: SideMeasurement, rules: Rules) -> 
         params=measurement.params,
         higher_is_better=rules.higher_is_better,
         speedups=side.speedups,
-        notes=measurement.notes,
+        notes=[*measurement.notes, *_flaky_notes(measurement)],
     )
     if side.case:
         info = side.case.benchmark
         result.unit, result.version = info.unit, info.version
+        result.renamed_from = info.renamed_from
         result.threshold = round(info.factor - 1, 12) if info.factor else None
     if reading := side.first:
         result.value, result.timer = typical(side.medians()), reading.timer
@@ -48,6 +54,11 @@ def case_of(measurement: Measurement, judge: Judge, *, edited: bool, reproduce: 
     judgement, rules = judge.judge(measurement), judge.rules(measurement)
     sides = measurement.base, measurement.head
     base, head = (result_of(measurement, side, rules) if side else None for side in sides)
+    if base and measurement.base and measurement.base.is_flaky:
+        base.failure = None  # only a base that fails every time can excuse head
+    if head and measurement.head and not head.failure and judge.fails_too_often(measurement):
+        last = measurement.head.failures[-1]
+        head.failure = Failure(message=last.message, details=last.details or None)
     case = ladder.case_of(base, head, rules)
     case.peer = measurement.is_peer
     if measurement.is_untimed:
@@ -56,22 +67,65 @@ def case_of(measurement: Measurement, judge: Judge, *, edited: bool, reproduce: 
         case.verdict, case.reason, judgement = "unchanged", _SPARED_PEER, None
     elif ladder.is_open(case):
         case.verdict, case.reason = _decided(case, judgement, judge)
+        if case.verdict == "inconclusive" and len(measurement.live_sides) < 2:
+            case.reason = "Base stopped working before it had been measured often enough."
+    _mark(case, measurement, judge)
     if judgement is not None:
         case.ratio, case.interval = judgement.decision.ratio, judgement.decision.interval
         case.threshold, case.metrics = judgement.threshold, judgement.metrics
     for shown, side in zip((case.base, case.head), sides, strict=True):
+        if shown and side and judgement and judgement.decision.basis in ("means", "stalls"):
+            shown.value = typical(side.means())  # the figures that the ratio compares
         if shown and side:
             shown.kernels = [LaunchedKernel(**kernel) for kernel in side.kernels]
-    case.notes = [*measurement.notes, *_tuning_notes(measurement)]
+    case.notes = [*measurement.notes, *_flaky_notes(measurement), *_tuning_notes(measurement)]
+    case.notes += _history_notes(case)
+    is_advisory_on_head = judge.rules_before_and_after(measurement)[1].advisory
+    case.excused = case.blocks and (case.dropped or is_advisory_on_head)
     case.edited, case.reproduce = edited, reproduce if head else None
     return case
+
+
+def _mark(case: Case, measurement: Measurement, judge: Judge) -> None:
+    own = measurement.original
+    if own and own.benchmark.name != case.name:
+        case.renamed_from = own.benchmark.name
+    case.required = "lost" in judge.settings.block_on
+    case.dropped = measurement.is_dropped and measurement.head is not None
+    if case.dropped and case.verdict in ("broken", "skipped", "added", "fixed"):
+        problem = case.reason if case.verdict in ("broken", "skipped") else None
+        case.reason = problem and f"Base's copy of it does not run on head: {problem}"
+        case.verdict, case.preexisting = "removed", False
+    case.flaky = case.verdict != "broken" and any(side.is_flaky for side in measurement.sides)
+
+
+def _flaky_notes(measurement: Measurement) -> list[str]:
+    sides = {"base": measurement.base, "head": measurement.head}
+    return [
+        f"It is flaky{f' on {name}' if measurement.base else ''}: {len(side.failures)} of "
+        f"{len(side.failures) + side.passes} processes failed. {side.failures[-1].message}"
+        for name, side in sides.items()
+        if side and side.is_flaky
+    ]
+
+
+def _history_notes(case: Case) -> list[str]:
+    if case.renamed_from:
+        return [f"On base it is named {case.renamed_from}."]
+    if case.dropped and case.verdict != "removed":
+        return [
+            "Head no longer has this case, so base's copy of it ran on both sides. If it was "
+            "renamed, give its successor `renamed_from`."
+        ]
+    return []
 
 
 def _decided(case: Case, judgement: Judgement | None, judge: Judge) -> tuple[Verdict, str | None]:
     if judgement is None or case.head is None:
         return "inconclusive", "The two sides were not measured alike, so they are not compared."
-    if judgement.decision.verdict != "inconclusive":
-        return judgement.decision.verdict, None
+    basis = _BASES.get(judgement.decision.basis)
+    if judgement.decision.verdict != "inconclusive" or (basis and not judge.options.quick):
+        return judgement.decision.verdict, basis
     if judge.options.quick:
         return "inconclusive", "--quick runs one process a side, which cannot judge speed."
     processes = len(case.head.samples)

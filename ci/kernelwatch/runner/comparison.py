@@ -8,6 +8,7 @@ from datetime import datetime, timezone
 from pathlib import Path
 
 from kernelwatch.config import Config
+from kernelwatch.config.gate import Gate
 from kernelwatch.config.loading import matcher
 from kernelwatch.revisions.checkout import changed_paths
 from kernelwatch.runner import extras
@@ -15,21 +16,24 @@ from kernelwatch.runner.cases import case_of
 from kernelwatch.runner.context import Run, open_run
 from kernelwatch.runner.discovery import nothing_selected, refuse_outside_code
 from kernelwatch.runner.judge import Judge
+from kernelwatch.runner.loosening import loosened_rules, loosened_selection
 from kernelwatch.runner.measurement import Measurement
 from kernelwatch.runner.notices import report_broken_build, unbuilt_notices
 from kernelwatch.runner.options import RunOptions
 from kernelwatch.runner.pairing import Pairing
 from kernelwatch.runner.pool import Pool
-from kernelwatch.runner.sampling import shuffle
-from kernelwatch.runner.selection import affected_patterns, shard_of
+from kernelwatch.runner.rechecks import with_recheck
+from kernelwatch.runner.selection import affected_by, affected_patterns, shard_of
 from kernelwatch.runner.sources import HeadDoesNotBuild, Sources
 from kernelwatch.runner.suites import split_script
 from kernelwatch.runner.waves import run_wave
 from kernelwatch.suites.source import SOURCE_DIRS_REMEDY
 from kernelwatch.verdicts.ladder import refuse_unmeasured
 from kernelwatch.verdicts.plan import FALSE_ALARM_BOUND
-from kernelwatch_reports.comparison import Comparison, Device, Notice, Revision, Shard
+from kernelwatch_reports.comparison import Case, Comparison, Device, Notice, Revision, Shard
 from kernelwatch_reports.render.formatting import count_of
+
+_ENV_FLAGS = ("--base-env", "--head-env")
 
 
 class Interrupted(KeyboardInterrupt):
@@ -57,22 +61,26 @@ def compare_and_keep_measurements(
         cases=[],
         false_alarm_bound=FALSE_ALARM_BOUND,
         strict=options.strict,
+        exact=options.exact,
         started_at=datetime.now(timezone.utc).isoformat(timespec="seconds"),
     )
+    gate = Gate(config, config)
+    if options.gate and base_commit:
+        gate = Gate.between(config, base_commit, head_commit)
     comparer = None
     try:
-        with open_run(config, options) as run:
-            comparer = _Comparer(run, comparison)
+        with open_run(gate.strictest, options, gate) as run:
+            comparer = _Comparer(run, gate, comparison)
             comparer.measure()
             comparer.add_extras()
     except HeadDoesNotBuild as error:
         run.progress.say(f"{error.failure.cause}\n{error.failure.remedy}")
-        report_broken_build(comparison, error.failure, config, options)
+        report_broken_build(comparison, error.failure, gate, options)
         return comparison, []
     except KeyboardInterrupt:
         comparison.error = "The run was interrupted, so this report holds only what was finished."
         if comparer is not None:
-            comparer.fall_back(comparer.measurements)
+            comparer.fall_back(comparer.with_rechecks)
             comparer.fill_report()
         raise Interrupted(comparison) from None
     comparer.fill_report()
@@ -86,44 +94,36 @@ def describe_revision(config: Config, commit: str | None) -> Revision:
 
 
 class _Comparer:
-    def __init__(self, run: Run, comparison: Comparison) -> None:
+    def __init__(self, run: Run, gate: Gate, comparison: Comparison) -> None:
         self._run, self._comparison = run, comparison
         self._device: Device | None = None
         run.progress.say("Checking out both revisions and finding their benchmarks")
-        sources = Sources.check_out(run, comparison.base.commit, comparison.head.commit)
-        affected = None
-        if run.options.use_paths and run.config.settings.paths:
-            changed = changed_paths(sources.base.checkout, sources.head.checkout)
-            affected = affected_patterns(run.config.settings.paths, changed)
-        self._pairing = Pairing(run, sources)
-        self.measurements = self._select(affected)
-        self._judge = Judge.for_cases(run.config.settings, run.options, len(self.measurements))
+        sources = Sources.check_out(run, gate, comparison.base.commit, comparison.head.commit)
+        self._pairing = Pairing(run, gate, sources)
+        self._selected = self._select()
+        self.measurements = self._selected
+        if run.options.use_paths:
+            self.measurements = self._affected(gate, sources)
+        run.warn(*gate.loosened())
+        run.warn(*loosened_selection(gate, self._selected, sources.head.checkout.digests))
+        old = gate.base.settings if run.options.gate else None
+        self._judge = Judge.for_cases(
+            run.config.settings, run.options, len(self.with_rechecks), old
+        )
         if run.options.shard:
             index, count = run.options.shard
             comparison.shard = Shard(index=index, count=count, total_cases=len(self.measurements))
             self.measurements = shard_of(self.measurements, index, count)
 
+    @property
+    def with_rechecks(self) -> list[Measurement]:
+        return [*self.measurements, *(m.recheck for m in self.measurements if m.recheck)]
+
     def measure(self) -> None:
         run, waves = self._run, self._judge.plan.waves
-        open_measurements = self.measurements
-        while open_measurements := [
-            measurement for measurement in open_measurements if self._judge.wants_wave(measurement)
-        ]:
-            wave = min(measurement.waves_done for measurement in open_measurements)
-            due = [
-                measurement for measurement in open_measurements if measurement.waves_done == wave
-            ]
-            for measurement in due:
-                measurement.is_urgent = self._judge.is_urgent(measurement)
-            if run.budget.is_spent and not (
-                due := [measurement for measurement in due if measurement.is_urgent]
-            ):
-                break
-            cases = count_of(len(due), "case")
+        while due := self._judge.next_wave(self.with_rechecks, run.budget):
+            wave, cases = due[0].waves_done, count_of(len(due), "case")
             if wave:
-                # A new order each time, so that no case always inherits the same one's leavings.
-                shuffle(due)
-                due.sort(key=lambda measurement: not measurement.is_urgent)
                 title = f"Measuring {cases} again, in {waves[wave]} more processes a side"
             else:
                 title = f"Measuring {cases} in {waves[0]} process{'es' * (waves[0] > 1)} a side"
@@ -138,6 +138,8 @@ class _Comparer:
         for measurement in measurements:
             if not measurement.fall_back_to_events():
                 self._pairing.fall_back_to_own_benchmark(measurement)
+        for measurement in self.measurements:
+            self._pairing.fall_back_to_own_tolerance(measurement)
 
     def add_extras(self) -> None:
         run = self._run
@@ -151,14 +153,13 @@ class _Comparer:
             extras.measure_ceilings(pool, self.measurements, self._device)
             extras.list_launches(pool, changed)
         if run.options.baselines and run.config.settings.baselines:
-            extras.time_baselines(run, self.measurements, peers=False)
+            kept = [measurement for measurement in self.measurements if not measurement.is_dropped]
+            extras.time_baselines(run, kept, peers=False)
 
     def fill_report(self) -> None:
         report, run = self._comparison, self._run
-        report.cases = [
-            case_of(t, self._judge, edited=self._pairing.is_edited(t), reproduce=self._command(t))
-            for t in self.measurements
-        ]
+        run.warn(*loosened_rules(self._judge, self._selected))
+        report.cases = list(map(self._case, self.measurements))
         report.device = self._device or extras.device_of(run, self.measurements)
         report.duration = round(run.budget.elapsed, 1)
         report.warnings += [*run.notices, *self._warnings(report.device)]
@@ -176,27 +177,41 @@ class _Comparer:
         if not report.shard:
             refuse_unmeasured(report)
 
-    def _select(self, affected: list[str] | None) -> list[Measurement]:
+    def _case(self, measurement: Measurement) -> Case:
+        edited, command = self._pairing.is_edited(measurement), self._command(measurement)
+        case = case_of(measurement, self._judge, edited=edited, reproduce=command)
+        if measurement.recheck:
+            old = case_of(measurement.recheck, self._judge, edited=True, reproduce=command)
+            case, notice = with_recheck(case, old, measurement)
+            self._run.warn(*filter(None, [notice]))
+        return case
+
+    def _select(self) -> list[Measurement]:
         patterns = self._run.options.patterns
         is_wanted = matcher(patterns)
-        measurements = [
-            measurement
-            for measurement in self._pairing.measurements()
-            if is_wanted(measurement.label)
-        ]
+        measurements = [m for m in self._pairing.measurements() if any(map(is_wanted, m.labels))]
         if not measurements:
             raise nothing_selected(patterns, self._pairing.head, self._pairing.sources.head)
-        if affected is None:
-            return measurements
-        is_affected = matcher(affected)
-        # A module that no longer imports is reported whichever paths changed.
+        return measurements
+
+    def _affected(self, gate: Gate, sources: Sources) -> list[Measurement]:
+        """The cases that the change can affect, by either revision's `paths`."""
+        old, new = gate.base.settings.paths, gate.head.settings.paths
+        if not (old and new):
+            return self._selected
+        changed = changed_paths(sources.base.checkout, sources.head.checkout)
+        choices = affected_patterns(old, changed), affected_patterns(new, changed)
+        # A case that is lost, or that no longer imports, is reported whichever paths changed.
         kept = [
-            measurement
-            for measurement in measurements
-            if (affected and is_affected(measurement.label))
-            or (measurement.head and measurement.head.failure)
+            m
+            for m in self._selected
+            if any(affected_by(patterns, m.labels) for patterns in choices)
+            or m.is_dropped
+            or (m.head and m.head.outcome and (m.head.failure or m.original))
         ]
-        self._comparison.left_out = sorted({t.name for t in measurements} - {t.name for t in kept})
+        self._comparison.left_out = sorted(
+            {m.name for m in self._selected} - {m.name for m in kept}
+        )
         return kept
 
     def _changed_on_gpu(self) -> list[Measurement]:
@@ -249,6 +264,10 @@ class _Comparer:
         root = config.repository.root
         if pythons := self._run.options.pythons:
             words += ["--base-python", pythons[0], "--head-python", pythons[1]]
+        for flag, variables in zip(_ENV_FLAGS, self._run.options.environments, strict=True):
+            words += [word for pair in variables.items() for word in (flag, "=".join(pair))]
+        if self._run.options.exact:
+            words.append("--exact")
         for path in self._run.options.pytest:
             named = Path(path).resolve()
             words += [

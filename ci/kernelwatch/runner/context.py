@@ -9,8 +9,9 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from kernelwatch.caches import drop_stale_inductor_caches
+from kernelwatch.caches import drop_stale_caches
 from kernelwatch.config import Config
+from kernelwatch.config.gate import Gate
 from kernelwatch.devices.device import Device
 from kernelwatch.devices.finding import find_device
 from kernelwatch.runner.options import RunOptions
@@ -34,6 +35,11 @@ class Budget:
     @property
     def is_spent(self) -> bool:
         return time.monotonic() >= self._deadline
+
+    @property
+    def is_short(self) -> bool:
+        """Whether there is too little left to do the work so far once more."""
+        return self._deadline - time.monotonic() < self.elapsed
 
     @contextmanager
     def paused(self) -> Iterator[None]:
@@ -62,9 +68,9 @@ class Run:
 
 
 @contextmanager
-def open_run(config: Config, options: RunOptions) -> Iterator[Run]:
+def open_run(config: Config, options: RunOptions, gate: Gate | None = None) -> Iterator[Run]:
     """Holds the device's lock, and leaves neither a process nor a file behind."""
-    drop_stale_inductor_caches()
+    drop_stale_caches()
     progress, device = Progress(silent=options.silent), find_device()
     with (
         interruptible(),
@@ -74,5 +80,9 @@ def open_run(config: Config, options: RunOptions) -> Iterator[Run]:
         device.note_state(busy=False)
         scratch = Path(folder).resolve()
         budget = Budget(config.settings.budget if options.budget is None else options.budget)
-        with closing(Workers(config, scratch, device, share_server=not options.pythons)) as workers:
+        # Many variables are read only when a process starts, or when it imports torch.
+        configs = (gate.base, gate.head) if gate else (config,)
+        variables = [{**c.settings.env, **own} for c in configs for own in options.environments]
+        alike = not options.pythons and all(each == variables[0] for each in variables)
+        with closing(Workers(config, scratch, device, share_server=alike)) as workers:
             yield Run(config, options, scratch, progress, device, budget, workers)

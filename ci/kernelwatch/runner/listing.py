@@ -18,7 +18,7 @@ def list_cases(run: Run, *sources: Source) -> Sequence[CaseList]:
         lists = [discover(run, sources[0]), *(other.result() for other in others)]
         # Two imports can want one port, one file or all the memory, so a failure is tried alone.
         return [
-            discover(run, source) if others and _may_have_clashed(listed, lists) else listed
+            discover(run, source) if _may_pass(listed) else listed
             for source, listed in zip(sources, lists, strict=True)
         ]
 
@@ -37,11 +37,7 @@ def _in_background(run: Run, source: Source) -> Future[CaseList]:
     return future
 
 
-def _may_have_clashed(listed: CaseList, lists: list[CaseList]) -> bool:
-    """A hang is not tried again, nor is an error that every source has."""
-    return any(
-        problem.lacks_memory
-        or (problem.kind == "error" and any(entry not in other.unimportable for other in lists))
-        for entry, problem in listed.unimportable.items()
-        if isinstance(problem, Failed)
-    )
+def _may_pass(listed: CaseList) -> bool:
+    """One failure is not a fact. Only a hang is not tried again, because it takes so long."""
+    problems = listed.unimportable.values()
+    return any(isinstance(p, Failed) and p.kind not in ("timeout", "outside") for p in problems)

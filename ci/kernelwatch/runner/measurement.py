@@ -23,6 +23,9 @@ class SideMeasurement:
     unfinished_wave: list[Reading] = field(default_factory=list)
     kernels: list[dict[str, Any]] = field(default_factory=list)
     speedups: dict[str, float] = field(default_factory=dict)
+    passes: int = 0  # how many processes have measured it
+    failures: list[Failed] = field(default_factory=list)  # those that it may outlive
+    strikes: int = 0  # the weight of its failures since its last pass
 
     @property
     def first(self) -> Reading | None:
@@ -34,11 +37,19 @@ class SideMeasurement:
         return self.outcome if isinstance(self.outcome, Failed) else None
 
     @property
+    def is_flaky(self) -> bool:
+        """Whether it failed in some processes and worked in others."""
+        return bool(self.failures and self.passes) and not (self.first and self.first.wrong)
+
+    @property
     def samples(self) -> list[list[float]]:
         return [reading.samples for wave in self.waves for reading in wave]
 
     def medians(self) -> list[list[float]]:
         return [[statistics.median(reading.samples) for reading in wave] for wave in self.waves]
+
+    def means(self) -> list[list[float]]:
+        return [[reading.mean for reading in wave] for wave in self.waves]
 
 
 @dataclass(eq=False)
@@ -52,6 +63,10 @@ class Measurement:
     footprint: float | None = None  # one worker's share of the GPU's memory
     at_once: int | None = None  # how many workers may hold it, once a fault has shown a limit
     notes: list[str] = field(default_factory=list)
+    original: CaseRef | None = None  # the case as base's own benchmarks have it
+    is_dropped: bool = False  # head's benchmarks lack it
+    # Base's copy of a benchmark that head has edited, on both sides. It is part of this case.
+    recheck: Measurement | None = None
     is_peer: bool | None = None  # known only for a script's call, once it has been reached
     is_spared: bool = False  # a peer that gets one process a side
     is_untimed: bool = False  # or none, because another of its family was timed
@@ -59,6 +74,12 @@ class Measurement:
     @property
     def label(self) -> str:
         return case_label(self.name, self.params)
+
+    @property
+    def labels(self) -> list[str]:
+        """Its label on head, and then on base if that is another."""
+        old = self.original and case_label(self.original.benchmark.name, self.original.params)
+        return list(dict.fromkeys([self.label, old or self.label]))
 
     @property
     def sides(self) -> list[SideMeasurement]:

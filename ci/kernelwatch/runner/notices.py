@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from kernelwatch.config import Config
+from kernelwatch.config.gate import Gate, loosening
 from kernelwatch.config.unhonoured import unhonoured_settings
 from kernelwatch.revisions.builds.commands import BuildFailed
 from kernelwatch.revisions.builds.recipe import NATIVE_SUFFIXES, recipe_of
@@ -28,6 +29,9 @@ def run_notices(config: Config, options: RunOptions) -> Iterator[Notice]:
     if options.pythons and len(set(options.pythons)) > 1:
         changes = describe_upgrade(*options.pythons)
         yield Notice(message=f"Base and head ran under different interpreters: {changes}.")
+    base, head = options.environments
+    if names := sorted({name for name, _ in base.items() ^ head.items()}):
+        yield Notice(message=f"Base and head ran with different values of {join_words(names)}.")
 
 
 def checkout_notices(config: Config, checkout: Checkout) -> Iterator[Notice]:
@@ -67,11 +71,14 @@ def unbuilt_notices(config: Config, sides: Iterable[SideMeasurement | None]) -> 
 
 
 def report_broken_build(
-    comparison: Comparison, failure: BuildFailed, config: Config, options: RunOptions
+    comparison: Comparison, failure: BuildFailed, gate: Gate, options: RunOptions
 ) -> None:
     """Head's build stands for all its cases, which cannot even be listed."""
     head = Side(failure=Failure(message=failure.summary, details=failure.excerpt))
-    case = Case(name="build", verdict="broken", head=head, advisory=config.settings.advisory)
+    old, new = gate.base.settings.advisory, gate.head.settings.advisory
+    case = Case(name="build", verdict="broken", head=head, advisory=old and new, excused=new > old)
+    if case.excused:
+        comparison.warnings.append(loosening("sets advisory"))
     index, count = options.shard or (1, 1)
     comparison.cases = [case] if index == 1 else []
     if options.shard:

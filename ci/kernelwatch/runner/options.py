@@ -1,6 +1,6 @@
 """What the command line says about one run."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 
@@ -19,10 +19,13 @@ class RunOptions:
     shard: tuple[int, int] | None = None  # index from 1, and count
     min_waves: int = 1
     pythons: tuple[str, str] | None = None  # base's and head's interpreters; None is ours for both
+    environments: tuple[Mapping[str, str], Mapping[str, str]] = ({}, {})  # base's and head's
+    exact: bool = False  # base is the revision that was named, and not a merge base
+    gate: bool = False  # judge by base's rules and benchmarks too, wherever head changes them
     pytest: Sequence[str] = ()  # paths of a pytest-benchmark suite, to run instead of the config's
     scripts: Sequence[str] = ()  # each a path and its arguments, likewise
 
     @property
     def spares_peers(self) -> bool:
         """Whether nothing but the project differs between the sides, and speed is to be judged."""
-        return not (self.pythons or self.quick or self.min_waves > 1)
+        return not (self.pythons or any(self.environments) or self.quick or self.min_waves > 1)

@@ -4,26 +4,40 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from kernelwatch.config.gate import Gate
+from kernelwatch.config.rules import earlier_name
+from kernelwatch.records.renames import earlier_names
 from kernelwatch.runner.context import Run
 from kernelwatch.runner.discovery import refuse_outside_code
 from kernelwatch.runner.listing import list_cases
+from kernelwatch.runner.loosening import loosens_tolerance
 from kernelwatch.runner.measurement import Measurement, SideMeasurement
+from kernelwatch.runner.retries import refuse_fault_of_machine
 from kernelwatch.runner.sources import Sources
-from kernelwatch.worker.protocol import CaseRef
+from kernelwatch.suites.edits import Edits
+from kernelwatch.worker.protocol import CaseRef, Failed
+from kernelwatch_reports.comparison import case_label
 
 
 class Pairing:
-    def __init__(self, run: Run, sources: Sources) -> None:
-        self.sources = sources
+    def __init__(self, run: Run, gate: Gate, sources: Sources) -> None:
+        self.sources, self._settings = sources, run.config.settings
         self.head, self.base = list_cases(run, sources.head, sources.base_own)
         run.warn(*self.head.notices)
         for problem in self.head.unimportable.values():
             refuse_outside_code(problem)
+        for problem in (*self.head.unimportable.values(), *self.base.unimportable.values()):
+            refuse_fault_of_machine(problem, run.scratch)
+        self._by_value = {_key(c.benchmark.name, c.params): c for c in self.base.cases.values()}
+        self._edits = Edits(frozenset(), touches_all=gate.changes_set_up)
+        if sources.head_old is not sources.head and not gate.changes_set_up:
+            self._edits = Edits.between(sources.base_own, sources.head)
 
     def measurements(self) -> list[Measurement]:
         """Every case of either revision, in an order that all shards agree on."""
         measurements = [self._paired(case) for case in self.head.cases.values()]
-        lost = [case for label, case in self.base.cases.items() if label not in self.head.cases]
+        kept = {label for measurement in measurements for label in measurement.labels}
+        lost = [case for label, case in self.base.cases.items() if label not in kept]
         measurements += map(self._lost, lost)
         for entry, problem in self.head.unimportable.items():
             if not any(entry.contains(case.benchmark.entry) for case in lost):
@@ -31,14 +45,17 @@ class Pairing:
                 base = SideMeasurement(self.sources.base_own, None, on_base) if on_base else None
                 head = SideMeasurement(self.sources.head, None, problem)
                 measurements.append(Measurement(entry.label, {}, head, base))
+        for measurement in measurements:
+            measurement.recheck = self._recheck(measurement)
         return sorted(measurements, key=lambda measurement: measurement.name)
 
     def fall_back_to_own_benchmark(self, measurement: Measurement) -> None:
         """If head's benchmark did not run on base, starts again with base's own copy of it."""
-        base, head = measurement.base, measurement.head
+        base, head, own = measurement.base, measurement.head, measurement.original
         if not (base and base.outcome and base.source is self.sources.base and head and head.case):
             return
-        own = self.base.cases.get(measurement.label)
+        if base.is_flaky:
+            return
         if own is None or not _comparable(own, head.case):
             # A module that base cannot import is a fault there; a case that it lacks is not.
             problem = self.base.import_problem(head.case.benchmark.entry)
@@ -46,38 +63,93 @@ class Pairing:
                 SideMeasurement(self.sources.base_own, None, problem) if problem else None
             )
         elif self.sources.base_own is not self.sources.base:
+            if list(own.params) == list(head.case.params):  # a label may only number its values
+                own = replace(own, look_alikes=head.case.look_alikes, index=None)
             measurement.base = SideMeasurement(self.sources.base_own, own)
             measurement.start_again()
 
+    def fall_back_to_own_tolerance(self, measurement: Measurement) -> None:
+        """If base's benchmark cannot run on head, checks head's with base's tolerance instead."""
+        recheck, own, head = measurement.recheck, measurement.original, measurement.head
+        if not (recheck and recheck.head and own and head and head.case):
+            return
+        tried = recheck.head
+        is_wrong = tried.failure and tried.failure.kind == "wrong"
+        if tried.source is head.source or tried.outcome is None or is_wrong:
+            return
+        if loosens_tolerance(own.benchmark, head.case.benchmark):
+            benchmark = replace(head.case.benchmark, tolerance=own.benchmark.tolerance)
+            case = replace(head.case, benchmark=benchmark, imposes_tolerance=True)
+            recheck.head = SideMeasurement(head.source, case)
+            recheck.start_again()
+
     def is_edited(self, measurement: Measurement) -> bool:
-        if not (measurement.base and measurement.head and measurement.head.case):
+        base, head, own = measurement.base, measurement.head, measurement.original
+        if not (base and head and head.case) or measurement.is_dropped:
             return False
-        own = self.base.cases.get(measurement.label)
         references = {side.first.reference_hash for side in measurement.sides if side.first}
         return (
-            (
-                measurement.base.source is not self.sources.base
-                and measurement.base.first is not None
-            )
-            or (own is None and not self.base.import_problem(measurement.head.case.benchmark.entry))
-            or (
-                own is not None and own.benchmark.version != measurement.head.case.benchmark.version
-            )
+            (base.source is not self.sources.base and base.first is not None)
+            or (own is None and not self.base.import_problem(head.case.benchmark.entry))
+            or (own is not None and own.benchmark.version != head.case.benchmark.version)
             or len(references) > 1
         )
 
     def _paired(self, case: CaseRef) -> Measurement:
         head = SideMeasurement(self.sources.head, case)
         base = SideMeasurement(self.sources.base, replace(case, index=None))
-        return Measurement(case.benchmark.name, case.params, head, base)
+        name = case.benchmark.name
+        measurement = Measurement(name, case.params, head, base)
+        names = [name]
+        if earlier := earlier_name(self._settings, measurement.label, case.benchmark.renamed_from):
+            # A name that head still uses belongs to that benchmark.
+            candidates = earlier_names(name, earlier)
+            names += [n for n in candidates if case_label(n, case.params) not in self.head.cases]
+        measurement.original = next(filter(None, (self._own(n, case.params) for n in names)), None)
+        if earlier and measurement.original is None:
+            measurement.notes.append(f"Base has no such case of {earlier}, its renamed_from.")
+        return measurement
+
+    def _own(self, name: str, params: dict[str, str]) -> CaseRef | None:
+        """Base's case with these values. Parameters may have been reordered or renamed."""
+        if found := self._by_value.get(_key(name, params)):
+            return found
+        found = self.base.cases.get(case_label(name, params))
+        # With the same names in another order, the same label is another case.
+        return found if found and found.params.keys() != params.keys() else None
 
     def _lost(self, case: CaseRef) -> Measurement:
-        """A case that only base lists: removed, unless head cannot import its entry."""
+        """A case that only base lists. Head dropped it, unless it cannot import its entry."""
         problem = self.head.import_problem(case.benchmark.entry)
-        head = SideMeasurement(self.sources.head, None, problem) if problem else None
-        return Measurement(
-            case.benchmark.name, case.params, head, SideMeasurement(self.sources.base_own, case)
-        )
+        if problem is None:
+            return replace(self._from_base(case), is_dropped=True)
+        head = SideMeasurement(self.sources.head, None, problem)
+        return replace(self._from_base(case), head=head)
+
+    def _from_base(self, case: CaseRef) -> Measurement:
+        """Base's benchmark on both sides, if there is a way to run it on head."""
+        head = None
+        if self.sources.head_old is not self.sources.head:
+            head = SideMeasurement(self.sources.head_old, replace(case, index=None))
+        base = SideMeasurement(self.sources.base_own, case)
+        return Measurement(case.benchmark.name, case.params, head, base, original=case)
+
+    def _recheck(self, measurement: Measurement) -> Measurement | None:
+        """An edit of a benchmark applies to both sides, so it could hide what the old one shows."""
+        own, head = measurement.original, measurement.head
+        if not (own and head) or measurement.is_dropped or isinstance(head.outcome, Failed):
+            return None
+        if self.sources.head_old is self.sources.head:
+            return None
+        old, new = own.benchmark, head.case and head.case.benchmark
+        is_same = new and (old.version, old.entry.label) == (new.version, new.entry.label)
+        if is_same and not self._edits.touch(old):
+            return None
+        return replace(self._from_base(own), name=measurement.name, params=measurement.params)
+
+
+def _key(name: str, params: dict[str, str]) -> tuple[str, frozenset[tuple[str, str]]]:
+    return name, frozenset(params.items())
 
 
 def _comparable(one: CaseRef, other: CaseRef) -> bool:

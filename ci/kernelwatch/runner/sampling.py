@@ -9,6 +9,7 @@ from kernelwatch.runner.measurement import Measurement, SideMeasurement
 from kernelwatch.runner.pacing import wants_round, workers_that_fit
 from kernelwatch.runner.peers import reach_case
 from kernelwatch.runner.pool import Pool
+from kernelwatch.runner.retries import note_result, refuse_fault_of_machine
 from kernelwatch.worker.protocol import (
     CaseRef,
     Collect,
@@ -35,6 +36,7 @@ def sample_case(pool: Pool, measurement: Measurement) -> None:
         if isinstance(ready, CaseRef):
             cases[side] = ready
         else:
+            refuse_fault_of_machine(ready, pool.run.scratch)
             side.outcome = ready
     sides = {slot: a for slot, source in enumerate(pool.slots) for a in cases if a.source is source}
     queue = list(sides)
@@ -84,15 +86,20 @@ class _Group:
         for slot, problem in released.items():
             if isinstance(self._results[slot], Reading):
                 self._results[slot] = problem
+        for result in self._results.values():
+            refuse_fault_of_machine(result, self._pool.run.scratch)
         if self._was_crowded():
             return []
+        unchecked: set[SideMeasurement] = set()
         for slot in self._seats:
             side, result = self._waiting[slot][0], self._results[slot]
-            if isinstance(result, Reading):
-                side.unfinished_wave.append(result)
-            elif side.outcome is None:
-                too_large = isinstance(result, Failed) and result.kind == "graph_memory"
-                side.outcome = _GRAPH_TOO_LARGE if too_large else result
+            if isinstance(result, Failed) and result.kind == "graph_memory":
+                result = _GRAPH_TOO_LARGE
+            # A side's first reading must be that of the process which checked the output.
+            if not (isinstance(result, Reading) and side in unchecked):
+                note_result(side, result, is_base=side is self._measurement.base)
+            if not (side.waves or side.unfinished_wave):
+                unchecked.add(side)
         return self._seats
 
     def _prepare(self) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 
@@ -19,6 +20,11 @@ def affected_patterns(paths: Mapping[str, list[str]], changed: Sequence[str]) ->
             return None
         patterns += [pattern for glob in globs for pattern in paths[glob]]
     return list(dict.fromkeys(patterns))
+
+
+def affected_by(patterns: list[str] | None, labels: Sequence[str]) -> bool:
+    """Whether a result of `affected_patterns` selects a case that has one of these labels."""
+    return patterns is None or any(re.search(p, label) for p in patterns for label in labels)
 
 
 def shard_of(measurements: Sequence[Measurement], index: int, count: int) -> list[Measurement]:

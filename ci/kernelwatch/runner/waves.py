@@ -10,13 +10,25 @@ from kernelwatch.runner.measurement import Measurement, in_running_order
 from kernelwatch.runner.pacing import workers_that_fit
 from kernelwatch.runner.peers import stop_sparing_if_sides_disagree
 from kernelwatch.runner.pool import Pool
+from kernelwatch.runner.retries import second_try, starts_again
 from kernelwatch.runner.sampling import sample_case, shuffle
 from kernelwatch.suites.source import Source
 from kernelwatch.worker.protocol import Failed
+from kernelwatch_reports.render.formatting import count_of
 
 
 def run_wave(run: Run, measurements: Sequence[Measurement], size: int, title: str) -> None:
     """Gives every live side a wave of `size` readings. A spent budget stops all but the urgent."""
+    while measurements:
+        _run_once(run, measurements, size, title)
+        retried = {measurement: second_try(measurement) for measurement in measurements}
+        if parts := list(filter(None, retried.values())):
+            _run_once(run, parts, size, f"Trying {count_of(len(parts), 'failed case')} again")
+        measurements = [m for m in measurements if starts_again(m, retried[m])]
+        title = f"Measuring {count_of(len(measurements), 'case')} afresh"
+
+
+def _run_once(run: Run, measurements: Sequence[Measurement], size: int, title: str) -> None:
     groups = [
         (group, _pools(run, group, size))
         for part in _by_base_source(measurements)
@@ -44,14 +56,19 @@ def _run_group(
                 if measurement.head:
                     refuse_outside_code(measurement.head.outcome)
                 if slots is pools[-1]:
-                    _finish_wave(measurement, size)
+                    _finish_wave(measurement)
                 step(1)
 
 
-def _finish_wave(measurement: Measurement, size: int) -> None:
+def _finish_wave(measurement: Measurement) -> None:
+    # Failures may have left a side fewer readings. If it has none, there is nothing to compare.
+    done, live = measurement.waves_done, measurement.live_sides
+    is_whole = all(side.unfinished_wave for side in live) and not any(
+        side.outcome and len(side.waves) == done > 0 for side in measurement.sides
+    )
     for side in measurement.sides:
         readings, side.unfinished_wave = side.unfinished_wave, []
-        if side.outcome is None and len(readings) == (1 if measurement.is_spared else size):
+        if side.outcome is None and is_whole:
             side.waves.append(readings)
             if wrong := readings[0].wrong:
                 side.outcome = Failed("wrong", wrong)

@@ -1,8 +1,8 @@
 """Starting workers.
 
-Both sides' workers are normally forked from one server. Two interpreters cannot share one, and
-with one each, its hash seed and address layout would bias all of a side's processes alike. So
-then every worker gets a new server, and imports torch for itself.
+Both sides' workers are normally forked from one server. Two interpreters or two sets of variables
+cannot share one, and with one each, its hash seed and address layout would bias all of a side's
+processes alike. So then every worker gets a new server, and imports torch for itself.
 """
 
 from __future__ import annotations
@@ -14,13 +14,13 @@ import re
 import tempfile
 import threading
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-from kernelwatch.caches import cache_folder, compiler_environment, drop_old_files
+from kernelwatch.caches import cache_folder, compiler_environment, drop_old_files, revision_cache
 from kernelwatch.config import Config
 from kernelwatch.devices.device import Device
 from kernelwatch.files import slug
@@ -31,7 +31,7 @@ from kernelwatch.runner.preloading import (
     remembered_libraries,
 )
 from kernelwatch.runner.processes import ForkServer, Worker, ask, dismiss
-from kernelwatch.suites.source import Source
+from kernelwatch.suites.source import CACHE, Source
 from kernelwatch.worker.protocol import CaseRef, Failed, FillCache, Skipped, WorkerSetup
 
 _DEFAULT_VARIABLES = {
@@ -44,6 +44,7 @@ _DEFAULT_VARIABLES = {
 # An autotuner that was once disturbed must not choose for ever.
 _TUNING_KEPT_DAYS = 7
 _BYTECODE_KEPT_DAYS = 30
+_SETUP_CACHE_TRIES = 2
 # All that a worker needs. They are pure Python, and another interpreter may lack them.
 _LENT_PACKAGES = ("kernelwatch", "asv_runner", "pympler")
 
@@ -66,7 +67,7 @@ class Workers:
     def warm_up(self, source: Source) -> None:
         """Starts the shared server, which imports torch while the caller goes on."""
         if self._share_server and self._shared is None:
-            self._shared = ForkServer(source.python, self._scratch, _with_defaults(os.environ))
+            self._shared = ForkServer(source.python, self._scratch, _at_start(source))
             self._servers[self._shared] = None
             chosen = self._config.settings.preload
             self._shared.preload(modules_to_preload(source) if chosen is None else chosen)
@@ -117,7 +118,7 @@ class Workers:
             if worker and worker.connection.closed:
                 del self._servers[server]
                 server.close()
-        server = ForkServer(source.python, self._scratch, self._lending_environment)
+        server = ForkServer(source.python, self._scratch, self._lending_environment(source))
         self._servers[server] = None  # so that it is closed even if it cannot fork
         worker = self._servers[server] = server.fork(setup)
         return worker
@@ -131,13 +132,15 @@ class Workers:
         if info.setup_cache_key is None:
             return case
         key = source, info.setup_cache_key
-        if key not in self._setup_caches:
+        for _ in range(0 if key in self._setup_caches else _SETUP_CACHE_TRIES):
             folder = tempfile.mkdtemp(prefix="cache-", dir=self._scratch)
             worker = self.start(source)
             timeout = info.setup_cache_timeout or self.timeout(case)
             reply = ask(worker, FillCache(replace(case, cache_dir=folder)), timeout)
             dismiss([worker])
             self._setup_caches[key] = reply or folder
+            if not isinstance(reply, Failed):
+                break
         cache = self._setup_caches[key]
         return replace(case, cache_dir=cache) if isinstance(cache, str) else cache
 
@@ -146,6 +149,7 @@ class Workers:
             server.close()
 
     def _variables(self, source: Source) -> dict[str, str]:
+        cache = str(revision_cache(source.content_id))
         return {
             **compiler_environment(source.content_id),
             # torch names a JIT-built extension's folder after the extension alone.
@@ -154,26 +158,33 @@ class Workers:
             "ASV_ENV_TYPE": "existing",
             "ASV_ENV_DIR": str(Path(source.python).parent.parent),
             **source.environment,
+            **{name: value.replace(CACHE, cache) for name, value in source.variables.items()},
             "ASV_CONF_DIR": str(self._config.folder),
             "ASV_PROJECT": self._config.asv.project,
             "ASV_BUILD_DIR": str(source.checkout.root),
             "ASV_COMMIT": source.checkout.commit or "",
         }
 
+    def _lending_environment(self, source: Source) -> dict[str, str]:
+        variables = _at_start(source)
+        folders = filter(None, [str(self._lent_packages), variables.get("PYTHONPATH")])
+        return {**variables, "PYTHONPATH": os.pathsep.join(folders)}
+
     @cached_property
-    def _lending_environment(self) -> dict[str, str]:
+    def _lent_packages(self) -> Path:
         lent = self._scratch / "lent"
         lent.mkdir()
         for spec in filter(None, map(importlib.util.find_spec, _LENT_PACKAGES)):
             (lent / spec.name).symlink_to(Path(str(spec.origin)).parent)
-        folders = filter(None, [str(lent), os.environ.get("PYTHONPATH")])
-        return _with_defaults({**os.environ, "PYTHONPATH": os.pathsep.join(folders)})
+        return lent
 
 
-def _with_defaults(variables: Mapping[str, str]) -> dict[str, str]:
-    return {**_DEFAULT_VARIABLES, **variables}
+def _at_start(source: Source) -> dict[str, str]:
+    """The variables of a fork server."""
+    return {**_DEFAULT_VARIABLES, **os.environ, **source.fixed_variables}
 
 
 def _sets_variables(source: Source) -> bool:
     """A build sets only search paths and asv's own variables."""
-    return any(not re.search("PATH$|^ASV_", name) for name in source.environment)
+    is_built_in = (re.search("PATH$|^ASV_", name) for name in source.environment)
+    return source.variables != source.fixed_variables or not all(is_built_in)

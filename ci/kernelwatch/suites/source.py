@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import pkgutil
 import sys
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from kernelwatch.revisions.checkout import Checkout, digest_of
 from kernelwatch.suites.suite import Suite
 from kernelwatch.worker.protocol import Entry, ImportRules
 
+CACHE = "{cache}"
 SOURCE_DIRS_REMEDY = (
     'Name the folders that hold the code under test in "kernelwatch": {"source_dirs": [...]} '
     "in asv.conf.json, and commit that code."
@@ -28,7 +30,12 @@ class Source:
     rules: ImportRules
     content_id: str  # of the code, the benchmarks and the interpreter together
     python: str = sys.executable
-    environment: dict[str, str] = field(default_factory=dict)
+    environment: dict[str, str] = field(default_factory=dict)  # what its build needs
+    variables: Mapping[str, str] = field(default_factory=dict)  # the user's; may hold `{cache}`
+
+    @property
+    def fixed_variables(self) -> dict[str, str]:
+        return without_cache(self.variables)
 
     @property
     def root(self) -> Path:
@@ -48,16 +55,24 @@ def make_source(
     python: str = sys.executable,
     install: Install | None = None,
     root: Path | None = None,
+    variables: Mapping[str, str] | None = None,
 ) -> Source:
     """`root` is a copy of the checkout that holds another revision's benchmarks."""
     root = root or checkout.root
     benchmarks = [digest_of(root / path) for suite in suites for path in suite.paths()]
-    parts = [checkout.content_id, benchmarks, python, install and install.key]
+    parts: list[object] = [checkout.content_id, benchmarks, python, install and install.key]
+    variables = {**config.settings.env, **(variables or {})}
+    parts += sorted(variables.items())
     content_id = hashlib.sha256(ascii(parts).encode()).hexdigest()[:24]
     package = next(filter(None, (suite.package_folder(root) for suite in suites)), None)
     rules = import_rules(config, root, package, install.site if install else None)
     environment = install.environment if install else {}
-    return Source(checkout, suites, rules, content_id, python, environment)
+    return Source(checkout, suites, rules, content_id, python, environment, variables)
+
+
+def without_cache(variables: Mapping[str, str]) -> dict[str, str]:
+    """The variables that do not depend on the revision."""
+    return {name: value for name, value in variables.items() if CACHE not in value}
 
 
 def import_rules(

@@ -1,14 +1,15 @@
 """The verdict on one case, from the waves of processes measured so far."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import exp, inf, isfinite, log1p
 from typing import Literal
 
 import numpy as np
 
 from kernelwatch.verdicts.estimate import Shift, estimate_shift, trimmed_mean
-from kernelwatch.verdicts.plan import Plan
+from kernelwatch.verdicts.far_out import one_side_has_far_out_process, only_head_stalls
+from kernelwatch.verdicts.plan import MEAN_WEIGHT, Plan
 from kernelwatch.verdicts.ranks import Values, chance_of_being_this_high
 
 Waves = Sequence[Sequence[float]]  # one figure a process, one list a wave
@@ -16,6 +17,10 @@ Waves = Sequence[Sequence[float]]  # one figure a process, one list a wave
 # A change of exactly the threshold passes it, however its logarithm rounds.
 _ROUNDING = 1e-12
 _LARGEST_LOG = 700.0  # exp overflows a little above
+# After the first wave, only sides that do not overlap have a chance this small.
+_LOOKS_REAL = 0.02
+# A case that looks worse with at most this chance, after 1, 2, 3 and 4 waves, is a suspect.
+_SUSPECT = (0.1, 0.02, 0.005, 0.001)
 
 
 @dataclass(frozen=True)
@@ -26,35 +31,106 @@ class Decision:
     interval: tuple[float, float] | None
     passes_threshold: bool
     chance: float  # of so large a change in this direction, with identical code
+    is_worse: bool  # the direction of the estimate
+    waves: int
+    # What decided it: the processes' medians, their means, or a doubt that the medians hide.
+    basis: Literal["medians", "means", "far_out", "stalls"] = "medians"
+
+    @property
+    def looks_real(self) -> bool:
+        return self.passes_threshold and self.chance <= _LOOKS_REAL
+
+    @property
+    def is_suspect(self) -> bool:
+        """Whether it is so likely to prove `slower` that it is worth going over the budget."""
+        limit = _SUSPECT[min(self.waves, len(_SUSPECT)) - 1]
+        return self.is_worse and self.passes_threshold and self.chance <= limit
+
+    @property
+    def urgency(self) -> tuple[bool, bool, float]:
+        """A key that sorts the likeliest regressions first."""
+        hidden = self.basis in ("far_out", "stalls")
+        return not self.is_suspect, not (self.is_worse or hidden), self.chance
 
 
 def decide(
-    base: Waves, head: Waves, plan: Plan, *, threshold: float, higher_is_better: bool = False
+    base: Waves,
+    head: Waves,
+    plan: Plan,
+    *,
+    threshold: float,
+    higher_is_better: bool = False,
+    means: tuple[Waves, Waves] | None = None,
 ) -> Decision:
-    base_waves = [np.asarray(wave, dtype=float) for wave in base]
-    head_waves = [np.asarray(wave, dtype=float) for wave in head]
-    change = _change(base_waves, head_waves, threshold)
+    """`base` and `head` hold the processes' medians, and `means` the same processes' means."""
+    medians = _arrays(base), _arrays(head)
+    usual = _decide(*medians, plan, threshold, higher_is_better)
+    last_look = len(base) >= len(plan.waves)
+    if usual.verdict == "slower":
+        return usual
+    if means is not None:
+        averages = _arrays(means[0]), _arrays(means[1])
+        # Means are noisier, so they get a small share of the bound and twice the threshold.
+        stricter = replace(plan, significance=plan.significance * MEAN_WEIGHT)
+        overall = _decide(*averages, stricter, 2 * threshold, higher_is_better)
+        overall = replace(overall, basis="means")
+        if overall.verdict == "slower":
+            return overall
+        if overall.is_worse and overall.looks_real and not (usual.is_worse and usual.looks_real):
+            return replace(overall, verdict="inconclusive", settled=last_look)
+        if usual.verdict != "inconclusive" and _stalls(
+            medians, averages, threshold, higher_is_better
+        ):
+            return replace(overall, verdict="inconclusive", settled=last_look, basis="stalls")
+    if usual.verdict == "unchanged" and one_side_has_far_out_process(*medians, threshold):
+        return replace(usual, verdict="inconclusive", settled=last_look, basis="far_out")
+    return usual
+
+
+def _decide(
+    base: list[Values], head: list[Values], plan: Plan, threshold: float, higher_is_better: bool
+) -> Decision:
+    change = _change(base, head, threshold)
     shift = change.shift
     rose = shift.estimate > 0
-    low, high = (base_waves, head_waves) if rose else (head_waves, base_waves)
-    chance = chance_of_being_this_high(low, high)
+    chance = chance_of_being_this_high(*((base, head) if rose else (head, base)))
     passes = shift.estimate != 0 and abs(shift.estimate) >= change.threshold - _ROUNDING
+    is_worse = shift.estimate != 0 and rose != higher_is_better
     last_look = len(base) >= len(plan.waves)
 
     verdict: Literal["slower", "faster", "unchanged", "inconclusive"]
     if passes and chance <= plan.significance:
-        verdict, settled = "faster" if rose == higher_is_better else "slower", True
+        verdict, settled = "slower" if is_worse else "faster", True
     elif shift.low == shift.high == 0 or max(-shift.low, shift.high) < change.twice_threshold:
         # An estimate past the threshold may yet prove real, so it earns another wave.
         verdict, settled = "unchanged", last_look or not passes
     else:
         verdict, settled = "inconclusive", last_look
-    return Decision(verdict, settled, change.ratio, change.interval, passes, chance)
+    figures = change.ratio, change.interval, passes, chance
+    return Decision(verdict, settled, *figures, is_worse, len(base))
+
+
+def _stalls(
+    medians: Sequence[list[Values]],
+    means: Sequence[list[Values]],
+    threshold: float,
+    higher_is_better: bool,
+) -> bool:
+    with np.errstate(all="ignore"):  # zero gives no ratio, and so no stall
+        base, head = (
+            (np.concatenate(mean) / np.concatenate(median)) ** (-1 if higher_is_better else 1)
+            for mean, median in zip(means, medians, strict=True)
+        )
+    return only_head_stalls(base, head, threshold)
+
+
+def _arrays(waves: Waves) -> list[Values]:
+    return [np.asarray(wave, dtype=float) for wave in waves]
 
 
 def typical(waves: Waves) -> float:
     """The value that stands for one side: the trimmed geometric mean of its processes."""
-    values = np.concatenate([np.asarray(wave, dtype=float) for wave in waves])
+    values = np.concatenate(_arrays(waves))
     if values.min() <= 0 or values.min() == values.max():
         return trimmed_mean(values)
     return exp(trimmed_mean(np.log(values)))

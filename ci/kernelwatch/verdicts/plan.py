@@ -8,6 +8,8 @@ from kernelwatch.verdicts.ranks import smallest_chance
 
 # With identical code, the chance that a whole comparison has any `slower`.
 FALSE_ALARM_BOUND = 0.01
+# The test of a case's means gets this much of the bound for each part that its medians get.
+MEAN_WEIGHT = 0.125
 
 # Four processes a side can show that a case is unchanged, but never that it changed.
 _FIRST_WAVE = 4
@@ -20,7 +22,12 @@ class Plan:
     significance: float  # the p-value that a case must reach after any one wave
 
     @classmethod
-    def for_cases(cls, cases: int) -> Plan:
+    def for_comparison(cls, cases: int, metrics: int = 0) -> Plan:
+        """Each case has its medians and its means tested, and `metrics` more figures that block."""
+        return cls.for_cases(max(cases, 1) * (1 + MEAN_WEIGHT + metrics))
+
+    @classmethod
+    def for_cases(cls, cases: float) -> Plan:
         """Shares the bound among the cases of all shards, and the waves that can raise an alarm."""
         significance = FALSE_ALARM_BOUND / (max(cases, 1) * (1 + len(_LATER_WAVES)))
         second = _FIRST_WAVE

@@ -6,6 +6,7 @@ They travel over a socket of their own, so nothing that a benchmark prints can d
 from __future__ import annotations
 
 import math
+import statistics
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -65,15 +66,28 @@ class BenchmarkInfo:
     factor: float | None = None
     advisory: bool | None = None
     higher_is_better: bool | None = None
+    renamed_from: str | None = None
+    has_reference: bool = False
+    tolerance: float | None = None
+
+
+@dataclass(frozen=True)
+class LookAlike:
+    """One of several values that their labels only number. `worker.look_alikes` finds it again."""
+
+    digests: tuple[str, ...]  # of all of them
+    position: int
 
 
 @dataclass(frozen=True)
 class CaseRef:
     benchmark: BenchmarkInfo
     params: dict[str, str]
-    # Trusted only on the revision that it was discovered on: `params` may come from the code.
+    # Used only for values whose text differs in every process, and only where they were listed.
     index: int | None
     cache_dir: str | None = None
+    look_alikes: dict[int, LookAlike] = field(default_factory=dict)  # by the parameter's position
+    imposes_tolerance: bool = False  # `benchmark.tolerance` is base's, and replaces the class's own
     order: int | None = None  # among the calls of a script, which must be run to reach them
     footprint: float = 0.0  # the share of the GPU's memory that the script takes up to there
     family: str | None = None  # if one of a family is a peer, all are
@@ -209,6 +223,12 @@ class Reading:
     tuned: dict[str, str] = field(default_factory=dict)  # each autotuner's choice
     has_baselines: bool = False
     has_peers: bool = False
+    mean_of_calls: float | None = None  # where each sample is the median of several calls
+
+    @property
+    def mean(self) -> float:
+        """Unlike the median, it counts the calls that are slow only now and then."""
+        return self.mean_of_calls or statistics.mean(self.samples)
 
 
 @dataclass(frozen=True)
@@ -231,6 +251,7 @@ FailureKind = Literal[
     "graph_memory",  # memory ran out while a graph was captured, after eager calls had run
     "uncapturable",
     "outside",  # code came from outside the checkout
+    "machine",  # a full disk or a faulty GPU, which is neither revision's doing
     "timeout",
     "crash",
     "killed",  # by SIGKILL, which is how Linux reclaims memory

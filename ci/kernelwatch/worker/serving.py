@@ -28,6 +28,7 @@ from kernelwatch.worker.heap import scatter_heap
 from kernelwatch.worker.import_guard import OutsideCheckout, apply_import_rules
 from kernelwatch.worker.leftovers import modules_below
 from kernelwatch.worker.libraries import LibraryLog
+from kernelwatch.worker.machine_faults import is_fault_of_machine
 from kernelwatch.worker.protocol import CaseRef, Failed, FailureKind, Skipped, WorkerSetup
 
 if TYPE_CHECKING:
@@ -175,6 +176,8 @@ def _failure(error: BaseException) -> Failed:
         return Failed(kind, str(error))
     if isinstance(error, OutsideCheckout):
         kind, message = "outside", str(error)
+    elif is_fault_of_machine(error):
+        kind = "machine"
     elif isinstance(error, NotCapturable):
         kind, message = "uncapturable", str(error)
     elif isinstance(error, GraphOutOfMemory):

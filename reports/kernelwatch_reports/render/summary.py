@@ -148,6 +148,11 @@ def tone(comparison: Comparison) -> Tone:
     return "doubt" if _has_concern(comparison) else "good"
 
 
+def may_be_worse(case: Case) -> bool:
+    """Whether a case that is not `slower` looks much slower, or costs more."""
+    return not _findings(case).keys().isdisjoint({"suspect", "metric", "costly"})
+
+
 def families(comparison: Comparison) -> list[Family]:
     """Each family with a timed case, worst first."""
     logs: dict[str, list[float]] = defaultdict(list)

@@ -6,9 +6,9 @@ import hashlib
 import os
 import shutil
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import msgspec
@@ -45,12 +45,13 @@ class BuildCache:
     recipe: Recipe
     gpu: str | None
     say: Callable[[str], None]
+    variables: Mapping[str, str] = field(default_factory=dict)  # the user's, for this side
 
     def install(self, checkout: Checkout, python: str, name: str) -> Install:
         """Builds the revision, which messages call `name`. Raises BuildFailed if it cannot."""
         interpreter = describe_python(python)
         project = hashlib.sha256(os.fsencode(self.config.path)).hexdigest()[:12]
-        key = cache_key(self.config, self.recipe, checkout, interpreter, self.gpu)
+        key = cache_key(self.config, self.recipe, checkout, interpreter, self.gpu, self.variables)
         entry = cache_folder("builds", project) / key
         site = checkout.root.with_suffix(".site")
         with _lock(entry):
@@ -71,7 +72,7 @@ class BuildCache:
         (entry / "wheels").mkdir(parents=True)
         shutil.copytree(checkout.root, source, symlinks=True)
         _add_git_folders(checkout, source)
-        environment = BuildEnvironment(entry / "env", python)
+        environment = BuildEnvironment(entry / "env", python, self.variables)
         environment.create()
         commit = checkout.parts[0].commit if checkout.parts else ""
         project = source / self.config.asv.repo_subdir

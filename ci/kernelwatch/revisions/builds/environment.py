@@ -6,9 +6,9 @@ import os
 import shlex
 import shutil
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from kernelwatch.errors import UserError
@@ -24,6 +24,7 @@ _GIT_HOOK_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
 class BuildEnvironment:
     root: Path
     python: Interpreter
+    extra_variables: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def site(self) -> Path:
@@ -51,10 +52,11 @@ class BuildEnvironment:
             pip.chmod(0o755)
 
     def variables(self) -> dict[str, str]:
+        given = {**os.environ, **self.extra_variables}
         dropped = (*_REDIRECTIONS, *_GIT_HOOK_VARIABLES)
-        folders = [self.root / "bin", Path(self.python.path).parent, *os.get_exec_path()]
+        folders = [self.root / "bin", Path(self.python.path).parent, *os.get_exec_path(given)]
         return {
-            **{name: value for name, value in os.environ.items() if name not in dropped},
+            **{name: value for name, value in given.items() if name not in dropped},
             "PATH": os.pathsep.join(map(str, folders)),
             "VIRTUAL_ENV": str(self.root),
             "PIP_USER": "false",

@@ -6,6 +6,7 @@ import hashlib
 import os
 import re
 import shutil
+from collections.abc import Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
@@ -52,7 +53,12 @@ def recipe_of(config: Config) -> Recipe | None:
 
 
 def cache_key(
-    config: Config, recipe: Recipe, checkout: Checkout, python: Interpreter, gpu: str | None
+    config: Config,
+    recipe: Recipe,
+    checkout: Checkout,
+    python: Interpreter,
+    gpu: str | None,
+    own: Mapping[str, str],
 ) -> str:
     """The project's version number plays no part: it rarely changes from one commit to the next."""
     variables = {k: v for k, v in os.environ.items() if _COMPILER_VARIABLES.fullmatch(k)}
@@ -66,7 +72,7 @@ def cache_key(
         config.settings.native_sources,
         python.path,
         sorted(python.versions.items()),
-        sorted(variables.items()),
+        sorted({**variables, **own}.items()),
         [(path, Path(path).stat().st_mtime) for path in compilers if path],
         gpu,  # torch compiles for the GPU that it finds
     ]
@@ -96,8 +102,20 @@ def _sources(config: Config, recipe: Recipe, checkout: Checkout) -> dict[str, st
     return native | {
         name: digest
         for name, digest in checkout.digests.items()
-        if name.endswith(endings) or name.rpartition("/")[2] in in_commands
+        if name.endswith(endings)
+        or name.rpartition("/")[2] in in_commands
+        or _is_link_to_native(checkout, name, native)
     }
+
+
+def _is_link_to_native(checkout: Checkout, name: str, native: dict[str, str]) -> bool:
+    """Whether it is a link to a folder that holds anything that a compiler may read."""
+    if not (link := checkout.root / name).is_dir():
+        return False
+    folder = os.path.relpath(link.resolve(), checkout.root.resolve())
+    below = (other for other in checkout.digests if PurePosixPath(other).is_relative_to(folder))
+    endings = (*NATIVE_SUFFIXES, *_INCLUDED_SUFFIXES)
+    return any(other in native or other.endswith(endings) for other in below)
 
 
 def _commands(setting: str | list[str] | None) -> list[str] | None:

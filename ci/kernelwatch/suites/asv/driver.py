@@ -44,6 +44,8 @@ class AsvDriver(Driver):
         asv_benchmark = self._set_up(case)
         if (benchmark := loading.kernel_benchmark_of(asv_benchmark)) is None:
             raise TypeError("It is not a KernelBenchmark on this revision.")
+        if case.imposes_tolerance:
+            benchmark.tolerance = case.benchmark.tolerance
         return timed_case(benchmark, current_params(asv_benchmark))
 
     def run(self, request: RunWhole) -> Reading:

@@ -6,7 +6,7 @@ import importlib
 import inspect
 import itertools
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -17,10 +17,12 @@ from typing import Any
 from asv_runner.benchmarks.mark import SkipNotImplemented
 
 from kernelwatch.benchmark import KernelBenchmark
-from kernelwatch.internals.asv import attribute_of, build_benchmark, for_one_case
+from kernelwatch.internals.asv import attribute_of, build_benchmark, for_one_case, parameter_values
+from kernelwatch.worker import look_alikes
 from kernelwatch.worker.leftovers import modules_below
-from kernelwatch.worker.protocol import BenchmarkInfo, CaseRef, Entry
+from kernelwatch.worker.protocol import BenchmarkInfo, CaseRef, Entry, LookAlike
 
+_NUMBER = re.compile(r" \(\d+\)$")
 _SPELLING = "Check the method's spelling. If it is only a base class, start its name with `_`."
 
 
@@ -38,8 +40,11 @@ def discover(entry: Entry, roots: Sequence[str]) -> list[CaseRef]:
         if not all(axes):
             cases.append(CaseRef(info, {}, None))  # so that it is reported as skipped
         names = _numbered(benchmark.param_names)
+        alike = _look_alikes(benchmark, axes)
         for index, values in enumerate(itertools.product(*axes)):
-            cases.append(CaseRef(info, dict(zip(names, values, strict=True)), index))
+            own = {n: alike[n][value] for n, value in enumerate(values) if value in alike[n]}
+            params = dict(zip(names, values, strict=True))
+            cases.append(CaseRef(info, params, index, look_alikes=own))
     return cases
 
 
@@ -62,30 +67,58 @@ def unfinished_benchmarks(folder: str) -> Iterator[tuple[str, str]]:
 def load_case(case: CaseRef, roots: Sequence[str]) -> Any:
     """asv-runner's benchmark object, on a new instance of its class, set to these parameters."""
     info, values = case.benchmark, tuple(case.params.values())
-    benchmark, axes = _with_axes(info.entry.name, info.member, tuple(roots))
+    benchmark, axes, alike = _with_axes(info.entry.name, info.member, tuple(roots))
+    if len(values) == len(axes):
+        values = tuple(
+            map(_as_named_here, values, map(case.look_alikes.get, range(len(axes))), alike)
+        )
     positions: list[int] = []
-    if (index := case.index) is not None:
+    if len(values) == len(axes) and all(map(dict.__contains__, axes, values)):
+        positions = [axis[value] for axis, value in zip(axes, values, strict=True)]
+    elif (index := case.index) is not None:
         for axis in reversed(axes):
             index, position = divmod(index, len(axis))
             positions.insert(0, position)
-    elif len(values) == len(axes) and all(map(dict.__contains__, axes, values)):
-        positions = [axis[value] for axis, value in zip(axes, values, strict=True)]
     else:
-        raise LookupError(f"This revision has no case with the parameters {values}.")
+        raise LookupError(f"This revision has no case with the parameters {case.params}.")
     return for_one_case(benchmark, info.member[1], positions)
 
 
 @cache
 def _with_axes(
     module: str, member: tuple[str | None, str], roots: tuple[str, ...]
-) -> tuple[Any, list[dict[str, int]]]:
+) -> tuple[Any, list[dict[str, int]], list[dict[str, LookAlike]]]:
     """The benchmark, and for each parameter the position of each value. All cases share them."""
     benchmark = _build(importlib.import_module(module), *member)
     if benchmark is None:
         raise SkipNotImplemented("It is marked as skipped.")
     if not all(axes := _stable_params(benchmark, roots)):
         raise SkipNotImplemented("One of its `params` has no values.")
-    return benchmark, [{value: at for at, value in enumerate(axis)} for axis in axes]
+    positions = [{value: at for at, value in enumerate(axis)} for axis in axes]
+    return benchmark, positions, _look_alikes(benchmark, axes)
+
+
+def _look_alikes(benchmark: Any, axes: list[list[str]]) -> list[dict[str, LookAlike]]:
+    """For each parameter, the values that differ only in their number."""
+    found: list[dict[str, LookAlike]] = [{} for _ in axes]
+    for own, texts, values in zip(found, axes, parameter_values(benchmark), strict=True):
+        groups: dict[str, dict[str, str]] = defaultdict(dict)
+        for text, value in zip(texts, values, strict=True):
+            if _NUMBER.search(text):
+                groups[_NUMBER.sub("", text)][text] = look_alikes.digest(value)
+        for group in groups.values():
+            digests = tuple(group.values())
+            own |= {text: LookAlike(digests, at) for at, text in enumerate(group)}
+    return found
+
+
+def _as_named_here(text: str, wanted: LookAlike | None, alike: dict[str, LookAlike]) -> str:
+    """The text that this process has for the value. It is empty if there is no such value."""
+    if wanted is None:
+        return text
+    group = [other for other in alike if _NUMBER.sub("", other) == _NUMBER.sub("", text)]
+    position = look_alikes.find(wanted, alike[group[0]].digests if group else ())
+    return "" if position is None else group[position]
 
 
 def kernel_benchmark_of(benchmark: Any) -> KernelBenchmark | None:
@@ -130,12 +163,12 @@ def _describe(benchmark: Any, entry: Entry, member: tuple[str | None, str]) -> B
         value = attribute_of(benchmark, name)
         return value if isinstance(value, bool) else None
 
-    def seconds(value: Any) -> float | None:
+    def number(value: Any) -> float | None:
         with suppress(TypeError):
             return float(value)
         return None
 
-    kernel = kernel_benchmark_of(benchmark)
+    kernel, earlier = kernel_benchmark_of(benchmark), attribute_of(benchmark, "renamed_from")
     factor = getattr(kernel, "factor", None)
     if factor is not None and not (isinstance(factor, int | float) and factor > 1):
         raise ValueError(f"The factor of {benchmark.name} is {factor!r}; it must be above 1.")
@@ -149,10 +182,13 @@ def _describe(benchmark: Any, entry: Entry, member: tuple[str | None, str]) -> B
         is_exact_kind=benchmark.type not in ("time", "peakmemory"),
         # The peak of a process's memory never falls again.
         own_process=benchmark.type == "peakmemory" or bool(switch("own_process")),
-        timeout=seconds(benchmark.timeout),
+        timeout=number(benchmark.timeout),
         setup_cache_key=benchmark.setup_cache_key,
-        setup_cache_timeout=seconds(benchmark.setup_cache_timeout),
+        setup_cache_timeout=number(benchmark.setup_cache_timeout),
         factor=factor,
         advisory=switch("advisory"),
         higher_is_better=switch("higher_is_better"),
+        renamed_from=earlier if isinstance(earlier, str) else None,
+        has_reference=getattr(kernel, "reference", None) is not None,
+        tolerance=number(getattr(kernel, "tolerance", None)),
     )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import os
+import statistics
 import tempfile
 from pathlib import Path
 
@@ -41,6 +42,7 @@ class PytestDriver(Driver):
     def discover(self, request: Discover) -> list[CaseRef]:
         entry = request.entry
         session, cases, infos = self._start(entry), [], {}
+        alike = session.numbered.look_alikes
         for node_id, item in session.benchmarks.items():
             name, case = split_node_id(node_id)
             if name not in infos:
@@ -48,7 +50,9 @@ class PytestDriver(Driver):
                 infos[name] = BenchmarkInfo(
                     name=name, entry=entry, version=version, timeout=_timeout_of(item)
                 )
-            cases.append(CaseRef(infos[name], {} if case is None else {"id": case}, None))
+            own = {0: alike[node_id]} if node_id in alike else {}
+            params = {} if case is None else {"id": case}
+            cases.append(CaseRef(infos[name], params, None, look_alikes=own))
         session.close()
         return cases
 
@@ -61,6 +65,7 @@ class PytestDriver(Driver):
             if not self._sessions[key].must_be_closed:
                 gc.freeze()  # or the collection after each case would walk through every test
         session = self._sessions[key]
+        node_id = session.numbered.as_named_here(node_id, case.look_alikes.get(0))
         os.chdir(self._root(entry))
         self.scope.begin(case)
         try:
@@ -73,12 +78,14 @@ class PytestDriver(Driver):
                 self._sessions.pop(key).close()
         rounds, noted = fixture.stats.stats.data, fixture.extra_info.get("kernelwatch", {})
         samples = finite_samples(condensed(rounds))
+        mean = statistics.fmean(rounds)
         del rounds[1:]  # pytest-benchmark would keep them all for its table
         return Reading(
             samples,
             noted.get("timer", "host"),
             noted.get("device") or describe_device(cuda_in_use()),
             imported_project=entry.name == entry.label,
+            mean_of_calls=mean,
         )
 
     def _start(self, entry: Entry, *options: str) -> Session:

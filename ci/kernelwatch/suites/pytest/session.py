@@ -15,6 +15,7 @@ from asv_runner.benchmarks.mark import SkipNotImplemented
 
 from kernelwatch.internals import pytest as internals
 from kernelwatch.pytest_plugin.clock import MAY_CAPTURE
+from kernelwatch.suites.pytest.numbered import NumberedTests
 
 # Whatever `addopts` says for ordinary test runs, the benchmarks run here, alone, and save nothing.
 _OVERRIDES: dict[str, Any] = {
@@ -61,6 +62,7 @@ class Session:
                 self._skip_if_ignored(file, self._error)
                 raise self._error
         self._selected = {item.nodeid for item in self._session.items}
+        self.numbered = NumberedTests(self.benchmarks)
 
     @property
     def must_be_closed(self) -> bool:

@@ -1,0 +1,100 @@
+"""Naming what head relaxes for single cases. `config.gate` names what it does for a whole run."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+from kernelwatch.config.gate import Gate, loosening
+from kernelwatch.revisions.builds.recipe import recipe_of
+from kernelwatch.runner.judge import Judge
+from kernelwatch.runner.measurement import Measurement
+from kernelwatch.runner.selection import affected_by, affected_patterns
+from kernelwatch.worker.protocol import BenchmarkInfo
+from kernelwatch_reports.comparison import Notice
+from kernelwatch_reports.render.formatting import join_words
+
+_NAMES_SHOWN = 3
+# The controller does not know an output's dtype, so it takes the default for float32.
+_USUAL_TOLERANCE = 1e-3
+
+
+def loosened_rules(judge: Judge, measurements: Sequence[Measurement]) -> Iterator[Notice]:
+    benchmarks: dict[str, list[str]] = defaultdict(list)
+    for measurement in measurements:
+        for change in _changes(judge, measurement):
+            benchmarks[change].append(measurement.name)
+    for change, names in benchmarks.items():
+        yield loosening(f"{change} for {_some_of(names)}")
+
+
+def loosened_selection(
+    gate: Gate, measurements: Sequence[Measurement], files: Iterable[str]
+) -> Iterator[Notice]:
+    """Names the benchmarks that a change to one of these files would no longer measure."""
+    if recipe_of(gate.base) and not recipe_of(gate.head):
+        yield loosening("turns the build off", "Changes to native code went unmeasured.")
+    old, new = gate.base.settings.paths, gate.head.settings.paths
+    if old == new:
+        return
+    choices = {
+        repr(pair): pair
+        for file in files
+        if (pair := (affected_patterns(old, [file]), affected_patterns(new, [file])))[1] is not None
+    }
+    names = [
+        measurement.name
+        for before, after in choices.values()
+        for measurement in measurements
+        if measurement.original and affected_by(before, measurement.labels[-1:])
+        if not affected_by(after, measurement.labels[:1])
+    ]
+    if names:
+        yield loosening(f"narrows paths, so that some changes no longer measure {_some_of(names)}")
+
+
+def loosens_tolerance(old: BenchmarkInfo, new: BenchmarkInfo) -> bool:
+    if not (old.has_reference and new.has_reference) or old.tolerance == new.tolerance:
+        return False
+    if new.tolerance is None:
+        return (old.tolerance or 0) < 10 * _USUAL_TOLERANCE
+    return new.tolerance > (_USUAL_TOLERANCE if old.tolerance is None else old.tolerance)
+
+
+def loosened_check(measurement: Measurement) -> str | None:
+    """How head relaxes the check of the case's output, if it does."""
+    own, case = measurement.original, measurement.head and measurement.head.case
+    if not (own and case):
+        return None
+    old, new = own.benchmark, case.benchmark
+    if old.has_reference and not new.has_reference:
+        return "removes the reference"
+    if loosens_tolerance(old, new):
+        was, now = (
+            "the default" if t is None else f"{t:g}" for t in (old.tolerance, new.tolerance)
+        )
+        return f"raises the tolerance from {was} to {now}"
+    return None
+
+
+def _changes(judge: Judge, measurement: Measurement) -> Iterator[str]:
+    if measurement.is_dropped:
+        return
+    old, new = judge.rules_before_and_after(measurement)
+    timer, exact = judge.timer_of(measurement)
+    was, now = (rules.threshold(timer, exact=exact) for rules in (old, new))
+    if now > was:
+        yield f"raises the threshold (factor) from {was * 100:g}% to {now * 100:g}%"
+    if new.advisory and not old.advisory:
+        yield "sets advisory"
+    if new.higher_is_better != old.higher_is_better:
+        yield "reverses the direction (higher_is_better)"
+    if change := loosened_check(measurement):
+        yield change
+
+
+def _some_of(names: list[str]) -> str:
+    distinct = sorted(set(names))
+    if len(distinct) > _NAMES_SHOWN:
+        distinct[_NAMES_SHOWN:] = [f"{len(distinct) - _NAMES_SHOWN:,} more"]
+    return join_words(distinct)
