@@ -1,10 +1,12 @@
 """Compiles what a launcher would launch, for a GPU that is not here."""
 
+import sys
 from unittest import mock
 
 import triton
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource, make_backend
+from triton.experimental.gluon._runtime import GluonASTSource
 from triton.runtime.jit import JITFunction, create_function_from_signature
 
 
@@ -19,9 +21,22 @@ def compile_launches(launch, capability):
         options, signature, constants, attributes = kernel._pack_args(
             backend, kwargs, *bind(*args, **kwargs)
         )
-        source = ASTSource(kernel, signature, constants, attributes)
+        source = (GluonASTSource if kernel.is_gluon() else ASTSource)(
+            kernel, signature, constants, attributes
+        )
         compiled.append((kernel, triton.compile(source, target=target, options=options.__dict__)))
 
     with mock.patch.object(JITFunction, "run", compile_instead):
         launch()
     return compiled
+
+
+def kernels_in(*modules):
+    """The kernels, named `*_kernel`, that the modules whose names start so define."""
+    return {
+        value
+        for name, module in sys.modules.items()
+        if name.startswith(modules)
+        for value in vars(module).values()
+        if isinstance(value, JITFunction) and value.__name__.endswith("_kernel")
+    }

@@ -9,7 +9,7 @@ import torch
 
 import lowbit
 from casts.samples import VARIANTS, Cast, assert_same_bits, each_cast, normal
-from lowbit.casts import dispatch, outputs
+from lowbit.casts import outputs
 
 on_each_device = pytest.mark.parametrize(
     "device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
@@ -26,7 +26,6 @@ NVFP4 = lowbit.quantize_nvfp4(X)
     [
         (X.double(), "dtype of x must be torch.bfloat16 or torch.float16 or torch.float32"),
         (X.int(), "not torch.int32"),
-        (X.to("meta"), "must be on a CUDA device or the CPU, not on meta"),
         (X.to_sparse(), "must be a dense tensor"),
     ],
 )
@@ -66,11 +65,12 @@ def test_a_bad_argument_is_refused_with_the_rule(rule):
         REFUSALS[rule]()
 
 
-def test_a_gpu_older_than_hopper_is_refused_by_name(monkeypatch):
-    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda index: (8, 9))
-    monkeypatch.setattr(torch.cuda, "get_device_name", lambda index: "NVIDIA L4")
-    with pytest.raises(ValueError, match=r"9\.0 or newer, but the tensor is on NVIDIA L4"):
-        dispatch._launcher.__wrapped__("quantize_nvfp4", 0)
+@each_cast()
+def test_meta_tensors_give_the_results_shapes(cast):
+    for got, real in zip(
+        cast.quantize(lowbit, X.to("meta")), cast.quantize(lowbit, X), strict=True
+    ):
+        assert (got.shape, got.dtype, got.is_meta) == (real.shape, real.dtype, True)
 
 
 @on_each_device

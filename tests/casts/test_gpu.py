@@ -75,7 +75,7 @@ def test_a_cuda_graph_replays_on_new_data(cast):
 
 def test_scales_on_another_device_are_refused():
     data, scale = lowbit.quantize_fp8_rowwise(normal(4, 32).cuda())
-    with pytest.raises(ValueError, match="scale must be on the data's device, cuda:0, not cpu"):
+    with pytest.raises(ValueError, match="scale must be on cuda:0 with the data, not on cpu"):
         lowbit.dequantize_fp8_rowwise(data, scale.cpu())
 
 

@@ -1,14 +1,12 @@
 """What a machine with no GPU can say of the kernels: they compile, and their logic is right."""
 
 import re
-import sys
 from pathlib import Path
 
 import pytest
 import torch
-from triton.runtime.jit import JITFunction
 
-from casts.offline import compile_launches
+from casts.offline import compile_launches, kernels_in
 from casts.samples import VARIANTS, Cast
 from lowbit.casts import kernels
 from support.interpreter import assert_passes_in_tritons_interpreter
@@ -24,13 +22,8 @@ def launch_every_variant():
 @pytest.mark.parametrize("capability", [90, 100])
 def test_every_kernel_compiles_with_exact_arithmetic(capability):
     compiled = compile_launches(launch_every_variant, capability)
-    defined = {
-        value
-        for name, module in sys.modules.items()
-        if name.startswith(kernels.__name__)
-        for value in vars(module).values()
-        if isinstance(value, JITFunction) and value.__name__.endswith("_kernel")
-    }
+    # The grouped casts are compiled with the training passes that launch them.
+    defined = kernels_in(kernels.__name__) - kernels_in(f"{kernels.__name__}.grouped")
     assert defined and {kernel for kernel, _ in compiled} == defined
     for kernel, build in compiled:
         assert build.asm["cubin"]

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from lowbit import fp8_gemm, grouped_gemm
-from lowbit.gemm.gpu import Gpu
+from lowbit.common.device import Gpu
 from lowbit.gemm.problem import Operands
 
 FP8 = torch.float8_e4m3fn

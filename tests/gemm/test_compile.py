@@ -5,8 +5,8 @@ import re
 import pytest
 
 from gemm.cases import B200, H100, L40S
+from lowbit.gemm.choice import choose
 from lowbit.gemm.config import Config
-from lowbit.gemm.dispatch import choose
 from lowbit.gemm.problem import Problem
 from lowbit.tune.precompile import compile_config
 

@@ -6,10 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gemm.cases import B200, H100, L40S, OPS
+from lowbit.common.device import Gpu
+from lowbit.gemm.choice import best_guess, choose, choose_from, shortlist
 from lowbit.gemm.config import Config, check_config
-from lowbit.gemm.dispatch import choose, choose_from
-from lowbit.gemm.gpu import Gpu
-from lowbit.gemm.heuristic import best_guess, shortlist
 from lowbit.gemm.problem import Problem
 from lowbit.gemm.table import MAX_TABLE_BYTES, format_table, read_table, table_path, write_table
 
@@ -81,7 +80,7 @@ def test_the_heuristic_keeps_most_multiprocessors_busy(m):
 
 def test_a_gpu_without_fp8_is_told_so_but_runs_bf16():
     a100 = Gpu("NVIDIA A100", 80, 108, hopper=False)
-    with pytest.raises(ValueError, match=r"need compute capability 8\.9 .* A100 has 8\.0"):
+    with pytest.raises(ValueError, match=r"needs compute capability 8\.9 .* A100 has 8\.0"):
         choose(rowwise(16), a100)
     assert choose(rowwise(16, op="grouped_bf16"), a100).block_k == 64
 

@@ -9,9 +9,9 @@ import torch
 
 from gemm.cases import FP8, GROUPED, OPS, assert_exact, call, make, oracle, relative_error
 from lowbit import fp8_gemm, grouped_gemm, quantize_fp8_rowwise
+from lowbit.common.device import gpu_of
 from lowbit.gemm import launch
 from lowbit.gemm.config import Config
-from lowbit.gemm.gpu import gpu_of
 from lowbit.gemm.table import read_table
 
 pytestmark = pytest.mark.gpu

@@ -10,8 +10,8 @@ from triton.runtime.errors import OutOfResources
 from typer.testing import CliRunner
 
 from gemm.cases import H100
+from lowbit.gemm.choice import shortlist
 from lowbit.gemm.config import Config
-from lowbit.gemm.heuristic import shortlist
 from lowbit.gemm.problem import Problem
 from lowbit.gemm.table import read_table, write_table
 from lowbit.tune import cli, session

@@ -4,18 +4,18 @@ import pytest
 import torch
 
 import lowbit
-from lowbit.casts import reference
 
 PLACES = [
     pytest.param(("cpu", (64, 256)), id="cpu"),
     pytest.param(("cuda", (4096, 4096)), id="gpu", marks=pytest.mark.gpu),
 ]
+# Each format, its options, and the error that rounding to it costs on normal data.
 CASTS = {
-    "fp8_tensorwise": ("quantize_fp8_tensorwise", {}),
-    "fp8_rowwise": ("quantize_fp8_rowwise", {}),
-    "mxfp8_dim0": ("quantize_mxfp8", {}),
-    "mxfp8_dim1": ("quantize_mxfp8", {"along": "dim1"}),
-    "nvfp4": ("quantize_nvfp4", {}),
+    "fp8_tensorwise": ("fp8_tensorwise", {}, 0.0265),
+    "fp8_rowwise": ("fp8_rowwise", {}, 0.026),
+    "mxfp8_dim0": ("mxfp8", {}, 0.029),
+    "mxfp8_dim1": ("mxfp8", {"along": "dim1"}, 0.029),
+    "nvfp4": ("nvfp4", {}, 0.095),
 }
 
 
@@ -28,25 +28,23 @@ def x(request):
     return torch.randn(shape, dtype=torch.bfloat16, device=device)
 
 
-def bits(tensor):
-    return tensor.contiguous().reshape(-1).view(torch.uint8)
+def relative_error(restored, x):
+    return float((restored - x).norm() / x.float().norm())
 
 
 @pytest.mark.benchmark(group="quantize")
 @pytest.mark.parametrize("cast", CASTS)
-def test_a_cast_gives_its_references_bits(kernel_benchmark, x, cast):
-    name, options = CASTS[cast]
-    outputs = kernel_benchmark(getattr(lowbit, name), x, **options)
-    for actual, expected in zip(outputs, getattr(reference, name)(x, **options), strict=True):
-        assert torch.equal(bits(actual), bits(expected))
+def test_a_cast_loses_what_its_format_must_and_no_more(kernel_benchmark, x, cast):
+    kind, options, error = CASTS[cast]
+    quantized = kernel_benchmark(getattr(lowbit, f"quantize_{kind}"), x, **options)
+    restored = getattr(lowbit, f"dequantize_{kind}")(*quantized, **options)
+    assert relative_error(restored, x) == pytest.approx(error, rel=0.1)
 
 
 @pytest.mark.benchmark(group="dequantize")
-@pytest.mark.parametrize(("kind", "error"), [("mxfp8", 0.05), ("nvfp4", 0.12)])
-def test_dequantizing_restores_the_values_to_the_formats_precision(
-    kernel_benchmark, x, kind, error
-):
+@pytest.mark.parametrize("cast", ["mxfp8_dim0", "nvfp4"])
+def test_dequantizing_restores_the_values_to_the_formats_precision(kernel_benchmark, x, cast):
+    kind, _, error = CASTS[cast]
     quantized = getattr(lowbit, f"quantize_{kind}")(x)
-    dequantize = getattr(lowbit, f"dequantize_{kind}")
-    restored = kernel_benchmark(dequantize, *quantized, dtype=torch.float32)
-    assert (restored - x).norm() < error * x.float().norm()
+    restored = kernel_benchmark(getattr(lowbit, f"dequantize_{kind}"), *quantized)
+    assert relative_error(restored, x) == pytest.approx(error, rel=0.1)

@@ -17,16 +17,16 @@ A, W, OFFS, _ = make([3, 5], 32, 64)
     [
         ({"recipe": "fp8"}, "recipe must be 'bf16' or 'fp8_rowwise' or 'mxfp8', not 'fp8'"),
         ({"recipe": ["bf16"]}, "recipe must be"),
-        ({"a": A.float()}, r"a must be torch.bfloat16, not torch.float32; pass a.to\("),
+        ({"a": A.float()}, "a must be torch.bfloat16, not torch.float32; pass a.bfloat16"),
         ({"w": W.half()}, "w must be torch.bfloat16"),
         ({"offs": OFFS.long()}, "offs must be torch.int32"),
-        ({"offs": [3, 8]}, "offs must be a tensor, not list"),
-        ({"offs": OFFS.to("meta")}, "a is on cpu, offs on meta"),
+        ({"offs": [3, 8]}, "offs must be a torch.Tensor, not list"),
+        ({"offs": OFFS.to("meta")}, "offs must be on cpu with the data, not on meta"),
         ({"offs": OFFS.new_tensor([0, 3, 8])}, "with no leading 0"),
         ({"a": A[None]}, "flatten leading axes"),
         ({"w": W.mT}, r"w must have shape \(G, N, K\) with K = 64"),
         ({"w": W[0]}, r"w must have shape \(G, N, K\)"),
-        ({"w": W[:, :24]}, "N must be a multiple of 16 for bf16, not 24"),
+        ({"w": W[:, :24]}, "N must be a multiple of 16, not 24"),
         ({"a": A[:, :48], "w": W[..., :48], "recipe": "mxfp8"}, "K must be a multiple of 32"),
         ({"w": W[:1].expand(1025, -1, -1), "offs": OFFS[:1].expand(1025)}, "at most 1024"),
         ({"a": A[:1].expand(2**30 + 1, -1)}, r"at most 2\*\*30"),
@@ -40,7 +40,7 @@ def test_bad_arguments_are_refused_with_the_rule_they_break(changes, message):
 @pytest.mark.parametrize(
     ("sizes", "message"),
     [
-        ((64, 48, 2), "expert_width must be a multiple of 32 for mxfp8"),
+        ((64, 48, 2), "for mxfp8, expert_width must be a multiple of 32"),
         ((64, 64, 0), "experts from 1 to 1024"),
         ((0, 64, 2), "widths must be positive"),
     ],
@@ -68,7 +68,7 @@ def test_an_eager_step_on_the_cpu_loads_neither_the_kernels_nor_dynamo():
     script = (
         "import sys, torch, lowbit\n"
         "lowbit.MoeBlock(32, 32, 2, recipe='fp8_rowwise')(torch.ones(4, 32)).sum().backward()\n"
-        "print([*{'lowbit.training.kernels', 'torch._dynamo'} & {*sys.modules}])"
+        "print([*{'lowbit.training.recipes', 'torch._dynamo'} & {*sys.modules}])"
     )
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.stdout == "[]\n", done.stderr

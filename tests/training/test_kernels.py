@@ -8,11 +8,10 @@ import pytest
 import torch
 
 from lowbit.casts import reference as casts
-from lowbit.gemm.gpu import Gpu
-from lowbit.training import reference
-from lowbit.training.kernels import column_cast, passes, row_cast
-from lowbit.training.kernels.plan import make_plan
-from lowbit.training.layout import Scaled
+from lowbit.casts.kernels import grouped_columns, grouped_rows
+from lowbit.common.device import Gpu
+from lowbit.common.groups import make_plan
+from lowbit.training import recipes, reference
 from training.cases import RAGGED, assert_exact, each_recipe, errors, make, oracle, run, spread
 from training.interpreting import mend_interpreter
 
@@ -26,7 +25,7 @@ pytestmark = (
 @pytest.fixture(autouse=True)
 def portable_kernels(monkeypatch, poisoned_outputs):
     """Hopper's own weight gradient is tested through `grouped_linear`."""
-    monkeypatch.setattr(passes, "gpu_of", lambda device: Gpu("other", 100, 148, hopper=False))
+    monkeypatch.setattr(recipes, "gpu_of", lambda device: Gpu("other", 100, 148, hopper=False))
     if INTERPRETED:
         mend_interpreter(monkeypatch)
 
@@ -50,26 +49,26 @@ def padded_transpose(x):
 
 
 def both_passes(a, w, offs, grad, recipe, for_a=True, for_w=True):
-    out, kept_a, a_scales, w_scales = passes.forward(a, w, offs, recipe, for_a, for_w)
-    kept = Scaled(a if recipe == "bf16" else kept_a, a_scales)
-    return out, *passes.backward(grad, w, offs, kept, w_scales, recipe, for_a, for_w)
+    out, kept_a, a_scales, w_scales = recipes.forward(a, w, offs, recipe, for_a, for_w)
+    kept = a if recipe == "bf16" else kept_a
+    return out, *recipes.backward(grad, w, offs, kept, a_scales, w_scales, recipe, for_a, for_w)
 
 
 # One piece; two pieces, the second partly used; too long for one pass.
 @pytest.mark.parametrize(("sizes", "k"), [(RAGGED, 80), ([11], 1296), ([3], 2064)])
 def test_fp8_casts_match_the_reference_bit_for_bit_along_both_axes(sizes, k, monkeypatch):
-    monkeypatch.setattr(row_cast, "_LONGEST_FUSED_ROW", 2048)
-    monkeypatch.setattr(row_cast, "_STRIP", 2048)
+    monkeypatch.setattr(grouped_rows, "_LONGEST_FUSED_ROW", 2048)
+    monkeypatch.setattr(grouped_rows, "_STRIP", 2048)
     x, _, offs, _ = make(sizes, 16, k, DEVICE, unused=5)
     x, used = spread(x), sum(sizes)
     x[used:] = math.nan
     plan = make_plan(offs, len(x))
-    by_row, scales = row_cast.cast_rows_and_scale_columns(x, plan)
+    by_row, scales = grouped_rows.cast_rows_and_scale_columns(x, plan)
     for ours, expected in zip(by_row, casts.quantize_fp8_rowwise(x[:used], True), strict=True):
         assert same_bits(ours[:used], expected)
-    assert same_bits(row_cast.column_scales(x, plan), scales)
+    assert same_bits(grouped_rows.column_scales(x, plan), scales)
 
-    tiled = column_cast.cast_columns_fp8(x, plan, scales).data
+    tiled = grouped_columns.cast_columns_fp8(x, plan, scales).data
     for group, rows, data in tiled_groups(offs, tiled):
         expected_data, expected_scales = casts.quantize_fp8_rowwise(padded_transpose(x[rows]), True)
         assert same_bits(data, expected_data)
@@ -78,8 +77,8 @@ def test_fp8_casts_match_the_reference_bit_for_bit_along_both_axes(sizes, k, mon
 
 def test_fp8_weight_casts_match_the_reference_bit_for_bit_along_both_axes():
     w = spread(make([1, 1], 144, 80, DEVICE)[1])
-    by_row, scales = row_cast.cast_rows_and_scale_columns(w, None)
-    ours = (*by_row, *column_cast.cast_weight_columns_fp8(w, scales))
+    by_row, scales = grouped_rows.cast_rows_and_scale_columns(w, None)
+    ours = (*by_row, *grouped_columns.cast_weight_columns_fp8(w, scales))
     expected = (*casts.quantize_fp8_rowwise(w, True), *casts.quantize_fp8_rowwise(w.mT, True))
     assert all(map(same_bits, ours, expected))
 
@@ -87,7 +86,7 @@ def test_fp8_weight_casts_match_the_reference_bit_for_bit_along_both_axes():
 def test_the_mxfp8_column_cast_starts_its_blocks_at_each_group():
     x, _, offs, _ = make(RAGGED, 32, 32, DEVICE, unused=5)
     x = spread(x)
-    ours = column_cast.cast_columns_mxfp8(x, make_plan(offs, len(x)))
+    ours = grouped_columns.cast_columns_mxfp8(x, make_plan(offs, len(x)))
     groups = zip(tiled_groups(offs, ours.data), tiled_groups(offs, ours.scales), strict=True)
     for (_, rows, data), (_, _, scales) in groups:
         expected = casts.quantize_mxfp8(padded_transpose(x[rows]), mode="rceil")
@@ -99,11 +98,11 @@ def test_scales_match_the_reference_at_every_exponent_and_around_each_carry():
     x = bits.to(torch.int16).view(torch.bfloat16).view(1, -1).to(DEVICE)
     plan = make_plan(torch.ones(1, dtype=torch.int32, device=DEVICE), 1)
     mx = casts.quantize_mxfp8(padded_transpose(x), mode="rceil")
-    assert all(map(same_bits, (t[0] for t in column_cast.cast_columns_mxfp8(x, plan)), mx))
+    assert all(map(same_bits, (t[0] for t in grouped_columns.cast_columns_mxfp8(x, plan)), mx))
 
-    scales, finite = row_cast.column_scales(x, plan)[0], x[0].isfinite()
-    assert same_bits(scales[finite], casts.quantize_fp8_rowwise(x.T, True)[1][finite, 0])
-    assert scales[~finite].isnan().all()
+    assert same_bits(
+        grouped_rows.column_scales(x, plan), casts.quantize_fp8_rowwise(x.T, True)[1].T
+    )
 
 
 @each_recipe
@@ -126,5 +125,5 @@ def test_either_gradient_can_be_had_alone(recipe):
     out, grad_a, grad_w = oracle(*inputs)
     *only_a, skipped_w = both_passes(*inputs, recipe, for_w=False)
     only_out, skipped_a, only_w = both_passes(*inputs, recipe, for_a=False)
-    assert skipped_a is None and skipped_w is None
+    assert skipped_a.numel() == skipped_w.numel() == 0
     assert_exact((*only_a, only_out, only_w), (out, grad_a, out, grad_w))

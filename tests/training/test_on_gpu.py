@@ -4,10 +4,10 @@ import pytest
 import torch
 
 from lowbit import MoeBlock, grouped_linear
+from lowbit.common.groups import make_plan
+from lowbit.common.layout import Scaled
+from lowbit.gemm.portable.planned_rows import multiply_mxfp8
 from lowbit.training import operators
-from lowbit.training.kernels.plan import make_plan
-from lowbit.training.kernels.rows_gemm import multiply_mxfp8
-from lowbit.training.layout import Scaled
 from training.cases import QUANTIZED, assert_exact, each_recipe, errors, make, oracle, run
 
 pytestmark = pytest.mark.gpu
@@ -115,7 +115,9 @@ def test_the_forward_pass_keeps_one_fp8_copy_of_the_input_and_none_of_the_weight
 def test_traced_shapes_are_the_real_ones(wanted, recipe):
     a, w, offs, grad = make([40, 150], 160, 288, "cuda")
     arguments = (a, w, offs, recipe, *wanted)
-    torch.library.opcheck(operators.forward_operator, arguments, test_utils="test_faketensor")
+    torch.library.opcheck(torch.ops.lowbit.grouped_linear, arguments, test_utils="test_faketensor")
     _, kept_a, *scales = operators.forward(*arguments)
     arguments = (grad, w, offs, a if recipe == "bf16" else kept_a, *scales, recipe, *wanted)
-    torch.library.opcheck(operators.backward_operator, arguments, test_utils="test_faketensor")
+    torch.library.opcheck(
+        torch.ops.lowbit.grouped_linear_backward, arguments, test_utils="test_faketensor"
+    )

@@ -1,1 +1,1 @@
-"""Quantisation casts: `api` checks, `dispatch` routes, `kernels` or `reference` computes."""
+"""Every cast: `api` checks the arguments, and `kernels` or `reference` computes."""

@@ -1,31 +1,47 @@
 """The public casts. Every scale is a multiplier that dequantises; no result carries a gradient."""
 
-from typing import Literal
+from collections.abc import Callable
+from typing import Any, Literal, cast
 
 import torch
 from torch import Tensor
 
-from lowbit.casts import reference
-from lowbit.casts.checks import (
+from lowbit.casts import outputs, reference
+from lowbit.casts.outputs import block_scales_shape
+from lowbit.common.checks import (
     WIDE_DTYPES,
-    as_tensor_scale,
-    check_blocks,
     check_choice,
+    check_multiple,
     check_scale,
     check_tensor,
 )
-from lowbit.casts.dispatch import route
-from lowbit.casts.formats import MX_BLOCK, NVFP4_BLOCK
-from lowbit.casts.outputs import block_scales_shape
+from lowbit.common.dispatch import P, R, route
+from lowbit.common.formats import FP32_MAX, MX_BLOCK, NVFP4_BLOCK
 
-_quantize_fp8_tensorwise = route(reference.quantize_fp8_tensorwise)
-_quantize_fp8_rowwise = route(reference.quantize_fp8_rowwise)
-_quantize_mxfp8 = route(reference.quantize_mxfp8)
-_quantize_nvfp4 = route(reference.quantize_nvfp4)
-_nvfp4_tensor_scale = route(reference.nvfp4_tensor_scale)
-_dequantize_fp8 = route(reference.dequantize_fp8)
-_dequantize_mxfp8 = route(reference.dequantize_mxfp8)
-_dequantize_nvfp4 = route(reference.dequantize_nvfp4)
+
+def _route(function: Callable[P, R]) -> Callable[P, R]:
+    """Pairs a reference with its namesakes in `kernels` and `outputs`."""
+    name = function.__name__
+    # Ada has e4m3 too, but converts to it through fp16, which rounds twice.
+    routed: Callable[..., R] = route(
+        name, function, f"lowbit.casts.kernels:{name}", getattr(outputs, name), oldest=90
+    )
+
+    def call(*args: Any) -> R:
+        plain = [a.detach() if isinstance(a, Tensor) and a.requires_grad else a for a in args]
+        return routed(*plain)
+
+    return cast("Callable[P, R]", call)
+
+
+_quantize_fp8_tensorwise = _route(reference.quantize_fp8_tensorwise)
+_quantize_fp8_rowwise = _route(reference.quantize_fp8_rowwise)
+_quantize_mxfp8 = _route(reference.quantize_mxfp8)
+_quantize_nvfp4 = _route(reference.quantize_nvfp4)
+_nvfp4_tensor_scale = _route(reference.nvfp4_tensor_scale)
+_dequantize_fp8 = _route(reference.dequantize_fp8)
+_dequantize_mxfp8 = _route(reference.dequantize_mxfp8)
+_dequantize_nvfp4 = _route(reference.dequantize_nvfp4)
 
 _E4M3 = torch.float8_e4m3fn
 
@@ -73,8 +89,8 @@ def quantize_nvfp4(
     come flat, in Blackwell's tiled layout.
     """
     check_tensor("x", x, WIDE_DTYPES, min_dims=1)
-    check_blocks("x", x, -1, NVFP4_BLOCK)
-    return _quantize_nvfp4(x, as_tensor_scale(tensor_scale, x), bool(swizzle))
+    check_multiple("the last dimension of x", x.shape[-1], NVFP4_BLOCK)
+    return _quantize_nvfp4(x, _as_tensor_scale(tensor_scale, x), bool(swizzle))
 
 
 def nvfp4_tensor_scale(x: Tensor) -> Tensor:
@@ -130,15 +146,32 @@ def dequantize_nvfp4(
     """Undo `quantize_nvfp4`, given the same `tensor_scale` and `swizzle`."""
     block_bytes = NVFP4_BLOCK // 2
     check_tensor("data", data, (torch.uint8,), min_dims=1)
-    check_blocks("data", data, -1, block_bytes)
+    check_multiple("the last dimension of data", data.shape[-1], block_bytes)
     check_scale("scales", scales, _E4M3, block_scales_shape(data.shape, block_bytes, swizzle), data)
     check_choice("dtype", dtype, WIDE_DTYPES)
-    outer = as_tensor_scale(tensor_scale, data)
+    outer = _as_tensor_scale(tensor_scale, data)
     return _dequantize_nvfp4(data, scales, outer, bool(swizzle), dtype)
 
 
 def _check_mx_blocks(name: str, x: Tensor, dtypes: tuple[torch.dtype, ...], along: str) -> None:
     check_choice("along", along, ("dim0", "dim1"))
-    dim = -1 if along == "dim0" else -2
+    dim, which = (-1, "last") if along == "dim0" else (-2, "second-to-last")
     check_tensor(name, x, dtypes, min_dims=-dim)
-    check_blocks(name, x, dim, MX_BLOCK)
+    check_multiple(f"the {which} dimension of {name}", x.shape[dim], MX_BLOCK)
+
+
+def _as_tensor_scale(value: Tensor | float | None, data: Tensor) -> Tensor | None:
+    """An fp32 scalar beside `data`. A tensor's value goes unchecked: reading it stalls the GPU."""
+    if value is None:
+        return None
+    if isinstance(value, (int, float)) and not isinstance(value, bool):
+        if not 0 <= value <= FP32_MAX:
+            raise ValueError(f"tensor_scale must be finite in fp32 and not negative, not {value}")
+        return torch.full((), value, dtype=torch.float32, device=data.device)
+    if not isinstance(value, Tensor) or value.numel() != 1:
+        raise ValueError(
+            "tensor_scale must be a number or a tensor of one element, "
+            "such as lowbit.nvfp4_tensor_scale(x)"
+        )
+    check_tensor("tensor_scale", value, (torch.float32,), beside=data)
+    return value.view(()) if value.dim() else value

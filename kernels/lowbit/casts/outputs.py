@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from lowbit.casts.formats import MX_BLOCK, NVFP4_BLOCK, swizzled_size
+from lowbit.common.formats import MX_BLOCK, NVFP4_BLOCK, swizzled_size
 
 _E4M3 = torch.float8_e4m3fn
 

@@ -8,7 +8,7 @@ import math
 import torch
 from torch import Tensor
 
-from lowbit.casts.formats import (
+from lowbit.common.formats import (
     E2M1_MAX,
     E4M3_MAX,
     E4M3_MAX_EXPONENT,

@@ -1,1 +1,1 @@
-"""fp8 rowwise GEMM, and grouped GEMM in fp8 and bf16."""
+"""Every matrix product. `launch` picks between the kernels of `sm90` and `portable`."""

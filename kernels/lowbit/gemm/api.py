@@ -1,10 +1,13 @@
 """The public GEMMs."""
 
+from typing import Any
+
 import torch
 
+from lowbit.common.dispatch import route
 from lowbit.gemm import reference
-from lowbit.gemm.checks import check_addresses, check_grouped, check_rowwise
-from lowbit.gemm.problem import Operands
+from lowbit.gemm.checks import check_addresses, check_operands
+from lowbit.gemm.problem import BF16, Operands
 
 
 def fp8_gemm(
@@ -21,8 +24,9 @@ def fp8_gemm(
     `a_scale` (M, 1) and `b_scale` (N, 1) are float32. With `fast_accum` the whole sum stays in the
     tensor cores' short accumulator; without, it moves to float32 every 128 products.
     """
-    check_rowwise(a, b, a_scale, b_scale)
-    return _call(Operands(a, b, None, a_scale, b_scale), fast_accum)
+    operands = Operands(a, b, None, a_scale, b_scale)
+    check_operands(operands, grouped=False)
+    return _gemm(*operands, bool(fast_accum))
 
 
 def grouped_gemm(
@@ -41,25 +45,12 @@ def grouped_gemm(
     float32 `a_scale` (M, 1) and `w_scale` (G, N, 1). Layouts and `fast_accum`, which only affects
     fp8, are as in `fp8_gemm`.
     """
-    check_grouped(a, w, offs, a_scale, w_scale)
-    return _call(Operands(a, w, offs, a_scale, w_scale), fast_accum)
+    operands = Operands(a, w, offs, a_scale, w_scale)
+    check_operands(operands, grouped=True)
+    return _gemm(*operands, bool(fast_accum))
 
 
-def _call(operands: Operands, fast_accum: bool) -> torch.Tensor:
-    # The custom op adds launch time, and its first call imports torch._dynamo. It is for tracing,
-    # and for autograd, so that backward() fails instead of skipping these gradients in silence.
-    traced = torch.compiler.is_compiling() or type(operands.a) is not torch.Tensor
-    if traced or operands.a.is_meta or _wants_gradient(operands):
-        out: torch.Tensor = torch.ops.lowbit.gemm(*operands, fast_accum)
-        return out
-    return _compute(*operands, fast_accum)
-
-
-def _wants_gradient(operands: Operands) -> bool:
-    return torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in operands)
-
-
-def _compute(
+def _in_plain_torch(
     a: torch.Tensor,
     w: torch.Tensor,
     offs: torch.Tensor | None,
@@ -71,24 +62,11 @@ def _compute(
     if a.numel() == 0 or w.numel() == 0:
         return operands.new_output().zero_()
     check_addresses(operands)
-    if not a.is_cuda:
-        return reference.evaluate(operands)
-    # Imported here because Triton takes a while to load, and CPU builds of torch come without it.
-    from lowbit.gemm.launch import run_tuned
-
-    return run_tuned(operands, bool(fast_accum))
+    return reference.evaluate(operands)
 
 
-_op = torch.library.custom_op("lowbit::gemm", _compute, mutates_args=())
+def _trace(*args: Any) -> torch.Tensor:
+    return Operands(*args[:-1]).new_output()
 
 
-@_op.register_fake
-def _trace(
-    a: torch.Tensor,
-    w: torch.Tensor,
-    offs: torch.Tensor | None,
-    a_scale: torch.Tensor | None,
-    w_scale: torch.Tensor | None,
-    fast_accum: bool,
-) -> torch.Tensor:
-    return Operands(a, w, offs, a_scale, w_scale).new_output()
+_gemm = route("gemm", _in_plain_torch, "lowbit.gemm.launch:run_tuned", _trace, BF16.oldest)

@@ -5,14 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from lowbit.gemm.gpu import Gpu
+from lowbit.common.device import Gpu
 from lowbit.gemm.problem import Problem
 
 # Rows of a Hopper tile: a power of two, or the sum of two.
 BLOCK_MS = (16, 32, 48, 64, 80, 96, 128, 144, 160, 192, 256, 288)
 # Its columns, and how many warpgroups share them.
 CONSUMERS = {64: 1, 128: 2, 192: 3, 256: 2}
-STEP_BYTES = (128, 256, 512)
 
 _PORTABLE_BLOCKS = (16, 32, 64, 128, 256)
 _STAGES = range(2, 17)
@@ -38,7 +37,7 @@ class Config(NamedTuple):
         return f"{self.block_m}×{self.block_n}×{self.block_k} in {self.stages} stages"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class HopperTiling:
     """Everything that the Hopper kernel is compiled for."""
 
@@ -54,7 +53,10 @@ class HopperTiling:
     store_rows: int
     store_buffers: int
     group_slots: int
-    itemsize: int
+    # What a stage holds of the weight.
+    weight_bytes: int
+    a_scaled: bool
+    w_scaled: bool
     fast_accum: bool
     overlap_steps: bool
 
@@ -70,11 +72,6 @@ def split_rows(block_m: int) -> tuple[int, int]:
     return head, block_m - head
 
 
-def group_slots(problem: Problem) -> int:
-    """Length of the vector of offsets: a power of two, at least a warp. 0 when not grouped."""
-    return max(32, 1 << (problem.g - 1).bit_length()) if problem.grouped else 0
-
-
 def check_config(config: Config, problem: Problem, gpu: Gpu) -> None:
     """Raises ValueError, with the reason, if the kernel for `gpu` cannot run `config`."""
     if gpu.hopper:
@@ -86,6 +83,7 @@ def check_config(config: Config, problem: Problem, gpu: Gpu) -> None:
 def hopper_tiling(config: Config, problem: Problem) -> HopperTiling:
     _check_fields(config, problem, BLOCK_MS, tuple(CONSUMERS))
     block_m, block_n, block_k, stages = config
+    spec = problem.spec
     head, tail = split_rows(block_m)
     consumers = CONSUMERS[block_n]
     slice_n = block_n // consumers
@@ -96,7 +94,8 @@ def hopper_tiling(config: Config, problem: Problem) -> HopperTiling:
     if block_m * slice_n // 128 * (1 if problem.fast_accum else 2) > registers:
         raise ValueError(f"a {block_m}×{block_n} tile does not fit in registers; use a smaller one")
 
-    stage_bytes = (block_m + block_n) * block_k * problem.itemsize
+    weight_bytes = int(block_n * block_k * spec.w.width)
+    stage_bytes = int(block_m * block_k * spec.a.width) + weight_bytes
     scale_bytes = 4 * consumers * head
     spare_rows = (_SHARED_BYTES - scale_bytes - stages * stage_bytes) // (2 * block_n)
     if spare_rows < 16:
@@ -118,8 +117,10 @@ def hopper_tiling(config: Config, problem: Problem) -> HopperTiling:
         slice_n=slice_n,
         store_rows=store_rows,
         store_buffers=min(spare_rows, block_m) // store_rows,
-        group_slots=group_slots(problem),
-        itemsize=problem.itemsize,
+        group_slots=problem.group_slots,
+        weight_bytes=weight_bytes,
+        a_scaled=spec.a.scaled,
+        w_scaled=spec.w.scaled,
         fast_accum=problem.fast_accum,
         overlap_steps=light and problem.fast_accum,
     )
@@ -129,7 +130,7 @@ def _check_fields(
     config: Config, problem: Problem, block_ms: Sequence[int], block_ns: Sequence[int]
 ) -> None:
     # Without fast accumulation the sum moves to float32 after each step, promised to be 128.
-    steps = [size // problem.itemsize for size in STEP_BYTES] if problem.fast_accum else [128]
+    steps = problem.spec.steps if problem.fast_accum else (128,)
     choices = (block_ms, block_ns, steps, _STAGES)
     for name, value, allowed in zip(config._fields, config, choices, strict=True):
         if value not in allowed:

@@ -9,8 +9,8 @@ import itertools
 import math
 from collections import defaultdict
 
+from lowbit.common.device import Gpu
 from lowbit.gemm.config import Config, split_rows
-from lowbit.gemm.gpu import Gpu
 from lowbit.gemm.problem import Problem
 
 # (how many groups, rows in each) for the groups that are not empty.
@@ -70,7 +70,7 @@ def _time(config: Config, problem: Problem, gpu: Gpu, routing: Routing) -> float
     waves = tiles / gpu.multiprocessors
     waves = math.ceil(waves) if len(routing) == 1 else max(waves + 0.5, 1)
     row_load = _LOAD_ALONE + (_LOAD_CROWDED - _LOAD_ALONE) * tiles / waves / gpu.multiprocessors
-    steps, step_length = math.ceil(k / block_k), block_k * problem.itemsize / 128
+    steps, step_length = math.ceil(k / block_k), block_k * problem.spec.a.width / 128
 
     work = 0.0
     for size, count in row_tiles.items():
@@ -80,7 +80,7 @@ def _time(config: Config, problem: Problem, gpu: Gpu, routing: Routing) -> float
         loop = steps * (step_length * _overlapped(multiply, load) + _STEP)
         work += count * (loop + _EPILOGUE + _STORE * size * block_n)
     busy = waves * work / sum(row_tiles.values())
-    moved = (sum(groups for groups, _ in routing) * n + m) * k * problem.itemsize + 2 * m * n
+    moved = problem.bytes_moved(sum(groups for groups, _ in routing))
     return _LAUNCH + _overlapped(busy, moved / _DRAM_BYTES * (1 + _SHORT_READ_LOSS / step_length))
 
 

@@ -6,6 +6,7 @@ they fit beside weights that fill most of a GPU.
 
 import torch
 
+from lowbit.common.layout import group_rows
 from lowbit.gemm.problem import Operands
 
 
@@ -24,18 +25,12 @@ def grouped_gemm(
     w_scale: torch.Tensor | None = None,
 ) -> torch.Tensor:
     """Reads the offsets on the host, and clamps them as the kernels do."""
-    m = a.shape[0]
-    out = a.new_zeros((m, w.shape[1]), dtype=torch.bfloat16)
-    start = 0
-    for group, offset in enumerate(offs.tolist()):
-        rows = slice(start, min(max(offset, start), m))
-        if rows.stop == start:
-            continue
+    out = a.new_zeros((a.shape[0], w.shape[1]), dtype=torch.bfloat16)
+    for group, rows in group_rows(offs, a.shape[0]):
         if a_scale is None or w_scale is None:
             out[rows] = a[rows].double() @ w[group].double().T
         else:
             out[rows] = fp8_gemm(a[rows], w[group], a_scale[rows], w_scale[group])
-        start = rows.stop
     return out
 
 

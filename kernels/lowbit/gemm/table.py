@@ -7,8 +7,8 @@ from typing import Annotated, Literal
 
 import msgspec
 
+from lowbit.common.device import Gpu
 from lowbit.gemm.config import Config, check_config
-from lowbit.gemm.gpu import Gpu
 from lowbit.gemm.problem import OPS, Op, Problem
 
 # The key's M is the bound: the largest M that the entry serves.

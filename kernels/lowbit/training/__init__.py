@@ -1,1 +1,1 @@
-"""Differentiable grouped matrix products in low precision, and an MoE block built on them."""
+"""Autograd, recipes and modules over the casts and the GEMMs. It holds no kernels."""

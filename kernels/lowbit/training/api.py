@@ -7,8 +7,12 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from lowbit.common import checks
+from lowbit.common.formats import MX_BLOCK
 from lowbit.training import operators
-from lowbit.training.checks import check_arguments
+
+# Each recipe, and what N and K must be multiples of.
+ALIGNMENTS = {"bf16": 16, "fp8_rowwise": 16, "mxfp8": MX_BLOCK}
 
 
 def grouped_linear(a: Tensor, w: Tensor, offs: Tensor, *, recipe: str) -> Tensor:
@@ -21,16 +25,21 @@ def grouped_linear(a: Tensor, w: Tensor, offs: Tensor, *, recipe: str) -> Tensor
     "fp8_rowwise", or "mxfp8", which is emulated on Hopper. N and K are multiples of 16, or of 32
     for "mxfp8".
     """
-    check_arguments(a, w, offs, recipe)
+    checks.check_tensor("a", a, (torch.bfloat16,), remedy="pass a.bfloat16()")
+    checks.check_tensor("w", w, (torch.bfloat16,), beside=a, remedy="pass w.bfloat16()")
+    checks.check_offsets(offs, a)
+    checks.check_product(a, "w", w.shape, offs)
+    check_recipe(recipe, {"N": w.shape[1], "K": w.shape[2]})
     tracked = torch.is_grad_enabled()
     for_a, for_w = tracked and a.requires_grad, tracked and w.requires_grad
     apply: Callable[..., Tensor] = _GroupedLinear.apply
     return apply(a, w, offs, recipe, for_a, for_w)
 
 
-def _is_traced(x: Tensor) -> bool:
-    # Eager calls avoid the operators: they add host time, and their first call imports dynamo.
-    return torch.compiler.is_compiling() or x.is_meta or type(x) not in (Tensor, torch.nn.Parameter)
+def check_recipe(recipe: str, sizes: dict[str, int]) -> None:
+    checks.check_choice("recipe", recipe, tuple(ALIGNMENTS))
+    for name, size in sizes.items():
+        checks.check_multiple(f"for {recipe}, {name}", size, ALIGNMENTS[recipe])
 
 
 class _GroupedLinear(torch.autograd.Function):
@@ -38,9 +47,7 @@ class _GroupedLinear(torch.autograd.Function):
     def forward(
         ctx: Any, a: Tensor, w: Tensor, offs: Tensor, recipe: str, for_a: bool, for_w: bool
     ) -> Tensor:
-        run = operators.forward_operator if _is_traced(a) else operators.forward
-        out: Tensor
-        out, kept_a, a_scales, w_scales = run(a, w, offs, recipe, for_a, for_w)
+        out, kept_a, a_scales, w_scales = operators.forward(a, w, offs, recipe, for_a, for_w)
         if for_w and not operators.keeps_quantized_input(a, w, recipe):
             kept_a = a
         ctx.save_for_backward(w, offs, kept_a, a_scales, w_scales)
@@ -50,7 +57,6 @@ class _GroupedLinear(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        run = operators.backward_operator if _is_traced(grad) else operators.backward
-        grad_a, grad_w = run(grad, *ctx.saved_tensors, *ctx.options)
+        grad_a, grad_w = operators.backward(grad, *ctx.saved_tensors, *ctx.options)
         _, for_a, for_w = ctx.options
         return grad_a if for_a else None, grad_w if for_w else None, None, None, None, None

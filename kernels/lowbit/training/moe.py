@@ -7,9 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from lowbit.gemm.checks import MAX_GROUPS
-from lowbit.training.api import grouped_linear
-from lowbit.training.checks import check_recipe
+from lowbit.common.checks import MAX_GROUPS
+from lowbit.training.api import check_recipe, grouped_linear
 
 # Takes `grouped_linear`'s a, w and offs.
 Linear = Callable[[Tensor, Tensor, Tensor], Tensor]

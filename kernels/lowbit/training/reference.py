@@ -3,19 +3,20 @@
 Each of the three products rounds both operands along its contracted axis, then sums in float64.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from lowbit.casts import reference as casts
-from lowbit.casts.formats import MX_BLOCK
+from lowbit.common.formats import MX_BLOCK
+from lowbit.common.layout import group_rows
 
 
 def output(a: Tensor, w: Tensor, offs: Tensor, recipe: str) -> Tensor:
     out = a.new_zeros((a.shape[0], w.shape[1]))
-    for group, rows in _groups(offs, a.shape[0]):
+    for group, rows in _groups(offs, a, out):
         out[rows] = _product(a[rows], w[group], recipe)
     return out
 
@@ -26,7 +27,7 @@ def input_gradient(grad: Tensor, w: Tensor, offs: Tensor, recipe: str) -> Tensor
 
 def weight_gradient(grad: Tensor, a: Tensor, offs: Tensor, recipe: str) -> Tensor:
     out = a.new_zeros((offs.shape[0], grad.shape[1], a.shape[1]))
-    for group, rows in _groups(offs, a.shape[0]):
+    for group, rows in _groups(offs, a, out):
         out[group] = _product(grad[rows].T, a[rows].T, recipe)
     return out
 
@@ -53,14 +54,9 @@ class _GroupedLinear(torch.autograd.Function):
 _apply: Callable[..., Tensor] = _GroupedLinear.apply
 
 
-def _groups(offs: Tensor, rows: int) -> Iterator[tuple[int, slice]]:
-    """The groups that have rows. Offsets are forced to rise and to stay inside, as on the GPU."""
-    start = 0
-    for group, offset in enumerate(offs.tolist()):
-        end = min(max(offset, start), rows)
-        if end > start:
-            yield group, slice(start, end)
-        start = end
+def _groups(offs: Tensor, a: Tensor, out: Tensor) -> Iterable[tuple[int, slice]]:
+    # With nothing to sum the offsets go unread, so that a CUDA graph can hold such a call.
+    return group_rows(offs, a.shape[0]) if a.numel() and out.numel() else ()
 
 
 def _product(left: Tensor, right: Tensor, recipe: str) -> Tensor:

@@ -11,9 +11,10 @@ from collections.abc import Callable
 
 import torch
 
+from lowbit.common.device import Gpu
+from lowbit.common.torch_internals import keep_gpu_busy
 from lowbit.gemm import reference
 from lowbit.gemm.config import Config
-from lowbit.gemm.gpu import Gpu
 from lowbit.gemm.launch import run
 from lowbit.gemm.problem import Operands, Problem
 from lowbit.tune.inputs import random_operands, routings
@@ -38,8 +39,8 @@ def _evictor(device: torch.device) -> torch.Tensor:
 class GpuBench:
     def __init__(self, problem: Problem, gpu: Gpu, device: torch.device) -> None:
         self._problem, self._gpu, self._device = problem, gpu, device
-        _, g, n, k, m, _ = problem
-        touched = (min(g, m) * n + m) * k * problem.itemsize + 2 * m * n
+        g, m = problem.g, problem.m
+        touched = problem.bytes_moved(min(g, m))
         count = min(math.ceil(_ROTATION_BYTES / touched), _MAX_SETS)
         source = torch.Generator(device).manual_seed(0)
         sets = [random_operands(problem, None, source) for _ in range(count)]
@@ -81,7 +82,7 @@ class GpuBench:
     def _replay(self, graph: torch.cuda.CUDAGraph) -> float:
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
         _evictor(self._device).sum()
-        torch.cuda._sleep(_QUEUEING_CYCLES)
+        keep_gpu_busy(_QUEUEING_CYCLES)
         start.record()
         graph.replay()
         end.record()

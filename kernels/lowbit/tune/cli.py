@@ -1,6 +1,7 @@
 """The command line of `python -m lowbit.tune`."""
 
 import os
+import re
 from pathlib import Path
 from typing import Annotated, NoReturn
 
@@ -8,9 +9,10 @@ import torch
 import typer
 from rich.console import Console
 
-from lowbit.gemm.gpu import Gpu, gpu_of
+from lowbit.common.checks import MAX_GROUPS, MAX_SIZE
+from lowbit.common.device import Gpu, gpu_of
+from lowbit.gemm.problem import OPS, Problem
 from lowbit.gemm.table import read_table, table_path
-from lowbit.tune.shapes import parse_shapes
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -18,6 +20,10 @@ _SHAPES_HELP = (
     "Shapes to tune, such as rowwise:4096x5120:16,128 or grouped_bf16:16x2048x5120:2048. "
     "By default, every entry of the table."
 )
+_EXAMPLES = (
+    "rowwise:4096x5120:16,128 (N x K, then each M) or grouped_fp8:16x2048x5120:2048 (G first)"
+)
+_SIZE = "[0-9]{1,12}"
 
 
 @app.command()
@@ -46,7 +52,7 @@ def tune(
     An interrupted search resumes when the command is run again.
     """
     try:
-        problems = [problem for text in shapes or [] for problem in parse_shapes(text)]
+        problems = [problem for text in shapes or [] for problem in _parse_shapes(text)]
         device, gpu = _current_gpu()
         # These load Triton, which --help and a mistyped shape should not wait for.
         from lowbit.tune.journal import Journal, start_on
@@ -71,6 +77,25 @@ def tune(
         _stop(f"error: {error}. --table and --journal must name files that you can write.", 2)
     except KeyboardInterrupt:
         _stop("Interrupted. Finished shapes are saved; run the command again to resume.", 130)
+
+
+def _parse_shapes(text: str) -> list[Problem]:
+    found = re.fullmatch(rf"(\w+):({_SIZE}(?:x{_SIZE})*):({_SIZE}(?:,{_SIZE})*)", text)
+    if not found:
+        raise ValueError(f"cannot read the shape {text!r}. Write it as {_EXAMPLES}.")
+    op = next((op for op in OPS if op == found[1]), None)
+    if op is None:
+        raise ValueError(f"{found[1]!r} is not a kernel. Use one of {', '.join(OPS)}.")
+    sizes = ([1] if op == "rowwise" else []) + [int(size) for size in found[2].split("x")]
+    if len(sizes) != 3:
+        raise ValueError(f"{text!r} has the wrong number of sizes. Write it as {_EXAMPLES}.")
+    g, n, k = sizes
+    ms = [int(m) for m in found[3].split(",")]
+    if not all(0 < size <= MAX_SIZE for size in (n, k, *ms)) or not 0 < g <= MAX_GROUPS:
+        raise ValueError(f"in {text!r}, sizes must be from 1 to 2**30, and G at most {MAX_GROUPS}.")
+    if n % 16 or k % 16:
+        raise ValueError(f"in {text!r}, N and K must be multiples of 16.")
+    return [Problem(op, g, n, k, m) for m in ms]
 
 
 def _current_gpu() -> tuple[torch.device, Gpu]:

@@ -2,17 +2,15 @@
 
 import torch
 
-from lowbit.gemm.checks import FP8
-from lowbit.gemm.problem import Operands, Problem
+from lowbit.gemm.problem import Format, Operands, Problem
 
 _CHUNK = 2**26
 
 
-def random_matrix(shape: tuple[int, ...], fp8: bool, source: torch.Generator) -> torch.Tensor:
+def _random_matrix(shape: tuple[int, ...], form: Format, source: torch.Generator) -> torch.Tensor:
     """Normal values. Large fp8 tensors are made in pieces, to need no wide copy of the whole."""
-    dtype = FP8 if fp8 else torch.bfloat16
-    matrix = torch.empty(shape, dtype=dtype, device=source.device)
-    if not fp8:
+    matrix = torch.empty(shape, dtype=form.dtype, device=source.device)
+    if not form.scaled:
         return matrix.normal_(generator=source)
     for piece in matrix.view(-1).split(_CHUNK):
         # Most of e4m3's range, as after a rowwise cast: the bits set decide the power drawn.
@@ -23,14 +21,14 @@ def random_matrix(shape: tuple[int, ...], fp8: bool, source: torch.Generator) ->
 def random_operands(
     problem: Problem, offs: torch.Tensor | None, source: torch.Generator
 ) -> Operands:
-    fp8 = problem.itemsize == 1
     w_rows = (problem.g, problem.n) if problem.grouped else (problem.n,)
-    a, w = (random_matrix((*rows, problem.k), fp8, source) for rows in ((problem.m,), w_rows))
-    if not fp8:
-        return Operands(a, w, offs, None, None)
+    sides = ((problem.m,), problem.spec.a), (w_rows, problem.spec.w)
+    a, w = (_random_matrix((*rows, problem.k), form, source) for rows, form in sides)
     a_scale, w_scale = (
         torch.empty((*rows, 1), device=source.device).uniform_(0.01, 0.02, generator=source)
-        for rows in ((problem.m,), w_rows)
+        if form.scaled
+        else None
+        for rows, form in sides
     )
     return Operands(a, w, offs, a_scale, w_scale)
 

@@ -7,9 +7,9 @@ from pathlib import Path
 import msgspec
 import triton
 
+from lowbit.common.device import Gpu
 from lowbit.gemm import table
 from lowbit.gemm.config import Config
-from lowbit.gemm.gpu import Gpu
 from lowbit.gemm.problem import Problem
 
 MAX_JOURNAL_BYTES = 64 * 2**20
@@ -43,7 +43,7 @@ class Decision(msgspec.Struct, tag="decision"):
 
 def start_on(gpu: Gpu) -> Start:
     digest = hashlib.sha256(triton.__version__.encode())
-    for source in sorted(Path(table.__file__).parent.glob("*.py")):
+    for source in sorted(Path(table.__file__).parents[1].rglob("*.py")):
         digest.update(source.read_bytes())
     return Start(gpu.name, digest.hexdigest()[:16])
 

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from triton.errors import TritonError
 
+from lowbit.common.device import Gpu
 from lowbit.gemm.config import Config
-from lowbit.gemm.gpu import Gpu
 from lowbit.gemm.launch import binary_key, compile_launch, describe
 from lowbit.gemm.problem import Problem
 from lowbit.tune.inputs import random_operands

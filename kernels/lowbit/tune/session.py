@@ -8,10 +8,9 @@ import torch
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
+from lowbit.common.device import Gpu
+from lowbit.gemm.choice import choose_from, shortlist
 from lowbit.gemm.config import Config
-from lowbit.gemm.dispatch import check_supported, choose_from
-from lowbit.gemm.gpu import Gpu
-from lowbit.gemm.heuristic import shortlist
 from lowbit.gemm.problem import Problem
 from lowbit.gemm.table import Table, write_table
 from lowbit.tune.bench import GpuBench
@@ -33,8 +32,6 @@ class Session:
     console: Console
 
     def tune(self, problems: Sequence[Problem]) -> None:
-        for problem in problems:
-            check_supported(problem, self.gpu)
         candidates = {p: self._candidates(p) for p in problems if p not in self.journal.decisions}
         if resumed := len(problems) - len(candidates):
             self.console.print(f"Resuming {self.journal.path}: {resumed} of {len(problems)} done.")

@@ -7,17 +7,16 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from lowbit.casts import formats, outputs
-from lowbit.casts.kernels.numerics import NAN_BITS, as_float
+from lowbit.casts import outputs
 from lowbit.casts.kernels.tiles import Tile, as_matrix, locate_tile, runs, scale_offsets
+from lowbit.common import formats
+from lowbit.common.numerics import MX_NAN_SCALE, NAN_BITS, as_float
 
 # Widths are in units: the elements of one 16-byte store, whatever the output's dtype.
 _UNIT_BYTES = 16
 _FP8_TILE = Tile(1, 256, 4)
 _LINEAR_TILE = Tile(1, 128, 4)
 _SWIZZLED_TILE = Tile(4, 64, 4)
-
-_NAN_SCALE = tl.constexpr(formats.MX_NAN_SCALE)
 
 
 @triton.jit
@@ -74,7 +73,7 @@ def _block_scaled_kernel(
         values = tl.load(data_ptr + runs(index * UNIT, UNIT), inside).to(tl.float32)
         # 2^-127 is subnormal in fp32: its one bit lies in the mantissa.
         power = tl.maximum(scales.to(tl.int32) << 23, 1 << 22)
-        values *= as_float(tl.where(scales == _NAN_SCALE, NAN_BITS, power))
+        values *= as_float(tl.where(scales == MX_NAN_SCALE, NAN_BITS, power))
     if tensor_scale_ptr is not None:
         values *= tl.load(tensor_scale_ptr)
     tl.store(out_ptr + runs(index * UNIT, UNIT), values, inside)

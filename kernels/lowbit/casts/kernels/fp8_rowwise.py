@@ -10,13 +10,45 @@ import triton.language as tl
 from torch import Tensor
 
 from lowbit.casts import outputs
-from lowbit.casts.kernels.numerics import fp8_scaling, magnitude_bits, to_e4m3
-from lowbit.casts.kernels.tiles import Tile, as_matrix, next_power_of_two
+from lowbit.casts.kernels.tiles import Tile, as_matrix
+from lowbit.common.formats import next_power_of_two
+from lowbit.common.numerics import fp8_scaling, magnitude_bits, to_e4m3
 
 _LONGEST_RESIDENT_ROW = 32768
 # Lets two programs of 16 warps share a multiprocessor, so one loads while the other stores.
 _MAX_REGISTERS = 64
 _STREAMED_TILE = Tile(1, 16384, 32)
+
+
+def row_pieces(cols: int) -> tuple[int, int]:
+    """Two powers of two hold a row such as 5120 with no idle registers. The second may be 0."""
+    whole = next_power_of_two(cols)
+    if cols <= 1024 or cols > whole * 3 // 4:
+        return whole, 0
+    return whole // 2, max(next_power_of_two(cols - whole // 2), whole // 8)
+
+
+@triton.jit
+def cast_rows(
+    x_ptr: tl.tensor,
+    data_ptr: tl.tensor,
+    scale_ptr: tl.tensor,
+    inside: tl.tensor,
+    columns: tl.tuple,
+    cols: tl.tensor,
+    POW2: tl.constexpr,
+) -> tl.tuple:
+    """Casts the rows that the pointers start, a piece for each of `columns`. Returns the pieces."""
+    pieces = [tl.load(x_ptr + col, inside & (col < cols), other=0.0) for col in columns]
+    amax = tl.max(magnitude_bits(pieces[0]), axis=1, keep_dims=True)
+    if len(pieces) > 1:
+        amax = tl.maximum(amax, tl.max(magnitude_bits(pieces[1]), axis=1, keep_dims=True))
+    multiplier, scale = fp8_scaling(amax, POW2)
+    for i in tl.static_range(len(pieces)):
+        col = columns[i]
+        tl.store(data_ptr + col, to_e4m3(pieces[i], multiplier), inside & (col < cols))
+    tl.store(scale_ptr, scale, inside)
+    return pieces
 
 
 @triton.jit
@@ -39,24 +71,10 @@ def _resident_rows_kernel(
     row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
     x_ptr += row * row_stride
     data_ptr += row * cols
-
-    # Two power-of-two pieces hold a row such as 5120 without idle registers.
-    head_col = tl.arange(0, HEAD)[None, :]
-    head_mask = (row < rows) & (head_col < cols)
-    head = tl.load(x_ptr + head_col, head_mask, other=0.0)
+    columns: tl.tuple = (tl.arange(0, HEAD)[None, :],)
     if TAIL:
-        tail_col = HEAD + tl.arange(0, TAIL)[None, :]
-        tail_mask = (row < rows) & (tail_col < cols)
-        tail = tl.load(x_ptr + tail_col, tail_mask, other=0.0)
-    amax = tl.max(magnitude_bits(head), axis=1, keep_dims=True)
-    if TAIL:
-        amax = tl.maximum(amax, tl.max(magnitude_bits(tail), axis=1, keep_dims=True))
-
-    multiplier, scale = fp8_scaling(amax, POW2)
-    tl.store(data_ptr + head_col, to_e4m3(head, multiplier), head_mask)
-    if TAIL:
-        tl.store(data_ptr + tail_col, to_e4m3(tail, multiplier), tail_mask)
-    tl.store(scale_ptr + row, scale, row < rows)
+        columns += (HEAD + tl.arange(0, TAIL)[None, :],)
+    cast_rows(x_ptr, data_ptr, scale_ptr + row, row < rows, columns, cols, POW2)
 
 
 @triton.jit
@@ -93,16 +111,6 @@ def _streamed_row_kernel(
         tl.store(data_ptr + col, to_e4m3(x, multiplier), col < cols)
 
 
-def _resident_shape(cols: int) -> tuple[int, int, int, int]:
-    """Rows a program, the widths of a row's two pieces, and warps."""
-    head, tail = next_power_of_two(cols), 0
-    if cols > 1024 and cols <= head * 3 // 4:
-        head //= 2
-        tail = max(next_power_of_two(cols - head), head // 4)
-    tile_rows = max(2048 // head, 1)
-    return tile_rows, head, tail, min(max(head // 1024, 4), 32)
-
-
 def quantize_fp8_rowwise(x: Tensor, pow2: bool = False) -> tuple[Tensor, Tensor]:
     matrix = as_matrix(x)
     rows, cols = matrix.shape
@@ -110,7 +118,8 @@ def quantize_fp8_rowwise(x: Tensor, pow2: bool = False) -> tuple[Tensor, Tensor]
     align = math.gcd(cols, stride, 16)
     data, scale = outputs.quantize_fp8_rowwise(x)
     if cols <= _LONGEST_RESIDENT_ROW:
-        height, head, tail, warps = _resident_shape(cols)
+        head, tail = row_pieces(cols)
+        height, warps = max(2048 // head, 1), max(head // 1024, 4)
         _resident_rows_kernel[(-(-rows // height),)](
             matrix, data, scale, rows, cols, stride, height, head, tail, align, pow2,
             num_warps=warps, maxnreg=_MAX_REGISTERS if tail else None,

@@ -9,46 +9,15 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from lowbit.casts import formats, outputs
-from lowbit.casts.kernels.numerics import (
-    E4M3_MAX,
-    INFINITY_BITS,
-    NAN_BITS,
-    as_bits,
-    as_float,
-    magnitude_bits,
-    to_e4m3,
-)
-from lowbit.casts.kernels.tiles import (
-    Tile,
-    as_matrix,
-    locate_tile,
-    runs,
-    store_scales,
-)
+from lowbit.casts import outputs
+from lowbit.casts.kernels.tiles import Tile, as_matrix, locate_tile, runs, store_scales
+from lowbit.common import formats
+from lowbit.common.numerics import MX_BLOCK, magnitude_bits, mx_scaling, to_e4m3
 
 _LINEAR_TILE = Tile(1, 4096, 8)
 _SWIZZLED_TILE = Tile(8, 512, 8)
 # Of the transposed output: its rows are columns of x.
 _DIM1_TILE = Tile(64, 256, 8)
-
-_BLOCK = tl.constexpr(formats.MX_BLOCK)
-_MAX_EXPONENT = tl.constexpr(formats.E4M3_MAX_EXPONENT)
-_NAN_SCALE = tl.constexpr(formats.MX_NAN_SCALE)
-
-
-@triton.jit
-def _mx_scaling(amax_bits: tl.tensor, RCEIL: tl.constexpr) -> tl.tuple:
-    """The multiplier that quantises a block, and its scale byte."""
-    if RCEIL:
-        least = as_bits(as_float(amax_bits) * (1 / E4M3_MAX))
-        # The smallest scale, 2^-127, is the subnormal with bits 1 << 22.
-        exponent = tl.where(least > 1 << 22, (least + 0x7FFFFF) >> 23, 0)
-    else:
-        exponent = tl.maximum((amax_bits >> 23) - _MAX_EXPONENT, 0)
-    finite = amax_bits < INFINITY_BITS
-    multiplier = as_float(tl.where(finite, (254 - exponent) << 23, NAN_BITS))
-    return multiplier, tl.where(finite, exponent, _NAN_SCALE).to(tl.uint8)
 
 
 @triton.jit
@@ -64,12 +33,12 @@ def _dim0_kernel(
     RCEIL: tl.constexpr,
     SWIZZLE: tl.constexpr,
 ) -> None:
-    row, block = locate_tile(blocks, ROWS, COLS // _BLOCK, SWIZZLE)
+    row, block = locate_tile(blocks, ROWS, COLS // MX_BLOCK, SWIZZLE)
     inside = ((row < rows) & (block < blocks))[:, None]
-    x = tl.load(x_ptr + runs(row * row_stride + block * _BLOCK, _BLOCK), inside)
-    multiplier, scales = _mx_scaling(tl.max(magnitude_bits(x), axis=1), RCEIL)
+    x = tl.load(x_ptr + runs(row * row_stride + block * MX_BLOCK, MX_BLOCK), inside)
+    multiplier, scales = mx_scaling(tl.max(magnitude_bits(x), axis=1), RCEIL)
     data = to_e4m3(x, multiplier[:, None])
-    tl.store(data_ptr + runs((row * blocks + block) * _BLOCK, _BLOCK), data, inside)
+    tl.store(data_ptr + runs((row * blocks + block) * MX_BLOCK, MX_BLOCK), data, inside)
     store_scales(scales_ptr, scales, row, block, rows, blocks, SWIZZLE)
 
 
@@ -91,7 +60,7 @@ def _dim1_kernel(
     RUN: tl.constexpr,
 ) -> None:
     """Rows and blocks are the output's: its rows are the columns of each matrix in x, in turn."""
-    BLOCKS: tl.constexpr = COLS // _BLOCK
+    BLOCKS: tl.constexpr = COLS // MX_BLOCK
     # Consecutive programs read neighbouring parts of x.
     down = tl.num_programs(0) // ((blocks - 1) // BLOCKS + 1)
     place = (tl.program_id(0) // down).to(tl.int64)
@@ -102,15 +71,15 @@ def _dim1_kernel(
     # there, so each block stays in one thread. Do not reshape before the reduction instead:
     # Triton 3.6 reduces some reshaped layouts wrongly, and its interpreter does not show it.
     x_col = row // x_width * x_batch_stride + row % x_width if BATCHED else row
-    x_row = runs(block * _BLOCK, _BLOCK)
+    x_row = runs(block * MX_BLOCK, MX_BLOCK)
     pointers = x_ptr + x_row[:, :, None] * x_row_stride + x_col[None, None, :]
     inside = (block[:, None, None] < blocks) & (row[None, None, :] < rows)
     x = tl.load(tl.max_contiguous(pointers, (1, 1, RUN)), inside)
-    multiplier, scales = _mx_scaling(tl.max(magnitude_bits(x), axis=1), RCEIL)
+    multiplier, scales = mx_scaling(tl.max(magnitude_bits(x), axis=1), RCEIL)
     data = to_e4m3(x, multiplier[:, None, :]).reshape(COLS, ROWS).trans()
 
     row = row[:, None]
-    cols = tl.cast(blocks, tl.int64) * _BLOCK
+    cols = tl.cast(blocks, tl.int64) * MX_BLOCK
     col = place * COLS + tl.arange(0, COLS)[None, :]
     tl.store(data_ptr + row * cols + col, data, (row < rows) & (col < cols))
     store_scales(scales_ptr, scales.trans(), row, block[None, :], rows, blocks, SWIZZLE)

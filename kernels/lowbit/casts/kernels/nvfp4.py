@@ -5,15 +5,10 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from lowbit.casts import formats, outputs
-from lowbit.casts.kernels.numerics import E2M1_MAX, as_bits, as_float
-from lowbit.casts.kernels.tiles import (
-    Tile,
-    as_matrix,
-    locate_tile,
-    runs,
-    store_scales,
-)
+from lowbit.casts import outputs
+from lowbit.casts.kernels.tiles import Tile, as_matrix, locate_tile, runs, store_scales
+from lowbit.common import formats
+from lowbit.common.numerics import E2M1_MAX, as_bits, as_float
 
 _LINEAR_TILE = Tile(1, 4096, 4)
 _SWIZZLED_TILE = Tile(8, 512, 4)

@@ -9,9 +9,9 @@ import triton.language as tl
 from torch import Tensor
 
 from lowbit.casts import outputs
-from lowbit.casts.formats import E2M1_MAX, E4M3_MAX
-from lowbit.casts.kernels.numerics import fp8_scaling, magnitude_bits, to_e4m3
 from lowbit.casts.kernels.tiles import Tile
+from lowbit.common.formats import E2M1_MAX, E4M3_MAX
+from lowbit.common.numerics import fp8_scaling, magnitude_bits, to_e4m3
 
 _AMAX_TILE = Tile(1, 16384, 8)
 _CAST_TILE = Tile(1, 4096, 8)

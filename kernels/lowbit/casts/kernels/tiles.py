@@ -9,7 +9,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from lowbit.casts.formats import MX_BLOCK, SWIZZLE_COLS, SWIZZLE_ROWS, round_up
+from lowbit.common.formats import MX_BLOCK, SWIZZLE_COLS, SWIZZLE_ROWS, round_up
 
 # Wide enough for a swizzled group of scales in every format, so tiles cover the padding too.
 _MIN_COLS = SWIZZLE_COLS * MX_BLOCK
@@ -31,10 +31,6 @@ class Tile(NamedTuple):
         while width > _MIN_COLS and round_up(cols, width) - cols > cols // 8:
             width //= 2
         return Tile(self.rows * self.cols // width, width, self.warps)
-
-
-def next_power_of_two(size: int) -> int:
-    return 1 << (size - 1).bit_length()
 
 
 def as_matrix(x: Tensor, *, keep_rows: bool = True) -> Tensor:

@@ -7,7 +7,7 @@ any offsets could need, and the spare ones return at once.
 import triton
 import triton.language as tl
 
-from lowbit.gemm.schedule import find_group, read_groups, tile_corner
+from lowbit.common.groups import find_group, read_groups, tile_corner
 
 
 @triton.jit

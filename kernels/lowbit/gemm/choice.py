@@ -1,15 +1,40 @@
-"""The configs worth considering, ranked by the cost model: for dispatch, and for the tuner."""
+"""Choose a config: from the GPU's checked-in table, else by the cost model. Nothing is timed."""
 
 import functools
 import itertools
 
-from lowbit.gemm.config import BLOCK_MS, CONSUMERS, STEP_BYTES, Config, check_config
+from lowbit.common.device import Gpu
+from lowbit.gemm.config import BLOCK_MS, CONSUMERS, Config, check_config
 from lowbit.gemm.cost import estimate
-from lowbit.gemm.gpu import Gpu
 from lowbit.gemm.problem import Problem
+from lowbit.gemm.table import Table, read_table, table_path
 
-# More than this hides no more latency.
+# More than this many stages hide no more latency.
 _DEEPEST = 8
+# How much worse than at its own bound an entry may be expected to do, and still be used.
+_SLACK = 1.03
+
+
+@functools.lru_cache(maxsize=65536)
+def choose(problem: Problem, gpu: Gpu) -> Config:
+    return choose_from(_checked_in(gpu), problem, gpu)
+
+
+def choose_from(table: Table, problem: Problem, gpu: Gpu) -> Config:
+    gpu.require(problem.spec.a.oldest, f"a GEMM in {problem.spec.a.dtype}")
+    bounds = [tuned for tuned in table if tuned._replace(m=problem.m) == problem <= tuned]
+    if bounds:
+        bound = min(bounds)
+        config = table[bound]
+        # A tile that fills its last wave at the bound may leave it nearly empty at a smaller M.
+        if regret(config, problem, gpu) <= _SLACK * regret(config, bound, gpu):
+            return config
+    return best_guess(problem, gpu)
+
+
+@functools.cache
+def _checked_in(gpu: Gpu) -> Table:
+    return read_table(table_path(gpu.name), gpu)
 
 
 def best_guess(problem: Problem, gpu: Gpu) -> Config:
@@ -28,7 +53,7 @@ def shortlist(problem: Problem, gpu: Gpu, tiles: int) -> list[Config]:
         block_m, block_n, _, stages = config
         # Fewer stages leave room for the whole output tile, or for the next kernel to start.
         configs += [config, config._replace(stages=max(3, stages * 3 // 4))]
-        configs += [_deepest(block_m, block_n, step, problem, gpu) for step in STEP_BYTES]
+        configs += [_deepest(block_m, block_n, step, problem, gpu) for step in problem.spec.steps]
     return [config for config in dict.fromkeys(configs) if config]
 
 
@@ -52,14 +77,13 @@ def _menu(kind: Problem, gpu: Gpu) -> list[Config]:
     """One config for each tile size. `kind` gives the operation; its sizes do not matter."""
     if not gpu.hopper:
         # These fit the 99 KiB of shared memory of the smallest GPUs that we support.
-        step = 128 // kind.itemsize
-        return [Config(m, n, step, 3) for m in (16, 32, 64, 128) for n in (64, 128)]
+        return [Config(m, n, kind.spec.steps[0], 3) for m in (16, 32, 64, 128) for n in (64, 128)]
     menu = []
     for block_m, block_n in itertools.product(BLOCK_MS, CONSUMERS):
         # With offsets to hold as well, these spill registers.
         if kind.grouped and (block_n == 192 or block_m > 256):
             continue
-        short, long = (_deepest(block_m, block_n, step, kind, gpu) for step in (128, 256))
+        short, long = (_deepest(block_m, block_n, step, kind, gpu) for step in kind.spec.steps[:2])
         # Longer steps read memory faster, which is what grouped calls usually wait for.
         if long and long.stages >= (3 if kind.grouped and block_n <= 128 else 4):
             menu.append(long)
@@ -70,7 +94,7 @@ def _menu(kind: Problem, gpu: Gpu) -> list[Config]:
 
 def _deepest(block_m: int, block_n: int, step: int, problem: Problem, gpu: Gpu) -> Config | None:
     for stages in range(_DEEPEST if gpu.hopper else 4, 2, -1):
-        config = Config(block_m, block_n, step // problem.itemsize, stages)
+        config = Config(block_m, block_n, step, stages)
         try:
             check_config(config, problem, gpu)
         except ValueError:

@@ -9,13 +9,13 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from lowbit.casts.api import quantize_fp8_rowwise
-from lowbit.casts.kernels.numerics import as_float, magnitude_bits, to_e4m3
-from lowbit.casts.kernels.tiles import next_power_of_two
-from lowbit.training import layout
-from lowbit.training.kernels.plan import Plan, rows_of_tile, tiling_of
-from lowbit.training.kernels.scaling import fp8_multiplier, fp8_scale_bits
-from lowbit.training.layout import Scaled
+from lowbit.casts import outputs
+from lowbit.casts.kernels.fp8_rowwise import cast_rows, quantize_fp8_rowwise, row_pieces
+from lowbit.common import layout
+from lowbit.common.formats import next_power_of_two
+from lowbit.common.groups import Plan, rows_of_tile, tiling_of
+from lowbit.common.layout import Scaled
+from lowbit.common.numerics import magnitude_bits, pow2_scale_bits
 
 # A longer row and its maxima do not fit in registers, and take a pass each.
 _LONGEST_FUSED_ROW = 16384
@@ -38,7 +38,7 @@ def _merge(
 ) -> None:
     # Integer atomics have no vector form, so neighbouring threads take neighbouring columns.
     col = _columns(first, COUNT, 1)
-    tl.atomic_max(scales + col, fp8_scale_bits(tl.max(maxima, axis=0)), col < cols, sem="relaxed")
+    tl.atomic_max(scales + col, pow2_scale_bits(tl.max(maxima, axis=0)), col < cols, sem="relaxed")
 
 
 @triton.jit(do_not_specialize=["G", "group_rows"])
@@ -62,42 +62,27 @@ def _row_cast_kernel(
     if count <= 0:
         return
     left = tl.program_id(1) * HEAD
-    head_col = _columns(left, HEAD, 8)[None, :]
-    head_maxima = tl.zeros((HEIGHT, HEAD), tl.int32)
+    columns: tl.tuple = (_columns(left, HEAD, 8)[None, :],)
     if TAIL:
-        tail_col = _columns(HEAD, TAIL, 8)[None, :]
-        tail_maxima = tl.zeros((HEIGHT, TAIL), tl.int32)
+        columns += (_columns(HEAD, TAIL, 8)[None, :],)
+    maxima: tl.tuple = [tl.zeros((HEIGHT, col.shape[1]), tl.int32) for col in columns]
 
     for step in tl.range(0, count, HEIGHT, num_stages=3):
         within = step + tl.arange(0, HEIGHT)[:, None]
         row, inside = first + skipped + within, within < count
-        head = tl.load(x + row * cols + head_col, inside & (head_col < cols), other=0.0)
-        head_maxima = tl.maximum(head_maxima, magnitude_bits(head))
-        if data is not None:
-            amax = tl.max(magnitude_bits(head), axis=1, keep_dims=True)
-            if TAIL:
-                tail = tl.load(x + row * cols + tail_col, inside & (tail_col < cols), other=0.0)
-                tail_maxima = tl.maximum(tail_maxima, magnitude_bits(tail))
-                amax = tl.maximum(amax, tl.max(magnitude_bits(tail), axis=1, keep_dims=True))
-            scale = fp8_scale_bits(amax)
-            multiplier = fp8_multiplier(scale)
-            out = data + row * cols
-            tl.store(out + head_col, to_e4m3(head, multiplier), inside & (head_col < cols))
-            if TAIL:
-                tl.store(out + tail_col, to_e4m3(tail, multiplier), inside & (tail_col < cols))
-            tl.store(row_scales + row, as_float(scale), inside)
+        at = row * cols
+        if data is None:
+            pieces = (tl.load(x + at + columns[0], inside & (columns[0] < cols), other=0.0),)
+        else:
+            pieces = cast_rows(x + at, data + at, row_scales + row, inside, columns, cols, True)
+        larger: tl.tuple = ()
+        for i in tl.static_range(len(pieces)):
+            larger += (tl.maximum(maxima[i], magnitude_bits(pieces[i])),)
+        maxima = larger
 
-    _merge(column_scales + group * cols, head_maxima, left, cols, HEAD)
+    _merge(column_scales + group * cols, maxima[0], left, cols, HEAD)
     if TAIL:
-        _merge(column_scales + group * cols, tail_maxima, HEAD, cols, TAIL)
-
-
-def _pieces(cols: int) -> tuple[int, int]:
-    """Two powers of two hold a row such as 5120 with no idle registers."""
-    whole = next_power_of_two(cols)
-    if cols <= 1024 or cols > whole * 3 // 4:
-        return whole, 0
-    return whole // 2, max(next_power_of_two(cols - whole // 2), whole // 8)
+        _merge(column_scales + group * cols, maxima[1], HEAD, cols, TAIL)
 
 
 def _launch(x: Tensor, plan: Plan | None, out: Scaled | None, head: int, tail: int) -> Tensor:
@@ -120,6 +105,5 @@ def column_scales(x: Tensor, plan: Plan | None) -> Tensor:
 def cast_rows_and_scale_columns(x: Tensor, plan: Plan | None) -> tuple[Scaled, Tensor]:
     if x.shape[-1] > _LONGEST_FUSED_ROW:
         return Scaled(*quantize_fp8_rowwise(x, pow2=True)), column_scales(x, plan)
-    data = x.new_empty(x.shape, dtype=torch.float8_e4m3fn)
-    out = Scaled(data, x.new_empty((*x.shape[:-1], 1), dtype=torch.float32))
-    return out, _launch(x, plan, out, *_pieces(x.shape[-1]))
+    out = Scaled(*outputs.quantize_fp8_rowwise(x))
+    return out, _launch(x, plan, out, *row_pieces(x.shape[-1]))

@@ -8,10 +8,10 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from lowbit.gemm.schedule import tile_corner
-from lowbit.training.kernels.mx_dot import MX_BLOCK, mx_dot
-from lowbit.training.kernels.plan import TILE_ROWS, Plan, read_tile
-from lowbit.training.layout import Scaled
+from lowbit.common.groups import TILE_ROWS, Plan, read_tile, tile_corner
+from lowbit.common.layout import Scaled
+from lowbit.common.numerics import MX_BLOCK
+from lowbit.gemm.portable.mx_dot import mx_dot
 
 # Row tiles that run together, so that they share the weight in L2.
 _BAND = tl.constexpr(8)
@@ -83,9 +83,8 @@ def _launch(
 
 def multiply_mxfp8(a: Scaled, w: Scaled, plan: Plan, emulated: bool) -> Tensor:
     """a[rows] · w[g]ᵀ."""
-    return _launch(
-        a, w, plan, w.data.shape[1], _EMULATED_TILE if emulated else _NATIVE_TILE, emulated
-    )
+    tile = _EMULATED_TILE if emulated else _NATIVE_TILE
+    return _launch(a, w, plan, w.data.shape[1], tile, emulated)
 
 
 def multiply_untransposed(a: Tensor, w: Tensor, plan: Plan) -> Tensor:

@@ -7,10 +7,7 @@ there, but through a conversion instruction that is slower than the product itse
 import triton
 import triton.language as tl
 
-from lowbit.casts import formats
-
-MX_BLOCK = tl.constexpr(formats.MX_BLOCK)
-_NAN_SCALE = tl.constexpr(formats.MX_NAN_SCALE)
+from lowbit.common.numerics import MX_BLOCK, MX_NAN_SCALE
 
 # Four e4m3 bytes to bf16. Sign-extend each, shift it under bf16's fields and clear the rest: that
 # is the value over 2^120, subnormals too. A NaN comes out finite, and relies on its block's scale.
@@ -32,7 +29,7 @@ mul.rn.bf16x2 $1, high, power;
 def _dequantize(data: tl.tensor, scales: tl.tensor) -> tl.tensor:
     values = tl.inline_asm_elementwise(_WIDEN, "=r,=r,r", [data], tl.bfloat16, True, 4)
     # The least scale, 2^-127, is subnormal.
-    bits = tl.where(scales == _NAN_SCALE, 0x7FC0, tl.maximum(scales.to(tl.int32) << 7, 1 << 6))
+    bits = tl.where(scales == MX_NAN_SCALE, 0x7FC0, tl.maximum(scales.to(tl.int32) << 7, 1 << 6))
     factors = bits.to(tl.int16).to(tl.bfloat16, bitcast=True)[:, :, None]
     blocks = tl.broadcast_to(factors, scales.shape[0], scales.shape[1], MX_BLOCK)
     return values * blocks.reshape(data.shape)

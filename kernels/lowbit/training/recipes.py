@@ -14,14 +14,13 @@ import torch
 from torch import Tensor
 
 from lowbit.casts.api import quantize_fp8_rowwise, quantize_mxfp8
+from lowbit.casts.kernels import grouped_columns, grouped_rows
+from lowbit.common.device import gpu_of
+from lowbit.common.groups import Plan, make_plan
+from lowbit.common.layout import Scaled, new_transposed
 from lowbit.gemm.api import grouped_gemm
-from lowbit.gemm.gpu import gpu_of
-from lowbit.training.kernels import column_cast, row_cast
-from lowbit.training.kernels.hopper_weight_gradient import hopper_weight_gradient
-from lowbit.training.kernels.plan import Plan, make_plan
-from lowbit.training.kernels.rows_gemm import multiply_mxfp8, multiply_untransposed
-from lowbit.training.kernels.weight_gradient import weight_gradient
-from lowbit.training.layout import Scaled, new_transposed
+from lowbit.gemm.launch import weight_gradient
+from lowbit.gemm.portable.planned_rows import multiply_mxfp8, multiply_untransposed
 
 # Casting a weight, and storing its gradient, each take as long as summing this many rows into that
 # gradient. Fitted on an H100.
@@ -32,44 +31,45 @@ _LARGEST_CAST_SHARE = 0.185
 
 def forward(
     a: Tensor, w: Tensor, offs: Tensor, recipe: str, for_a: bool, for_w: bool
-) -> tuple[Tensor, Tensor | None, Tensor | None, Tensor | None]:
+) -> tuple[Tensor, ...]:
     a, w, offs = _dense(a), _dense(w), offs.contiguous()
     if recipe == "bf16":
-        return grouped_gemm(a, w, offs), None, None, None
+        return _filled(a, grouped_gemm(a, w, offs), None, None, None)
     plan = make_plan(offs, len(a))
     a_rows, a_columns = _cast(a, plan, recipe, rows=True, columns=for_w)
     assert a_rows is not None
     w_scales = None
     if recipe == "fp8_rowwise" and for_a:
-        w_rows, w_scales = row_cast.cast_rows_and_scale_columns(w, None)
+        w_rows, w_scales = grouped_rows.cast_rows_and_scale_columns(w, None)
     else:
         w_rows = _cast_rows(w, recipe)
     kept_a, a_scales = a_columns or (None, None)
-    return _multiply(a_rows, w_rows, offs, plan, recipe), kept_a, a_scales, w_scales
+    return _filled(a, _multiply(a_rows, w_rows, offs, plan, recipe), kept_a, a_scales, w_scales)
 
 
 def backward(
     grad: Tensor,
     w: Tensor,
     offs: Tensor,
-    kept_a: Scaled,
+    kept_a: Tensor,
+    a_scales: Tensor,
     w_scales: Tensor,
     recipe: str,
     for_a: bool,
     for_w: bool,
-) -> tuple[Tensor | None, Tensor | None]:
+) -> tuple[Tensor, ...]:
     grad, offs = _dense(grad), offs.contiguous()
     plan = make_plan(offs, len(grad))
     rows, columns = _cast(grad, plan, recipe, rows=for_a, columns=for_w)
-    if recipe == "bf16" and for_w:
-        kept_a = Scaled(_dense(kept_a.data))
+    a = Scaled(_dense(kept_a)) if recipe == "bf16" else Scaled(kept_a, a_scales)
     gpu = gpu_of(grad.device)
     if rows is not None and columns is not None and recipe == "fp8_rowwise" and gpu.hopper:
         # The cast is bound by memory and the product by arithmetic, so they run side by side.
         w, room = _dense(w), new_transposed(w)
         spared = _share_for_cast(len(grad) / len(w), gpu.multiprocessors)
-        product = hopper_weight_gradient(columns, kept_a, plan, gpu.multiprocessors - spared)
-        transposed = column_cast.cast_weight_columns_fp8(w, w_scales, into=room)
+        rest = gpu._replace(multiprocessors=gpu.multiprocessors - spared)
+        product = weight_gradient(columns, a, plan, recipe, rest)
+        transposed = grouped_columns.cast_weight_columns_fp8(w, w_scales, into=room)
         del columns
         return _multiply(rows, transposed, offs, plan, recipe), product
 
@@ -78,11 +78,11 @@ def backward(
         None if rows is None else _input_gradient(rows, _dense(w), w_scales, offs, plan, recipe)
     )
     del rows
-    if columns is None:
-        return grad_a, None
-    if gpu.hopper and recipe != "mxfp8":
-        return grad_a, hopper_weight_gradient(columns, kept_a, plan, gpu.multiprocessors)
-    return grad_a, weight_gradient(columns, kept_a, plan, recipe, emulated=gpu.hopper)
+    return _filled(w, grad_a, columns and weight_gradient(columns, a, plan, recipe, gpu))
+
+
+def _filled(like: Tensor, *results: Tensor | None) -> tuple[Tensor, ...]:
+    return tuple(like.new_empty(0) if result is None else result for result in results)
 
 
 def _share_for_cast(rows_per_group: float, multiprocessors: int) -> int:
@@ -103,12 +103,12 @@ def _cast(
     """x scaled along its rows, and along each group's columns, as far as either is asked for."""
     if recipe == "fp8_rowwise" and columns:
         if rows:
-            by_row, scales = row_cast.cast_rows_and_scale_columns(x, plan)
-            return by_row, column_cast.cast_columns_fp8(x, plan, scales)
-        return None, column_cast.cast_columns_fp8(x, plan, row_cast.column_scales(x, plan))
+            by_row, scales = grouped_rows.cast_rows_and_scale_columns(x, plan)
+            return by_row, grouped_columns.cast_columns_fp8(x, plan, scales)
+        return None, grouped_columns.cast_columns_fp8(x, plan, grouped_rows.column_scales(x, plan))
     by_column = None
     if columns:
-        by_column = Scaled(x) if recipe == "bf16" else column_cast.cast_columns_mxfp8(x, plan)
+        by_column = Scaled(x) if recipe == "bf16" else grouped_columns.cast_columns_mxfp8(x, plan)
     return _cast_rows(x, recipe) if rows else None, by_column
 
 
@@ -135,5 +135,5 @@ def _input_gradient(
     if recipe == "mxfp8":
         transposed = _cast_rows(w.mT, recipe)
     else:
-        transposed = column_cast.cast_weight_columns_fp8(w, w_scales)
+        transposed = grouped_columns.cast_weight_columns_fp8(w, w_scales)
     return _multiply(grad, transposed, offs, plan, recipe)

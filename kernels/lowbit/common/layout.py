@@ -1,4 +1,4 @@
-"""How a quantised matrix is laid out for the weight gradient, which sums over a group's rows.
+"""Groups of rows, and how a quantised matrix is laid out for the weight gradient to sum them.
 
 Each group's rows are cut into tiles of 128, the last one padded with zeros, and each tile is stored
 transposed: (tiles, columns, 128). So the contracted axis is contiguous, as fp8 tensor cores need,
@@ -6,12 +6,13 @@ and a group starts on a tile however its rows are aligned. The host cannot see t
 makes room for as many tiles as any offsets could need; the spare ones are never written or read.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from lowbit.casts.formats import MX_BLOCK
+from lowbit.common.formats import MX_BLOCK, next_power_of_two
 
 TILE_ROWS = 128
 
@@ -21,6 +22,21 @@ class Scaled(NamedTuple):
 
     data: Tensor
     scales: Tensor | None = None
+
+
+def group_rows(offs: Tensor, rows: int) -> Iterator[tuple[int, slice]]:
+    """The groups that have rows. Offsets are forced to rise and to stay inside, as on the GPU."""
+    start = 0
+    for group, offset in enumerate(offs.tolist()):
+        end = min(max(offset, start), rows)
+        if end > start:
+            yield group, slice(start, end)
+        start = end
+
+
+def group_slots(groups: int) -> int:
+    """The length of a kernel's vector of offsets: a power of two, and at least a warp."""
+    return max(32, next_power_of_two(groups))
 
 
 def most_tiles(rows: int, groups: int) -> int:

@@ -9,12 +9,11 @@ import triton.language as tl
 from torch import Tensor
 from triton.language.extra.cuda import gdc_wait
 
-from lowbit.casts.formats import MX_BLOCK
-from lowbit.casts.kernels.numerics import as_bits, magnitude_bits, to_e4m3
-from lowbit.training import layout
-from lowbit.training.kernels.plan import TILE_ROWS, Plan, rows_of_tile, tiling_of
-from lowbit.training.kernels.scaling import fp8_multiplier, mx_scaling
-from lowbit.training.layout import Scaled
+from lowbit.common import layout
+from lowbit.common.formats import MX_BLOCK
+from lowbit.common.groups import TILE_ROWS, Plan, rows_of_tile, tiling_of
+from lowbit.common.layout import Scaled
+from lowbit.common.numerics import as_bits, magnitude_bits, mx_scaling, pow2_multiplier, to_e4m3
 
 # Columns a program, then the neighbouring rows and columns that a thread holds.
 _FP8_TILE, _MX_TILE = (128, 16, 8), (64, MX_BLOCK, 2)
@@ -52,12 +51,12 @@ def _column_cast_kernel(
     values = tl.load(tl.max_contiguous(pointers, (1, 1, ACROSS)), inside, other=0.0)
     column = tile.to(tl.int64) * cols + col[:, None]
     if MX:
-        multiplier, exponents = mx_scaling(tl.max(magnitude_bits(values), axis=1))
+        multiplier, exponents = mx_scaling(tl.max(magnitude_bits(values), axis=1), True)
         offsets = column * (TILE_ROWS // DOWN) + run[None, :]
         tl.store(scales + offsets, exponents.trans(), col[:, None] < cols)
     else:
         scale = tl.load(scales + group * cols + col, col < cols)
-        multiplier = fp8_multiplier(as_bits(scale))[None, :]
+        multiplier = pow2_multiplier(as_bits(scale))[None, :]
     transposed = to_e4m3(values, multiplier[:, None, :]).reshape(TILE_ROWS, COLS).trans()
 
     row = tl.arange(0, TILE_ROWS)[None, :]

@@ -23,6 +23,10 @@ def round_up(size: int, multiple: int) -> int:
     return (size + multiple - 1) // multiple * multiple
 
 
+def next_power_of_two(size: int) -> int:
+    return 1 << (size - 1).bit_length()
+
+
 def swizzled_size(rows: int, cols: int) -> int:
     """The length of a rows × cols scale matrix once it is padded and swizzled."""
     return round_up(rows, SWIZZLE_ROWS) * round_up(cols, SWIZZLE_COLS)

@@ -8,10 +8,10 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from lowbit.gemm.schedule import tile_corner
-from lowbit.training.kernels.mx_dot import MX_BLOCK, mx_dot
-from lowbit.training.kernels.plan import TILE_ROWS, Plan, read_group
-from lowbit.training.layout import Scaled
+from lowbit.common.groups import TILE_ROWS, Plan, read_group, tile_corner
+from lowbit.common.layout import Scaled
+from lowbit.common.numerics import MX_BLOCK
+from lowbit.gemm.portable.mx_dot import mx_dot
 
 _BAND = tl.constexpr(8)
 # The output tile, the rows summed in a step, and warps.
@@ -82,7 +82,9 @@ def _weight_gradient_kernel(
     tl.store(pointers, total.to(tl.bfloat16), (rows[:, None] < N) & (columns[None, :] < K))
 
 
-def weight_gradient(grad: Scaled, a: Scaled, plan: Plan, recipe: str, emulated: bool) -> Tensor:
+def portable_weight_gradient(
+    grad: Scaled, a: Scaled, plan: Plan, recipe: str, emulated: bool
+) -> Tensor:
     n, k = grad.data.shape[1], a.data.shape[1]
     out = a.data.new_empty((plan.groups, n, k), dtype=torch.bfloat16)
     tile = _BF16_TILE if recipe == "bf16" else _EMULATED_TILE if emulated else _NATIVE_TILE

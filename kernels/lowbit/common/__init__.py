@@ -1,0 +1,1 @@
+"""What the casts, the GEMMs and training all use. It imports none of them."""

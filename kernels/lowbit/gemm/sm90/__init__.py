@@ -1,0 +1,1 @@
+"""Hopper's kernels, in Gluon. All run on the one `pipeline`."""

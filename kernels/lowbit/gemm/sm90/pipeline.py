@@ -1,0 +1,209 @@
+"""The pipeline of every Hopper kernel: a producer warp loads stages, and consumers multiply them.
+
+A stage holds one step along the summed axis: a slice of wgmma's left operand for each consumer
+warpgroup, and the right operand in one or two pieces, which they share. Its `filled` barrier counts
+bytes in, and its `drained` barrier counts consumers out. Each kernel supplies the functions that
+load and multiply one stage. C is a `HopperTiling`.
+"""
+
+import dataclasses
+import functools
+from typing import Any, NamedTuple
+
+from torch import Tensor
+from triton.experimental import gluon
+from triton.experimental.gluon import language as gl
+from triton.experimental.gluon.language.nvidia.hopper import (
+    mbarrier,
+    tma,
+    warpgroup_mma,
+    warpgroup_mma_wait,
+)
+
+from lowbit.common.triton_internals import Descriptor
+from lowbit.gemm.config import Config, HopperTiling, hopper_tiling
+from lowbit.gemm.problem import Problem, row_strides
+
+
+class Staged(NamedTuple):
+    """A tensor in global memory, and the shared-memory buffers that its blocks pass through."""
+
+    desc: tma.tensor_descriptor
+    buffers: gl.shared_memory_descriptor
+
+
+class Ring(NamedTuple):
+    left: Staged
+    filled: gl.shared_memory_descriptor
+    drained: gl.shared_memory_descriptor
+
+
+class Cursor(NamedTuple):
+    stage: gl.tensor
+    # Flips on each lap of the ring.
+    phase: gl.tensor
+
+
+@functools.cache
+def shared_layout(itemsize: int, rank: int) -> Any:
+    return gl.NVMMASharedLayout(swizzle_byte_width=128, element_bitwidth=8 * itemsize, rank=rank)
+
+
+def descriptor(tensor: Tensor, *block: int) -> Any:
+    layout = shared_layout(tensor.itemsize, len(block))
+    return Descriptor(tensor, tensor.shape, [*row_strides(tensor), 1], list(block), layout)
+
+
+@functools.lru_cache(maxsize=4096)
+def tilings(config: Config, problem: Problem) -> tuple[HopperTiling, HopperTiling]:
+    """The tiling for the host, and again with fields that Gluon takes as constants."""
+    tiling = hopper_tiling(config, problem)
+    fields = {name: gl.constexpr(value) for name, value in vars(tiling).items()}
+    return tiling, dataclasses.replace(tiling, **fields)
+
+
+@gluon.jit
+def staged(desc: tma.tensor_descriptor, COUNT: gl.constexpr) -> Staged:
+    shape: gl.constexpr = [COUNT, desc.block_shape[-2], desc.block_shape[-1]]
+    layout: gl.constexpr = gl.NVMMASharedLayout(128, desc.dtype.primitive_bitwidth)
+    return Staged(desc, gl.allocate_shared_memory(desc.dtype, shape, layout))
+
+
+@gluon.jit
+def new_ring(left: Staged, C: gl.constexpr) -> Ring:
+    filled = gl.allocate_shared_memory(gl.int64, [C.stages, 1], mbarrier.MBarrierLayout())
+    drained = gl.allocate_shared_memory(gl.int64, [C.stages, 1], mbarrier.MBarrierLayout())
+    for stage in gl.static_range(C.stages):
+        mbarrier.init(filled.index(stage), count=1)
+        mbarrier.init(drained.index(stage), count=C.consumers)
+    return Ring(left, filled, drained)
+
+
+@gluon.jit
+def _play(ROLE: gl.constexpr, work: gl.tuple, NUMBER: gl.constexpr, C: gl.constexpr) -> None:
+    """warp_specialize takes a function only by its name, not as a constant."""
+    ROLE(work, NUMBER, C)
+
+
+@gluon.jit
+def start_roles(
+    PRODUCE: gl.constexpr, CONSUME: gl.constexpr, work: gl.tuple, C: gl.constexpr
+) -> None:
+    # The first role runs on the kernel's own four warps. The lists give the others' warps, and
+    # their registers a thread: the producer gives up most of its share.
+    if C.consumers == 1:
+        gl.warp_specialize(
+            [(_play, (CONSUME, work, 0, C)), (_play, (PRODUCE, work, 0, C))], [1], [40]
+        )
+    elif C.consumers == 2:
+        gl.warp_specialize(
+            [(_play, (CONSUME, work, 0, C)), (_play, (CONSUME, work, 1, C)),
+             (_play, (PRODUCE, work, 0, C))],
+            [4, 1], [232, 40],
+        )  # fmt: skip
+    else:
+        gl.warp_specialize(
+            [(_play, (CONSUME, work, 0, C)), (_play, (CONSUME, work, 1, C)),
+             (_play, (CONSUME, work, 2, C)), (_play, (PRODUCE, work, 0, C))],
+            [4, 4, 1], [160, 160, 32],
+        )  # fmt: skip
+
+
+@gluon.jit
+def _advance(cursor: Cursor, STAGES: gl.constexpr) -> Cursor:
+    stage, phase = cursor
+    wraps = stage == STAGES - 1
+    return Cursor(gl.where(wraps, 0, stage + 1), gl.where(wraps, phase ^ 1, phase))
+
+
+@gluon.jit
+def load_steps(
+    LOAD: gl.constexpr,
+    ring: Ring,
+    pieces: gl.tuple,
+    tile: gl.tuple,
+    cursor: Cursor,
+    C: gl.constexpr,
+) -> Cursor:
+    FIRST: gl.constexpr = pieces[0].desc.block_type.nbytes
+    BYTES: gl.constexpr = FIRST if len(pieces) == 1 else FIRST + pieces[1].desc.block_type.nbytes
+    for step in range(tile.steps):
+        done = ring.filled.index(cursor.stage)
+        # A fresh barrier counts as having just finished phase 1, so the first lap does not wait.
+        mbarrier.wait(ring.drained.index(cursor.stage), cursor.phase ^ 1)
+        mbarrier.expect(done, BYTES + C.weight_bytes)
+        LOAD(ring.left, pieces, tile, step, cursor.stage, done, C)
+        cursor = _advance(cursor, C.stages)
+    return cursor
+
+
+@gluon.jit
+def zero_sum(piece: Staged, ROWS: gl.constexpr, C: gl.constexpr) -> gl.tensor:
+    DEPTH: gl.constexpr = 256 // piece.desc.dtype.primitive_bitwidth
+    layout: gl.constexpr = gl.NVMMADistributedLayout([3, 0], [4, 1], [16, ROWS, DEPTH])
+    return gl.zeros([C.slice_n, ROWS], gl.float32, layout)
+
+
+@gluon.jit
+def multiply_stage(
+    left: Staged,
+    pieces: gl.tuple,
+    stage: gl.tensor,
+    sums: gl.tuple,
+    CONSUMER: gl.constexpr,
+    C: gl.constexpr,
+) -> gl.tuple:
+    """Starts the products of operands that are contiguous along the summed axis."""
+    own = left.buffers.index(stage * C.consumers + CONSUMER)
+    products: gl.tuple = ()
+    for i in gl.static_range(len(pieces)):
+        right = pieces[i].buffers.index(stage).permute((1, 0))
+        products += (warpgroup_mma(own, right, sums[i], use_acc=C.fast_accum, is_async=True),)
+    return products
+
+
+@gluon.jit
+def _await(sums: gl.tuple, STEPS_IN_FLIGHT: gl.constexpr) -> gl.tuple:
+    done = warpgroup_mma_wait(STEPS_IN_FLIGHT * len(sums), deps=sums)
+    return (done,) if len(sums) == 1 else done
+
+
+@gluon.jit
+def _release_previous(
+    drained: gl.shared_memory_descriptor, stage: gl.tensor, was_used: gl.tensor
+) -> None:
+    # Not a variable carried round the loop: Triton 3.6 drops one that starts as a copy of `stage`.
+    previous = gl.where(stage == 0, drained.shape[0], stage) - 1
+    mbarrier.arrive(drained.index(previous), pred=was_used)
+
+
+@gluon.jit
+def multiply_steps(
+    MULTIPLY: gl.constexpr,
+    ring: Ring,
+    pieces: gl.tuple,
+    sums: gl.tuple,
+    steps: gl.tensor,
+    cursor: Cursor,
+    CONSUMER: gl.constexpr,
+    C: gl.constexpr,
+) -> gl.tuple:
+    """Adds to `sums`, one for each piece. Returns them, and the cursor after the last step."""
+    for step in range(steps):
+        mbarrier.wait(ring.filled.index(cursor.stage), cursor.phase)
+        products = MULTIPLY(ring.left, pieces, cursor.stage, sums, CONSUMER, C)
+        if C.overlap_steps:
+            done = _await(products, 1)
+            _release_previous(ring.drained, cursor.stage, step > 0)
+        else:
+            done = _await(products, 0)
+            mbarrier.arrive(ring.drained.index(cursor.stage))
+        totals: gl.tuple = ()
+        for i in gl.static_range(len(pieces)):
+            totals += (done[i] if C.fast_accum else sums[i] + done[i],)
+        sums = totals
+        cursor = _advance(cursor, C.stages)
+    if C.overlap_steps:
+        sums = _await(sums, 0)
+        _release_previous(ring.drained, cursor.stage, steps > 0)
+    return sums, cursor

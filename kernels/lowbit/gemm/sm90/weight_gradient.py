@@ -1,0 +1,221 @@
+"""out[g] = grad[rows of g]ᵀ · a[rows of g] on Hopper, in fp8 or bf16: a persistent Gluon kernel.
+
+Two consumers each sum 64 rows of a 128×256 tile over the group's tokens. An empty group gives 0.
+
+fp8 operands come in the zero-padded tiles of `layout`. bf16 ones are read in place, transposed by
+the tensor cores, through a descriptor with two row axes: the group's start, and the row within the
+group. The steps end on the group's end, so only the first overhangs, and TMA reads zeros there.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from triton.experimental import gluon
+from triton.experimental.gluon import language as gl
+from triton.experimental.gluon.language.nvidia.hopper import fence_async_shared, tma, warpgroup_mma
+from triton.experimental.gluon.nvidia.hopper import TensorDescriptor
+from triton.language.extra.cuda import gdc_launch_dependents
+
+from lowbit.common.groups import Plan, read_group, tile_corner
+from lowbit.common.layout import TILE_ROWS, Scaled
+from lowbit.common.numerics import INFINITY_BITS, as_bits, as_float
+from lowbit.common.triton_internals import tma_load, tma_store
+from lowbit.gemm.config import Config
+from lowbit.gemm.problem import Problem
+from lowbit.gemm.sm90 import pipeline, store
+from lowbit.gemm.sm90.pipeline import Cursor, Ring, Staged
+
+_BAND = gl.constexpr(16)
+# The tensor cores' fp8 accumulator truncates, and a sum of one sign loses about 2% over this many
+# steps. Gradients can be such sums, so a longer one is taken in runs.
+_LONGEST_RUN = gl.constexpr(12)
+# Past this many, the rounding of the runs' fp16 total would cost more than longer runs do.
+_MOST_RUNS = gl.constexpr(256)
+
+
+class Work(NamedTuple):
+    ring: Ring
+    pieces: gl.tuple
+    out_desc: tma.tensor_descriptor
+    grad_scales: gl.tensor
+    a_scales: gl.tensor
+    starts: gl.tensor
+    tiles: gl.tensor
+    N: gl.tensor
+    K: gl.tensor
+
+
+class Tile(NamedTuple):
+    group: gl.tensor
+    row: gl.tensor
+    column: gl.tensor
+    steps: gl.tensor
+    # The group's first token, its number of tokens, and its first tile in `layout`.
+    start: gl.tensor
+    size: gl.tensor
+    first_tile: gl.tensor
+
+
+@gluon.jit
+def _locate(number: gl.tensor, work: Work, C: gl.constexpr) -> Tile:
+    across = gl.cdiv(work.K, C.block_m)
+    each = gl.cdiv(work.N, C.block_n) * across
+    group = number // each
+    row, column = tile_corner(number - group * each, work.N, across, C.block_n, C.block_m, _BAND)
+    start, size, first_tile = read_group(work.starts, group)
+    return Tile(group, row, column, gl.cdiv(size, C.block_k), start, size, first_tile)
+
+
+@gluon.jit
+def _corner(tile: Tile, step: gl.tensor, first: gl.tensor, C: gl.constexpr) -> gl.tuple:
+    if C.a_scaled:
+        return tile.first_tile + step, first, gl.to_tensor(0)
+    else:
+        return tile.start, tile.size - (tile.steps - step) * C.block_k, first
+
+
+@gluon.jit
+def _load_stage(
+    grad: Staged,
+    pieces: gl.tuple,
+    tile: Tile,
+    step: gl.tensor,
+    stage: gl.tensor,
+    done: gl.shared_memory_descriptor,
+    C: gl.constexpr,
+) -> None:
+    for i in gl.static_range(C.consumers):
+        corner = _corner(tile, step, tile.row + i * C.slice_n, C)
+        tma_load(grad.desc, corner, done, grad.buffers.index(stage * C.consumers + i))
+    a = pieces[0]
+    tma_load(a.desc, _corner(tile, step, tile.column, C), done, a.buffers.index(stage))
+
+
+@gluon.jit
+def _multiply_transposed(
+    grad: Staged,
+    pieces: gl.tuple,
+    stage: gl.tensor,
+    sums: gl.tuple,
+    CONSUMER: gl.constexpr,
+    C: gl.constexpr,
+) -> gl.tuple:
+    left = grad.buffers.index(stage * C.consumers + CONSUMER).permute((1, 0))
+    return (warpgroup_mma(left, pieces[0].buffers.index(stage), sums[0], is_async=True),)
+
+
+@gluon.jit
+def _produce(work: Work, _: gl.constexpr, C: gl.constexpr) -> None:
+    cursor = Cursor(0, 0)
+    for number in range(gl.program_id(0), work.tiles, gl.num_programs(0)):
+        tile = _locate(number, work, C)
+        cursor = pipeline.load_steps(_load_stage, work.ring, work.pieces, tile, cursor, C)
+
+
+@gluon.jit
+def _sum_run(
+    work: Work, steps: gl.tensor, cursor: Cursor, CONSUMER: gl.constexpr, C: gl.constexpr
+) -> gl.tuple:
+    zero = pipeline.zero_sum(work.pieces[0], C.block_m, C)
+    sums, cursor = pipeline.multiply_steps(
+        pipeline.multiply_stage if C.a_scaled else _multiply_transposed,
+        work.ring, work.pieces, (zero,), steps, cursor, CONSUMER, C,
+    )  # fmt: skip
+    return sums[0], cursor
+
+
+@gluon.jit
+def _sum_in_runs(
+    work: Work, steps: gl.tensor, cursor: Cursor, CONSUMER: gl.constexpr, C: gl.constexpr
+) -> gl.tuple:
+    run = gl.maximum(_LONGEST_RUN, steps // _MOST_RUNS)
+    total, cursor = _sum_run(work, gl.minimum(run, steps), cursor, CONSUMER, C)
+    if steps > run:
+        # A second fp32 tile does not fit in registers. A step adds at most 128 · 448², so a power
+        # of two over 512 · steps keeps the total inside fp16.
+        unit = (as_bits(steps.to(gl.float32)) & INFINITY_BITS) + (10 << 23)
+        shrink = as_float((254 << 23) - unit)
+        held = (total * shrink).to(gl.float16)
+        for done in range(run, steps, run):
+            part, cursor = _sum_run(work, gl.minimum(run, steps - done), cursor, CONSUMER, C)
+            held += (part * shrink).to(gl.float16)
+        total = held.to(gl.float32) * as_float(unit)
+    return total, cursor
+
+
+@gluon.jit
+def _consume(work: Work, CONSUMER: gl.constexpr, C: gl.constexpr) -> None:
+    shape: gl.constexpr = [C.store_buffers, C.slice_n, C.store_rows]
+    buffers = gl.allocate_shared_memory(gl.bfloat16, shape, gl.NVMMASharedLayout(128, 16))
+    cursor = Cursor(0, 0)
+    for number in range(gl.program_id(0), work.tiles, gl.num_programs(0)):
+        tile = _locate(number, work, C)
+        row = tile.row + CONSUMER * C.slice_n
+        if C.a_scaled:
+            # These loads fly during the main loop, the columns' spread out to spare registers.
+            like = pipeline.zero_sum(work.pieces[0], C.block_m, C)
+            rows = row + gl.arange(0, C.slice_n, gl.SliceLayout(1, like.type.layout))
+            columns = tile.column + gl.arange(0, C.block_m, gl.BlockedLayout([2], [32], [4], [0]))
+            group = tile.group.to(gl.int64)
+            by_row = gl.load(work.grad_scales + group * work.N + rows, rows < work.N)
+            by_column = gl.load(work.a_scales + group * work.K + columns, columns < work.K)
+            total, cursor = _sum_in_runs(work, tile.steps, cursor, CONSUMER, C)
+            total = store.scale_rows(total * by_row[:, None], by_column)
+        else:
+            total, cursor = _sum_run(work, tile.steps, cursor, CONSUMER, C)
+
+        chunks = store.cut_rows(total.to(gl.bfloat16), C.store_rows)
+        for i in gl.static_range(len(chunks)):
+            tma.store_wait(C.store_buffers - 1)
+            buffer = buffers.index(i % C.store_buffers)
+            buffer.store(chunks[i].permute(1, 0))
+            fence_async_shared()
+            tma_store(work.out_desc, [tile.group, row, tile.column + i * C.store_rows], buffer)
+    tma.store_wait(0)
+
+
+@gluon.jit(do_not_specialize=["tiles"])
+def _hopper_weight_gradient_kernel(
+    grad_desc: tma.tensor_descriptor,
+    a_desc: tma.tensor_descriptor,
+    out_desc: tma.tensor_descriptor,
+    grad_scales: gl.tensor | None,
+    a_scales: gl.tensor | None,
+    starts: gl.tensor,
+    tiles: gl.tensor,
+    N: gl.tensor,
+    K: gl.tensor,
+    C: gl.constexpr,
+) -> None:
+    # Lets a cast that asks for it run beside this kernel, on the multiprocessors left free.
+    gdc_launch_dependents()
+    ring = pipeline.new_ring(pipeline.staged(grad_desc, C.stages * C.consumers), C)
+    pieces = (pipeline.staged(a_desc, C.stages),)
+    work = Work(ring, pieces, out_desc, grad_scales, a_scales, starts, tiles, N, K)
+    pipeline.start_roles(_produce, _consume, work, C)
+
+
+def _descriptor(x: Tensor, columns: int, step: int) -> TensorDescriptor:
+    shared = pipeline.shared_layout(x.itemsize, 3)
+    if x.itemsize == 1:
+        return TensorDescriptor.from_tensor(x, [1, columns, step], shared)
+    rows, width = x.shape
+    return TensorDescriptor(x, [rows, rows, width], [width, width, 1], [1, step, columns], shared)
+
+
+def hopper_weight_gradient(grad: Scaled, a: Scaled, plan: Plan, multiprocessors: int) -> Tensor:
+    n, k = grad.data.shape[1], a.data.shape[1]
+    out = a.data.new_empty((plan.groups, n, k), dtype=torch.bfloat16)
+    # The gradient stands where the weight does in a grouped GEMM, and a's columns are its rows.
+    kind = Problem("grouped_bf16" if a.scales is None else "grouped_fp8", 1, 16, 16, 1)
+    tiling, constant = pipeline.tilings(Config(256, 128, TILE_ROWS // a.data.itemsize, 4), kind)
+    tiles = plan.groups * -(-n // tiling.block_n) * -(-k // tiling.block_m)
+    stored = [1, tiling.slice_n, tiling.store_rows]
+    _hopper_weight_gradient_kernel[(min(tiles, multiprocessors),)](
+        _descriptor(grad.data, tiling.slice_n, tiling.block_k),
+        _descriptor(a.data, tiling.block_m, tiling.block_k),
+        TensorDescriptor.from_tensor(out, stored, pipeline.shared_layout(2, 3)),
+        grad.scales, a.scales, plan.starts, tiles, n, k, constant,
+    )  # fmt: skip
+    return out

@@ -1,1 +1,0 @@
-"""The Triton kernels of `grouped_linear`. `passes` strings them together."""
