@@ -24,8 +24,10 @@ ADAMW: dict[str, Any] = {"lr": 1e-8, "eps": 1e-8, "weight_decay": 0.1}
 
 if gpu_available():
     SHAPE, TOKENS, WIDTHS = (16, 16640, 8192, 5120), 8192, (5120, 8192)
+    DENSE_SHAPE = (8192, 14336, 4096)
 else:
     SHAPE, TOKENS, WIDTHS = (4, 256, 128, 64), 128, (64, 128)
+    DENSE_SHAPE = (128, 128, 64)
 
 
 def _recipe(label: str) -> str:
@@ -98,6 +100,40 @@ def _forward_and_backward(linear: Callable[..., Tensor], *tensors: Tensor) -> tu
     a, w, offs, grad = tensors
     out = linear(a, w, offs)
     return out.detach(), *torch.autograd.grad(out, (a, w), grad)
+
+
+class DenseLinear(KernelBenchmark):
+    """`Linear`'s output and both gradients, casts included. The shape is (M, N, K)."""
+
+    params = [[DENSE_SHAPE]]
+    param_names = ["shape"]
+    math = "fp8"
+    tolerance = 0.01
+
+    def inputs(self, shape: tuple[int, int, int]) -> tuple[Any, ...]:
+        m, n, k = shape
+        place: dict[str, Any] = {"dtype": torch.bfloat16, "device": self.device}
+        layer = lowbit.Linear(k, n, bias=False, recipe="fp8_rowwise", **place)
+        return layer, torch.randn(m, k, **place).requires_grad_(), torch.randn(m, n, **place)
+
+    def call(self, layer: Any, x: Tensor, grad: Tensor) -> Any:
+        return _forward_and_backward(lambda x, *_: layer(x), x, layer.weight, x, grad)
+
+    def reference(self, layer: Any, x: Tensor, grad: Tensor) -> Any:
+        offs, plain = torch.tensor([len(x)]), _plain_torch(layer.recipe)
+        return _forward_and_backward(
+            lambda x, w, offs: plain(x, w[None], offs), x, layer.weight, offs, grad
+        )
+
+    def flops(self, shape: tuple[int, int, int]) -> int:
+        m, n, k = shape
+        return 6 * m * n * k
+
+    def baselines(self, shape: tuple[int, int, int]) -> Calls:
+        def bf16(layer: Any, x: Tensor, grad: Tensor) -> Any:
+            return _forward_and_backward(lambda x, w, _: x @ w.T, x, layer.weight, x, grad)
+
+        return {"torch bf16": bf16}
 
 
 class _Trainer:

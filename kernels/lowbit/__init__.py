@@ -11,12 +11,18 @@ from lowbit.casts.api import (
     quantize_mxfp8,
     quantize_nvfp4,
 )
-from lowbit.gemm.api import fp8_gemm, grouped_gemm
+from lowbit.gemm.api import fp8_gemm, grouped_gemm, nvfp4_gemm, nvfp4_grouped_gemm
+from lowbit.gemm.packing import Nvfp4Weight, pack_nvfp4_weight
 from lowbit.training.api import grouped_linear
+from lowbit.training.conversion import convert
+from lowbit.training.linear import Linear
 from lowbit.training.moe import MoeBlock
 
 __all__ = [
+    "Linear",
     "MoeBlock",
+    "Nvfp4Weight",
+    "convert",
     "dequantize_fp8_rowwise",
     "dequantize_fp8_tensorwise",
     "dequantize_mxfp8",
@@ -24,7 +30,10 @@ __all__ = [
     "fp8_gemm",
     "grouped_gemm",
     "grouped_linear",
+    "nvfp4_gemm",
+    "nvfp4_grouped_gemm",
     "nvfp4_tensor_scale",
+    "pack_nvfp4_weight",
     "quantize_fp8_rowwise",
     "quantize_fp8_tensorwise",
     "quantize_mxfp8",

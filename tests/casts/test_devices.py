@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import lowbit
+from lowbit.common import torch_internals
 from lowbit.common.device import gpu_of
 
 X = torch.ones(32, 32, dtype=torch.bfloat16)
@@ -13,8 +14,18 @@ OFFS = torch.tensor([32], dtype=torch.int32)
 TENSORWISE, ROWWISE = lowbit.quantize_fp8_tensorwise(X), lowbit.quantize_fp8_rowwise(X)
 MXFP8, NVFP4 = lowbit.quantize_mxfp8(X), lowbit.quantize_nvfp4(X)
 BLOCK = lowbit.MoeBlock(32, 32, 2, recipe="bf16")
+LAYER = lowbit.Linear(32, 32, recipe="bf16")
+PACKED, STACK = (
+    lowbit.pack_nvfp4_weight(*NVFP4),
+    lowbit.pack_nvfp4_weight(*(t[None] for t in NVFP4)),
+)
 
 CALLS = {
+    "Linear": lambda: LAYER(X),
+    "convert": lambda: lowbit.convert(LAYER, "bf16"),
+    "nvfp4_gemm": lambda: lowbit.nvfp4_gemm(X, PACKED),
+    "nvfp4_grouped_gemm": lambda: lowbit.nvfp4_grouped_gemm(X, STACK, OFFS),
+    "pack_nvfp4_weight": lambda: lowbit.pack_nvfp4_weight(*NVFP4),
     "MoeBlock": lambda: BLOCK(X),
     "dequantize_fp8_rowwise": lambda: lowbit.dequantize_fp8_rowwise(*ROWWISE),
     "dequantize_fp8_tensorwise": lambda: lowbit.dequantize_fp8_tensorwise(*TENSORWISE),
@@ -36,6 +47,7 @@ def pretend(monkeypatch):
     def pretend(name, major, minor, hip=None):
         found = SimpleNamespace(name=name, major=major, minor=minor, multi_processor_count=104)
         monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: found)
+        monkeypatch.setattr(torch_internals, "current_device", lambda: 0)
         monkeypatch.setattr(torch.version, "hip", hip)
         monkeypatch.setattr(torch.Tensor, "is_cuda", True)
 
@@ -44,7 +56,7 @@ def pretend(monkeypatch):
     gpu_of.cache_clear()
 
 
-@pytest.mark.parametrize("name", lowbit.__all__)
+@pytest.mark.parametrize("name", sorted({*lowbit.__all__} - {"Nvfp4Weight"}))
 def test_on_rocm_everything_public_refuses_though_the_gpu_claims_hoppers_capability(name, pretend):
     pretend("AMD Instinct MI250X", 9, 0, hip="7.0")
     with pytest.raises(ValueError, match=r"NVIDIA GPU, and cannot run on ROCm \(AMD Instinct"):

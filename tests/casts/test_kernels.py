@@ -86,6 +86,18 @@ def test_whole_tensor_scales_match_at_any_amax(amax):
     assert_same_bits([scale], [reference.nvfp4_tensor_scale(x)])
 
 
+@pytest.mark.parametrize(
+    "limits", [{}, {"_SMALL": 0}, {"_SMALL": 0, "_MOST_PARTS": 2}], ids=["1", "2", "3"]
+)
+def test_a_whole_tensors_amax_is_found_in_any_number_of_launches(limits, monkeypatch):
+    for name, limit in limits.items():
+        monkeypatch.setattr(kernels.tensorwise, name, limit)
+    x = normal(3, 16000)
+    x[-1, -1] = -100
+    check(Cast("tensorwise"), x.to(DEVICE))
+    assert_same_bits([kernels.nvfp4_tensor_scale(x.to(DEVICE))], [reference.nvfp4_tensor_scale(x)])
+
+
 @pytest.mark.parametrize("scale", [0.0, 1e-44, 1e-38, 3.0, 3e38, -1.0, math.inf, math.nan])
 def test_nvfp4_matches_under_any_tensor_scale(scale):
     cast = Cast("nvfp4")

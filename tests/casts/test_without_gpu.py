@@ -17,6 +17,7 @@ def launch_every_variant():
     for cast in map(Cast, VARIANTS):
         cast.dequantize(kernels, *cast.quantize(kernels, x), torch.bfloat16)
     kernels.quantize_fp8_rowwise(x.view(2, -1))
+    kernels.nvfp4_tensor_scale(x.repeat(2, 1))
 
 
 @pytest.mark.parametrize("capability", [90, 100])

@@ -54,8 +54,8 @@ def make(op, sizes, n, k, device="cpu", *, unused=0, exact=True):
 
 def call(x, **options):
     if x.offs is None:
-        return fp8_gemm(x.a, x.w, x.a_scale, x.w_scale, **options)
-    return grouped_gemm(*x, **options)
+        return fp8_gemm(x.a, x.w, x.a_scale, x.w_scale, bias=x.bias, **options)
+    return grouped_gemm(*x[:5], **options)
 
 
 def oracle(x, ends=None):
@@ -63,7 +63,7 @@ def oracle(x, ends=None):
     a = x.a.double() * (1 if x.a_scale is None else x.a_scale.double())
     w = x.w.double() * (1 if x.w_scale is None else x.w_scale.double())
     if x.offs is None:
-        return a @ w.T
+        return a @ w.T + (0 if x.bias is None else x.bias.double())
     rows = torch.arange(len(a), device=a.device)[:, None]
     out = a.new_zeros(len(a), w.shape[1])
     for weight, end in reversed(list(zip(w, ends or x.offs.tolist(), strict=True))):

@@ -1,5 +1,7 @@
 import pytest
 
+from lowbit.common import replay
+
 
 @pytest.fixture(
     params=[
@@ -14,7 +16,8 @@ def device(request, monkeypatch):
     On the GPU every output starts as garbage, so that an element left unwritten shows.
     """
     if request.param == "cpu":
-        return "cpu"
+        yield "cpu"
+        return
     from lowbit.gemm import launch
     from lowbit.gemm.problem import Operands
 
@@ -24,4 +27,7 @@ def device(request, monkeypatch):
         monkeypatch.setattr(
             launch, "gpu_of", lambda device: gpu_of(device)._replace(name="other", hopper=False)
         )
-    return "cuda"
+    # A replay would go round both patches.
+    replay.forget()
+    yield "cuda"
+    replay.forget()

@@ -30,6 +30,17 @@ def test_the_hopper_kernel_uses_wgmma_and_tma_and_fits(problem, config, instruct
     assert kernel.metadata.shared <= 227 * KIB
 
 
+@pytest.mark.parametrize(
+    "op, config", [("nvfp4", Config(16, 64, 256, 6)), ("grouped_nvfp4", Config(48, 128, 128, 5))]
+)
+def test_nvfp4_is_decoded_in_registers_while_earlier_products_run(op, config):
+    """ptxas waits after every wgmma, and says so only in a log, when it loses track of them."""
+    code = compile_config(Problem(op, 1, 64, 64, 9), config, H100).asm["sass"]
+    products = re.findall(r"HGMMA\S* R\d+, R\d+,", code)
+    assert len(products) == code.count("HGMMA") > 2 * code.count("WARPGROUP.DEPBAR") > 0
+    assert "STL" not in code
+
+
 def test_configs_never_share_a_cached_binary():
     problem = Problem("rowwise", 1, 64, 64, 9)
     config = Config(16, 64, 128, 4)
@@ -55,11 +66,13 @@ def test_each_step_releases_a_different_stage():
         (B200, "rowwise", "tcgen05.mma", 227 * KIB),
         (B200, "grouped_fp8", "tcgen05.mma", 227 * KIB),
         (B200, "grouped_bf16", "tcgen05.mma", 227 * KIB),
+        (B200, "grouped_nvfp4", "tcgen05.mma", 227 * KIB),
+        (L40S, "nvfp4", "mma.sync", 99 * KIB),
         (L40S, "grouped_fp8", "mma.sync", 99 * KIB),
     ],
 )
 def test_other_gpus_get_tensor_cores_and_wide_loads(gpu, op, instruction, shared_limit):
-    problem = Problem(op, 1 if op == "rowwise" else 8, 4096, 4096, 8192)
+    problem = Problem(op, 8 if "grouped" in op else 1, 4096, 4096, 8192)
     kernel = compile_config(problem, choose(problem, gpu), gpu)
     assert instruction in kernel.asm["ptx"]
     assert re.search(r"cp\.async\.cg\.shared\.global .* 0x10", kernel.asm["ptx"])

@@ -98,6 +98,22 @@ def test_one_scale_expanded_serves_as_a_tensorwise_scale(device, op):
     assert_exact(call(x), oracle(x))
 
 
+@pytest.mark.parametrize("op", OPS[:2])
+def test_a_tensorwise_scale_is_taken_as_its_cast_returns_it(device, op):
+    x = make(op, [9, 30], 48, 32, device)
+    scale = torch.tensor(0.25, device=device)
+    for changes in ({"a_scale": scale}, {"w_scale": scale}, {"a_scale": scale, "w_scale": scale}):
+        assert_exact(call(x._replace(**changes)), oracle(x._replace(**changes)))
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32], ids=str)
+@pytest.mark.parametrize("m, n, k", [(7, 48, 144), (300, 272, 32), (3, 16, 0)])
+def test_a_bias_is_added_before_the_result_is_rounded(device, dtype, m, n, k):
+    x = make("rowwise", [m], n, k, device)
+    x = x._replace(bias=(torch.arange(n, device=device) / 8 - 3).to(dtype))
+    assert_exact(call(x), oracle(x))
+
+
 def test_weights_may_be_shared_or_interleaved(device):
     x = make("grouped_bf16", [9, 30], 48, 32, device)
     for w in (x.w[:1].expand_as(x.w), x.w.transpose(0, 1).contiguous().transpose(0, 1)):

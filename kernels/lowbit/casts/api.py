@@ -10,13 +10,15 @@ from lowbit.casts import outputs, reference
 from lowbit.casts.outputs import block_scales_shape
 from lowbit.common.checks import (
     WIDE_DTYPES,
+    as_tensor_scale,
     check_choice,
     check_multiple,
     check_scale,
     check_tensor,
 )
-from lowbit.common.dispatch import P, R, route
-from lowbit.common.formats import FP32_MAX, MX_BLOCK, NVFP4_BLOCK
+from lowbit.common.dispatch import route
+from lowbit.common.formats import MX_BLOCK, NVFP4_BLOCK
+from lowbit.common.replay import P, R, replayed
 
 
 def _route(function: Callable[P, R]) -> Callable[P, R]:
@@ -46,12 +48,14 @@ _dequantize_nvfp4 = _route(reference.dequantize_nvfp4)
 _E4M3 = torch.float8_e4m3fn
 
 
+@replayed
 def quantize_fp8_tensorwise(x: Tensor) -> tuple[Tensor, Tensor]:
     """Cast x to e4m3 under one scale. Returns the data and an fp32 scale of shape ()."""
     check_tensor("x", x, WIDE_DTYPES)
     return _quantize_fp8_tensorwise(x)
 
 
+@replayed
 def quantize_fp8_rowwise(x: Tensor, *, pow2: bool = False) -> tuple[Tensor, Tensor]:
     """Cast x (..., K) to e4m3 row by row. Returns the data and fp32 scales (..., 1).
 
@@ -61,6 +65,7 @@ def quantize_fp8_rowwise(x: Tensor, *, pow2: bool = False) -> tuple[Tensor, Tens
     return _quantize_fp8_rowwise(x, bool(pow2))
 
 
+@replayed
 def quantize_mxfp8(
     x: Tensor,
     *,
@@ -79,6 +84,7 @@ def quantize_mxfp8(
     return _quantize_mxfp8(x, along, mode, bool(swizzle))
 
 
+@replayed
 def quantize_nvfp4(
     x: Tensor, *, tensor_scale: Tensor | float | None = None, swizzle: bool = False
 ) -> tuple[Tensor, Tensor]:
@@ -90,15 +96,17 @@ def quantize_nvfp4(
     """
     check_tensor("x", x, WIDE_DTYPES, min_dims=1)
     check_multiple("the last dimension of x", x.shape[-1], NVFP4_BLOCK)
-    return _quantize_nvfp4(x, _as_tensor_scale(tensor_scale, x), bool(swizzle))
+    return _quantize_nvfp4(x, as_tensor_scale(tensor_scale, x), bool(swizzle))
 
 
+@replayed
 def nvfp4_tensor_scale(x: Tensor) -> Tensor:
     """The tensor scale that fits x to nvfp4's whole range: max|x| / 2688, in fp32, of shape ()."""
     check_tensor("x", x, WIDE_DTYPES)
     return _nvfp4_tensor_scale(x)
 
 
+@replayed
 def dequantize_fp8_tensorwise(
     data: Tensor, scale: Tensor, *, dtype: torch.dtype = torch.float32
 ) -> Tensor:
@@ -109,6 +117,7 @@ def dequantize_fp8_tensorwise(
     return _dequantize_fp8(data, scale, dtype)
 
 
+@replayed
 def dequantize_fp8_rowwise(
     data: Tensor, scale: Tensor, *, dtype: torch.dtype = torch.float32
 ) -> Tensor:
@@ -119,6 +128,7 @@ def dequantize_fp8_rowwise(
     return _dequantize_fp8(data, scale, dtype)
 
 
+@replayed
 def dequantize_mxfp8(
     data: Tensor,
     scales: Tensor,
@@ -135,6 +145,7 @@ def dequantize_mxfp8(
     return _dequantize_mxfp8(data, scales, along, bool(swizzle), dtype)
 
 
+@replayed
 def dequantize_nvfp4(
     data: Tensor,
     scales: Tensor,
@@ -149,7 +160,7 @@ def dequantize_nvfp4(
     check_multiple("the last dimension of data", data.shape[-1], block_bytes)
     check_scale("scales", scales, _E4M3, block_scales_shape(data.shape, block_bytes, swizzle), data)
     check_choice("dtype", dtype, WIDE_DTYPES)
-    outer = _as_tensor_scale(tensor_scale, data)
+    outer = as_tensor_scale(tensor_scale, data)
     return _dequantize_nvfp4(data, scales, outer, bool(swizzle), dtype)
 
 
@@ -158,20 +169,3 @@ def _check_mx_blocks(name: str, x: Tensor, dtypes: tuple[torch.dtype, ...], alon
     dim, which = (-1, "last") if along == "dim0" else (-2, "second-to-last")
     check_tensor(name, x, dtypes, min_dims=-dim)
     check_multiple(f"the {which} dimension of {name}", x.shape[dim], MX_BLOCK)
-
-
-def _as_tensor_scale(value: Tensor | float | None, data: Tensor) -> Tensor | None:
-    """An fp32 scalar beside `data`. A tensor's value goes unchecked: reading it stalls the GPU."""
-    if value is None:
-        return None
-    if isinstance(value, (int, float)) and not isinstance(value, bool):
-        if not 0 <= value <= FP32_MAX:
-            raise ValueError(f"tensor_scale must be finite in fp32 and not negative, not {value}")
-        return torch.full((), value, dtype=torch.float32, device=data.device)
-    if not isinstance(value, Tensor) or value.numel() != 1:
-        raise ValueError(
-            "tensor_scale must be a number or a tensor of one element, "
-            "such as lowbit.nvfp4_tensor_scale(x)"
-        )
-    check_tensor("tensor_scale", value, (torch.float32,), beside=data)
-    return value.view(()) if value.dim() else value

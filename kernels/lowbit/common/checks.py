@@ -5,6 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from lowbit.common.formats import FP32_MAX
+
 WIDE_DTYPES = (torch.bfloat16, torch.float16, torch.float32)
 # The GEMMs keep every group's offset in registers, and count rows and columns in int32.
 MAX_GROUPS = 1024
@@ -59,15 +61,19 @@ def check_scale(
         )
 
 
-def check_product(a: Tensor, name: str, shape: Sequence[int], offs: Tensor | None) -> None:
-    """The sizes of a @ w.mT, where w has this name and shape, and a group axis if `offs` does."""
-    if a.ndim != 2:
-        raise ValueError(f"a must have shape (M, K), not {tuple(a.shape)}; flatten leading axes")
+def check_product(
+    rows: Sequence[int], name: str, shape: Sequence[int], offs: Tensor | None, input_name: str = "a"
+) -> None:
+    """The shapes of a @ w.mT: a's is `rows`, and w's has a group axis if there are offsets."""
+    if len(rows) != 2:
+        raise ValueError(
+            f"{input_name} must have shape (M, K), not {tuple(rows)}; flatten leading axes"
+        )
     axes, dims = ("(N, K)", 2) if offs is None else ("(G, N, K)", 3)
-    m, k = a.shape
+    m, k = rows
     if len(shape) != dims or shape[-1] != k:
         raise ValueError(
-            f"{name} must have shape {axes} with K = {k} as in the input, not {tuple(shape)}; "
+            f"{name} must have shape {axes} with K = {k} as in {input_name}, not {tuple(shape)}; "
             "the product takes its transpose"
         )
     n = shape[-2]
@@ -86,3 +92,20 @@ def check_product(a: Tensor, name: str, shape: Sequence[int], offs: Tensor | Non
 
 def check_offsets(offs: Tensor | None, a: Tensor) -> None:
     check_tensor("offs", offs, (torch.int32,), beside=a, remedy="cumsum takes dtype=torch.int32")
+
+
+def as_tensor_scale(value: Tensor | float | None, data: Tensor) -> Tensor | None:
+    """An fp32 scalar beside `data`. A tensor's value goes unchecked: reading it stalls the GPU."""
+    if value is None:
+        return None
+    if isinstance(value, (int, float)) and not isinstance(value, bool):
+        if not 0 <= value <= FP32_MAX:
+            raise ValueError(f"tensor_scale must be finite in fp32 and not negative, not {value}")
+        return torch.full((), value, dtype=torch.float32, device=data.device)
+    if not isinstance(value, Tensor) or value.numel() != 1:
+        raise ValueError(
+            "tensor_scale must be a number or a tensor of one element, "
+            "such as lowbit.nvfp4_tensor_scale(x)"
+        )
+    check_tensor("tensor_scale", value, (torch.float32,), beside=data)
+    return value.view(()) if value.dim() else value

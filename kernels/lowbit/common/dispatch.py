@@ -3,25 +3,30 @@
 import functools
 import pkgutil
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar, cast
+from typing import Any, cast
 
 import torch
 from torch import Tensor
 
 from lowbit.common.device import gpu_of
-
-P = ParamSpec("P")
-R = TypeVar("R")
+from lowbit.common.replay import P, R, replayed
 
 
 def route(
-    name: str, reference: Callable[P, R], launcher: str, fake: Callable[..., R], oldest: int = 90
+    name: str,
+    reference: Callable[P, R],
+    launcher: str,
+    fake: Callable[..., R],
+    oldest: int = 90,
+    *,
+    replay: bool = True,
 ) -> Callable[P, R]:
     """Joins three functions of the same arguments, which are positional and start with a tensor.
 
     `reference` serves the CPU and empty tensors, and `fake` only allocates the results. `launcher`
     serves GPUs from the capability `oldest` on. It is given as "module:function" and imported on
-    first use, because Triton is slow to load and CPU builds of torch come without it.
+    first use, because Triton is slow to load and CPU builds of torch come without it. With
+    `replay`, the launcher must keep the rules of that module.
     """
     plain: Callable[..., Any] = reference
     load_launcher = functools.cache(functools.partial(pkgutil.resolve_name, launcher))
@@ -38,7 +43,8 @@ def route(
 
     # Opaque to Inductor, which would otherwise trade the references' exact divisions for speed.
     schema = torch.library.infer_schema(reference, mutates_args=())
-    operator = torch.library.custom_op(f"lowbit::{name}", run, mutates_args=(), schema=schema)
+    body = replayed(run) if replay else run
+    operator = torch.library.custom_op(f"lowbit::{name}", body, mutates_args=(), schema=schema)
     operator.register_fake(fake)
 
     def call(*args: Any) -> Any:

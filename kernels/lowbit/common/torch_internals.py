@@ -1,6 +1,20 @@
 """Every private name of torch's that lowbit depends on."""
 
+from collections.abc import Callable
+
 import torch
+
+# What Inductor's own launchers use, at a fraction of the public functions' cost. A CPU build of
+# torch lacks some, and never calls them.
+current_device: Callable[[], int] = getattr(torch._C, "_cuda_getDevice", torch.cuda.current_device)
+current_stream: Callable[[int], int] = getattr(
+    torch._C,
+    "_cuda_getCurrentRawStream",
+    lambda index: torch.cuda.current_stream(index).cuda_stream,
+)
+empty_on_gpu: Callable[[tuple[int, ...], tuple[int, ...], torch.dtype], torch.Tensor] = (
+    torch._C._dynamo.guards._empty_strided_cuda  # type: ignore[attr-defined]
+)
 
 
 def keep_gpu_busy(cycles: int) -> None:

@@ -1,10 +1,16 @@
 """Every name of Triton's that is private, or that differs between the versions we support."""
 
-from collections.abc import Sequence
+import copy
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import triton
+from torch import Tensor
 from triton.backends.compiler import GPUTarget
+from triton.backends.nvidia.driver import make_tensordesc_arg
 from triton.compiler import ASTSource
 from triton.experimental.gluon._runtime import GluonASTSource
 from triton.experimental.gluon.language.nvidia.hopper import tma
@@ -13,6 +19,10 @@ from triton.runtime.jit import mangle_type
 
 tma_load = getattr(tma, "async_load", None) or tma.async_copy_global_to_shared
 tma_store = getattr(tma, "async_store", None) or tma.async_copy_shared_to_global
+# Later versions take a third argument, and ignore it.
+_UNUSED = (None,) * (len(inspect.signature(make_tensordesc_arg).parameters) - 2)
+# A model's layers of one shape share a replay, and each has a weight at its own address.
+_MOST_TENSOR_MAPS = 512
 
 
 class Descriptor(TensorDescriptor):  # type: ignore[misc]
@@ -34,8 +44,84 @@ def compile_kernel(
     signature = dict.fromkeys(names, "constexpr")
     for name, value in zip(names, arguments, strict=False):
         signature[name] = types.get(name) or mangle_type(value)
-    hints = {(i,): [["tt.divisibility", divisors[n]]] for i, n in enumerate(names) if n in divisors}
-    source = (GluonASTSource if kernel.is_gluon() else ASTSource)(
-        kernel, signature, dict(zip(names[len(arguments) :], constants, strict=True)), hints
-    )
+    values = zip(names, (*arguments, *constants), strict=True)
+    fixed = {name: value for name, value in values if signature[name] == "constexpr"}
+    hints = {
+        (index,): [["tt.divisibility", divisors[name]]]
+        for index, name in enumerate(names)
+        if name in divisors and name not in fixed
+    }
+    source = (GluonASTSource if kernel.is_gluon() else ASTSource)(kernel, signature, fixed, hints)
     return triton.compile(source, target=GPUTarget("cuda", capability, 32), options=options)
+
+
+def relaunch(
+    compiled: Any, grid: Sequence[int], arguments: Sequence[Any], places: dict[int, int]
+) -> Callable[[list[int], int], None]:
+    """A function that repeats this launch on other addresses and a stream, and holds no tensor.
+
+    `places` says where, among those addresses, to find what stands for each of this launch's.
+    Raises KeyError if the launch has an address that is not there.
+    """
+    template: list[Any] = []
+    pointers, maps = [], []
+    formats = iter(getattr(compiled.metadata, "tensordesc_meta", None) or ())
+    for value in arguments:
+        if isinstance(value, TensorDescriptor):
+            place = places[value.base.data_ptr()]
+            maps.append((len(template), place, _tensor_maps(value, next(formats))))
+            template += [None, *value.shape, *value.strides]
+        elif isinstance(value, Tensor):
+            pointers.append((len(template), places[value.data_ptr()]))
+            template.append(None)
+        else:
+            template.append(value)
+    launcher = _flat_launcher(compiled) if maps else compiled.run
+    size = (*grid, 1, 1)[:3]
+    runtime = triton.knobs.runtime
+    function, packed = compiled.function, compiled.packed_metadata
+
+    def start(addresses: list[int], stream: int) -> None:
+        values = template.copy()
+        for slot, place in pointers:
+            values[slot] = addresses[place]
+        for slot, place, tensor_map in maps:
+            values[slot] = tensor_map(addresses[place])
+        # Profilers, kernelwatch among them, learn of a launch through these. Triton's hooks are
+        # chains that it would call even when they are empty.
+        seen = compiled.launch_metadata(size, stream, *values)
+        enter, leave = runtime.launch_enter_hook, runtime.launch_exit_hook
+        if not (getattr(enter, "calls", enter) or getattr(leave, "calls", leave)):
+            enter = leave = None
+        launcher(*size, stream, function, packed, seen, enter, leave, *values)
+
+    return start
+
+
+def _tensor_maps(descriptor: Any, form: dict[str, Any]) -> Callable[[int], Any]:
+    """From an address to TMA's encoding of `descriptor` there. Allocators reuse their addresses."""
+    moved = copy.copy(descriptor)
+    moved.base = None
+
+    @functools.lru_cache(_MOST_TENSOR_MAPS)
+    def encode(address: int) -> Any:
+        moved.base = SimpleNamespace(data_ptr=lambda: address)
+        return make_tensordesc_arg(moved, form, *_UNUSED)[0]
+
+    return encode
+
+
+@functools.cache
+def _flat_launcher(compiled: Any) -> Any:
+    """Takes each descriptor encoded, then its shape and strides. Triton's own encodes it anew."""
+    types: list[str] = []
+    formats = iter(compiled.metadata.tensordesc_meta)
+    for kind in compiled.src.signature.values():
+        if kind.startswith("tensordesc"):
+            rank = len(next(formats)["block_size"])
+            types += ["nvTmaDesc", *["i32"] * rank, *["i64"] * rank]
+        else:
+            types.append(kind)
+    source = SimpleNamespace(signature=dict(enumerate(types)))
+    metadata = compiled.metadata._replace(tensordesc_meta=None)
+    return triton.runtime.driver.active.launcher_cls(source, metadata)

@@ -1,43 +1,100 @@
 """The rules that are the GEMMs' own: they read their operands in place, by TMA."""
 
-import torch
+import math
 
-from lowbit.common.checks import check_offsets, check_product, check_scale, check_tensor
+import torch
+from torch import Tensor
+
+from lowbit.common import checks
+from lowbit.common.checks import WIDE_DTYPES, check_product, check_scale, check_tensor
+from lowbit.gemm import packing
+from lowbit.gemm.packing import Nvfp4Weight
 from lowbit.gemm.problem import BF16, FP8, Operands
 
 _REMEDY = "quantize_fp8_rowwise makes float8 data and its scales"
 
 
-def check_operands(operands: Operands, grouped: bool) -> None:
-    a, w, offs, a_scale, w_scale = operands
+def check_dense(operands: Operands, grouped: bool) -> None:
+    a, w, offs, a_scale, w_scale, bias, _ = operands
     name = "w" if grouped else "b"
     check_tensor("a", a, (FP8.dtype, BF16.dtype) if grouped else (FP8.dtype,), remedy=_REMEDY)
     check_tensor(name, w, (a.dtype,), beside=a, remedy="it must be a's")
     if grouped:
-        check_offsets(offs, a)
-    check_product(a, name, w.shape, offs)
-    if offs is not None and not offs.is_contiguous():
-        raise ValueError("offs must be contiguous; pass offs.contiguous()")
+        _check_offsets(offs, a)
+    check_product(a.shape, name, w.shape, offs)
     _check_layout("a", a)
     _check_layout(name, w)
+    _check_bias(bias, w.shape[-2], a)
     if a.dtype == BF16.dtype:
         if a_scale is not None or w_scale is not None:
             raise ValueError("bfloat16 inputs take no scales; leave out a_scale and w_scale")
     elif a_scale is None or w_scale is None:
         raise ValueError(f"float8_e4m3fn inputs need both a_scale and {name}_scale; {_REMEDY}")
     else:
-        check_scale("a_scale", a_scale, torch.float32, (a.shape[0], 1), a)
-        check_scale(f"{name}_scale", w_scale, torch.float32, (*w.shape[:-1], 1), w)
+        _check_row_scales("a_scale", a_scale, a)
+        _check_row_scales(f"{name}_scale", w_scale, w)
+
+
+def check_packed(
+    x: Tensor, weight: Nvfp4Weight, offs: Tensor | None, bias: Tensor | None, grouped: bool
+) -> None:
+    check_tensor("x", x, (BF16.dtype,), min_dims=1, remedy="pass x.bfloat16()")
+    if not isinstance(weight, Nvfp4Weight):
+        raise ValueError(
+            f"weight must come from pack_nvfp4_weight, not be a {type(weight).__name__}"
+        )
+    if grouped:
+        _check_offsets(offs, x)
+    rows = x.shape if grouped else (math.prod(x.shape[:-1]), x.shape[-1])
+    check_product(rows, "weight", weight.shape, offs, "x")
+    _check_layout("x", x)
+    _check_bias(bias, weight.shape[-2], x)
+    tiles = packing.tiles_of(weight.shape)
+    for name, part, dtype, shape in (
+        ("weight.codes", weight.codes, torch.int32, (*tiles, packing.CODE_WORDS)),
+        ("weight.scales", weight.scales, torch.int32, (*tiles, packing.SCALE_WORDS)),
+        ("weight.tensor_scale", weight.tensor_scale, torch.float32, tiles[:-2]),
+    ):
+        check_tensor(name, part, (dtype,), beside=x)
+        if tuple(part.shape) != shape or not part.is_contiguous():
+            raise ValueError(
+                f"{name} must be contiguous, of shape {shape}, as pack_nvfp4_weight makes it"
+            )
 
 
 def check_addresses(operands: Operands) -> None:
     """Apart from the other rules, because tensors have no address while they are being traced."""
-    for name, matrix in (("a", operands.a), ("b" if operands.offs is None else "w", operands.w)):
-        if matrix.data_ptr() % 16:
+    a, w, offs, _, _, _, block_scales = operands
+    named = {"a": a, "b" if offs is None else "w": w}
+    if block_scales is not None:
+        named = {"x": a, "weight.codes": w, "weight.scales": block_scales}
+    for name, matrix in named.items():
+        if matrix.data_ptr() % 16 and a.numel() and w.numel():
             raise ValueError(f"{name} must start on a 16-byte boundary; pass {name}.clone()")
 
 
-def _check_layout(name: str, matrix: torch.Tensor) -> None:
+def _check_offsets(offs: Tensor | None, a: Tensor) -> None:
+    checks.check_offsets(offs, a)
+    if offs is not None and not offs.is_contiguous():
+        raise ValueError("offs must be contiguous; pass offs.contiguous()")
+
+
+def _check_row_scales(name: str, scale: Tensor, data: Tensor) -> None:
+    tensorwise = isinstance(scale, Tensor) and scale.ndim == 0
+    check_scale(name, scale, torch.float32, () if tensorwise else (*data.shape[:-1], 1), data)
+
+
+def _check_bias(bias: Tensor | None, n: int, a: Tensor) -> None:
+    if bias is not None:
+        check_tensor("bias", bias, WIDE_DTYPES, beside=a)
+        if bias.shape != (n,) or not bias.is_contiguous():
+            raise ValueError(
+                f"bias must be contiguous, of shape (N,) = ({n},), but has shape "
+                f"{tuple(bias.shape)} and strides {bias.stride()}"
+            )
+
+
+def _check_layout(name: str, matrix: Tensor) -> None:
     if matrix.numel() == 0:
         return
     strides = matrix.stride()

@@ -4,7 +4,7 @@ import functools
 import itertools
 
 from lowbit.common.device import Gpu
-from lowbit.gemm.config import BLOCK_MS, CONSUMERS, Config, check_config
+from lowbit.gemm.config import BLOCK_MS, Config, check_config, hopper_widths
 from lowbit.gemm.cost import estimate
 from lowbit.gemm.problem import Problem
 from lowbit.gemm.table import Table, read_table, table_path
@@ -79,9 +79,14 @@ def _menu(kind: Problem, gpu: Gpu) -> list[Config]:
         # These fit the 99 KiB of shared memory of the smallest GPUs that we support.
         return [Config(m, n, kind.spec.steps[0], 3) for m in (16, 32, 64, 128) for n in (64, 128)]
     menu = []
-    for block_m, block_n in itertools.product(BLOCK_MS, CONSUMERS):
+    for block_m, block_n in itertools.product(BLOCK_MS, hopper_widths(kind)):
         # With offsets to hold as well, these spill registers.
         if kind.grouped and (block_n == 192 or block_m > 256):
+            continue
+        if kind.spec.w.packed:
+            # Each step stalls the decoding, so take the longest that leaves a few stages.
+            fits = (_deepest(block_m, block_n, step, kind, gpu) for step in (512, 256, 128))
+            menu += [c for c in fits if c and (c.stages >= 4 or c.block_k == 128)][:1]
             continue
         short, long = (_deepest(block_m, block_n, step, kind, gpu) for step in kind.spec.steps[:2])
         # Longer steps read memory faster, which is what grouped calls usually wait for.

@@ -57,6 +57,7 @@ class HopperTiling:
     weight_bytes: int
     a_scaled: bool
     w_scaled: bool
+    packed: bool
     fast_accum: bool
     overlap_steps: bool
 
@@ -72,6 +73,11 @@ def split_rows(block_m: int) -> tuple[int, int]:
     return head, block_m - head
 
 
+def hopper_widths(problem: Problem) -> tuple[int, ...]:
+    # A consumer decodes one strip of 64 rows of a packed weight.
+    return (64, 128, 192) if problem.spec.w.packed else tuple(CONSUMERS)
+
+
 def check_config(config: Config, problem: Problem, gpu: Gpu) -> None:
     """Raises ValueError, with the reason, if the kernel for `gpu` cannot run `config`."""
     if gpu.hopper:
@@ -81,7 +87,7 @@ def check_config(config: Config, problem: Problem, gpu: Gpu) -> None:
 
 
 def hopper_tiling(config: Config, problem: Problem) -> HopperTiling:
-    _check_fields(config, problem, BLOCK_MS, tuple(CONSUMERS))
+    _check_fields(config, problem, BLOCK_MS, hopper_widths(problem))
     block_m, block_n, block_k, stages = config
     spec = problem.spec
     head, tail = split_rows(block_m)
@@ -96,7 +102,7 @@ def hopper_tiling(config: Config, problem: Problem) -> HopperTiling:
 
     weight_bytes = int(block_n * block_k * spec.w.width)
     stage_bytes = int(block_m * block_k * spec.a.width) + weight_bytes
-    scale_bytes = 4 * consumers * head
+    scale_bytes = 0 if spec.w.packed else 4 * consumers * head
     spare_rows = (_SHARED_BYTES - scale_bytes - stages * stage_bytes) // (2 * block_n)
     if spare_rows < 16:
         raise ValueError(f"{config} does not fit in shared memory; use fewer stages")
@@ -108,6 +114,10 @@ def hopper_tiling(config: Config, problem: Problem) -> HopperTiling:
     # Issuing a step before the last has ended holds a stage for longer. It pays only when the
     # other warpgroups have too little work to keep the tensor cores busy meanwhile.
     light = consumers == 1 or (block_m * block_n <= 128 * 128 and stages > 3)
+    if spec.w.packed:
+        # In the other cases ptxas cannot keep a decoded tile's registers in flight from one step
+        # to the next, and would wait for every wgmma as soon as it is issued.
+        light = consumers == 1 and block_k > 64
     return HopperTiling(
         *config,
         band=config.band,
@@ -121,6 +131,7 @@ def hopper_tiling(config: Config, problem: Problem) -> HopperTiling:
         weight_bytes=weight_bytes,
         a_scaled=spec.a.scaled,
         w_scaled=spec.w.scaled,
+        packed=spec.w.packed,
         fast_accum=problem.fast_accum,
         overlap_steps=light and problem.fast_accum,
     )

@@ -27,6 +27,9 @@ _NARROW_TAIL_LOSS = 0.4
 # A step's synchronisation, and the bandwidth lost by reading only 128 bytes of a row at a time.
 _STEP = 0.023
 _SHORT_READ_LOSS = 0.065
+# A packed weight's row is decoded no faster than this for each 128 bytes of K. Some of that is
+# never hidden, and each step waits for its first words. These are fitted to 190 more timings.
+_DECODE, _DECODE_EXPOSED, _DECODE_STEP = 1.1e-3, 0.1e-3, 0.05
 # A tile's epilogue, and an element's share.
 _EPILOGUE, _STORE = 0.04, 2.9e-5
 
@@ -72,12 +75,20 @@ def _time(config: Config, problem: Problem, gpu: Gpu, routing: Routing) -> float
     row_load = _LOAD_ALONE + (_LOAD_CROWDED - _LOAD_ALONE) * tiles / waves / gpu.multiprocessors
     steps, step_length = math.ceil(k / block_k), block_k * problem.spec.a.width / 128
 
+    weight_rows = block_n * problem.spec.w.width / problem.spec.a.width
+    packed = problem.spec.w.packed
+    sync = _DECODE_STEP if packed else _STEP
+
     work = 0.0
     for size, count in row_tiles.items():
         multiply = _MULTIPLY * block_n * (size + _NARROW_TAIL_LOSS * (64 - tail) * (size > head))
+        if packed:
+            pieces = 1 + (size > head)
+            multiply = _overlapped(_MULTIPLY * size, _DECODE * pieces) + _DECODE_EXPOSED
+            multiply *= block_n
         # TMA takes about three times as long over a row outside the tensor.
-        load = row_load * (size + block_n + 2 * max(size - m, 0))
-        loop = steps * (step_length * _overlapped(multiply, load) + _STEP)
+        load = row_load * (size + weight_rows + 2 * max(size - m, 0))
+        loop = steps * (step_length * _overlapped(multiply, load) + sync)
         work += count * (loop + _EPILOGUE + _STORE * size * block_n)
     busy = waves * work / sum(row_tiles.values())
     moved = problem.bytes_moved(sum(groups for groups, _ in routing))

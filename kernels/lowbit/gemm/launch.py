@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from lowbit.common import replay
 from lowbit.common.device import Gpu, gpu_of
 from lowbit.common.groups import Plan
 from lowbit.common.layout import Scaled
@@ -17,7 +18,8 @@ from lowbit.gemm.choice import choose
 from lowbit.gemm.config import Config
 from lowbit.gemm.portable.rows import portable_gemm
 from lowbit.gemm.portable.weight_gradient import portable_weight_gradient
-from lowbit.gemm.problem import Operands, Problem, row_strides
+from lowbit.gemm.problem import Operands, Problem, dense_operands, packed_operands, row_strides
+from lowbit.gemm.sm90 import nvfp4
 from lowbit.gemm.sm90.pipeline import descriptor, tilings
 from lowbit.gemm.sm90.rows import hopper_gemm
 from lowbit.gemm.sm90.weight_gradient import hopper_weight_gradient
@@ -39,11 +41,12 @@ class Launch(NamedTuple):
 def describe(
     operands: Operands, out: torch.Tensor, problem: Problem, config: Config, gpu: Gpu
 ) -> Launch:
-    a, w, offs, a_scale, w_scale = operands
+    a, w, offs, a_scale, w_scale, bias, block_scales = operands
     _, g, n, k, m, fast_accum = problem
-    scale_strides = (0, 0, 0)
-    if a_scale is not None and w_scale is not None:
-        scale_strides = (a_scale.stride(0), w_scale.stride(0), w_scale.stride(-2))
+    scale_strides = (
+        0 if a_scale is None else a_scale.stride(0),
+        *((0, 0) if w_scale is None else (w_scale.stride(0), w_scale.stride(-2))),
+    )
     common = (out, offs, a_scale, w_scale, *scale_strides, g, m, n)
     if not problem.grouped:
         w = w.unsqueeze(0)
@@ -56,13 +59,17 @@ def describe(
         constants = (k, *blocks, problem.group_slots, problem.spec.a.scaled, fast_accum)
         warps = 8 if config.block_m * config.block_n >= 128 * 128 else 4
         options = {"num_warps": warps, "num_stages": config.stages}
-        arguments = (a, w, *row_strides(a), *row_strides(w), *common)
+        arguments = (a, w, *row_strides(a), *row_strides(w)[:2], *common, bias, block_scales)
         return Launch(portable_gemm, arguments, constants, options, tiles)
 
     tiling, constant = tilings(config, problem)
     head = descriptor(a, tiling.head, tiling.block_k)
+    if block_scales is None:
+        weights, scales = descriptor(w, 1, tiling.slice_n, tiling.block_k), None
+    else:
+        weights, scales = nvfp4.descriptors(w, block_scales, tiling.block_k)
     descriptors = (
-        descriptor(w, 1, tiling.slice_n, tiling.block_k),
+        weights,
         head,
         descriptor(a, tiling.tail, tiling.block_k) if tiling.tail else head,
         descriptor(out, tiling.store_rows, tiling.slice_n),
@@ -72,14 +79,16 @@ def describe(
         # Leaves registers for the next kernel to start beside this one.
         options["maxnreg"] = 128
     programs = min(tiles, gpu.multiprocessors)
-    return Launch(hopper_gemm, (*descriptors, *common, k), (constant,), options, programs)
+    return Launch(
+        hopper_gemm, (*descriptors, *common, k, bias, scales), (constant,), options, programs
+    )
 
 
 def compile_launch(launch: Launch, problem: Problem, gpu: Gpu) -> Any:
     kernel, arguments, constants, options, _ = launch
     types = _POINTERS | {name: "i64" for name in kernel.arg_names if name.endswith("stride")}
     # What the argument checks guarantee: addresses in bytes, the rest in elements.
-    divisors = dict.fromkeys(("a", "w", "out", "N"), 16)
+    divisors = dict.fromkeys(("a", "w", "out", "N", "block_scales"), 16)
     divisors["a_stride"] = 16 // problem.spec.a.dtype.itemsize
     divisors["w_stride"] = divisors["w_group_stride"] = 16 // problem.spec.w.dtype.itemsize
     return compile_kernel(kernel, arguments, constants, types, divisors, gpu.capability, options)
@@ -93,19 +102,32 @@ def binary_key(problem: Problem, config: Config, gpu: Gpu) -> tuple[object, ...]
 
 def run(operands: Operands, out: torch.Tensor, problem: Problem, config: Config, gpu: Gpu) -> None:
     launch = describe(operands, out, problem, config, gpu)
-    key = (out.device, *binary_key(problem, config, gpu))
+    bias = None if operands.bias is None else operands.bias.dtype
+    key = (out.device, bias, *binary_key(problem, config, gpu))
     if key not in _compiled:
         _compiled[key] = compile_launch(launch, problem, gpu)
     # TMA descriptors need a current CUDA context, which a new thread may not have yet.
     torch.cuda.set_device(out.get_device())
-    _compiled[key][launch.programs, 1, 1](*launch.arguments, *launch.constants)
+    grid, arguments = (launch.programs, 1, 1), (*launch.arguments, *launch.constants)
+    _compiled[key][grid](*arguments)
+    replay.note_launch(_compiled[key], grid, arguments)
 
 
-def run_tuned(*args: Any) -> torch.Tensor:
-    """Takes the fields of `Operands`, and then `fast_accum`."""
-    operands = Operands(*args[:-1])
+def dense(*args: Any) -> torch.Tensor:
+    """Takes the arguments of `dense_operands`, and then `fast_accum`."""
+    return _run_tuned(dense_operands(*args[:-1]), args[-1])
+
+
+def packed(x: torch.Tensor, *rest: Any) -> torch.Tensor:
+    """Takes the arguments of `packed_operands`."""
+    out = _run_tuned(packed_operands(x, *rest), fast_accum=True)
+    return out.view(*x.shape[:-1], out.shape[1])
+
+
+def _run_tuned(operands: Operands, fast_accum: bool) -> torch.Tensor:
     check_addresses(operands)
-    problem, gpu, out = operands.problem(args[-1]), gpu_of(operands.a.device), operands.new_output()
+    problem, gpu = operands.problem(fast_accum), gpu_of(operands.a.device)
+    out = operands.new_output()
     run(operands, out, problem, choose(problem, gpu), gpu)
     return out
 

@@ -1,12 +1,13 @@
 """What a GEMM multiplies: the formats, the sizes that decide how to run it, and the tensors."""
 
+import math
 from typing import Literal, NamedTuple
 
 import torch
 
 from lowbit.common.layout import group_slots
 
-Op = Literal["rowwise", "grouped_fp8", "grouped_bf16"]
+Op = Literal["rowwise", "grouped_fp8", "grouped_bf16", "nvfp4", "grouped_nvfp4"]
 
 
 class Format(NamedTuple):
@@ -17,10 +18,13 @@ class Format(NamedTuple):
     scaled: bool
     # The least compute capability whose tensor cores take it.
     oldest: int
+    # Whether it has the layout of `packing`, and is decoded in the main loop.
+    packed: bool = False
 
 
 FP8 = Format(torch.float8_e4m3fn, width=1, scaled=True, oldest=89)
 BF16 = Format(torch.bfloat16, width=2, scaled=False, oldest=80)
+NVFP4 = Format(torch.int32, width=1 / 2 + 1 / 16, scaled=True, oldest=80, packed=True)
 
 
 class GemmSpec(NamedTuple):
@@ -37,12 +41,14 @@ SPECS: dict[Op, GemmSpec] = {
     "rowwise": GemmSpec(FP8, FP8, grouped=False, steps=(128, 256, 512)),
     "grouped_fp8": GemmSpec(FP8, FP8, grouped=True, steps=(128, 256, 512)),
     "grouped_bf16": GemmSpec(BF16, BF16, grouped=True, steps=(64, 128, 256)),
+    "nvfp4": GemmSpec(BF16, NVFP4, grouped=False, steps=(64, 128, 256, 512)),
+    "grouped_nvfp4": GemmSpec(BF16, NVFP4, grouped=True, steps=(64, 128, 256, 512)),
 }
 OPS = tuple(SPECS)
 
 
 class Problem(NamedTuple):
-    """M rows in all, in G groups, each times its own (N, K) weight. Rowwise has G = 1."""
+    """M rows in all, in G groups, each times its own (N, K) weight. An ungrouped one has G = 1."""
 
     op: Op
     g: int
@@ -74,25 +80,65 @@ class Problem(NamedTuple):
 
 
 class Operands(NamedTuple):
-    """Checked inputs. Rowwise has no `offs`, and its `w` and `w_scale` have no group axis."""
+    """Checked inputs. Without `offs`, the weight's tensors have no group axis.
+
+    Scales have the shape (..., rows, 1), with strides of 0 where one scale serves many rows.
+    """
 
     a: torch.Tensor
     w: torch.Tensor
     offs: torch.Tensor | None
     a_scale: torch.Tensor | None
     w_scale: torch.Tensor | None
+    bias: torch.Tensor | None = None
+    # With these, `w` holds the codes of a packed nvfp4 weight.
+    block_scales: torch.Tensor | None = None
+
+    @property
+    def n(self) -> int:
+        return (self.w if self.w_scale is None else self.w_scale).shape[-2]
 
     def problem(self, fast_accum: bool = True) -> Problem:
         m, k = self.a.shape
-        if self.offs is None:
-            return Problem("rowwise", 1, self.w.shape[0], k, m, fast_accum)
-        g, n, _ = self.w.shape
+        grouped = self.offs is not None
+        g = len(self.w) if grouped else 1
+        if self.block_scales is not None:
+            return Problem("grouped_nvfp4" if grouped else "nvfp4", g, self.n, k, m)
         if self.a_scale is None:
-            return Problem("grouped_bf16", g, n, k, m)
-        return Problem("grouped_fp8", g, n, k, m, fast_accum)
+            return Problem("grouped_bf16", g, self.n, k, m)
+        return Problem("grouped_fp8" if grouped else "rowwise", g, self.n, k, m, fast_accum)
 
     def new_output(self) -> torch.Tensor:
-        return self.a.new_empty((self.a.shape[0], self.w.shape[-2]), dtype=torch.bfloat16)
+        return self.a.new_empty((self.a.shape[0], self.n), dtype=torch.bfloat16)
+
+
+def dense_operands(
+    a: torch.Tensor,
+    w: torch.Tensor,
+    offs: torch.Tensor | None,
+    a_scale: torch.Tensor | None,
+    w_scale: torch.Tensor | None,
+    bias: torch.Tensor | None,
+) -> Operands:
+    """From the arguments of the fp8 and bf16 GEMMs, whose scales may be tensorwise."""
+    if a_scale is not None and w_scale is not None:
+        a_scale, w_scale = a_scale.expand(a.shape[0], 1), w_scale.expand(*w.shape[:-1], 1)
+    return Operands(a, w, offs, a_scale, w_scale, bias)
+
+
+def packed_operands(
+    x: torch.Tensor,
+    codes: torch.Tensor,
+    scales: torch.Tensor,
+    tensor_scale: torch.Tensor,
+    offs: torch.Tensor | None,
+    bias: torch.Tensor | None,
+    n: int,
+) -> Operands:
+    """From the arguments of the nvfp4 GEMMs."""
+    a = x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
+    w_scale = tensor_scale[..., None, None].expand(*tensor_scale.shape, n, 1)
+    return Operands(a, codes, offs, None, w_scale, bias, scales)
 
 
 def row_strides(tensor: torch.Tensor) -> list[int]:

@@ -7,14 +7,36 @@ they fit beside weights that fill most of a GPU.
 import torch
 
 from lowbit.common.layout import group_rows
+from lowbit.gemm.packing import Nvfp4Weight, unpack
 from lowbit.gemm.problem import Operands
 
 
 def fp8_gemm(
-    a: torch.Tensor, b: torch.Tensor, a_scale: torch.Tensor, b_scale: torch.Tensor
+    a: torch.Tensor,
+    b: torch.Tensor,
+    a_scale: torch.Tensor,
+    b_scale: torch.Tensor,
+    bias: torch.Tensor | None = None,
 ) -> torch.Tensor:
     product = a.double() @ b.double().T
-    return product.mul_(a_scale).mul_(b_scale.T).bfloat16()
+    return _finish(product.mul_(a_scale).mul_(b_scale.reshape(1, -1)), bias)
+
+
+def nvfp4_gemm(
+    x: torch.Tensor, weight: Nvfp4Weight, bias: torch.Tensor | None = None
+) -> torch.Tensor:
+    values = unpack(weight.codes, weight.scales, *weight.shape)
+    return _finish((x.double() @ values.double().T).mul_(weight.tensor_scale), bias)
+
+
+def nvfp4_grouped_gemm(x: torch.Tensor, weight: Nvfp4Weight, offs: torch.Tensor) -> torch.Tensor:
+    codes, scales, tensor_scale, shape = weight
+    out = x.new_zeros((x.shape[0], shape[1]))
+    for g, rows in group_rows(offs, x.shape[0]):
+        out[rows] = nvfp4_gemm(
+            x[rows], Nvfp4Weight(codes[g], scales[g], tensor_scale[g], shape[1:])
+        )
+    return out
 
 
 def grouped_gemm(
@@ -35,8 +57,19 @@ def grouped_gemm(
 
 
 def evaluate(operands: Operands) -> torch.Tensor:
-    a, w, offs, a_scale, w_scale = operands
+    a, w, offs, a_scale, w_scale, bias, block_scales = operands
+    if a.numel() == 0 or w.numel() == 0:
+        # The offsets go unread, so that a CUDA graph can hold such a call.
+        return _finish(operands.new_output().zero_(), bias)
+    if block_scales is not None and w_scale is not None:
+        shape = (*w_scale.shape[:-1], a.shape[1])
+        weight = Nvfp4Weight(w, block_scales, w_scale[..., 0, 0], shape)
+        return nvfp4_gemm(a, weight, bias) if offs is None else nvfp4_grouped_gemm(a, weight, offs)
     if offs is not None:
         return grouped_gemm(a, w, offs, a_scale, w_scale)
     assert a_scale is not None and w_scale is not None
-    return fp8_gemm(a, w, a_scale, w_scale)
+    return fp8_gemm(a, w, a_scale, w_scale, bias)
+
+
+def _finish(product: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
+    return (product if bias is None else product.add_(bias)).bfloat16()

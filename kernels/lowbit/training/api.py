@@ -28,7 +28,7 @@ def grouped_linear(a: Tensor, w: Tensor, offs: Tensor, *, recipe: str) -> Tensor
     checks.check_tensor("a", a, (torch.bfloat16,), remedy="pass a.bfloat16()")
     checks.check_tensor("w", w, (torch.bfloat16,), beside=a, remedy="pass w.bfloat16()")
     checks.check_offsets(offs, a)
-    checks.check_product(a, "w", w.shape, offs)
+    checks.check_product(a.shape, "w", w.shape, offs)
     check_recipe(recipe, {"N": w.shape[1], "K": w.shape[2]})
     tracked = torch.is_grad_enabled()
     for_a, for_w = tracked and a.requires_grad, tracked and w.requires_grad

@@ -65,5 +65,7 @@ def _trace_backward(grad: Tensor, w: Tensor, *rest: Any) -> tuple[Tensor, Tensor
 
 
 _RECIPES = "lowbit.training.recipes"
-forward = route("grouped_linear", _forward, f"{_RECIPES}:forward", _trace_forward)
-backward = route("grouped_linear_backward", _backward, f"{_RECIPES}:backward", _trace_backward)
+forward = route("grouped_linear", _forward, f"{_RECIPES}:forward", _trace_forward, replay=False)
+backward = route(
+    "grouped_linear_backward", _backward, f"{_RECIPES}:backward", _trace_backward, replay=False
+)

@@ -11,7 +11,7 @@ from rich.console import Console
 
 from lowbit.common.checks import MAX_GROUPS, MAX_SIZE
 from lowbit.common.device import Gpu, gpu_of
-from lowbit.gemm.problem import OPS, Problem
+from lowbit.gemm.problem import OPS, SPECS, Problem
 from lowbit.gemm.table import read_table, table_path
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -86,7 +86,7 @@ def _parse_shapes(text: str) -> list[Problem]:
     op = next((op for op in OPS if op == found[1]), None)
     if op is None:
         raise ValueError(f"{found[1]!r} is not a kernel. Use one of {', '.join(OPS)}.")
-    sizes = ([1] if op == "rowwise" else []) + [int(size) for size in found[2].split("x")]
+    sizes = ([] if SPECS[op].grouped else [1]) + [int(size) for size in found[2].split("x")]
     if len(sizes) != 3:
         raise ValueError(f"{text!r} has the wrong number of sizes. Write it as {_EXAMPLES}.")
     g, n, k = sizes

@@ -2,7 +2,8 @@
 
 import torch
 
-from lowbit.gemm.problem import Format, Operands, Problem
+from lowbit.gemm import packing
+from lowbit.gemm.problem import Format, Operands, Problem, packed_operands
 
 _CHUNK = 2**26
 
@@ -23,7 +24,10 @@ def random_operands(
 ) -> Operands:
     w_rows = (problem.g, problem.n) if problem.grouped else (problem.n,)
     sides = ((problem.m,), problem.spec.a), (w_rows, problem.spec.w)
-    a, w = (_random_matrix((*rows, problem.k), form, source) for rows, form in sides)
+    a = _random_matrix((problem.m, problem.k), problem.spec.a, source)
+    if problem.spec.w.packed:
+        return _with_packed_weight(a, (*w_rows, problem.k), offs, source)
+    w = _random_matrix((*w_rows, problem.k), problem.spec.w, source)
     a_scale, w_scale = (
         torch.empty((*rows, 1), device=source.device).uniform_(0.01, 0.02, generator=source)
         if form.scaled
@@ -31,6 +35,20 @@ def random_operands(
         for rows, form in sides
     )
     return Operands(a, w, offs, a_scale, w_scale)
+
+
+def _with_packed_weight(
+    a: torch.Tensor, shape: tuple[int, ...], offs: torch.Tensor | None, source: torch.Generator
+) -> Operands:
+    """Any bits are valid codes, so they are drawn as they lie. The scales are from 64 to 448."""
+    codes, scales = (
+        a.new_empty((*packing.tiles_of(shape), 4 * words), dtype=torch.uint8)
+        .random_(*limits, generator=source)
+        .view(torch.int32)
+        for words, limits in ((packing.CODE_WORDS, (0, 256)), (packing.SCALE_WORDS, (0xE0, 0xF7)))
+    )
+    outer = a.new_empty(shape[:-2], dtype=torch.float32).uniform_(0.01, 0.02, generator=source)
+    return packed_operands(a, codes, scales, outer, offs, None, shape[-2])
 
 
 def routings(g: int, m: int) -> list[torch.Tensor]:

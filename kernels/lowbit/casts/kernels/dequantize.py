@@ -11,6 +11,7 @@ from lowbit.casts import outputs
 from lowbit.casts.kernels.tiles import Tile, as_matrix, locate_tile, runs, scale_offsets
 from lowbit.common import formats
 from lowbit.common.numerics import MX_NAN_SCALE, NAN_BITS, as_float
+from lowbit.common.replay import launch
 
 # Widths are in units: the elements of one 16-byte store, whatever the output's dtype.
 _UNIT_BYTES = 16
@@ -86,7 +87,8 @@ def dequantize_fp8(data: Tensor, scale: Tensor, dtype: torch.dtype = torch.float
     cols = data.numel() // rows
     unit = math.gcd(cols, _UNIT_BYTES // out.element_size())
     tile = _FP8_TILE._replace(cols=_FP8_TILE.cols * unit).fitted(cols)
-    _fp8_kernel[tile.grid(rows, cols)](
+    launch(
+        _fp8_kernel, tile.grid(rows, cols),
         data.contiguous(), scale.contiguous(), out, rows, cols // unit,
         tile.rows, tile.cols, unit, num_warps=tile.warps,
     )  # fmt: skip
@@ -126,7 +128,8 @@ def _launch_block_scaled(
     rows, cols = as_matrix(out, keep_rows=swizzle).shape
     tile = _SWIZZLED_TILE if swizzle else _LINEAR_TILE
     tile = tile._replace(cols=tile.cols * unit).fitted(cols)
-    _block_scaled_kernel[tile.grid(rows, cols, swizzle)](
+    launch(
+        _block_scaled_kernel, tile.grid(rows, cols, swizzle),
         data.contiguous(), scales.view(torch.uint8).contiguous(), tensor_scale, out,
         rows, cols // unit, tile.rows, tile.cols, unit, block, nvfp4, swizzle, num_warps=tile.warps,
     )  # fmt: skip

@@ -13,6 +13,7 @@ from lowbit.casts import outputs
 from lowbit.casts.kernels.tiles import Tile, as_matrix
 from lowbit.common.formats import next_power_of_two
 from lowbit.common.numerics import fp8_scaling, magnitude_bits, to_e4m3
+from lowbit.common.replay import launch
 
 _LONGEST_RESIDENT_ROW = 32768
 # Lets two programs of 16 warps share a multiprocessor, so one loads while the other stores.
@@ -120,13 +121,15 @@ def quantize_fp8_rowwise(x: Tensor, pow2: bool = False) -> tuple[Tensor, Tensor]
     if cols <= _LONGEST_RESIDENT_ROW:
         head, tail = row_pieces(cols)
         height, warps = max(2048 // head, 1), max(head // 1024, 4)
-        _resident_rows_kernel[(-(-rows // height),)](
+        launch(
+            _resident_rows_kernel, (-(-rows // height),),
             matrix, data, scale, rows, cols, stride, height, head, tail, align, pow2,
             num_warps=warps, maxnreg=_MAX_REGISTERS if tail else None,
         )  # fmt: skip
     else:
         tile = _STREAMED_TILE
-        _streamed_row_kernel[(rows,)](
-            matrix, data, scale, cols, stride, tile.cols, align, pow2, num_warps=tile.warps
-        )
+        launch(
+            _streamed_row_kernel, (rows,),
+            matrix, data, scale, cols, stride, tile.cols, align, pow2, num_warps=tile.warps,
+        )  # fmt: skip
     return data, scale

@@ -13,6 +13,7 @@ from lowbit.casts import outputs
 from lowbit.casts.kernels.tiles import Tile, as_matrix, locate_tile, runs, store_scales
 from lowbit.common import formats
 from lowbit.common.numerics import MX_BLOCK, magnitude_bits, mx_scaling, to_e4m3
+from lowbit.common.replay import launch
 
 _LINEAR_TILE = Tile(1, 4096, 8)
 _SWIZZLED_TILE = Tile(8, 512, 8)
@@ -101,7 +102,8 @@ def _launch_dim0(view: Tensor, data: Tensor, scales: Tensor, rceil: bool, swizzl
     matrix = as_matrix(view, keep_rows=swizzle)
     rows, cols = matrix.shape
     tile = (_SWIZZLED_TILE if swizzle else _LINEAR_TILE).fitted(cols)
-    _dim0_kernel[tile.grid(rows, cols, swizzle)](
+    launch(
+        _dim0_kernel, tile.grid(rows, cols, swizzle),
         matrix, data, scales, rows, cols // formats.MX_BLOCK, matrix.stride(0),
         tile.rows, tile.cols, rceil, swizzle, num_warps=tile.warps,
     )  # fmt: skip
@@ -115,7 +117,8 @@ def _launch_dim1(view: Tensor, data: Tensor, scales: Tensor, rceil: bool, swizzl
     # At an odd width, a pair of columns could straddle two matrices.
     run = 1 if batched and width % 2 else 2
     tile = _DIM1_TILE
-    _dim1_kernel[tile.grid(rows, cols, swizzle)](
+    launch(
+        _dim1_kernel, tile.grid(rows, cols, swizzle),
         x, data, scales, rows, cols // formats.MX_BLOCK, width, x.stride(1), x.stride(0),
         tile.rows, tile.cols, batched, rceil, swizzle, run, num_warps=tile.warps,
     )  # fmt: skip

@@ -9,6 +9,7 @@ from lowbit.casts import outputs
 from lowbit.casts.kernels.tiles import Tile, as_matrix, locate_tile, runs, store_scales
 from lowbit.common import formats
 from lowbit.common.numerics import E2M1_MAX, as_bits, as_float
+from lowbit.common.replay import launch
 
 _LINEAR_TILE = Tile(1, 4096, 4)
 _SWIZZLED_TILE = Tile(8, 512, 4)
@@ -87,7 +88,8 @@ def quantize_nvfp4(
     rows, cols = matrix.shape
     linear = _LINEAR_TILE if x.numel() >= _LARGE else _SMALL_TILE
     tile = (_SWIZZLED_TILE if swizzle else linear).fitted(cols)
-    _nvfp4_kernel[tile.grid(rows, cols, swizzle)](
+    launch(
+        _nvfp4_kernel, tile.grid(rows, cols, swizzle),
         matrix, tensor_scale, data.view(torch.int64), scales.view(torch.uint8),
         rows, cols // formats.NVFP4_BLOCK, matrix.stride(0),
         tile.rows, tile.cols, swizzle, num_warps=tile.warps,

@@ -8,6 +8,45 @@ import triton
 import triton.language as tl
 
 from lowbit.common.groups import find_group, read_groups, tile_corner
+from lowbit.common.numerics import as_float
+from lowbit.gemm.decoding import GAIN, TILE, decode, scale_pairs
+
+
+@triton.jit
+def _times(codes: tl.tensor, scales: tl.tensor, LOWER: tl.constexpr) -> tl.tensor:
+    factor = as_float(scales >> 16 << 16 if LOWER else scales << 16)
+    even, odd = as_float(codes << 16) * factor, as_float(codes >> 16 << 16) * factor
+    return tl.join(even.to(tl.bfloat16), odd.to(tl.bfloat16))
+
+
+@triton.jit
+def _load_nvfp4(
+    codes: tl.tensor,
+    scales: tl.tensor,
+    group: tl.tensor,
+    column: tl.tensor,
+    k: tl.tensor,
+    N: tl.tensor,
+    K: tl.constexpr,
+    BLOCK_N: tl.constexpr,
+    BLOCK_K: tl.constexpr,
+) -> tl.tensor:
+    """(BLOCK_N, BLOCK_K) of a weight in the layout of `packing`, with zeros past its edges."""
+    ACROSS: tl.constexpr = (K + TILE - 1) // TILE
+    down = tl.cdiv(N, TILE)
+    line = (column // 2 + tl.arange(0, BLOCK_N // 2))[:, None]
+    first_tile = (group * down + line // 32) * ACROSS + k // TILE
+    # A line's words in each tile along K: two of scales, and four of codes for each lane.
+    word = tl.arange(0, BLOCK_K // 32)[None, :]
+    inside = (line // 32 < down) & (k // TILE + word // 2 < ACROSS)
+    at = (first_tile + word // 2) * 64 + line % 32 * 2 + word % 2
+    pairs = scale_pairs(tl.load(scales + at, inside, other=0))
+    word = tl.arange(0, BLOCK_K // 16)[None, :]
+    inside = (line // 32 < down) & (k // TILE + word // 4 < ACROSS)
+    at = (first_tile + word // 4) * 512 + line % 32 * 16 + word % 4
+    lanes = 4 * tl.arange(0, 4)[None, :, None]
+    words = tl.load(codes + at[:, None, :] + lanes, inside[:, None, :], other=0)
+    return decode(words, pairs[:, None, :], _times)
 
 
 @triton.jit
@@ -27,6 +66,8 @@ def portable_gemm(
     G: tl.tensor,
     M: tl.tensor,
     N: tl.tensor,
+    bias: tl.tensor | None,
+    block_scales: tl.tensor | None,
     K: tl.constexpr,
     BLOCK_M: tl.constexpr,
     BLOCK_N: tl.constexpr,
@@ -56,10 +97,19 @@ def portable_gemm(
         w_tile = w + group_index * w_group_stride + columns * w_stride + ks[:, None]
         for k in range(0, K, BLOCK_K):
             left = tl.load(a_tile + k, mask=(rows < end) & (ks[None, :] < K - k), other=0.0)
-            right = tl.load(w_tile + k, mask=(columns < N) & (ks[:, None] < K - k), other=0.0)
+            if block_scales is None:
+                right = tl.load(w_tile + k, mask=(columns < N) & (ks[:, None] < K - k), other=0.0)
+            else:
+                right = _load_nvfp4(
+                    w, block_scales, group_index, column, k, N, K, BLOCK_N, BLOCK_K
+                ).T
             acc = tl.dot(left, right, acc, max_num_imprecise_acc=None if FAST_ACCUM else BLOCK_K)
+        offsets = group_index * w_scale_group_stride + columns * w_scale_stride
+        if block_scales is not None:
+            acc *= tl.load(w_scale + offsets, mask=columns < N, other=0.0) * GAIN
         if SCALED:
-            offsets = group_index * w_scale_group_stride + columns * w_scale_stride
             acc *= tl.load(w_scale + offsets, mask=columns < N, other=0.0)
             acc *= tl.load(a_scale + rows * a_scale_stride, mask=rows < end, other=0.0)
+    if bias is not None:
+        acc += tl.load(bias + columns, mask=columns < N, other=0.0).to(tl.float32)
     tl.store(out + rows * N + columns, acc.to(tl.bfloat16), mask=(rows < end) & (columns < N))

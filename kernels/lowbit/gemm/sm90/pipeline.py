@@ -33,7 +33,8 @@ class Staged(NamedTuple):
 
 
 class Ring(NamedTuple):
-    left: Staged
+    # A `Staged`, or several of them, as the kernel's steps need.
+    left: gl.tuple
     filled: gl.shared_memory_descriptor
     drained: gl.shared_memory_descriptor
 
@@ -65,12 +66,14 @@ def tilings(config: Config, problem: Problem) -> tuple[HopperTiling, HopperTilin
 @gluon.jit
 def staged(desc: tma.tensor_descriptor, COUNT: gl.constexpr) -> Staged:
     shape: gl.constexpr = [COUNT, desc.block_shape[-2], desc.block_shape[-1]]
-    layout: gl.constexpr = gl.NVMMASharedLayout(128, desc.dtype.primitive_bitwidth)
+    layout: gl.constexpr = gl.NVMMASharedLayout(
+        desc.layout.swizzle_byte_width, desc.dtype.primitive_bitwidth
+    )
     return Staged(desc, gl.allocate_shared_memory(desc.dtype, shape, layout))
 
 
 @gluon.jit
-def new_ring(left: Staged, C: gl.constexpr) -> Ring:
+def new_ring(left: gl.tuple, C: gl.constexpr) -> Ring:
     filled = gl.allocate_shared_memory(gl.int64, [C.stages, 1], mbarrier.MBarrierLayout())
     drained = gl.allocate_shared_memory(gl.int64, [C.stages, 1], mbarrier.MBarrierLayout())
     for stage in gl.static_range(C.stages):
@@ -119,7 +122,7 @@ def _advance(cursor: Cursor, STAGES: gl.constexpr) -> Cursor:
 @gluon.jit
 def load_steps(
     LOAD: gl.constexpr,
-    ring: Ring,
+    work: gl.tuple,
     pieces: gl.tuple,
     tile: gl.tuple,
     cursor: Cursor,
@@ -127,12 +130,13 @@ def load_steps(
 ) -> Cursor:
     FIRST: gl.constexpr = pieces[0].desc.block_type.nbytes
     BYTES: gl.constexpr = FIRST if len(pieces) == 1 else FIRST + pieces[1].desc.block_type.nbytes
+    ring = work.ring
     for step in range(tile.steps):
         done = ring.filled.index(cursor.stage)
         # A fresh barrier counts as having just finished phase 1, so the first lap does not wait.
         mbarrier.wait(ring.drained.index(cursor.stage), cursor.phase ^ 1)
         mbarrier.expect(done, BYTES + C.weight_bytes)
-        LOAD(ring.left, pieces, tile, step, cursor.stage, done, C)
+        LOAD(work, pieces, tile, step, cursor.stage, done, C)
         cursor = _advance(cursor, C.stages)
     return cursor
 
@@ -163,7 +167,7 @@ def multiply_stage(
 
 
 @gluon.jit
-def _await(sums: gl.tuple, STEPS_IN_FLIGHT: gl.constexpr) -> gl.tuple:
+def await_products(sums: gl.tuple, STEPS_IN_FLIGHT: gl.constexpr) -> gl.tuple:
     done = warpgroup_mma_wait(STEPS_IN_FLIGHT * len(sums), deps=sums)
     return (done,) if len(sums) == 1 else done
 
@@ -193,10 +197,10 @@ def multiply_steps(
         mbarrier.wait(ring.filled.index(cursor.stage), cursor.phase)
         products = MULTIPLY(ring.left, pieces, cursor.stage, sums, CONSUMER, C)
         if C.overlap_steps:
-            done = _await(products, 1)
+            done = await_products(products, 1)
             _release_previous(ring.drained, cursor.stage, step > 0)
         else:
-            done = _await(products, 0)
+            done = await_products(products, 0)
             mbarrier.arrive(ring.drained.index(cursor.stage))
         totals: gl.tuple = ()
         for i in gl.static_range(len(pieces)):
@@ -204,6 +208,6 @@ def multiply_steps(
         sums = totals
         cursor = _advance(cursor, C.stages)
     if C.overlap_steps:
-        sums = _await(sums, 0)
+        sums = await_products(sums, 0)
         _release_previous(ring.drained, cursor.stage, steps > 0)
     return sums, cursor

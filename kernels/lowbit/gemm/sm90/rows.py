@@ -16,8 +16,9 @@ from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
 from lowbit.common.groups import find_group, read_groups, tile_corner
 from lowbit.common.triton_internals import tma_load
-from lowbit.gemm.sm90 import pipeline, store
-from lowbit.gemm.sm90.pipeline import Cursor, Ring, Staged
+from lowbit.gemm.decoding import GAIN
+from lowbit.gemm.sm90 import nvfp4, pipeline, store
+from lowbit.gemm.sm90.pipeline import Cursor, Ring
 from lowbit.gemm.sm90.store import Output, Scales, Tile
 
 
@@ -29,6 +30,7 @@ class Work(NamedTuple):
     M: gl.tensor
     K: gl.tensor
     scales: Scales
+    bias: gl.tensor
     out: Output
 
 
@@ -49,7 +51,8 @@ def _locate(number: gl.tensor, groups: gl.tuple, work: Work, C: gl.constexpr) ->
     row, column = tile_corner(number, end - start, column_tiles, C.block_m, C.block_n, C.band)
     # TMA fills a row outside the tensor more slowly than it loads one. So a tile at the edge backs
     # up over its neighbour, and both write the same values there.
-    column = gl.maximum(gl.minimum(column, N - C.block_n), 0)
+    if not C.packed:
+        column = gl.maximum(gl.minimum(column, N - C.block_n), 0)
     if not C.group_slots:
         row = gl.maximum(gl.minimum(row, M - C.block_m), 0)
     return Tile(group, start + row, end, column, steps)
@@ -88,7 +91,7 @@ def _for_each_tile(STEP: gl.constexpr, role: gl.tuple, work: Work, C: gl.constex
 
 @gluon.jit
 def _load_stage(
-    w: Staged,
+    work: Work,
     pieces: gl.tuple,
     tile: Tile,
     step: gl.tensor,
@@ -96,10 +99,13 @@ def _load_stage(
     done: gl.shared_memory_descriptor,
     C: gl.constexpr,
 ) -> None:
-    k = step * C.block_k
-    for i in gl.static_range(C.consumers):
-        corner = [tile.group, tile.column + i * C.slice_n, k]
-        tma_load(w.desc, corner, done, w.buffers.index(stage * C.consumers + i))
+    w, k = work.ring.left, step * C.block_k
+    if C.packed:
+        nvfp4.load_weight(w, tile, work.out.width, step, stage, done, C)
+    else:
+        for i in gl.static_range(C.consumers):
+            corner = [tile.group, tile.column + i * C.slice_n, k]
+            tma_load(w.desc, corner, done, w.buffers.index(stage * C.consumers + i))
     for i in gl.static_range(len(pieces)):
         tma_load(pieces[i].desc, [tile.row + i * C.head, k], done, pieces[i].buffers.index(stage))
 
@@ -108,7 +114,7 @@ def _load_stage(
 def _load_tile(
     _: gl.tuple, work: Work, pieces: gl.tuple, tile: Tile, cursor: Cursor, C: gl.constexpr
 ) -> gl.tuple:
-    return pipeline.load_steps(_load_stage, work.ring, pieces, tile, cursor, C)
+    return pipeline.load_steps(_load_stage, work, pieces, tile, cursor, C)
 
 
 @gluon.jit
@@ -120,18 +126,26 @@ def _finish_tile(
     # These loads fly during the main loop.
     by_column: gl.tuple = ()
     by_row: gl.tuple = ()
+    biases: gl.tuple = ()
     for i in gl.static_range(len(pieces)):
         if C.w_scaled:
             by_column += (store.column_scales(work.scales, tile, work.out.width, sums[i]),)
         if C.a_scaled:
             by_row += (store.row_scales(work.scales, tile, i * C.head, sums[i]),)
+        if work.bias is not None:
+            biases += (store.column_bias(work.bias, tile, work.out.width, sums[i]),)
     sums, cursor = pipeline.multiply_steps(
-        pipeline.multiply_stage, work.ring, pieces, sums, tile.steps, cursor, me.number, C
-    )
+        nvfp4.multiply_stage if C.packed else pipeline.multiply_stage,
+        work.ring, pieces, sums, tile.steps, cursor, me.number, C,
+    )  # fmt: skip
     chunks = ()
     for i in gl.static_range(len(pieces)):
-        values = sums[i] * by_column[i][:, None] if C.w_scaled else sums[i]
+        values = sums[i]
+        if C.w_scaled:
+            values *= (by_column[i] * GAIN if C.packed else by_column[i])[:, None]
         values = store.scale_rows(values, by_row[i]) if C.a_scaled else values
+        if work.bias is not None:
+            values += biases[i].to(gl.float32)[:, None]
         chunks += store.cut_rows(values.to(gl.bfloat16), C.store_rows)
     store.store_chunks(chunks, me.buffers, work.out, tile, C.group_slots > 0)
     return cursor
@@ -167,13 +181,18 @@ def hopper_gemm(
     M: gl.tensor,
     N: gl.tensor,
     K: gl.tensor,
+    bias: gl.tensor | None,
+    block_scales_desc: tma.tensor_descriptor | None,
     C: gl.constexpr,
 ) -> None:
-    weights = pipeline.staged(w_desc, C.stages * C.consumers)
+    if C.packed:
+        weights = nvfp4.staged(w_desc, block_scales_desc, C)
+    else:
+        weights = pipeline.staged(w_desc, C.stages * C.consumers)
     head = pipeline.staged(head_desc, C.stages)
     # Not by adding tuples, which makes Triton forget the names of their members' fields.
     pieces = (head, pipeline.staged(tail_desc, C.stages)) if C.tail else (head,)
     ring = pipeline.new_ring(weights, C)
     scales = Scales(a_scale, a_scale_stride, w_scale, w_scale_group_stride, w_scale_stride)
-    work = Work(ring, pieces, offs, G, M, K, scales, Output(out_desc, out, N))
+    work = Work(ring, pieces, offs, G, M, K, scales, bias, Output(out_desc, out, N))
     pipeline.start_roles(_produce, _consume, work, C)

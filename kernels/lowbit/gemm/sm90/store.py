@@ -47,6 +47,12 @@ def column_scales(scales: Scales, tile: Tile, N: gl.tensor, like: gl.tensor) -> 
 
 
 @gluon.jit
+def column_bias(bias: gl.tensor, tile: Tile, N: gl.tensor, like: gl.tensor) -> gl.tensor:
+    columns = tile.column + gl.arange(0, like.shape[0], gl.SliceLayout(1, like.type.layout))
+    return gl.load(bias + columns, mask=columns < N, other=0.0)
+
+
+@gluon.jit
 def row_scales(scales: Scales, tile: Tile, OFFSET: gl.constexpr, like: gl.tensor) -> gl.tensor:
     # Spread over the threads for now: in the sum's layout they would take up to 64 registers.
     rows = tile.row + OFFSET + gl.arange(0, like.shape[1], gl.BlockedLayout([1], [32], [4], [0]))

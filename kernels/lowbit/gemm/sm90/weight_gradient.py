@@ -77,7 +77,7 @@ def _corner(tile: Tile, step: gl.tensor, first: gl.tensor, C: gl.constexpr) -> g
 
 @gluon.jit
 def _load_stage(
-    grad: Staged,
+    work: Work,
     pieces: gl.tuple,
     tile: Tile,
     step: gl.tensor,
@@ -85,10 +85,10 @@ def _load_stage(
     done: gl.shared_memory_descriptor,
     C: gl.constexpr,
 ) -> None:
+    grad, a = work.ring.left, pieces[0]
     for i in gl.static_range(C.consumers):
         corner = _corner(tile, step, tile.row + i * C.slice_n, C)
         tma_load(grad.desc, corner, done, grad.buffers.index(stage * C.consumers + i))
-    a = pieces[0]
     tma_load(a.desc, _corner(tile, step, tile.column, C), done, a.buffers.index(stage))
 
 
@@ -110,7 +110,7 @@ def _produce(work: Work, _: gl.constexpr, C: gl.constexpr) -> None:
     cursor = Cursor(0, 0)
     for number in range(gl.program_id(0), work.tiles, gl.num_programs(0)):
         tile = _locate(number, work, C)
-        cursor = pipeline.load_steps(_load_stage, work.ring, work.pieces, tile, cursor, C)
+        cursor = pipeline.load_steps(_load_stage, work, work.pieces, tile, cursor, C)
 
 
 @gluon.jit

@@ -1,0 +1,136 @@
+"""The pipeline's steps for an nvfp4 weight, which the consumers decode on their way to wgmma.
+
+wgmma takes its left operand from registers, and the weight is packed so that each thread loads
+exactly its own share of a 64 × 64 tile. It decodes one tile while the one before is multiplied.
+"""
+
+from typing import Any, NamedTuple
+
+from torch import Tensor
+from triton.experimental import gluon
+from triton.experimental.gluon import language as gl
+from triton.experimental.gluon.language.nvidia.hopper import tma, warpgroup_mma
+
+from lowbit.common.triton_internals import Descriptor, tma_load
+from lowbit.gemm import decoding, packing
+from lowbit.gemm.decoding import TILE
+from lowbit.gemm.sm90 import pipeline
+from lowbit.gemm.sm90.pipeline import Staged
+from lowbit.gemm.sm90.store import Tile
+
+# TMA takes a tile's codes as rows of 128 bytes.
+_ROW_WORDS = 32
+_TILE_ROWS = gl.constexpr(packing.CODE_WORDS // _ROW_WORDS)
+
+_TIMES_UPPER, _TIMES_LOWER = (
+    gl.constexpr(f"""{{
+.reg .b16 upper, lower;
+.reg .b32 both, product;
+mov.b32 {{upper, lower}}, $3;
+mov.b32 both, {{{row}, {row}}};
+mul.rn.bf16x2 product, $2, both;
+mov.b32 {{$0, $1}}, product;
+}}""")
+    for row in ("upper", "lower")
+)
+
+
+class Packed(NamedTuple):
+    codes: Staged
+    scales: Staged
+
+
+def descriptors(codes: Tensor, scales: Tensor, block_k: int) -> tuple[Any, Any]:
+    """The strips of 64 rows lie along the first axis, those of every group in turn."""
+    across, tiles = codes.shape[-2], block_k // packing.TILE
+    strips = codes.view(-1, across * _TILE_ROWS.value, _ROW_WORDS)
+    scales = scales.view(-1, across, packing.SCALE_WORDS)
+    plain = gl.NVMMASharedLayout(swizzle_byte_width=0, element_bitwidth=32, rank=3)
+    return (
+        pipeline.descriptor(strips, 1, tiles * _TILE_ROWS.value, _ROW_WORDS),
+        Descriptor(scales, scales.shape, scales.stride(), [1, tiles, packing.SCALE_WORDS], plain),
+    )
+
+
+@gluon.jit
+def staged(codes: tma.tensor_descriptor, scales: tma.tensor_descriptor, C: gl.constexpr) -> Packed:
+    COUNT: gl.constexpr = C.stages * C.consumers
+    return Packed(pipeline.staged(codes, COUNT), pipeline.staged(scales, COUNT))
+
+
+@gluon.jit
+def load_weight(
+    w: Packed,
+    tile: Tile,
+    N: gl.tensor,
+    step: gl.tensor,
+    stage: gl.tensor,
+    done: gl.shared_memory_descriptor,
+    C: gl.constexpr,
+) -> None:
+    first = step * (C.block_k // TILE)
+    for i in gl.static_range(C.consumers):
+        strip = tile.group * gl.cdiv(N, TILE) + tile.column // TILE + i
+        slot = stage * C.consumers + i
+        tma_load(w.codes.desc, [strip, first * _TILE_ROWS, 0], done, w.codes.buffers.index(slot))
+        tma_load(w.scales.desc, [strip, first, 0], done, w.scales.buffers.index(slot))
+
+
+@gluon.jit
+def _times(codes: gl.tensor, scales: gl.tensor, LOWER: gl.constexpr) -> gl.tensor:
+    even, odd = gl.inline_asm_elementwise(
+        _TIMES_LOWER if LOWER else _TIMES_UPPER,
+        "=h,=h,r,r", [codes, scales], (gl.bfloat16, gl.bfloat16), True, 1,
+    )  # fmt: skip
+    return gl.join(even, odd)
+
+
+@gluon.jit
+def _cut(x: gl.tensor, PARTS: gl.constexpr) -> gl.tuple:
+    """Equal runs of rows. Each thread must hold a share of every run, so that no data moves."""
+    if PARTS == 1:
+        return (x,)
+    else:
+        first, second = x.reshape(2, x.shape[0] // 2, x.shape[1]).permute(1, 2, 0).split()
+        return _cut(first, PARTS // 2) + _cut(second, PARTS // 2)
+
+
+@gluon.constexpr_function
+def _scale_layout(tiles: int) -> Any:
+    """A thread holds two words of each tile, and the four lanes of a line hold the same."""
+    registers = [[0, 1]] + [[1 << bit, 0] for bit in range(tiles.bit_length() - 1)]
+    lanes = [[0, 0], [0, 0], [0, 2], [0, 4], [0, 8]]
+    return gl.DistributedLinearLayout(registers, lanes, [[0, 16], [0, 32]], [], [tiles, 64])
+
+
+@gluon.jit
+def multiply_stage(
+    w: Packed,
+    pieces: gl.tuple,
+    stage: gl.tensor,
+    sums: gl.tuple,
+    CONSUMER: gl.constexpr,
+    C: gl.constexpr,
+) -> gl.tuple:
+    TILES: gl.constexpr = C.block_k // TILE
+    OWN_WORDS: gl.constexpr = gl.BlockedLayout([1, 4], [4, 8], [4, 1], [1, 0])
+    LANES: gl.constexpr = gl.BlockedLayout([1, 1, 4], [8, 4, 1], [4, 1, 1], [2, 1, 0])
+    slot = stage * C.consumers + CONSUMER
+    words = _cut(w.codes.buffers.index(slot).load(OWN_WORDS), TILES)
+    scale_words = _cut(w.scales.buffers.index(slot).load(_scale_layout(TILES)), TILES)
+    for t in gl.static_range(TILES):
+        own = gl.convert_layout(words[t].reshape(32, 4, 4), LANES, assert_trivial=True)
+        scales = decoding.scale_pairs(scale_words[t].reshape(32, 2))
+        scales = gl.convert_layout(scales, gl.SliceLayout(1, LANES), assert_trivial=True)
+        values = decoding.decode(own, scales[:, None, :], _times)
+        products: gl.tuple = ()
+        for i in gl.static_range(len(pieces)):
+            left = gl.convert_layout(
+                values, gl.DotOperandLayout(0, sums[i].type.layout, 2), assert_trivial=True
+            )
+            right = pieces[i].buffers.index(stage).slice(t * TILE, TILE, dim=1).permute((1, 0))
+            products += (warpgroup_mma(left, right, sums[i], is_async=True),)
+        if t < TILES - 1:
+            # The tile before this one is done, which frees its registers for the next.
+            sums = pipeline.await_products(products, 1)
+    return products
