@@ -1,5 +1,7 @@
 """The one error that the command line turns into a message and exit status 2."""
 
+from typing import Any
+
 
 class UserError(Exception):
     """The job cannot be done, for a cause that the user can mend."""
@@ -8,3 +10,11 @@ class UserError(Exception):
         super().__init__(f"{cause} {remedy}")
         self.cause = cause
         self.remedy = remedy
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Shards pickle their errors, and subclasses take other arguments than this one."""
+        return _blank, (type(self), *self.args), self.__dict__
+
+
+def _blank(kind: type[UserError], *args: object) -> UserError:
+    return kind.__new__(kind, *args)

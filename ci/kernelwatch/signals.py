@@ -15,9 +15,16 @@ _last_interrupt = -_GRACE_SECONDS
 def interruptible() -> Iterator[None]:
     with ExitStack() as restore:
         if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):
+            # A lost terminal must not leave Slurm jobs behind, unless `nohup` says to go on.
+            hangup = [signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) != signal.SIG_IGN)
+            for number in (signal.SIGINT, signal.SIGTERM, *hangup):
                 restore.callback(signal.signal, number, signal.signal(number, _interrupt))
         yield
+
+
+def was_interrupted() -> bool:
+    """Whether a signal has ever come, even if another error then took its exception's place."""
+    return _last_interrupt >= 0
 
 
 def _interrupt(number: int, frame: object) -> None:

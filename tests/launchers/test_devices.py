@@ -1,5 +1,4 @@
 import importlib.util
-from pathlib import Path
 
 import pytest
 
@@ -8,8 +7,8 @@ from kernelwatch.devices.finding import choose_gpus, find_device, visible_gpus
 from kernelwatch.errors import UserError
 from kernelwatch_reports import comparison
 from support.projects import Project
+from support.shards import STAND_INS
 
-STAND_INS = Path(__file__).parents[1] / "support" / "stand_in_gpus"
 FAKE_TORCH = """
 import os
 from types import SimpleNamespace as Fields

@@ -29,6 +29,8 @@ def continuous(
     shard: Annotated[
         str | None, typer.Option(metavar="I/N", help="Measure only the I-th of N shares.")
     ] = None,
+    gpus: options.Gpus = None,
+    slurm: options.Slurm = None,
     baselines: Annotated[bool, typer.Option(help="Time each kernel's baselines too.")] = True,
     pytest: Annotated[
         list[str] | None,
@@ -92,6 +94,8 @@ def continuous(
         exact=exact,
         gate=True,
         shard=_parse_shard(shard),
+        gpus=gpus,
+        slurm=slurm,
         pytest=pytest or (),
         scripts=script or (),
     )

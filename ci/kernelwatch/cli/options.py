@@ -65,3 +65,11 @@ ShowStderr = Annotated[
     bool, typer.Option("--show-stderr", "-e", help="Show what the benchmarks print.")
 ]
 Strict = Annotated[bool, typer.Option("--strict", help="Exit 1 on an inconclusive case too.")]
+Gpus = Annotated[
+    str | None,
+    typer.Option(metavar="all|LIST", help="Share the cases among these GPUs, as in 0,1,3."),
+]
+Slurm = Annotated[
+    int | None,
+    typer.Option(metavar="N", min=1, max=256, help="Share the cases among N Slurm jobs."),
+]

@@ -36,6 +36,8 @@ def run(
     quick: Annotated[
         bool, typer.Option("--quick", "-q", help="Run each case once, and store nothing.")
     ] = False,
+    gpus: options.Gpus = None,
+    slurm: options.Slurm = None,
     show_stderr: options.ShowStderr = False,
     machine: SeriesName = None,
     config: options.ConfigPath = None,
@@ -57,6 +59,8 @@ def run(
         budget=budget,
         again=again,
         machine=machine,
-        options=RunOptions(patterns=bench or (), quick=quick, show_stderr=show_stderr),
+        options=RunOptions(
+            patterns=bench or (), quick=quick, show_stderr=show_stderr, gpus=gpus, slurm=slurm
+        ),
     )
     raise typer.Exit(record_commits(load_config(config), request))

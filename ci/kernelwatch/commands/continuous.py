@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import re
+from functools import partial
 from pathlib import Path
 
 from kernelwatch.config import load_config
 from kernelwatch.errors import UserError
 from kernelwatch.formats.reports import check_writable
+from kernelwatch.launchers.choice import launcher_for
+from kernelwatch.launchers.comparing import compare_on
 from kernelwatch.runner.comparison import Interrupted, compare_revisions
 from kernelwatch.runner.options import RunOptions
 from kernelwatch_reports.comparison import Comparison
@@ -32,8 +35,10 @@ def compare_named(
             base, base_commit = None, fork  # the name is another commit's
         head_commit = config.repository.resolve(head) if head else None
     check_writable(out)
+    launcher = launcher_for(config, run)
+    compare = partial(compare_on, launcher) if launcher else compare_revisions
     try:
-        comparison = compare_revisions(config, base_commit, head_commit, run)
+        comparison = compare(config, base_commit, head_commit, run)
     except Interrupted as interruption:
         comparison = interruption.comparison
     comparison.base.label = base or comparison.base.label

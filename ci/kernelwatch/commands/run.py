@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import socket
 import time
+from collections.abc import Callable, Generator
+from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from kernelwatch.config import Config
 from kernelwatch.config.loading import matcher
 from kernelwatch.console import say, warn
+from kernelwatch.devices import device as devices
 from kernelwatch.devices.finding import find_device
 from kernelwatch.errors import UserError
 from kernelwatch.formats.asv_writer import derive_asv_files
@@ -16,7 +20,12 @@ from kernelwatch.history.branch import pull_or_warn, push_or_warn, synchronised
 from kernelwatch.history.ranges import commits_in, describe_commit
 from kernelwatch.history.runs import recorded_runs
 from kernelwatch.history.store import Store
+from kernelwatch.launchers.choice import launcher_for
+from kernelwatch.launchers.launch import device_of
+from kernelwatch.launchers.launcher import Launcher
+from kernelwatch.launchers.recording import Outcome, measure_on
 from kernelwatch.records.result import OWN_SOURCE, Record
+from kernelwatch.runner.context import within_budget
 from kernelwatch.runner.options import RunOptions
 from kernelwatch.runner.single_revision import RevisionResults, measure_revision
 from kernelwatch_reports.comparison import Failure
@@ -39,10 +48,10 @@ class Request:
 def record_commits(config: Config, request: Request) -> int:
     """Returns the exit status."""
     matcher(request.options.patterns)  # refuses a bad pattern before any work is done
+    launcher = launcher_for(config, request.options)
     with synchronised(config, pull=False) as store:
-        recorder = _Recorder(config, store, request)
         try:
-            return recorder.run()
+            return _Recorder(config, store, request, launcher).run()
         except KeyboardInterrupt:
             raise UserError(
                 "The run was interrupted. The commits that it finished are kept.",
@@ -51,9 +60,11 @@ def record_commits(config: Config, request: Request) -> int:
 
 
 class _Recorder:
-    def __init__(self, config: Config, store: Store, request: Request) -> None:
+    def __init__(
+        self, config: Config, store: Store, request: Request, launcher: Launcher | None
+    ) -> None:
         self._config, self._store, self._request = config, store, request
-        self._device = find_device()
+        self._launcher = launcher
         names = [request.machine] if request.machine else self._device.series_names()
         self._selection = sorted(set(request.options.patterns))
         self._kept: list[str] = []
@@ -63,6 +74,10 @@ class _Recorder:
         ran.sort(key=lambda header: -(header.committed_at or 0))
         known = (config.repository.find_commit(h.commit) for h in ran if h.commit)
         self._sound = next(filter(None, known), None)  # the newest commit that ran here
+
+    @cached_property
+    def _device(self) -> devices.Device:
+        return device_of(self._launcher) if self._launcher else find_device()
 
     def run(self) -> int:
         wanted, due = self._plan()
@@ -80,28 +95,29 @@ class _Recorder:
         if budget is None and request.range is None:
             budget = self._config.settings.budget
         # Commits at which nothing ran. They are kept once this machine is seen to run another.
-        held: list[tuple[str, RevisionResults | UserError]] = []
-        started, failed, works = time.monotonic(), False, False
-        for done, commit in enumerate(due):
-            spent = time.monotonic() - started
-            if done and budget is not None and spent + spent / done > budget:
-                say(f"The budget is spent. {count_of(len(due) - done, 'commit')} left for later.")
-                break
-            say(f"[{done + 1}/{len(due)}] {describe_commit(self._config, commit)}")
-            try:
-                measured = measure_revision(self._config, commit, request.options)
-            except UserError as error:
-                say(f"  Does not run: {error.cause}")
-                held.append((commit, error))
-                failed = True
-                continue
-            failed |= self._report(measured)
-            works = True
-            held.append((commit, measured))
-            if not _only_fails(measured):
-                self._sound = commit if measured.device else self._sound
-                while held:
-                    self._keep(*held.pop())
+        held: list[tuple[str, Outcome]] = []
+        begun: list[str] = []
+
+        def announce(commit: str) -> None:
+            begun.append(commit)
+            say(f"[{len(begun)}/{len(due)}] {describe_commit(self._config, commit)}")
+
+        failed = works = False
+        with closing(self._measure(due, request.options, budget, announce)) as outcomes:
+            for commit, measured in outcomes:
+                held.append((commit, measured))
+                if isinstance(measured, UserError):
+                    say(f"  Does not run: {measured.cause}")
+                    failed = True
+                    continue
+                failed |= self._report(measured)
+                works = True
+                if not _only_fails(measured):
+                    self._sound = commit if measured.device else self._sound
+                    while held:
+                        self._keep(*held.pop())
+        if left := len(due) - len(begun):
+            say(f"The budget is spent. {count_of(left, 'commit')} left for later.")
         if held and not request.options.quick and self._sound:
             self._check_machine(self._sound)
         elif held and not (works or self._sound):
@@ -110,17 +126,38 @@ class _Recorder:
             self._keep(commit, outcome)
         return int(failed)
 
+    def _measure(
+        self,
+        commits: list[str],
+        options: RunOptions,
+        budget: float | None = None,
+        announce: Callable[[str], None] = lambda _: None,
+    ) -> Generator[tuple[str, Outcome], None, None]:
+        if self._launcher and commits:
+            with closing(measure_on(self._launcher, self._config, commits, options, budget)) as run:
+                for commit, outcome in run:
+                    announce(commit)
+                    yield commit, outcome
+            return
+        for commit in within_budget(commits, budget):
+            announce(commit)
+            try:
+                outcome = measure_revision(self._config, commit, options)
+            except UserError as error:
+                outcome = error
+            yield commit, outcome
+
     def _check_machine(self, commit: str) -> None:
         """A commit that ran here before tells the machine's fault from a new commit's."""
         say(f"Checking that {commit[:8]} still runs.")
         options = replace(self._request.options, quick=True, baselines=False)
-        try:
-            measured = measure_revision(self._config, commit, options)
+        ((_, measured),) = self._measure([commit], options)
+        if isinstance(measured, UserError):
+            causes = [measured.cause]
+        else:
             causes = [
                 c.failure.message for c in measured.results if c.failure and _only_fails(measured)
             ]
-        except UserError as error:
-            causes = [error.cause]
         if causes:
             raise UserError(
                 f"Even {commit[:8]}, which ran before, fails on this machine: {causes[0]}",
@@ -148,6 +185,9 @@ class _Recorder:
         """Returns whether a case failed."""
         if measured.device:
             self._name = self._request.machine or self._device.series_name(measured.device)
+            if not self._request.machine and self._name not in self._device.series_names():
+                cause = f"Only the benchmarks could name this GPU, {self._name}."
+                warn(UserError(cause, "Give that name to -m, or no later run will find them."))
         failed = [(case.label, case.failure) for case in measured.results if case.failure]
         skipped = sum(case.skipped is not None for case in measured.results)
         say(
@@ -161,7 +201,7 @@ class _Recorder:
             warn(UserError(notice.message, notice.remedy or ""))
         return bool(failed)
 
-    def _keep(self, commit: str, outcome: RevisionResults | UserError) -> None:
+    def _keep(self, commit: str, outcome: Outcome) -> None:
         if self._request.options.quick:
             return
         record = Record(
@@ -171,7 +211,7 @@ class _Recorder:
             commit=commit,
             committed_at=self._config.repository.committed_at(commit),
             measured_at=round(time.time(), 3),
-            host=socket.gethostname(),
+            host=None if self._request.options.slurm else socket.gethostname(),
             selection=self._selection,
         )
         if isinstance(outcome, UserError):

@@ -61,6 +61,7 @@ class Settings(Struct, kw_only=True, forbid_unknown_fields=True):
     history_dir: str = ".asv/history"
     history_branch: str | None = None
     history_remote: str = "origin"
+    slurm: dict[str, str | int | bool | None] = {}
     comment: CommentSettings = CommentSettings()
     benchmarks: dict[str, BenchmarkSettings] = {}
 

@@ -14,6 +14,7 @@ from kernelwatch.revisions.checkout import changed_paths
 from kernelwatch.runner import extras
 from kernelwatch.runner.cases import case_of
 from kernelwatch.runner.context import Run, open_run
+from kernelwatch.runner.costs import remember_costs
 from kernelwatch.runner.discovery import nothing_selected, refuse_outside_code
 from kernelwatch.runner.judge import Judge
 from kernelwatch.runner.loosening import loosened_rules, loosened_selection
@@ -23,7 +24,8 @@ from kernelwatch.runner.options import RunOptions
 from kernelwatch.runner.pairing import Pairing
 from kernelwatch.runner.pool import Pool
 from kernelwatch.runner.rechecks import with_recheck
-from kernelwatch.runner.selection import affected_by, affected_patterns, shard_of
+from kernelwatch.runner.selection import affected_by, affected_patterns
+from kernelwatch.runner.shares import Share, deal
 from kernelwatch.runner.sources import HeadDoesNotBuild, Sources
 from kernelwatch.runner.suites import split_script
 from kernelwatch.runner.waves import run_wave
@@ -33,6 +35,7 @@ from kernelwatch.verdicts.plan import FALSE_ALARM_BOUND
 from kernelwatch_reports.comparison import Case, Comparison, Device, Notice, Revision, Shard
 from kernelwatch_reports.render.formatting import count_of
 
+INTERRUPTED = "The run was interrupted, so this report holds only what was finished."
 _ENV_FLAGS = ("--base-env", "--head-env")
 
 
@@ -44,14 +47,22 @@ class Interrupted(KeyboardInterrupt):
 
 
 def compare_revisions(
-    config: Config, base_commit: str | None, head_commit: str | None, options: RunOptions
+    config: Config,
+    base_commit: str | None,
+    head_commit: str | None,
+    options: RunOptions,
+    share: Share[Sources] | None = None,
 ) -> Comparison:
     """None stands for the working tree."""
-    return compare_and_keep_measurements(config, base_commit, head_commit, options)[0]
+    return compare_and_keep_measurements(config, base_commit, head_commit, options, share)[0]
 
 
 def compare_and_keep_measurements(
-    config: Config, base_commit: str | None, head_commit: str | None, options: RunOptions
+    config: Config,
+    base_commit: str | None,
+    head_commit: str | None,
+    options: RunOptions,
+    share: Share[Sources] | None = None,
 ) -> tuple[Comparison, list[Measurement]]:
     matcher(options.patterns)  # refuses a bad pattern before any work is done
     comparison = Comparison(
@@ -64,27 +75,30 @@ def compare_and_keep_measurements(
         exact=options.exact,
         started_at=datetime.now(timezone.utc).isoformat(timespec="seconds"),
     )
-    gate = Gate(config, config)
-    if options.gate and base_commit:
-        gate = Gate.between(config, base_commit, head_commit)
+    gate = gate_of(config, base_commit, head_commit, options)
     comparer = None
     try:
         with open_run(gate.strictest, options, gate) as run:
-            comparer = _Comparer(run, gate, comparison)
+            comparer = _Comparer(run, gate, comparison, share)
             comparer.measure()
             comparer.add_extras()
+            remember_costs(config, comparer.measurements)
     except HeadDoesNotBuild as error:
         run.progress.say(f"{error.failure.cause}\n{error.failure.remedy}")
         report_broken_build(comparison, error.failure, gate, options)
         return comparison, []
     except KeyboardInterrupt:
-        comparison.error = "The run was interrupted, so this report holds only what was finished."
+        comparison.error = INTERRUPTED
         if comparer is not None:
             comparer.fall_back(comparer.with_rechecks)
             comparer.fill_report()
         raise Interrupted(comparison) from None
     comparer.fill_report()
     return comparison, comparer.measurements
+
+
+def gate_of(config: Config, base: str | None, head: str | None, options: RunOptions) -> Gate:
+    return Gate.between(config, base, head) if options.gate and base else Gate(config, config)
 
 
 def describe_revision(config: Config, commit: str | None) -> Revision:
@@ -94,11 +108,14 @@ def describe_revision(config: Config, commit: str | None) -> Revision:
 
 
 class _Comparer:
-    def __init__(self, run: Run, gate: Gate, comparison: Comparison) -> None:
+    def __init__(
+        self, run: Run, gate: Gate, comparison: Comparison, share: Share[Sources] | None
+    ) -> None:
         self._run, self._comparison = run, comparison
         self._device: Device | None = None
         run.progress.say("Checking out both revisions and finding their benchmarks")
-        sources = Sources.check_out(run, gate, comparison.base.commit, comparison.head.commit)
+        commits = comparison.base.commit, comparison.head.commit
+        sources = share.prepared.use(run) if share else Sources.check_out(run, gate, *commits)
         self._pairing = Pairing(run, gate, sources)
         self._selected = self._select()
         self.measurements = self._selected
@@ -113,7 +130,10 @@ class _Comparer:
         if run.options.shard:
             index, count = run.options.shard
             comparison.shard = Shard(index=index, count=count, total_cases=len(self.measurements))
-            self.measurements = shard_of(self.measurements, index, count)
+            # Machines that share a comparison by --shard would not agree on the costs.
+            self.measurements = deal(self.measurements, count, {})[index - 1]
+        if share:
+            self.measurements = share.take(self.measurements)
 
     @property
     def with_rechecks(self) -> list[Measurement]:

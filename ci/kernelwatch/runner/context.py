@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,7 +15,7 @@ from kernelwatch.config.gate import Gate
 from kernelwatch.devices.device import Device
 from kernelwatch.devices.finding import find_device
 from kernelwatch.runner.options import RunOptions
-from kernelwatch.runner.progress import Progress
+from kernelwatch.runner.progress import Progress, progress_for
 from kernelwatch.runner.workers import Workers
 from kernelwatch.signals import interruptible
 from kernelwatch_reports.comparison import Notice
@@ -49,6 +49,16 @@ class Budget:
         self._deadline += time.monotonic() - started
 
 
+def within_budget(commits: Sequence[str], seconds: float | None) -> Iterator[str]:
+    """The first commit, then each that would end in time at the pace so far."""
+    started = time.monotonic()
+    for done, commit in enumerate(commits):
+        spent = time.monotonic() - started
+        if done and seconds is not None and spent + spent / done > seconds:
+            return
+        yield commit
+
+
 @dataclass(frozen=True)
 class Run:
     config: Config
@@ -71,7 +81,7 @@ class Run:
 def open_run(config: Config, options: RunOptions, gate: Gate | None = None) -> Iterator[Run]:
     """Holds the device's lock, and leaves neither a process nor a file behind."""
     drop_stale_caches()
-    progress, device = Progress(silent=options.silent), find_device()
+    progress, device = progress_for(options), find_device()
     with (
         interruptible(),
         tempfile.TemporaryDirectory(prefix="kernelwatch-", ignore_cleanup_errors=True) as folder,

@@ -70,6 +70,7 @@ class Measurement:
     is_peer: bool | None = None  # known only for a script's call, once it has been reached
     is_spared: bool = False  # a peer that gets one process a side
     is_untimed: bool = False  # or none, because another of its family was timed
+    seconds_spent: float = 0.0  # on all its waves
 
     @property
     def label(self) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,6 +18,9 @@ class RunOptions:
     explain: bool = True  # list the launched kernels of each changed case
     use_paths: bool = False  # measure only what the config's `paths` say that the change affects
     shard: tuple[int, int] | None = None  # index from 1, and count
+    gpus: str | None = None  # "all" or a list
+    slurm: int | None = None  # how many jobs
+    progress_log: Path | None = None  # where a launched shard's progress goes
     min_waves: int = 1
     pythons: tuple[str, str] | None = None  # base's and head's interpreters; None is ours for both
     environments: tuple[Mapping[str, str], Mapping[str, str]] = ({}, {})  # base's and head's

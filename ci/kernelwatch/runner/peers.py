@@ -17,6 +17,7 @@ from kernelwatch.worker.protocol import CaseRef, Reach
 
 # One process a side is off by far less, so beyond this the case is measured in full after all.
 _LARGEST_DISAGREEMENT = 1.1
+_WORD = re.compile("[a-zA-Z]{2}")
 
 
 def reach_case(
@@ -59,7 +60,7 @@ def fill_in_speedups(measurements: Sequence[Measurement]) -> None:
     alike = defaultdict(list)
     for measurement in timed:
         for name, value in measurement.params.items():
-            if re.search("[a-zA-Z]{2}", value):
+            if _WORD.search(value):
                 others = {**measurement.params, name: ""}
                 alike[measurement.name, tuple(others.items())].append(
                     (value.strip("'"), measurement)
@@ -70,6 +71,14 @@ def fill_in_speedups(measurements: Sequence[Measurement]) -> None:
         for word, is_peer, side in sides:
             for peer in _counterparts(word, list(peers)) if not is_peer else ():
                 side.speedups[peer] = peers[peer] / typical(side.medians())
+
+
+def peer_group(measurement: Measurement) -> str:
+    """Alike for all calls that may be set against each other, so that one shard gets them all."""
+    if measurement.case is None or measurement.case.order is None:
+        return measurement.label
+    sizes = [value for value in measurement.params.values() if not _WORD.search(value)]
+    return f"{measurement.name}{sizes}"
 
 
 def _counterparts(word: str, peers: list[str]) -> list[str]:

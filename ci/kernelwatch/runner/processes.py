@@ -63,7 +63,8 @@ class ForkServer:
 
     def kill(self, pids: list[int]) -> None:
         # After an interrupt in mid-exchange the replies are out of step; `close` kills them all.
-        with self._turn:
+        # A dead server's workers died with it, and its error must not hide an interrupt.
+        with self._turn, suppress(UserError):
             if not self._reply_due:
                 self._ask("kill", pids)
 
@@ -126,7 +127,7 @@ class Worker:
         code = self.server.exit_code(self.pid)
         if code is not None:
             return True, self._noting(
-                Failed("killed" if code == -signal.SIGKILL else "crash", _describe_exit(code))
+                Failed("killed" if code == -signal.SIGKILL else "crash", describe_exit(code))
             )
         if time.monotonic() < self._deadline:
             return False, None
@@ -188,7 +189,7 @@ def dismiss(workers: Sequence[Worker]) -> None:
         worker.connection.close()
 
 
-def _describe_exit(code: int) -> str:
+def describe_exit(code: int) -> str:
     if code >= 0:
         return f"The process exited with status {code}."
     names = {member.value: member.name for member in signal.Signals}

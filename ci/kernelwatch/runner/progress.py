@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import json
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 from rich import progress
 from rich.console import Console
+
+from kernelwatch.runner.options import RunOptions
 
 _SECONDS_BETWEEN_LINES = 5.0
 
@@ -53,6 +57,56 @@ class Progress:
         if due and clock.done < clock.steps:
             clock.last_line = time.monotonic()
             self.say(f"  {clock.status()}")
+
+
+class _ProgressLog(Progress):
+    """A launched shard's progress, as lines of JSON for a `ProgressReader`."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    def say(self, line: str) -> None:
+        self._write("line", line)
+
+    @contextmanager
+    def stage(self, title: str, steps: int) -> Iterator[Callable[[int], None]]:
+        clock = _Clock(steps)
+
+        def step(count: int) -> None:
+            clock.step(count)
+            self._write("status", f"{title}: {clock.status()}")
+
+        self._write("status", title)
+        yield step
+
+    def _write(self, kind: str, text: str) -> None:
+        with self._path.open("a") as log:
+            print(json.dumps([kind, text]), file=log)
+
+
+class ProgressReader:
+    def __init__(self, path: Path) -> None:
+        self._path, self._position = path, 0
+        self.status = "Starting"
+
+    def read(self) -> list[str]:
+        """The lines that were said since the last call. One that is half written waits."""
+        lines = []
+        with suppress(OSError, ValueError), self._path.open("rb") as log:
+            log.seek(self._position)
+            while (entry := log.readline()).endswith(b"\n"):
+                kind, text = json.loads(entry)
+                self._position += len(entry)
+                if kind == "line":
+                    lines.append(text)
+                else:
+                    self.status = text
+        return lines
+
+
+def progress_for(options: RunOptions) -> Progress:
+    log = options.progress_log
+    return _ProgressLog(log) if log else Progress(silent=options.silent)
 
 
 class _Clock:

@@ -6,8 +6,6 @@ import re
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 
-from kernelwatch.runner.measurement import Measurement
-
 
 def affected_patterns(paths: Mapping[str, list[str]], changed: Sequence[str]) -> list[str] | None:
     """Patterns for the benchmarks that these changes can affect; None if that may be any."""
@@ -25,11 +23,6 @@ def affected_patterns(paths: Mapping[str, list[str]], changed: Sequence[str]) ->
 def affected_by(patterns: list[str] | None, labels: Sequence[str]) -> bool:
     """Whether a result of `affected_patterns` selects a case that has one of these labels."""
     return patterns is None or any(re.search(p, label) for p in patterns for label in labels)
-
-
-def shard_of(measurements: Sequence[Measurement], index: int, count: int) -> list[Measurement]:
-    """Cases are dealt in turn, so that the shards get a like share of each benchmark."""
-    return list(measurements[index - 1 :: count])
 
 
 def _covers(glob: str, path: str) -> bool:

@@ -10,6 +10,7 @@ from kernelwatch.records.result import Result
 from kernelwatch.runner import extras
 from kernelwatch.runner.cases import result_of
 from kernelwatch.runner.context import open_run
+from kernelwatch.runner.costs import remember_costs
 from kernelwatch.runner.discovery import nothing_selected, refuse_outside_code
 from kernelwatch.runner.judge import Judge
 from kernelwatch.runner.listing import list_cases
@@ -18,8 +19,10 @@ from kernelwatch.runner.notices import unbuilt_notices
 from kernelwatch.runner.options import RunOptions
 from kernelwatch.runner.peers import fill_in_speedups
 from kernelwatch.runner.pool import Pool
+from kernelwatch.runner.shares import Share
 from kernelwatch.runner.sources import source_alone
 from kernelwatch.runner.waves import run_wave
+from kernelwatch.suites.source import Source
 from kernelwatch_reports.comparison import Device, Notice
 from kernelwatch_reports.render.formatting import count_of
 
@@ -40,6 +43,7 @@ def measure_revision(
     processes: int = 4,
     kernels_only: bool = False,
     at_most: int | None = None,
+    share: Share[Source] | None = None,
 ) -> RevisionResults:
     """Measures a commit, or with None the working tree, under its own benchmarks.
 
@@ -47,7 +51,7 @@ def measure_revision(
     """
     is_selected = matcher(options.patterns)
     with open_run(config, options) as run:
-        source = source_alone(run, commit)
+        source = share.prepared.use(run) if share else source_alone(run, commit)
         (listed,) = list_cases(run, source)
         cases = [case for label, case in listed.cases.items() if is_selected(label)]
         failed = []
@@ -59,7 +63,8 @@ def measure_revision(
             raise nothing_selected(options.patterns, listed, source)
         cases = [case for case in cases if case.benchmark.is_kernel or not kernels_only][:at_most]
         due = [Measurement(c.benchmark.name, c.params, SideMeasurement(source, c)) for c in cases]
-        measurements = due + failed
+        measurements = share.take(due + failed) if share else due + failed
+        due = [measurement for measurement in measurements if measurement.live_sides]
         while due:
             title = f"Measuring {count_of(len(due), 'case')}"
             run_wave(run, due, 1 if options.quick else processes, title)
@@ -72,6 +77,7 @@ def measure_revision(
             if options.baselines:
                 extras.time_baselines(run, measurements, peers=True)
         fill_in_speedups(measurements)
+        remember_costs(config, measurements)
         judge = Judge.for_cases(config.settings, options, len(measurements))
         results = [result_of(m, m.sides[0], judge.rules(m)) for m in measurements]
         warnings = run.device.warnings() if device and device.kind == "gpu" else []

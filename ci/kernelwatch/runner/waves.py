@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Sequence
 
 from kernelwatch.runner.context import Run
@@ -52,7 +53,9 @@ def _run_group(
             for measurement in measurements:
                 if run.budget.is_spent and not measurement.is_urgent:
                     continue
+                started = time.monotonic()
                 sample_case(pool, measurement)
+                measurement.seconds_spent += time.monotonic() - started
                 if measurement.head:
                     refuse_outside_code(measurement.head.outcome)
                 if slots is pools[-1]:

@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import ChainMap, Counter
 from collections.abc import Iterable, Sequence
+
+from msgspec.structs import replace
 
 from kernelwatch.errors import UserError
 from kernelwatch.verdicts.ladder import refuse_unmeasured
-from kernelwatch_reports.comparison import Comparison, Notice, Revision
+from kernelwatch_reports.comparison import Comparison, Device, Notice, Revision
 from kernelwatch_reports.render.formatting import clip, count_of, join_words, one_line
 
 ONE_COMPARISON = "Merge only the shards of one comparison, each once."
 
 
-def merge(parts: Sequence[Comparison], problems: Sequence[str] = ()) -> Comparison:
+def merge(
+    parts: Sequence[Comparison], problems: Sequence[str] = (), *, is_whole: bool = True
+) -> Comparison:
+    """Unless `is_whole`, the result is itself a shard, and need not have measured anything."""
     parts = sorted(parts, key=lambda part: part.shard.index if part.shard else 0)
     # A run that failed before measuring may know neither its commits nor its shard.
     measured = [part for part in parts if part.cases or part.error is None]
@@ -22,18 +27,17 @@ def merge(parts: Sequence[Comparison], problems: Sequence[str] = ()) -> Comparis
     first = (measured or parts)[0]
     cases = [case for part in parts for case in part.cases]
     left_out = list(dict.fromkeys(name for part in parts for name in part.left_out))
-    if not (cases or left_out or errors):
+    if is_whole and not (cases or left_out or errors):
         errors.append("No case was measured.")
     warnings = {(w.message, w.remedy): w for part in parts for w in part.warnings}
-    merged = Comparison(
-        schema=1,
-        base=first.base,
-        head=first.head,
+    # What is not named here is the same in every shard.
+    merged = replace(
+        first,
+        shard=None,
         cases=cases,
-        device=next((part.device for part in (*measured, *parts) if part.device), None),
+        device=merge_devices([part.device for part in (*measured, *parts) if part.device]),
         false_alarm_bound=_bound([part for part in parts if part.cases] or [first]),
         warnings=[*warnings.values(), *_version_warning(measured)],
-        exact=first.exact,
         strict=any(part.strict for part in parts),
         error=" ".join(dict.fromkeys(errors)) if errors else None,
         left_out=left_out,
@@ -41,9 +45,22 @@ def merge(parts: Sequence[Comparison], problems: Sequence[str] = ()) -> Comparis
         duration=max((part.duration for part in parts if part.duration is not None), default=None),
     )
     # One shard may hold only cases that do not run, so none of them can tell that all do.
-    if first.shard:
+    if is_whole and first.shard:
         refuse_unmeasured(merged)
     return merged
+
+
+def merge_devices(devices: Sequence[Device]) -> Device | None:
+    """A shard may have got no case for the GPU, and measures only the ceilings that it needs."""
+    alike = [device for device in devices if device.kind == "gpu"] or devices
+    if not alike:
+        return None
+    return replace(
+        alike[0],
+        versions=dict(ChainMap(*(device.versions for device in alike))),
+        bandwidth_ceiling=next(filter(None, (d.bandwidth_ceiling for d in alike)), None),
+        flops_ceilings=dict(ChainMap(*(device.flops_ceilings for device in alike))),
+    )
 
 
 def failed_comparison(error: str, head: str | None) -> Comparison:
@@ -53,7 +70,9 @@ def failed_comparison(error: str, head: str | None) -> Comparison:
 def _check_they_belong_together(parts: Sequence[Comparison]) -> None:
     _check_agreement("base commits", (part.base.commit or "none" for part in parts))
     _check_agreement("head commits", (part.head.commit or "none" for part in parts))
-    _check_agreement("devices", (part.device.name for part in parts if part.device))
+    devices = [part.device for part in parts if part.device]
+    for kind in ("gpu", "cpu"):
+        _check_agreement("devices", (device.name for device in devices if device.kind == kind))
     _check_agreement(
         "ways of sharding",
         (
@@ -111,8 +130,8 @@ def _bound(parts: Sequence[Comparison]) -> float | None:
 
 
 def _version_warning(parts: Sequence[Comparison]) -> list[Notice]:
-    versions = [part.device.versions for part in parts if part.device]
-    if all(each == versions[0] for each in versions):
+    versions = {item for part in parts if part.device for item in part.device.versions.items()}
+    if len(versions) == len(dict(versions)):
         return []
     return [
         Notice(

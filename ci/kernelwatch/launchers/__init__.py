@@ -1,0 +1,1 @@
+"""Where the shards of a run are measured: on this machine's GPUs, or as Slurm jobs."""

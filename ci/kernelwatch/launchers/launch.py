@@ -1,0 +1,145 @@
+"""The controller's side of a launch: it starts the shards, follows them, and tries each twice."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from kernelwatch.devices.device import Device
+from kernelwatch.errors import UserError
+from kernelwatch.launchers.board import Board
+from kernelwatch.launchers.launcher import Job, Launcher
+from kernelwatch.launchers.task import DEVICE, END, Mailbox, Post, Work, write_task
+from kernelwatch.runner.progress import ProgressReader
+from kernelwatch_reports.render.formatting import clip, one_line
+
+_ATTEMPTS = 2
+_POLL_SECONDS = 0.1
+_SECONDS_TO_STOP = 8.0
+
+
+@dataclass
+class _Shard:
+    index: int
+    mailbox: Mailbox
+    attempts: int = 0
+    job: Job | None = None  # None once it has ended, or been given up
+    progress: ProgressReader | None = None
+    keys: set[str] = field(default_factory=set)  # of its deliveries so far
+
+
+class Launch:
+    def __init__(self, launcher: Launcher, folder: Path, work: Work, count: int) -> None:
+        self.device = launcher.device
+        self.losses: list[str] = []  # what became of each shard that was given up
+        self._launcher, self._work = launcher, work
+        self._shards = [_Shard(n, Mailbox(folder / f"shard-{n}")) for n in range(1, count + 1)]
+        self._board = Board()
+
+    @contextmanager
+    def running(self) -> Iterator[Launch]:
+        """No job outlives the block."""
+        try:
+            for shard in self._shards:
+                shard.mailbox.folder.mkdir()
+                self._start(shard)
+            yield self
+        finally:
+            self._stop()
+
+    def wait_for(self, key: str) -> dict[int, Any]:
+        """Each shard's delivery, by its index. One that has ended without it is left out."""
+        with self._board.shown():
+            while any(shard.job and key not in shard.keys for shard in self._shards):
+                time.sleep(_POLL_SECONDS)
+                for shard in self._shards:
+                    self._follow(shard)
+                self._board.refresh()
+        return self.delivered(key)
+
+    def delivered(self, key: str) -> dict[int, Any]:
+        return {s.index: s.mailbox.read(key) for s in self._shards if key in s.keys}
+
+    def _start(self, shard: _Shard) -> None:
+        shard.attempts += 1
+        task = shard.mailbox.folder / f"attempt-{shard.attempts}.task"
+        write_task(task, self._work, shard.index, len(self._shards))
+        shard.progress = ProgressReader(task.with_suffix(".progress"))
+        shard.job = self._launcher.start(shard.index, task)
+
+    def _follow(self, shard: _Shard) -> None:
+        if not (shard.job and shard.progress):
+            return
+        # The state comes first: a job may deliver and end between the two looks.
+        job, state = shard.job, shard.job.state()
+        news = shard.mailbox.delivered() - shard.keys
+        shard.keys |= news
+        for line in shard.progress.read():
+            self._board.say_once(line)
+        for key in news:
+            if key.startswith(DEVICE):
+                self._check_model(shard.mailbox.read(key))
+        self._board.show(shard.index, job.name, state.words or shard.progress.status)
+        if END in news:
+            shard.job = None
+            self._board.show(shard.index, job.name, "done")
+            if isinstance(outcome := shard.mailbox.read(END), UserError):
+                raise outcome
+        elif state.phase == "over":
+            shard.job = None
+            self._lost(shard, job.name, f"{state.words}{_last_words(job)}")
+
+    def _lost(self, shard: _Shard, name: str, cause: str) -> None:
+        if shard.attempts < _ATTEMPTS:
+            self._board.say(f"Shard {shard.index} ({name}) is run again. {cause}")
+            self._start(shard)
+        else:
+            self.losses.append(f"Shard {shard.index} ({name}) was lost twice. {cause}")
+            self._board.say(self.losses[-1])
+            self._board.show(shard.index, name, "lost")
+
+    def _check_model(self, device: Device) -> None:
+        self.device = self.device or device
+        if device.name != self.device.name:
+            raise UserError(
+                f"The jobs got different hardware, whose results are never mixed: "
+                f"{self.device.name} and {device.name}.",
+                'Ask for one model, with "partition" or "constraint" in the setting `slurm`.',
+            )
+
+    def _stop(self) -> None:
+        live = [(shard, shard.job) for shard in self._shards if shard.job]
+        for _, job in live:
+            job.cancel()
+        # They report what they had finished, and must let go of the folder before it is removed.
+        deadline = time.monotonic() + _SECONDS_TO_STOP
+        for shard, job in live:
+            while job.state().phase != "over" and time.monotonic() < deadline:
+                time.sleep(_POLL_SECONDS)
+            shard.job, shard.keys = None, shard.mailbox.delivered()
+
+
+def device_of(launcher: Launcher) -> Device:
+    """A login node cannot see the GPUs, so a job is sent to look."""
+    if launcher.device is None:
+        with launcher.scratch() as folder, Launch(launcher, folder, _idle, 1).running() as launch:
+            launch.wait_for(END)
+        if launch.device is None:
+            raise UserError(launch.losses[0], "Mend that, and run the same command again.")
+        launcher.device = launch.device
+    return launcher.device
+
+
+def _idle(post: Post) -> None:
+    """Every job names its device before it starts its work."""
+
+
+def _last_words(job: Job) -> str:
+    with suppress(OSError, IndexError):
+        last = job.log.read_text(errors="replace").strip().splitlines()[-1]
+        return f" Its log ends: {clip(one_line(last), 200).rstrip('.')}."
+    return ""
