@@ -12,12 +12,13 @@ from typing import Literal
 
 from kernelwatch.caches import cache_folder
 from kernelwatch.config import Config, load_config
-from kernelwatch.devices.device import EXCLUSIVE_REMEDY, Device
+from kernelwatch.devices.device import Device
 from kernelwatch.devices.finding import describe_gpus, find_device, visible_gpus
 from kernelwatch.errors import UserError
 from kernelwatch.git import UNSHALLOW_REMEDY
 from kernelwatch.runner.options import RunOptions
 from kernelwatch.runner.single_revision import measure_revision
+from kernelwatch.worker.machine_faults import EXCLUSIVE_REMEDY
 
 _LITTLE_DISK_BYTES = 1 << 30
 _BUSY_LOAD_PER_CORE = 0.5

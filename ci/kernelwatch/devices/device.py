@@ -16,10 +16,6 @@ from kernelwatch_reports import comparison
 
 # CI runners give each job a temporary folder of its own, and the locks must be shared.
 _LOCK_FOLDER = "/tmp/kernelwatch-locks"
-# How CUDA's runtime and its driver word the error. It reaches Python as no type of its own.
-_TURNED_AWAY = ("busy or unavailable", "DevicesUnavailable", "CUDA_ERROR_DEVICE_UNAVAILABLE")
-
-EXCLUSIVE_REMEDY = "Ask its administrator for the default compute mode: `nvidia-smi -c DEFAULT`."
 
 
 @dataclass
@@ -87,20 +83,6 @@ class Device:
         except OSError as error:  # `held` reports any but a Timeout, with its remedy
             return isinstance(error, Timeout)
         return False
-
-
-def refuse_unavailable_gpu(failure: str) -> None:
-    """A worker that the GPU turned away says nothing about either revision.
-
-    The compute mode alone does not tell: it spares benchmarks of the processor, and those that
-    reach the GPU through NVIDIA's multi-process service.
-    """
-    if any(words in failure for words in _TURNED_AWAY):
-        raise UserError(
-            "The GPU turned a worker away as busy or unavailable. In exclusive-process mode it "
-            "admits one process at a time, and a run needs several.",
-            EXCLUSIVE_REMEDY,
-        )
 
 
 def _lock(identity: str) -> FileLock:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from kernelwatch.devices.device import refuse_unavailable_gpu
 from kernelwatch.runner.context import Run
 from kernelwatch.runner.processes import Worker, ask_all, dismiss
 from kernelwatch.suites.source import Source
@@ -33,9 +32,6 @@ class Pool:
     def ask(self, requests: dict[int, Any], timeout: float) -> dict[int, Any]:
         jobs = [(self.worker(slot), request) for slot, request in requests.items()]
         replies = dict(zip(requests, ask_all(jobs, timeout), strict=True))
-        for reply in replies.values():
-            if isinstance(reply, Failed):
-                refuse_unavailable_gpu(reply.message)
         late = [slot for slot, reply in replies.items() if isinstance(reply, TooLate)]
         if not late:
             return replies

@@ -28,7 +28,7 @@ from kernelwatch.worker.heap import scatter_heap
 from kernelwatch.worker.import_guard import OutsideCheckout, apply_import_rules
 from kernelwatch.worker.leftovers import modules_below
 from kernelwatch.worker.libraries import LibraryLog
-from kernelwatch.worker.machine_faults import is_fault_of_machine
+from kernelwatch.worker.machine_faults import is_fault_of_machine, refusal_by_gpu
 from kernelwatch.worker.protocol import CaseRef, Failed, FailureKind, Skipped, WorkerSetup
 
 if TYPE_CHECKING:
@@ -95,7 +95,7 @@ class _Worker:
         except SkipNotImplemented as skip:
             return Skipped(str(skip) or "The benchmark raised NotImplementedError.")
         except BaseException as error:  # the benchmark's own; sys.exit() is one too
-            return _failure(error)
+            return refusal_by_gpu(error) or _failure(error)
 
     def _do(self, request: object) -> Any:
         match request:
