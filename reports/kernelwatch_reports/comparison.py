@@ -77,6 +77,7 @@ class Side(Struct, kw_only=True):
     failure: Failure | None = None
     kernels: list[LaunchedKernel] = []
     speedups: dict[str, float] = {}  # over each baseline; above 1 is faster than it
+    speedup_intervals: dict[str, tuple[float, float]] = {}  # 99%, for those timed interleaved
 
 
 class Metric(Struct, kw_only=True):

@@ -147,6 +147,8 @@ def test_a_reference_edited_in_the_code_under_test_marks_its_case(cases):
 def test_baselines_are_timed_but_peers_are_not(cases):
     double = cases["Double"]
     assert double["head"]["speedups"].keys() == {"nap"} and double["head"]["speedups"]["nap"] > 1
+    low, high = double["head"]["speedup_intervals"]["nap"]
+    assert low <= double["head"]["speedups"]["nap"] <= high
     assert double["notes"] == ["faulty could not be timed: ZeroDivisionError: division by zero"]
     assert (double["work"]["bytes"], double["timer"]) == (512, "host")
 
@@ -155,6 +157,7 @@ def test_the_table_has_peers_too(project):
     run = project.run("table", "-b", "Double", "--processes", "1")
     head, _, row = run.stdout.splitlines()[:3]
     assert head == "| Kernel | Case | Time | Rate | Of ceiling | vs `nap` | vs `peer` |"
+    assert row.count("±") == 2
     assert row.startswith("| `Double` |") and "the CPU" in run.stdout and run.status == 0
 
 

@@ -117,6 +117,7 @@ SIDE = st.builds(
     value=MAYBE,
     samples=st.lists(st.lists(NUMBER, max_size=2), max_size=2),
     speedups=st.fixed_dictionaries({"bf16": NUMBER}),
+    speedup_intervals=st.fixed_dictionaries({}, optional={"bf16": st.tuples(NUMBER, NUMBER)}),
 )
 METRIC = st.builds(
     Metric, name=st.just("m"), unit=UNIT, base=NUMBER, head=NUMBER, verdict=VERDICT, ratio=MAYBE

@@ -30,6 +30,7 @@ def test_steps_get_a_table_of_their_own_with_tokens_speedup_and_memory():
         value=0.005,
         work=Work(flops=4e12),
         speedups={"torchao": 1.5},
+        speedup_intervals={"torchao": (1.488, 1.503)},
     )
     rows = [
         kernel,
@@ -39,7 +40,7 @@ def test_steps_get_a_table_of_their_own_with_tokens_speedup_and_memory():
     assert render_kernel_table(rows, None).splitlines() == [
         "| Kernel | Case | Time | Rate | Of ceiling | vs `torchao` |",
         "| --- | --- | ---: | ---: | ---: | ---: |",
-        "| `GroupedLinear` | `'bf16'` | 5.00 ms | 800 TFLOP/s | – | 1.50x |",
+        "| `GroupedLinear` | `'bf16'` | 5.00 ms | 800 TFLOP/s | – | 1.50x ±0.8% |",
         "",
         "`OneMoeBlockOnOneGpu`: one step on one device. Peak memory is what the step allocates: "
         "weights, optimiser state and other inputs are not counted.",

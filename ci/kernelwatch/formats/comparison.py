@@ -114,6 +114,8 @@ def _finite(value: Any, field: str = "") -> Any:
         return list(value) if all(map(_is_finite, value)) else None
     if field == "metrics":
         value = [item for item in value if _is_finite(item["base"]) and _is_finite(item["head"])]
+    if field == "speedup_intervals":
+        return {name: list(item) for name, item in value.items() if all(map(_is_finite, item))}
     if field in ("speedups", "flops_ceilings", "params", "versions"):
         return {name: item for name, item in value.items() if _is_finite(item)}
     if isinstance(value, dict):

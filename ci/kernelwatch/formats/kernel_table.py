@@ -6,7 +6,7 @@ import msgspec
 
 from kernelwatch.records.result import Result
 from kernelwatch_reports.comparison import Device
-from kernelwatch_reports.render.formatting import NO_VALUE, format_value
+from kernelwatch_reports.render.formatting import NO_VALUE, format_margin, format_value
 from kernelwatch_reports.render.markdown_text import code_span, inline_code, prose, table_row
 from kernelwatch_reports.render.rates import ceiling_share, format_per_second, format_rate
 
@@ -35,7 +35,7 @@ def render_kernel_table(rows: Sequence[Result], device: Device | None) -> str:
 
 
 def encode_kernel_table(rows: Sequence[Result], device: Device | None) -> bytes:
-    copied = ("name", "params", "work", "speedups", "peak_memory")
+    copied = ("name", "params", "work", "speedups", "speedup_intervals", "peak_memory")
     encoded = [
         {name: getattr(row, name) for name in copied}
         | {"seconds": row.value, "remarks": _remarks(row)}
@@ -98,7 +98,11 @@ def _rivals(rows: list[Result]) -> dict[str, str]:
 
 
 def _speedups(row: Result, rivals: Iterable[str]) -> list[str]:
-    return [f"{row.speedups[name]:.2f}x" if name in row.speedups else NO_VALUE for name in rivals]
+    cells = {
+        name: f"{x:.2f}x{format_margin(x, row.speedup_intervals.get(name))}"
+        for name, x in row.speedups.items()
+    }
+    return [cells.get(name, NO_VALUE) for name in rivals]
 
 
 def _unquoted(value: str) -> str:

@@ -159,6 +159,9 @@ def _finite(result: Result) -> Result:
         result,
         samples=[[s for s in process if math.isfinite(s)] for process in result.samples],
         speedups={name: x for name, x in result.speedups.items() if math.isfinite(x)},
+        speedup_intervals={
+            name: x for name, x in result.speedup_intervals.items() if all(map(math.isfinite, x))
+        },
     )
     if result.quartiles and not all(map(math.isfinite, result.quartiles)):
         result.quartiles = None

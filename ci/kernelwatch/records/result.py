@@ -33,6 +33,7 @@ class Result(Struct, kw_only=True, omit_defaults=True, gc=False):
     work: Work | None = None
     peak_memory: int | None = None  # GPU bytes that one call allocates
     speedups: dict[str, float] = {}  # over each baseline and peer; above 1 is faster than it
+    speedup_intervals: dict[str, tuple[float, float]] = {}  # 99%, for those timed interleaved
     failure: Failure | None = None
     wrong: bool = False  # the failure is an output that disagrees with its reference
     skipped: str | None = None
@@ -47,7 +48,9 @@ class Result(Struct, kw_only=True, omit_defaults=True, gc=False):
         """How fast a wrong answer came is no result."""
         if self.failure is None:
             return self
-        return replace(self, value=None, quartiles=None, samples=[], speedups={})
+        return replace(
+            self, value=None, quartiles=None, samples=[], speedups={}, speedup_intervals={}
+        )
 
 
 class Record(Struct, kw_only=True, omit_defaults=True):

@@ -29,6 +29,7 @@ def result_of(measurement: Measurement, side: SideMeasurement, rules: Rules) -> 
         params=measurement.params,
         higher_is_better=rules.higher_is_better,
         speedups=side.speedups,
+        speedup_intervals=side.speedup_intervals,
         notes=[*measurement.notes, *_flaky_notes(measurement)],
     )
     if side.case:

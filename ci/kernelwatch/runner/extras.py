@@ -19,6 +19,8 @@ from kernelwatch_reports.comparison import Device
 _SHORTEST_TIMEOUT = 300.0
 # A case with its baselines takes a few times the memory of the case alone.
 _BASELINES_FOOTPRINT = 4
+# For narrowing a case's speedups. They are a remark in a comparison, and the point of a table.
+_REMARK_SECONDS, _TABLE_SECONDS = 0.3, 3.0
 _EXPLAINED_OVER_BUDGET = 10
 
 
@@ -125,14 +127,17 @@ def _time_batch(
     }
     replies: dict[int, Any] = pool.ask(requests, timeout)
     crowded = []
+    timing = protocol.TimeBaselines(_TABLE_SECONDS if peers else _REMARK_SECONDS)
     for slot, (measurement, side) in enumerate(batch):
-        reply = replies[slot] or pool.ask({slot: protocol.TimeBaselines()}, timeout)[slot]
+        reply = replies[slot] or pool.ask({slot: timing}, timeout)[slot]
         if isinstance(reply, Failed) and reply.lacks_memory and len(batch) > 1:
             crowded.append((measurement, side))
         elif isinstance(reply, Failed | Skipped):
             measurement.notes.append(f"Its baselines could not be timed: {_reason(reply)}")
         else:
-            side.speedups, problems = reply
+            speedups, problems = reply
+            for name, (estimate, low, high) in speedups.items():
+                side.speedups[name], side.speedup_intervals[name] = estimate, (low, high)
             measurement.notes.extend(problems)
     pool.release(list(requests), timeout, "Timing baselines")
     if any(case.benchmark.own_process for case in cases):

@@ -23,6 +23,7 @@ class SideMeasurement:
     unfinished_wave: list[Reading] = field(default_factory=list)
     kernels: list[dict[str, Any]] = field(default_factory=list)
     speedups: dict[str, float] = field(default_factory=dict)
+    speedup_intervals: dict[str, tuple[float, float]] = field(default_factory=dict)
     passes: int = 0  # how many processes have measured it
     failures: list[Failed] = field(default_factory=list)  # those that it may outlive
     strikes: int = 0  # the weight of its failures since its last pass

@@ -1,16 +1,13 @@
 """A kernel's speedups over its baselines and peers, interleaved in one process."""
 
-import random
-import statistics
 from collections.abc import Mapping
 
 import torch
 
 from kernelwatch.timing.errors import NotCapturable
+from kernelwatch.timing.speedups import Speedup, measure_speedups
 from kernelwatch.timing.timers import build_timer
 from kernelwatch.timing.workload import Timer, Workload
-
-_ROUNDS = 9
 
 
 class BaselineTimers:
@@ -34,17 +31,9 @@ class BaselineTimers:
                 summary = f"{type(error).__name__}: {error}".splitlines()[0]
                 self.problems.append(f"{name} could not be timed: {summary}")
 
-    def speedups(self) -> dict[str, float]:
-        timers = [*self._ours.values(), *(theirs for _, theirs in self._pairs.values())]
-        samples: dict[Timer, list[float]] = {timer: [] for timer in timers}
-        for _ in range(_ROUNDS):
-            random.SystemRandom().shuffle(timers)
-            for timer in timers:
-                samples[timer].append(timer.sample())
-        return {
-            name: statistics.median(samples[theirs]) / statistics.median(samples[ours])
-            for name, (ours, theirs) in self._pairs.items()
-        }
+    def speedups(self, seconds: float) -> dict[str, Speedup]:
+        pairs = {name: (ours.sample, theirs.sample) for name, (ours, theirs) in self._pairs.items()}
+        return measure_speedups(pairs, seconds)
 
     def _pair(self, baseline: Workload, capture: bool) -> tuple[Timer, Timer]:
         """Our timer and the baseline's, always of one kind."""

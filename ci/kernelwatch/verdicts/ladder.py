@@ -71,4 +71,5 @@ def _side(result: Result) -> Side:
         samples=[p[:: -(-len(p) // _MAX_SHOWN_SAMPLES)] for p in result.samples if p],
         failure=result.failure,
         speedups=result.speedups,
+        speedup_intervals=result.speedup_intervals,
     )

@@ -186,7 +186,9 @@ class PrepareBaselines:
 
 @dataclass(frozen=True)
 class TimeBaselines:
-    """Replies with the speedups by name, and a list of what went wrong."""
+    """Replies with each speedup and its bounds by name, and a list of what went wrong."""
+
+    seconds: float
 
 
 @dataclass(frozen=True)

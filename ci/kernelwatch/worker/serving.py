@@ -118,8 +118,8 @@ class _Worker:
                 return self._timed.reading(self._scope.tuning.choices())
             case protocol.PrepareBaselines(case, capture, peers):
                 return self._open(case).prepare_baselines(capture=capture, peers=peers)
-            case protocol.TimeBaselines() if self._timed:
-                return self._timed.time_baselines()
+            case protocol.TimeBaselines(seconds) if self._timed:
+                return self._timed.time_baselines(seconds)
             case protocol.ListLaunches(case):
                 return self._open(case).launches()
             case protocol.StartProfiler():

@@ -85,9 +85,11 @@ class TimedCase:
         others = {name: other for kind in kinds if kind for name, other in kind().items()}
         self._baseline_timers = BaselineTimers(self._workload, others, capture=capture)
 
-    def time_baselines(self) -> tuple[dict[str, float], list[str]]:
+    def time_baselines(self, seconds: float) -> tuple[dict[str, tuple[float, ...]], list[str]]:
         with _collector_paused():
-            return self._baseline_timers.speedups(), self._baseline_timers.problems
+            speedups = self._baseline_timers.speedups(seconds)
+        # Plain tuples, since the controller may not import `timing`.
+        return {name: tuple(x) for name, x in speedups.items()}, self._baseline_timers.problems
 
     def launches(self) -> list[dict[str, Any]]:
         return launched_kernels(self._workload)

@@ -117,6 +117,14 @@ def format_percent_change(ratio: float) -> str:
     return f"{percent:+.1f}%" if abs(percent) < 1000 else f"{percent:+.3g}%"
 
 
+def format_margin(factor: float, interval: tuple[float, float] | None) -> str:
+    """How far the interval reaches from the factor, to follow it: " ±0.8%"."""
+    if interval is None or not all(map(is_ratio, (factor, *interval))):
+        return ""
+    percent = 100 * max(abs(bound / factor - 1) for bound in interval)
+    return f" ±{percent:.1f}%" if percent < 1000 else f" ±{percent:.3g}%"
+
+
 def format_duration(seconds: float) -> str:
     if not 100 <= seconds < 1e9:
         return format_value(seconds, "seconds", 2)

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from kernelwatch_reports.comparison import Case, Device, Failure, Metric
+from kernelwatch_reports.comparison import Case, Device, Failure, Metric, Side
 from kernelwatch_reports.render.formatting import (
     NO_VALUE,
     format_change,
     format_factor,
     format_interval,
+    format_margin,
     format_percent_change,
     format_value,
     is_ratio,
@@ -51,7 +52,6 @@ def case_row(case: Case, device: Device | None) -> Row:
     head = case.head.value if case.head else None
     # A wrong kernel's speed is no achievement.
     seconds = head if case.unit in (None, "seconds") and case.verdict != "wrong" else None
-    speedups = case.head.speedups if case.head and case.verdict != "wrong" else {}
     failures = [
         (name, side.failure)
         for name, side in (("head", case.head), ("base", case.base))
@@ -68,12 +68,20 @@ def case_row(case: Case, device: Device | None) -> Row:
         interval=interval,
         rate=format_rate(case.work, seconds),
         share=format_share(case.work, seconds, device),
-        speedups=[f"{format_factor(x)} vs {name}" for name, x in speedups.items() if is_ratio(x)],
+        speedups=_speedups(case.head) if case.head and case.verdict != "wrong" else [],
         reason=case.reason or _known_reason(case, failures, kernels),
         metrics=[_describe_metric(metric) for metric in moved_metrics(case)],
         failures=failures,
         kernels=kernels,
     )
+
+
+def _speedups(side: Side) -> list[str]:
+    return [
+        f"{format_factor(x)}{format_margin(x, side.speedup_intervals.get(name))} vs {name}"
+        for name, x in side.speedups.items()
+        if is_ratio(x)
+    ]
 
 
 def case_marks(case: Case) -> list[str]:
