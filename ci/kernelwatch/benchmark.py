@@ -98,11 +98,14 @@ def workload_of(benchmark: KernelBenchmark, params: tuple[Any, ...]) -> Workload
 
 
 def _samples_for_asv(workload: Workload) -> list[float]:
-    from kernelwatch.timing.checking import check_output
+    from kernelwatch.timing.checking import Check, check_output
+    from kernelwatch.timing.timed_outputs import check_timed_outputs
     from kernelwatch.timing.timers import build_timer
 
-    if wrong := check_output(workload).wrong:
-        raise AssertionError(wrong)
+    # asv has no use for the sketches that stand in for a reference.
+    check = check_output(workload) if workload.reference else Check()
+    if check.wrong:
+        raise AssertionError(check.wrong)
     try:
         timer = build_timer(workload, capture=workload.capture)
     except NotCapturable as problem:
@@ -110,4 +113,10 @@ def _samples_for_asv(workload: Workload) -> list[float]:
             f"The call cannot be captured in a CUDA graph: {problem}. asv would compare different "
             "timers if it fell back here, so set `capture = False` on the class."
         ) from problem
-    return [timer.sample() for _ in range(_ASV_SAMPLES)]
+    samples, timed = [timer.sample() for _ in range(_ASV_SAMPLES)], timer.timed_outputs()
+    rotation = timer.rotation
+    del timer
+    check_timed_outputs(rotation, timed, check)
+    if check.wrong:
+        raise AssertionError(check.wrong)
+    return samples

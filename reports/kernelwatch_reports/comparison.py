@@ -121,6 +121,9 @@ class Case(Struct, kw_only=True):
     required: bool = False  # whether losing it fails the comparison
     flaky: bool = False  # it failed in some of a side's processes and ran in others
     excused: bool = False  # only base's rules or benchmarks make it block; head's own would not
+    inputs_differ: bool = False  # in shape or dtype, so the case is `inconclusive`
+    output_differs: bool | None = None  # from base's, with no reference. None: not compared
+    output_required: bool = False  # whether a differing output fails the comparison
 
     @property
     def label(self) -> str:
@@ -142,7 +145,9 @@ class Case(Struct, kw_only=True):
     def blocks(self) -> bool:
         if self.advisory or self.preexisting:
             return False
-        if self.required and self.is_lost:
+        if self.output_required and self.output_differs:
+            return True
+        if self.required and (self.is_lost or self.inputs_differ):
             return True
         return self.verdict in WORSE or any(
             metric.blocking and metric.verdict == "slower" for metric in self.metrics

@@ -35,6 +35,8 @@ def metric(name, ratio, verdict="slower"):
         (timed("a.B", "fixed", 2.0), "may be slower (2.00x)"),
         (timed("a.B", "unchanged", 1.0, flaky=True), "is flaky"),
         (timed("a.B", "unchanged", 1.0, dropped=True), "lost its benchmark"),
+        (timed("a.B", "faster", 0.5, output_differs=True), "gives a different output"),
+        (Case(name="b", verdict="inconclusive", inputs_differ=True), "has different inputs"),
         (Case(name="b", verdict="removed"), "is no longer measured"),
         (Case(name="b", verdict="skipped", base=Side(value=1)), "is no longer measured"),
     ],
@@ -70,3 +72,15 @@ def test_a_lost_case_blocks_if_it_is_required_and_the_label_can_accept_it():
     sentence = headline(comparison(lost, warnings=[LOOSENED]))
     assert sentence == "Blocked: 1 case is no longer measured and the gate was loosened."
     assert lost.is_acceptable and accepted(sentence).startswith("Accepted: 1 case is no longer")
+
+
+@pytest.mark.parametrize(
+    ("case", "status"),
+    [
+        (timed("a.B", "unchanged", 1.0, output_differs=True, output_required=True), 1),
+        (timed("a.B", "unchanged", 1.0, output_differs=False, output_required=True), 0),
+        (Case(name="b", verdict="inconclusive", inputs_differ=True, required=True), 1),
+    ],
+)
+def test_other_outputs_and_inputs_block_if_that_is_asked_for(case, status):
+    assert comparison(case).exit_status == status and case.is_acceptable

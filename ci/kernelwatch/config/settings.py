@@ -53,7 +53,7 @@ class Settings(Struct, kw_only=True, forbid_unknown_fields=True):
     factor: Factor | None = None
     budget: Seconds = 600.0
     advisory: bool = False
-    block_on: list[Literal["launch_time", "peak_memory", "lost"]] = []
+    block_on: list[Literal["launch_time", "peak_memory", "lost", "output"]] = []
     baselines: bool = True
     workers: Annotated[int, Meta(ge=1, le=32)] = 8
     preload: list[str] | None = None

@@ -1,5 +1,6 @@
 """torch's private names, from version 2.6 on."""
 
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -109,3 +110,55 @@ def around_inductor_tuning(tuner: Any, around: Callable[..., Any]) -> None:
 
 def wrap_dynamo_compile(compiler: Any, wrap: Decorator) -> None:
     compiler._compile = wrap(compiler._compile)
+
+
+@contextmanager
+def allocating_with(allocate: Callable[[int, Any], Any], device_type: str) -> Iterator[None]:
+    """New tensors get their storage from `allocate(bytes, device)`.
+
+    It replaces the dispatcher's two kernels below `empty`, `zeros`, `clone` and their kin, so it
+    reaches native extensions, custom operators and backward passes, which a dispatch mode would
+    not. torch's elementwise operators and Inductor's code allocate without the dispatcher.
+    """
+    torch = _torch()
+    set_frame_hook = torch._C._dynamo.eval_frame.set_eval_frame
+    blanks: dict[Any, Any] = {}
+    seed = torch.empty(0, dtype=torch.uint8, device=device_type)
+
+    def make(size: Any, stride: Any = None, *, dtype: Any, device: Any, **options: Any) -> Any:
+        if stride is None:
+            order = options.get("memory_format") or torch.contiguous_format
+            like = torch.empty(size, dtype=dtype, device="meta", memory_format=order)
+        else:
+            like = torch.empty_strided(size, stride, dtype=dtype, device="meta")
+        if options.get("pin_memory") or like.dtype not in blanks:
+            raise NotImplementedError(f"it allocates pinned memory or {like.dtype}")
+        storage = allocate(like.untyped_storage().nbytes(), device or seed.device)
+        # Unlike a view, `data` shares no version counter with its source.
+        return blanks[like.dtype].data.set_(storage, 0, like.shape, like.stride())
+
+    def kernel(*args: Any, dtype: Any = None, device: Any = None, **options: Any) -> Any:
+        hook = set_frame_hook(None)  # or Dynamo, between two graphs, would compile `make`
+        try:
+            return make(*args, dtype=dtype, device=device, **options)
+        finally:
+            set_frame_hook(hook)
+
+    library = torch.library.Library("aten", "IMPL")
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # of replacing a kernel, and of experimental dtypes
+            for dtype in {value for value in vars(torch).values() if type(value) is torch.dtype}:
+                if not str(dtype).startswith(("torch.qint", "torch.quint")):
+                    blanks[dtype] = seed.new_empty(0, dtype=dtype)
+            for name in ("empty.memory_format", "empty_strided"):
+                library.impl(name, kernel, device_type.upper())
+        yield
+    finally:
+        library._destroy()
+
+
+def inner_tensors(tensor: Any) -> dict[str, Any]:
+    """The parts of a tensor subclass that wraps others, such as a quantised weight."""
+    names = tensor.__tensor_flatten__()[0] if hasattr(tensor, "__tensor_flatten__") else []
+    return {name: getattr(tensor, name) for name in names}

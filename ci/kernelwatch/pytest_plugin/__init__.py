@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from kernelwatch.pytest_plugin.clock import SampleClock
+from kernelwatch.pytest_plugin.clock import MAY_CAPTURE, SampleClock
 
 if TYPE_CHECKING:
     from kernelwatch.pytest_plugin.fixture import KernelBenchmarkFixture
@@ -24,6 +24,10 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
     if least is None:
         message = "kernel_benchmark needs pytest-benchmark. Run `pip install pytest-benchmark`."
         pytest.fail(message, pytrace=False)
+    if item.config.getoption(MAY_CAPTURE, None) is not None:
+        from kernelwatch.timing.workload import seed_everything
+
+        seed_everything(0)  # so that the test and its fixtures make the same data on both sides
     # The mark is pytest-benchmark's documented way to give one test another timer.
     mark = item.get_closest_marker("benchmark")
     own = mark.kwargs if mark else {}

@@ -3,6 +3,8 @@
 # An option that only `kernelwatch continuous` sets. It holds the GPU's lock itself, and it
 # chooses one timer for both sides.
 MAY_CAPTURE = "kernelwatch_may_capture"
+# Another: whether this process checks the output.
+CHECKS = "kernelwatch_checks"
 
 
 class SampleClock:

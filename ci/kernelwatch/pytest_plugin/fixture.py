@@ -12,11 +12,14 @@ import pytest
 import torch
 
 from kernelwatch.internals.torch import map_tensors
-from kernelwatch.pytest_plugin.clock import MAY_CAPTURE, SampleClock
+from kernelwatch.pytest_plugin.clock import CHECKS, MAY_CAPTURE, SampleClock
+from kernelwatch.timing.checking import Check, check_output
 from kernelwatch.timing.errors import NotCapturable
 from kernelwatch.timing.hardware import describe_device, gpu_available
+from kernelwatch.timing.tensors import layouts_of, variables_of
+from kernelwatch.timing.timed_outputs import check_timed_outputs
 from kernelwatch.timing.timers import build_timer
-from kernelwatch.timing.workload import Timer, Workload
+from kernelwatch.timing.workload import Timer, Workload, keeping_random_state
 
 _Output = TypeVar("_Output")
 
@@ -40,11 +43,10 @@ class KernelBenchmarkFixture:
 
     def __call__(self, function: Callable[..., _Output], /, *args: Any, **kwargs: Any) -> _Output:
         """Times the function on copies of its tensors, then calls it once on the originals."""
-        self._time(
-            Workload(
-                lambda: _copies((args, kwargs)), lambda args, kwargs: function(*args, **kwargs)
-            )
+        workload = Workload(
+            lambda: _copies((args, kwargs)), lambda args, kwargs: function(*args, **kwargs)
         )
+        self._time(workload, function)
         return function(*args, **kwargs)
 
     def measure(
@@ -58,29 +60,42 @@ class KernelBenchmarkFixture:
     ) -> _Output:
         """The arguments mean what they do in a KernelBenchmark. Returns the first set's output."""
         workload = Workload(inputs, call, reset, rotate)
-        self._time(workload, capture=capture)
+        self._time(workload, call, capture=capture)
         first = workload.first_inputs()
         workload.restore(first)
         return call(*first)
 
-    def _time(self, workload: Workload, *, capture: bool = True) -> None:
+    def _time(self, workload: Workload, function: object, *, capture: bool = True) -> None:
         if self._benchmark.disabled:
             self._benchmark.pedantic(lambda: None)  # or it warns that it was not used
             return
+        # What a lambda or a local function holds is the test's. Any other is the project's own.
+        is_tests = "<" in getattr(function, "__qualname__", "")
+        held, check = layouts_of(variables_of(function)) if is_tests else {}, Check()
+        if self._config.getoption(CHECKS, False):
+            with keeping_random_state():
+                check = check_output(workload)
         with self._turn_on_the_gpu():
             if (may_capture := self._config.getoption(MAY_CAPTURE, None)) is None:
                 timer = _timer(workload, capture)
             else:
                 timer = build_timer(workload, capture=capture and may_capture)
 
-            def take_sample() -> None:
-                self._clock.seconds += timer.sample()
-
-            self._benchmark.pedantic(take_sample, rounds=self._rounds)
+            self._benchmark.pedantic(self._take_sample, (timer,), rounds=self._rounds)
         self.extra_info["kernelwatch"] = {
             "timer": timer.name,
             "device": describe_device(gpu_available()),
         }
+        if may_capture is not None:
+            rotation, timed = timer.rotation, timer.timed_outputs() if check.seen else []
+            inputs = held | layouts_of(workload.named(rotation.sets[0]))
+            del timer
+            check_timed_outputs(rotation, timed, check)
+            checked = {"inputs": inputs, "seen": check.seen, "notes": check.notes}
+            self.extra_info["kernelwatch"]["checked"] = checked
+
+    def _take_sample(self, timer: Timer) -> None:
+        self._clock.seconds += timer.sample()
 
     def _turn_on_the_gpu(self) -> AbstractContextManager[None]:
         if self._config.getoption(MAY_CAPTURE, None) is not None:

@@ -8,6 +8,7 @@ from kernelwatch.config.rules import Rules
 from kernelwatch.records.result import Result
 from kernelwatch.runner.judge import Judge, Judgement
 from kernelwatch.runner.measurement import Measurement, SideMeasurement
+from kernelwatch.runner.outputs import note_outputs
 from kernelwatch.verdicts import ladder
 from kernelwatch.verdicts.decision import typical
 from kernelwatch.worker.protocol import Skipped
@@ -30,7 +31,7 @@ def result_of(measurement: Measurement, side: SideMeasurement, rules: Rules) -> 
         higher_is_better=rules.higher_is_better,
         speedups=side.speedups,
         speedup_intervals=side.speedup_intervals,
-        notes=[*measurement.notes, *_flaky_notes(measurement)],
+        notes=[*measurement.notes, *_flaky_notes(measurement), *_check_notes(measurement)],
     )
     if side.case:
         info = side.case.benchmark
@@ -80,7 +81,8 @@ def case_of(measurement: Measurement, judge: Judge, *, edited: bool, reproduce: 
         if shown and side:
             shown.kernels = [LaunchedKernel(**kernel) for kernel in side.kernels]
     case.notes = [*measurement.notes, *_flaky_notes(measurement), *_tuning_notes(measurement)]
-    case.notes += _history_notes(case)
+    case.notes += [*_check_notes(measurement), *_history_notes(case)]
+    note_outputs(case, measurement, judge.settings.block_on)
     is_advisory_on_head = judge.rules_before_and_after(measurement)[1].advisory
     case.excused = case.blocks and (case.dropped or is_advisory_on_head)
     case.edited, case.reproduce = edited, reproduce if head else None
@@ -108,6 +110,11 @@ def _flaky_notes(measurement: Measurement) -> list[str]:
         for name, side in sides.items()
         if side and side.is_flaky
     ]
+
+
+def _check_notes(measurement: Measurement) -> list[str]:
+    notes = (note for side in measurement.sides if side.first for note in side.first.notes)
+    return list(dict.fromkeys(notes))
 
 
 def _history_notes(case: Case) -> list[str]:

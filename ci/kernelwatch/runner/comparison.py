@@ -21,6 +21,7 @@ from kernelwatch.runner.loosening import loosened_rules, loosened_selection
 from kernelwatch.runner.measurement import Measurement
 from kernelwatch.runner.notices import report_broken_build, unbuilt_notices
 from kernelwatch.runner.options import RunOptions
+from kernelwatch.runner.outputs import CONFIRMING_PROCESSES, confirmations_for
 from kernelwatch.runner.pairing import Pairing
 from kernelwatch.runner.pool import Pool
 from kernelwatch.runner.rechecks import with_recheck
@@ -149,6 +150,9 @@ class _Comparer:
                 title = f"Measuring {cases} in {waves[0]} process{'es' * (waves[0] > 1)} a side"
             run_wave(run, due, waves[wave], title)
             self.fall_back(due)
+        if doubted := confirmations_for(self.with_rechecks):
+            title = f"Checking the outputs of {count_of(len(doubted), 'case')} again"
+            run_wave(run, doubted, CONFIRMING_PROCESSES, title)
         for measurement in self.measurements:
             refuse_outside_code(measurement.base.outcome if measurement.base else None)
         on_base = (measurement.base for measurement in self.measurements)

@@ -13,6 +13,7 @@ from kernelwatch.records import units
 from kernelwatch.runner.context import Budget
 from kernelwatch.runner.measurement import Measurement, SideMeasurement
 from kernelwatch.runner.options import RunOptions
+from kernelwatch.runner.outputs import input_difference
 from kernelwatch.runner.sampling import shuffle
 from kernelwatch.verdicts.decision import Decision, decide, is_exact, typical
 from kernelwatch.verdicts.plan import Plan
@@ -87,11 +88,13 @@ class Judge:
         return timer, len(measured) == 2 and is_exact(*(side.medians() for side in measured))
 
     def judge(self, measurement: Measurement) -> Judgement | None:
-        """None unless both sides have readings from the same waves and the same timer."""
+        """None unless both sides have readings from the same waves, timer and kinds of input."""
         base, head = measurement.base, measurement.head
         if not (base and base.first and head and head.first and head.case):
             return None
         if len(base.waves) != len(head.waves) or base.first.timer != head.first.timer:
+            return None
+        if input_difference(measurement):
             return None
         rules, (timer, exact) = self.rules(measurement), self.timer_of(measurement)
         medians = base.medians(), head.medians()

@@ -68,6 +68,9 @@ class Measurement:
     is_dropped: bool = False  # head's benchmarks lack it
     # Base's copy of a benchmark that head has edited, on both sides. It is part of this case.
     recheck: Measurement | None = None
+    # If the sides' outputs seem to differ: the case again, in processes that all check theirs.
+    confirmation: Measurement | None = None
+    checks_every_process: bool = False
     is_peer: bool | None = None  # known only for a script's call, once it has been reached
     is_spared: bool = False  # a peer that gets one process a side
     is_untimed: bool = False  # or none, because another of its family was timed

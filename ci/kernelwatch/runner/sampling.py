@@ -72,16 +72,16 @@ class _Group:
 
     def measure(self) -> list[int]:
         """Returns the slots that are finished: none if they must try again, fewer at a time."""
-        slot, (_, case) = next(iter(self._waiting.items()))
+        slot, (side, case) = next(iter(self._waiting.items()))
         if case.benchmark.is_kernel:
             self._prepare()
             self._sample()
         else:
             # Its `setup` may use files or ports, so as under asv nothing runs beside it.
+            quick, capture = self._pool.run.options.quick, self._measurement.capture
+            request = RunWhole(case, quick, capture, self._is_to_check(side))
             self._seats = [slot]
-            self._ask(
-                {slot: RunWhole(case, self._pool.run.options.quick, self._measurement.capture)}
-            )
+            self._ask({slot: request})
         released = self._pool.release(self._seats, self._timeout, self._measurement.label)
         for slot, problem in released.items():
             if isinstance(self._results[slot], Reading):
@@ -118,11 +118,17 @@ class _Group:
         requests = {}
         for slot in slots:
             side, case = self._waiting[slot]
-            has_slot = any(self._waiting[other][0] is side for other in self._seats)
-            check = not (side.waves or side.unfinished_wave or has_slot)
-            requests[slot] = Prepare(case, self._measurement.capture, check)
+            requests[slot] = Prepare(case, self._measurement.capture, self._is_to_check(side))
             self._seats.append(slot)
         return self._ask(requests)
+
+    def _is_to_check(self, side: SideMeasurement) -> bool:
+        """Whether the side's next process checks the output. A peer's is not the project's."""
+        has_slot = any(self._waiting[other][0] is side for other in self._seats)
+        is_first = not (side.waves or side.unfinished_wave or has_slot)
+        return self._measurement.checks_every_process or (
+            is_first and not self._measurement.is_peer
+        )
 
     def _sample(self) -> None:
         quick, on_gpu = self._pool.run.options.quick, bool(self._measurement.footprint)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from kernelwatch.runner.context import Run
 from kernelwatch.runner.discovery import refuse_outside_code
 from kernelwatch.runner.measurement import Measurement, in_running_order
+from kernelwatch.runner.outputs import overwritten_input
 from kernelwatch.runner.pacing import workers_that_fit
 from kernelwatch.runner.peers import stop_sparing_if_sides_disagree
 from kernelwatch.runner.pool import Pool
@@ -82,6 +83,8 @@ def _finish_wave(measurement: Measurement) -> None:
         coarser = head.first.coarser_than_reference
         if coarser and not base.first.coarser_than_reference:
             head.outcome = Failed("wrong", f"{coarser} On base it was as precise as that.")
+        else:
+            head.outcome = overwritten_input(measurement)
 
 
 def _pools(run: Run, measurements: list[Measurement], size: int) -> list[list[Source]]:

@@ -1,172 +1,153 @@
-"""Whether a kernel's output agrees with its reference's."""
+"""The checks of a case's output before it is timed.
 
-import dataclasses
-from collections.abc import Callable, Mapping
+A kernel can be right once and still be fast by being wrong: it may remember a result, skip work
+now and then, or write where it should not. So it is called many times, on two input sets in turn.
+"""
+
+import time
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
-from enum import Enum
-from math import sqrt
-from numbers import Number
-from types import ModuleType
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from itertools import islice
+from math import hypot
+from typing import Any
 
-import numpy as np
 import torch
 
-from kernelwatch.timing.hardware import gpu_available
-from kernelwatch.timing.workload import Workload, tensors_in
+from kernelwatch.observations import GROSS_NOISE, Observation, Sketch
+from kernelwatch.timing.agreement import (
+    coarser_dtype,
+    disagreement,
+    snapshot,
+    tolerance_between_revisions,
+)
+from kernelwatch.timing.guards import POISON
+from kernelwatch.timing.host import as_timed
+from kernelwatch.timing.sketches import as_comparable, distance, sketch, with_repeat
+from kernelwatch.timing.tensors import Named, checksum, leaves_behind, named_tensors, same_bits
+from kernelwatch.timing.trials import Trial, Trials
+from kernelwatch.timing.workload import Inputs, Workload, tensors_in
 
-# Relative error allowed by default: a few roundings of the output's type. float32's admits tf32.
-_TOLERANCES = {
-    torch.float64: 1e-9,
-    torch.float32: 1e-3,
-    torch.float16: 2e-3,
-    torch.bfloat16: 1e-2,
-    torch.float8_e4m3fn: 5e-2,
-    torch.float8_e5m2: 1e-1,
-}
-# A norm hides one bad tile in a large tensor, so no single error may pass this many tolerances
-# of the largest expected value.
-_WORST_ELEMENT = 10
-_DEEPEST_OBJECT = 8  # objects may refer to each other in a circle
-_CHUNK = 1 << 24
+Around = Callable[[], AbstractContextManager[None]]
 
-
-def snapshot(value: Any, depth: int = 0) -> Any:
-    """A copy in tensors, lists and dicts, which nothing that runs later can write to."""
-    if isinstance(value, torch.Tensor | np.ndarray):
-        return _as_tensor(value).clone()
-    if depth > _DEEPEST_OBJECT or isinstance(value, type | Enum | ModuleType):
-        return value
-    if isinstance(value, tuple | list):
-        return [snapshot(item, depth + 1) for item in value]
-    if isinstance(value, torch.nn.Module):
-        value = value.state_dict()
-    elif dataclasses.is_dataclass(value):
-        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    elif hasattr(value, "__dict__") and not callable(value) and not isinstance(value, Mapping):
-        value = vars(value)
-    if isinstance(value, Mapping):
-        return {key: snapshot(item, depth + 1) for key, item in value.items()}
-    return value
+# From each count of calls on, the repeats end once they have taken this many seconds.
+_ENOUGH_CALLS = ((2, 2.0), (8, 0.05), (16, 0.0))
+_SLOW_REFERENCE_SECONDS = 5.0  # a slower one is asked only once
+# Only the first call is held to the tolerance itself, or one near its limit would fail by chance.
+LATER_TOLERANCES = 2
+_MOST_SKETCHES = 32
+_NO_MEMORY = "There was too little memory to finish checking its output."
 
 
-def coarser_dtype(actual: Any, expected: Any) -> str | None:
-    """A sentence on an output that gets a wider default tolerance than the reference's type."""
-    for got, want in zip(tensors_in(actual), tensors_in(expected), strict=False):
-        if _TOLERANCES.get(got.dtype, 0) > _TOLERANCES.get(want.dtype, 1):
-            return f"The output is {got.dtype}; the reference's is {want.dtype}."
-    return None
-
-
-def disagreement(
-    actual: Any, expected: Any, tolerance: float | None, where: str = "The output"
-) -> str | None:
-    """A sentence on how `actual` differs from `expected`, or None if they agree."""
-    if isinstance(expected, Mapping) and isinstance(actual, Mapping):
-        if actual.keys() != expected.keys():
-            return f"{where} has the keys {list(actual)}; the reference's are {list(expected)}."
-        parts = [(key, actual[key], expected[key]) for key in expected]
-    elif isinstance(expected, tuple | list) and isinstance(actual, tuple | list):
-        if len(actual) != len(expected):
-            return f"{where} has {len(actual)} parts; the reference has {len(expected)}."
-        parts = [(index, *pair) for index, pair in enumerate(zip(actual, expected, strict=True))]
-    elif _is_numeric(actual) and _is_numeric(expected):
-        problem = _tensor_disagreement(_as_tensor(actual), _as_tensor(expected), tolerance)
-        return problem and f"{where} {problem}."
-    elif _is_numeric(actual) or _is_numeric(expected) or actual != expected:
-        return f"{where} is {actual!r:.80}; the reference gives {expected!r:.80}."
-    else:
-        return None
-    found = (disagreement(a, e, tolerance, f"{where}[{key!r}]") for key, a, e in parts)
-    return next(filter(None, found), None)
-
-
-def _is_numeric(value: Any) -> bool:
-    return isinstance(value, torch.Tensor | np.ndarray | Number)
-
-
-def _as_tensor(value: Any) -> torch.Tensor:
-    return value.detach() if isinstance(value, torch.Tensor) else torch.tensor(np.array(value))
-
-
-def _tensor_disagreement(
-    actual: torch.Tensor, expected: torch.Tensor, tolerance: float | None
-) -> str | None:
-    if actual.shape != expected.shape:
-        return f"has the shape {tuple(actual.shape)}; the reference's is {tuple(expected.shape)}"
-    if actual.numel() == 0:
-        return None
-    expected = expected.to(actual.device)
-    if actual.is_complex() and expected.is_complex():
-        actual, expected = torch.view_as_real(actual), torch.view_as_real(expected)
-    if tolerance is None:
-        tolerance = _TOLERANCES.get(actual.dtype, 0.0)
-        if actual.dtype != expected.dtype and not tolerance:
-            actual, expected = actual.double(), expected.double()
-    compare = _differing_bits if tolerance == 0 else _excess_error
-    return compare(actual.contiguous().view(-1), expected.contiguous().view(-1), tolerance)
-
-
-def _differing_bits(actual: torch.Tensor, expected: torch.Tensor, _: float) -> str | None:
-    if actual.dtype != expected.dtype:
-        return f"is {actual.dtype}; the reference's is {expected.dtype}"
-    bits = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}[actual.element_size()]
-    if torch.equal(actual.view(bits), expected.view(bits)):
-        return None
-    count = int((actual.view(bits) != expected.view(bits)).count_nonzero())
-    return f"differs from the reference in {count:,} of {len(actual):,} elements"
-
-
-def _excess_error(actual: torch.Tensor, expected: torch.Tensor, tolerance: float) -> str | None:
-    error_squares = expected_squares = worst_error = largest = 0.0
-    for got, want in zip(actual.split(_CHUNK), expected.split(_CHUNK), strict=True):
-        got, want = got.double(), want.double()
-        finite = want.isfinite()
-        same_special = (got == want) | (got.isnan() & want.isnan())
-        if not bool(torch.where(finite, got.isfinite(), same_special).all()):
-            return "and the reference have NaN or infinity in different places"
-        error, want = torch.where(finite, got - want, 0).abs(), torch.where(finite, want, 0).abs()
-        error_squares += float(error.square().sum())
-        expected_squares += float(want.square().sum())
-        worst_error, largest = max(worst_error, float(error.max())), max(largest, float(want.max()))
-    relative = sqrt(error_squares / (expected_squares or 1.0))
-    if relative > tolerance:
-        return f"has a relative error of {relative:.3g}; the tolerance is {tolerance:g}"
-    if worst_error > _WORST_ELEMENT * tolerance * (largest or 1.0):
-        return f"has an element off by {worst_error:.3g}, where the largest value is {largest:.3g}"
-    return None
-
-
-class Check(NamedTuple):
+@dataclass
+class Check:
     wrong: str | None = None  # how the output differs from the reference's
     coarser: str | None = None  # how its dtype is less precise, if that sets the tolerance
+    seen: Observation | None = None
+    first_checksums: list[int] | None = None  # of an output that agreed with the reference
+    notes: list[str] = field(default_factory=list)
 
 
-def check_output(
-    workload: Workload,
-    around_reference: Callable[[], AbstractContextManager[None]] = nullcontext,
-) -> Check:
-    if workload.reference is None:
-        return Check()
-    # The kernel goes first, or an output that it never writes could reuse the reference's memory.
-    actual = _outcome(workload, workload.call, nullcontext)
-    expected = _outcome(workload, workload.reference, around_reference)
-    coarser = coarser_dtype(actual, expected) if workload.tolerance is None else None
-    return Check(disagreement(actual, expected, workload.tolerance), coarser)
+@as_timed()
+def check_output(workload: Workload, around_reference: Around = nullcontext) -> Check:
+    """Raises StrayWrite, and whatever the benchmark does."""
+    try:
+        return _check(workload, around_reference, watch_memory=True)
+    except RuntimeError as error:  # as from a kernel that resizes a tensor
+        cause = str(error).partition("\n")[0][:200]
+    check = _check(workload, around_reference, watch_memory=False)
+    check.notes.append(f"It was checked without guard bytes, as it failed with them: {cause}")
+    return check
 
 
-def _outcome(
-    workload: Workload,
-    function: Callable[..., Any],
-    around: Callable[[], AbstractContextManager[None]],
-) -> Any:
-    """What a function returns; if that is nothing, its input tensors as it left them."""
-    inputs = workload.first_inputs()
-    workload.restore(inputs)
-    _synchronise()
-    with around():
-        returned = function(*inputs)
-    _synchronise()
+def _check(workload: Workload, around_reference: Around, *, watch_memory: bool) -> Check:
+    trials, check = Trials(workload, watch_memory=watch_memory), Check()
+    if workload.reference is not None:
+        against = _AgainstReference(trials, workload.reference)
+        check = against.first_call(around_reference)
+    try:
+        if workload.reference is not None:
+            check.wrong = against.later_calls(check.wrong)
+        else:
+            with trials.keeping_fixed_inputs():
+                _sketch_outputs(trials)
+    except torch.OutOfMemoryError:
+        check.notes.append(_NO_MEMORY)
+    else:
+        check.seen = trials.seen
+    return check
+
+
+def _repeats(sets: int) -> Iterator[int]:
+    """The input set of each call. They alternate, so that a stale result is a wrong one."""
+    started, calls = time.perf_counter(), 0
+    while not any(calls >= n and time.perf_counter() - started >= s for n, s in _ENOUGH_CALLS):
+        calls += 1
+        yield calls % sets
+
+
+class _AgainstReference:
+    def __init__(self, trials: Trials, reference: Callable[..., Any]) -> None:
+        self._trials, self._reference = trials, reference
+        self._tolerance = trials.workload.tolerance
+        self._expected: dict[int, Any] = {}  # by input set
+        self._agreed: dict[int, Any] = {}
+
+    def first_call(self, around_reference: Around) -> Check:
+        # The kernel goes first, or an output that it never writes could be the reference's memory.
+        actual = self._agreed[0] = self._call(0)
+        started = time.perf_counter()
+        expected = self._expected[0] = self._ask(0, around_reference)
+        self._sets = 1 if time.perf_counter() - started > _SLOW_REFERENCE_SECONDS else 2
+        coarser = coarser_dtype(actual, expected) if self._tolerance is None else None
+        sums = checksums_of(actual) if self._sets > 1 else None
+        return Check(disagreement(actual, expected, self._tolerance), coarser, None, sums)
+
+    def later_calls(self, wrong: str | None) -> str | None:
+        if wrong:
+            self._call(0)  # only now with guards, and a stray write would explain the rest
+            return wrong
+        for call, number in enumerate(_repeats(self._sets), 2):
+            actual = self._call(number)
+            if _identical(actual, self._agreed.get(number)):
+                continue
+            if number not in self._expected:
+                self._expected[number] = self._ask(number)
+            if problem := self._disagreement(actual, self._expected[number]):
+                if number and _identical(actual, self._agreed[0]):
+                    return f"On other inputs it returns its first result again. {problem}"
+                return f"Its first call is right, but call {call} is not. {problem}"
+            self._agreed[number] = actual
+        # A cache that goes by the tensors' addresses is not caught by new tensors.
+        self._call(0)
+        actual = self._call(0, halved=True)
+        if not _identical(actual, self._agreed[0]):
+            return None
+        problem = self._disagreement(actual, self._ask(0, halved=True))
+        return problem and f"When its inputs' values change, it returns its old result. {problem}"
+
+    def _call(self, number: int, *, halved: bool = False) -> Any:
+        with self._trials.calling(number, POISON, halved=halved) as trial:
+            return outcome_of(trial.given.inputs, trial.returned)
+
+    def _ask(self, number: int, around: Around = nullcontext, *, halved: bool = False) -> Any:
+        def reference(*inputs: Any) -> Any:
+            with around():
+                return self._reference(*inputs)
+
+        with self._trials.asking(reference, number, halved=halved) as (inputs, returned):
+            return outcome_of(inputs, returned)
+
+    def _disagreement(self, actual: Any, expected: Any) -> str | None:
+        return disagreement(actual, expected, self._tolerance, scale=LATER_TOLERANCES)
+
+
+def checksums_of(result: Any) -> list[int]:
+    return [checksum(tensor) for tensor in named_tensors({"": result}, numbers=True).values()]
+
+
+def outcome_of(inputs: Inputs, returned: Any) -> Any:
+    """What a function returned; if that is nothing, its input tensors as it left them."""
     if returned is not None:
         return snapshot(returned)
     if updated := list(tensors_in(snapshot(inputs))):
@@ -174,6 +155,62 @@ def _outcome(
     raise TypeError("There is nothing to check: return the result, or pass its tensors as inputs.")
 
 
-def _synchronise() -> None:
-    if gpu_available():
-        torch.cuda.synchronize()
+def _identical(first: Any, second: Any) -> bool:
+    """Of two snapshots."""
+    if isinstance(first, torch.Tensor) and isinstance(second, torch.Tensor):
+        is_plain = type(first) is type(second) is torch.Tensor and first.layout == torch.strided
+        return is_plain and same_bits(first, second)
+    if isinstance(first, dict) and isinstance(second, dict):
+        return list(first) == list(second) and _identical([*first.values()], [*second.values()])
+    if isinstance(first, list) and isinstance(second, list):
+        return len(first) == len(second) and all(map(_identical, first, second))
+    return type(first) is type(second) and bool(first == second)
+
+
+def _sketch_outputs(trials: Trials) -> None:
+    """Without a reference, the outputs are kept for a comparison with the other side's."""
+    workload, seen = trials.workload, trials.seen
+    with trials.calling(0, 0) as trial:
+        dtypes = {tensor.dtype for tensor in trial.given.tensors.values()}
+    # This goes before the sketches, as it shows a buffer that already held the right values.
+    with trials.calling(0, 0, halved=True) as trial:
+        halved = _results(trials, trial)
+    del trial
+
+    def call(number: int, fill: int) -> Named:
+        with trials.calling(number, fill) as trial:
+            return _results(trials, trial)
+
+    def tolerance(output: torch.Tensor) -> float:
+        given = workload.tolerance
+        return tolerance_between_revisions(output.dtype, dtypes) if given is None else given
+
+    firsts = []
+    for number in range(1 if workload.fixed_inputs else 2):
+        first, second = call(number, 0), call(number, POISON)
+        common = [name for name in first if name in second]
+        seen.outputs.append({n: sketch(first[n], second[n], tolerance(first[n])) for n in common})
+        firsts.append(first)
+        del second
+    for number in _repeats(len(firsts)):
+        later, sketches = call(number, 0), seen.outputs[number]
+        for name in sketches.keys() & later.keys():
+            sketches[name] = with_repeat(sketches[name], firsts[number][name], later[name])
+    seen.follows_inputs = _follows_inputs(seen.outputs[0], firsts[0], halved)
+
+
+def _results(trials: Trials, trial: Trial) -> Named:
+    """What a call returned, the inputs that it writes, and the gradients that it left."""
+    found = named_tensors({"output": trial.returned}, numbers=True)
+    tensors = trial.given.tensors | trial.written
+    found |= {name: tensor for name, tensor in tensors.items() if name in trials.seen.written}
+    leaves = leaves_behind(tensors).items()
+    found |= named_tensors({f"the gradient of {name}": leaf.grad for name, leaf in leaves})
+    return {name: as_comparable(tensor) for name, tensor in islice(found.items(), _MOST_SKETCHES)}
+
+
+def _follows_inputs(sketches: dict[str, Sketch], first: Named, halved: Named) -> bool | None:
+    gaps = [(s, distance(first[n], halved[n])) for n, s in sketches.items() if n in halved]
+    if any(gap > GROSS_NOISE * (s.noise + s.tolerance * hypot(*s.norms)) for s, gap in gaps):
+        return True
+    return False if gaps and not any(gap for _, gap in gaps) else None

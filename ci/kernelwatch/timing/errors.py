@@ -1,8 +1,12 @@
-"""Why a call cannot be timed in a CUDA graph. Importing this module does not import torch."""
+"""Why a call cannot be timed. Importing this module does not import torch."""
 
 
 class NotCapturable(Exception):
     """The call runs, but not inside a CUDA graph."""
+
+
+class StrayWrite(Exception):
+    """The call writes outside a tensor, so running it unguarded would corrupt the process."""
 
 
 class GraphOutOfMemory(MemoryError):

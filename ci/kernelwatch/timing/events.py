@@ -6,12 +6,13 @@ Side streams are joined to the timed one; work on a stream that cannot be seen i
 
 import statistics
 import time
+from typing import Any
 
 import torch
 
 from kernelwatch.timing.gpu_clock import time_on_device
 from kernelwatch.timing.streams import watching_streams
-from kernelwatch.timing.workload import Rotation, Workload
+from kernelwatch.timing.workload import Inputs, Rotation, Workload
 
 _CALLS_PER_SAMPLE = 3
 _SHORTEST_HOLD = 300e-6
@@ -37,6 +38,9 @@ class EventTimer:
 
     def sample(self) -> float:
         return statistics.median(self._time_one_call() for _ in range(_CALLS_PER_SAMPLE))
+
+    def timed_outputs(self) -> list[tuple[Inputs, Any]]:
+        return self.rotation.call_again()
 
     def _time_one_call(self) -> float:
         self.rotation.restore()

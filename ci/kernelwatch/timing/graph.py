@@ -17,7 +17,7 @@ from kernelwatch.internals.torch import spin, stop_allocating_to_pool
 from kernelwatch.timing.errors import GraphOutOfMemory, NotCapturable
 from kernelwatch.timing.gpu_clock import time_on_device
 from kernelwatch.timing.streams import watching_streams
-from kernelwatch.timing.workload import Rotation, Workload, tensors_in
+from kernelwatch.timing.workload import Inputs, Rotation, Workload, tensors_in
 
 _GRAPH_LAUNCH_SECONDS = 300e-6  # several times what launching a graph of 128 calls takes
 _MOST_REPLAYS, _REPLAYS_SECONDS = 9, 2e-3
@@ -54,6 +54,11 @@ class GraphTimer:
     def _time_replay(self) -> float:
         self.rotation.restore()
         return time_on_device(self._graph.replay, _GRAPH_LAUNCH_SECONDS) / self.rotation.calls
+
+    def timed_outputs(self) -> list[tuple[Inputs, Any]]:
+        sets, calls = self.rotation.sets, self.rotation.calls
+        latest = [(calls - back) % len(sets) for back in range(1, len(sets) + 1)]
+        return [(sets[index], self._outputs[index]) for index in latest]
 
     def _run_calls(self) -> None:
         sets = self.rotation.sets

@@ -44,3 +44,8 @@ def gpu_available() -> bool:
 
 def cuda_in_use() -> bool:
     return "torch" in sys.modules and bool(sys.modules["torch"].cuda.is_initialized())
+
+
+def synchronise() -> None:
+    if gpu_available():
+        sys.modules["torch"].cuda.synchronize()

@@ -2,10 +2,14 @@
 
 import statistics
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
 
 import torch
 
-from kernelwatch.timing.workload import Rotation, Workload
+from kernelwatch.timing.hardware import gpu_available
+from kernelwatch.timing.workload import Inputs, Rotation, Workload
 
 # Short, so that most samples escape the scheduler and their median is clean.
 _SAMPLE_SECONDS = 2e-3
@@ -21,17 +25,30 @@ class HostTimer:
         self.sample()
 
     def sample(self) -> float:
-        # A pool of threads waits for its slowest, so on a busy host it times the scheduler.
-        threads = torch.get_num_threads()
-        torch.set_num_threads(1)
-        try:
+        with as_timed():
             deadline = time.perf_counter() + _SAMPLE_SECONDS
             times = [_time_call(self.rotation)]
             while time.perf_counter() < deadline:
                 times.append(_time_call(self.rotation))
-        finally:
-            torch.set_num_threads(threads)
         return statistics.median(times)
+
+    def timed_outputs(self) -> list[tuple[Inputs, Any]]:
+        with as_timed():
+            return self.rotation.call_again()
+
+
+@contextmanager
+def as_timed() -> Iterator[None]:
+    """Without a GPU, calls run on one thread.
+
+    A pool of threads waits for its slowest, so on a busy host it times the scheduler.
+    """
+    threads = torch.get_num_threads()
+    torch.set_num_threads(threads if gpu_available() else 1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 def launch_time(rotation: Rotation, device_seconds: float) -> float:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import random
 import sys
 from collections.abc import Callable, Iterator, Mapping
@@ -28,6 +29,9 @@ class Timer(Protocol):
     def sample(self) -> float:
         """Seconds for one call."""
 
+    def timed_outputs(self) -> list[tuple[Inputs, Any]]:
+        """Each input set with what its last timed call returned. The very last comes first."""
+
 
 @dataclass(frozen=True)
 class Workload:
@@ -40,15 +44,20 @@ class Workload:
     tolerance: float | None = None
     # The call is a closure, and `make_inputs` gives the very tensors that it holds, every time.
     fixed_inputs: bool = False
+    input_names: tuple[str, ...] = ()  # for messages; by default, those of the call's parameters
 
-    def first_inputs(self) -> Inputs:
+    def first_inputs(self, seed: int = 0) -> Inputs:
         """The same values in every process."""
-        seed_everything(0)
+        seed_everything(seed)
         return self.next_inputs()
 
     def next_inputs(self) -> Inputs:
         made = self.make_inputs()
         return tuple(made) if isinstance(made, tuple | list) else (made,)
+
+    def named(self, inputs: Inputs) -> dict[str, Any]:
+        names = self.input_names or _parameters_of(self.call)
+        return {names[i] if i < len(names) else f"inputs[{i}]": x for i, x in enumerate(inputs)}
 
     def restore(self, inputs: Inputs) -> None:
         if self.reset is not None:
@@ -95,6 +104,11 @@ class Rotation:
         torch.cuda.synchronize()
         return cls(workload, sets, calls, peak_memory)
 
+    def call_again(self) -> list[tuple[Inputs, Any]]:
+        """For a timer that keeps no outputs, since that would change what it measures."""
+        self.restore()
+        return [(inputs, self.workload.call(*inputs)) for inputs in reversed(self.sets)]
+
     def restore(self) -> None:
         for inputs in self.sets:
             self.workload.restore(inputs)
@@ -125,6 +139,11 @@ def tensors_in(value: Any) -> Iterator[torch.Tensor]:
     elif isinstance(value, tuple | list):
         for item in value:
             yield from tensors_in(item)
+
+
+def _parameters_of(function: Callable[..., Any]) -> tuple[str, ...]:
+    code = getattr(function, "__code__", None)
+    return code.co_varnames[inspect.ismethod(function) : code.co_argcount] if code else ()
 
 
 def _memory_of_call(workload: Workload, inputs: Inputs) -> tuple[int, int]:

@@ -10,6 +10,8 @@ import statistics
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from kernelwatch.observations import Layouts, Observation
+
 
 @dataclass(frozen=True)
 class ImportRules:
@@ -140,6 +142,7 @@ class RunWhole:
     case: CaseRef
     quick: bool
     capture: bool = True  # for a pytest test that uses the device timer
+    check: bool = False  # likewise
 
 
 @dataclass(frozen=True)
@@ -221,6 +224,9 @@ class Reading:
     wrong: str | None = None
     coarser_than_reference: str | None = None  # how the output's dtype is
     imported_project: bool = False
+    inputs: Layouts | None = None
+    seen: Observation | None = None  # by the process that checked the output
+    notes: list[str] = field(default_factory=list)  # on what could not be checked
     reference_hash: str | None = None
     tuned: dict[str, str] = field(default_factory=dict)  # each autotuner's choice
     has_baselines: bool = False

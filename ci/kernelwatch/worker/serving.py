@@ -20,7 +20,7 @@ from typing import TYPE_CHECKING, Any
 from asv_runner.benchmarks.mark import SkipNotImplemented
 
 from kernelwatch.internals import OldLibrary, refuse_old_libraries
-from kernelwatch.timing.errors import GraphOutOfMemory, NotCapturable
+from kernelwatch.timing.errors import GraphOutOfMemory, NotCapturable, StrayWrite
 from kernelwatch.worker import protocol
 from kernelwatch.worker.case_scope import CaseScope
 from kernelwatch.worker.driver import Driver, NeedsFreshWorker, PlainFailure
@@ -174,6 +174,8 @@ def _failure(error: BaseException) -> Failed:
     kind: FailureKind = "error"
     if isinstance(error, PlainFailure):
         return Failed(kind, str(error))
+    if isinstance(error, StrayWrite):
+        return Failed("wrong", str(error))
     if isinstance(error, OutsideCheckout):
         kind, message = "outside", str(error)
     elif is_fault_of_machine(error):

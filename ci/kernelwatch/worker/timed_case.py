@@ -18,6 +18,8 @@ from kernelwatch.timing.hardware import (
 )
 from kernelwatch.timing.host import launch_time
 from kernelwatch.timing.launches import launched_kernels
+from kernelwatch.timing.tensors import layouts_of, variables_of
+from kernelwatch.timing.timed_outputs import check_timed_outputs
 from kernelwatch.timing.timers import build_timer
 from kernelwatch.timing.workload import Workload
 from kernelwatch.worker.protocol import Reading, Sampled, finite_samples
@@ -42,6 +44,7 @@ class TimedCase:
 
     def prepare(self, *, capture: bool, check: bool, own_code: list[str]) -> float:
         """Returns the share of the GPU's memory that the case takes."""
+        self._held = layouts_of(variables_of(self._workload.call))
         if check:
             trace = CodeTrace(own_code)
             self._check = check_output(self._workload, trace.recording)
@@ -60,9 +63,14 @@ class TimedCase:
     def reading(self, tuned: dict[str, str]) -> Reading:
         samples = finite_samples(self._samples)
         timer_name, rotation = self._timer.name, self._timer.rotation
+        timed = self._timer.timed_outputs() if self._check.seen else []
         # Eager calls cannot borrow a graph's memory, and the footprint has no room for both.
         del self._timer
         forget_gpu_memory()
+        if timed:
+            check_timed_outputs(rotation, timed, self._check)
+            del timed
+            forget_gpu_memory()
         with _collector_paused():
             launch = launch_time(rotation, statistics.median(samples)) if gpu_available() else None
         return Reading(
@@ -74,6 +82,9 @@ class TimedCase:
             peak_memory=rotation.peak_memory,
             wrong=self._check.wrong,
             coarser_than_reference=self._check.coarser,
+            inputs=self._held | layouts_of(self._workload.named(rotation.sets[0])),
+            seen=self._check.seen,
+            notes=self._check.notes,
             reference_hash=self._reference_hash,
             tuned=tuned,
             has_baselines=self._baselines is not None,

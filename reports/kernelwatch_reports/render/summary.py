@@ -23,6 +23,7 @@ Tone = Literal["bad", "good", "doubt", "plain"]
 _SECTIONS: dict[str, tuple[str, Tone, bool]] = {
     "worse": ("Worse", "bad", False),
     "better": ("Better", "good", False),
+    "output": ("Output differs", "doubt", False),
     "inconclusive": ("Inconclusive", "doubt", False),
     "moved": ("Launch time or memory moved", "doubt", False),
     "preexisting": ("Failing on both sides", "doubt", False),
@@ -36,8 +37,10 @@ _PREDICATES = {
     "wrong": ("is wrong", "are wrong"),
     "broken": ("is broken", "are broken"),
     "slower": ("got slower", "got slower"),
+    "output": ("gives a different output", "give different outputs"),
     "metric": ("costs more launch time or memory", "cost more launch time or memory"),
     "lost": ("is no longer measured", "are no longer measured"),
+    "inputs": ("has different inputs", "have different inputs"),
     "suspect": ("may be slower", "may be slower"),
     "costly": ("may cost more launch time or memory", "may cost more launch time or memory"),
     "dropped": ("lost its benchmark", "lost their benchmarks"),
@@ -57,6 +60,7 @@ _MINOR = frozenset({"added", "removed", "skipped", "unchanged"})
 # A sentence that holds none of these may say that nothing got worse.
 _CONCERNS = frozenset(
     {*WORSE, "metric", "lost", "suspect", "costly", "dropped", "flaky", "inconclusive"}
+    | {"output", "inputs"}
 )
 # A change of this factor is named even where no verdict confirms it.
 _LARGE = 1.25
@@ -150,7 +154,7 @@ def tone(comparison: Comparison) -> Tone:
 
 def may_be_worse(case: Case) -> bool:
     """Whether a case that is not `slower` looks much slower, or costs more."""
-    return not _findings(case).keys().isdisjoint({"suspect", "metric", "costly"})
+    return not _findings(case).keys().isdisjoint({"suspect", "metric", "costly", "output"})
 
 
 def families(comparison: Comparison) -> list[Family]:
@@ -175,12 +179,12 @@ def _outcome(case: Case) -> str:
         return "preexisting" if case.preexisting else case.verdict
     if any(metric.blocking and metric.verdict == "slower" for metric in case.metrics):
         return "metric"
-    return case.verdict
+    return "output" if case.output_differs else case.verdict
 
 
 def _section_key(case: Case) -> str:
     outcome = _outcome(case)
-    if outcome in WORSE or outcome == "metric":
+    if outcome in WORSE or outcome == "metric" or (outcome == "output" and case.output_required):
         return "worse"
     if outcome in ("faster", "fixed"):
         return "better"
@@ -228,6 +232,8 @@ def _findings(case: Case) -> dict[str, float | None]:
     found: dict[str, float | None] = {}
     if case.is_lost:
         found["lost"] = None
+    elif case.inputs_differ:
+        found["inputs"] = None
     elif outcome in ("slower", "faster"):
         found[outcome] = ratio and max(ratio, 1 / ratio)
     elif outcome in ("inconclusive", "fixed", "preexisting") and ratio and ratio >= _LARGE:
@@ -240,6 +246,8 @@ def _findings(case: Case) -> dict[str, float | None]:
         found |= _costs(case)
     if case.dropped and outcome != "removed":
         found["dropped"] = None
+    if case.output_differs:
+        found["output"] = None
     if case.flaky:
         found["flaky"] = None
     if len(found) > 1:

@@ -40,7 +40,9 @@ class AsvDriver(Driver):
 
     def open(self, case: CaseRef) -> TimedCase:
         from kernelwatch.suites.asv.kernel import timed_case
+        from kernelwatch.timing.workload import seed_everything
 
+        seed_everything(0)  # for whatever `setup` draws
         asv_benchmark = self._set_up(case)
         if (benchmark := loading.kernel_benchmark_of(asv_benchmark)) is None:
             raise TypeError("It is not a KernelBenchmark on this revision.")

@@ -69,7 +69,7 @@ class PytestDriver(Driver):
         os.chdir(self._root(entry))
         self.scope.begin(case)
         try:
-            fixture = session.run(node_id, capture=request.capture)
+            fixture = session.run(node_id, capture=request.capture, check=request.check)
         except AssertionError as error:
             message = str(error).strip().partition("\n")[0][:300]
             return Failed("wrong", f"The test's assertion fails: {message}", session.traceback)
@@ -86,6 +86,7 @@ class PytestDriver(Driver):
             noted.get("device") or describe_device(cuda_in_use()),
             imported_project=entry.name == entry.label,
             mean_of_calls=mean,
+            **noted.pop("checked", {}),
         )
 
     def _start(self, entry: Entry, *options: str) -> Session:

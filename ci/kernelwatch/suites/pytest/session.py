@@ -14,7 +14,7 @@ import pytest
 from asv_runner.benchmarks.mark import SkipNotImplemented
 
 from kernelwatch.internals import pytest as internals
-from kernelwatch.pytest_plugin.clock import MAY_CAPTURE
+from kernelwatch.pytest_plugin.clock import CHECKS, MAY_CAPTURE
 from kernelwatch.suites.pytest.numbered import NumberedTests
 
 # Whatever `addopts` says for ordinary test runs, the benchmarks run here, alone, and save nothing.
@@ -77,14 +77,14 @@ class Session:
     def close(self) -> None:
         internals.end_session(self._session)
 
-    def run(self, node_id: str, *, capture: bool) -> Any:
+    def run(self, node_id: str, *, capture: bool, check: bool) -> Any:
         """The test's `benchmark` fixture, once it has run. Raises the first error or skip."""
         if node_id not in self.benchmarks:
             raise LookupError("This revision has no such test.")
         if node_id not in self._selected:
             raise SkipNotImplemented("A conftest.py or a plugin deselects it.")
         config = self._session.config
-        vars(config.option)[MAY_CAPTURE] = capture
+        vars(config.option).update({MAY_CAPTURE: capture, CHECKS: check})
         self._error = self._fixture = None
         # With no next test every fixture is torn down, so none outlives the case's isolation.
         config.hook.pytest_runtest_protocol(item=self.benchmarks[node_id], nextitem=None)

@@ -14,6 +14,7 @@ import torch
 
 from kernelwatch.internals.torch import COMPILERS, OPERATORS
 from kernelwatch.suites.script.tree import ScriptTree
+from kernelwatch.timing.tensors import ARRAYS, variables_of
 
 # A closure that holds more is taken to reach the project, which only costs time.
 _MOST_OBJECTS = 20_000
@@ -24,7 +25,8 @@ _TORCHS_OWN_OPERATORS = ("aten", "prims", "inductor", "profiler")
 
 @dataclass
 class Holdings:
-    tensors: list[torch.Tensor] = field(default_factory=list)  # those that the script names
+    tensors: list[Any] = field(default_factory=list)  # and arrays, that the script names
+    names: dict[int, str] = field(default_factory=dict)  # by id, of those that have a variable
     callables: set[str] = field(default_factory=set)
     reaches_project: bool = False
 
@@ -41,10 +43,12 @@ def holdings_of(closure: Callable[[], Any], tree: ScriptTree) -> Holdings:
             found.reaches_project = True
             if len(waiting) > _MOST_OBJECTS or not isinstance(value, torch.Tensor):
                 continue
-        if isinstance(value, torch.Tensor):
+        if isinstance(value, ARRAYS):
             found.tensors += [value] if is_scripts else []
-            waiting.append((value.grad_fn, False))
+            waiting.append((getattr(value, "grad_fn", None), False))
             continue
+        if isinstance(value, FunctionType):
+            found.names = {id(x): name for name, x in variables_of(value).items()} | found.names
         if callable(value):
             found.callables.add(getattr(value, "__qualname__", None) or type(value).__qualname__)
         waiting += [(part, is_scripts and own) for part, own in _parts(value, tree)]

@@ -13,7 +13,7 @@ import re
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from types import FrameType, ModuleType
@@ -37,6 +37,8 @@ from kernelwatch.suites.script.takeover import Takeover, Timed
 from kernelwatch.suites.script.tree import ScriptTree
 from kernelwatch.timing.graph import capture_stream
 from kernelwatch.timing.hardware import gpu_available, share_of_gpu_memory
+from kernelwatch.timing.tensors import named_tensors
+from kernelwatch.timing.trials import Copies
 from kernelwatch.timing.workload import Workload, keeping_random_state, seed_everything
 from kernelwatch.worker.driver import Driver, NeedsFreshWorker, PlainFailure
 from kernelwatch.worker.heap import keep_freed_memory
@@ -45,6 +47,7 @@ from kernelwatch.worker.timed_case import TimedCase
 
 _MOST_CALLS = 20_000
 _MOST_CALLS_OF_A_POINT = 8  # that -b is tried against
+_MOST_COPIED_BYTES = 512 << 20
 _NO_CALL = (
     "The script made no timing call that kernelwatch knows. If it has a timing function of its "
     'own, name that in the setting "timers".'
@@ -58,6 +61,8 @@ class _Pause:
     case: ScriptCase
     timed: Timed | Exception
     tree: ScriptTree
+    # Of its inputs. Workers call a closure unequally often, and later calls may share its tensors.
+    copies: Copies = field(default_factory=Copies)
 
     @cached_property
     def workload(self) -> Workload:
@@ -68,10 +73,17 @@ class _Pause:
             for tensor in timed.grad_to_none:
                 tensor.grad = None
 
-        inputs = tuple(self.holdings.tensors)
-        return Workload(
-            lambda: inputs, lambda *_: timed.closure(), forget_gradients, False, fixed_inputs=True
+        inputs, names = tuple(self.holdings.tensors), self.holdings.names
+        workload = Workload(
+            lambda: inputs,
+            lambda *_: timed.closure(),
+            forget_gradients,
+            rotate=False,
+            fixed_inputs=True,
+            input_names=_distinct([names.get(id(tensor)) for tensor in inputs]),
         )
+        self.copies = Copies(named_tensors(workload.named(inputs)).values(), _MOST_COPIED_BYTES)
+        return workload
 
     @cached_property
     def holdings(self) -> Holdings:
@@ -106,7 +118,9 @@ class ScriptDriver(Driver):
     def reach(self, case: CaseRef, *, classify: bool) -> bool:
         pause = self._arrive(case)
         call = pause.workload.call
-        return classify and not runs_project(call, pause.holdings, self._tree)
+        is_peer = classify and not runs_project(call, pause.holdings, self._tree)
+        pause.copies.put_back()
+        return is_peer
 
     def wants(self, caller: FrameType) -> bool:
         stack = [] if self._is_busy else self._stack(caller)
@@ -205,6 +219,7 @@ class ScriptDriver(Driver):
             self._pause = _Pause(wanted, timed, self._tree)
             with self._aside():
                 self._wanted = self.controller.serve_until(self._is_ahead)
+                self._pause.copies.put_back()
             self._pause = None
         if self._runs_closures and isinstance(timed, Timed):
             self._run_once(timed)
@@ -260,6 +275,13 @@ class ScriptDriver(Driver):
         own = (f.f_code.co_name for f in stack if f.f_code.co_filename == self._tree.file)
         function = next((name for name in own if name.isidentifier() and name != "main"), "")
         return TimingCall(timed.name or function, facts)
+
+
+def _distinct(names: list[str | None]) -> tuple[str, ...]:
+    return tuple(
+        name if name and names.count(name) == 1 else f"{name or 'inputs'}[{index}]"
+        for index, name in enumerate(names)
+    )
 
 
 def _family(call: TimingCall, holdings: Holdings) -> str | None:

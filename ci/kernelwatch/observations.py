@@ -1,0 +1,75 @@
+"""What a process saw of a case's inputs and outputs, in a form that the controller can compare.
+
+The tensors stay in the worker. Each is cut into at most about a thousand blocks of consecutive
+elements, and a few numbers stand for each block.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from math import prod
+
+# A norm hides one bad tile in a large tensor, so no part may be off by this many tolerances.
+WORST_PART = 10
+# Calls that differ by this many tolerances do not just add their terms in another order.
+GROSS_NOISE = 4
+
+Layouts = dict[str, str]  # by a tensor's name, its dtype and shape, such as "float32[4, 8]"
+
+
+@dataclass(frozen=True)
+class Sketch:
+    """One output tensor. The sequences have an item for each block."""
+
+    shape: tuple[int, ...]
+    dtype: str
+    block: int  # elements
+    # Sums under random weights. The difference of two is about the norm of the blocks' difference.
+    sums: Sequence[float]
+    norms: Sequence[float]
+    specials: Sequence[float]  # stands for the places and kinds of NaN and infinity
+    unwritten: Sequence[float]  # how many elements the call left as they were allocated
+    tolerance: float
+    noise: float = 0.0  # the largest norm of a difference between two calls on equal inputs
+    unsteady: str | None = None  # a sentence on that difference, if it is far over the tolerance
+
+
+@dataclass
+class Observation:
+    """What the checks saw that only a comparison with the other side can judge."""
+
+    fixed_inputs: bool
+    values: dict[str, int] = field(default_factory=dict)  # a checksum of each given input
+    written: set[str] = field(default_factory=set)  # the inputs that the call changes
+    # Those that held data and that `reset` does not restore, each with where it was changed.
+    overwritten: dict[str, str] = field(default_factory=dict)
+    # The rest is filled in only if there is no reference.
+    outputs: list[dict[str, Sketch]] = field(default_factory=list)  # for each input set
+    follows_inputs: bool | None = None  # whether halving them changes the output, if that is clear
+    timed_problem: str | None = None  # how a timed call's output differs from an untimed one's
+
+
+def is_attribute(name: str) -> bool:
+    """Whether a tensor of this name lies inside an object, which may be the project's own."""
+    return "." in name
+
+
+def describe_blocks(blocks: Sequence[int], block: int, shape: Sequence[int]) -> str:
+    """How much of a tensor these blocks are, and where they lie. They must be in order."""
+    size = prod(shape)
+    first, end = blocks[0] * block, (blocks[-1] + 1) * block
+    count = len(blocks) * block - max(end - size, 0)
+    amount = f"{'up to ' if block > 1 else ''}{describe_amount(count, size)}"
+    start, stop = index_of(first, shape), index_of(min(end, size) - 1, shape)
+    if size == 1:
+        return amount
+    return f"{amount}, at {start}" if start == stop else f"{amount}, between {start} and {stop}"
+
+
+def describe_amount(count: int, size: int) -> str:
+    return f"{count:,} of {size:,} elements ({100 * count / size:.3g}%)"
+
+
+def index_of(position: int, shape: Sequence[int]) -> list[int]:
+    return [position // prod(shape[axis + 1 :]) % length for axis, length in enumerate(shape)]

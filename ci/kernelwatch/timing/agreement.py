@@ -1,0 +1,181 @@
+"""Whether a kernel's output agrees with its reference's, and where it does not."""
+
+from collections.abc import Iterable, Mapping
+from math import sqrt
+from numbers import Number
+from typing import Any
+
+import numpy as np
+import torch
+
+from kernelwatch.observations import WORST_PART, describe_amount, index_of
+from kernelwatch.timing.guards import is_poison
+from kernelwatch.timing.tensors import CHUNK, DEEPEST, bits_of, members_of, same_bits
+from kernelwatch.timing.workload import tensors_in
+
+# Relative error allowed by default: a few roundings of the output's type. float32's admits tf32.
+_TOLERANCES = {
+    torch.float64: 1e-9,
+    torch.float32: 1e-3,
+    torch.float16: 2e-3,
+    torch.bfloat16: 1e-2,
+    torch.float8_e4m3fn: 5e-2,
+    torch.float8_e5m2: 1e-1,
+}
+
+
+def snapshot(value: Any, depth: int = 0) -> Any:
+    """A copy in tensors, lists and dicts, which nothing that runs later can write to."""
+    if isinstance(value, torch.Tensor | np.ndarray):
+        return _as_tensor(value).clone()
+    if depth > DEEPEST or (members := members_of(value)) is None:
+        return value
+    copies = {key: snapshot(member, depth + 1) for key, member in members.items()}
+    return list(copies.values()) if isinstance(value, tuple | list) else copies
+
+
+def coarser_dtype(actual: Any, expected: Any) -> str | None:
+    """A sentence on an output that gets a wider default tolerance than the reference's type."""
+    for got, want in zip(tensors_in(actual), tensors_in(expected), strict=False):
+        if _TOLERANCES.get(got.dtype, 0) > _TOLERANCES.get(want.dtype, 1):
+            return f"The output is {got.dtype}; the reference's is {want.dtype}."
+    return None
+
+
+def tolerance_between_revisions(output: torch.dtype, inputs: Iterable[torch.dtype]) -> float:
+    """A wide output of 16-bit inputs is usually computed through 16-bit values."""
+    own = _TOLERANCES.get(output, 0.0)
+    halves = [_TOLERANCES[dtype] for dtype in inputs if dtype in (torch.float16, torch.bfloat16)]
+    return max([own, *halves]) if own else 0.0
+
+
+def disagreement(
+    actual: Any,
+    expected: Any,
+    tolerance: float | None,
+    where: str = "The output",
+    other: str = "the reference",
+    *,
+    scale: float = 1.0,
+) -> str | None:
+    """How `actual` differs from `expected` by more than `scale` tolerances, or else None."""
+    if isinstance(expected, Mapping) and isinstance(actual, Mapping):
+        if actual.keys() != expected.keys():
+            return f"{where} has the keys {list(actual)}; {other}'s are {list(expected)}."
+        parts = [(key, actual[key], expected[key]) for key in expected]
+    elif isinstance(expected, tuple | list) and isinstance(actual, tuple | list):
+        if len(actual) != len(expected):
+            return f"{where} has {len(actual)} parts; {other} has {len(expected)}."
+        parts = [(index, *pair) for index, pair in enumerate(zip(actual, expected, strict=True))]
+    elif _is_numeric(actual) and _is_numeric(expected):
+        pair = _as_tensor(actual), _as_tensor(expected)
+        problem = _tensor_disagreement(*pair, tolerance, scale, other)
+        return problem and f"{where} {problem}."
+    elif _is_numeric(actual) or _is_numeric(expected) or actual != expected:
+        return f"{where} is {actual!r:.80}; {other} gives {expected!r:.80}."
+    else:
+        return None
+    found = (
+        disagreement(a, e, tolerance, f"{where}[{key!r}]", other, scale=scale)
+        for key, a, e in parts
+    )
+    return next(filter(None, found), None)
+
+
+def _is_numeric(value: Any) -> bool:
+    return isinstance(value, torch.Tensor | np.ndarray | Number)
+
+
+def _as_tensor(value: Any) -> torch.Tensor:
+    return value.detach() if isinstance(value, torch.Tensor) else torch.tensor(np.array(value))
+
+
+def _tensor_disagreement(
+    actual: torch.Tensor, expected: torch.Tensor, tolerance: float | None, scale: float, other: str
+) -> str | None:
+    if actual.shape != expected.shape:
+        return f"has the shape {tuple(actual.shape)}; {other}'s is {tuple(expected.shape)}"
+    if actual.numel() == 0:
+        return None
+    expected = expected.to(actual.device)
+    if actual.is_complex() and expected.is_complex():
+        actual, expected = torch.view_as_real(actual), torch.view_as_real(expected)
+    if tolerance is None:
+        tolerance = _TOLERANCES.get(actual.dtype, 0.0)
+        if actual.dtype != expected.dtype and not tolerance:
+            actual, expected = actual.double(), expected.double()
+    actual, expected = actual.contiguous(), expected.contiguous()
+    if tolerance:
+        return _excess_error(actual, expected, tolerance, scale, other)
+    if actual.dtype != expected.dtype:
+        return f"is {actual.dtype}; {other}'s is {expected.dtype}"
+    if same_bits(actual, expected):
+        return None
+    off = bits_of(actual) != bits_of(expected)
+    return f"differs from {other} in {_describe_places(off, actual, expected)}"
+
+
+def _excess_error(
+    actual: torch.Tensor, expected: torch.Tensor, tolerance: float, scale: float, other: str
+) -> str | None:
+    pieces = list(zip(actual.view(-1).split(CHUNK), expected.view(-1).split(CHUNK), strict=True))
+    error_squares = expected_squares = worst_error = largest = 0.0
+    specials_match = True
+    for got, want in pieces:
+        got, want = got.double(), want.double()
+        finite = want.isfinite()
+        specials_match &= bool(torch.where(finite, got.isfinite(), _alike(got, want)).all())
+        error, want = torch.where(finite, got - want, 0).abs(), torch.where(finite, want, 0).abs()
+        error_squares += float(error.square().sum())
+        expected_squares += float(want.square().sum())
+        worst_error, largest = max(worst_error, float(error.max())), max(largest, float(want.max()))
+    relative = sqrt(error_squares / (expected_squares or 1.0))
+    # An error of the tolerance in norm puts some element at least this far off.
+    allowed = tolerance * sqrt((expected_squares or 1.0) / actual.numel())
+    if not specials_match:
+        problem = f"and {other} have NaN or infinity in different places"
+    elif relative > scale * tolerance:
+        problem = f"has a relative error of {relative:.3g}; the tolerance is {tolerance:g}"
+    elif worst_error > WORST_PART * scale * tolerance * (largest or 1.0):
+        problem = f"has an element off by {worst_error:.3g}; the largest value is {largest:.3g}"
+    else:
+        return None
+    # Rounding errors pass that bound here and there, and would hide the place of a gross fault.
+    for bound in (WORST_PART * allowed, allowed):
+        off = torch.cat([_further_than(bound, got.double(), want.double()) for got, want in pieces])
+        if off.any():
+            break
+    return f"{problem}. It is off in {_describe_places(off.view(actual.shape), actual, expected)}"
+
+
+def _alike(got: torch.Tensor, want: torch.Tensor) -> torch.Tensor:
+    return (got == want) | (got.isnan() & want.isnan())
+
+
+def _further_than(bound: float, got: torch.Tensor, want: torch.Tensor) -> torch.Tensor:
+    return ~(_alike(got, want) | ((got - want).abs() < bound))
+
+
+def _describe_places(off: torch.Tensor, actual: torch.Tensor, expected: torch.Tensor) -> str:
+    """How many elements are marked, the box that holds them, and the first one's values."""
+    count = sum(int(piece.count_nonzero()) for piece in off.view(-1).split(CHUNK))
+    said = describe_amount(count, off.numel())
+    spans = []
+    for axis in range(off.ndim):
+        others = tuple(dim for dim in range(off.ndim) if dim != axis)
+        hit = (off.any(others) if others else off).view(torch.uint8)
+        spans.append(f"{int(hit.argmax())}:{len(hit) - int(hit.flip(0).argmax())}")
+    if count > 1:
+        said += f", within [{', '.join(spans)}]"
+    first = index_of(int(off.view(-1).view(torch.uint8).argmax()), off.shape)
+    got, want = actual[tuple(first)], expected[tuple(first)]
+    place = f"At {first} it" if first else "It"
+    if got.is_floating_point() and bool(is_poison(got)):
+        return f"{said}. {place} was never written, or comes from memory that was not"
+    return f"{said}. {place} is {_value(got)}, not {_value(want)}"
+
+
+def _value(element: torch.Tensor) -> str:
+    if element.element_size() == 1 and element.dtype not in (*_TOLERANCES, torch.int8):
+        element = element.view(torch.uint8)  # torch cannot read out some packed types
+    return f"{element.item():.9g}"

@@ -1,0 +1,79 @@
+"""Allocations that show what a kernel did to them: filled beforehand, and with guards around.
+
+Without the filling, a kernel that skips work finds an earlier call's right answer in its output.
+"""
+
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
+from functools import cache, partial
+
+import torch
+
+from kernelwatch.internals.torch import allocating_with
+from kernelwatch.timing.hardware import gpu_available
+from kernelwatch.timing.tensors import bits_of
+
+POISON = 0xFF  # NaN in every floating-point format, and -1 in the signed integers
+_GUARD_BYTES = 16 << 10
+_GUARD_MARK = 0xA5
+_SURROUNDING = "kernelwatch_surrounding"  # the attribute of a storage that holds its guards
+
+
+def filled_allocations(fill: int, *, guarded: bool) -> AbstractContextManager[None]:
+    """A guarded storage cannot be resized. Others only get slack, to absorb a stray write."""
+    device = "cuda" if gpu_available() else "cpu"
+    _blank(device)
+    return allocating_with(partial(_allocate, fill=fill, guarded=guarded), device)
+
+
+def is_guarded(tensor: torch.Tensor) -> bool:
+    return hasattr(tensor.untyped_storage(), _SURROUNDING)
+
+
+def is_poison(tensor: torch.Tensor) -> torch.Tensor:
+    return bits_of(tensor) == -1
+
+
+def fill_free_memory(sizes: Iterable[int], fill: int) -> None:
+    """For outputs whose allocation cannot be seen: the allocator will probably hand these out."""
+    device = "cuda" if gpu_available() else "cpu"
+    held = [torch.full((size,), fill, dtype=torch.uint8, device=device) for size in sizes]
+    held.clear()
+
+
+def stray_write(tensors: dict[str, torch.Tensor]) -> str | None:
+    """A sentence on the first of these whose guards were written to."""
+    for name, tensor in tensors.items():
+        whole = getattr(tensor.untyped_storage(), _SURROUNDING, None)
+        if whole is None:
+            continue
+        hit = torch.stack([whole[-_GUARD_BYTES:], whole[:_GUARD_BYTES].flip(0)]) != _GUARD_MARK
+        if not hit.any():
+            continue
+        where, places = ("past the end", hit[0]) if hit[0].any() else ("before the start", hit[1])
+        reach = int(places.nonzero().max()) + 1
+        return (
+            f"The call writes {where} of {name}: {int(places.sum()):,} bytes changed, "
+            f"up to {reach:,}{' or more' if reach == _GUARD_BYTES else ''} bytes away."
+        )
+    return None
+
+
+def _allocate(size: int, device: torch.device, *, fill: int, guarded: bool) -> torch.UntypedStorage:
+    if not size or (device.type == "cuda" and torch.cuda.is_current_stream_capturing()):
+        return torch.UntypedStorage(size, device=device)
+    start = _GUARD_BYTES if guarded else 0
+    storage = torch.UntypedStorage(start + size + _GUARD_BYTES, device=device)
+    whole = _blank(device.type).data.set_(storage).fill_(_GUARD_MARK)
+    whole[start : start + size].fill_(fill)
+    if not guarded:
+        return storage
+    inner: torch.UntypedStorage = storage[start : start + size]
+    setattr(inner, _SURROUNDING, whole)
+    return inner
+
+
+@cache
+def _blank(device: str) -> torch.Tensor:
+    with torch.inference_mode(False):
+        return torch.empty(0, dtype=torch.uint8, device=device)

@@ -1,0 +1,222 @@
+"""Untimed calls on unspoilt inputs, watched for what they return and for what else they write."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
+from math import inf
+from numbers import Number
+from types import BuiltinFunctionType, FunctionType
+from typing import Any
+
+import torch
+
+from kernelwatch.observations import Observation, describe_blocks
+from kernelwatch.timing.errors import StrayWrite
+from kernelwatch.timing.guards import fill_free_memory, filled_allocations, is_guarded, stray_write
+from kernelwatch.timing.hardware import synchronise
+from kernelwatch.timing.tensors import (
+    Named,
+    block_size,
+    checksum,
+    checksums,
+    leaves_behind,
+    named_tensors,
+    same_bits,
+    size_of,
+    walk,
+    without_repeats,
+)
+from kernelwatch.timing.workload import Inputs, Workload, seed_everything
+
+_State = dict[str, torch.Tensor]  # each input's checksums
+
+_CALL_SEED = 1000  # not the inputs', or a call's random numbers would be the same as theirs
+_MOST_KEPT_BYTES = 1 << 30
+_STATELESS = (tuple, list, dict, str, Number, type(None), torch.dtype, torch.device)
+_FUNCTIONS = (FunctionType, BuiltinFunctionType)
+_HALVED = (torch.float64, torch.float32, torch.float16, torch.bfloat16)
+
+
+class Copies:
+    """Tensors' values, to put back after calls that may change them."""
+
+    def __init__(self, tensors: Iterable[torch.Tensor] = (), most_bytes: float = inf) -> None:
+        self.pairs = []
+        for tensor in sorted(map(without_repeats, tensors), key=size_of):
+            if (most_bytes := most_bytes - size_of(tensor)) >= 0:
+                self.pairs.append((tensor, tensor.clone()))
+
+    def put_back(self) -> None:
+        with torch.inference_mode():  # the only mode in which every tensor can be written to
+            for tensor, copy in self.pairs:
+                if not same_bits(tensor, copy):
+                    tensor.copy_(copy)
+
+
+@dataclass
+class InputSet:
+    number: int
+    inputs: Inputs
+    tensors: Named
+    state: _State
+
+
+@dataclass
+class Trial:
+    given: InputSet
+    returned: Any
+    written: Named  # the inputs that the call changed
+
+
+class Trials:
+    def __init__(self, workload: Workload, *, watch_memory: bool) -> None:
+        self.workload, self._watch_memory = workload, watch_memory
+        self.seen = Observation(workload.fixed_inputs)
+        self._has_called = False
+        self._unseen_outputs: list[int] = []  # the sizes of those that got no guards
+        self._reusable: dict[int, InputSet] = {}
+        self._fixed = Copies()
+        self._gradients: list[tuple[torch.Tensor, torch.Tensor | None]] = []
+
+    @contextmanager
+    def keeping_fixed_inputs(self) -> Iterator[None]:
+        """Fixed inputs cannot be made afresh, so they are put back before each call and after."""
+        if self.workload.fixed_inputs:
+            tensors = self._tensors_in(self.workload.first_inputs())
+            self._fixed = Copies(tensors.values())
+            reached = (tensors | leaves_behind(tensors)).values()
+            self._gradients = [(leaf, leaf.grad) for leaf in reached if leaf.is_leaf]
+        try:
+            yield
+        finally:
+            self._fixed.put_back()
+            for leaf, gradient in self._gradients:
+                leaf.grad = gradient
+
+    @contextmanager
+    def calling(self, number: int, fill: int, *, halved: bool = False) -> Iterator[Trial]:
+        """A call on that input set, whose result holds within the context. Raises StrayWrite.
+
+        Whatever the call allocates is first filled with the byte `fill`.
+        """
+        given = self._reusable.pop(number, None) or self._make(number)
+        with _halving(given) if halved else nullcontext(given) as used:
+            returned = self._guarded_call(used, fill)
+            tensors = self._tensors_in(used.inputs)
+            after = _state_of(tensors)
+            changed = _changed_blocks(used.state, after)
+            self.seen.written.update(changed)
+            yield Trial(used, returned, {name: tensors[name] for name in changed})
+            if changed and not halved:
+                self._note_overwritten(used, changed, after)
+        if not changed and self._can_reuse(given):
+            self._reusable[number] = given
+
+    @contextmanager
+    def asking(
+        self, function: Callable[..., Any], number: int, *, halved: bool = False
+    ) -> Iterator[tuple[Inputs, Any]]:
+        """An unwatched call of another function on that input set, and what it returns."""
+        given = self._reusable.pop(number, None) or self._make(number)
+        with _halving(given) if halved else nullcontext():
+            yield given.inputs, self._run(function, given, nullcontext())
+
+    def _make(self, number: int) -> InputSet:
+        self._fixed.put_back()
+        for leaf, gradient in self._gradients:
+            leaf.grad = None if gradient is None else torch.zeros_like(gradient)
+        with self._allocations(0):
+            inputs = self.workload.first_inputs(number)
+        self.workload.restore(inputs)
+        tensors = self._tensors_in(inputs)
+        state = _state_of(tensors)
+        if not self._has_called:
+            # A forward pass's result is the project's own work, and may rightly change a little.
+            self.seen.values = {n: checksum(t) for n, t in tensors.items() if t.grad_fn is None}
+        return InputSet(number, inputs, tensors, state)
+
+    def _guarded_call(self, given: InputSet, fill: int) -> Any:
+        fill_free_memory(self._unseen_outputs, fill)
+        returned = self._run(self.workload.call, given, self._allocations(fill))
+        outputs = named_tensors({"output": returned})
+        if problem := stray_write(outputs | given.tensors):
+            raise StrayWrite(problem)
+        unseen = (tensor for tensor in outputs.values() if not is_guarded(tensor))
+        self._unseen_outputs, self._has_called = list(map(size_of, unseen)), True
+        return returned
+
+    def _run(
+        self, function: Callable[..., Any], given: InputSet, around: AbstractContextManager[None]
+    ) -> Any:
+        seed_everything(_CALL_SEED + given.number)
+        synchronise()
+        with around:
+            returned = function(*given.inputs)
+        synchronise()
+        return returned
+
+    def _allocations(self, fill: int) -> AbstractContextManager[None]:
+        """The first call gets no guards, since what it allocates may last."""
+        if not self._watch_memory:
+            return nullcontext()
+        return filled_allocations(fill, guarded=self._has_called)
+
+    def _note_overwritten(
+        self, given: InputSet, changed: dict[str, list[int]], after: _State
+    ) -> None:
+        # An input of zeros is a workspace or an output buffer: `empty` gives zeros here.
+        names = [n for n in changed if n not in self.seen.overwritten and given.state[n].any()]
+        if not names:
+            return
+        self.workload.restore(given.inputs)
+        was_reset = _changed_blocks(after, _state_of({n: given.tensors[n] for n in names}))
+        for name in names:
+            if name not in was_reset and changed[name]:
+                shape = without_repeats(given.tensors[name]).shape
+                places = describe_blocks(changed[name], block_size(shape.numel()), shape)
+                self.seen.overwritten[name] = places
+
+    def _can_reuse(self, given: InputSet) -> bool:
+        """Making inputs can be slow, so a set is kept if a call can leave no unseen trace in it."""
+        if self.workload.reset or sum(map(size_of, given.tensors.values())) > _MOST_KEPT_BYTES:
+            return False
+        parts = [part for _, part in walk(self.workload.named(given.inputs))]
+        return all(
+            part.grad is None if _is_leaf(part) else isinstance(part, (*_STATELESS, *_FUNCTIONS))
+            for part in parts
+        )
+
+    def _tensors_in(self, inputs: Inputs) -> Named:
+        return named_tensors(self.workload.named(inputs))
+
+
+@contextmanager
+def _halving(given: InputSet) -> Iterator[InputSet]:
+    """The same tensors with other values, which keep their signs, their order and their zeros."""
+    floats = (tensor for tensor in given.tensors.values() if tensor.dtype in _HALVED)
+    copies = Copies(floats, _MOST_KEPT_BYTES)
+    try:
+        with torch.inference_mode():
+            for tensor, copy in copies.pairs:
+                torch.mul(copy, 0.5, out=tensor)
+        yield InputSet(given.number, given.inputs, given.tensors, _state_of(given.tensors))
+    finally:
+        copies.put_back()
+
+
+def _is_leaf(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and value.is_leaf
+
+
+def _state_of(tensors: Named) -> _State:
+    return {name: checksums(tensor) for name, tensor in tensors.items()}
+
+
+def _changed_blocks(before: _State, after: _State) -> dict[str, list[int]]:
+    """The list is empty for a tensor whose size has changed."""
+    pairs = ((name, before[name], after[name]) for name in before if name in after)
+    return {
+        name: (old != new).nonzero().view(-1).tolist() if old.shape == new.shape else []
+        for name, old, new in pairs
+        if not torch.equal(old, new)
+    }

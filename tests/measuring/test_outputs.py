@@ -1,0 +1,141 @@
+"""One pull request whose kernels are wrong, different or differently fed, in each kind of suite."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+from support.projects import Project
+
+CODE = """
+import os
+import torch
+from support import faulty_kernels as faulty
+
+HEAD = {head}
+DEVICE = "cuda" if torch.cuda.device_count() else "cpu"
+
+def batch(rows=64):
+    return torch.randn(rows, 96, device=DEVICE)
+
+def grown_batch():
+    return batch(128 if HEAD else 64)
+
+def kernel(name):
+    changed = dict(
+        overrunning=faulty.overrunning,
+        overwriting=faulty.overwriting,
+        remembering=faulty.remembering(),
+        skipping=faulty.skipping(),
+        tripling=lambda x: 3 * x,
+    )
+    return changed[name] if HEAD and name in changed else faulty.honest
+
+def unseeded():
+    return 1 + int.from_bytes(os.urandom(4), "big") ** 2
+"""
+BENCHMARKS = """
+import sample
+from kernelwatch import KernelBenchmark
+
+class _Doubling(KernelBenchmark):
+    def setup(self, name):
+        self.kernel = sample.kernel(name)
+    def inputs(self, name):
+        return sample.grown_batch() if name == "grown" else sample.batch()
+    def call(self, x):
+        return self.kernel(x)
+
+class Checked(_Doubling):
+    params = ["overrunning", "overwriting", "remembering", "skipping"]
+    def reference(self, x):
+        return 2 * x
+
+class Unchecked(_Doubling):
+    params = ["grown", "same", "tripling"]
+
+class Unseeded(_Doubling):
+    params = ["same"]
+    def setup(self, name):
+        weight = float(sample.unseeded())
+        self.kernel = lambda x: x * weight
+"""
+TESTS = """
+import pytest
+import sample
+
+@pytest.mark.parametrize("name", ["grown", "same", "tripling"])
+def test_fixture(kernel_benchmark, name):
+    x = sample.grown_batch() if name == "grown" else sample.batch()
+    kernel_benchmark(sample.kernel(name), x)
+"""
+SCRIPT = """
+from triton.testing import do_bench
+import sample
+
+shared = sample.batch()
+for name in ("in place", "same", "tripling", "grown"):
+    x = sample.grown_batch() if name == "grown" else shared
+    kernel = sample.kernel(name)
+    do_bench(lambda: kernel(x.add_(1) if name == "in place" else x))
+"""
+NAMES = {
+    "class": "b.Unchecked.track_time('{}')",
+    "fixture": "speed/test_speed.py::test_fixture({})",
+    "script": "perf/bench.py('{}')",
+}
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("outputs"))
+    suites = {"pytest": ["speed"], "scripts": ["perf/bench.py"]}
+    project.configure({"benchmark_dir": "benchmarks"}, block_on=["output"], **suites)
+    (project.root / "support").mkdir()
+    for name in ("faulty_kernels.py", "triton_store.py"):
+        shutil.copy(Path(__file__).parents[1] / "support" / name, project.root / "support")
+    files = {"benchmarks/b.py": BENCHMARKS, "speed/test_speed.py": TESTS, "perf/bench.py": SCRIPT}
+    base, head = ({"sample.py": CODE.format(head=head)} for head in (False, True))
+    return project.pull_request(files | base, head).continuous("main", "HEAD", "--factor", 100)
+
+
+@pytest.mark.parametrize(
+    ("name", "said"),
+    [
+        ("overrunning", "The call writes past the end of output"),
+        ("overwriting", "The call overwrites its input x, which base leaves alone: up to 768 of"),
+        ("remembering", "On other inputs it returns its first result again."),
+        ("skipping", "3,072 of 6,144 elements (50%), within [32:64, 0:96]"),
+    ],
+)
+def test_a_fast_but_wrong_kernel_is_wrong(run, name, said):
+    case = run.cases[f"b.Checked.track_time('{name}')"]
+    assert case["verdict"] == "wrong" and said in case["reason"] and not case["preexisting"]
+
+
+@pytest.mark.parametrize("kind", NAMES)
+def test_a_case_with_other_inputs_is_marked_and_not_compared(run, kind):
+    case = run.cases[NAMES[kind].format("grown")]
+    assert (case["verdict"], case["inputs_differ"], case["ratio"]) == ("inconclusive", True, None)
+    assert "is float32[64, 96] on base and float32[128, 96] on head." in case["reason"]
+
+
+@pytest.mark.parametrize("kind", NAMES)
+def test_an_output_is_compared_with_bases(run, kind):
+    same, changed = (run.cases[NAMES[kind].format(name)] for name in ("same", "tripling"))
+    assert (same["output_differs"], same["notes"]) == (False, [])
+    assert changed["output_differs"] and changed["output_required"]
+    (note,) = changed["notes"]
+    assert note.startswith("Its output differs from base's: output is off by a relative error of")
+
+
+def test_identical_code_raises_no_alarm(run):
+    assert run.cases[NAMES["script"].format("in place")]["output_differs"] is False
+    unseeded = run.cases["b.Unseeded.track_time('same')"]
+    assert (unseeded["output_differs"], unseeded["notes"]) == (None, [])
+
+
+def test_the_first_line_counts_them(run):
+    assert run.status == 1
+    assert "4 cases are wrong, 3 give different outputs" in run.stdout
+    assert "3 have different inputs" in run.stdout
