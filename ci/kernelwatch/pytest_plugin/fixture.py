@@ -16,6 +16,7 @@ from kernelwatch.pytest_plugin.clock import CHECKS, MAY_CAPTURE, SampleClock
 from kernelwatch.timing.checking import Check, check_output
 from kernelwatch.timing.errors import NotCapturable
 from kernelwatch.timing.hardware import describe_device, gpu_available
+from kernelwatch.timing.stalls import mean_of_calls
 from kernelwatch.timing.tensors import layouts_of, variables_of
 from kernelwatch.timing.timed_outputs import check_timed_outputs
 from kernelwatch.timing.timers import build_timer
@@ -81,7 +82,8 @@ class KernelBenchmarkFixture:
             else:
                 timer = build_timer(workload, capture=capture and may_capture)
 
-            self._benchmark.pedantic(self._take_sample, (timer,), rounds=self._rounds)
+            means: list[float] = []
+            self._benchmark.pedantic(self._take_sample, (timer, means), rounds=self._rounds)
         self.extra_info["kernelwatch"] = {
             "timer": timer.name,
             "device": describe_device(gpu_available()),
@@ -91,11 +93,14 @@ class KernelBenchmarkFixture:
             inputs = held | layouts_of(workload.named(rotation.sets[0]))
             del timer
             check_timed_outputs(rotation, timed, check)
+            noted = self.extra_info["kernelwatch"]
+            noted["mean"] = mean_of_calls(means, noted["timer"], rotation)
             checked = {"inputs": inputs, "seen": check.seen, "notes": check.notes}
             self.extra_info["kernelwatch"]["checked"] = checked
 
-    def _take_sample(self, timer: Timer) -> None:
+    def _take_sample(self, timer: Timer, means: list[float]) -> None:
         self._clock.seconds += timer.sample()
+        means.append(timer.mean)
 
     def _turn_on_the_gpu(self) -> AbstractContextManager[None]:
         if self._config.getoption(MAY_CAPTURE, None) is not None:

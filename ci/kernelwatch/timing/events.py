@@ -37,7 +37,9 @@ class EventTimer:
         self.sample()
 
     def sample(self) -> float:
-        return statistics.median(self._time_one_call() for _ in range(_CALLS_PER_SAMPLE))
+        times = [self._time_one_call() for _ in range(_CALLS_PER_SAMPLE)]
+        self.mean = statistics.fmean(times)
+        return statistics.median(times)
 
     def timed_outputs(self) -> list[tuple[Inputs, Any]]:
         return self.rotation.call_again()

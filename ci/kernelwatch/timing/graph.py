@@ -49,6 +49,7 @@ class GraphTimer:
             if self.rotation.workload.fixed_inputs:
                 more = min(_MOST_REPLAYS, int(_REPLAYS_SECONDS / times[0])) - 1
                 times += [self._time_replay() for _ in range(more)]
+        self.mean = statistics.fmean(times)
         return statistics.median(times)
 
     def _time_replay(self) -> float:

@@ -30,6 +30,7 @@ class HostTimer:
             times = [_time_call(self.rotation)]
             while time.perf_counter() < deadline:
                 times.append(_time_call(self.rotation))
+        self.mean = statistics.fmean(times)
         return statistics.median(times)
 
     def timed_outputs(self) -> list[tuple[Inputs, Any]]:

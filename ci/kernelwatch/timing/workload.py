@@ -25,6 +25,7 @@ _SHORT_RUN_BYTES = 2 << 30
 class Timer(Protocol):
     name: str
     rotation: Rotation
+    mean: float  # of the calls behind the latest sample, which is their median
 
     def sample(self) -> float:
         """Seconds for one call."""

@@ -18,6 +18,7 @@ from kernelwatch.timing.hardware import (
 )
 from kernelwatch.timing.host import launch_time
 from kernelwatch.timing.launches import launched_kernels
+from kernelwatch.timing.stalls import mean_of_calls
 from kernelwatch.timing.tensors import layouts_of, variables_of
 from kernelwatch.timing.timed_outputs import check_timed_outputs
 from kernelwatch.timing.timers import build_timer
@@ -39,6 +40,7 @@ class TimedCase:
         self._workload, self._work = workload, work
         self._baselines, self._peers = baselines, peers
         self._samples: list[float] = []
+        self._means: list[float] = []
         self._check = Check()
         self._reference_hash: str | None = None
 
@@ -58,6 +60,7 @@ class TimedCase:
         started = time.perf_counter()
         with _collector_paused():
             self._samples.append(self._timer.sample())
+        self._means.append(self._timer.mean)
         return Sampled(self._samples[-1], time.perf_counter() - started)
 
     def reading(self, tuned: dict[str, str]) -> Reading:
@@ -73,10 +76,12 @@ class TimedCase:
             forget_gpu_memory()
         with _collector_paused():
             launch = launch_time(rotation, statistics.median(samples)) if gpu_available() else None
+            mean = mean_of_calls(self._means, timer_name, rotation)
         return Reading(
             samples,
             timer_name,
             describe_device(gpu_available()),
+            mean_of_calls=mean,
             work=self._work(),
             launch_time=launch,
             peak_memory=rotation.peak_memory,

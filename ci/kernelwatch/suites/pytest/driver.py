@@ -47,8 +47,13 @@ class PytestDriver(Driver):
             name, case = split_node_id(node_id)
             if name not in infos:
                 version = source_hash([item.function], salt="pytest")
+                earlier = getattr(item.function, "renamed_from", None)
                 infos[name] = BenchmarkInfo(
-                    name=name, entry=entry, version=version, timeout=_timeout_of(item)
+                    name=name,
+                    entry=entry,
+                    version=version,
+                    timeout=_timeout_of(item),
+                    renamed_from=earlier if isinstance(earlier, str) else None,
                 )
             own = {0: alike[node_id]} if node_id in alike else {}
             params = {} if case is None else {"id": case}
@@ -78,7 +83,7 @@ class PytestDriver(Driver):
                 self._sessions.pop(key).close()
         rounds, noted = fixture.stats.stats.data, fixture.extra_info.get("kernelwatch", {})
         samples = finite_samples(condensed(rounds))
-        mean = statistics.fmean(rounds)
+        mean = noted.get("mean") or statistics.fmean(rounds)
         del rounds[1:]  # pytest-benchmark would keep them all for its table
         return Reading(
             samples,
