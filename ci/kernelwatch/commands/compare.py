@@ -7,15 +7,16 @@ from dataclasses import dataclass, field, replace
 
 from kernelwatch.config import Settings
 from kernelwatch.config.loading import matcher
-from kernelwatch.config.rules import HOST_THRESHOLD, rules_for
+from kernelwatch.config.rules import HOST_THRESHOLD, earlier_name, rules_for
 from kernelwatch.errors import UserError
 from kernelwatch.formats.common import UNKNOWN_MACHINE
 from kernelwatch.history.lookup import Stored
+from kernelwatch.records.renames import earlier_names
 from kernelwatch.records.result import Record, Result
 from kernelwatch.records.units import converted
 from kernelwatch.verdicts.ladder import refuse_unmeasured
 from kernelwatch.verdicts.stored import case_of
-from kernelwatch_reports.comparison import Case, Comparison, Device, Notice
+from kernelwatch_reports.comparison import Case, Comparison, Device, Notice, case_label
 from kernelwatch_reports.render.formatting import join_words
 
 _SIDE_BY_SIDE = Notice(
@@ -125,15 +126,32 @@ def _pair(base: list[_Track], head: list[_Track]) -> list[tuple[_Track, _Track]]
 
 def _cases(base: _Track, head: _Track, settings: Settings, factor: float | None) -> Iterator[Case]:
     from_table = "csv" in (base.newest.source, head.newest.source)
+    earlier = dict(_renames(base, head, settings))
+    former = set(earlier.values())
     for label, known in (base.results | head.results).items():
-        was = base.results.get(label)
+        if label in former:
+            continue
+        was = base.results.get(earlier.get(label, label))
         unit = known.unit or (was.unit if was else None) or ""
         rules = rules_for(settings, label, unit, factor, known)
         if factor is None:
             # Settings are chosen for runs side by side; here they may only widen the threshold.
             widest = max(HOST_THRESHOLD, rules.threshold("host"), known.threshold or 0)
             rules = replace(rules, factor=1 + widest)
-        yield case_of(was, head.results.get(label), rules, from_table=from_table)
+        case = case_of(was, head.results.get(label), rules, from_table=from_table)
+        case.renamed_from = was.name if was and label in earlier else None
+        case.required = "lost" in settings.block_on
+        yield case
+
+
+def _renames(base: _Track, head: _Track, settings: Settings) -> Iterator[tuple[str, str]]:
+    """The label on head, and the one on base, of each case that says what it was called."""
+    for label, result in head.results.items():
+        earlier = earlier_name(settings, label, result.renamed_from)
+        names = earlier_names(result.name, earlier) if earlier and label not in base.results else []
+        labels = (case_label(name, result.params) for name in names)
+        if found := [old for old in labels if old in base.results and old not in head.results]:
+            yield label, found[0]
 
 
 def _differences(pairs: list[tuple[_Track, _Track]], unpaired: list[str]) -> Iterator[Notice]:

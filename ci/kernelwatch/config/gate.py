@@ -77,7 +77,8 @@ class Gate:
             (config.settings.source_dirs, config.settings.env, config.asv.repo_subdir)
             for config in (self.base, self.head)
         )
-        return old != new
+        timers = self.head.settings.timers
+        return old != new or any(timers.get(n) != t for n, t in self.base.settings.timers.items())
 
     def loosened(self) -> Iterator[Notice]:
         """What the commits relax for the whole run."""
@@ -111,9 +112,16 @@ def _name_on_base(config: Config, name: str, base: str, head: str) -> str | None
     repository = config.repository
     if repository.read_file(base, name) is not None:
         return name
-    gone = repository.git("diff-tree", "-r", "-z", "--name-only", "--diff-filter=D", base, head)
-    moved = [path for path in gone.split("\0") if PurePosixPath(path).name in CONFIG_NAMES]
-    return moved[0] if len(moved) == 1 else None
+    files = repository.git("ls-tree", "-r", "-z", "--name-only", base).split("\0")
+    # Head has removed it, made it a link, or put a config where that is found before it.
+    earlier = [
+        path
+        for path in files
+        if PurePosixPath(path).name in CONFIG_NAMES
+        if repository.read_file(head, path) in (None, repository.read_file(head, name))
+        or PurePosixPath(path).is_relative_to(PurePosixPath(name).parent)
+    ]
+    return earlier[0] if len(earlier) == 1 else None
 
 
 def _committed(config: Config, name: str, commit: str) -> _Values:

@@ -11,6 +11,11 @@ Seconds = Annotated[float, Meta(gt=0)]
 VariableName = Annotated[str, Meta(pattern=r"^[^=\x00]+\Z")]
 VariableValue = Annotated[str, Meta(pattern=r"^[^\x00]*\Z")]
 
+SOURCE_DIRS_REMEDY = (
+    'Name the folders that hold the code under test in "kernelwatch": {"source_dirs": [...]} '
+    "in asv.conf.json, and commit that code."
+)
+
 
 class BenchmarkSettings(Struct, kw_only=True, forbid_unknown_fields=True):
     """Overrides for the cases that a regular expression matches."""

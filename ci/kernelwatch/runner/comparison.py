@@ -30,8 +30,7 @@ from kernelwatch.runner.shares import Share, deal
 from kernelwatch.runner.sources import HeadDoesNotBuild, Sources
 from kernelwatch.runner.suites import split_script
 from kernelwatch.runner.waves import run_wave
-from kernelwatch.suites.source import SOURCE_DIRS_REMEDY
-from kernelwatch.verdicts.ladder import refuse_unmeasured
+from kernelwatch.verdicts.ladder import NO_PROJECT_CODE, refuse_unmeasured
 from kernelwatch.verdicts.plan import FALSE_ALARM_BOUND
 from kernelwatch_reports.comparison import Case, Comparison, Device, Notice, Revision, Shard
 from kernelwatch_reports.render.formatting import count_of
@@ -118,12 +117,15 @@ class _Comparer:
         commits = comparison.base.commit, comparison.head.commit
         sources = share.prepared.use(run) if share else Sources.check_out(run, gate, *commits)
         self._pairing = Pairing(run, gate, sources)
-        self._selected = self._select()
-        self.measurements = self._selected
-        if run.options.use_paths:
-            self.measurements = self._affected(gate, sources)
+        selected = self._select()
+        self.measurements = (
+            _affected(selected, gate, sources) if run.options.use_paths else selected
+        )
+        kept = set(self.measurements)
+        self._left_out = [measurement for measurement in selected if measurement not in kept]
+        comparison.left_out = sorted({m.name for m in selected} - {m.name for m in kept})
         run.warn(*gate.loosened())
-        run.warn(*loosened_selection(gate, self._selected, sources.head.checkout.digests))
+        run.warn(*loosened_selection(gate, selected, sources.head.checkout.digests))
         old = gate.base.settings if run.options.gate else None
         self._judge = Judge.for_cases(
             run.config.settings, run.options, len(self.with_rechecks), old
@@ -182,22 +184,18 @@ class _Comparer:
 
     def fill_report(self) -> None:
         report, run = self._comparison, self._run
-        run.warn(*loosened_rules(self._judge, self._selected))
+        run.warn(*loosened_rules(self._judge, [*self.measurements, *self._left_out]))
         report.cases = list(map(self._case, self.measurements))
         report.device = self._device or extras.device_of(run, self.measurements)
         report.duration = round(run.budget.elapsed, 1)
         report.warnings += [*run.notices, *self._warnings(report.device)]
-        measured = [
-            measurement.head.first
-            for measurement in self.measurements
-            if measurement.head and measurement.head.first
+        ran_project = [
+            m.head.first.imported_project and not m.is_peer
+            for m in self.with_rechecks
+            if m.head and m.head.first
         ]
-        if measured and (
-            all(m.is_peer for m in self.measurements if m.head and m.head.first)
-            or not any(reading.imported_project for reading in measured)
-        ):
-            message = "No case imported the checkout's code, so both sides may have run the same."
-            report.warnings.append(Notice(message=message, remedy=SOURCE_DIRS_REMEDY))
+        if ran_project and not any(ran_project):
+            report.warnings.append(NO_PROJECT_CODE)
         if not report.shard:
             refuse_unmeasured(report)
 
@@ -206,7 +204,8 @@ class _Comparer:
         case = case_of(measurement, self._judge, edited=edited, reproduce=command)
         if measurement.recheck:
             old = case_of(measurement.recheck, self._judge, edited=True, reproduce=command)
-            case, notice = with_recheck(case, old, measurement)
+            was_forced = not self._pairing.passes_on_base(measurement)
+            case, notice = with_recheck(case, old, measurement, was_forced=was_forced)
             self._run.warn(*filter(None, [notice]))
         return case
 
@@ -217,26 +216,6 @@ class _Comparer:
         if not measurements:
             raise nothing_selected(patterns, self._pairing.head, self._pairing.sources.head)
         return measurements
-
-    def _affected(self, gate: Gate, sources: Sources) -> list[Measurement]:
-        """The cases that the change can affect, by either revision's `paths`."""
-        old, new = gate.base.settings.paths, gate.head.settings.paths
-        if not (old and new):
-            return self._selected
-        changed = changed_paths(sources.base.checkout, sources.head.checkout)
-        choices = affected_patterns(old, changed), affected_patterns(new, changed)
-        # A case that is lost, or that no longer imports, is reported whichever paths changed.
-        kept = [
-            m
-            for m in self._selected
-            if any(affected_by(patterns, m.labels) for patterns in choices)
-            or m.is_dropped
-            or (m.head and m.head.outcome and (m.head.failure or m.original))
-        ]
-        self._comparison.left_out = sorted(
-            {m.name for m in self._selected} - {m.name for m in kept}
-        )
-        return kept
 
     def _changed_on_gpu(self) -> list[Measurement]:
         """Worst first, which is the order in which they deserve what is left of the budget."""
@@ -306,3 +285,20 @@ class _Comparer:
         if config.path != root / "asv.conf.json" and config.path.is_relative_to(root):
             words += ["--config", str(config.path.relative_to(root))]
         return shlex.join(words)
+
+
+def _affected(selected: list[Measurement], gate: Gate, sources: Sources) -> list[Measurement]:
+    """The cases that the change can affect, by either revision's `paths`."""
+    old, new = gate.base.settings.paths, gate.head.settings.paths
+    if not (old and new):
+        return selected
+    changed = changed_paths(sources.base.checkout, sources.head.checkout)
+    choices = affected_patterns(old, changed), affected_patterns(new, changed)
+    # A case that is lost, or that no longer imports, is reported whichever paths changed.
+    return [
+        m
+        for m in selected
+        if any(affected_by(patterns, m.labels) for patterns in choices)
+        or m.is_dropped
+        or (m.head and m.head.outcome and (m.head.failure or m.original))
+    ]

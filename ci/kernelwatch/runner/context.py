@@ -18,6 +18,7 @@ from kernelwatch.runner.options import RunOptions
 from kernelwatch.runner.progress import Progress, progress_for
 from kernelwatch.runner.workers import Workers
 from kernelwatch.signals import interruptible
+from kernelwatch.worker.protocol import Entry
 from kernelwatch_reports.comparison import Notice
 
 
@@ -69,7 +70,7 @@ class Run:
     budget: Budget
     workers: Workers
     notices: list[Notice] = field(default_factory=list)
-    peer_families: set[str] = field(default_factory=set)
+    peer_families: set[tuple[Entry, str | None]] = field(default_factory=set)
 
     def warn(self, *notices: Notice) -> None:
         for notice in notices:

@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from kernelwatch.config.settings import SOURCE_DIRS_REMEDY
 from kernelwatch.errors import UserError
 from kernelwatch.runner.context import Run
 from kernelwatch.runner.pool import Pool
-from kernelwatch.suites.source import SOURCE_DIRS_REMEDY, Source
+from kernelwatch.suites.source import Source
 from kernelwatch.suites.suite import Suite
 from kernelwatch.worker.protocol import CaseRef, Discover, Entry, Failed, ListWarnings, Skipped
 from kernelwatch_reports.comparison import Notice, case_label

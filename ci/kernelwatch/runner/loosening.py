@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from kernelwatch.config.gate import Gate, loosening
-from kernelwatch.revisions.builds.recipe import recipe_of
 from kernelwatch.runner.judge import Judge
 from kernelwatch.runner.measurement import Measurement
 from kernelwatch.runner.selection import affected_by, affected_patterns
@@ -32,8 +31,6 @@ def loosened_selection(
     gate: Gate, measurements: Sequence[Measurement], files: Iterable[str]
 ) -> Iterator[Notice]:
     """Names the benchmarks that a change to one of these files would no longer measure."""
-    if recipe_of(gate.base) and not recipe_of(gate.head):
-        yield loosening("turns the build off", "Changes to native code went unmeasured.")
     old, new = gate.base.settings.paths, gate.head.settings.paths
     if old == new:
         return

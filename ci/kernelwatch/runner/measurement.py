@@ -27,6 +27,7 @@ class SideMeasurement:
     passes: int = 0  # how many processes have measured it
     failures: list[Failed] = field(default_factory=list)  # those that it may outlive
     strikes: int = 0  # the weight of its failures since its last pass
+    is_case_flaky: bool = False  # known to be, on either side
 
     @property
     def first(self) -> Reading | None:

@@ -95,6 +95,11 @@ class Pairing:
             or len(references) > 1
         )
 
+    def passes_on_base(self, measurement: Measurement) -> bool:
+        """Whether head's copy of the benchmark ran on base's code, and accepted its output."""
+        base = measurement.base
+        return bool(base and base.source is self.sources.base and base.first and not base.outcome)
+
     def _paired(self, case: CaseRef) -> Measurement:
         head = SideMeasurement(self.sources.head, case)
         base = SideMeasurement(self.sources.base, replace(case, index=None))

@@ -30,7 +30,9 @@ def reach_case(
         return [s for s in leads if not (measurement.is_untimed or slots[s][0].unfinished_wave)]
     is_new = measurement.is_peer is None
     may_spare = is_new and len(leads) == 2 and run.options.spares_peers
-    if may_spare and case.family in run.peer_families:
+    # Under another copy of the script, a call that looks the same may run something else.
+    family = (case.benchmark.entry, case.family)
+    if may_spare and family in run.peer_families:
         measurement.is_peer = measurement.is_spared = measurement.is_untimed = True
         return []
     going = slots if measurement.at_once is None else leads[:1]
@@ -43,7 +45,7 @@ def reach_case(
         measurement.is_peer = all(replies.get(slot) is True for slot in leads)
         measurement.is_spared = may_spare and measurement.is_peer
     if measurement.is_spared and case.family:
-        run.peer_families.add(case.family)
+        run.peer_families.add(family)
     return leads if measurement.is_spared else list(slots)
 
 
@@ -75,7 +77,11 @@ def fill_in_speedups(measurements: Sequence[Measurement]) -> None:
 
 def peer_group(measurement: Measurement) -> str:
     """Alike for all calls that may be set against each other, so that one shard gets them all."""
-    if measurement.case is None or measurement.case.order is None:
+    case = measurement.case
+    if case and case.look_alikes:  # each shard may number such values in an order of its own
+        values = enumerate(measurement.params.values())
+        return f"{measurement.name}{[v for at, v in values if at not in case.look_alikes]}"
+    if case is None or case.order is None:
         return measurement.label
     sizes = [value for value in measurement.params.values() if not _WORD.search(value)]
     return f"{measurement.name}{sizes}"

@@ -8,22 +8,49 @@ from kernelwatch.runner.measurement import Measurement
 from kernelwatch_reports.comparison import Case, Notice
 from kernelwatch_reports.render.summary import may_be_worse
 
+_BASES_COPY = "Base's copy of it judged this comparison."
 
-def with_recheck(case: Case, old: Case, measurement: Measurement) -> tuple[Case, Notice | None]:
-    """`old` is the case under base's benchmark. It stands if it is the worse of the two."""
-    if old.verdict in ("broken", "skipped") or _severity(old) <= _severity(case):
+
+def with_recheck(
+    case: Case, old: Case, measurement: Measurement, *, was_forced: bool
+) -> tuple[Case, Notice | None]:
+    """`old` is the case under base's benchmark. It stands if it is the worse of the two.
+
+    An edit `was_forced` if head's benchmark does not pass on base, as after a change of interface.
+    """
+    if old.verdict == "skipped" or _severity(old) <= _severity(case):
         return case, None
-    if old.verdict == "wrong" and not loosened_check(measurement):
-        # The kernel may rightly return something new, which only head's benchmark expects.
-        case.notes.append(f"Base's copy of the benchmark rejects head's output. {old.reason}")
-        change = f"changes what {case.name} expects"
-        return case, loosening(change, "Base's copy of that benchmark rejects head's output.")
+    if old.verdict in ("wrong", "broken") and not old.preexisting:
+        return _with_failed_recheck(case, old, measurement, was_forced)
+    change = f"edits {case.name} or its set-up in a way that hides a change"
+    return _in_place_of(case, old), loosening(change, _BASES_COPY)
+
+
+def _with_failed_recheck(
+    case: Case, old: Case, measurement: Measurement, was_forced: bool
+) -> tuple[Case, Notice | None]:
+    tried = measurement.recheck and measurement.recheck.head
+    if old.verdict == "wrong" and loosened_check(measurement):
+        return _in_place_of(case, old), None  # the looser check has been named already
+    if old.verdict == "wrong" or (tried and tried.failure and tried.failure.is_assertion):
+        # A check that passes both revisions, where the old one passed only base, is a looser one.
+        if not was_forced:
+            return _in_place_of(case, old), loosening(
+                f"relaxes what {case.name} checks", _BASES_COPY
+            )
+        change, effect = f"changes what {case.name} expects", "rejects head's output"
+    elif was_forced:
+        return case, None
+    else:
+        change, effect = f"edits {case.name}", "no longer runs on head"
+    case.notes.append(f"Base's copy of the benchmark {effect}. {old.reason}")
+    return case, loosening(change, f"Base's copy of that benchmark {effect}.")
+
+
+def _in_place_of(case: Case, old: Case) -> Case:
     old.edited, old.excused = True, not case.blocks or case.is_acceptable
     old.notes.append(f"This is under base's copy of the benchmark. Head's gives {case.verdict}.")
-    if old.verdict == "wrong":
-        return old, None  # the looser check has been named already
-    change = f"edits {case.name} or its set-up in a way that hides a change"
-    return old, loosening(change, "Base's copy of it judged this comparison.")
+    return old
 
 
 def _severity(case: Case) -> int:

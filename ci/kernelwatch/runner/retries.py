@@ -13,6 +13,9 @@ from kernelwatch.worker.protocol import Failed, Reading, Skipped
 
 # A side has failed for good after this many strikes in a row. A slow failure counts for more.
 _STRIKES = 5
+# Once a case is known to be flaky, a run of failures proves much less.
+_STRIKES_IF_FLAKY = 20
+_MOST_FAILURES = 60  # in a row or not, so that sides which never pass together come to an end
 _WEIGHTS = {"error": 1, "wrong": 1, "memory": 2, "crash": 2, "killed": 2, "timeout": 3}
 _CHECKS_OF_A_WRONG_BASE = 3
 _FULL_DISK_BYTES = 1 << 20
@@ -36,16 +39,13 @@ def note_result(side: SideMeasurement, result: Reading | Failed | Skipped, is_ba
     side.failures.append(result)
     side.strikes += _WEIGHTS[result.kind]
     # Most failures are lasting, so the first one spares the rest of the wave.
-    if side.strikes >= _STRIKES or (len(side.failures) == 1 and not side.passes):
+    if _has_struck_out(side) or (len(side.failures) == 1 and not side.passes):
         side.outcome = result
 
 
 def second_try(measurement: Measurement) -> Measurement | None:
-    """The part of the case that has failed just once, made ready to run again."""
-    doubted = [side for side in measurement.sides if _failed_once(side)]
-    for side in doubted:
-        side.outcome = None
-    if not doubted:
+    """The part of the case whose failure is still in doubt, made ready to run again."""
+    if not (doubted := _reopen(measurement)):
         return None
     head, base = (s if s in doubted else None for s in (measurement.head, measurement.base))
     return replace(measurement, head=head, base=base, is_urgent=True)
@@ -53,6 +53,7 @@ def second_try(measurement: Measurement) -> Measurement | None:
 
 def starts_again(measurement: Measurement, retried: Measurement | None) -> bool:
     """Whether both sides need a new first wave, after `retried` has had its second try."""
+    reopened = _reopen(measurement)
     if wrong := _doubtfully_wrong(measurement):
         for side in wrong:
             side.failures += filter(None, [side.failure])
@@ -61,7 +62,7 @@ def starts_again(measurement: Measurement, retried: Measurement | None) -> bool:
     recovered = retried and len(retried.sides) == len(retried.live_sides) == 1
     live = measurement.live_sides
     lacks_wave = any(side.failures for side in live) and not measurement.waves_done
-    if not (wrong or lacks_wave or (recovered and len(live) == 2)):
+    if not (reopened or wrong or lacks_wave or (recovered and len(live) == 2)):
         return False
     for side in live:
         side.waves.clear()
@@ -89,8 +90,20 @@ def refuse_full_disk(scratch: Path) -> None:
             raise UserError(f"The disk that holds {folder} is full.", "Free some space.")
 
 
-def _failed_once(side: SideMeasurement) -> bool:
-    return side.failures == [side.outcome] and side.strikes > 0
+def _has_struck_out(side: SideMeasurement) -> bool:
+    limit = _STRIKES_IF_FLAKY if side.is_flaky or side.is_case_flaky else _STRIKES
+    return side.strikes >= limit or len(side.failures) >= _MOST_FAILURES
+
+
+def _reopen(measurement: Measurement) -> list[SideMeasurement]:
+    """Takes back the outcome of each side that has not failed often enough."""
+    is_flaky, doubted = any(side.is_flaky for side in measurement.sides), []
+    for side in measurement.sides:
+        side.is_case_flaky = is_flaky
+        if side.strikes and side.outcome is side.failures[-1] and not _has_struck_out(side):
+            side.outcome = None
+            doubted.append(side)
+    return doubted
 
 
 def _doubtfully_wrong(measurement: Measurement) -> list[SideMeasurement]:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from kernelwatch.config import Config
 from kernelwatch.config.gate import Gate
 from kernelwatch.errors import UserError
 from kernelwatch.revisions.builds.cache import BuildCache, Install
@@ -54,9 +55,9 @@ class Sources:
         base_checkout = _check_out(run, base_commit, "base", may_cut_links=True)
         own = _own_suites(run, gate, suites, base_checkout)
         # Base goes first: if it does not build either, head is not to blame.
-        base_install = _install(run, base_checkout, base_python, "base", base_env)
+        base_install = _install_base(run, gate, base_checkout, base_python, base_env)
         try:
-            head_install = _install(run, head_checkout, head_python, "head", head_env)
+            head_install = _install(run, config, head_checkout, head_python, "head", head_env)
         except BuildFailed as failure:
             if names_fault_of_machine(failure.excerpt):
                 raise
@@ -81,7 +82,7 @@ def source_alone(run: Run, commit: str | None) -> Source:
     checkout = _check_out(run, commit, "head")
     suites = find_suites(run.config, run.options, checkout)
     name = commit[:8] if commit else "the working tree"
-    install = _install(run, checkout, sys.executable, name, {})
+    install = _install(run, run.config, checkout, sys.executable, name, {})
     return _source(run, checkout, suites, sys.executable, install, {})
 
 
@@ -112,13 +113,32 @@ def _check_out(run: Run, commit: str | None, side: str, *, may_cut_links: bool =
     return checkout
 
 
-def _install(
-    run: Run, checkout: Checkout, python: str, name: str, variables: Mapping[str, str]
+def _install_base(
+    run: Run, gate: Gate, checkout: Checkout, python: str, variables: Mapping[str, str]
 ) -> Install | None:
-    if (recipe := recipe_of(run.config)) is None:
+    """By base's own commands, or a change to them would never show. Head may have mended them."""
+    if recipe_of(gate.base) not in (None, recipe_of(run.config)):
+        try:
+            return _install(run, gate.base, checkout, python, "base", variables)
+        except BuildFailed:
+            if recipe_of(run.config) is None:
+                raise
+            run.warn(Notice(message="Base's own build commands fail, so head's built both sides."))
+    return _install(run, run.config, checkout, python, "base", variables)
+
+
+def _install(
+    run: Run,
+    config: Config,
+    checkout: Checkout,
+    python: str,
+    name: str,
+    variables: Mapping[str, str],
+) -> Install | None:
+    if (recipe := recipe_of(config)) is None:
         return None
-    variables = without_cache({**run.config.settings.env, **variables})
-    cache = BuildCache(run.config, recipe, run.device.model, run.progress.say, variables)
+    variables = without_cache({**config.settings.env, **variables})
+    cache = BuildCache(config, recipe, run.device.model, run.progress.say, variables)
     with run.budget.paused():
         return cache.install(checkout, python, name)
 

@@ -17,10 +17,6 @@ from kernelwatch.suites.suite import Suite
 from kernelwatch.worker.protocol import Entry, ImportRules
 
 CACHE = "{cache}"
-SOURCE_DIRS_REMEDY = (
-    'Name the folders that hold the code under test in "kernelwatch": {"source_dirs": [...]} '
-    "in asv.conf.json, and commit that code."
-)
 
 
 @dataclass(frozen=True, eq=False)

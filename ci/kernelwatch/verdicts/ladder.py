@@ -3,10 +3,16 @@
 from __future__ import annotations
 
 from kernelwatch.config.rules import Rules
+from kernelwatch.config.settings import SOURCE_DIRS_REMEDY
 from kernelwatch.records.result import Result
-from kernelwatch_reports.comparison import Case, Comparison, Side, Verdict
+from kernelwatch_reports.comparison import Case, Comparison, Notice, Side, Verdict
 
 _MAX_SHOWN_SAMPLES = 200  # of one process; pytest-benchmark keeps hundreds of thousands
+
+NO_PROJECT_CODE = Notice(
+    message="No case imported the checkout's code, so both sides may have run the same.",
+    remedy=SOURCE_DIRS_REMEDY,
+)
 
 
 def case_of(base: Result | None, head: Result | None, rules: Rules) -> Case:

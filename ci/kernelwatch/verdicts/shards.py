@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from msgspec.structs import replace
 
 from kernelwatch.errors import UserError
-from kernelwatch.verdicts.ladder import refuse_unmeasured
+from kernelwatch.verdicts.ladder import NO_PROJECT_CODE, refuse_unmeasured
 from kernelwatch_reports.comparison import Comparison, Device, Notice, Revision
 from kernelwatch_reports.render.formatting import clip, count_of, join_words, one_line
 
@@ -30,6 +30,8 @@ def merge(
     if is_whole and not (cases or left_out or errors):
         errors.append("No case was measured.")
     warnings = {(w.message, w.remedy): w for part in parts for w in part.warnings}
+    if any(_ran_project_code(part) for part in parts):
+        warnings.pop((NO_PROJECT_CODE.message, NO_PROJECT_CODE.remedy), None)
     # What is not named here is the same in every shard.
     merged = replace(
         first,
@@ -93,6 +95,11 @@ def _check_agreement(what: str, values: Iterable[str]) -> None:
     if len(distinct) > 1:
         examples = join_words([_quote(value) for value in distinct[:2]])
         raise UserError(f"The files have different {what}: {examples}.", ONE_COMPARISON)
+
+
+def _ran_project_code(part: Comparison) -> bool:
+    has_timings = any(case.head and case.head.value is not None for case in part.cases)
+    return has_timings and NO_PROJECT_CODE not in part.warnings
 
 
 def _quote(text: str) -> str:

@@ -271,6 +271,7 @@ class Failed:
     kind: FailureKind
     message: str
     details: str = ""
+    is_assertion: bool = False
 
     @property
     def lacks_memory(self) -> bool:

@@ -189,7 +189,7 @@ def _failure(error: BaseException) -> Failed:
     details = "".join(traceback.format_exception(type(error), error, _from_users_code(error)))
     if kind != "outside":  # its message holds a path, and stands alone
         message = textwrap.shorten(message.removesuffix(":"), _LONGEST_MESSAGE, placeholder=" …")
-    return Failed(kind, message, details)
+    return Failed(kind, message, details, isinstance(error, AssertionError))
 
 
 def _from_users_code(error: BaseException) -> TracebackType | None:

@@ -200,9 +200,19 @@ def _importance(case: Case) -> tuple[bool, int, float]:
 
 
 def _has_concern(comparison: Comparison) -> bool:
-    return any(warning.loosened for warning in comparison.warnings) or any(
+    return bool(_doubts_of_run(comparison)) or any(
         _CONCERNS.intersection(_findings(case)) for case in comparison.cases
     )
+
+
+def _doubts_of_run(comparison: Comparison) -> list[str]:
+    doubts = []
+    if any(warning.loosened for warning in comparison.warnings):
+        doubts.append("the gate was loosened")
+    timed = [case for case in comparison.cases if case.verdict in TIMED]
+    if timed and all(case.peer for case in timed):
+        doubts.append("none of the project's own code was compared")
+    return doubts
 
 
 def _clauses(comparison: Comparison) -> list[str]:
@@ -219,10 +229,9 @@ def _clauses(comparison: Comparison) -> list[str]:
         subject = f"{count:,}" if clauses else count_of(count, "case")
         predicate = _PREDICATES[finding][count > 1]
         clauses.append(f"{subject} {predicate}{_largest(factors[finding])}")
-    if any(warning.loosened for warning in comparison.warnings):
-        # It goes near the front, because a commit status shows only 140 characters.
-        clauses.insert(bool(comparison.blocking_cases), "the gate was loosened")
-    return clauses
+    # These go near the front, because a commit status shows only 140 characters.
+    front = int(bool(comparison.blocking_cases))
+    return [*clauses[:front], *_doubts_of_run(comparison), *clauses[front:]]
 
 
 def _findings(case: Case) -> dict[str, float | None]:
