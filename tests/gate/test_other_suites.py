@@ -1,0 +1,150 @@
+"""The same rules for pytest tests, KernelBenchmarks and scripts, whose calls sleep."""
+
+import pytest
+
+from kernelwatch.formats.comparison import read_comparison
+from kernelwatch_reports.render.summary import headline, tone
+from support.projects import Project
+
+LIBRARY = """
+    import itertools, time
+
+    calls = itertools.count()
+
+    def work(*_): time.sleep({seconds})
+    def at_times(*_): time.sleep({stall} if next(calls) % 3 == 2 else 0.0002)
+    def double(x): return x * {two}
+    def bench(fn, other=None): raise AssertionError("the real one ran")
+"""
+BASE = {"sample.py": LIBRARY.format(seconds=0.001, stall=0.0002, two=2)}
+HEAD = {"sample.py": LIBRARY.format(seconds=0.03, stall=0.03, two=2.1)}
+
+
+def project_in(folder, **settings):
+    project = Project(folder, factor=2, **settings)
+    project.environment["CUDA_VISIBLE_DEVICES"] = ""
+    return project
+
+
+def cases_of(run):
+    assert run.status < 2, run.stdout + run.stderr
+    return {case.label: case for case in read_comparison(run.out / "comparison.json").cases}
+
+
+def shows_slowdown(case):
+    return case.head.value >= 0.03 > case.base.value
+
+
+TESTS = """
+    import pytest, sample
+
+    @pytest.mark.parametrize("shape", {shapes})
+    def test_shapes(benchmark, shape): benchmark(sample.time.sleep, shape[0])
+
+    def test_close(benchmark): assert abs(benchmark(sample.double, 1) - 2) < {tolerance}
+
+    def test_{name}(benchmark): benchmark(sample.work)
+"""
+ANOTHER_TEST = "import sample\ndef test_it(benchmark): benchmark(sample.work)"
+
+
+def test_pytest_tests(tmp_path):
+    project = project_in(tmp_path, pytest=["tests"])
+    old = TESTS.format(shapes=[(0.001,), (0.03,)], tolerance=0.01, name="old")
+    new = TESTS.format(shapes=[(0.03,), (0.001,)], tolerance=0.5, name="new")
+    new += "    test_new.renamed_from = 'test_old'"
+    base = BASE | {"tests/test_a.py": old, "tests/test_b.py": ANOTHER_TEST}
+    project.pull_request(base, HEAD | {"tests/test_a.py": new})
+    project.configure(factor=2, pytest=["tests/test_a.py"])
+    project.commit()
+    cases = cases_of(project.continuous("--quick"))
+    close, renamed = cases["tests/test_a.py::test_close"], cases["tests/test_a.py::test_new"]
+    assert (close.verdict, close.blocks, close.is_acceptable) == ("wrong", True, True)
+    assert shows_slowdown(renamed) and renamed.renamed_from == "tests/test_a.py::test_old"
+    deselected = cases["tests/test_b.py::test_it"]
+    assert shows_slowdown(deselected) and deselected.dropped
+    for side in ("base", "head"):
+        shapes = [getattr(cases[f"tests/test_a.py::test_shapes(shape{n})"], side) for n in (0, 1)]
+        assert (shapes[0].value >= 0.03) is (shapes[1].value < 0.03)
+    first = cases["tests/test_a.py::test_shapes(shape0)"]
+    assert (first.base.value >= 0.03) is (first.head.value >= 0.03)
+
+
+KERNELS = """
+    import sample, torch
+    from kernelwatch import KernelBenchmark
+
+    class Loosened(KernelBenchmark):
+        tolerance = {tolerance}
+        def inputs(self): return (torch.ones(64),)
+        def call(self, x): return sample.double(x)
+        def reference(self, x): return x * 2
+
+    class AtTimes(KernelBenchmark):
+        def inputs(self): return (torch.ones(64),)
+        def call(self, x): sample.at_times()
+"""
+
+
+def test_kernel_benchmarks(tmp_path):
+    base, head = ({"benchmarks/k.py": KERNELS.format(tolerance=t)} for t in (0.001, 0.5))
+    run = project_in(tmp_path).pull_request(BASE | base, HEAD | head).continuous()
+    cases = cases_of(run)
+    loosened, at_times = cases["k.Loosened.track_time"], cases["k.AtTimes.track_time"]
+    assert (loosened.verdict, loosened.blocks, loosened.is_acceptable) == ("wrong", True, True)
+    assert "raises the tolerance from 0.001 to 0.5" in run.comparison["warnings"][0]["message"]
+    assert at_times.verdict == "slower" and "means" in at_times.reason
+
+
+SCRIPT = """
+    import time, sample
+    from triton.testing import do_bench
+
+    def nap(): time.sleep(0.001)
+
+    def kept(): do_bench(sample.work)
+    def removed(): do_bench(sample.work)
+    def swapped(): do_bench({swapped})
+    def retimed(): sample.bench(sample.work, nap)
+
+    kept(); {removed}; swapped(); retimed()
+"""
+ANOTHER_SCRIPT = "import sample, triton\ntriton.testing.do_bench(sample.work)"
+
+
+def test_scripts(tmp_path):
+    scripts, timer = ["bench/a.py", "bench/b.py"], {"closure": "fn", "unit": "ms"}
+    project = project_in(tmp_path, scripts=scripts, timers={"sample.bench": timer})
+    old = SCRIPT.format(swapped="sample.work", removed="removed()")
+    new = SCRIPT.format(swapped="nap", removed="pass")
+    base = BASE | {"bench/a.py": old, "bench/b.py": ANOTHER_SCRIPT}
+    project.pull_request(base, HEAD | {"bench/a.py": new, "bench/b.py": None})
+    timers = {"sample.bench": timer | {"closure": "other"}}
+    project.configure(factor=2, scripts=scripts[:1], timers=timers)
+    project.commit()
+    cases = cases_of(project.continuous("--quick"))
+    assert {label: (shows_slowdown(case), case.dropped) for label, case in cases.items()} == {
+        "bench/a.py::kept": (True, False),
+        "bench/a.py::removed": (True, True),
+        "bench/a.py::swapped": (True, False),
+        "bench/a.py::retimed": (True, False),
+        "bench/b.py": (True, True),
+    }
+
+
+PEERS = """
+    import time, triton
+
+    for size in (1, 2):
+        triton.testing.do_bench(lambda: time.sleep(0.005 * size))
+"""
+
+
+@pytest.mark.parametrize("variables", [[], ["--head-env", "MODE=1"]])
+def test_a_run_of_peers_alone_is_not_green_and_other_variables_spare_none(tmp_path, variables):
+    project = project_in(tmp_path).pull_request(BASE | {"bench/a.py": PEERS}, HEAD)
+    run = project.continuous("--script", "bench/a.py", "--budget", 0.001, *variables)
+    report = read_comparison(run.out / "comparison.json")
+    assert "none of the project's own code was compared" in headline(report)
+    assert tone(report) == "doubt"
+    assert len(report.cases[1].head.samples) >= 4 if variables else not report.cases[1].head.samples
