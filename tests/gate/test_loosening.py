@@ -29,6 +29,7 @@ BASE = {
         def track_flipped(): return sample.cost()
         def track_deleted(): return sample.cost()
         def track_gutted(): return sample.cost()
+        def track_diluted(): return sample.cost()
         def track_shrunk(): return sample.cost(SIZE)
         def track_narrowed(size): return sample.cost(size)
         track_narrowed.params = [1, 8]
@@ -67,6 +68,7 @@ HEAD = {
         def track_flipped(): return sample.cost()
         track_flipped.higher_is_better = True
         def track_gutted(): return 100
+        def track_diluted(): return sample.cost() + 700
         def track_shrunk(): return sample.cost(SIZE)
         def track_narrowed(size): return sample.cost(size)
         track_narrowed.params = [1]
@@ -124,6 +126,7 @@ def loosenings(report):
         ("advised", "sets advisory"),
         ("flipped", "reverses the direction"),
         ("gutted", "hides a change"),
+        ("diluted", "hides a change"),
         ("shrunk", "hides a change"),
         ("skipped", "hides a change"),
     ],

@@ -3,7 +3,11 @@
 import pytest
 
 from kernelwatch.formats.comparison import read_comparison
+from kernelwatch.runner.options import RunOptions
+from kernelwatch.verdicts.ladder import NO_PROJECT_CODE
+from kernelwatch.verdicts.shards import merge
 from kernelwatch_reports.render.summary import headline, tone
+from support.comparisons import comparison, timed
 from support.projects import Project
 
 LIBRARY = """
@@ -17,7 +21,7 @@ LIBRARY = """
     def bench(fn, other=None): raise AssertionError("the real one ran")
 """
 BASE = {"sample.py": LIBRARY.format(seconds=0.001, stall=0.0002, two=2)}
-HEAD = {"sample.py": LIBRARY.format(seconds=0.03, stall=0.03, two=2.1)}
+HEAD = {"sample.py": LIBRARY.format(seconds=0.05, stall=0.05, two=2.1)}
 
 
 def project_in(folder, **settings):
@@ -32,7 +36,7 @@ def cases_of(run):
 
 
 def shows_slowdown(case):
-    return case.head.value >= 0.03 > case.base.value
+    return case.head.value >= 0.05 > case.base.value
 
 
 TESTS = """
@@ -50,8 +54,8 @@ ANOTHER_TEST = "import sample\ndef test_it(benchmark): benchmark(sample.work)"
 
 def test_pytest_tests(tmp_path):
     project = project_in(tmp_path, pytest=["tests"])
-    old = TESTS.format(shapes=[(0.001,), (0.03,)], tolerance=0.01, name="old")
-    new = TESTS.format(shapes=[(0.03,), (0.001,)], tolerance=0.5, name="new")
+    old = TESTS.format(shapes=[(0.001,), (0.05,)], tolerance=0.01, name="old")
+    new = TESTS.format(shapes=[(0.05,), (0.001,)], tolerance=0.5, name="new")
     new += "    test_new.renamed_from = 'test_old'"
     base = BASE | {"tests/test_a.py": old, "tests/test_b.py": ANOTHER_TEST}
     project.pull_request(base, HEAD | {"tests/test_a.py": new})
@@ -65,9 +69,9 @@ def test_pytest_tests(tmp_path):
     assert shows_slowdown(deselected) and deselected.dropped
     for side in ("base", "head"):
         shapes = [getattr(cases[f"tests/test_a.py::test_shapes(shape{n})"], side) for n in (0, 1)]
-        assert (shapes[0].value >= 0.03) is (shapes[1].value < 0.03)
+        assert (shapes[0].value >= 0.05) is (shapes[1].value < 0.05)
     first = cases["tests/test_a.py::test_shapes(shape0)"]
-    assert (first.base.value >= 0.03) is (first.head.value >= 0.03)
+    assert (first.base.value >= 0.05) is (first.head.value >= 0.05)
 
 
 KERNELS = """
@@ -140,11 +144,20 @@ PEERS = """
 """
 
 
-@pytest.mark.parametrize("variables", [[], ["--head-env", "MODE=1"]])
-def test_a_run_of_peers_alone_is_not_green_and_other_variables_spare_none(tmp_path, variables):
+def test_a_run_of_peers_alone_is_not_green(tmp_path):
     project = project_in(tmp_path).pull_request(BASE | {"bench/a.py": PEERS}, HEAD)
-    run = project.continuous("--script", "bench/a.py", "--budget", 0.001, *variables)
+    run = project.continuous("--script", "bench/a.py", "--budget", 0.001)
     report = read_comparison(run.out / "comparison.json")
     assert "none of the project's own code was compared" in headline(report)
-    assert tone(report) == "doubt"
-    assert len(report.cases[1].head.samples) >= 4 if variables else not report.cases[1].head.samples
+    assert tone(report) == "doubt" and NO_PROJECT_CODE in report.warnings
+
+
+def test_a_shard_of_peers_alone_does_not_taint_the_whole():
+    peers = comparison(timed("a.B", "unchanged", 1.0, peer=True), warnings=[NO_PROJECT_CODE])
+    whole = merge([peers, comparison(timed("a.C", "unchanged", 1.0, peer=False))])
+    assert (tone(peers), tone(whole), whole.warnings) == ("doubt", "good", [])
+
+
+def test_peers_are_measured_in_full_when_the_sides_variables_differ():
+    assert RunOptions().spares_peers
+    assert not RunOptions(environments=({}, {"MODE": "1"})).spares_peers

@@ -69,7 +69,11 @@ def test_params_in_a_new_order_in_every_process_are_paired_by_value_across_shard
     ]
 
 
-@given(st.lists(st.sampled_from("abcde"), min_size=1).flatmap(lambda x: st.tuples(st.just(x), st.permutations(x))))
+@given(
+    st.lists(st.sampled_from("abcde"), min_size=1).flatmap(
+        lambda x: st.tuples(st.just(x), st.permutations(x))
+    )
+)
 def test_numbered_values_are_each_found_once_in_any_order(orders):
     old, new = orders
     positions = [find(LookAlike(tuple(old), at), new) for at in range(len(old))]
@@ -83,7 +87,12 @@ def test_an_edited_value_is_paired_with_what_is_left_and_a_removed_one_with_noth
 
 def test_a_digest_follows_what_a_value_holds_and_not_where_it_lies():
     def made(n):
-        return [lambda: n, partial(max, n), (n, {"k": {n}}), type("Shape", (), {"__init__": lambda self: setattr(self, "n", n)})()]
+        return [
+            lambda: n,
+            partial(max, n),
+            (n, {"k": {n}}),
+            type("Shape", (), {"__init__": lambda self: setattr(self, "n", n)})(),
+        ]
 
     assert list(map(digest, made(1))) == list(map(digest, made(1)))
     assert len({*map(digest, made(1)), *map(digest, made(2))}) == 8
@@ -103,7 +112,9 @@ def test_each_revision_has_its_own_jit_caches_and_each_side_its_own_variables(tm
 
 
 def test_exact_compares_with_base_itself_and_a_merge_base_never_takes_its_name(tmp_path):
-    project = Project(tmp_path).pull_request(SIZE | {"sample.py": "SIZE = 4"}, {"sample.py": "SIZE = 2"})
+    project = Project(tmp_path).pull_request(
+        SIZE | {"sample.py": "SIZE = 4"}, {"sample.py": "SIZE = 2"}
+    )
     project.git("tag", "v1.0.1")
     project.git("checkout", "--quiet", "main")
     project.commit()

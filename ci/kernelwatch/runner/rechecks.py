@@ -6,8 +6,9 @@ from kernelwatch.config.gate import loosening
 from kernelwatch.runner.loosening import loosened_check
 from kernelwatch.runner.measurement import Measurement
 from kernelwatch_reports.comparison import Case, Notice
-from kernelwatch_reports.render.summary import may_be_worse
+from kernelwatch_reports.render.summary import may_be_worse, slowdown
 
+_MUCH_WORSE = 1.25
 _BASES_COPY = "Base's copy of it judged this comparison."
 
 
@@ -18,7 +19,7 @@ def with_recheck(
 
     An edit `was_forced` if head's benchmark does not pass on base, as after a change of interface.
     """
-    if old.verdict == "skipped" or _severity(old) <= _severity(case):
+    if old.verdict == "skipped" or not _is_worse(old, case):
         return case, None
     if old.verdict in ("wrong", "broken") and not old.preexisting:
         return _with_failed_recheck(case, old, measurement, was_forced)
@@ -51,6 +52,13 @@ def _in_place_of(case: Case, old: Case) -> Case:
     old.edited, old.excused = True, not case.blocks or case.is_acceptable
     old.notes.append(f"This is under base's copy of the benchmark. Head's gives {case.verdict}.")
     return old
+
+
+def _is_worse(old: Case, case: Case) -> bool:
+    if _severity(old) != _severity(case):
+        return _severity(old) > _severity(case)
+    # A slight slowdown, which a maintainer would accept, must not stand for a large one.
+    return _severity(old) in (1, 2) and (slowdown(old) or 0) >= _MUCH_WORSE * (slowdown(case) or 1)
 
 
 def _severity(case: Case) -> int:
