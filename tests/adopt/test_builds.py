@@ -76,7 +76,7 @@ def test_native_code_changes_the_key_even_if_the_setting_forgot_it(tmp_path, cha
     for text in "ab":
         (tmp_path / changed).write_text(text)
         checkout, python = Checkout(tmp_path, None, text), Interpreter("python", [], {})
-        keys.add(cache_key(config, recipe, checkout, python, None))
+        keys.add(cache_key(config, recipe, checkout, python, None, {}))
     assert (len(keys) == 1) == is_shared
 
 
