@@ -94,6 +94,14 @@ def test_bases_config_judges_when_head_has_none(tmp_path, monkeypatch):
     assert factors(gate) == (1.02, None)
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be"])
+def test_bases_config_is_read_however_it_was_saved(tmp_path, encoding):
+    project = Project(tmp_path)
+    text = '{\r\n  // Größe\r\n  "kernelwatch": {"factor": 1.1},\r\n}\r\n'
+    (project.root / "asv.conf.json").write_bytes(text.encode(encoding))
+    assert factors(gate_of(project.pull_request({}, {"asv.conf.json": "{}"}))) == (1.1, None)
+
+
 def test_a_new_config_of_another_part_of_the_repository_judges_alone(tmp_path):
     new = {"part/asv.conf.json": '{"repo": "..", "kernelwatch": {"factor": 3}}'}
     project = Project(tmp_path, factor=1.1).pull_request({}, new)

@@ -38,6 +38,7 @@ BASE = {
         def track_configured(): return sample.old_name()
         def track_tightened(): return sample.slightly()
         def track_gone(): return sample.gone()
+        def track_rewritten(): return sample.old_name()
         def track_deleted_but_steady(): return sample.steady()
         def track_reworded(): return sample.steady()
         def track_alias(): return sample.alias()
@@ -77,6 +78,8 @@ HEAD = {
         track_skipped.setup = skip
         def track_new(): return sample.new_name()
         track_new.renamed_from = "track_old"
+        def track_rewritten(): return sample.new_name()
+        track_rewritten.unit = "bytes"
         def track_by_setting(): return sample.new_name()
         def track_tightened(): return sample.slightly()
         def track_reworded(): return 1 * sample.steady()
@@ -174,6 +177,11 @@ def test_a_benchmark_that_follows_a_deliberate_change_is_named_but_passes(report
     found = case(report, name)
     assert (found.verdict, found.blocks) == ("unchanged", False)
     assert any(words in message and found.name in message for message in loosenings(report))
+
+
+def test_a_benchmark_that_can_no_longer_be_compared_does_not_pass_as_new(report):
+    assert case(report, "rewritten").verdict == "added"
+    assert any("rewrites b.track_rewritten" in message for message in loosenings(report))
 
 
 @pytest.mark.parametrize(

@@ -220,7 +220,7 @@ class _Comparer:
     def _changed_on_gpu(self) -> list[Measurement]:
         """Worst first, which is the order in which they deserve what is left of the budget."""
         changed = []
-        for measurement in self.measurements:
+        for measurement in self.with_rechecks:
             judgement = self._judge.judge(measurement)
             is_kernel = all(
                 side.case and side.case.benchmark.is_kernel for side in measurement.sides

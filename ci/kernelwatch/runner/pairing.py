@@ -30,7 +30,15 @@ class Pairing:
             refuse_fault_of_machine(problem, run.scratch)
         self._by_value = {_key(c.benchmark.name, c.params): c for c in self.base.cases.values()}
         self._edits = Edits(frozenset(), touches_all=gate.changes_set_up)
-        if sources.head_old is not sources.head and not gate.changes_set_up:
+        # A script that holds its own kernel differs between the sides, but is lent to neither.
+        is_lent = (sources.head_old.root, sources.base.root) != (
+            sources.head.root,
+            sources.base_own.root,
+        )
+        self._has_other_benchmarks = sources.head_old is not sources.head and (
+            is_lent or gate.changes_set_up
+        )
+        if self._has_other_benchmarks and not gate.changes_set_up:
             self._edits = Edits.between(sources.base_own, sources.head)
 
     def measurements(self) -> list[Measurement]:
@@ -144,7 +152,7 @@ class Pairing:
         own, head = measurement.original, measurement.head
         if not (own and head) or measurement.is_dropped or isinstance(head.outcome, Failed):
             return None
-        if self.sources.head_old is self.sources.head:
+        if not self._has_other_benchmarks:
             return None
         old, new = own.benchmark, head.case and head.case.benchmark
         is_same = new and (old.version, old.entry.label) == (new.version, new.entry.label)

@@ -19,6 +19,10 @@ def with_recheck(
 
     An edit `was_forced` if head's benchmark does not pass on base, as after a change of interface.
     """
+    ran_on_base_alone = old.is_lost or (old.verdict == "broken" and not old.preexisting)
+    if case.verdict == "added" and ran_on_base_alone:
+        change = f"rewrites {case.name} to measure something else"
+        return case, loosening(change, "Neither copy runs on both sides, so it was not compared.")
     if old.verdict == "skipped" or not _is_worse(old, case):
         return case, None
     if old.verdict in ("wrong", "broken") and not old.preexisting:
