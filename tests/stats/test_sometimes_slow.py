@@ -42,6 +42,15 @@ def test_stalls_are_not_excused_by_quicker_calls_between_them():
     assert verdicts(50, noise.judge_calls, noise.recorded, 10, head_calls=calls) == {"slower": 50}
 
 
+def test_a_slight_slowdown_of_every_call_does_not_stand_for_a_large_one_of_some():
+    def calls(rng, count):
+        return 1.05 * noise.every_third(rng, count)
+
+    rng, plan = np.random.default_rng(0), Plan.for_comparison(10)
+    decision = noise.judge_calls(rng, noise.recorded, plan, head_calls=calls)
+    assert (decision.verdict, decision.basis) == ("slower", "means") and decision.ratio > 3
+
+
 def test_a_rate_that_drops_in_every_third_call_is_slower():
     plan = Plan.for_comparison(1)
     steady, dropping = ([[value] * size for size in plan.waves[:2]] for value in (100.0, 70.0))

@@ -36,13 +36,14 @@ def test_on_the_host(monkeypatch):
 @pytest.mark.parametrize("reset", [None, lambda x: None], ids=["many calls", "one call"])
 @pytest.mark.parametrize("phase", range(3))
 def test_on_the_gpu(kind, reset, phase):
-    def mean_for(costs):
+    def timer_for(costs):
         cycles = itertools.islice(itertools.cycle(costs), phase, None)
 
         def call(x):
             torch.cuda._sleep(100_000 * next(cycles))
 
         inputs = (torch.ones(8, device="cuda"),)
-        return mean_by(kind(Workload(lambda: inputs, call, reset, rotate=False)))
+        return kind(Workload(lambda: inputs, call, reset, rotate=False))
 
-    assert mean_for([1, 1, 10]) > 2.5 * mean_for([1])
+    steady = timer_for([1])
+    assert mean_by(timer_for([1, 1, 10])) > 3 * min(steady.sample() for _ in range(6))

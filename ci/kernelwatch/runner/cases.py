@@ -17,7 +17,7 @@ from kernelwatch_reports.comparison import Case, Failure, LaunchedKernel, Verdic
 _SPARED_PEER = "It runs none of the project's code, so it was timed in one process a side."
 _UNTIMED_PEER = "It differs only in size from a call that runs none of the project's code."
 _BASES = {
-    "means": "Only some of its calls took longer, so these figures are means and not medians.",
+    "means": "Some of its calls took far longer than the rest, so these figures are means.",
     "stalls": "On head alone, a few calls took far longer than the rest. These figures are means.",
     "far_out": "One side alone had a process far from its others, so it may be slow only at times.",
 }

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from math import exp, inf, isfinite, log1p
+from math import exp, inf, isfinite, log, log1p
 from typing import Literal
 
 import numpy as np
@@ -19,6 +19,7 @@ _ROUNDING = 1e-12
 _LARGEST_LOG = 700.0  # exp overflows a little above
 # After the first wave, only sides that do not overlap have a chance this small.
 _LOOKS_REAL = 0.02
+_MUCH_LARGER = 1.5
 # A case that looks worse with at most this chance, after 1, 2, 3 and 4 waves, is a suspect.
 _SUSPECT = (0.1, 0.02, 0.005, 0.001)
 
@@ -66,14 +67,14 @@ def decide(
     medians = _arrays(base), _arrays(head)
     usual = _decide(*medians, plan, threshold, higher_is_better)
     last_look = len(base) >= len(plan.waves)
-    if usual.verdict == "slower":
-        return usual
     if means is not None:
         averages = _arrays(means[0]), _arrays(means[1])
         # Means are noisier, so they get a small share of the bound and twice the threshold.
         stricter = replace(plan, significance=plan.significance * MEAN_WEIGHT)
         overall = _decide(*averages, stricter, 2 * threshold, higher_is_better)
         overall = replace(overall, basis="means")
+        if usual.verdict == "slower":
+            return _larger(usual, overall)
         if overall.verdict == "slower":
             return overall
         if overall.is_worse and overall.looks_real and not (usual.is_worse and usual.looks_real):
@@ -108,6 +109,14 @@ def _decide(
         verdict, settled = "inconclusive", last_look
     figures = change.ratio, change.interval, passes, chance
     return Decision(verdict, settled, *figures, is_worse, len(base))
+
+
+def _larger(usual: Decision, overall: Decision) -> Decision:
+    """The medians have proven a slowdown, but may show only a small part of it."""
+    if not (usual.ratio and overall.ratio and overall.is_worse and overall.looks_real):
+        return usual
+    is_larger = abs(log(overall.ratio)) > abs(log(usual.ratio)) + log(_MUCH_LARGER)
+    return replace(overall, verdict="slower", settled=True) if is_larger else usual
 
 
 def _stalls(
