@@ -1,5 +1,6 @@
 import json
 import signal
+import time
 
 import pytest
 
@@ -21,7 +22,7 @@ def slurm():
 
 @pytest.fixture
 def project(slurm, tmp_path):
-    project = sized_project(tmp_path, slurm=NO_GPU)
+    project = sized_project(tmp_path, "H100,H100")
     project.environment |= slurm.environment
     return project
 
@@ -53,11 +54,11 @@ def test_an_option_that_cannot_work_is_refused(given):
 
 
 def test_a_job_that_slurm_refuses_is_explained(project, slurm):
-    project.configure()  # this cluster has no GPU to give
+    project.configure(slurm={"partition": "absent"})
     run = project.continuous("--slurm", 2)
     assert (run.status, slurm.jobs()) == (2, [])
     assert run.stderr.startswith("kernelwatch: Slurm refused the job: sbatch: error:")
-    assert "generic resource" in run.stderr
+    assert "invalid partition" in run.stderr
 
 
 def test_a_wait_is_shown_and_a_preempted_job_is_run_again(project, slurm):
@@ -66,11 +67,14 @@ def test_a_wait_is_shown_and_a_preempted_job_is_run_again(project, slurm):
     with project.start("continuous", "--slurm", 2, "--out", project.folder / "out") as process:
         read_until(process.stderr, "waiting in the queue (Resources)")
         wait_until(lambda: places_of(project, 0))
+        preempted_at = time.monotonic()
         slurm("sbatch", "--partition=urgent", "--output=/dev/null", "--wrap=true")
         assert "It was preempted" in read_until(process.stderr, "is run again")
         (project.folder / "hold").unlink()
         process.communicate(timeout=300)
     assert process.returncode == 1
+    # The clock of the budget, which gives the duration, starts with each job.
+    assert report_of(project)["duration"] < time.monotonic() - preempted_at
     assert [case["verdict"] for case in report_of(project)["cases"]] == list(VERDICTS.values())
     assert [len(places_of(project, n)) for n in range(4)] == [2, 1, 1, 1]
     assert list((project.folder / "cache" / "slurm").iterdir()) == []
@@ -82,6 +86,34 @@ def test_a_job_that_dies_twice_is_missing_and_never_passes(project):
     assert (run.status, list(run.verdicts)) == (2, LABELS[1::2])
     assert len(places_of(project, 0)) == 2
     assert "Shard 1 of 2 is missing" in run.comparison["error"]
+
+
+def test_jobs_that_get_different_models_are_not_mixed(project):
+    project.environment["STAND_IN_GPUS"] = "H100,L4"
+    # Neither job may end, and free its GPU, before the other has started.
+    waiting = f"""
+        import os, pathlib, time
+        folder = pathlib.Path({str(project.folder)!r})
+        (folder / f"job-{{os.environ['SLURM_JOB_ID']}}").touch()
+        while len(list(folder.glob("job-*"))) < 2:
+            time.sleep(0.05)
+    """
+    project.write({"benchmarks/__init__.py": waiting})
+    run = project.continuous("--slurm", 2)
+    assert (run.status, run.verdicts) == (2, {})
+    assert "got different hardware, whose results are never mixed" in run.stderr
+
+
+def test_a_script_named_on_the_command_line_is_shared_among_jobs(project):
+    project.configure(timers={"timers.bench": {"closure": "fn", "unit": "ms"}})
+    script = "import timers, sizes\nfor n in (1, 2): timers.bench(lambda: sizes.work(n))"
+    files = {"bench/speed.py": script, "bench/timers.py": "def bench(fn): return 1.0"}
+    base = project.commit({**files, "sizes.py": "def work(n): return n"})
+    project.commit({"sizes.py": "def work(n): return 1 / (n - 2)"})
+    options = ["--script", "speed.py", "--slurm", 2, "--quick"]
+    run = project.continuous(base, *options, cwd=project.root / "bench")
+    assert run.status == 1, run.stderr
+    assert [verdict == "broken" for verdict in run.verdicts.values()] == [False, True]
 
 
 def test_ctrl_c_cancels_running_and_waiting_jobs(project, slurm):
@@ -98,10 +130,11 @@ def test_ctrl_c_cancels_running_and_waiting_jobs(project, slurm):
 
 def test_a_backfill_keeps_whole_commits_only_and_resumes_under_the_nodes_name(project):
     # Only a job sees a GPU, as from a login node.
+    project.environment["STAND_IN_GPUS"] = ""
     site = project.folder / "site"
     site.mkdir()
     (site / "sitecustomize.py").write_text(
-        "import os\nif 'SLURM_JOB_ID' in os.environ: os.environ['STAND_IN_GPUS'] = 'H100'"
+        "import os\nif 'SLURM_JOB_ID' in os.environ: os.environ['STAND_IN_GPUS'] = 'H100,H100'"
     )
     project.environment["PYTHONPATH"] += f":{site}"
     project.git("branch", "--force", "main")

@@ -37,7 +37,8 @@ SlurmdParameters=config_overrides
 PreemptType=preempt/partition_prio
 PreemptMode=CANCEL
 ReturnToService=2
-NodeName=localhost NodeAddr=127.0.0.1 CPUs=4
+GresTypes=gpu
+NodeName=localhost NodeAddr=127.0.0.1 CPUs=4 Gres=gpu:2
 PartitionName=usual Nodes=localhost Default=YES PriorityTier=1
 PartitionName=urgent Nodes=localhost PriorityTier=2
 """
@@ -102,6 +103,10 @@ def running_slurm():
             script.write_text(f'#!/bin/sh\nexec {command} "$@"\n')
             script.chmod(0o755)
         (folder / "slurm.conf").write_text(CONFIG.format(folder=folder))
+        # Any device will do as a GPU. A job finds the number of its own in CUDA_VISIBLE_DEVICES.
+        for number, device in enumerate(["/dev/null", "/dev/zero"]):
+            (folder / f"gpu{number}").symlink_to(device)
+        (folder / "gres.conf").write_text(f"Name=gpu File={folder}/gpu[0-1]\n")
         (folder / "munge.key").write_bytes(os.urandom(128))
         files = [f"--{kind}-file={folder}/munge.{kind}" for kind in ("key", "pid", "log", "seed")]
         quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
