@@ -55,6 +55,7 @@ jobs:
         with:
           path: ${{ runner.temp }}/report-${{ matrix.gpu }}.html
           archive: false
+          overwrite: true
 
       - name: Post
         env:

@@ -1,5 +1,9 @@
 # Measures what lands on the main branch, confirms new regressions, opens an issue for each commit
-# that caused one, and publishes the dashboard. Set the repository's Pages source to GitHub Actions.
+# that caused one, and uploads the dashboard for those who can read the repository.
+#
+# A public repository also deploys it: set its Pages source to GitHub Actions, or the variable
+# KERNELWATCH_PAGES to false. A private one deploys only if that variable is true, because its Pages
+# site, with commit subjects and timings, would be public outside GitHub Enterprise Cloud.
 name: History
 
 on:
@@ -37,14 +41,38 @@ jobs:
 
       - name: Install
         run: |
-          python3 -m venv --system-site-packages "$RUNNER_TEMP/venv"
+          python3 -m venv "$RUNNER_TEMP/venv"
+          # It sees the packages of the runner's python3, even if that is itself in a venv.
+          packages=$("$RUNNER_TEMP/venv/bin/python" -c 'import sysconfig; print(sysconfig.get_path("purelib"))')
+          python3 -c '
+          import sys
+          for folder in sys.path:
+              if folder.endswith("-packages"):
+                  print(f"import site; site.addsitedir({folder!a})")
+          ' > "$packages/runner.pth"
           "$RUNNER_TEMP/venv/bin/pip" install '.[kernels]'
           echo "$RUNNER_TEMP/venv/bin" >> "$GITHUB_PATH"
 
+      # A pull request can restore only its own cache, and what history.yml saved on its base.
+      - name: Cache compiles and builds
+        uses: actions/cache@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
+        with:
+          path: ${{ runner.temp }}/cache
+          key: kernelwatch-${{ matrix.gpu }}-${{ strategy.job-index }}-${{ github.sha }}
+          restore-keys: |
+            kernelwatch-${{ matrix.gpu }}-${{ strategy.job-index }}-
+            kernelwatch-${{ matrix.gpu }}-
+
       # Exit status 1 is a finding, which the dashboard and the issues carry.
       - name: Measure
+        env:
+          KERNELWATCH_CACHE_DIR: ${{ runner.temp }}/cache
+          TRITON_CACHE_DIR: ${{ runner.temp }}/cache/triton
         run: kernelwatch run --budget 2400 || [ $? -eq 1 ]
       - name: Confirm
+        env:
+          KERNELWATCH_CACHE_DIR: ${{ runner.temp }}/cache
+          TRITON_CACHE_DIR: ${{ runner.temp }}/cache/triton
         run: kernelwatch confirm --budget 1800 || [ $? -eq 1 ]
 
   report:
@@ -55,6 +83,8 @@ jobs:
     timeout-minutes: 20
     outputs:
       built: ${{ steps.upload.outcome }}
+      # A re-run keeps the earlier attempts' artifacts, and deploy-pages refuses two of one name.
+      artifact: github-pages-${{ github.run_attempt }}
     permissions:
       contents: write # to keep each issue's address in the history
       issues: write # to open them
@@ -77,10 +107,19 @@ jobs:
         id: build
         if: ${{ !cancelled() }}
         run: kernelwatch publish --out "$RUNNER_TEMP/site"
-      - uses: actions/upload-pages-artifact@fc324d3547104276b827a68afc52ff2a11cc49c9 # v5.0.0
-        id: upload
+      - uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
         if: ${{ !cancelled() && steps.build.outcome == 'success' }}
         with:
+          name: dashboard-${{ github.run_attempt }}
+          path: ${{ runner.temp }}/site
+          retention-days: 7
+      - uses: actions/upload-pages-artifact@fc324d3547104276b827a68afc52ff2a11cc49c9 # v5.0.0
+        id: upload
+        if: >-
+          !cancelled() && steps.build.outcome == 'success' && (vars.KERNELWATCH_PAGES == 'true' ||
+          (vars.KERNELWATCH_PAGES != 'false' && github.event.repository.visibility == 'public'))
+        with:
+          name: github-pages-${{ github.run_attempt }}
           path: ${{ runner.temp }}/site
 
   deploy:
@@ -98,3 +137,5 @@ jobs:
     steps:
       - uses: actions/deploy-pages@cd2ce8fcbc39b97be8ca5fce6e763baed58fa128 # v5.0.0
         id: deploy
+        with:
+          artifact_name: ${{ needs.report.outputs.artifact }}

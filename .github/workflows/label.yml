@@ -1,8 +1,9 @@
-# Wakes comment.yml when a label changes. It cannot act itself: a fork's token is read-only.
+# Wakes comment.yml when a label changes. On `pull_request`, a fork's run would wait for
+# approval. This trigger does not, so never check out or run anything of the pull request's here.
 name: Label
 
 on:
-  pull_request:
+  pull_request_target: # zizmor: ignore[dangerous-triggers] it has no permissions, and only echoes
     types: [labeled, unlabeled]
 
 permissions: {}

@@ -19,7 +19,7 @@ jobs:
       fail-fast: false
       matrix:
         gpu: [gpu] # one runner label for each GPU model; comment.yml lists the same
-        shard: [1/1] # for two GPUs of a model: [1/2, 2/2]
+        shard: [1/1] # for two runners of a model: [1/2, 2/2]
     runs-on: [self-hosted, "${{ matrix.gpu }}"]
     timeout-minutes: 60
     permissions:
@@ -32,32 +32,42 @@ jobs:
 
       - name: Install
         run: |
-          python3 -m venv --system-site-packages "$RUNNER_TEMP/venv"
+          python3 -m venv "$RUNNER_TEMP/venv"
+          # It sees the packages of the runner's python3, even if that is itself in a venv.
+          packages=$("$RUNNER_TEMP/venv/bin/python" -c 'import sysconfig; print(sysconfig.get_path("purelib"))')
+          python3 -c '
+          import sys
+          for folder in sys.path:
+              if folder.endswith("-packages"):
+                  print(f"import site; site.addsitedir({folder!a})")
+          ' > "$packages/runner.pth"
           "$RUNNER_TEMP/venv/bin/pip" install '.[kernels]'
           echo "$RUNNER_TEMP/venv/bin" >> "$GITHUB_PATH"
 
-      - name: Cache Triton's compiles
+      # A pull request can restore only its own cache, and what history.yml saved on its base.
+      - name: Cache compiles and builds
         uses: actions/cache@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
         with:
-          path: ${{ runner.temp }}/triton
-          key: triton-${{ matrix.gpu }}-${{ strategy.job-index }}-${{ github.sha }}
+          path: ${{ runner.temp }}/cache
+          key: kernelwatch-${{ matrix.gpu }}-${{ strategy.job-index }}-${{ github.sha }}
           restore-keys: |
-            triton-${{ matrix.gpu }}-${{ strategy.job-index }}-
-            triton-${{ matrix.gpu }}-
+            kernelwatch-${{ matrix.gpu }}-${{ strategy.job-index }}-
+            kernelwatch-${{ matrix.gpu }}-
 
       - name: Measure
         env:
           BASE: ${{ github.event.merge_group.base_sha || format('origin/{0}', github.base_ref) }}
           HEAD: ${{ github.event.merge_group.head_sha || github.event.pull_request.head.sha }}
           SHARD: ${{ matrix.shard }}
-          TRITON_CACHE_DIR: ${{ runner.temp }}/triton
+          KERNELWATCH_CACHE_DIR: ${{ runner.temp }}/cache
+          TRITON_CACHE_DIR: ${{ runner.temp }}/cache/triton
         # Exit status 1 is a verdict. The commit status carries it, where a label can accept it.
         run: kernelwatch continuous "$BASE" "$HEAD" --shard "$SHARD" --out "$RUNNER_TEMP/report" || [ $? -eq 1 ]
 
+      # A re-run keeps the earlier attempts' artifacts. `kernelwatch merge` takes each shard's latest.
       - uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
         if: always()
         with:
-          name: comparison-${{ matrix.gpu }}.${{ strategy.job-index }}
+          name: comparison-${{ matrix.gpu }}.${{ strategy.job-index }}.attempt-${{ github.run_attempt }}
           path: ${{ runner.temp }}/report/comparison.json
-          overwrite: true
           retention-days: 7

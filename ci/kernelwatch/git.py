@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+import re
+import shlex
 import subprocess
 from collections.abc import Mapping
 from contextlib import suppress
@@ -75,12 +77,28 @@ class Repository:
                 "Commit your code first.",
             )
         if commit is None:
-            fetch = "git fetch --unshallow" if self.is_shallow() else "git fetch"
+            fetch = self._command_that_fetches(ref)
             raise UserError(
                 f"Git knows no commit, branch or tag named {ref!r}.",
                 f"Check the spelling with `git branch -a`, or get it with `{fetch}`.",
             )
         return commit
+
+    def _command_that_fetches(self, ref: str) -> str:
+        """A plain `git fetch` brings a single-branch clone no other branch."""
+        remotes = self.git("remote").split() or ["origin"]
+        name = re.sub(r"^refs/(heads|remotes)/|[~^].*", "", ref)
+        remote, _, rest = name.partition("/")
+        if remote in remotes and rest:
+            name = rest
+        else:
+            remote = "origin" if "origin" in remotes else remotes[0]
+        wanted = [remote, f"{name}:refs/remotes/{remote}/{name}"]
+        if re.fullmatch(r"[0-9a-f]{40,64}", name):
+            wanted = [remote, name]
+        elif re.fullmatch(r"[0-9a-f]{7,}|HEAD|@?", name):  # no remote knows it by that name
+            wanted = [remote, f"+refs/heads/*:refs/remotes/{remote}/*"]
+        return shlex.join(["git", "fetch", *["--unshallow"] * self.is_shallow(), *wanted])
 
     def default_branch(self) -> str | None:
         """origin's default branch, or else main or master, or else the only branch there is."""

@@ -1,7 +1,9 @@
 import pytest
 
-from support.comparisons import timed
+from kernelwatch_reports.comparison import Case, Metric, Revision
+from support.comparisons import GPU, HEAD, comparison, timed
 from support.pull_requests import LABEL, NEW_HEAD, NUMBER, at, result
+from support.workflow_steps import ROOT
 
 QUEUED = "e" * 40
 
@@ -122,3 +124,157 @@ def test_the_merge_queue_honours_an_accepted_slowdown(scene, github, labelled, v
     scene.run_completed(QUEUED, 30, event="merge_group", head_branch=branch)
     scene.post(result(verdict, QUEUED))
     assert (state(scene, QUEUED), scene.bodies) == (expected, before)
+
+
+def accept(scene, *cases):
+    scene.post(comparison(*cases, device=GPU))
+    scene.github.add_label(NUMBER, LABEL, at(15))
+    recheck(scene)
+    assert state(scene) == "success"
+
+
+def state_in_queue(scene, *cases, options=()):
+    branch = f"gh-readonly-queue/main/pr-{NUMBER}-{'f' * 40}"
+    scene.run_completed(QUEUED, 30, event="merge_group", head_branch=branch)
+    scene.post(comparison(*cases, head=Revision(commit=QUEUED), device=GPU), *options)
+    return state(scene, QUEUED)
+
+
+def memory(ratio):
+    figures = {"name": "peak_memory", "unit": "bytes", "base": 1, "head": ratio, "ratio": ratio}
+    return [Metric(**figures, verdict="slower", blocking=True)]
+
+
+@pytest.mark.parametrize(
+    ("found", "expected"),
+    [
+        (timed("small", "slower", 1.035), "success"),
+        (timed("large", "slower", 2.2), "success"),
+        (timed("doubt", "slower", 1.025), "success"),
+        (timed("hungry", "unchanged", 1.0, metrics=memory(1.5)), "success"),
+        (timed("small", "slower", 1.06), "failure"),
+        (timed("small", "slower", 1.02, shape="(8, 8)"), "failure"),
+        (timed("small", "slower", 1.02, metrics=memory(1.01)), "failure"),
+        (timed("steady", "slower", 1.02), "failure"),
+        (timed("other", "slower", 3.0), "failure"),
+        (timed("hungry", "unchanged", 1.0, metrics=memory(3)), "failure"),
+        (Case(name="small.track_time", verdict="removed", required=True), "failure"),
+    ],
+)
+def test_the_queue_inherits_only_the_cases_and_about_the_sizes_shown(scene, found, expected):
+    accept(
+        scene,
+        timed("small", "slower", 1.02),
+        timed("large", "slower", 2.0),
+        timed("doubt", "inconclusive", 1.015),
+        timed("steady", "unchanged", 1.0),
+        timed("hungry", "unchanged", 1.0, metrics=memory(1.5)),
+    )
+    assert state_in_queue(scene, found) == expected
+    told = "more than was accepted" in scene.github.statuses[-1]["description"]
+    assert told == ("accepted less than the queue" in scene.summary.read_text())
+    assert told == (expected == "failure")
+
+
+def test_thousands_of_slowdowns_are_accepted_by_benchmark(scene):
+    cases = [timed(f"family{n % 450}", "slower", 1.1, shape=str(n)) for n in range(2000)]
+    accept(scene, *cases)
+    assert state_in_queue(scene, *cases) == "success"
+    assert state_in_queue(scene, timed("family0", "slower", 1.5, shape="0")) == "failure"
+
+
+def test_a_label_does_not_accept_a_worse_run_of_the_same_head(scene, github):
+    accept(scene, timed("cast", "slower", 1.02))
+    scene.run_completed(minute=45)
+    scene.post(None, "--name", GPU.name)
+    for minute in (50, 51):
+        scene.run_completed(minute=minute)
+        scene.post(comparison(timed("cast", "slower", 3.0), device=GPU))
+        assert state(scene) == "failure"
+    assert "was given for a result that was less bad" in scene.bodies[0]
+    github.add_label(NUMBER, LABEL, at(55))
+    recheck(scene, 56)
+    assert state(scene) == "success"
+
+
+@pytest.mark.parametrize("request_", ["POST statuses", "PATCH"])
+def test_a_retry_does_not_accept_after_the_label_is_gone(scene, github, request_):
+    scene.post(result("slower"))
+    before = scene.bodies
+    github.add_label(NUMBER, LABEL, at(30))
+    github.fail(request_, 502, then=scene.pull["labels"].clear)
+    recheck(scene)
+    assert scene.bodies == before
+    assert {status["state"] for status in github.statuses} == {"failure"}
+
+
+@pytest.mark.parametrize("is_added", [False, True])
+def test_a_status_that_lands_after_the_label_changed_is_corrected(scene, github, is_added):
+    def change_label():
+        github.add_label(NUMBER, LABEL, at(35)) if is_added else scene.pull["labels"].clear()
+
+    scene.post(result("slower"))
+    if not is_added:
+        github.add_label(NUMBER, LABEL, at(30))
+    github.fail("POST statuses", 201, lands=True, then=change_label)
+    recheck(scene)
+    assert state(scene) == ("success" if is_added else "failure")
+    assert scene.headings[0].startswith("Accepted" if is_added else "Blocked")
+
+
+def test_a_status_that_lands_after_a_later_runs_is_corrected(scene, github):
+    scene.run_completed(minute=20)
+    scene.post(result("slower"))
+    later = github.comments.pop()
+    scene.run_completed(minute=10)
+
+    def post_later():
+        github.comments[0]["body"] = later["body"]
+
+    github.fail("POST statuses", 201, lands=True, then=post_later)
+    scene.post(result("unchanged"))
+    assert state(scene) == "failure"
+
+
+def test_an_acceptance_ends_with_its_label_though_the_comment_was_deleted(scene, github):
+    accept(scene, timed("cast", "slower", 1.02))
+    github.comments.clear()
+    theirs = {"context": "lint", "state": "success", "description": "Accepted: all is well."}
+    github.statuses.append({"commit": HEAD, **theirs})
+    recheck(scene)
+    assert list(scene.states().values()) == ["success", "success"]
+    scene.pull["labels"].clear()
+    recheck(scene)
+    assert list(scene.states().values()) == ["failure", "success"]
+    assert github.statuses[-1]["description"] == "Blocked: 1 case got slower (1.02x)."
+
+
+@pytest.mark.parametrize("named", [{}, {"head_sha": "b" * 40, "head_branch": "main"}])
+def test_a_run_for_a_label_wakes_a_recheck_but_posts_no_result(scene, github, named):
+    scene.post(result("slower"))
+    github.add_label(NUMBER, LABEL, at(30))
+    scene.run_completed(minute=30, event="pull_request_target", **named)
+    assert "Nothing to post" in scene.post(result("unchanged")).out
+    assert scene.kernelwatch("comment", "--recheck-label").status == 0
+    assert scene.headings == ["Accepted: 1 case got slower (1.04x)."]
+
+
+def test_a_comment_that_the_release_posted_is_accepted_inherited_and_updated(scene, github):
+    posted = (ROOT / "tests" / "released" / "comment.txt").read_text("utf-8")
+    github.add_comment(NUMBER, posted, github.login)
+    github.add_label(NUMBER, LABEL, at(15))
+    recheck(scene)
+    assert scene.headings == ["Accepted: 2 cases got slower (up to 1.50x) and 1 is unchanged."]
+    assert scene.states() == {"kernelwatch / gpu": "success"}
+
+    named = ["--name", "gpu"]
+    assert state_in_queue(scene, timed("gemm.Fp8", "slower", 1.52), options=named) == "success"
+    assert state_in_queue(scene, timed("casts.Nvfp4", "slower", 1.5), options=named) == "failure"
+    assert state_in_queue(scene, timed("gemm.Other", "slower", 1.02), options=named) == "failure"
+
+    scene.pull["labels"].clear()
+    recheck(scene)
+    assert (scene.bodies, state(scene)) == ([posted], "failure")
+    scene.run_completed(minute=50)
+    scene.post(result("unchanged"), *named)
+    assert scene.headings == ["Nothing got worse: 1 case is unchanged."]

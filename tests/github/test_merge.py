@@ -1,7 +1,7 @@
 import pytest
 
 from kernelwatch.formats.comparison import encode_comparison, read_comparison
-from kernelwatch_reports.comparison import Device, Notice, Revision, Shard
+from kernelwatch_reports.comparison import Device, Failure, Notice, Revision, Shard, Side
 from support.comparisons import GPU, comparison, timed
 
 
@@ -117,3 +117,32 @@ def test_the_default_folder_stays_out_of_git(merge, kernelwatch, tmp_path):
     merge(shard(1), shard(2))
     kernelwatch("merge", "shards")
     assert (tmp_path / "kernelwatch-report/.gitignore").read_text() == "*\n"
+
+
+@pytest.mark.parametrize(
+    ("limit", "value", "side"),
+    [
+        ("MAX_CONTAINERS", 30_000, Side(value=1.0, samples=[[1.0]] * 36)),
+        ("MAX_BYTES", 2**20, Side(failure=Failure(message="No.", details="x" * 1200))),
+    ],
+)
+def test_shards_that_can_be_read_merge_into_a_file_that_can(
+    merge, kernelwatch, monkeypatch, limit, value, side
+):
+    monkeypatch.setattr(f"kernelwatch.formats.comparison.{limit}", value)
+    parts = [shard(index, total=500) for index in (1, 2)]
+    for part in parts:
+        names = (f"case{part.shard.index}.{n}" for n in range(250))
+        part.cases = [timed(name, "unchanged", 1.0, base=side, head=side) for name in names]
+    parts[1].cases[-1].verdict = "slower"
+    outcome, merged = merge(*parts)
+    assert (outcome.status, len(merged.cases)) == (1, 500)
+    assert merged.cases[-1] == parts[1].cases[-1]
+    told = kernelwatch("comment", "out/comparison.json", "--dry-run").out
+    assert "for only 200 of its 500 cases" in told
+
+
+def test_more_cases_than_a_comparison_holds_are_refused_at_once(merge, monkeypatch):
+    monkeypatch.setattr("kernelwatch.commands.merge.MAX_CASES", 1)
+    outcome, merged = merge(shard(1), shard(2))
+    assert (outcome.status, "holds 1 at most" in merged.error) == (2, True)

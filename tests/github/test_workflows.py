@@ -1,35 +1,21 @@
-import os
 import re
 import shutil
 import subprocess
-import sys
+import venv
+import zipfile
 from pathlib import Path
 
 import pytest
-import yaml
 
+from kernelwatch.commands.init import set_up
 from kernelwatch.formats.comparison import encode_comparison
 from kernelwatch.scaffold.workflows import render_workflows
 from kernelwatch_reports.comparison import Shard
 from support.projects import Project
-from support.pull_requests import LABEL, NUMBER, TOOLS, at, result
+from support.pull_requests import LABEL, NUMBER, at, result
+from support.workflow_steps import OURS, PATH, RELEASED, ROOT, Workflows
 
-ROOT = Path(__file__).parents[2]
-WORKFLOWS = ROOT / ".github" / "workflows"
-PATH = os.pathsep.join(
-    [str(Path(sys.executable).parent), str(TOOLS / "conda/bin"), os.environ["PATH"]]
-)
-
-
-def workflow(name):
-    return yaml.safe_load((WORKFLOWS / name).read_text())
-
-
-def run_step(file, job, name, folder, cwd=None, **variables):
-    """A step's own script, as the runner starts it."""
-    (step,) = (s for s in workflow(file)["jobs"][job]["steps"] if s.get("name") == name)
-    environment = {**os.environ, "PATH": PATH, "RUNNER_TEMP": str(folder), **variables}
-    return subprocess.run(["bash", "-e", "-c", step["run"]], env=environment, cwd=cwd).returncode
+WORKFLOWS = OURS.folder
 
 
 @pytest.mark.parametrize("command", [["actionlint"], ["zizmor", "--offline", ".github/workflows"]])
@@ -50,46 +36,54 @@ def test_every_action_is_pinned_to_a_commit():
 
 
 def test_the_job_that_runs_a_pull_requests_code_cannot_write():
-    assert workflow("measure.yml")["jobs"]["measure"]["permissions"] == {"contents": "read"}
+    assert OURS["measure"]["jobs"]["measure"]["permissions"] == {"contents": "read"}
     assert "secrets." not in (WORKFLOWS / "measure.yml").read_text()
 
 
 def test_the_poster_waits_for_the_right_workflows_and_gpus():
-    poster, measure = workflow("comment.yml"), workflow("measure.yml")
+    poster, measure = OURS["comment"], OURS["measure"]
     triggers = poster[True]  # YAML 1.1 reads the key `on` as true
-    assert triggers["workflow_run"]["workflows"] == [measure["name"], workflow("label.yml")["name"]]
+    assert triggers["workflow_run"]["workflows"] == [measure["name"], OURS["label"]["name"]]
     gpus = measure["jobs"]["measure"]["strategy"]["matrix"]["gpu"]
     assert poster["jobs"]["comment"]["strategy"]["matrix"]["gpu"] == gpus
 
 
-def post_as_the_workflow_does(folder):
-    run_step("comment.yml", "comment", "Merge the shards", folder, GPU="gpu")
-    return run_step("comment.yml", "comment", "Post", folder, GPU="gpu", REPORT_URL="")
+def upload(folder, document, shard, attempt=1):
+    """To where the poster downloads it."""
+    name = OURS.step("measure", "measure", "actions/upload-artifact")["with"]["name"]
+    values = {"matrix.gpu": "gpu", "strategy.job-index": shard, "github.run_attempt": attempt}
+    name = re.sub(r"\$\{\{ (\S+) \}\}", lambda match: str(values[match[1]]), name)
+    pattern = OURS.step("comment", "comment", "actions/download-artifact")["with"]["pattern"]
+    assert Path(name).match(pattern.replace("${{ matrix.gpu }}", "gpu"))
+    path = folder / "shards" / name / "comparison.json"
+    path.parent.mkdir(parents=True)
+    path.write_bytes(encode_comparison(document))
 
 
-def test_the_posters_steps_merge_post_and_accept(scene, github, tmp_path):
+def shard(index, verdict):
+    part = result(verdict, shard=Shard(index=index, count=2, total_cases=2))
+    part.cases[0].name += str(index)
+    return part
+
+
+def test_the_posters_steps_merge_and_post(scene, tmp_path):
     for index, verdict in enumerate(["slower", "unchanged"], 1):
-        part = result(verdict, shard=Shard(index=index, count=2, total_cases=2))
-        part.cases[0].name += str(index)
-        path = tmp_path / "shards" / f"comparison-gpu.{index}" / "comparison.json"
-        path.parent.mkdir(parents=True)
-        path.write_bytes(encode_comparison(part))
-    assert post_as_the_workflow_does(tmp_path) == 0
+        upload(tmp_path, shard(index, verdict), index)
+    assert OURS.post(tmp_path) == 0
     assert scene.headings == ["Blocked: 1 case got slower (1.04x) and 1 is unchanged."]
     assert scene.headings[0] in (tmp_path / "report-gpu.html").read_text()
     assert scene.states() == {"kernelwatch / gpu": "failure"}
 
-    github.add_label(NUMBER, LABEL, at(30))
-    assert run_step("comment.yml", "label", "Recheck", tmp_path) == 0
-    assert scene.states() == {"kernelwatch / gpu": "success"}
-
 
 def test_the_posters_steps_report_a_run_that_uploaded_nothing(scene, tmp_path):
-    assert post_as_the_workflow_does(tmp_path) == 2
+    assert OURS.post(tmp_path) == 2
     assert scene.states() == {"kernelwatch / gpu": "error"}
 
 
-def test_two_shards_measure_a_real_change_and_the_poster_reports_it(scene, tmp_path):
+@pytest.mark.parametrize("workflows", [OURS, RELEASED], ids=["ours", "released"])
+def test_two_shards_measure_a_real_change_and_the_poster_reports_it(
+    scene, github, tmp_path, workflows
+):
     benchmarks = "import sizes\ndef track_a(): return sizes.A\ndef track_b(): return sizes.B\n"
     project = Project(tmp_path).pull_request(
         {"sizes.py": "A = B = 100", "benchmarks/sizes_of.py": benchmarks},
@@ -100,23 +94,162 @@ def test_two_shards_measure_a_real_change_and_the_poster_reports_it(scene, tmp_p
         temp = tmp_path / "shards" / str(index)
         variables = {"BASE": "main", "HEAD": head, "SHARD": f"{index}/2"}
         variables["KERNELWATCH_CACHE_DIR"] = str(tmp_path / "cache")
-        assert run_step("measure.yml", "measure", "Measure", temp, project.root, **variables) == 0
+        assert workflows.run("measure", "measure", "Measure", temp, project.root, **variables) == 0
     scene.push(head)
     scene.run_completed(head)
-    assert post_as_the_workflow_does(tmp_path) == 0
+    assert workflows.post(tmp_path) == 0
     assert scene.headings == ["Blocked: 1 case got slower (1.50x) and 1 is unchanged."]
     assert f"against merge base `main ({project.git('rev-parse', 'main')[:8]})`" in scene.bodies[0]
     assert scene.states(head) == {"kernelwatch / gpu": "failure"}
+
+    github.add_label(NUMBER, LABEL, at(30))
+    (event,) = workflows["label"][True]
+    scene.run_completed(head, 30, event=event)
+    assert workflows.run("comment", "label", "Recheck", tmp_path) == 0
+    assert scene.states(head) == {"kernelwatch / gpu": "success"}
 
 
 def test_a_measuring_step_that_cannot_start_fails_and_its_cause_is_posted(scene, tmp_path):
     project = Project(tmp_path).pull_request({}, {})
     variables = {"BASE": "origin/gone", "HEAD": "HEAD", "SHARD": "1/1"}
     temp = tmp_path / "shards"
-    assert run_step("measure.yml", "measure", "Measure", temp, project.root, **variables) != 0
-    assert post_as_the_workflow_does(tmp_path) == 0
+    assert OURS.run("measure", "measure", "Measure", temp, project.root, **variables) != 0
+    assert OURS.post(tmp_path) == 0
     assert "origin/gone" in scene.bodies[0]
     assert scene.states() == {"kernelwatch / gpu": "error"}
+
+
+def test_a_rerun_posts_each_shards_latest_attempt(scene, tmp_path):
+    upload(tmp_path, shard(1, "faster"), 0, attempt=1)
+    upload(tmp_path, shard(2, "unchanged"), 1, attempt=9)
+    upload(tmp_path, shard(2, "slower"), 1, attempt=10)
+    scene.run_completed(run_attempt=10)
+    assert OURS.post(tmp_path) == 0
+    assert scene.headings == ["Blocked: 1 case got slower (1.04x) and 1 got faster (1.25x)."]
+
+
+@pytest.mark.parametrize("workflows", [OURS, RELEASED], ids=["ours", "released"])
+@pytest.mark.parametrize(("failed_on", "state"), [("gpu", "error"), ("gpu-2", "success")])
+def test_a_rerun_that_uploads_nothing_does_not_pass_on_the_earlier_attempts_result(
+    scene, github, workflows, failed_on, state
+):
+    name = workflows["measure"]["jobs"]["measure"]["name"].replace("${{ matrix.gpu }}", failed_on)
+    github.jobs.append({"name": name, "conclusion": "cancelled"})
+    scene.run_completed(run_attempt=2, conclusion="cancelled")
+    assert scene.post(result("unchanged"), "--name", "gpu").status == 0
+    assert scene.states() == {"kernelwatch / gpu": state}
+
+
+def test_the_label_needs_no_approval_and_its_job_can_do_nothing():
+    label = OURS["label"]
+    assert (list(label[True]), label["permissions"]) == (["pull_request_target"], {})
+    (job,) = label["jobs"].values()
+    assert "permissions" not in job
+    assert [step["run"].split()[0] for step in job["steps"]] == ["echo"]
+    assert "${{" not in (WORKFLOWS / "label.yml").read_text()
+    others = [OURS[name][True] for name in ("measure", "comment", "history")]
+    assert not any("pull_request_target" in triggers for triggers in others)
+
+
+@pytest.mark.parametrize(
+    ("visibility", "variable", "deploys"),
+    [
+        ("public", "", True),
+        ("public", "false", False),
+        ("private", "", False),
+        ("internal", "", False),
+        ("", "", False),
+        ("private", "true", True),
+    ],
+)
+def test_a_private_repositorys_dashboard_is_deployed_only_on_request(visibility, variable, deploys):
+    condition = OURS.step("history", "report", "actions/upload-pages-artifact")["if"]
+    values = {
+        "!cancelled()": "True",
+        "steps.build.outcome": "'success'",
+        "vars.KERNELWATCH_PAGES": repr(variable),
+        "github.event.repository.visibility": repr(visibility),
+        "&&": "and",
+        "||": "or",
+    }
+    for name, value in values.items():
+        condition = condition.replace(name, value)
+    assert eval(condition) is deploys
+    jobs = OURS["history"]["jobs"]
+    assert jobs["report"]["outputs"]["built"] == "${{ steps.upload.outcome }}"
+    assert "needs.report.outputs.built == 'success'" in jobs["deploy"]["if"]
+
+
+def test_a_rerun_deploys_the_one_dashboard_that_was_built_last():
+    uploaded = OURS.step("history", "report", "actions/upload-pages-artifact")["with"]["name"]
+    assert "${{ github.run_attempt }}" in uploaded
+    # The job that deploys may be run again alone, so its own attempt would be the wrong one.
+    assert OURS["history"]["jobs"]["report"]["outputs"]["artifact"] == uploaded
+    deployed = OURS.step("history", "deploy", "actions/deploy-pages")["with"]
+    assert deployed == {"artifact_name": "${{ needs.report.outputs.artifact }}"}
+
+
+def test_what_main_compiled_and_built_serves_a_pull_request(github, tmp_path):
+    saved = OURS.step("history", "record", "actions/cache")["with"]
+    assert saved == OURS.step("measure", "measure", "actions/cache")["with"]
+    cached = Path(saved["path"].replace("${{ runner.temp }}", str(tmp_path / "temp")))
+    benchmark = """
+        import os, pathlib
+        def track_compiles():
+            pathlib.Path(os.environ["TRITON_CACHE_DIR"], "kernel").mkdir(0o777, True, True)
+            return 1
+    """
+    build = f"python -c \"open('{tmp_path}/builds', 'a').write('x')\""
+    project = Project(tmp_path, asv={"build_command": build})
+    project.pull_request({"benchmarks/b.py": benchmark}, {"change.py": ""})
+    where = tmp_path / "temp", project.root
+    assert OURS.run("history", "record", "Measure", *where, KERNELWATCH_HISTORY_BRANCH="") == 0
+    assert list(cached.glob("*/kernel"))
+
+    shutil.make_archive(tmp_path / "saved", "tar", cached)
+    shutil.rmtree(tmp_path / "temp")
+    cached.mkdir(parents=True)
+    subprocess.run(["tar", "-xf", tmp_path / "saved.tar", "-C", cached], check=True)
+    variables = {"BASE": "main", "HEAD": "HEAD", "SHARD": "1/1"}
+    assert OURS.run("measure", "measure", "Measure", *where, **variables) == 0
+    assert (tmp_path / "builds").read_text() == "xx"  # main's and head's
+
+
+def test_the_install_step_keeps_the_packages_of_a_runners_venv(tmp_path, monkeypatch):
+    runner = tmp_path / "runner's venv"
+    venv.create(runner)
+    (packages,) = runner.glob("lib/*/site-packages")
+    (packages / "torch.py").write_text("")
+    # The runner has kernelwatch too, since `doctor` was run there.
+    command = "[console_scripts]\nkernelwatch = kernelwatch:main"
+    files = {
+        "kernelwatch.py": "def main():\n import sys, torch\n print(sys.prefix, torch.__file__)",
+        "kernelwatch-1.dist-info/METADATA": "Metadata-Version: 2.1\nName: kernelwatch\nVersion: 1",
+        "kernelwatch-1.dist-info/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true",
+        "kernelwatch-1.dist-info/entry_points.txt": command,
+        "kernelwatch-1.dist-info/RECORD": "",
+    }
+    with zipfile.ZipFile(tmp_path / "kernelwatch-1-py3-none-any.whl", "w") as wheel:
+        for name, text in files.items():
+            wheel.writestr(name, text)
+        wheel.extractall(packages)
+    monkeypatch.chdir(Project(tmp_path).root)
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    list(set_up(None, True, "kernelwatch==1"))
+    written = Workflows(Path(".github/workflows"), "kernelwatch-")
+    assert written.step("history", "record", "Install") == written.step(
+        "measure", "measure", "Install"
+    )
+    variables = {
+        "PATH": f"{runner / 'bin'}:{PATH}",
+        "GITHUB_PATH": str(tmp_path / "path"),
+        "PIP_NO_INDEX": "1",
+        "PIP_FIND_LINKS": str(tmp_path),
+    }
+    assert written.run("measure", "measure", "Install", tmp_path, **variables) == 0
+    installed = Path((tmp_path / "path").read_text().strip(), "kernelwatch")
+    said = subprocess.check_output(installed, text=True)
+    assert said == f"{tmp_path / 'venv'} {packages / 'torch.py'}\n"
 
 
 def test_our_own_workflows_are_what_the_templates_give():

@@ -5,15 +5,12 @@ import subprocess
 import sys
 from pathlib import Path
 
-import yaml
-
 from support.github_server import github  # noqa: F401
+from support.workflow_steps import OURS, RELEASED
 
-WORKFLOW = Path(__file__).parents[2] / ".github" / "workflows" / "history.yml"
 
-
-def run_job(project, job, folder):
-    workflow = yaml.safe_load(WORKFLOW.read_text())
+def run_job(project, job, folder, workflows=OURS):
+    workflow = workflows["history"]
     project.git("clone", "--quiet", ".", str(folder / "clone"))
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     environment = {
@@ -35,14 +32,16 @@ def test_a_slowdown_at_the_newest_commit_is_confirmed_reported_and_published(
 ):
     project.environment |= github.environment
     project.costing(1)
-    run_job(project, "record", tmp_path / "first")
+    run_job(project, "record", tmp_path / "first", RELEASED)
     *_, culprit = project.costing(1, 1, 2)
     run_job(project, "record", tmp_path / "second")
     run_job(project, "report", tmp_path / "third")
+    run_job(project, "report", tmp_path / "fourth", RELEASED)
 
     (issue,) = github.issues
     assert culprit in issue["body"]
     kept = project.git("ls-tree", "-r", "--name-only", "kernelwatch-history").split()
     assert [name.split("/")[0] for name in kept] == ["issues", *["records"] * 4, "traces"]
-    index = tmp_path / "third" / "site" / "kernelwatch-site" / "index.js"
-    assert issue["html_url"] in index.read_text()
+    for job in ("third", "fourth"):
+        index = tmp_path / job / "site" / "kernelwatch-site" / "index.js"
+        assert issue["html_url"] in index.read_text()

@@ -32,6 +32,8 @@ class Repository:
         self.comments = []
         self.statuses = []
         self.events = []
+        self.merge_bases = {}  # of the head, with each branch
+        self.jobs = []
         self.permissions = {"maintainer": "write"}
         self._ids = itertools.count(1000)
 
@@ -68,6 +70,9 @@ class Repository:
             r"PATCH issues/comments/(\d+)": self._edit_comment,
             r"DELETE issues/comments/(\d+)": self._delete_comment,
             r"POST statuses/([0-9a-f]{40})": self._create_status,
+            r"GET commits/([0-9a-f]{40})/statuses": self._list_statuses,
+            r"GET compare/(.+)\.\.\.[0-9a-f]{40}": self._compare,
+            r"GET actions/runs/\d+/attempts/\d+/jobs": lambda **_: {"jobs": self.jobs},
             r"GET collaborators/([^/]+)/permission": self._get_permission,
         }
         method, _, path = request.partition(" ")
@@ -144,6 +149,14 @@ class Repository:
             raise Refusal(422, "Validation Failed")
         self.statuses.append({"commit": commit, **body})
         return self.statuses[-1]
+
+    def _list_statuses(self, commit, **_):
+        return [status for status in reversed(self.statuses) if status["commit"] == commit]
+
+    def _compare(self, branch, **_):
+        if branch not in self.merge_bases:
+            raise Refusal(404, "Not Found")
+        return {"merge_base_commit": {"sha": self.merge_bases[branch]}}
 
     def _get_permission(self, login, **_):
         return {"permission": self.permissions.get(login, "read")}

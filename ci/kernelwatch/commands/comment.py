@@ -39,14 +39,18 @@ def post(
 ) -> None:
     settings = _settings(config)
     trigger = read_trigger(number)
-    if trigger.nothing_to_do:
-        print(f"Nothing to post: {trigger.nothing_to_do}.")
+    if trigger.nothing_to_do or trigger.for_label:
+        print(f"Nothing to post: {trigger.nothing_to_do or 'the run was for a label'}.")
         return
     comparison, problems = _result_for(trigger, file)
     stamp = stamp_for(comparison, trigger, name, url)
     bot = None
     try:
         bot = Bot(GitHub.from_environment(), trigger, settings)
+        if comparison.error is None and (job := _job_that_failed(bot.github, trigger, name)):
+            cause = f"The job {job!r} failed when it was run again, and left no new result."
+            comparison = replace(failed_comparison(cause, trigger.head), base=comparison.base)
+            stamp = stamp_for(comparison, trigger, name, None)
         bot.report(comparison, stamp)
     except Superseded as reason:
         print(f"Nothing to post: {reason}.")
@@ -109,6 +113,15 @@ def _result_for(trigger: Trigger, file: Path) -> tuple[Comparison, list[UserErro
             raise mismatch
         return failed_comparison(mismatch.cause, trigger.head), [mismatch]
     return comparison, []
+
+
+def _job_that_failed(github: GitHub, trigger: Trigger, name: str | None) -> str | None:
+    """A run keeps what its earlier attempts uploaded, which must not stand in for a later one's."""
+    if trigger.failed_rerun is None or not name:
+        return None
+    path = "actions/runs/{}/attempts/{}/jobs".format(*trigger.failed_rerun)
+    failed = (j["name"] for j in github.get_all(path, under="jobs") if j["conclusion"] != "success")
+    return next((job for job in failed if job.startswith(f"Measure on {name},")), None)
 
 
 def _commits_of(trigger: Trigger) -> set[str | None]:

@@ -9,10 +9,12 @@ from typing import Any
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
+from numpy.typing import NDArray
 
 from kernelwatch.errors import UserError
 from kernelwatch.files import UNICODE, decode_text
-from kernelwatch_reports.comparison import Comparison
+from kernelwatch_reports.comparison import WORSE, Case, Comparison, Notice, Side
 from kernelwatch_reports.render.formatting import clip, one_line
 
 MAX_BYTES = 64 * 2**20
@@ -22,7 +24,8 @@ MAX_CASES = 50_000
 MAX_SHARDS = 256  # the most jobs in a GitHub Actions matrix
 
 _GIVE_THE_REAL_FILE = "Give the comparison.json that kernelwatch wrote to its --out folder."
-_MEASURE_LESS = "Measure fewer cases at once, with -b or the `paths` setting."
+MEASURE_LESS = "Measure fewer cases at once, with -b or the `paths` setting."
+_CASES_KEPT_WHOLE = 200
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 
 
@@ -46,7 +49,7 @@ def read_comparison(path: Path) -> Comparison:
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise UserError(f"{path} is not strict JSON: {error}.", _GIVE_THE_REAL_FILE) from None
     if len(comparison.cases) > MAX_CASES:
-        raise UserError(f"{path} has more than {MAX_CASES:,} cases.", _MEASURE_LESS)
+        raise UserError(f"{path} has more than {MAX_CASES:,} cases.", MEASURE_LESS)
     shard = comparison.shard
     if shard and not (1 <= shard.index <= shard.count <= MAX_SHARDS and shard.total_cases >= 0):
         raise UserError(
@@ -63,28 +66,62 @@ def _read_utf8(path: Path) -> bytes:
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}.", _GIVE_THE_REAL_FILE) from None
     if len(content) > MAX_BYTES:
-        raise UserError(f"{path} is larger than {MAX_BYTES // 2**20} MiB.", _MEASURE_LESS)
+        raise UserError(f"{path} is larger than {MAX_BYTES // 2**20} MiB.", MEASURE_LESS)
     if (text := decode_text(content, UNICODE)) is None:
         raise UserError(f"{path} is not strict JSON: it is not Unicode.", _GIVE_THE_REAL_FILE)
     return text.encode()
 
 
-def _check_nesting(path: Path, content: bytes) -> None:
-    """Count the brackets outside strings, in linear time and before any parser recurses."""
+def _openings(content: bytes) -> NDArray[np.bool_]:
+    """For each bracket outside strings, whether it opens. It takes linear time, and no parser."""
     unescaped = content.replace(b"\\\\", b"").replace(b'\\"', b"")
     marks = np.frombuffer(unescaped.translate(None, _NOT_STRUCTURE), dtype=np.uint8)
     quotes = marks == ord('"')
     brackets = marks[~(np.logical_xor.accumulate(quotes) | quotes)][: 2 * MAX_CONTAINERS + 2]
-    opening = (brackets == ord("[")) | (brackets == ord("{"))
+    return np.isin(brackets, [ord("["), ord("{")])
+
+
+def _check_nesting(path: Path, content: bytes) -> None:
+    opening = _openings(content)
     if np.where(opening, 1, -1).cumsum().max(initial=0) > MAX_DEPTH:
         raise UserError(f"{path} is nested more than {MAX_DEPTH} deep.", _GIVE_THE_REAL_FILE)
     if opening.sum() > MAX_CONTAINERS:
         raise UserError(
-            f"{path} holds more than {MAX_CONTAINERS:,} objects and arrays.", _MEASURE_LESS
+            f"{path} holds more than {MAX_CONTAINERS:,} objects and arrays.", MEASURE_LESS
         )
 
 
 def encode_comparison(comparison: Comparison) -> bytes:
+    """A file that would be too large to read back keeps the evidence of its worst cases only."""
+    if _is_within_limits(content := _encode(comparison)):
+        return content
+    cases = comparison.cases
+    by_need = sorted(cases, key=lambda c: (c.verdict not in WORSE, c.verdict == "unchanged"))
+    kept = set(map(id, by_need[:_CASES_KEPT_WHOLE]))
+    message = (
+        f"To stay readable, comparison.json has samples, kernels and tracebacks for only "
+        f"{len(kept):,} of its {len(cases):,} cases. No verdict is affected."
+    )
+    warnings = [*comparison.warnings, Notice(message=message, remedy=MEASURE_LESS)]
+    cases = [case if id(case) in kept else _without_evidence(case) for case in cases]
+    return _encode(replace(comparison, cases=cases, warnings=warnings))
+
+
+def _is_within_limits(content: bytes) -> bool:
+    return len(content) <= MAX_BYTES and _openings(content).sum() <= MAX_CONTAINERS
+
+
+def _without_evidence(case: Case) -> Case:
+    def bare(side: Side | None) -> Side | None:
+        if side is None:
+            return None
+        failure = side.failure and replace(side.failure, details=None)
+        return replace(side, samples=[], kernels=[], failure=failure)
+
+    return replace(case, base=bare(case.base), head=bare(case.head))
+
+
+def _encode(comparison: Comparison) -> bytes:
     """One line a case. A figure that is not finite becomes null, or is left out of its list."""
     document = _finite(msgspec.to_builtins(comparison, enc_hook=_number))
     cases = ",\n".join(f"    {_dump(case)}" for case in document.pop("cases"))

@@ -9,8 +9,11 @@ from urllib.parse import quote
 import msgspec
 
 from kernelwatch.github.client import GitHubError, Json
-from kernelwatch.github.pull_request import PullRequest
+from kernelwatch.github.pull_request import Posted, PullRequest
+from kernelwatch.github.shown import beyond
 from kernelwatch.github.stamp import Stamp
+from kernelwatch_reports.comparison import Comparison
+from kernelwatch_reports.render.formatting import count_of
 from kernelwatch_reports.render.markdown_text import inline_code, prose
 
 
@@ -18,6 +21,7 @@ from kernelwatch_reports.render.markdown_text import inline_code, prose
 class Acceptance:
     by: str | None = None  # the maintainer's login, if it is accepted
     remark: str = ""  # Markdown
+    is_unknown: bool = False  # GitHub did not answer
 
 
 def without_label(stamp: Stamp, label: str) -> Acceptance:
@@ -40,17 +44,37 @@ def check_label(pull: PullRequest, stamp: Stamp, label: str) -> Acceptance:
                 remark=f"{the_label} was given before this head, so it does not count. "
                 "To accept this slowdown, remove it and add it again."
             )
+        if stamp.worse_since and _time_of(given) < stamp.worse_since:
+            return Acceptance(
+                remark=f"{the_label} was given for a result that was less bad, so it does not "
+                "count. To accept this one, remove it and add it again."
+            )
         login = (given.get("actor") or {}).get("login")
         if not login or not _can_write(pull, login):
             return Acceptance(remark=f"{the_label} counts only from someone with write access.")
     except GitHubError as error:
         cause = prose(error.cause, in_table=False)
-        return Acceptance(remark=f"{the_label} could not be checked, so it does not count. {cause}")
+        remark = f"{the_label} could not be checked, so it does not count. {cause}"
+        return Acceptance(remark=remark, is_unknown=True)
     remark = (
         f"{inline_code(login)} accepted this with the label {inline_code(label)}, "
         "for this head only."
     )
     return Acceptance(login, remark)
+
+
+def inherited(pull: PullRequest, posted: Posted, queued: Comparison, label: str) -> Acceptance:
+    """What the pull request's label makes of its merge-queue entry's result."""
+    acceptance = check_label(pull, posted.stamp, label)
+    if not acceptance.by:
+        return Acceptance()
+    if more := beyond(posted.stamp, posted.body, queued):
+        others = f" and {count_of(len(more) - 1, 'other case')}" if more[1:] else ""
+        return Acceptance(
+            remark=f"The label accepted less than the queue found in {inline_code(more[0].label)}"
+            f"{others}. Update the branch, so that it is measured again, and accept that result."
+        )
+    return acceptance
 
 
 def _labelling_of_this_head(pull: PullRequest, stamp: Stamp, label: str) -> Json | None:
@@ -64,7 +88,11 @@ def _labelling_of_this_head(pull: PullRequest, stamp: Stamp, label: str) -> Json
             latest = None  # it may have brought an earlier head back
     if latest is None or stamp.head_since is None:
         return None
-    return latest if msgspec.convert(latest["created_at"], datetime) >= stamp.head_since else None
+    return latest if _time_of(latest) >= stamp.head_since else None
+
+
+def _time_of(event: Json) -> datetime:
+    return msgspec.convert(event["created_at"], datetime)
 
 
 def _can_write(pull: PullRequest, login: str) -> bool:

@@ -1,23 +1,41 @@
-"""Bringing a pull request's comments and statuses into line with a result, or with its label."""
+"""Bringing a pull request's comments and statuses into line with a result, or with its label.
+
+GitHub has no write that depends on what was read, and another job may run beside this one. So a
+job looks again before each try of a write and after its last, and whichever ends last is right.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from datetime import datetime, timezone
+from functools import partial
 
 from msgspec.structs import replace
 
 from kernelwatch.config.settings import CommentSettings
 from kernelwatch.errors import UserError
-from kernelwatch.github.acceptance import Acceptance, check_label
-from kernelwatch.github.client import GitHub, GitHubError
+from kernelwatch.github.acceptance import Acceptance, check_label, inherited
+from kernelwatch.github.client import GitHub, GitHubError, Json, Recheck
 from kernelwatch.github.event import Trigger
-from kernelwatch.github.message import Message
-from kernelwatch.github.pull_request import Posted, PullRequest
+from kernelwatch.github.finding import find_pulls
+from kernelwatch.github.message import Message, stamp_of_accepted_status
+from kernelwatch.github.pull_request import Posted, PullRequest, Superseded
+from kernelwatch.github.shown import beyond
 from kernelwatch.github.stamp import Stamp
 from kernelwatch_reports.comparison import Comparison
 from kernelwatch_reports.render import summary
+
+_MOST_CORRECTIONS = 5
+
+
+@dataclass(frozen=True)
+class _Standing:
+    """How a result stands at one moment."""
+
+    acceptance: Acceptance
+    status: Json
 
 
 class Bot:
@@ -32,88 +50,138 @@ class Bot:
 
     def report(self, comparison: Comparison, stamp: Stamp) -> None:
         if self.trigger.in_merge_queue:
-            self._report_to_queue(Message.of(comparison, stamp))
+            self._report_to_queue(comparison, stamp)
             return
-        pull = PullRequest.find(self.github, self.trigger, self.settings.author)
+        pulls = find_pulls(self.github, self.trigger, self.settings.author, comparison.base)
+        _for_each(pulls, partial(self._report_to_pull, comparison, stamp))
+
+    def recheck_label(self) -> None:
+        _for_each(find_pulls(self.github, self.trigger, self.settings.author), self._recheck)
+
+    def _report_to_pull(self, comparison: Comparison, stamp: Stamp, pull: PullRequest) -> None:
         pull.check_head(stamp.head)
-        labelled = pull.has_label(self.settings.accept_label)
         posted = pull.our_comments()
         stamp = replace(stamp, head_since=_head_since(stamp, posted))
         # A run that measured nothing may not know its GPU. It then speaks for all of them.
         speaks_for_all = not stamp.name and stamp.never_ran
         earlier = [p for p in posted if not p.stamp.is_from_the_run_of(stamp)]
         names = [p.stamp.name for p in earlier] if speaks_for_all else []
+        wanted = self.settings.when == "always" or _has_news(comparison)
         for name in dict.fromkeys(names or [stamp.name]):
-            message = Message.of(comparison, replace(stamp, name=name))
             existing = next((p for p in posted if p.stamp.name == name), None)
-            wanted = self.settings.when == "always" or _has_news(comparison)
-            self._publish(pull, message, existing, wanted=wanted)
+            named = _following(existing, replace(stamp, name=name), comparison)
+            self._publish(pull, Message.of(comparison, named), existing, wanted=wanted)
         if stamp.name:
-            self._withdraw_nameless(pull, Message.of(comparison, stamp), earlier)
-        # The label's own job may have looked before our comment was there.
-        pull.refresh()
-        if pull.has_label(self.settings.accept_label) != labelled:
-            self.recheck_label()
+            self._withdraw_nameless(pull, stamp, earlier)
 
-    def recheck_label(self) -> None:
-        pull = PullRequest.find(self.github, self.trigger, self.settings.author)
-        for posted in pull.our_comments():
-            if posted.stamp.head == pull.head and posted.stamp.state == "failure":
+    def _recheck(self, pull: PullRequest) -> None:
+        results = pull.results()
+        for posted in results:
+            if posted.stamp.state == "failure":
                 self._publish(pull, Message.from_comment(posted.stamp, posted.body), posted)
+        # Anyone with write access can delete a comment, and its status then remains.
+        results += [posted for twin in pull.twins() for posted in twin.results()]
+        with self._noting_failure("The statuses were not read", "statuses: write"):
+            for status in pull.latest_statuses():
+                stamp = stamp_of_accepted_status(status, pull.head)
+                if stamp and stamp.name not in {posted.stamp.name for posted in results}:
+                    self._publish(pull, Message(stamp, ""), None)
+        if not results:
+            print(f"No comment on pull request {pull.number} holds a result that can be accepted.")
 
     def _publish(
-        self, pull: PullRequest, message: Message, existing: Posted | None, *, wanted: bool = True
+        self, pull: PullRequest, message: Message, existing: Posted | None, *, wanted: bool = False
     ) -> None:
-        stamp = message.stamp
-        self.acceptance = check_label(pull, stamp, self.settings.accept_label)
+        standing = self._standing(pull, message.stamp)
+        for _ in range(_MOST_CORRECTIONS):
+            self.acceptance = standing.acceptance
+            self._write_comment(pull, message, existing, wanted=wanted)
+            recheck = partial(self._give_up_if_outdated, pull, message.stamp, standing)
+            is_set = self._set_status(pull.head, standing.status, recheck)
+            pull.refresh()
+            existing = next((p for p in pull.results() if p.stamp.name == message.stamp.name), None)
+            if existing and existing.stamp.is_newer_than(message.stamp):
+                message = Message.from_comment(existing.stamp, existing.body)
+            written, standing = standing, self._standing(pull, message.stamp, standing)
+            if is_set is not False and standing == written:
+                return
+            wanted = False
+        cause = f"The label of pull request {pull.number} kept changing while it was applied."
+        self.problems.append(UserError(cause, "Run this job again."))
+
+    def _standing(
+        self, pull: PullRequest, stamp: Stamp, earlier: _Standing | None = None
+    ) -> _Standing:
+        label = self.settings.accept_label
+        if earlier and earlier.acceptance.is_unknown and pull.has_label(label):
+            acceptance = earlier.acceptance  # asking again could go back and forth for ever
+        else:
+            acceptance = check_label(pull, stamp, label)
+        status = Message(stamp, "").status(acceptance)
+        # A status belongs to the commit, so it passes only if all of the commit's pull requests do.
+        for twin in pull.twins() if status["state"] == "success" else ():
+            for other in (p.stamp for p in twin.results() if p.stamp.name == stamp.name):
+                if other.state != "success" and not check_label(twin, other, label).by:
+                    named = replace(other, sentence=f"In #{twin.number}: {other.sentence}")
+                    status = Message(named, "").status(Acceptance())
+        return _Standing(acceptance, status)
+
+    def _give_up_if_outdated(
+        self, pull: PullRequest, stamp: Stamp, standing: _Standing
+    ) -> Json | None:
+        pull.check_still_newest(stamp)
+        return None if self._standing(pull, stamp, standing) == standing else {}
+
+    def _write_comment(
+        self, pull: PullRequest, message: Message, existing: Posted | None, *, wanted: bool
+    ) -> None:
         body = message.comment(self.acceptance)
         with self._noting_failure("The comment was not posted", "pull-requests: write"):
             if existing:
-                pull.update_comment(existing, stamp, body)
+                pull.update_comment(existing, message.stamp, body)
                 print(f"The comment on pull request {pull.number} is up to date.")
             elif wanted:
-                other_author = pull.create_comment(stamp, body)
+                other_author = pull.create_comment(message.stamp, body)
                 print(f"Commented on pull request {pull.number}.")
                 if other_author:
                     self.problems.append(_wrong_author(other_author, self.settings.author))
-        self._set_status(message, pull)
 
-    def _report_to_queue(self, message: Message) -> None:
+    def _report_to_queue(self, comparison: Comparison, stamp: Stamp) -> None:
         """An entry of the queue has no conversation. It inherits its pull request's acceptance."""
-        if message.stamp.acceptable and self.trigger.number is not None:
-            pull = PullRequest.find(self.github, self.trigger, self.settings.author)
-            for posted in pull.our_comments():
-                if (posted.stamp.name, posted.stamp.head) == (message.stamp.name, pull.head):
-                    found = check_label(pull, posted.stamp, self.settings.accept_label)
-                    self.acceptance = found if found.by else Acceptance()
-        self._set_status(message, None)
+        if stamp.acceptable and self.trigger.number is not None:
+            (pull,) = find_pulls(self.github, self.trigger, self.settings.author)
+            for posted in pull.results():
+                if posted.stamp.name == stamp.name:
+                    self.acceptance = inherited(
+                        pull, posted, comparison, self.settings.accept_label
+                    )
+        if self.acceptance.remark and not self.acceptance.by:
+            stamp = replace(stamp, sentence=f"{stamp.sentence} That is more than was accepted.")
+        self._set_status(stamp.head, Message(stamp, "").status(self.acceptance), lambda: None)
 
-    def _withdraw_nameless(
-        self, pull: PullRequest, message: Message, earlier: list[Posted]
-    ) -> None:
+    def _withdraw_nameless(self, pull: PullRequest, stamp: Stamp, earlier: list[Posted]) -> None:
         """This result answers what an earlier run posted without having learnt its GPU's name."""
         for posted in earlier:
             old = posted.stamp
             unfinished = old.never_ran or old.state == "error"
-            if not old.name and unfinished and not old.is_newer_than(message.stamp):
+            if not old.name and unfinished and not old.is_newer_than(stamp):
                 with self._noting_failure("An old comment was not removed", "pull-requests: write"):
                     pull.delete_comment(posted)
                 if old.head == pull.head:
                     sentence = "A later run was measured: see its status."
-                    answer = replace(message.stamp, name="", state="success", sentence=sentence)
-                    self._set_status(Message(answer, ""), pull)
+                    answer = replace(stamp, name="", state="success", sentence=sentence)
+                    status = self._standing(pull, answer).status
+                    self._set_status(pull.head, status, partial(pull.check_still_newest, answer))
 
-    def _set_status(self, message: Message, pull: PullRequest | None) -> None:
-        def check_still_newest() -> None:
-            if pull:
-                pull.check_still_newest(message.stamp)
-
-        status = message.status(self.acceptance)
+    def _set_status(self, commit: str, status: Json, recheck: Recheck) -> bool | None:
+        """False if `recheck` gave it up, and None if GitHub would not take it."""
         with self._noting_failure("The status was not set", "statuses: write"):
-            check_still_newest()
-            path = f"statuses/{message.stamp.head}"
-            self.github.post(path, status, find_existing=check_still_newest)
+            path = f"statuses/{commit}"
+            if recheck() is not None or not self.github.post(path, status, find_existing=recheck):
+                return False
             print(f"Status '{status['context']}': {status['state']}. {status['description']}")
+            return True
+        return None
 
     @contextmanager
     def _noting_failure(self, what: str, permission: str) -> Iterator[None]:
@@ -128,6 +196,29 @@ class Bot:
             self.problems.append(UserError(f"{what}: {error.cause}", remedy))
 
 
+def _for_each(pulls: list[PullRequest], act: Callable[[PullRequest], None]) -> None:
+    """Raises Superseded only if all of them were."""
+    reasons = []
+    for pull in pulls:
+        try:
+            act(pull)
+        except Superseded as reason:
+            reasons.append(reason)
+    if len(reasons) == len(pulls):
+        raise reasons[0]
+
+
+def _following(existing: Posted | None, stamp: Stamp, comparison: Comparison) -> Stamp:
+    """A label that was given for one run does not accept a worse run of the same head."""
+    if existing is None or existing.stamp.head != stamp.head:
+        return stamp
+    old = existing.stamp
+    if (old.shown or old.acceptable) and beyond(old, existing.body, comparison):
+        worse_since = stamp.started or datetime.now(timezone.utc).replace(microsecond=0)
+        return replace(stamp, shown=stamp.shown or old.shown, worse_since=worse_since)
+    return replace(stamp, shown=stamp.shown or old.shown, worse_since=old.worse_since)
+
+
 def _head_since(stamp: Stamp, posted: list[Posted]) -> datetime:
     """The earliest time at which this commit is known to have been the head."""
     times = [s.head_since for s in (stamp, *(p.stamp for p in posted)) if s.head == stamp.head]
@@ -136,7 +227,7 @@ def _head_since(stamp: Stamp, posted: list[Posted]) -> datetime:
 
 def _has_news(comparison: Comparison) -> bool:
     keys = {section.key for section in summary.sections(comparison)}
-    return comparison.exit_status != 0 or bool(keys & {"worse", "better", "moved"})
+    return summary.tone(comparison) != "good" or bool(keys & {"worse", "better", "moved"})
 
 
 def _wrong_author(actual: str, expected: str) -> UserError:

@@ -91,11 +91,14 @@ class GitHub:
     def get(self, path: str) -> Json:
         return self._object("GET", path, None, None)
 
-    def get_all(self, path: str, params: Mapping[str, str] | None = None) -> Iterator[Json]:
-        """Every item of a list, page by page."""
+    def get_all(
+        self, path: str, params: Mapping[str, str] | None = None, *, under: str | None = None
+    ) -> Iterator[Json]:
+        """Every item of a list, page by page. Some answers hold theirs `under` a key."""
         query = {"per_page": "100", **(params or {})}
         for _ in range(_MAX_PAGES):
             items, links = self._send("GET", path, query=query)
+            items = items.get(under) if under and isinstance(items, dict) else items
             if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
                 raise self._not_the_api(path)
             yield from items

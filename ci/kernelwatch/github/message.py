@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timezone
 from typing import Literal
 
 import msgspec
@@ -11,14 +12,15 @@ import msgspec
 from kernelwatch.github.acceptance import Acceptance
 from kernelwatch.github.client import Json
 from kernelwatch.github.event import Time, Trigger
+from kernelwatch.github.shown import sizes_shown
 from kernelwatch.github.stamp import Stamp
 from kernelwatch_reports.comparison import Comparison
 from kernelwatch_reports.render import summary
 from kernelwatch_reports.render.formatting import clip, one_line
 from kernelwatch_reports.render.markdown import render_details, render_heading
 
-# GitHub takes 65,536 characters. The rest is for the stamp, the heading and its remark.
-_DETAILS_LIMIT = 62_000
+# GitHub takes 65,536 characters. The rest is for the heading and its remark.
+_DETAILS_LIMIT = 63_000
 _MAX_DESCRIPTION = 140
 _DETAILS_START = "\n\n<!-- details -->\n\n"
 _STATES: tuple[Literal["success", "failure", "error"], ...] = ("success", "failure", "error")
@@ -34,7 +36,7 @@ class Message:
         link = [f"[Full report](<{stamp.url}>)"] if stamp.url else []
         if stamp.url and comparison.error is not None and not comparison.cases:
             link = [f"[Details](<{stamp.url}>)"]
-        return cls(stamp, render_details(comparison, limit, link))
+        return cls(stamp, render_details(comparison, limit - len(stamp.marker()), link))
 
     @classmethod
     def from_comment(cls, stamp: Stamp, body: str) -> Message:
@@ -81,6 +83,25 @@ def stamp_for(comparison: Comparison, trigger: Trigger, name: str | None, url: s
         head_since=trigger.head_since,
         started=trigger.started or _time(comparison.started_at),
         run=trigger.run,
+        shown=sizes_shown(comparison),
+    )
+
+
+def stamp_of_accepted_status(status: Json, head: str) -> Stamp | None:
+    """Enough to take back an acceptance whose comment is gone. None for any other status."""
+    context = re.fullmatch(r"kernelwatch(?: / (.+))?", status.get("context") or "")
+    sentence, opening = status.get("description") or "", summary.accepted("")
+    if not (context and status.get("state") == "success" and sentence.startswith(opening)):
+        return None
+    return Stamp(
+        name=context[1] or "",
+        head=head,
+        state="failure",
+        tone="bad",
+        sentence=summary.BLOCKED + sentence.removeprefix(opening),
+        acceptable=True,
+        url=status.get("target_url"),
+        head_since=datetime.fromtimestamp(0, timezone.utc),  # the label was in time then
     )
 
 

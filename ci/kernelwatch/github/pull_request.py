@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from kernelwatch.github.client import GitHub, Json
-from kernelwatch.github.event import Trigger
 from kernelwatch.github.stamp import Stamp, read_stamp
 
 
@@ -28,22 +27,15 @@ class PullRequest:
         self._fields = fields
         self._author = author
 
-    @classmethod
-    def find(cls, github: GitHub, trigger: Trigger, author: str) -> PullRequest:
-        """By the event's number, or by its head's repository, branch and commit."""
-        if trigger.number is not None:
-            return cls(github, github.get(f"pulls/{trigger.number}"), author)
-        repository, branch = trigger.source or ("", "")
-        query = {"state": "open", "head": f"{repository.partition('/')[0]}:{branch}"}
-        matches = [
-            fields
-            for fields in github.get_all("pulls", query)
-            if (fields["head"].get("repo") or {}).get("full_name") == repository
-            and (fields["head"]["ref"], fields["head"]["sha"]) == (branch, trigger.head)
+    def twins(self) -> list[PullRequest]:
+        """The other open pull requests of this branch."""
+        head = self._fields["head"]
+        repository = (head.get("repo") or {}).get("full_name", "")
+        return [
+            PullRequest(self.github, fields, self._author)
+            for fields in pulls_of_branch(self.github, repository, head["ref"], self.head)
+            if fields["number"] != self.number
         ]
-        if not matches:
-            raise Superseded("no open pull request has this head any more")
-        return cls(github, min(matches, key=lambda fields: int(fields["number"])), author)
 
     def has_label(self, name: str) -> bool:
         labels = self._fields.get("labels") or []
@@ -66,6 +58,16 @@ class PullRequest:
             and (stamp := read_stamp(comment.get("body") or ""))
         ]
 
+    def results(self) -> list[Posted]:
+        """Those of our comments that are about its head."""
+        return [posted for posted in self.our_comments() if posted.stamp.head == self.head]
+
+    def latest_statuses(self) -> list[Json]:
+        latest: dict[str, Json] = {}
+        for status in self.github.get_all(f"commits/{self.head}/statuses"):  # newest first
+            latest.setdefault(status["context"], status)
+        return list(latest.values())
+
     def create_comment(self, stamp: Stamp, body: str) -> str | None:
         """Returns the login that it was posted under, if that is not the configured author."""
 
@@ -82,12 +84,12 @@ class PullRequest:
         if login.casefold() != self._author.casefold():
             return login
         # Another job, or a request that landed late, may have made one too. The first stays.
-        if twins := [posted for posted in self.our_comments() if posted.stamp.name == stamp.name]:
+        if alike := [posted for posted in self.our_comments() if posted.stamp.name == stamp.name]:
             try:
-                if len(twins) > 1:
-                    self.update_comment(twins[0], stamp, body)
+                if len(alike) > 1:
+                    self.update_comment(alike[0], stamp, body)
             finally:
-                for posted in twins[1:]:
+                for posted in alike[1:]:
                     if posted.id == created["id"] or posted.stamp == stamp:
                         self.delete_comment(posted)
         return None
@@ -110,3 +112,16 @@ class PullRequest:
         for posted in self.our_comments():
             if posted.stamp.name == stamp.name and posted.stamp.is_newer_than(stamp):
                 raise Superseded("a later run has already reported on this head")
+
+
+def pulls_of_branch(
+    github: GitHub, repository: str, branch: str, head: str | None, state: str = "open"
+) -> list[Json]:
+    """Those whose head is this commit."""
+    query = {"state": state, "head": f"{repository.partition('/')[0]}:{branch}"}
+    return [
+        fields
+        for fields in github.get_all("pulls", query)
+        if (fields["head"].get("repo") or {}).get("full_name") == repository
+        and (fields["head"]["ref"], fields["head"]["sha"]) == (branch, head)
+    ]

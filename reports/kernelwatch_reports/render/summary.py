@@ -65,7 +65,7 @@ _CONCERNS = frozenset(
 # A change of this factor is named even where no verdict confirms it.
 _LARGE = 1.25
 _LARGE_METRIC = 2.0  # launch time is far noisier than a case's own figure
-_BLOCKED = "Blocked: "
+BLOCKED = "Blocked: "
 TIMED = ("slower", "faster", "unchanged", "inconclusive")
 
 
@@ -126,10 +126,10 @@ def headline(comparison: Comparison) -> str:
     findings = join_words(_clauses(comparison))
     if comparison.error is not None:
         if not findings:
-            return f"{_BLOCKED}the comparison failed before anything was measured."
-        return f"{_BLOCKED}the comparison is incomplete. So far, {findings}."
+            return f"{BLOCKED}the comparison failed before anything was measured."
+        return f"{BLOCKED}the comparison is incomplete. So far, {findings}."
     if comparison.blocking_cases:
-        return f"{_BLOCKED}{findings}."
+        return f"{BLOCKED}{findings}."
     if not findings:
         if comparison.left_out:
             return "Not blocked: this change cannot affect any benchmark, so none was measured."
@@ -143,7 +143,7 @@ def headline(comparison: Comparison) -> str:
 
 def accepted(sentence: str) -> str:
     """A headline as it reads once a maintainer has accepted what blocked."""
-    return f"Accepted: {sentence.removeprefix(_BLOCKED)}"
+    return f"Accepted: {sentence.removeprefix(BLOCKED)}"
 
 
 def tone(comparison: Comparison) -> Tone:
