@@ -11,6 +11,7 @@ from platformdirs import user_cache_path
 from kernelwatch.errors import UserError
 
 _UNUSED_FOR_SECONDS = 7 * 24 * 3600
+_TRITON_KEPT_DAYS = 30
 # The variable that moves each kernel library's cache of compiled code, and its folder here.
 _JIT_CACHES = {
     "CUPY_CACHE_DIR": "cupy",
@@ -51,7 +52,7 @@ def drop_old_files(folder: Path, days: int) -> None:
         stamp.touch()
         for file in folder.iterdir():
             if now - file.stat().st_mtime > days * day:
-                file.unlink()
+                shutil.rmtree(file) if file.is_dir() else file.unlink()
 
 
 def compiler_environment(content_id: str) -> dict[str, str]:
@@ -74,6 +75,8 @@ def revision_cache(content_id: str) -> Path:
 
 
 def drop_stale_caches() -> None:
+    # Each run in CI saves the cache that it restored, which would otherwise grow for ever.
+    drop_old_files(cache_folder("triton"), _TRITON_KEPT_DAYS)
     for folder in (*cache_folder("inductor").iterdir(), *cache_folder("revisions").iterdir()):
         with suppress(FileNotFoundError):  # another run is doing the same
             if time.time() - folder.stat().st_mtime > _UNUSED_FOR_SECONDS:

@@ -1,3 +1,4 @@
+import os
 import re
 import shutil
 import subprocess
@@ -7,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from kernelwatch.caches import cache_folder, drop_stale_caches
 from kernelwatch.commands.init import set_up
 from kernelwatch.formats.comparison import encode_comparison
 from kernelwatch.scaffold.workflows import render_workflows
@@ -213,6 +215,15 @@ def test_what_main_compiled_and_built_serves_a_pull_request(github, tmp_path):
     variables = {"BASE": "main", "HEAD": "HEAD", "SHARD": "1/1"}
     assert OURS.run("measure", "measure", "Measure", *where, **variables) == 0
     assert (tmp_path / "builds").read_text() == "xx"  # main's and head's
+
+
+def test_the_cache_that_each_run_hands_on_drops_old_compiles(tmp_path, monkeypatch):
+    monkeypatch.setenv("KERNELWATCH_CACHE_DIR", str(tmp_path))
+    for name in ("old", "new"):
+        (cache_folder("triton", name) / "kernel.cubin").touch()
+    os.utime(cache_folder("triton", "old"), (0, 0))
+    drop_stale_caches()
+    assert [path.parent.name for path in tmp_path.rglob("*.cubin")] == ["new"]
 
 
 def test_the_install_step_keeps_the_packages_of_a_runners_venv(tmp_path, monkeypatch):
