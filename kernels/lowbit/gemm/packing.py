@@ -4,13 +4,15 @@ A matrix is padded with zeros and cut into tiles of 64 × 64. In a tile, let the
 16·warp + 8·lower + line and the column 16·block + 8·later + 2·lane + odd. Then:
 
 - `codes` has 512 words, indexed by (warp, line, lane, block). Each holds the eight codes of
-  (later, lower, odd), with their bits where `_BITS` says.
+  (later, lower, odd), with their bits where `_PLACES` says.
 - `scales` has 256 bytes, indexed by (warp, line, block // 2, lower, block % 2). Each is bits 4 to
   11 of the bfloat16 2^119·S. That holds every e4m3 scale S, once its sign is moved to the codes.
 
 State dicts hold this layout, so it must not change.
 """
 
+import functools
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -26,9 +28,9 @@ SCALE_EXPONENT = 119
 
 # Where each code's bits lie, lowest first. They are placed so that a shift and a mask turn a pair
 # of codes into two bfloat16s: see `decoding`.
-_BITS = (
-    (14, 7, 8, 15), (30, 23, 24, 31), (0, 1, 2, 9), (16, 17, 18, 25),
-    (4, 5, 6, 13), (20, 21, 22, 29), (10, 11, 12, 19), (26, 27, 28, 3),
+_PLACES = (
+    14, 7, 8, 15,   30, 23, 24, 31,   0, 1, 2, 9,       16, 17, 18, 25,
+    4, 5, 6, 13,    20, 21, 22, 29,   10, 11, 12, 19,   26, 27, 28, 3,
 )  # fmt: skip
 _VALUES = (0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0)
 
@@ -95,15 +97,8 @@ def _pack(data: Tensor, scales: Tensor) -> tuple[Tensor, Tensor]:
     padding = (0, 4 * across - factors.shape[1], 0, TILE * down - len(data))
 
     pairs = torch.nn.functional.pad(pairs, (0, 0, *padding)).reshape(down, 4, 2, 8, across, 4, 2, 4)
-    pairs = pairs.permute(6, 2, 0, 4, 1, 3, 7, 5).reshape(4, down, across, CODE_WORDS)
-    byte_bits = torch.arange(256, device=data.device)[:, None] >> torch.arange(
-        8, device=data.device
-    )
-    places = torch.tensor(_BITS, device=data.device).view(4, 1, 8)
-    spread = ((byte_bits & 1) << places).sum(-1).int()
-    words = spread[0][pairs[0].int()]
-    for pair in range(1, 4):
-        words |= spread[pair][pairs[pair].int()]
+    pairs = pairs.permute(0, 4, 1, 3, 7, 5, 6, 2).reshape(down, across, CODE_WORDS, 4)
+    words = _move_bits(pairs, _PLACES)
 
     octets = torch.nn.functional.pad(exponents.to(torch.uint8), padding)
     octets = octets.reshape(down, 4, 2, 8, across, 2, 2).permute(0, 4, 1, 3, 5, 2, 6)
@@ -113,18 +108,23 @@ def _pack(data: Tensor, scales: Tensor) -> tuple[Tensor, Tensor]:
 def unpack(codes: Tensor, scales: Tensor, n: int, k: int) -> Tensor:
     """One matrix's values times their block scales, without the tensor scale, exact in float32."""
     down, across, _ = codes.shape
+    sources = [_PLACES.index(place) for place in range(32)]
+    pairs = _move_bits(codes[..., None].view(torch.uint8), sources).view(torch.uint8)
+    pairs = pairs.view(down, across, 4, 8, 4, 4, 2, 2).permute(0, 2, 7, 3, 1, 5, 6, 4)
     signed = torch.tensor(_VALUES + tuple(-value for value in _VALUES), device=codes.device)
-    values = torch.stack([signed[_gather_bits(codes, places)] for places in _BITS])
-    values = values.view(2, 2, 2, down, across, 4, 8, 4, 4).permute(3, 5, 1, 6, 4, 8, 0, 7, 2)
+    both = torch.cartesian_prod(signed, signed).flip(1).view(torch.int64).flatten()
+    values = both.index_select(0, pairs.flatten().int()).view(torch.float32)
     bits = scales.view(torch.uint8).to(torch.int16) << 4 | 0x7000
     factors = bits.view(torch.bfloat16).float() * 2.0**-SCALE_EXPONENT
     factors = factors.view(down, across, 4, 8, 2, 2, 2).permute(0, 2, 5, 3, 1, 4, 6)
     blocks = (TILE * down, 4 * across)
-    return (values.reshape(*blocks, NVFP4_BLOCK) * factors.reshape(*blocks, 1)).flatten(1)[:n, :k]
+    return (values.view(*blocks, NVFP4_BLOCK) * factors.reshape(*blocks, 1)).flatten(1)[:n, :k]
 
 
-def _gather_bits(words: Tensor, places: tuple[int, ...]) -> Tensor:
-    code = torch.zeros_like(words)
-    for bit, place in enumerate(places):
-        code |= (words >> place & 1) << bit
-    return code
+def _move_bits(octets: Tensor, places: Sequence[int]) -> Tensor:
+    """Bytes (..., 4) as words in which bit i of the 32 has moved to `places[i]`."""
+    every = torch.arange(256, device=octets.device)
+    bits = every[:, None] >> every[:8] & 1
+    moved = (bits << torch.tensor(places, device=octets.device).view(4, 1, 8)).sum(-1).int()
+    words = (moved[i].index_select(0, octets[..., i].flatten().int()) for i in range(4))
+    return functools.reduce(torch.bitwise_or, words).view(octets.shape[:-1])
