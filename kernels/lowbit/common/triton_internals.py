@@ -78,6 +78,8 @@ def relaunch(
             template.append(value)
     launcher = _flat_launcher(compiled) if maps else compiled.run
     size = (*grid, 1, 1)[:3]
+    # What profilers are told of the arguments: all but the tensors, each in its own position.
+    told = [0 if isinstance(x, Tensor | TensorDescriptor) else x for x in arguments]
     runtime = triton.knobs.runtime
     function, packed = compiled.function, compiled.packed_metadata
 
@@ -89,7 +91,7 @@ def relaunch(
             values[slot] = tensor_map(addresses[place])
         # Profilers, kernelwatch among them, learn of a launch through these. Triton's hooks are
         # chains that it would call even when they are empty.
-        seen = compiled.launch_metadata(size, stream, *values)
+        seen = compiled.launch_metadata(size, stream, *told)
         enter, leave = runtime.launch_enter_hook, runtime.launch_exit_hook
         if not (getattr(enter, "calls", enter) or getattr(leave, "calls", leave)):
             enter = leave = None
