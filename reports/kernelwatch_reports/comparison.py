@@ -61,7 +61,14 @@ class LaunchedKernel(Struct, kw_only=True):
     spills: int | None = None
     shared_memory: int | None = None
     config: str | None = None  # Triton's compile-time arguments, warps and stages
-    code_hash: str | None = None  # of the machine code; known for Triton kernels
+    code_hash: str | None = None  # of the machine code; known for Triton's and the project's own
+    operator: str | None = None  # the torch call that launched it, such as "aten::contiguous"
+    arguments: dict[str, str] = {}  # at run time; of a tensor, its dtype, shape and strides
+    occupancy: float | None = None  # the share of a multiprocessor's warps that it can fill
+    occupancy_limit: str | None = None  # "registers", "shared memory", "threads" or "block size"
+    instructions: dict[str, int] = {}  # by SASS opcode; only where the sides' code differs
+    # From base's code to head's, by language. Only the first case with these two builds has them.
+    code_diffs: dict[str, str] = {}
 
 
 class Failure(Struct, kw_only=True):

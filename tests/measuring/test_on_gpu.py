@@ -144,6 +144,9 @@ def test_a_slower_case_shows_both_sides_kernels(run):
     assert "BLOCK=2048" in before["config"] and "BLOCK=128" in after["config"]
     assert before["code_hash"] != after["code_hash"]
     assert after["registers"] > 0 and after["spills"] == 0 and after["seconds"] > 0
+    assert after["arguments"]["x"] == before["arguments"]["x"] and copy["operator"]
+    assert 0 < after["occupancy"] <= 1 and "EXIT" in after["instructions"]
+    assert "LDG.E" in after["code_diffs"]["SASS"]
 
 
 def test_peak_memory_is_reported_but_does_not_block(run):

@@ -1,4 +1,9 @@
-from kernelwatch.timing.launches import summarise_trace
+import pytest
+import torch
+
+from kernelwatch.timing.launches import summarise_launches, summarise_trace
+from kernelwatch.timing.occupancy import Multiprocessor
+from kernelwatch.timing.triton_kernels import TritonLaunch, describe_argument
 
 
 def test_a_trace_is_summarised_for_each_kernel_between_the_markers():
@@ -18,3 +23,64 @@ def test_a_trace_is_summarised_for_each_kernel_between_the_markers():
         ("scale", 2, 3e-6),
     ]
     assert (kernels[0]["grid"], kernels[0]["registers"]) == ([8, 1, 1], 32)
+
+
+def test_a_kernel_is_credited_to_the_torch_call_that_the_users_code_made():
+    def event(category, name, start, length, identity, **facts):
+        facts["External id"] = identity
+        return {"cat": category, "name": name, "ts": start, "dur": length, "tid": 1, "args": facts}
+
+    inputs = {
+        "Input type": ["c10::BFloat16", "c10::BFloat16", "Scalar"],
+        "Input Dims": [[8, 4], [8, 4], []],
+        "Input Strides": [[4, 1], [1, 8], []],
+        "Concrete Inputs": ["", "", "False"],
+    }
+    (kernel,) = summarise_trace(
+        [
+            event("cpu_op", "aten::empty", 0, 1, 1),
+            event("cpu_op", "aten::copy_", 3, 2, 3, **inputs),
+            event("cpu_op", "aten::contiguous", 2, 5, 2),
+            event("kernel", "at::cuda::spin_kernel(long)", 10, 1, 0),
+            event("kernel", "copy", 11, 1, 3),
+            event("kernel", "at::cuda::spin_kernel(long)", 12, 1, 0),
+        ]
+    )
+    assert kernel["operator"] == "aten::contiguous"
+    assert list(kernel["arguments"].values()) == [
+        "bfloat16[8×4]",
+        "bfloat16[8×4] strides (1, 8)",
+        "False",
+    ]
+
+
+def test_an_argument_is_described_by_what_is_the_same_in_every_process():
+    x = torch.zeros(4, 64)
+    assert [describe_argument(value) for value in (x, x.T, x[0, 1:], (2, None), object())] == [
+        "float32[4×64]",
+        "float32[64×4] strides (1, 64)",
+        "float32[63] unaligned",
+        "(2, None)",
+        "object",
+    ]
+
+
+def test_many_launches_of_one_kernel_keep_only_their_first_values():
+    launches = [TritonLaunch("k", "N=1", {"step": str(n), "size": "8"}, n, None) for n in range(99)]
+    summary = summarise_launches(launches)
+    assert summary["arguments"] == {"step": "0; 1; 2; 3; …", "size": "8"}
+    assert (summary["config"], summary["spills"]) == ("N=1", 98)
+
+
+@pytest.mark.parametrize(
+    ("needs", "occupancy"),
+    [
+        ((256, 32, 0), (1.0, "threads")),
+        ((128, 56, 0), (0.5625, "registers")),
+        ((128, 105, 2048), (0.25, "registers")),
+        ((128, 32, 100 * 1024), (0.125, "shared memory")),
+        ((32, 28, 0), (0.5, "block size")),
+    ],
+)
+def test_occupancy_on_an_h100(needs, occupancy):
+    assert Multiprocessor((9, 0), 2048, 65536, 228 * 1024).occupancy(*needs) == occupancy

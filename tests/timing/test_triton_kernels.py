@@ -2,7 +2,8 @@ import runpy
 
 import pytest
 
-from kernelwatch.timing.triton_kernels import describe_config, machine_code_hash
+from kernelwatch.machine_code.cubin import machine_code_hash
+from kernelwatch.timing.triton_kernels import build_of, describe_config
 
 triton = pytest.importorskip("triton")
 
@@ -31,6 +32,6 @@ def test_machine_code_is_the_same_after_a_move_and_differs_after_an_edit(tmp_pat
     moved = build(tmp_path / "moved.py", comment="# two more\n# lines\n")
     edited = build(tmp_path / "c.py", addend=2)
     assert original.kernel != moved.kernel
-    hashes = [machine_code_hash(kernel.kernel) for kernel in (original, moved, edited)]
+    hashes = [machine_code_hash(build_of(kernel)) for kernel in (original, moved, edited)]
     assert hashes[0] == hashes[1] != hashes[2]
     assert describe_config(original) == "BLOCK=256, num_warps=4, num_stages=3"

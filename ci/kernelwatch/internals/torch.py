@@ -1,11 +1,12 @@
 """torch's private names, from version 2.6 on."""
 
+import sys
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from importlib import import_module
-from typing import Any
+from typing import Any, NamedTuple
 
 DYNAMO = "torch._dynamo"
 DYNAMO_CONFIG = "torch._dynamo.config"
@@ -162,3 +163,39 @@ def inner_tensors(tensor: Any) -> dict[str, Any]:
     """The parts of a tensor subclass that wraps others, such as a quantised weight."""
     names = tensor.__tensor_flatten__()[0] if hasattr(tensor, "__tensor_flatten__") else []
     return {name: getattr(tensor, name) for name in names}
+
+
+def demangle(symbol: str) -> str:
+    """As the profiler names a kernel."""
+    return str(_torch()._C._demangle(symbol)) if symbol.startswith("_Z") else symbol
+
+
+class InductorLaunch(NamedTuple):
+    name: str
+    config: Any  # a triton.Config
+    arguments: dict[str, Any]
+    spills: int | None
+    cache_key: str  # the name of its folder in Triton's cache
+
+
+@contextmanager
+def after_each_static_launch(action: Callable[[InductorLaunch], None]) -> Iterator[None]:
+    """Since torch 2.8, Inductor starts most kernels itself, without Triton's launcher."""
+    if (module := sys.modules.get("torch._inductor.runtime.triton_heuristics")) is None:
+        yield
+        return
+    run = module.CachingAutotuner.run
+
+    def run_then_act(tuner: Any, *values: Any, **options: Any) -> Any:
+        result = run(tuner, *values, **options)
+        if getattr(launcher := tuner.launchers[0], "_is_static", False):
+            name, config = tuner.inductor_meta["kernel_name"], launcher.config
+            arguments = dict(zip(tuner.triton_meta["signature"], values, strict=False))
+            action(InductorLaunch(name, config, arguments, launcher.n_spills, launcher.cache_hash))
+        return result
+
+    module.CachingAutotuner.run = run_then_act
+    try:
+        yield
+    finally:
+        module.CachingAutotuner.run = run

@@ -19,23 +19,34 @@ def hash_own_library() -> None:
 
 
 @contextmanager
-def before_each_launch(action: Callable[[Any], None]) -> Iterator[None]:
-    """`action` gets the compiled kernel. Nothing happens in a process without Triton."""
+def before_each_launch(action: Callable[[Any, dict[str, Any]], None]) -> Iterator[None]:
+    """`action` gets the compiled kernel and its run-time arguments, if Triton is imported."""
     if _COMPILER not in sys.modules:
         yield
         return
     compiled = sys.modules[_COMPILER].CompiledKernel
     launch_metadata = compiled.launch_metadata
 
-    def act_then_describe(kernel: Any, *args: Any) -> Any:
-        action(kernel)
-        return launch_metadata(kernel, *args)
+    def act_then_describe(kernel: Any, grid: Any, stream: Any, *values: Any) -> Any:
+        parameters = getattr(getattr(kernel.src, "fn", None), "params", [])
+        if len(values) < len(parameters):  # Triton 3.2 and Inductor pass no constants
+            parameters = [p for p in parameters if not p.is_constexpr]
+        bound = zip(parameters, values, strict=False)
+        given = {p.name: value for p, value in bound if not p.is_constexpr}
+        action(kernel, {k: v for k, v in given.items() if not _is_address(kernel, k, v)})
+        return launch_metadata(kernel, grid, stream, *values)
 
     compiled.launch_metadata = act_then_describe
     try:
         yield
     finally:
         compiled.launch_metadata = launch_metadata
+
+
+def _is_address(kernel: Any, name: str, value: Any) -> bool:
+    """A compiled kernel takes a bare address in place of a tensor."""
+    kind = getattr(kernel.src, "signature", {}).get(name)
+    return isinstance(value, int) and isinstance(kind, str) and kind.startswith("*")
 
 
 def constexprs(kernel: Any) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from kernelwatch.runner.code_changes import CodeChanges
 from kernelwatch.runner.context import Run
 from kernelwatch.runner.measurement import Measurement, SideMeasurement, in_running_order
 from kernelwatch.runner.pool import Pool
@@ -93,11 +94,14 @@ def list_launches(pool: Pool, measurements: Sequence[Measurement]) -> None:
         slots = range(len(pool.slots))
         pool.ask(dict.fromkeys(slots, protocol.StartProfiler()), _SHORTEST_TIMEOUT)
         pool.release(slots, _SHORTEST_TIMEOUT, "Starting the profiler")
+        changes = CodeChanges(shards=run.options.shard[1] if run.options.shard else 1)
         for measurement in in_running_order(measurements):
             if measurement not in measurements[:_EXPLAINED_OVER_BUDGET] and run.budget.is_spent:
                 measurement.notes.append("The budget was spent before its kernels were listed.")
             else:
                 _list_launches(pool, measurement)
+                sides = measurement.base, measurement.head
+                measurement.notes += changes.describe(*(s.kernels if s else [] for s in sides))
             step(1)
 
 

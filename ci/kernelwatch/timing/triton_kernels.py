@@ -1,43 +1,95 @@
-"""What Triton knows of a launched kernel and CUPTI does not: config, spills, machine code."""
+"""What Triton knows of a launched kernel and CUPTI does not: its config, arguments and code."""
 
-import hashlib
-import struct
-from collections.abc import Iterator
+import os
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
+import torch
+
+from kernelwatch.internals.torch import InductorLaunch, after_each_static_launch
 from kernelwatch.internals.triton import before_each_launch, constexprs
+from kernelwatch.machine_code.cubin import Build
+
+# Options that are left out of a config unless they are set.
+_RARE_OPTIONS = {"num_ctas": 1, "maxnreg": None, "launch_pdl": False, "enable_fp_fusion": True}
+
+
+@dataclass(frozen=True)
+class TritonLaunch:
+    name: str
+    config: str
+    arguments: dict[str, str]
+    spills: int | None
+    build: Build | None
 
 
 @contextmanager
-def recording_triton_kernels() -> Iterator[dict[str, dict[str, Any]]]:
-    """Yields a dict that holds, afterwards, the facts of each Triton kernel launched, by name."""
-    facts: dict[str, dict[str, Any]] = {}
-    launched: dict[str, dict[Any, None]] = {}
-    with before_each_launch(lambda kernel: launched.setdefault(kernel.name, {}).setdefault(kernel)):
-        yield facts
-    for name, builds in launched.items():
-        facts[name] = {
-            "spills": max(build.n_spills for build in builds),
-            "config": "; ".join(map(describe_config, builds)),
-            "code_hash": machine_code_hash(*(build.kernel for build in builds)),
-        }
+def recording_triton_launches() -> Iterator[list[TritonLaunch]]:
+    """Yields a list that grows with each launch, whether by Triton itself or by Inductor."""
+    launches: list[TritonLaunch] = []
+    with (
+        before_each_launch(lambda *launch: launches.append(_by_triton(*launch))),
+        after_each_static_launch(lambda launch: launches.append(_by_inductor(launch))),
+    ):
+        yield launches
+
+
+def _by_triton(kernel: Any, arguments: dict[str, Any]) -> TritonLaunch:
+    config, spills = describe_config(kernel), getattr(kernel, "n_spills", None)
+    return TritonLaunch(kernel.name, config, _described(arguments), spills, build_of(kernel))
+
+
+def _by_inductor(launch: InductorLaunch) -> TritonLaunch:
+    name, config, arguments, spills, cache_key = launch
+    settings = {**config.kwargs, "num_warps": config.num_warps, "num_stages": config.num_stages}
+    folder = Path(os.environ.get("TRITON_CACHE_DIR", ""), cache_key)
+    files = {path.suffix: path.read_bytes() for path in folder.glob("*.*")}
+    ttgir, ptx = (files[kind].decode() if kind in files else None for kind in (".ttgir", ".ptx"))
+    build = Build(files[".cubin"], None, ttgir, ptx) if ".cubin" in files else None
+    return TritonLaunch(name, _settings(settings), _described(arguments), spills, build)
+
+
+def build_of(kernel: Any) -> Build | None:
+    if "cubin" not in kernel.asm:
+        return None
+    return Build(kernel.asm["cubin"], None, kernel.asm.get("ttgir"), kernel.asm.get("ptx"))
 
 
 def describe_config(kernel: Any) -> str:
     settings = constexprs(kernel)
     settings.update(num_warps=kernel.metadata.num_warps, num_stages=kernel.metadata.num_stages)
+    for option, usual in _RARE_OPTIONS.items():
+        if (value := getattr(kernel.metadata, option, usual)) != usual:
+            settings[option] = value
+    return _settings(settings)
+
+
+def _settings(settings: dict[str, Any]) -> str:
     return ", ".join(f"{name}={value}" for name, value in settings.items())
 
 
-def machine_code_hash(*cubins: bytes) -> str:
-    """Hashes the instructions alone: the rest of a cubin moves with paths and line numbers."""
-    digest = hashlib.sha256()
-    for cubin in cubins:
-        (table,) = struct.unpack_from("<Q", cubin, 0x28)
-        entry_size, count = struct.unpack_from("<HH", cubin, 0x3A)
-        for entry in range(table, table + count * entry_size, entry_size):
-            _, _, flags, _, offset, size = struct.unpack_from("<IIQQQQ", cubin, entry)
-            if flags & 0x4:  # ELF's SHF_EXECINSTR
-                digest.update(cubin[offset : offset + size])
-    return digest.hexdigest()[:16]
+def _described(arguments: dict[str, Any]) -> dict[str, str]:
+    return {name: describe_argument(value) for name, value in arguments.items()}
+
+
+def describe_argument(value: Any) -> str:
+    """All that is the same in every process: never an address, nor a tensor's contents."""
+    if isinstance(value, torch.Tensor):
+        strides = None if value.is_contiguous() else value.stride()
+        text = describe_tensor(str(value.dtype).removeprefix("torch."), value.shape, strides)
+        return f"{text} unaligned" if value.data_ptr() % 16 else text
+    if isinstance(value, int | float | str | None):
+        return str(value)
+    if isinstance(value, tuple):
+        return f"({', '.join(map(describe_argument, value))})"
+    if hasattr(value, "base") and hasattr(value, "block_shape"):  # a TMA descriptor
+        return f"{describe_argument(value.base)} in {'×'.join(map(str, value.block_shape))} blocks"
+    return type(value).__name__
+
+
+def describe_tensor(dtype: str, shape: Iterable[int], strides: Iterable[int] | None = None) -> str:
+    text = f"{dtype}[{'×'.join(map(str, shape))}]"
+    return f"{text} strides {tuple(strides)}" if strides else text

@@ -121,7 +121,7 @@ class _Worker:
             case protocol.TimeBaselines(seconds) if self._timed:
                 return self._timed.time_baselines(seconds)
             case protocol.ListLaunches(case):
-                return self._open(case).launches()
+                return self._open(case).launches(self._rules.own_code)
             case protocol.StartProfiler():
                 from kernelwatch.timing.launches import start_profiler
 

@@ -18,6 +18,7 @@ from kernelwatch.timing.hardware import (
 )
 from kernelwatch.timing.host import launch_time
 from kernelwatch.timing.launches import launched_kernels
+from kernelwatch.timing.profiler_range import profiler_range
 from kernelwatch.timing.stalls import mean_of_calls
 from kernelwatch.timing.tensors import layouts_of, variables_of
 from kernelwatch.timing.timed_outputs import check_timed_outputs
@@ -107,8 +108,19 @@ class TimedCase:
         # Plain tuples, since the controller may not import `timing`.
         return {name: tuple(x) for name, x in speedups.items()}, self._baseline_timers.problems
 
-    def launches(self) -> list[dict[str, Any]]:
-        return launched_kernels(self._workload)
+    def launches(self, own_code: list[str]) -> list[dict[str, Any]]:
+        return launched_kernels(self._workload, own_code)
+
+    def profile(self, calls: int, through: Callable[..., Any]) -> None:
+        """A first call, which compiles and tunes, stays outside the profiler's range."""
+        inputs = self._workload.first_inputs()
+        self._workload.call(*inputs)
+        self._workload.restore(inputs)
+        with profiler_range():
+            for number in range(calls):
+                if number:
+                    self._workload.restore(inputs)
+                through(self._workload.call, *inputs)
 
 
 @contextmanager

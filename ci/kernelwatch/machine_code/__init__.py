@@ -1,0 +1,1 @@
+"""Reading compiled GPU code. Nothing here needs a GPU, or imports torch or Triton."""
