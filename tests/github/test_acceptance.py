@@ -27,7 +27,7 @@ def test_a_label_accepts_a_posted_slowdown_until_it_is_removed(scene, github):
     recheck(scene)
     assert scene.headings == ["Accepted: 1 case got slower (1.04x)."]
     assert "`maintainer` accepted this" in scene.bodies[0]
-    assert "casts.Nvfp4.track_time" in scene.bodies[0]
+    assert "`casts.Nvfp4`" in scene.bodies[0]
     assert (state(scene), github.statuses[-1]["description"]) == ("success", scene.headings[0])
 
     scene.pull["labels"].clear()

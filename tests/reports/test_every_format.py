@@ -11,7 +11,16 @@ from hypothesis import strategies as st
 from rich.console import Console
 
 from kernelwatch.formats.comparison import encode_comparison
-from kernelwatch_reports.comparison import Case, Comparison, Device, Metric, Revision, Side, Work
+from kernelwatch_reports.comparison import (
+    Case,
+    Comparison,
+    Device,
+    LaunchedKernel,
+    Metric,
+    Revision,
+    Side,
+    Work,
+)
 from kernelwatch_reports.render.html import render_html
 from kernelwatch_reports.render.markdown import render_markdown
 from kernelwatch_reports.render.summary import headline
@@ -48,7 +57,7 @@ def words(request):
 def test_it_leads_with_the_verdict_then_worse_then_better(words):
     text = words(every_kind())
     assert text.startswith(headline(every_kind()))
-    order = ["gemm.Mx.", "gemm.Wide.", "1.04x slower", "1.02x slower", "1.25x faster", "+1.5%"]
+    order = ["gemm.Mx ", "gemm.Wide ", "[1.038, 1.048]", "1.02x slower", "1.25x faster", "+1.5%"]
     places = [text.index(part) for part in [*order, "norm.time_new", "+0.2%"]]
     assert places == sorted(places)
 
@@ -62,12 +71,11 @@ def test_it_shows_all_that_is_known(words):
         "2.29 TB/s 76% of ceiling",
         "1,222 TFLOP/s 87% of roofline",
         "2.50x vs torch.compile",
-        "kernel fill_zeros added, spills 0 → 8, registers 40 → 64",
+        "casts.Nvfp4 shape=(4096, 4096) is 1.04x slower: a new kernel fill_zeros adds 1.27 µs",
+        "new spills (0 → 8 registers)",
+        "more registers (40 → 64)",
         "different machine code",
-        "4096×1×1",
-        "2.00 KiB",
-        "num_warps=4",
-        "1.27 µs",
+        "memory 2.00x larger",
         "kernelwatch continuous main HEAD -b 'Nvfp4.*4096, 4096'",
         "RuntimeError: out of resource: shared memory",
         "peak memory 1.00 MiB → 2.00 MiB (2.00x larger)",
@@ -96,7 +104,7 @@ def test_it_admits_the_cpu_a_missing_bound_an_error_and_advisory_cases(words):
 
 def test_a_file_with_only_the_required_fields_renders(words):
     text = words(msgspec.json.decode(MINIMAL, type=Comparison))
-    assert "casts.Nvfp4.track_time((4096, 4096))" in text
+    assert "casts.Nvfp4 shape=(4096, 4096)" in text
     assert "1.04x slower [1.038, 1.049]" in text
     assert "2.00x slower" in text
     assert "faster" not in text
@@ -112,10 +120,25 @@ NUMBER = st.floats() | st.sampled_from([0.0, -1.0, 1.0, 5e-324, 1.7e308])
 MAYBE = st.none() | NUMBER
 VERDICT = st.sampled_from(["slower", "faster", "unchanged", "inconclusive", "wrong", "added"])
 UNIT = st.sampled_from(["seconds", "bytes", "GB/s"])
+COUNT = st.integers(-1, 3) | st.sampled_from([2**63 - 1, -(2**63)])
+KERNEL = st.builds(
+    LaunchedKernel,
+    name=st.sampled_from("ab"),
+    launches=COUNT,
+    seconds=MAYBE | st.just(1e-6),
+    grid=st.lists(COUNT, max_size=3),
+    spills=COUNT,
+    registers=COUNT,
+    shared_memory=COUNT,
+    occupancy=MAYBE,
+    code_hash=st.sampled_from("12"),
+    instructions=st.dictionaries(st.sampled_from(["LDG.E", "LDG.E.128", "BAR"]), COUNT),
+)
 SIDE = st.builds(
     Side,
     value=MAYBE,
     samples=st.lists(st.lists(NUMBER, max_size=2), max_size=2),
+    kernels=st.lists(KERNEL, max_size=2),
     speedups=st.fixed_dictionaries({"bf16": NUMBER}),
     speedup_intervals=st.fixed_dictionaries({}, optional={"bf16": st.tuples(NUMBER, NUMBER)}),
 )
@@ -125,6 +148,7 @@ METRIC = st.builds(
 CASE = st.builds(
     Case,
     name=st.just("a.B.c"),
+    params=st.fixed_dictionaries({"n": st.sampled_from(["-1", "0", "1e9", "2.5", "64"])}),
     verdict=VERDICT,
     ratio=MAYBE,
     interval=st.none() | st.tuples(NUMBER, NUMBER),
@@ -137,8 +161,8 @@ CASE = st.builds(
 )
 
 
-@settings(max_examples=150)
-@given(st.lists(CASE, max_size=3), MAYBE)
+@settings(max_examples=100)
+@given(st.lists(CASE, max_size=6), MAYBE)
 def test_any_numbers_render_and_read_back(cases, number):
     document = comparison(*cases, device=GPU, duration=number, false_alarm_bound=number)
     for text_of in (terminal_text, markdown_text, html_text):

@@ -1,7 +1,7 @@
 import math
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from kernelwatch_reports.comparison import Device, Work
@@ -62,6 +62,14 @@ def test_a_change_is_a_factor_and_a_direction(arguments, text):
 
 def test_the_interval_of_a_speedup_is_turned_round_with_it():
     assert format_interval(0.5, (0.4, 0.625)) == "[1.600, 2.500]"
+
+
+@given(st.floats(1.001, 30), st.floats(0, 0.01), st.floats(0, 0.01), st.booleans())
+@example(1.0146, 0.0004, 0.0004, False)
+def test_a_factor_lies_within_its_own_interval(ratio, below, above, inverted):
+    ratio, *interval = (x**-1 if inverted else x for x in (ratio, ratio - below, ratio + above))
+    low, high = map(float, format_interval(ratio, interval).strip("[]").split(", "))
+    assert low <= float(format_change(ratio, interval=interval).partition("x")[0]) <= high
 
 
 def test_clipping_keeps_both_ends():

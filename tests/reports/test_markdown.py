@@ -33,12 +33,17 @@ def with_text_everywhere(text):
         return Side(
             value=1.0,
             failure=Failure(message=text, details=text),
-            kernels=[LaunchedKernel(name=text, config=config)],
+            kernels=[
+                LaunchedKernel(name="k", config=config, arguments={f"a{text}": config}),
+                LaunchedKernel(name=f"void {config}<{text}>", operator=text),
+            ],
             speedups={text: 2.0},
         )
 
     metric = Metric(name=text, unit=text, base=1, head=2, verdict="slower")
-    case = timed(text, "slower", 1.1, text, base=side(text), head=side(text), metrics=[metric])
+    case = timed(
+        text, "slower", 1.1, text, base=side(f"a{text}"), head=side(f"b{text}"), metrics=[metric]
+    )
     case.unit = case.reason = case.reproduce = text
     case.notes = [text]
     return comparison(
@@ -85,7 +90,7 @@ def test_a_small_report_in_full():
         "**Worse (1)**\n\n"
         "| Case | Change | Base | Head |\n"
         "| :-- | :-- | --: | --: |\n"
-        "| `a.B.track_time((4096, 4096))` | **1.04x slower**<br>[1.038, 1.048] "
+        "| `a.B` `shape=(4096, 4096)` | **1.04x slower**<br>[1.038, 1.048] "
         "| 18.0 µs | 18.8 µs |\n\n"
         "<sub>False-alarm bound: identical code gets any case called slower in at most 1% of "
         "comparisons. Threshold: 1%.</sub>\n"
@@ -94,19 +99,22 @@ def test_a_small_report_in_full():
 
 def test_inconclusive_cases_and_family_means_are_in_view_and_the_rest_is_folded():
     rendered = Rendered(render_markdown(every_kind()))
-    assert "gemm.Fp8.track_time((16, 8192))" in rendered.unfolded_text
+    assert "gemm.Fp8 shape=(16, 8192)" in rendered.unfolded_text
     assert "casts.Nvfp4\n1.03x slower\n2" in rendered.unfolded_text
-    for folded in ("casts.Fp8.track_time((4096, 4096))", "norm.time_new", "Traceback"):
+    for folded in ("casts.Fp8 shape=(4096, 4096)", "norm.time_new", "Traceback"):
         assert folded in rendered.text
         assert folded not in rendered.unfolded_text
 
 
 def test_5000_cases_fit_worst_first_and_the_rest_are_counted():
-    markdown = render_markdown(many(5000, slower=3000))
+    document = many(5000, slower=3000)
+    for index, case in enumerate(document.cases):
+        case.name = f"casts.Family{index % 40}.time_{index}"
+    markdown = render_markdown(document)
     assert 60_000 < len(markdown.encode()) <= 65_536
     rendered = Rendered(markdown)
     rows = [row for table in rendered.tables if table[0][0] == "Case" for row in table[1:]]
-    slower = [int(re.search(r"\(\((\d+)", row[0])[1]) for row in rows if "slower" in row[1]]
+    slower = [int(re.search(r"\((\d+)", row[0])[1]) for row in rows if "slower" in row[1]]
     assert slower == list(range(2999, 2999 - len(slower), -1))
     assert f"{3000 - len(slower):,} cases under “Worse”" in rendered.unfolded_text
     assert f"{2000 - (len(rows) - len(slower)):,} cases under “Unchanged”" in rendered.text

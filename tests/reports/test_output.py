@@ -56,9 +56,9 @@ def test_a_wide_terminal_gets_one_line_a_case(shown):
         "Head aaaaaaaa against base bbbbbbbb, on NVIDIA H100 80GB HBM3.",
         "",
         "Worse (1)",
-        "  case                             base     head  change        interval        "
+        "  case                       base     head  change        interval        "
         "     rate  share",
-        "  a.B.track_time((4096, 4096))  18.0 µs  18.8 µs  1.04x slower  [1.038, 1.048]  "
+        "  a.B shape=(4096, 4096)  18.0 µs  18.8 µs  1.04x slower  [1.038, 1.048]  "
         "2.29 TB/s  76% of ceiling",
     ]
 
@@ -80,7 +80,7 @@ def test_many_baselines_are_wrapped_into_80_columns(shown):
 
 def test_a_long_name_is_neither_cut_nor_wrapped(shown):
     case = timed("very_long_name_" * 9, "slower", 1.1)
-    assert f"  {case.label}" in shown(comparison(case)).splitlines()
+    assert f"  {'very_long_name_' * 9} shape=(4096, 4096)" in shown(comparison(case)).splitlines()
 
 
 def test_names_are_not_read_as_markup_or_terminal_codes(shown):
@@ -91,7 +91,7 @@ def test_names_are_not_read_as_markup_or_terminal_codes(shown):
 def test_many_unchanged_cases_are_counted_rather_than_listed(shown):
     text = shown(many(200, slower=1))
     assert "Unchanged (199): listed in report.html" in text
-    assert text.count("track_time") == 1
+    assert text.count("shape=") == 1
 
 
 def test_an_ascii_terminal_still_gets_the_table(monkeypatch):

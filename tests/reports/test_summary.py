@@ -1,7 +1,7 @@
 import pytest
+from msgspec.structs import replace
 
-from kernelwatch_reports.comparison import Case, Comparison, LaunchedKernel, Metric, Revision, Side
-from kernelwatch_reports.render.kernel_pairs import kernel_pairs, likely_cause
+from kernelwatch_reports.comparison import Case, Comparison, Metric, Revision
 from kernelwatch_reports.render.summary import families, headline, sections
 from support.comparisons import comparison, timed
 
@@ -77,30 +77,33 @@ def test_a_familys_mean_is_geometric_and_leaves_wrong_results_out():
     assert (family.name, family.cases, family.slowdown) == ("a.B", 2, pytest.approx(2.0))
 
 
-def kernel(name="k", **fields):
-    return LaunchedKernel(name=name, **fields)
-
-
-@pytest.mark.parametrize(
-    ("base", "head", "cause"),
-    [
-        ([kernel(), kernel("old")], [kernel(), kernel("new")], "kernel new added, kernel old gone"),
-        ([kernel(spills=0, seconds=1)], [kernel(spills=4, seconds=2)], "spills 0 → 4"),
-        ([kernel()], [kernel(launches=3)], "launches 1 → 3"),
-        ([kernel(config="A=1")], [kernel(config="A=2")], "another Triton config"),
-        ([kernel(code_hash="1")], [kernel(code_hash="2")], "different machine code"),
-        ([kernel(code_hash="1")], [kernel(code_hash="1")], "same machine code and launches"),
-        ([kernel()], [kernel()], ""),
-        ([], [kernel()], ""),
-    ],
-)
-def test_the_cause_is_what_differs_between_the_launched_kernels(base, head, cause):
-    case = Case(name="a", verdict="slower", base=Side(kernels=base), head=Side(kernels=head))
-    assert likely_cause(kernel_pairs(case)) == cause
-
-
 @pytest.mark.parametrize(("verdict", "words"), [("unchanged", "+1.5%"), ("slower", "1.01x slower")])
 def test_a_family_is_called_slower_only_if_one_of_its_cases_changed(verdict, words):
     case = Case(name="a.B.track_time", verdict=verdict, ratio=1.0149)
     (family,) = families(Comparison(schema=1, base=Revision(), head=Revision(), cases=[case]))
     assert family.change == words
+
+
+@pytest.mark.parametrize(
+    ("fields", "section"),
+    [
+        ({"metrics": [replace(LAUNCH, ratio=12.0, blocking=False)]}, "costly"),
+        ({"metrics": [replace(LAUNCH, ratio=12.0, verdict="inconclusive")]}, "costly"),
+        ({"metrics": [replace(LAUNCH, ratio=0.5, verdict="faster")]}, "better"),
+        ({"flaky": True}, "doubtful"),
+        ({"dropped": True}, "doubtful"),
+    ],
+)
+def test_the_headline_and_the_section_count_the_same_unchanged_cases(fields, section):
+    document = comparison(SAME, timed("a.B", "unchanged", 1.002, **fields))
+    assert {each.key: len(each.cases) for each in sections(document)} == {
+        section: 1,
+        "unchanged": 1,
+    }
+    assert headline(document).endswith(" and 1 is unchanged.")
+
+
+@pytest.mark.parametrize(("required", "section"), [(False, "lost"), (True, "worse")])
+def test_a_lost_case_is_not_folded_away(required, section):
+    (found,) = sections(comparison(Case(name="a", verdict="removed", required=required)))
+    assert (found.key, found.folded) == (section, False)

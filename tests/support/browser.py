@@ -1,4 +1,4 @@
-"""Chromium for tests. Import both fixtures: `from support.browser import browser, page`."""
+"""Chromium for tests. Import `browser` beside `page` or `touch_page`."""
 
 import shutil
 
@@ -19,8 +19,19 @@ def browser():
 
 @pytest.fixture
 def page(browser):
+    yield from _guarded_page(browser, viewport={"width": 1280, "height": 900})
+
+
+@pytest.fixture
+def touch_page(browser):
+    """A small phone."""
+    size = {"width": 375, "height": 553}
+    yield from _guarded_page(browser, viewport=size, has_touch=True, is_mobile=True)
+
+
+def _guarded_page(browser, **options):
     """A page that fails its test on a script error, or on a request that leaves this machine."""
-    context = browser.new_context(viewport={"width": 1280, "height": 900})
+    context = browser.new_context(**options)
     problems = []
 
     def refuse(route):

@@ -1,6 +1,10 @@
-"""Made-up comparisons for the tests of what reads one."""
+"""Comparisons for the tests of what reads one."""
 
+import itertools
 import random
+from pathlib import Path
+
+import msgspec
 
 from kernelwatch_reports.comparison import (
     Case,
@@ -33,6 +37,12 @@ TRACEBACK = (
 def comparison(*cases, **fields):
     defaults = {"base": Revision(commit=BASE), "head": Revision(commit=HEAD)}
     return Comparison(schema=1, cases=list(cases), **{**defaults, **fields})
+
+
+def stored(name):
+    """A comparison that was measured on an H100."""
+    path = Path(__file__).parents[1] / "reports" / "h100" / f"{name}.json"
+    return msgspec.json.decode(path.read_bytes(), type=Comparison)
 
 
 def side(seconds, processes=4, **fields):
@@ -120,3 +130,26 @@ def many(count, slower):
         for index in range(count)
     ]
     return comparison(*cases, device=GPU, false_alarm_bound=0.01)
+
+
+def sweep(ratio_of, name="gemm.Grouped", **axes):
+    """A case for each combination of values, with the verdict that its ratio calls for."""
+    cases = []
+    for values in itertools.product(*axes.values()):
+        ratio = ratio_of(*values)
+        verdict = "slower" if ratio > 1.01 else "faster" if ratio < 0.99 else "unchanged"
+        cases.append(case := timed(name, verdict, ratio))
+        case.params = dict(zip(axes, map(repr, values), strict=True))
+    return cases
+
+
+def retiled():
+    """210 cases that are slower up to 512 tokens and faster above, in no order."""
+    tokens = [int(16 * 2 ** (step / 2)) for step in range(21)]
+    cases = sweep(
+        lambda m, n: 1.45 - m / 2000 - n / 1e5 if m <= 512 else 0.95 - m / 1e5 - n / 1e6,
+        tokens=tokens,
+        hidden=range(1024, 10241, 1024),
+    )
+    random.Random(0).shuffle(cases)
+    return comparison(*cases, device=GPU)

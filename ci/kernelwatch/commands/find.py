@@ -95,6 +95,6 @@ def _report(config: Config, commits: list[str], findings: list[Finding]) -> Iter
 
 def _outcome(case: Case) -> str:
     if case.verdict in ("slower", "faster") and case.ratio:
-        change = format_change(case.ratio, case.higher_is_better, case.unit)
+        change = format_change(case.ratio, case.higher_is_better, case.unit, case.interval)
         return f"{change} {format_interval(case.ratio, case.interval)}".rstrip()
     return f"{case.verdict}. {one_line(case.reason or '')}".rstrip()

@@ -40,6 +40,11 @@ def clip(text: str, length: int) -> str:
     return text[: length - 1 - tail] + "…" + text[len(text) - tail :]
 
 
+def code(text: str) -> str:
+    """A name within a sentence. Each renderer shows what stands between backticks as code."""
+    return f"`{clip(one_line(text), 200).replace('`', chr(39)).strip() or '?'}`"
+
+
 def count_of(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
@@ -80,14 +85,17 @@ def is_ratio(ratio: float | None) -> bool:
     return ratio is not None and 1e-300 < ratio < 1e300
 
 
-def format_factor(factor: float) -> str:
-    if 1 < factor < 1.01:
+def format_factor(factor: float, *, finely: bool = False) -> str:
+    if 1 < factor < (10 if finely else 1.01):
         return f"{factor:.3f}x"
     return f"{factor:.2f}x" if 0.1 <= factor < 10 else f"{format_number(factor)}x"
 
 
 def format_change(
-    ratio: float | None, higher_is_better: bool = False, unit: str | None = None
+    ratio: float | None,
+    higher_is_better: bool = False,
+    unit: str | None = None,
+    interval: tuple[float, float] | None = None,
 ) -> str:
     """Head over base in words: "1.04x slower". A size is larger or smaller."""
     if ratio is None or not is_ratio(ratio):
@@ -95,17 +103,24 @@ def format_change(
     factor = max(ratio, 1 / ratio)
     if factor < 1.0005:
         return "1.00x"
+    # Rounded to 1.01x, 1.0146 would fall outside its own interval of [1.014, 1.015].
+    low, high = _turned(ratio, interval) or (0, math.inf)
+    text = format_factor(factor, finely=not round(low, 3) <= round(factor, 2) <= round(high, 3))
     if unit == "bytes":
-        return f"{format_factor(factor)} {'larger' if ratio > 1 else 'smaller'}"
-    return f"{format_factor(factor)} {'faster' if (ratio > 1) == higher_is_better else 'slower'}"
+        return f"{text} {'larger' if ratio > 1 else 'smaller'}"
+    return f"{text} {'faster' if (ratio > 1) == higher_is_better else 'slower'}"
 
 
 def format_interval(ratio: float | None, interval: tuple[float, float] | None) -> str:
     """The interval around the factor that `format_change` gives: "[1.038, 1.049]"."""
+    bounds = _turned(ratio, interval)
+    return f"[{', '.join(map(_bound, bounds))}]" if bounds else ""
+
+
+def _turned(ratio: float | None, interval: tuple[float, float] | None) -> list[float]:
     if ratio is None or interval is None or not all(map(is_ratio, (ratio, *interval))):
-        return ""
-    low, high = sorted(bound if ratio >= 1 else 1 / bound for bound in interval)
-    return f"[{_bound(low)}, {_bound(high)}]"
+        return []
+    return sorted(bound if ratio >= 1 else 1 / bound for bound in interval)
 
 
 def _bound(factor: float) -> str:

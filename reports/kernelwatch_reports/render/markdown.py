@@ -6,7 +6,10 @@ from collections.abc import Callable, Iterator, Sequence
 
 from kernelwatch_reports.comparison import Case, Comparison, Device, Notice
 from kernelwatch_reports.render import conditions, summary
-from kernelwatch_reports.render.formatting import count_of, join_words
+from kernelwatch_reports.render.case_names import benchmark_name, params_text
+from kernelwatch_reports.render.formatting import clip, count_of, join_words, one_line
+from kernelwatch_reports.render.kernel_changes import KERNEL_HEADINGS
+from kernelwatch_reports.render.leads import Lead, Leads
 from kernelwatch_reports.render.markdown_fitting import Listing, fill, size_of
 from kernelwatch_reports.render.markdown_text import (
     code_block,
@@ -16,11 +19,15 @@ from kernelwatch_reports.render.markdown_text import (
     table_row,
 )
 from kernelwatch_reports.render.rows import Row, case_row, mark_legend
+from kernelwatch_reports.render.sweeps import Sweep, gathered
 
 # GitHub refuses a comment over 65,536 characters. The rest is for the heading.
 _DETAILS_LIMIT = 64_000
 _ROOM_FOR_OMISSIONS = 800
 _OPEN_ROWS = 10
+_OPEN_ROWS_OF_A_SWEEP = 5
+_MAX_VALUES = 40  # of one parameter
+_MAX_SIGNATURE = 400
 _MAX_PER_CASE = 12  # notes, kernels or baselines
 _ICONS: dict[summary.Tone, str] = {"bad": "🔴", "good": "🟢", "doubt": "🟡", "plain": "⚪"}
 _END_FOLD = "\n</details>"
@@ -39,13 +46,16 @@ def render_details(comparison: Comparison, limit: int, links: Sequence[str] = ()
     """All below the heading, in at most `limit` bytes, with a count of what did not fit."""
     top = list(_conditions(comparison, links))
     bottom = _footnote(comparison)
-    sections = summary.sections(comparison)
-    tables = {section.key: _tables(section, comparison.device) for section in sections}
+    leads = Leads(comparison)
+    sections, said = leads.sections, leads.worth_saying
+    tables = {section.key: _tables(section, comparison.device, leads) for section in sections}
+    first = (_lead(lead, comparison.device, lead is said[0]) for lead in said)
     listings = [
+        Listing("causes", len(said), first, ""),
         _warnings(comparison.warnings),
         *(table for section in sections if not section.folded for table in tables[section.key]),
         _families(comparison),
-        _explanations(comparison, sections),
+        _explanations(comparison, leads),
         *(table for section in sections if section.folded for table in tables[section.key]),
         _left_out(comparison),
     ]
@@ -81,49 +91,87 @@ def _warnings(warnings: list[Notice]) -> Listing:
     return Listing("warnings", len(warnings), items, "")
 
 
-def _tables(section: summary.Section, device: Device | None) -> list[Listing]:
+def _lead(lead: Lead, device: Device | None, with_kernels: bool) -> str:
+    parts = [" ".join(map(_text, lead.sentences))]
+    if lead.sweep and len(lead.sweep.axes) > 1:
+        parts.append(_by_parameter(lead.sweep))
+    if with_kernels and (row := case_row(lead.case, device)).kernels.shows_times:
+        parts += _kernels(row)
+    return "\n\n".join(parts) + "\n"
+
+
+def _by_parameter(sweep: Sweep) -> str:
+    lines = [_fold("By parameter"), "| Value | Geometric mean | Cases |\n| :-- | :-- | --: |"]
+    for axis in sweep.axes:
+        if len(axis.values) <= _MAX_VALUES:
+            lines += [
+                table_row(code_span(f"{axis.name}={each.name}"), each.change, f"{each.cases:,}")
+                for each in sweep.by_value(axis)
+            ]
+    return "\n".join([*lines, _END_FOLD]) if lines[2:] else ""
+
+
+def _tables(section: summary.Section, device: Device | None, leads: Leads) -> list[Listing]:
     title = f"{section.title} ({len(section.cases):,})"
     what = f"cases under “{section.title}”"
+
+    def table(cases: list[Case], opening: str, closing: str = _END_FOLD) -> Listing:
+        return _table(what, [case_row(case, device) for case in cases], leads, opening, closing)
+
     if section.folded:
-        return [_table(what, section.cases, device, _fold(title), _END_FOLD)]
-    first, rest = section.cases[:_OPEN_ROWS], section.cases[_OPEN_ROWS:]
-    return [
-        _table(what, first, device, f"**{title}**\n", ""),
-        _table(what, rest, device, _fold(f"{section.title}: {len(rest):,} more"), _END_FOLD),
+        return [table(section.cases, _fold(title))]
+    groups = gathered(section.cases, leads.sweeps)
+    loose = [case for group in groups if len(group) <= _OPEN_ROWS_OF_A_SWEEP for case in group]
+    first, rest = loose[:_OPEN_ROWS], loose[_OPEN_ROWS:]
+    listings = [
+        table(first, f"**{title}**\n", ""),
+        table(rest, _fold(f"{section.title}: {len(rest):,} more")),
     ]
+    for group in groups:
+        if len(group) > _OPEN_ROWS_OF_A_SWEEP:
+            # Inside <summary>, Markdown is read only between blank lines.
+            name = inline_code(benchmark_name(group[0].name))
+            summed = f"\n\n{section.title}: {count_of(len(group), 'case')} of {name}\n\n"
+            rows = [case_row(case, device) for case in group]
+            listings.append(_table(what, rows, None, _fold(summed), _END_FOLD))
+    return listings
 
 
-def _table(
-    what: str, cases: list[Case], device: Device | None, opening: str, closing: str
-) -> Listing:
-    rows = [case_row(case, device) for case in cases]
+def _table(what: str, rows: list[Row], leads: Leads | None, opening: str, closing: str) -> Listing:
+    """Without `leads`, the rows are one sweep's, whose name and cause have been given."""
+
+    def why(row: Row) -> list[str]:
+        is_new = row.cause and leads and not leads.explains(row.case)
+        return [row.cause, *row.remarks] if is_new else row.remarks
+
     columns: list[tuple[str, str, Callable[[Row], str]]] = [
-        ("Case", ":--", _name_cell),
+        ("Case", ":--", lambda row: _name_cell(row, whole=leads is not None)),
         ("Change", ":--", _change_cell),
     ]
-    if any(case.base or case.head for case in cases):
+    if any(row.case.base or row.case.head for row in rows):
         columns.append(("Base", "--:", lambda row: _unbroken(prose(row.base))))
         columns.append(("Head", "--:", lambda row: _unbroken(prose(row.head))))
     if any(row.rate for row in rows):
         columns.append(("Rate", "--:", lambda row: _lines([_unbroken(row.rate), row.share])))
     if any(row.speedups for row in rows):
         columns.append(("Speedup", ":--", lambda row: _foreign_lines(row.speedups)))
-    if any(row.remarks for row in rows):
-        columns.append(("Why", ":--", lambda row: _foreign_lines(row.remarks)))
+    if any(map(why, rows)):
+        columns.append(("Why", ":--", lambda row: _foreign_lines(why(row))))
     titles, alignments, cells = zip(*columns, strict=True)
     header = f"{opening}\n{table_row(*titles)}\n{table_row(*alignments)}"
     items = (table_row(*(cell(row) for cell in cells)) for row in rows)
     return Listing(what, len(rows), items, header, closing)
 
 
-def _name_cell(row: Row) -> str:
-    return " ".join([code_span(row.case.label), *(f"_{mark}_" for mark in row.marks)])
+def _name_cell(row: Row, whole: bool) -> str:
+    names = [benchmark_name(row.case.name)] * whole + [params_text(row.case.params)]
+    spans = [code_span(name) for name in names if name]
+    return " ".join([*spans, *(f"_{mark}_" for mark in row.marks)])
 
 
 def _change_cell(row: Row) -> str:
-    decided = row.case.verdict in ("slower", "faster", "wrong", "broken", "fixed")
     change = _unbroken(row.change)
-    return _lines([f"**{change}**" if decided else change, _unbroken(row.interval)])
+    return _lines([f"**{change}**" if row.is_decided else change, _unbroken(row.interval)])
 
 
 def _unbroken(markdown: str) -> str:
@@ -152,38 +200,57 @@ def _families(comparison: Comparison) -> Listing:
     return Listing("families", len(families), items, f"{_fold('By family')}\n{header}", _END_FOLD)
 
 
-def _explanations(comparison: Comparison, sections: list[summary.Section]) -> Listing:
+def _explanations(comparison: Comparison, leads: Leads) -> Listing:
     cases = [
         case
-        for section in sections
+        for section in leads.sections
         if not section.folded
         for case in section.cases
+        if any(side and side.failure for side in (case.base, case.head))
+        or not leads.stands_for(case)
         if case.reproduce or any(s and (s.failure or s.kernels) for s in (case.base, case.head))
     ]
-    items = ("\n\n".join(_explain(case_row(case, comparison.device))) + "\n" for case in cases)
+    shown = leads.worth_saying[0].case if leads.worth_saying else None
+    rows = (case_row(case, comparison.device) for case in cases)
+    items = ("\n\n".join(_explain(row, row.case is shown)) + "\n" for row in rows)
     opening = _fold("Launched kernels, tracebacks and commands to reproduce")
     return Listing("explanations", len(cases), items, opening, "</details>")
 
 
-def _explain(row: Row) -> Iterator[str]:
-    yield f"#### {inline_code(row.case.label)}: {row.change}"
+def _explain(row: Row, leads_the_report: bool) -> Iterator[str]:
+    yield f"#### {inline_code(row.title)}: {row.change}"
     for side, failure in row.failures:
         yield f"On {side}: {_text(failure.message)}"
         if failure.details:
             yield code_block(failure.details)
-    if row.kernels:
-        lines = ["| Kernel | Base | Head |", "| :-- | :-- | :-- |"]
-        for pair in row.kernels[:_MAX_PER_CASE]:
-            status = f" **{pair.status}**" if pair.status else ""
-            lines.append(table_row(code_span(pair.name) + status, "", ""))
-            for item in pair.properties:
-                name = f"**{item.name}**" if item.differs else item.name
-                lines.append(table_row(f"&emsp;{name}", prose(item.base), prose(item.head)))
-        yield "\n".join(lines)
-    if len(row.kernels) > _MAX_PER_CASE:
-        yield f"And {count_of(len(row.kernels) - _MAX_PER_CASE, 'more kernel')}."
+    if not (leads_the_report and row.kernels.shows_times):
+        yield from _kernels(row)
     if row.case.reproduce:
         yield code_block(row.case.reproduce)
+
+
+def _kernels(row: Row) -> Iterator[str]:
+    if not (kernels := row.kernels.rows(_MAX_PER_CASE)):
+        return
+    figures = KERNEL_HEADINGS if row.kernels.shows_times else ()
+    lines = [table_row("Kernel", *figures, "What differs")]
+    lines.append(table_row(":--", *("--:" for _ in figures), ":--"))
+    for kernel in kernels:
+        name = code_span(kernel.name) if kernel.change else kernel.name
+        cells = map(_unbroken, kernel.figures)
+        lines.append(table_row(name, *cells, _foreign_lines(kernel.differences)))
+    yield "\n".join(lines)
+    if row.kernels.caveat:
+        yield row.kernels.caveat
+    signatures = [
+        f"{kernel.name}:\n    {clip(one_line(signature), _MAX_SIGNATURE)}"
+        for kernel in kernels
+        if kernel.change
+        for signature in kernel.change.signatures
+    ]
+    if signatures:
+        block = code_block("\n".join(signatures), 2 * _MAX_PER_CASE * _MAX_SIGNATURE)
+        yield f"{_fold('Full names of the kernels')}\n{block}\n{_END_FOLD}"
 
 
 def _left_out(comparison: Comparison) -> Listing:

@@ -15,12 +15,12 @@ MAX_TEXT = 400
 _HARMLESS_WORD = re.compile(
     r"""[("']?
     (?![0-9a-fA-F]{7} | (?i:www)\.)  # GitHub makes links of these
-    (?:[A-Za-z0-9µ]+(?:['/-][A-Za-z]+)* | [+-]?[0-9]+(?:[.,][0-9]+)*[%x]? | [→×–])
+    (?:[A-Za-z0-9µ]+(?:['/-][A-Za-z]+)* | [+±×-]?[0-9]+(?:[.,×][0-9]+)*[%x]? | [→×–])
     [)"']?[.,;:?]?""",
     re.VERBOSE,
 )
 _LIST_MARKER = re.compile(r"[0-9]+[.)]")
-_SPAN_OR_WORD = re.compile(r"(?<!\S)`([^`]+)`([.,;:]?)(?!\S)|\S+")
+_SPAN_OR_WORD = re.compile(r"(?<!\S)(\(?)`([^`]+)`(\)?[.,;:]?)(?!\S)|\S+")
 
 
 def code_span(text: str, *, in_table: bool = True) -> str:
@@ -42,7 +42,7 @@ def prose(text: str, *, in_table: bool = True) -> str:
     matches = list(_SPAN_OR_WORD.finditer(clip(one_line(text), 2 * MAX_TEXT)))
 
     def kind(match: re.Match[str]) -> str:
-        if match[1]:
+        if match[2]:
             return "span"
         starts_list = match is matches[0] and _LIST_MARKER.fullmatch(match[0])
         return "word" if _HARMLESS_WORD.fullmatch(match[0]) and not starts_list else "other"
@@ -50,7 +50,7 @@ def prose(text: str, *, in_table: bool = True) -> str:
     parts: list[str] = []
     for run_kind, run in groupby(matches, kind):
         if run_kind == "span":
-            parts += [code_span(match[1], in_table=in_table) + match[2] for match in run]
+            parts += [f"{m[1]}{code_span(m[2], in_table=in_table)}{m[3]}" for m in run]
         else:
             words = " ".join(match[0] for match in run)
             if run_kind == "other":

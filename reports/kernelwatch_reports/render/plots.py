@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from kernelwatch_reports.comparison import Case
 from kernelwatch_reports.render.formatting import is_ratio, unit_scale
-from kernelwatch_reports.render.summary import TIMED, lower_is_worse
+from kernelwatch_reports.render.summary import TIMED, leading_metric, lower_is_worse
 
 # The axis is linear near no change and logarithmic beyond this, so that 2% and 2x both show.
 _LINEAR_RANGE = 0.02
@@ -40,6 +40,8 @@ class ChangeAxis:
     def mark(self, case: Case) -> Mark | None:
         if case.verdict not in TIMED or case.ratio is None or not is_ratio(case.ratio):
             return None
+        if case.verdict == "unchanged" and leading_metric(case):
+            return None  # the row gives that metric's change, and not the case's own
         bounds = case.interval if case.interval and all(map(is_ratio, case.interval)) else None
         point, *ends = (
             self.position(1 / ratio if lower_is_worse(case) else ratio)

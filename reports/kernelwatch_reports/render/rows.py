@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from kernelwatch_reports.comparison import Case, Device, Failure, Metric, Side
+from kernelwatch_reports.render.case_names import case_title
+from kernelwatch_reports.render.causes import likely_cause
 from kernelwatch_reports.render.formatting import (
     NO_VALUE,
     format_change,
@@ -15,20 +17,27 @@ from kernelwatch_reports.render.formatting import (
     format_value,
     is_ratio,
 )
-from kernelwatch_reports.render.kernel_pairs import KernelPair, kernel_pairs, likely_cause
+from kernelwatch_reports.render.kernel_changes import KernelChanges, kernel_changes
 from kernelwatch_reports.render.rates import format_rate, format_share
-from kernelwatch_reports.render.summary import lower_is_worse, moved_metrics
+from kernelwatch_reports.render.summary import leading_metric, lower_is_worse, moved_metrics
 
 MARK_MEANINGS = {
     "edited": "the benchmark or its reference differs between the revisions",
     "preexisting": "fails on base too, so it does not block",
     "advisory": "reported, but set not to block",
+    "excused": "it blocks only by base's rules or benchmarks, so the label can accept it",
+    "other inputs": "its inputs differ in shape or dtype, so the sides are not compared",
+    "other output": "head's output differs from base's, and no reference says which is right",
+    "flaky": "it failed in some of a side's processes and ran in others",
+    "peer": "it runs none of the project's code",
 }
+_METRIC_NAMES = {"launch_time": "launch", "peak_memory": "memory"}
 
 
 @dataclass(frozen=True)
 class Row:
     case: Case
+    title: str
     marks: list[str]
     base: str
     head: str
@@ -37,13 +46,22 @@ class Row:
     rate: str
     share: str
     speedups: list[str]
-    reason: str  # why it failed, was skipped or is undecided, or what its kernels suggest
+    reason: str  # why it failed, was skipped or is undecided
+    cause: str  # what its kernels suggest, with names between backticks
     metrics: list[str]
     failures: list[tuple[str, Failure]]  # by side
-    kernels: list[KernelPair]
+    kernels: KernelChanges
+
+    @property
+    def is_decided(self) -> bool:
+        """Whether `change` is a finding, rather than noise or a mere fact."""
+        verdicts = ("slower", "faster", "wrong", "broken", "fixed")
+        metric = leading_metric(self.case) if self.case.verdict == "unchanged" else None
+        return (metric or self.case).verdict in verdicts
 
     @property
     def remarks(self) -> list[str]:
+        """All that is said of it, but for the cause."""
         return [*filter(None, [self.reason]), *self.metrics, *self.case.notes]
 
 
@@ -57,10 +75,12 @@ def case_row(case: Case, device: Device | None) -> Row:
         for name, side in (("head", case.head), ("base", case.base))
         if side and side.failure
     ]
-    kernels = kernel_pairs(case)
+    kernels = kernel_changes(case)
+    cause = likely_cause(case, kernels)
     change, interval = _change(case)
     return Row(
         case=case,
+        title=case_title(case.name, case.params),
         marks=case_marks(case),
         base=format_value(base, case.unit),
         head=format_value(head, case.unit),
@@ -69,7 +89,8 @@ def case_row(case: Case, device: Device | None) -> Row:
         rate=format_rate(case.work, seconds),
         share=format_share(case.work, seconds, device),
         speedups=_speedups(case.head) if case.head and case.verdict != "wrong" else [],
-        reason=case.reason or _known_reason(case, failures, kernels),
+        reason=case.reason or _failure_reason(failures),
+        cause=cause.sentence if cause else "",
         metrics=[_describe_metric(metric) for metric in moved_metrics(case)],
         failures=failures,
         kernels=kernels,
@@ -85,7 +106,16 @@ def _speedups(side: Side) -> list[str]:
 
 
 def case_marks(case: Case) -> list[str]:
-    flags = {"edited": case.edited, "preexisting": case.preexisting, "advisory": case.advisory}
+    flags = {
+        "edited": case.edited,
+        "preexisting": case.preexisting,
+        "advisory": case.advisory,
+        "excused": case.excused,
+        "other inputs": case.inputs_differ,
+        "other output": case.output_differs,
+        "flaky": case.flaky,
+        "peer": case.peer,
+    }
     return [mark for mark, is_set in flags.items() if is_set]
 
 
@@ -95,10 +125,15 @@ def mark_legend(cases: list[Case]) -> list[str]:
 
 
 def _change(case: Case) -> tuple[str, str]:
+    if (metric := leading_metric(case)) and case.verdict == "unchanged":
+        name = _METRIC_NAMES.get(metric.name, "a metric")
+        return f"{name} {_metric_change(metric, metric.interval)}", format_interval(
+            metric.ratio, metric.interval
+        )
     if case.ratio is None or not is_ratio(case.ratio):
         return case.verdict, ""
     if case.verdict in ("slower", "faster"):
-        change = format_change(case.ratio, lower_is_worse(case), case.unit)
+        change = format_change(case.ratio, lower_is_worse(case), case.unit, case.interval)
         return change, format_interval(case.ratio, case.interval)
     if case.verdict in ("unchanged", "inconclusive"):
         # No "slower" or "faster" here: those words are verdicts.
@@ -107,18 +142,21 @@ def _change(case: Case) -> tuple[str, str]:
     return case.verdict, ""
 
 
-def _known_reason(
-    case: Case, failures: list[tuple[str, Failure]], kernels: list[KernelPair]
-) -> str:
-    if failures:
-        side, failure = failures[0]
-        return failure.message if side == "head" else f"on base: {failure.message}"
-    return likely_cause(kernels) if case.verdict in ("slower", "faster", "inconclusive") else ""
+def _failure_reason(failures: list[tuple[str, Failure]]) -> str:
+    if not failures:
+        return ""
+    side, failure = failures[0]
+    return failure.message if side == "head" else f"on base: {failure.message}"
+
+
+def _metric_change(metric: Metric, interval: tuple[float, float] | None = None) -> str:
+    change = format_change(metric.ratio, False, metric.unit, interval)
+    return f"maybe {change}" if metric.verdict == "inconclusive" else change
 
 
 def _describe_metric(metric: Metric) -> str:
     values = f"{format_value(metric.base, metric.unit)} → {format_value(metric.head, metric.unit)}"
-    change = format_change(metric.ratio, False, metric.unit)
+    change = _metric_change(metric)
     extras = [] if change == NO_VALUE else [change]
     if metric.blocking and metric.verdict == "slower":
         extras.append("set to block")

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from kernelwatch_reports.comparison import WORSE, Case, Comparison, Metric
+from kernelwatch_reports.render.case_names import in_natural_order
 from kernelwatch_reports.render.formatting import (
     count_of,
     format_change,
@@ -22,10 +23,12 @@ Tone = Literal["bad", "good", "doubt", "plain"]
 # In reading order: title, tone, and whether it is folded.
 _SECTIONS: dict[str, tuple[str, Tone, bool]] = {
     "worse": ("Worse", "bad", False),
-    "better": ("Better", "good", False),
     "output": ("Output differs", "doubt", False),
+    "lost": ("No longer measured", "doubt", False),
+    "costly": ("More launch time or memory", "doubt", False),
+    "doubtful": ("Worth a look", "doubt", False),
+    "better": ("Better", "good", False),
     "inconclusive": ("Inconclusive", "doubt", False),
-    "moved": ("Launch time or memory moved", "doubt", False),
     "preexisting": ("Failing on both sides", "doubt", False),
     "added": ("Added", "plain", True),
     "removed": ("Removed", "plain", True),
@@ -46,6 +49,7 @@ _PREDICATES = {
     "dropped": ("lost its benchmark", "lost their benchmarks"),
     "flaky": ("is flaky", "are flaky"),
     "faster": ("got faster", "got faster"),
+    "cheaper": ("costs less launch time or memory", "cost less launch time or memory"),
     "fixed": ("is fixed", "are fixed"),
     "inconclusive": ("is inconclusive", "are inconclusive"),
     "preexisting": ("was already failing", "were already failing"),
@@ -80,7 +84,7 @@ class Section:
 
 @dataclass(frozen=True)
 class Family:
-    """The cases of one benchmark class."""
+    """Cases that belong together: those of a benchmark class, or of one value in a sweep."""
 
     name: str
     cases: int
@@ -108,15 +112,20 @@ def slowdown(case: Case) -> float | None:
 
 
 def moved_metrics(case: Case) -> list[Metric]:
-    return [metric for metric in case.metrics if metric.verdict in ("slower", "faster")]
+    return [m for m in case.metrics if m.verdict in ("slower", "faster") or _is_suspect(m)]
+
+
+def _is_suspect(metric: Metric) -> bool:
+    ratio = metric.ratio
+    return metric.verdict == "inconclusive" and is_ratio(ratio) and (ratio or 0) >= _LARGE_METRIC
 
 
 def sections(comparison: Comparison) -> list[Section]:
     """The sections that have cases, each with its most important case first."""
     grouped: dict[str, list[Case]] = defaultdict(list)
-    for case in comparison.cases:
+    for case in in_natural_order(comparison.cases):
         grouped[_section_key(case)].append(case)
-    for key in ("worse", "better", "inconclusive"):
+    for key in ("worse", "costly", "better", "inconclusive"):
         grouped[key].sort(key=_importance)
     return [Section(key, *style, grouped[key]) for key, style in _SECTIONS.items() if grouped[key]]
 
@@ -159,19 +168,25 @@ def may_be_worse(case: Case) -> bool:
 
 def families(comparison: Comparison) -> list[Family]:
     """Each family with a timed case, worst first."""
-    logs: dict[str, list[float]] = defaultdict(list)
-    changed = set()
+    members: dict[str, list[Case]] = defaultdict(list)
     for case in comparison.cases:
-        if case.verdict in TIMED and (ratio := slowdown(case)):
-            name = case.name.rpartition(".")[0] or case.name
-            logs[name].append(math.log(ratio))
-            if case.verdict in ("slower", "faster"):
-                changed.add(name)
-    found = [
-        Family(name, len(values), math.exp(math.fsum(values) / len(values)), name in changed)
-        for name, values in logs.items()
-    ]
+        if case.verdict in TIMED and slowdown(case):
+            members[case.name.rpartition(".")[0] or case.name].append(case)
+    found = [family_of(name, cases) for name, cases in members.items()]
     return sorted(found, key=lambda family: -family.slowdown)
+
+
+def family_of(name: str, cases: list[Case]) -> Family:
+    mean = math.exp(math.fsum(math.log(slowdown(case) or 1) for case in cases) / len(cases))
+    return Family(name, len(cases), mean, any(c.verdict in ("slower", "faster") for c in cases))
+
+
+def leading_metric(case: Case) -> Metric | None:
+    """The metric that is the news, where the case's own figure did not move."""
+    if case.verdict not in ("unchanged", "inconclusive"):
+        return None
+    metrics = [metric for metric in moved_metrics(case) if is_ratio(metric.ratio)]
+    return max(metrics, key=lambda metric: metric.ratio or 0, default=None)
 
 
 def _outcome(case: Case) -> str:
@@ -183,16 +198,23 @@ def _outcome(case: Case) -> str:
 
 
 def _section_key(case: Case) -> str:
-    outcome = _outcome(case)
-    if outcome in WORSE or outcome == "metric" or (outcome == "output" and case.output_required):
+    """It follows the headline's findings, so that the two count alike."""
+    outcome, findings = _outcome(case), _findings(case)
+    if outcome in WORSE or outcome == "metric" or case.blocks:
         return "worse"
+    if "lost" in findings:
+        return "lost"
     if outcome in ("faster", "fixed"):
         return "better"
-    return "moved" if outcome == "unchanged" and moved_metrics(case) else outcome
+    if outcome != "unchanged" or outcome in findings:
+        return outcome
+    if "metric" in findings or "costly" in findings:
+        return "costly"
+    return "better" if list(findings) == ["cheaper"] else "doubtful"
 
 
 def _importance(case: Case) -> tuple[bool, int, float]:
-    ratio = slowdown(case)
+    ratio = metric.ratio if (metric := leading_metric(case)) else slowdown(case)
     # A decided change without a ratio is one from or to zero: the largest there is.
     unknown = math.inf if case.verdict in ("slower", "faster") else 0.0
     size = unknown if ratio is None else abs(math.log(ratio))
@@ -268,9 +290,9 @@ def _costs(case: Case) -> dict[str, float | None]:
     """A rise in launch time or memory counts whether or not it is set to block."""
     if risen := [metric.ratio for metric in case.metrics if metric.verdict == "slower"]:
         return {"metric": max(filter(None, risen)) if all(map(is_ratio, risen)) else None}
-    undecided = [m.ratio for m in case.metrics if m.verdict == "inconclusive" and is_ratio(m.ratio)]
-    largest = max(filter(None, undecided), default=0.0)
-    return {"costly": largest} if largest >= _LARGE_METRIC else {}
+    if suspects := [metric.ratio or 0 for metric in case.metrics if _is_suspect(metric)]:
+        return {"costly": max(suspects)}
+    return {"cheaper": None} if case.verdict == "unchanged" and moved_metrics(case) else {}
 
 
 def _largest(factors: list[float | None]) -> str:

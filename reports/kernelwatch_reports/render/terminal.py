@@ -11,12 +11,16 @@ from rich.text import Text
 from kernelwatch_reports.comparison import Comparison
 from kernelwatch_reports.render import conditions, summary
 from kernelwatch_reports.render.formatting import one_line, printable
+from kernelwatch_reports.render.kernel_changes import KERNEL_HEADINGS
+from kernelwatch_reports.render.leads import Leads
 from kernelwatch_reports.render.rows import Row, case_row, mark_legend
+from kernelwatch_reports.render.sweeps import gathered
 
 _STYLES: dict[summary.Tone, str] = {"bad": "red", "good": "green", "doubt": "yellow", "plain": ""}
 # More would scroll the verdict out of sight; report.html has everything.
 _MAX_FOLDED_ROWS = 24
 _MAX_EXPLAINED_CASES = 8
+_MAX_KERNELS = 10
 _MAX_TRACEBACK_LINES = 20
 _HEADINGS = ("case", "base", "head", "change", "interval", "rate", "share", "speedup")
 _NAME, _CHANGE, _RATE, _SPEEDUP = 0, 3, 5, 7
@@ -28,7 +32,11 @@ def print_comparison(comparison: Comparison, console: Console) -> None:
     page = _Page(console.width)
     page.say(summary.headline(comparison), f"bold {_STYLES[summary.tone(comparison)]}")
     _add_conditions(page, comparison)
-    _add_cases(page, comparison)
+    leads = Leads(comparison)
+    for lead in leads.worth_saying:
+        page.line()
+        page.say(lead.text.replace("`", ""), _STYLES[lead.tone])
+    _add_cases(page, comparison, leads)
     page.line()
     if comparison.left_out:
         page.say(f"{conditions.left_out_title(comparison)}.", "dim")
@@ -74,10 +82,15 @@ def _add_conditions(page: _Page, comparison: Comparison) -> None:
         page.say(f"Warning: {warning.message} {warning.remedy or ''}", "yellow")
 
 
-def _add_cases(page: _Page, comparison: Comparison) -> None:
-    sections = summary.sections(comparison)
+def _add_cases(page: _Page, comparison: Comparison, leads: Leads) -> None:
+    sections = leads.sections
     shown = {
-        section.key: [case_row(case, comparison.device) for case in section.cases]
+        section.key: [
+            case_row(case, comparison.device)
+            for group in gathered(section.cases, leads.sweeps)
+            if len(group) <= _MAX_FOLDED_ROWS
+            for case in group
+        ]
         for section in sections
         if not section.folded or len(section.cases) <= _MAX_FOLDED_ROWS
     }
@@ -87,19 +100,22 @@ def _add_cases(page: _Page, comparison: Comparison) -> None:
         style = _STYLES[section.tone]
         title = f"{section.title} ({len(section.cases):,})"
         page.line()
-        if section.key not in shown:
+        if not shown.get(section.key):
             page.line(f"{title}: listed in report.html", "bold")
             continue
         page.line(title, f"bold {style}")
         table.add_headings()
         for row in shown[section.key]:
             table.add(row, style)
-            for remark in row.remarks:
+            cause = "" if leads.explains(row.case) else row.cause.replace("`", "")
+            for remark in filter(None, [cause, *row.remarks]):
                 page.say(remark, indent=" " * 6)
-            if not section.folded and (row.failures or row.kernels or row.case.reproduce):
-                explained += 1
+            if not section.folded and (row.failures or not leads.stands_for(row.case)):
+                explained += bool(row.failures or row.kernels.changes or row.case.reproduce)
                 if explained <= _MAX_EXPLAINED_CASES:
                     _add_explanation(page, row)
+        if unlisted := len(section.cases) - len(shown[section.key]):
+            page.say(f"{unlisted:,} more are listed in report.html.", "dim", _GAP)
     if explained > _MAX_EXPLAINED_CASES:
         page.line()
         page.say("report.html has the other cases' kernels, tracebacks and commands.", "dim")
@@ -157,22 +173,35 @@ class _Table:
 
 
 def _cells(row: Row) -> list[str]:
-    name = row.case.label + "".join(f" [{mark}]" for mark in row.marks)
+    name = row.title + "".join(f" [{mark}]" for mark in row.marks)
     figures = (row.base, row.head, row.change, row.interval, row.rate, row.share)
     return [one_line(cell) for cell in (name, *figures, ", ".join(row.speedups))]
 
 
+def _add_kernels(page: _Page, row: Row, indent: str) -> None:
+    kernels = row.kernels.rows(_MAX_KERNELS)
+    lines = [(one_line(each.name), *each.figures) for each in kernels]
+    headings = ("kernel", *map(str.lower, KERNEL_HEADINGS))
+    widths = [max(map(len, column)) for column in zip(headings, *lines, strict=False)]
+
+    def aligned(name: str, *figures: str) -> str:
+        return indent + _GAP.join([name.ljust(widths[0]), *map(str.rjust, figures, widths[1:])])
+
+    if kernels and row.kernels.shows_times:
+        page.line(aligned(*headings), "dim")
+    for kernel, line in zip(kernels, lines, strict=True):
+        start = aligned(*line) + _GAP
+        words = "; ".join(kernel.differences).replace("`", "")
+        if len(start) + len(words) <= page.width:
+            page.line(start + words, "dim")
+        else:
+            page.line(start, "dim")
+            page.say(words, "dim", indent + _GAP)
+
+
 def _add_explanation(page: _Page, row: Row) -> None:
     indent = " " * 6
-    for pair in row.kernels:
-        page.line(
-            f"{indent}kernel {pair.name}" + (f": {pair.status}" if pair.status else ""), "dim"
-        )
-        facts = [
-            f"{item.name} {item.base}" + ("" if item.base == item.head else f" → {item.head}")
-            for item in pair.properties
-        ]
-        page.say("; ".join(facts), "dim", indent + _GAP)
+    _add_kernels(page, row, indent)
     for side, failure in row.failures:
         if failure.message not in row.reason:
             page.say(f"on {side}: {failure.message}", indent=indent)

@@ -1,86 +1,137 @@
-"use strict";
-// The page reads without this script. It adds the sample plots, the filter and the theme switch.
+// The page reads without this script. It adds the filter, the sorting, copying and the theme switch.
+// The address holds the filter, the order and the open case, so a reload or a link restores them.
 
-function add(parent, tag, attributes = {}, text = "") {
-  const node = document.createElementNS("http://www.w3.org/2000/svg", tag);
-  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
-  node.textContent = text;
-  return parent.appendChild(node);
-}
+const all = (selector, root = document) => [...root.querySelectorAll(selector)];
+const filterBox = document.getElementById("filter");
+const sortBox = document.getElementById("sort");
+const state = () => new URLSearchParams(location.hash.slice(1));
 
-function quantile(values, share) {
-  const sorted = [...values].sort((a, b) => a - b);
-  const at = (sorted.length - 1) * share;
-  return (sorted[Math.floor(at)] + sorted[Math.ceil(at)]) / 2;
-}
+const sections = all(".section:not(.aside)").map((element) => ({
+  element,
+  link: document.querySelector(`nav a[href="#${element.id}"]`),
+  wasOpen: element.open,
+  cases: all(".case", element).map((entry) => ({
+    entry,
+    title: `${entry.querySelector(".name code").textContent} ${entry.dataset.label}`.toLowerCase(),
+    params: new Map(JSON.parse(entry.dataset.params).map((pair) => pair.map((s) => s.toLowerCase()))),
+    words: `${element.id} ${entry.dataset.words} ${entry.querySelector(".name").textContent}`.toLowerCase(),
+  })),
+}));
+const paramNames = new Set(sections.flatMap(({ cases }) => cases.flatMap(({ params }) => [...params.keys()])));
 
-const median = (values) => quantile(values, 0.5);
-
-// One stray sample must not flatten the rest, so the range follows each process's middle half.
-function visibleRange(processes) {
-  const all = processes.flat();
-  const low = quantile(processes.map((samples) => quantile(samples, 0.25)), 0);
-  const high = quantile(processes.map((samples) => quantile(samples, 0.75)), 1);
-  const reach = 1.5 * (high - low) || Infinity;
-  const from = Math.max(quantile(all, 0), low - reach);
-  const to = Math.min(quantile(all, 1), high + reach);
-  const margin = Math.max((to - from) * 0.08, Math.abs(to) * 1e-9) || 1;
-  const padding = to === from ? Math.abs(to) * 0.01 || 1 : margin;
-  return [from - padding, to + padding];
-}
-
-function ticks(from, to) {
-  const power = 10 ** Math.floor(Math.log10((to - from) / 5));
-  const step = power * ([1, 2, 5].find((size) => (to - from) / (size * power) <= 6) ?? 10);
-  const decimals = Math.min(20, Math.max(0, -Math.floor(Math.log10(step))));
-  return Array.from({ length: 7 }, (_, index) => (Math.ceil(from / step) + index) * step)
-    .filter((value) => value <= to)
-    .map((value) => [value, value.toFixed(decimals)]);
-}
-
-function drawSamples(figure) {
-  const data = JSON.parse(figure.dataset.samples);
-  delete figure.dataset.samples;
-  const sides = ["base", "head"].filter((side) => data[side]?.length);
-  const processes = sides.flatMap((side) => data[side]);
-  const [from, to] = visibleRange(processes);
-  const width = Math.max(figure.clientWidth, 320);
-  const [height, left, top, bottom] = [210, 70, 8, 186];
-  const y = (value) => bottom - ((bottom - top) * (value - from)) / (to - from);
-  const slot = (width - left) / (processes.length + sides.length - 1);
-
-  figure.appendChild(document.createElement("h3")).textContent = "Samples, one column a process";
-  const svg = add(figure, "svg", { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": "Samples" });
-  for (const [value, label] of ticks(from, to)) {
-    add(svg, "line", { class: "grid", x1: left, x2: width, y1: y(value), y2: y(value) });
-    add(svg, "text", { x: left - 8, y: y(value) + 4, "text-anchor": "end" }, `${label} ${data.unit}`);
+function remember(name, value) {
+  const params = state();
+  if (value) params.set(name, value);
+  else params.delete(name);
+  for (const [key, kept] of [...params]) if (!kept) params.delete(key);
+  try {
+    history.replaceState(null, "", `#${params}`);
+  } catch {
+    // A sandboxed frame may not change its address.
   }
-  let start = left;
-  let outside = 0;
-  for (const side of sides) {
-    const group = add(svg, "g", { class: side });
-    const end = start + slot * data[side].length;
-    const overall = y(median(data[side].map(median)));
-    add(group, "line", { class: "overall", x1: left, x2: width, y1: overall, y2: overall });
-    data[side].forEach((samples, index) => {
-      const centre = start + slot * (index + 0.5);
-      const half = Math.min(slot * 0.35, 16);
-      samples.forEach((value, order) => {
-        const shown = Math.min(to, Math.max(from, value));
-        outside += shown !== value;
-        const cx = centre + half * ((2 * order + 1) / samples.length - 1);
-        add(add(group, "circle", { cx, cy: y(shown), r: 2.4 }), "title", {}, `${value} ${data.unit}`);
-      });
-      const middle = y(median(samples));
-      add(group, "line", { x1: centre - half, x2: centre + half, y1: middle, y2: middle });
-    });
-    const label = `${side}, ${data[side].length} process${data[side].length === 1 ? "" : "es"}`;
-    add(group, "text", { x: (start + end) / 2, y: height - 6, "text-anchor": "middle" }, label);
-    start = end + slot;
+}
+
+// A number matches only a whole number: "2" does not find 20.
+function patternOf(word) {
+  const escaped = word.replace(/[.*+?^${}()|[\]\\]/g, "\\$&");
+  const before = /^\d/.test(word) ? "(?<![\\d.]|(?<!\\d)[a-z])" : "";
+  return new RegExp(before + escaped + (/\d$/.test(word) ? "(?!\\.?\\d)" : ""));
+}
+
+// "rows 2" and "rows=2" both ask for that parameter's value.
+function testsOf(query) {
+  const words = query.toLowerCase().replace(/\s*=\s*/g, "=").split(/\s+/).filter(Boolean);
+  const tests = [];
+  while (words.length) {
+    let word = words.shift().replace(/(?<=.),$/, "");
+    if (paramNames.has(word) && /^[-(]?\d/.test(words[0] ?? "")) word += `=${words.shift().replace(/,$/, "")}`;
+    const [, name, value] = word.match(/^([^=]+)=(.*)$/) ?? [];
+    if (paramNames.has(name)) {
+      const pattern = patternOf(value);
+      tests.push(({ params }) => params.has(name) && pattern.test(params.get(name)));
+    } else {
+      const pattern = patternOf(word);
+      tests.push(({ title, words }) => pattern.test(title) || (/[a-z]/.test(word) && pattern.test(words)));
+    }
   }
-  figure.appendChild(document.createElement("small")).textContent =
-    "A bar is a process's median, a dashed line the median of those." +
-    (outside ? ` Beyond the axis, and drawn at its edge: ${outside}.` : "");
+  return tests;
+}
+
+let applied = "";
+function applyFilter() {
+  if (filterBox.value === applied) return;
+  const tests = testsOf((applied = filterBox.value));
+  for (const { element, link, wasOpen, cases } of sections) {
+    for (const each of cases) each.entry.hidden = !tests.every((test) => test(each));
+    const shown = cases.filter(({ entry }) => !entry.hidden).length;
+    const [some, total] = [shown, cases.length].map((count) => count.toLocaleString("en"));
+    element.querySelector(".count").textContent = tests.length ? `${some} of ${total}` : total;
+    link.querySelector("b").textContent = some;
+    element.hidden = link.hidden = !shown;
+    element.open = wasOpen || tests.length > 0;
+  }
+  document.getElementById("no-match").hidden = sections.some(({ element }) => !element.hidden);
+}
+
+const ORDERS = {
+  "": () => 0,
+  worst: ({ slowdown }) => -slowdown,
+  best: ({ slowdown }) => +slowdown,
+  name: ({ rank }) => +rank,
+  longest: ({ seconds }) => -seconds,
+};
+
+let sorted = "";
+function applySort() {
+  if (sortBox.value === sorted) return;
+  const key = ORDERS[(sorted = sortBox.value)];
+  for (const { element, cases } of sections) {
+    const entries = cases.map(({ entry }) => entry).sort((a, b) => key(a.dataset) - key(b.dataset));
+    for (const entry of entries) element.append(entry);
+  }
+}
+
+function reveal(element) {
+  if (element.hidden) {
+    filterBox.value = "";
+    applyFilter();
+    remember("filter", "");
+  }
+  element.open = element.closest(".section").open = true;
+  element.scrollIntoView();
+}
+
+function restore() {
+  const params = state();
+  filterBox.value = params.get("filter") ?? "";
+  sortBox.value = Object.hasOwn(ORDERS, params.get("sort")) ? params.get("sort") : "";
+  applyFilter();
+  applySort();
+  const entry = document.getElementById(`case=${params.get("case")}`);
+  if (entry && !entry.hidden) reveal(entry);
+}
+
+// A link within the page keeps the filter and the order, and Back returns to where it was followed.
+function follow(event) {
+  const target = document.getElementById(event.target.closest("a[href^='#']")?.getAttribute("href").slice(1));
+  if (!target || event.ctrlKey || event.metaKey) return;
+  event.preventDefault();
+  if (target.matches(".case")) {
+    try {
+      history.pushState(null, "", location.href);
+    } catch {
+      // As in `remember`.
+    }
+    remember("case", target.id.slice("case=".length));
+  }
+  reveal(target);
+}
+
+function noteOpenCase(event) {
+  const entry = event.target.closest(".case > summary")?.parentElement;
+  const address = entry?.id.slice("case=".length);
+  if (entry && !entry.open) remember("case", address);
+  else if (entry && state().get("case") === address) remember("case", "");
 }
 
 function drawIfOpen(entry) {
@@ -88,54 +139,53 @@ function drawIfOpen(entry) {
   if (figure) drawSamples(figure);
 }
 
-function enableFilter(input) {
-  const sections = [...document.querySelectorAll(".section:not(.aside)")].map((element) => ({
-    element,
-    count: element.querySelector(".count"),
-    wasOpen: element.open,
-    cases: [...element.querySelectorAll(".case")].map((entry) => [
-      entry,
-      entry.querySelector(".name").textContent.toLowerCase(),
-    ]),
-  }));
-  input.hidden = false;
-  input.addEventListener("input", () => {
-    const words = input.value.toLowerCase().split(/\s+/).filter(Boolean);
-    for (const { element, count, wasOpen, cases } of sections) {
-      let shown = 0;
-      for (const [entry, text] of cases) {
-        entry.hidden = !words.every((word) => text.includes(word));
-        shown += !entry.hidden;
-      }
-      const total = cases.length.toLocaleString("en");
-      count.textContent = words.length ? `${shown.toLocaleString("en")} of ${total}` : total;
-      element.hidden = !shown;
-      element.open = wasOpen || words.length > 0;
-    }
-    document.getElementById("no-match").hidden = sections.some(({ element }) => !element.hidden);
-  });
-  document.addEventListener("keydown", (event) => {
-    if (event.key === "/" && event.target !== input) {
-      event.preventDefault();
-      input.focus();
-    }
-  });
+async function copy(event) {
+  const button = event.target.closest("button.copy");
+  if (!button) return;
+  const command = button.parentElement.querySelector("pre");
+  try {
+    await navigator.clipboard.writeText(command.textContent);
+    button.textContent = "Copied";
+  } catch {
+    getSelection().selectAllChildren(command);
+    button.textContent = "Selected";
+  }
+  setTimeout(() => (button.textContent = "Copy"), 1500);
 }
 
 function enableThemeSwitch(button) {
   const root = document.documentElement;
-  button.hidden = false;
+  const stored = (action) => {
+    try {
+      return action(localStorage);
+    } catch {
+      return null; // a sandboxed frame has no storage
+    }
+  };
+  const saved = stored((storage) => storage.getItem("kernelwatch-theme"));
+  if (saved) root.dataset.theme = saved;
   button.addEventListener("click", () => {
     const preferred = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
     root.dataset.theme = (root.dataset.theme ?? preferred) === "dark" ? "light" : "dark";
+    stored((storage) => storage.setItem("kernelwatch-theme", root.dataset.theme));
   });
 }
 
-// `toggle` does not bubble, so it is caught on its way down.
-document.addEventListener("toggle", (event) => drawIfOpen(event.target), true);
-document.querySelectorAll(".case[open]").forEach(drawIfOpen);
-for (const link of document.querySelectorAll("nav a")) {
-  link.addEventListener("click", () => (document.querySelector(link.hash).open = true));
-}
-document.querySelectorAll("#filter").forEach(enableFilter);
+document.documentElement.classList.add("scripted");
 enableThemeSwitch(document.getElementById("theme"));
+if (sections.length) {
+  // `toggle` does not bubble, so it is caught on its way down.
+  document.addEventListener("toggle", (event) => drawIfOpen(event.target), true);
+  all(".case[open]").forEach(drawIfOpen);
+  for (const handler of [follow, noteOpenCase, copy]) document.addEventListener("click", handler);
+  filterBox.addEventListener("input", () => (applyFilter(), remember("filter", filterBox.value)));
+  sortBox.addEventListener("change", () => (applySort(), remember("sort", sortBox.value)));
+  document.addEventListener("keydown", (event) => {
+    if (event.key === "/" && event.target !== filterBox) {
+      event.preventDefault();
+      filterBox.focus();
+    }
+  });
+  addEventListener("hashchange", restore);
+  restore();
+}

@@ -1,0 +1,90 @@
+"""The few sentences that open a report: what changed, and why. Each stands for many cases."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+
+from kernelwatch_reports.comparison import Case, Comparison
+from kernelwatch_reports.render import summary
+from kernelwatch_reports.render.case_names import params_text
+from kernelwatch_reports.render.causes import Cause, likely_cause
+from kernelwatch_reports.render.formatting import clip, code, count_of
+from kernelwatch_reports.render.kernel_changes import kernel_changes
+from kernelwatch_reports.render.rows import case_row
+from kernelwatch_reports.render.sweeps import Sweep, sweep_of, sweeps
+
+_MAX_LEADS = 5
+_MAX_REASON = 240
+
+
+@dataclass
+class Lead:
+    case: Case  # the most important of those that it stands for
+    tone: summary.Tone
+    cause: Cause | None
+    sweep: Sweep | None
+    others: list[Case] = field(default_factory=list)
+
+    @property
+    def sentences(self) -> list[str]:
+        """With names between backticks."""
+        row = case_row(self.case, None)
+        reason = row.cause or clip(row.reason, _MAX_REASON).removesuffix(".")
+        why = f": {reason}." if reason else "."
+        if self.sweep:
+            extreme = "worst" if self.case.verdict == "slower" else "best"
+            where = code(params_text(self.case.params))
+            return [self.sweep.sentence, f"The {extreme} is {where}, {row.change}{why}"]
+        text = f"{code(row.title)} is {row.change}{why}"
+        if self.others:
+            count = count_of(len(self.others), "more case")
+            verb = "is" if len(self.others) == 1 else "are"
+            text += f" {count} {verb} {self.case.verdict}{' for that reason' * bool(reason)}."
+        return [text]
+
+    @property
+    def text(self) -> str:
+        return " ".join(self.sentences)
+
+
+class Leads:
+    def __init__(self, comparison: Comparison) -> None:
+        self.sections = summary.sections(comparison)
+        self.sweeps = sweeps(comparison.cases)
+        found: dict[Hashable, Lead] = {}
+        for section in self.sections:
+            for case in section.cases if section.key in ("worse", "better") else ():
+                if case.verdict in ("wrong", "broken", "slower", "faster"):
+                    self._add(found, case, section.tone)
+        # A change with a known cause says more than one without, whose row will do.
+        ranked = list(found.values())
+        self.shown = ranked[:1] + [lead for lead in ranked[1:] if lead.cause or lead.sweep]
+        del self.shown[_MAX_LEADS:]
+        self._followers = {id(case) for lead in self.shown for case in lead.others}
+        self._leaders = {id(lead.case) for lead in self.shown}
+
+    @property
+    def worth_saying(self) -> list[Lead]:
+        """None, if they would only repeat the rows that come next."""
+        return self.shown if any(lead.cause or lead.sweep for lead in self.shown) else []
+
+    def stands_for(self, case: Case) -> bool:
+        """Whether a lead speaks for this case through another."""
+        return id(case) in self._followers and bool(self.worth_saying)
+
+    def explains(self, case: Case) -> bool:
+        return id(case) in self._leaders or id(case) in self._followers
+
+    def _add(self, found: dict[Hashable, Lead], case: Case, tone: summary.Tone) -> None:
+        sweep = sweep_of(case, self.sweeps)
+        if sweep and sweep.name in found:
+            found[sweep.name].others.append(case)
+            return
+        cause = likely_cause(case, kernel_changes(case))
+        why = cause.key if cause else case_row(case, None).reason or id(case)
+        key = sweep.name if sweep else (case.verdict, why)
+        if key in found:
+            found[key].others.append(case)
+        else:
+            found[key] = Lead(case, tone, cause, sweep)
