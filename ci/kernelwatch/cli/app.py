@@ -21,6 +21,7 @@ from kernelwatch.cli.import_results import import_results
 from kernelwatch.cli.init import init
 from kernelwatch.cli.merge import merge
 from kernelwatch.cli.pipes import forgive_closed_pipes
+from kernelwatch.cli.profile import profile
 from kernelwatch.cli.publish import publish
 from kernelwatch.cli.reporting import ReportingCommand
 from kernelwatch.cli.run import run
@@ -32,6 +33,7 @@ app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_mar
 app.command()(init)
 app.command(cls=ReportingCommand)(continuous)
 app.command()(compare)
+app.command()(profile)
 app.command(cls=ReportingCommand)(calibrate)
 app.command()(table)
 app.command()(doctor)

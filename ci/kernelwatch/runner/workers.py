@@ -105,12 +105,20 @@ class Workers:
             self.warm_up(sources[0])
         return modules is not None
 
-    def _start(self, source: Source) -> Worker:
+    def setup(self, source: Source) -> WorkerSetup:
         log = self._scratch / f"worker-{next(self._numbers):06}.log"
         log.touch()
         self._library_logs[source].append(libraries := log.with_suffix(".libraries"))
         paths = map(str, (log, self._scratch, self._tuning, libraries))
-        setup = WorkerSetup(source.rules, self._variables(source), *paths)
+        return WorkerSetup(source.rules, self._variables(source), *paths)
+
+    def setup_apart(self, source: Source) -> WorkerSetup:
+        """For a process that no fork server started, and so lacks the server's variables."""
+        setup = self.setup(source)
+        return replace(setup, environment={**_at_start(source), **setup.environment})
+
+    def _start(self, source: Source) -> Worker:
+        setup = self.setup(source)
         self.warm_up(source)
         if self._shared is not None:
             return self._shared.fork(setup)
