@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kernelwatch.errors import UserError
-from kernelwatch.formats.numbers import parse_column
-from kernelwatch.formats.result_files import read_records
+from kernelwatch.formats.result_files import read_result_file
+from kernelwatch.formats.tables.numbers import parse_column
 from kernelwatch.records.units import canonical
 
 CLEAN = 'name,value,unit\ngemm,353.25,µs\n"cast (16, 4096)",1234.5,ms\nrate,2.75,TB/s\n'
@@ -55,6 +55,9 @@ GOOGLE = {
         {"name": "d", "error_occurred": True, "error_message": "No memory."},
     ],
 }
+LIST = [
+    {"name": "a", "params": {"n": n}, "value": 2.5, "unit": "us", "range": "1%"} for n in (1, 2)
+]
 
 
 @pytest.fixture(scope="module")
@@ -64,7 +67,7 @@ def read(tmp_path_factory):
     def records(content):
         content = json.dumps(content) if isinstance(content, dict) else content
         path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return read_records(path)
+        return read_result_file(path).records
 
     return records
 
@@ -83,6 +86,7 @@ def figures(records):
         CLEAN.encode("cp1252"),
         CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),
+        CLEAN.replace(" ", "\u00a0").replace(",ms", ",\u00a0ms.").replace("TB/s", "TBps"),
         CLEAN.replace("name,value,unit", "NAME, Value ,Units").replace(",ms", ",MS"),
         "Nightly results, H100\n\n" + CLEAN + ",,\nTotal,1590.5,\n",
         CLEAN.partition("\n")[2],
@@ -128,16 +132,16 @@ def test_a_value_that_is_not_finite_is_a_failure(read):
         ('name,value,unit\na,"1,234",ms\n', "may mean 1.234 or 1234"),
         ("name;value;unit\na;1.234;ms\n", "may mean 1.234 or 1234"),
         ("name;value;unit\na;1.5;ms\nb;1,5;ms\n", "line 3, '1,5', has another decimal mark"),
-        ("name,value,unit\na,n/a,ms\n", "line 2, 'n/a', is not a number"),
+        ("name,value,unit\na,quick,ms\n", "line 2, 'quick', is not a number"),
         ("name,value,unit\na,1,ms\na,1,MB\n", "line 3 repeats 'a' in another kind of unit"),
-        ("kernel,shape,time\na,64,1\na,4096,9\n", "line 3 repeats 'a' with another 'shape'"),
-        ("name,max_len,value\na,1,1\nb,1,1\na,2,9\n", "line 4 repeats 'a' with another 'max_len'"),
+        ("kernel,time,warps\na,1,4\na,9,8\n", "line 3 repeats 'a' with another 'warps'"),
+        ("name,host,value\na,x,1\nb,x,1\na,y,9\n", "line 4 repeats 'a' with another 'host'"),
         ("name,value,value\na,1,2\n", "two columns headed value"),
         ("just some words", "neither JSON nor a table"),
         (b"PK\x03\x04rest", "spreadsheet"),
         ('{"machine_info": {}, "benchm', "cut short"),
         ("[" * 100_000, "nested too deeply"),
-        ('{"a": 1}\n{"a": 2}', "more than one JSON document"),
+        (f"{json.dumps(GOOGLE)}\n{json.dumps(GOOGLE)}", "more than one JSON document"),
         ('{"schema": 1, "cases": []}', "it is a comparison"),
         ('{"context": {}, "benchmarks": [{"name": "a"}]}', "it lacks 'real_time'"),
         ({**PYTEST, "benchmarks": PYTEST["benchmarks"] * 2}, "in it twice"),
@@ -173,6 +177,60 @@ def test_google_benchmark_prefers_repetitions_to_aggregates_and_passes_over_log_
     assert records[0].results[-1].failure.message == "No memory."
 
 
+def test_google_benchmarks_that_share_a_name_stay_apart(read):
+    entries = [
+        {"name": "k", "run_type": "iteration", "family_index": family, "real_time": time}
+        for family, time in ((4, 900), (0, 1), (4, 902), (0, 3))
+    ]
+    table = "name,iterations,real_time,time_unit\nk,9,2,ns\nk,9,901,ns\n"
+    for content in ({"context": {}, "benchmarks": entries}, table):
+        values = {label: value for label, (value, _) in figures(read(content)).items()}
+        assert values == pytest.approx({"k": 2e-9, "k(#2)": 901e-9})
+
+
+def test_google_benchmarks_table_gives_what_its_json_does(read):
+    table = (
+        "name,iterations,real_time,cpu_time,time_unit,label,error_occurred,error_message\n"
+        "a_mean,9,101,1,s,,,\na_median,9,100,1,s,,,\na_stddev,9,40,1,s,,,\na_cv,9,0.4,1,,,,\n"
+        "a_BigO,,4,4,N,,,\na_RMS,,0.1,0.1,,,,\nrow_mean,9,7,7,s,,,\n"
+        'b,,,,,,true,"No memory."\nc,,,,,,false,"No GPU."\n'
+    )
+    a, row_mean, b, c = read(table)[0].results
+    assert (a.name, a.value, a.quartiles) == ("a", 100, pytest.approx((73.02, 126.98), abs=0.01))
+    assert (row_mean.name, b.failure.message, c.skipped) == ("row_mean", "No memory.", "No GPU.")
+
+
+@pytest.mark.parametrize(
+    ("stored", "quartiles"),
+    [({"stdev/relative": 0.4}, (73.02, 126.98)), ({"q1": 90, "q3": 95}, (90, 95)), ({}, None)],
+)
+def test_nvbench_gives_its_spread(read, stored, quartiles):
+    state = nvbench_state(0, 100)
+    for tag, value in stored.items():
+        data = [{"name": "value", "value": str(value)}]
+        state["summaries"].append({"tag": f"nv/cold/time/gpu/{tag}", "data": data})
+    (record,) = read({**NVBENCH, "benchmarks": [{"name": "k", "states": [state]}]})
+    assert record.results[0].quartiles == (quartiles and pytest.approx(quartiles, abs=0.01))
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "a,0,ms",
+        "a,-1,GB/s",
+        "a,5,ms\na,-1,ms\na,5,ms",
+        "kernel,time\na,0",
+        {"context": {}, "benchmarks": [{"name": "a", "real_time": 0}]},
+        {**NVBENCH, "benchmarks": [{"name": "k", "states": [nvbench_state(0, -1)]}]},
+        {**PYTEST, "benchmarks": [{"name": "a", "stats": {"median": 0, "q1": 0, "q3": 0}}]},
+    ],
+)
+def test_a_time_or_rate_of_zero_or_less_is_no_measurement(read, content):
+    (result,) = read(content)[0].results
+    assert (result.value, result.samples) == (None, [])
+    assert "no measurement" in result.failure.message
+
+
 @pytest.mark.parametrize(
     ("unit", "expected"),
     [
@@ -186,6 +244,16 @@ def test_google_benchmark_prefers_repetitions_to_aggregates_and_passes_over_log_
         ("FLOPs", ("FLOPs", 1)),
         ("tokens per ms", ("tokens/s", 1e3)),
         ("cycles", ("cycles", 1)),
+        ("GBps", ("B/s", 1e9)),
+        ("gbps", ("B/s", 1e9)),
+        ("GiBps", ("B/s", 2**30)),
+        ("Gbps", ("Gbps", 1)),
+        ("us.", ("seconds", 1e-6)),
+        ("[µs]", ("seconds", 1e-6)),
+        ("msec./iter.", ("seconds", 1e-3)),
+        ("Megabytes", ("bytes", 1e6)),
+        ("\u00a0GB\u00a0/\u202fs", ("B/s", 1e9)),
+        ("tokens\u00a0per\u00a0second", ("tokens/s", 1)),
     ],
 )
 def test_a_unit_converts_to_one_that_converts_no_further(unit, expected):
@@ -212,7 +280,7 @@ def damaged(value, data):
     return copy
 
 
-@given(st.sampled_from([PYTEST, NVBENCH, GOOGLE]), st.data())
+@given(st.sampled_from([PYTEST, NVBENCH, GOOGLE, LIST]), st.data())
 def test_a_damaged_file_is_read_or_refused_but_never_crashes(read, document, data):
     try:
         records = read(json.dumps(damaged(document, data)))

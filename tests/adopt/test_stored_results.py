@@ -6,6 +6,7 @@ import pytest
 from kernelwatch.commands.compare import compare_stored
 from kernelwatch.config import Settings, load_config
 from kernelwatch.errors import UserError
+from kernelwatch.history.loading import load_history
 from kernelwatch.history.lookup import Stored
 from kernelwatch.history.store import Store
 from kernelwatch.records.result import Record, Result
@@ -37,7 +38,13 @@ def asv_file(commit, machine, values):
     [
         ({"value": 100}, {"value": 104}, "unchanged"),
         ({"value": 100}, {"value": 105}, "slower"),
-        ({"value": 100}, {"value": 90}, "faster"),
+        ({"value": 100, "unit": "cycles"}, {"value": 90, "unit": "cycles"}, "faster"),
+        ({"value": 100}, {"value": 90}, "inconclusive"),
+        ({"value": 100, "unit": "unit"}, {"value": 50, "unit": "unit"}, "inconclusive"),
+        ({"value": 100, "higher_is_better": True}, {"value": 50}, "slower"),
+        ({"value": 2, "unit": "ms"}, {"value": 0, "unit": "ms"}, "broken"),
+        ({"value": -1, "unit": "ms"}, {"value": 2, "unit": "ms"}, "fixed"),
+        ({"value": 2, "unit": "GBps"}, {"value": 1000, "unit": "MB/s"}, "slower"),
         ({"value": 0}, {"value": 1}, "slower"),
         ({"value": 0}, {"value": 0}, "unchanged"),
         ({"value": 2, "unit": "TB/s"}, {"value": 1500, "unit": "GB/s"}, "slower"),
@@ -72,9 +79,22 @@ def test_only_the_command_line_narrows_the_threshold():
 
 
 def test_different_hardware_is_flagged():
-    result = Result(name="a", value=1)
+    result = Result(name="a", value=1, unit="ms")
     comparison = compare_stored(stored(result), stored(result, hardware="A100"), Settings())
     assert "different hardware: H100 on base, A100 on head" in comparison.warnings[0].message
+
+
+def test_a_run_on_one_gpu_is_compared_with_the_first_of_two_like_it():
+    def on(environment, value):
+        results = [Result(name="a", value=value, unit="ms")]
+        return Record(
+            format=1, source="nvbench", hardware="G", environment=environment, results=results
+        )
+
+    both = Stored(Revision(label="both"), [on("device 0", 1), on("device 1", 2)])
+    comparison = compare_stored(both, Stored(Revision(label="one"), [on("", 2)]), Settings())
+    assert [(case.label, case.ratio) for case in comparison.cases] == [("a", 2)]
+    assert "only one side has them: G, device 1" in comparison.warnings[0].message
 
 
 def test_results_with_no_case_in_common_do_not_pass():
@@ -142,3 +162,16 @@ def test_a_report_given_in_place_of_results_is_refused_and_kept(tmp_path):
     run = project.run("compare", "a.csv", "kernelwatch-report/comparison.json")
     assert (run.status, "it is a comparison" in run.stderr) == (2, True)
     assert (project.root / "kernelwatch-report/comparison.json").read_text() == report
+
+
+def test_a_series_goes_on_when_a_later_release_learns_its_unit(tmp_path):
+    project = Project(tmp_path)
+    commits = [project.commit(), project.commit()]
+    config = load_config(project.root / "asv.conf.json")
+    for commit, (value, unit) in zip(commits, [(2, "GBps"), (2e9, "B/s")], strict=True):
+        results = [Result(name="a", value=value, unit=unit)]
+        Store.of(config).add(
+            Record(format=1, source="csv", hardware="G", commit=commit, results=results)
+        )
+    (series,) = load_history(config, print).series
+    assert list(series.values) == [2e9, 2e9]

@@ -73,3 +73,27 @@ Slurm = Annotated[
     int | None,
     typer.Option(metavar="N", min=1, max=256, help="Share the cases among N Slurm jobs."),
 ]
+Keys = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--key", metavar="COLUMN", help="A table's column that tells cases apart. May be repeated."
+    ),
+]
+Values = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--value", metavar="COLUMN", help="A table's column of figures to read. May be repeated."
+    ),
+]
+Unit = Annotated[
+    str | None,
+    typer.Option("--unit", metavar="UNIT", help="The unit of results that give none: ms, GB/s..."),
+]
+HigherIsBetter = Annotated[
+    bool | None,
+    typer.Option(
+        "--higher-is-better/--lower-is-better",
+        show_default=False,
+        help="For results whose unit does not say which way is better.",
+    ),
+]

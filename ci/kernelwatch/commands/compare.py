@@ -5,17 +5,21 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
+import msgspec
+
 from kernelwatch.config import Settings
 from kernelwatch.config.loading import matcher
 from kernelwatch.config.rules import HOST_THRESHOLD, earlier_name, rules_for
 from kernelwatch.errors import UserError
 from kernelwatch.formats.common import UNKNOWN_MACHINE
+from kernelwatch.formats.result_files import with_hints
+from kernelwatch.formats.tables.columns import Hints
+from kernelwatch.formats.tables.keys import agree_on_keys
 from kernelwatch.history.lookup import Stored
 from kernelwatch.records.renames import earlier_names
 from kernelwatch.records.result import Record, Result
-from kernelwatch.records.units import converted
 from kernelwatch.verdicts.ladder import refuse_unmeasured
-from kernelwatch.verdicts.stored import case_of
+from kernelwatch.verdicts.stored import case_of, direction_notices, doubt_direction, lacks_direction
 from kernelwatch_reports.comparison import Case, Comparison, Device, Notice, case_label
 from kernelwatch_reports.render.formatting import join_words
 
@@ -53,12 +57,31 @@ def compare_stored(
     settings: Settings,
     patterns: Sequence[str] = (),
     factor: float | None = None,
+    hints: Hints | None = None,
 ) -> Comparison:
-    base_tracks, head_tracks = _tracks(base), _tracks(head)
+    hints = hints or Hints()
+    if (hints.keys or hints.values) and not (base.is_table or head.is_table):
+        raise UserError(
+            "--key and --value name a table's columns, and neither side is a table.",
+            "Leave them out. -b chooses among the cases.",
+        )
+    notices = [*base.notices, *(notice for notice in head.notices if notice not in base.notices)]
+    if base.keyed and head.keyed:
+        old, new, doubts = agree_on_keys(base.records, base.keyed, head.records, head.keyed)
+        base, head, notices = (
+            replace(base, records=old),
+            replace(head, records=new),
+            notices + doubts,
+        )
+    base_tracks, head_tracks = _tracks(base, hints), _tracks(head, hints)
     pairs = _pair(base_tracks, head_tracks)
-    cases = []
+    cases, undirected = [], set()
     for was, now in pairs:
         found = list(_cases(was, now, settings, factor))
+        for case in found:
+            if case.base and case.head and _lacks_direction(case.label, (was, now), settings):
+                doubt_direction(case)
+                undirected.add(id(case))
         if len(pairs) > 1:
             for case in found:
                 case.params = {**case.params, "measured on": now.name}
@@ -83,7 +106,12 @@ def compare_stored(
         head=head.revision,
         cases=selected,
         device=pairs[0][1].device if len(pairs) == 1 else None,
-        warnings=[*_differences(pairs, unpaired), _SIDE_BY_SIDE],
+        warnings=[
+            *direction_notices([(c.label, c.unit) for c in selected if id(c) in undirected]),
+            *notices,
+            *_differences(pairs, unpaired),
+            _SIDE_BY_SIDE,
+        ],
     )
     if all(now.device is None for _, now in pairs):
         comparison.warnings.append(_DEVICE_UNKNOWN)
@@ -91,13 +119,13 @@ def compare_stored(
     return comparison
 
 
-def _tracks(stored: Stored) -> list[_Track]:
+def _tracks(stored: Stored, hints: Hints) -> list[_Track]:
     records = sorted(stored.records, key=lambda record: record.measured_at or 0)
     tracks: dict[tuple[str, str], _Track] = {}
     for record in (record for record in records if record.results):
         track = tracks.setdefault((record.hardware, record.environment), _Track(record))
         track.newest = record
-        track.results |= {result.label: converted(result) for result in record.results}
+        track.results |= {result.label: with_hints(result, hints) for result in record.results}
     if not tracks:
         failure = records[-1].failure
         raise UserError(
@@ -117,6 +145,9 @@ def _pair(base: list[_Track], head: list[_Track]) -> list[tuple[_Track, _Track]]
     for candidates in (one_machine, every):
         if len(candidates) == 1:
             return candidates
+    # nvbench numbers its devices only in a file that has several of one model.
+    if len(alone := [pair for pair in one_machine if _is_first_device(*pair)]) == 1:
+        return alone
     names = [join_words([repr(track.name) for track in side]) for side in (base, head)]
     raise UserError(
         f"The two sides share no machine and environment: base has {names[0]}, head {names[1]}.",
@@ -124,8 +155,20 @@ def _pair(base: list[_Track], head: list[_Track]) -> list[tuple[_Track, _Track]]
     )
 
 
+def _is_first_device(*tracks: _Track) -> bool:
+    return {track.newest.environment for track in tracks} == {"", "device 0"}
+
+
+def _lacks_direction(label: str, tracks: tuple[_Track, _Track], settings: Settings) -> bool:
+    return all(
+        lacks_direction(track.newest, track.results[label], settings)
+        for track in tracks
+        if label in track.results
+    )
+
+
 def _cases(base: _Track, head: _Track, settings: Settings, factor: float | None) -> Iterator[Case]:
-    from_table = "csv" in (base.newest.source, head.newest.source)
+    from_table = bool({"csv", "json"} & {base.newest.source, head.newest.source})
     earlier = dict(_renames(base, head, settings))
     former = set(earlier.values())
     for label, known in (base.results | head.results).items():
@@ -133,6 +176,8 @@ def _cases(base: _Track, head: _Track, settings: Settings, factor: float | None)
             continue
         was = base.results.get(earlier.get(label, label))
         unit = known.unit or (was.unit if was else None) or ""
+        if was and known.higher_is_better is None and was.unit == known.unit:
+            known = msgspec.structs.replace(known, higher_is_better=was.higher_is_better)
         rules = rules_for(settings, label, unit, factor, known)
         if factor is None:
             # Settings are chosen for runs side by side; here they may only widen the threshold.

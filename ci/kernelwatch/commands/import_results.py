@@ -9,12 +9,14 @@ from pathlib import Path
 from kernelwatch.config import Config
 from kernelwatch.errors import UserError
 from kernelwatch.formats.reading import UnreadableFile
-from kernelwatch.formats.result_files import read_records
+from kernelwatch.formats.result_files import read_result_file, with_hints
+from kernelwatch.formats.tables.columns import Hints
 from kernelwatch.history.store import Store
-from kernelwatch.records.result import Record
-from kernelwatch.records.units import converted
+from kernelwatch.records.result import Record, Result
+from kernelwatch.verdicts.stored import direction_notices, lacks_direction
+from kernelwatch_reports.comparison import Notice
 
-_SUFFIXES = (".json", ".csv", ".tsv")
+_SUFFIXES = (".json", ".jsonl", ".ndjson", ".csv", ".tsv")
 _ASV_INDEXES = ("machine.json", "benchmarks.json")
 
 
@@ -25,30 +27,39 @@ class Imported:
     known: int = 0  # runs that the history already had
     without_commit: int = 0
     unreadable: list[UnreadableFile] = field(default_factory=list)
+    notices: list[Notice] = field(default_factory=list)
 
 
 def import_paths(
-    config: Config, paths: Sequence[Path], revision: str | None, machine: str | None
+    config: Config, paths: Sequence[Path], revision: str | None, machine: str | None, hints: Hints
 ) -> Imported:
     """A file that cannot be read costs only itself."""
     store, outcome = Store.of(config), Imported()
     commit = config.repository.resolve(revision) if revision else None
+    undirected: list[Result] = []
     present = set(store.paths("records"))
-    for path in [file for named in paths for file in _files(named)]:
+    for path in [found for named in paths for found in _files(named)]:
         try:
-            records = read_records(path)
+            file = read_result_file(path, hints)
         except UnreadableFile as error:
             outcome.unreadable.append(error)
             continue
         # The history reads asv's files in results_dir where they lie.
-        if records[0].source == "asv" and path.resolve().is_relative_to(
+        if file.records[0].source == "asv" and path.resolve().is_relative_to(
             config.results_dir.resolve()
         ):
             outcome.known += 1
             continue
-        for record in records:
-            record.results = [converted(result) for result in record.results]
-            _place(record, config, path, commit, machine)
+        outcome.notices += [notice for notice in file.notices if notice not in outcome.notices]
+        for record in file.records:
+            record.results = [with_hints(result, hints) for result in record.results]
+            undirected += [r for r in record.results if lacks_direction(record, r, config.settings)]
+            if machine and machine != record.hardware:
+                # One file may hold several GPUs.
+                if record.source == "nvbench" or len(file.records) > 1:
+                    record.environment = f"{record.hardware} {record.environment}".strip()
+                record.hardware = machine
+            _place(record, config, path, commit)
             if (stored := store.add(record)) in present:
                 outcome.known += 1
                 continue
@@ -56,6 +67,7 @@ def import_paths(
             outcome.runs += 1
             outcome.results += len(record.results)
             outcome.without_commit += record.commit is None
+    outcome.notices += direction_notices([(result.label, result.unit) for result in undirected])
     return outcome
 
 
@@ -72,14 +84,8 @@ def _files(path: Path) -> Iterator[Path]:
     yield from results
 
 
-def _place(
-    record: Record, config: Config, path: Path, commit: str | None, machine: str | None
-) -> None:
-    """Gives the record its series, and its place in time."""
-    if machine and machine != record.hardware:
-        if record.source == "nvbench":  # one file may hold several GPUs
-            record.environment = f"{record.hardware} {record.environment}".strip()
-        record.hardware = machine
+def _place(record: Record, config: Config, path: Path, commit: str | None) -> None:
+    """Gives the record its place in time."""
     if commit:
         record.commit = commit
         record.committed_at = config.repository.committed_at(commit)

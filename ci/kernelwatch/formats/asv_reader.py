@@ -35,9 +35,9 @@ def looks_like_asv_result(raw: Any) -> bool:
     return isinstance(raw, dict) and "commit_hash" in raw and "results" in raw
 
 
-def read_asv_file(path: Path) -> Record:
+def read_asv_file(path: Path, raw: Any = None) -> Record:
     """One result file. Units and parameter names come from the benchmarks.json above it, if any."""
-    return _Reader(path.resolve().parent.parent, lambda error: None).read(path)
+    return _Reader(path.resolve().parent.parent, lambda error: None).read(path, raw)
 
 
 def asv_result_paths(results_dir: Path) -> list[Path]:
@@ -71,8 +71,8 @@ class _Reader:
             except UnreadableFile as error:
                 on_unreadable(error)
 
-    def read(self, path: Path) -> Record:
-        raw = read_json(path)
+    def read(self, path: Path, raw: Any = None) -> Record:
+        raw = read_json(path) if raw is None else raw
         if not looks_like_asv_result(raw):
             raise UnreadableFile(path, "it is not an asv result", "Name a file that asv wrote.")
         if raw.get("version", 1) not in (1, 2):

@@ -6,16 +6,28 @@ import math
 import re
 import statistics
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from datetime import datetime, timezone
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from kernelwatch.records.result import Record, Result
-from kernelwatch.records.units import converted
-from kernelwatch_reports.comparison import Failure
+from kernelwatch.records.units import converted, is_timing
+from kernelwatch_reports.comparison import Failure, Notice
 
 UNKNOWN_MACHINE = "unnamed machine"
+_NORMAL = statistics.NormalDist()
+
+
+@dataclass(frozen=True)
+class ResultFile:
+    records: list[Record]  # one for each device
+    notices: list[Notice] = field(default_factory=list)
+    # If a table's keys were inferred: its cases with all of them, though their names may suffice.
+    keyed: list[Record] | None = None
+    is_table: bool = False
 
 
 def measured(
@@ -25,10 +37,43 @@ def measured(
     result = Result(name=name, params=params, unit=unit)
     if faults := [sample for sample in samples if not math.isfinite(sample)]:
         result.failure = Failure(message=f"The result was {faults[0]}.")
+    elif min(samples) <= 0 and is_timing(unit or ""):
+        result = no_measurement(result, min(samples))
     else:
         result.value = statistics.median(samples)
         result.samples = [list(samples)] if len(samples) > 1 else []
-    return converted(result)
+    return normalised(result)
+
+
+def normalised(result: Result) -> Result:
+    """In our own unit, and a failure if its value cannot have been measured."""
+    result = converted(result)
+    if result.value is None:
+        return result
+    if not math.isfinite(result.value) or (result.value <= 0 and is_timing(result.unit or "")):
+        return no_measurement(result, result.value)
+    return result
+
+
+def no_measurement(result: Result, value: float) -> Result:
+    """Scripts write 0 or -1 for the time or the rate of a run that failed."""
+    failure = Failure(message=f"The result was {value:g}, which is no measurement.")
+    return replace(result, failure=failure).without_failed_figures()
+
+
+def quartiles_from_deviation(value: float | None, deviation: float) -> tuple[float, float] | None:
+    """The middle half of normal samples with this standard deviation."""
+    if value is None or not 0 <= deviation < math.inf:
+        return None
+    reach = deviation * _NORMAL.inv_cdf(0.75)
+    return value - reach, value + reach
+
+
+def quartile_from_percentile(value: float, percentile: float, percent: int) -> float:
+    """The quartile on the same side of the value, if the samples on that side are normal."""
+    return value + (percentile - value) * abs(
+        _NORMAL.inv_cdf(0.75) / _NORMAL.inv_cdf(percent / 100)
+    )
 
 
 def timestamp(text: Any) -> float | None:

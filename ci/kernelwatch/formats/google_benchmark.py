@@ -1,11 +1,17 @@
-"""Google Benchmark's `--benchmark_out` in JSON."""
+"""Google Benchmark's `--benchmark_out`, in JSON or CSV."""
 
 from __future__ import annotations
 
 import re
+from collections import Counter
 from typing import Any
 
-from kernelwatch.formats.common import UNKNOWN_MACHINE, measured, timestamp
+from kernelwatch.formats.common import (
+    UNKNOWN_MACHINE,
+    measured,
+    quartiles_from_deviation,
+    timestamp,
+)
 from kernelwatch.records.result import Record, Result
 from kernelwatch.records.units import canonical
 from kernelwatch_reports.comparison import Failure
@@ -13,14 +19,11 @@ from kernelwatch_reports.comparison import Failure
 # Old versions mark an aggregate only by the end of its name.
 _AGGREGATE = re.compile(r"(?P<run>.+)_(?P<kind>mean|median|stddev|cv|BigO|RMS)")
 
+_Kinds = dict[str, list[dict[str, Any]]]  # a run's entries: its repetitions, and each aggregate
+
 
 def read(raw: dict[str, Any]) -> list[Record]:
-    runs: dict[str, dict[str, list[dict[str, Any]]]] = {}
-    for entry in raw["benchmarks"]:
-        name, kind = _run_and_kind(entry)
-        runs.setdefault(name, {}).setdefault(kind, []).append(entry)
     context = raw["context"] or {}
-    results = (_result(name, kinds) for name, kinds in runs.items())
     return [
         Record(
             format=1,
@@ -28,9 +31,50 @@ def read(raw: dict[str, Any]) -> list[Record]:
             hardware=context.get("host_name") or UNKNOWN_MACHINE,
             measured_at=timestamp(context.get("date")),
             host=context.get("host_name"),
-            results=[result for result in results if result],
+            results=_results(raw["benchmarks"]),
         )
     ]
+
+
+def read_rows(rows: list[dict[str, str]], *, is_one_run: bool) -> list[Result]:
+    """The CSV says neither which rows are aggregates nor which benchmark a row is of."""
+    repeated = {
+        row["name"].removesuffix("_stddev") for row in rows if row["name"].endswith("_stddev")
+    }
+    seen: Counter[str] = Counter()
+    entries = []
+    for row in rows:
+        match = _AGGREGATE.fullmatch(row["name"])
+        is_aggregate = match and (
+            match["run"] in repeated or not row["time_unit"] or match["kind"] == "BigO"
+        )
+        entry = row | {
+            "run_type": "aggregate" if is_aggregate else "iteration",
+            "error_occurred": row.get("error_occurred", "").lower() == "true",
+            "skipped": row.get("error_occurred", "").lower() == "false" and not row["real_time"],
+            "skip_message": row.get("error_message"),
+            # Repetitions always come with aggregates, so any other namesake is another benchmark.
+            "family_index": seen[row["name"]],
+        }
+        seen[row["name"]] += is_one_run and not is_aggregate and row["name"] not in repeated
+        entries.append(entry)
+    return _results(entries)
+
+
+def _results(entries: list[dict[str, Any]]) -> list[Result]:
+    """Benchmarks that were registered under one name are numbered from the second on."""
+    runs: dict[str, dict[tuple[int, int], _Kinds]] = {}
+    for entry in entries:
+        name, kind = _run_and_kind(entry)
+        place = entry.get("family_index", 0), entry.get("per_family_instance_index", 0)
+        runs.setdefault(name, {}).setdefault(place, {}).setdefault(kind, []).append(entry)
+    results = []
+    for name, namesakes in runs.items():
+        found = (_result(name, namesakes[place]) for place in sorted(namesakes))
+        for number, result in enumerate(filter(None, found), 1):
+            result.params = {"registration": f"#{number}"} if number > 1 else {}
+            results.append(result)
+    return results
 
 
 def _run_and_kind(entry: dict[str, Any]) -> tuple[str, str]:
@@ -42,7 +86,7 @@ def _run_and_kind(entry: dict[str, Any]) -> tuple[str, str]:
     return name, "repetition"
 
 
-def _result(name: str, kinds: dict[str, list[dict[str, Any]]]) -> Result | None:
+def _result(name: str, kinds: _Kinds) -> Result | None:
     """None for a run that has only aggregates which are not times, such as its complexity."""
     entries = next((kinds[k] for k in ("repetition", "median", "mean") if k in kinds), None)
     if entries is None:
@@ -55,7 +99,10 @@ def _result(name: str, kinds: dict[str, list[dict[str, Any]]]) -> Result | None:
             reason = entry.get("skip_message") or "It was skipped."
             return Result(name=name, unit="seconds", skipped=reason)
     # A GPU benchmark reports its events' time here, with `UseManualTime`.
-    return measured(name, {}, [_real_seconds(entry) for entry in entries], "seconds")
+    result = measured(name, {}, [_real_seconds(entry) for entry in entries], "seconds")
+    if not result.samples and "stddev" in kinds:
+        result.quartiles = quartiles_from_deviation(result.value, _real_seconds(kinds["stddev"][0]))
+    return result
 
 
 def _real_seconds(entry: dict[str, Any]) -> float:

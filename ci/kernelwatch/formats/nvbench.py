@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from typing import Any
 
-from kernelwatch.formats.common import UNKNOWN_MACHINE, measured
+from kernelwatch.formats.common import UNKNOWN_MACHINE, measured, quartiles_from_deviation
 from kernelwatch.records.result import Record, Result
 from kernelwatch_reports.comparison import Device, Failure, Work
 
@@ -60,6 +61,20 @@ def _result(name: str, state: dict[str, Any]) -> Result:
         return Result(name=name, params=params, unit="seconds", skipped="It has no time.")
     result = measured(name, params, [float(figures[tag])], "seconds")
     result.timer = _TIMES[tag]
+    result.quartiles = _quartiles(result.value, figures, tag.removesuffix("mean"))
     if result.value and 0 < (moved := result.value * float(figures.get(_BANDWIDTH, 0))) < 1e18:
         result.work = Work(bytes=round(moved))
     return result
+
+
+def _quartiles(
+    mean: float | None, figures: dict[str, Any], prefix: str
+) -> tuple[float, float] | None:
+    def figure(name: str) -> float:
+        return float(figures.get(prefix + name) or math.nan)
+
+    if mean is None:
+        return None
+    if math.isfinite(figure("q3") - figure("q1")):
+        return figure("q1"), figure("q3")
+    return quartiles_from_deviation(mean, mean * figure("stdev/relative"))

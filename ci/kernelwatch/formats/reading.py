@@ -62,14 +62,17 @@ def _parse_json(path: Path, content: bytes) -> Any:
         try:
             return msgspec.json.decode(content)
         except ValueError:
-            raw = json.loads(content)
-        if _SURROGATE.search(content):
-            return json.loads(json.dumps(raw, ensure_ascii=False).encode(errors="replace"))
-        return raw
+            return without_surrogates(json.loads(content), content)
     except RecursionError:
         raise UnreadableFile(path, "it is nested too deeply") from None
     except ValueError as error:
         raise UnreadableFile(path, f"it is cut short or is not JSON ({error})") from None
+
+
+def without_surrogates(raw: Any, content: bytes) -> Any:
+    if _SURROGATE.search(content):
+        return json.loads(json.dumps(raw, ensure_ascii=False).encode(errors="replace"))
+    return raw
 
 
 _NOT_TEXT = {
@@ -102,7 +105,10 @@ def parse_document(path: Path, content: bytes, document: type[_Document]) -> _Do
     try:
         return msgspec.json.decode(content, type=document)
     except (ValueError, RecursionError):
-        raw = _parse_json(path, content)
+        return convert_document(path, _parse_json(path, content), document)
+
+
+def convert_document(path: Path, raw: Any, document: type[_Document]) -> _Document:
     version = raw.get("format") if isinstance(raw, dict) else None
     if isinstance(version, int) and version > FORMAT:
         raise NewerFormat(

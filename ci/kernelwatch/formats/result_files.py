@@ -7,17 +7,28 @@ import re
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
 from kernelwatch.formats import google_benchmark, nvbench, pytest_benchmark
 from kernelwatch.formats.asv_reader import MAX_CASES, looks_like_asv_result, read_asv_file
-from kernelwatch.formats.common import checked
-from kernelwatch.formats.reading import UnreadableFile, read_document, read_text
-from kernelwatch.formats.table import read_table
-from kernelwatch.records.result import Record
+from kernelwatch.formats.common import ResultFile, checked, normalised
+from kernelwatch.formats.reading import (
+    UnreadableFile,
+    convert_document,
+    read_text,
+    without_surrogates,
+)
+from kernelwatch.formats.tables.cases import read_table
+from kernelwatch.formats.tables.columns import Hints
+from kernelwatch.formats.tables.grid import grid_of_csv, grid_of_json
+from kernelwatch.formats.tables.layout import is_header
+from kernelwatch.records.result import Record, Result
+from kernelwatch.records.units import has_direction
 from kernelwatch_reports.render.formatting import clip, one_line
 
 _FORMATS = (
     "Give a result file of asv, pytest-benchmark, nvbench or Google Benchmark in JSON, "
-    "or a CSV of name, value and unit."
+    "or a table in CSV or JSON."
 )
 _READERS = (
     ("pytest-benchmark", {"machine_info", "benchmarks"}, pytest_benchmark.read),
@@ -25,47 +36,72 @@ _READERS = (
     ("Google Benchmark", {"context", "benchmarks"}, google_benchmark.read),
 )
 # A program's output that was redirected to a file may have some lines of log before its JSON.
-_JSON_START = re.compile(r'\A\s*(?=[{]|\[\s*([][{"]|[-+.0-9eE]+\s*,))|^(?=[{]\s*")', re.MULTILINE)
+_JSON_START = re.compile(
+    r'\A\s*(?=[{]|\[\s*([][{"]|[-+.0-9eE]+\s*,))|^(?=(\[\s*)?[{]\s*")', re.MULTILINE
+)
+_NEXT_DOCUMENT = re.compile(r"(?:^|(?<=[]}]))[ \t]*(?=[{]|\[\s*[{])", re.MULTILINE)
+_OF_A_RUN = {"benchmarks", "results", "cases"}
 
 
-def read_records(path: Path) -> list[Record]:
-    """One record for each device in the file."""
+def read_result_file(path: Path, hints: Hints | None = None) -> ResultFile:
+    hints = hints or Hints()
     text = read_text(path)
     if start := _JSON_START.search(text):
-        records = _read_json(path, _parse(path, text, start.end()))
+        file = _read_json(path, _parse(path, text, start.end()), hints)
     else:
-        records = [read_table(path, text)]
-    cases = sum(len(record.results) for record in records)
+        file = read_table(grid_of_csv(path, text, lambda cells: is_header(cells, hints)), hints)
+    cases = sum(len(record.results) for record in file.records)
     if cases > MAX_CASES:
         raise UnreadableFile(path, f"it has more than {MAX_CASES:,} cases", "Split it.")
-    if not cases and not any(record.failure for record in records):
+    if not cases and not any(record.failure for record in file.records):
         raise UnreadableFile(path, "it holds no results", "Check that the run selected benchmarks.")
-    return records
+    return file
+
+
+def with_hints(result: Result, hints: Hints) -> Result:
+    """The flags fill in what a result does not say, and overrule nothing."""
+    # asv's own unit for a `track_` benchmark that sets none is "unit".
+    if hints.unit and result.unit in (None, "unit"):
+        result = replace(result, unit=hints.unit, higher_is_better=None)
+    if result.higher_is_better is None and not has_direction(result.unit or ""):
+        result = replace(result, higher_is_better=hints.higher_is_better)
+    return normalised(result)
 
 
 def _parse(path: Path, text: str, start: int) -> Any:
+    """One JSON document, or the list of them if there is one on each line."""
+    documents: list[Any] = []
+    decoder = json.JSONDecoder()
     try:
-        raw, end = json.JSONDecoder().raw_decode(text, start)
+        while len(documents) <= MAX_CASES:
+            raw, end = decoder.raw_decode(text, start)
+            documents.append(raw)
+            if not (following := _NEXT_DOCUMENT.search(text, end)):
+                break
+            start = following.end()
+        documents = without_surrogates(documents, text.encode(errors="replace"))
     except RecursionError:
         raise UnreadableFile(path, "it is nested too deeply", _FORMATS) from None
     except ValueError as error:
         problem = f"it is cut short or is not JSON ({error})"
         raise UnreadableFile(path, problem, "Save the results again.") from None
-    if _JSON_START.search(text[end:]):
+    if len(documents) == 1:
+        return documents[0]
+    if not all(isinstance(raw, dict) and not raw.keys() & _OF_A_RUN for raw in documents):
         raise UnreadableFile(path, "it holds more than one JSON document", "Give each run a file.")
-    return raw
+    return documents
 
 
-def _read_json(path: Path, raw: Any) -> list[Record]:
+def _read_json(path: Path, raw: Any, hints: Hints) -> ResultFile:
     if looks_like_asv_result(raw):
-        return [read_asv_file(path)]
+        return ResultFile([read_asv_file(path, raw)])
     keys = set(raw) if isinstance(raw, dict) else set()
     if {"format", "source", "hardware"} <= keys:
-        return [read_document(path, Record)]
+        return ResultFile([convert_document(path, raw, Record)])
     for tool, needed, read in _READERS:
         if needed <= keys:
             try:
-                return [checked(record) for record in read(raw)]
+                return ResultFile([checked(record) for record in read(raw)])
             except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
                 why = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
                 problem = f"it is not laid out as {tool} writes it ({clip(one_line(why), 200)})"
@@ -73,6 +109,8 @@ def _read_json(path: Path, raw: Any) -> list[Record]:
     if {"schema", "cases"} <= keys:
         remedy = "`kernelwatch merge` makes its reports again."
         raise UnreadableFile(path, "it is a comparison, not one run's results", remedy)
+    if grid := grid_of_json(path, raw):
+        return read_table(grid, hints)
     found = clip(one_line(", ".join(sorted(keys))), 100)
     has = f" (its keys: {found})" if keys else ""
     raise UnreadableFile(path, f"it is JSON of no format that kernelwatch knows{has}", _FORMATS)

@@ -22,6 +22,7 @@ from kernelwatch.history.store import Store
 from kernelwatch.history.timeline import Timeline, commit_url
 from kernelwatch.history.traces import IssueLink, Trace
 from kernelwatch.records.result import OWN_SOURCE, Record
+from kernelwatch.records.units import converted
 from kernelwatch_reports.history import Change, History
 from kernelwatch_reports.render.formatting import count_of
 
@@ -87,6 +88,8 @@ def _records(config: Config, store: Store, on_unreadable: OnUnreadable) -> Itera
         derived.add(derived_path(config.results_dir, record))
         if record.source == OWN_SOURCE:
             hardware[slug(record.hardware)] = record.hardware
+        else:  # its unit may have been unknown to the release that imported it
+            record.results = [converted(result) for result in record.results]
         yield record
     paths = [path for path in asv_result_paths(config.results_dir) if path not in derived]
     for record in read_asv_results(config.results_dir, on_unreadable, paths):

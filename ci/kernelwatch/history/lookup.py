@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from kernelwatch.config import Config
@@ -12,11 +12,12 @@ from kernelwatch.files import slug
 from kernelwatch.formats.asv_reader import asv_result_paths, read_asv_results
 from kernelwatch.formats.asv_writer import derived_path
 from kernelwatch.formats.reading import OnUnreadable, UnreadableFile, read_document
-from kernelwatch.formats.result_files import read_records
+from kernelwatch.formats.result_files import read_result_file
+from kernelwatch.formats.tables.columns import Hints
 from kernelwatch.history.branch import pull_or_warn
 from kernelwatch.history.store import Store
 from kernelwatch.records.result import Record
-from kernelwatch_reports.comparison import Revision
+from kernelwatch_reports.comparison import Notice, Revision
 from kernelwatch_reports.render.formatting import join_words
 
 _ASV_HASH_LENGTH = 8  # in the names of its files
@@ -26,24 +27,31 @@ _ASV_HASH_LENGTH = 8  # in the names of its files
 class Stored:
     revision: Revision
     records: list[Record]
+    notices: list[Notice] = field(default_factory=list)
+    keyed: list[Record] | None = None  # as in `ResultFile`
+    is_table: bool = False
 
     def on_machine(self, machine: str) -> Stored:
-        kept = [r for r in self.records if slug(machine) in (slug(r.hardware), slug(r.host or ""))]
+        records = self.keyed or self.records
+        kept = [r for r in records if slug(machine) in (slug(r.hardware), slug(r.host or ""))]
         if not kept:
-            machines = join_words(sorted({repr(record.hardware) for record in self.records}))
+            machines = join_words(sorted({repr(record.hardware) for record in records}))
             raise UserError(
                 f"{self.revision.label} has no results from the machine {machine!r}.",
                 f"It has results from {machines}.",
             )
-        return Stored(self.revision, kept)
+        return self if kept == records else replace(self, records=kept, keyed=self.keyed and kept)
 
 
-def find_stored(name: str, config: Config | None, on_unreadable: OnUnreadable) -> Stored:
+def find_stored(
+    name: str, config: Config | None, on_unreadable: OnUnreadable, hints: Hints
+) -> Stored:
     """A file wins over a commit of the same name."""
     path = Path(name)
     if _is_file(path):
-        records = read_records(path)
-        return Stored(Revision(commit=records[0].commit, label=name), records)
+        file = read_result_file(path, hints)
+        revision = Revision(commit=file.records[0].commit, label=name)
+        return Stored(revision, file.records, file.notices, file.keyed, file.is_table)
     if config is None:
         raise UserError(
             f"{name} is not a file, and there is no asv.conf.json to say where results are kept.",

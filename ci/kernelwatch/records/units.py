@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import re
+import unicodedata
+from functools import lru_cache
 
 import msgspec
 
@@ -11,7 +13,7 @@ from kernelwatch.records.result import Result
 _TIME_NAMES = {
     1e-12: "ps picosecond",
     1e-9: "ns nsec nanosecond",
-    1e-6: "us µs μs usec µsec μsec microsecond",
+    1e-6: "us μs usec μsec microsecond",
     1e-3: "ms msec millisecond",
     1.0: "s sec second",
     60.0: "min minute",
@@ -20,13 +22,19 @@ _TIME_NAMES = {
 _SECONDS = {name: size for size, names in _TIME_NAMES.items() for name in names.split()}
 _PREFIXES = "kmgtp"
 _PREFIX = r"(?P<prefix>[kmgtp])?"
-_BYTES = re.compile(rf"{_PREFIX}(?(prefix)(?P<binary>i)?)(b|bytes?)")
+_BYTES = re.compile(rf"{_PREFIX}(?(prefix)((?P<binary>i|[ie]bi)|ilo|ega|iga|era)?)(b|bytes?)")
 _COUNT = re.compile(rf"{_PREFIX} ?(?P<noun>flop|op|item|elem|token|sample)s?")
+# "GBps" and "gbps" are bytes a second. "Gbps" is bits, as "Gb" is.
+_BYTES_PS = re.compile(r"([kKMGTP]i?B)(?:ps|PS)|([kmgtp]i?b)ps")
 _PER = re.compile(r"\s*/\s*|(?:^|[ _-])per[ _-]")
 # A time "per call" is just a time.
 _ONE_CALL = frozenset({"op", "iter", "iteration", "it", "call", "loop"})
 _RATE_NAMES = re.compile(
-    r"^([kmgtpe]?(fl)?ops|[kmg]?hz|[kmgt]bps|[fqrt]ps|iops|x|×)$|speed-?up|throughput"
+    r"^([kmgtpe]?(fl)?ops|[kmg]?hz|[kmgt]bps|[fqrt]ps|iops|x|×)$|speed-?up|throughput|bandwidth"
+)
+_COST_NAMES = re.compile(
+    r"(run|wall|exec)?time|latency|duration|elapsed|(peak)?mem(ory)?|alloc(ation)?s?|cycles|clocks"
+    r"|ticks|instructions|registers|spills|misses|launches|[mk]?j|joules|flops|ops"
 )
 # "FLOPs" and "ops" are counts of work; "FLOPS" is a rate. "TFLOPs" is meant as one in practice.
 _COUNTS = frozenset({"FLOPs", "ops"})
@@ -36,18 +44,27 @@ def higher_is_better(unit: str) -> bool:
     """True for a rate or a speedup."""
     _, *per = _parts(unit)
     is_per_time = any(_seconds_in(re.split(r"\W", part)[0]) for part in per)
-    is_named = unit.strip() not in _COUNTS and _RATE_NAMES.search(unit.strip().lower())
+    is_named = _plain(unit) not in _COUNTS and _RATE_NAMES.search(_plain(unit).lower())
     return is_per_time or bool(is_named)
 
 
+def has_direction(unit: str) -> bool:
+    """Whether the unit says which way is better. Any other is merely assumed to be a cost."""
+    amount = _parts(unit)[0]
+    is_cost = any(map(_COST_NAMES.fullmatch, re.split(r"[\W_]+", amount)))
+    return is_timing(unit) or is_cost or bool(_bytes_in(amount, _plain(unit)))
+
+
+@lru_cache(maxsize=256)
 def is_timing(unit: str) -> bool:
     """True for a time or anything derived from one, which is never an exact value."""
     return bool(_seconds_in(_parts(unit)[0])) or higher_is_better(unit)
 
 
+@lru_cache(maxsize=256)
 def canonical(unit: str) -> tuple[str, float]:
     """The unit that we keep, and how many of it make one `unit`. An unknown unit stays as it is."""
-    unit = unit.strip()
+    as_written, unit = " ".join(unit.split()), _plain(unit)
     amount, *per = _parts(unit)
     if not per and (flops := re.fullmatch(rf"{_PREFIX}flops", amount)) and unit not in _COUNTS:
         return "FLOP/s", _decimal(flops["prefix"])
@@ -62,7 +79,7 @@ def canonical(unit: str) -> tuple[str, float]:
         if count := _COUNT.fullmatch(amount):
             noun = "FLOP" if count["noun"] == "flop" else f"{count['noun']}s"
             return f"{noun}/s", _decimal(count["prefix"]) / seconds
-    return unit, 1.0
+    return as_written, 1.0
 
 
 def converted(result: Result) -> Result:
@@ -99,4 +116,12 @@ def _decimal(prefix: str | None) -> float:
 
 def _parts(unit: str) -> list[str]:
     """What is counted, and then each thing that it is counted per."""
-    return _PER.split(unit.strip().lower())
+    return _PER.split(_plain(unit).lower())
+
+
+def _plain(unit: str) -> str:
+    """Without the ways of writing that change nothing: "[us.]" is "us"."""
+    unit = " ".join(unicodedata.normalize("NFKC", unit).split())
+    unit = re.sub(r"\.(?!\w)", "", re.sub(r"^[(\[](.+)[)\]]$", r"\1", unit)).strip()
+    match = _BYTES_PS.fullmatch(unit)
+    return f"{match[1] or match[2]}/s" if match else unit

@@ -7,14 +7,18 @@ change in the code. Hence the wider threshold, and no claim about false alarms.
 from __future__ import annotations
 
 import math
+import re
 
 import numpy as np
 
+from kernelwatch.config import Settings
 from kernelwatch.config.rules import Rules
-from kernelwatch.records.result import Result
+from kernelwatch.records.result import OWN_SOURCE, Record, Result
+from kernelwatch.records.units import has_direction
 from kernelwatch.verdicts import ladder
 from kernelwatch.verdicts.estimate import estimate_shift
-from kernelwatch_reports.comparison import Case, Side
+from kernelwatch_reports.comparison import Case, Notice, Side
+from kernelwatch_reports.render.formatting import clip, count_of
 
 _ROUNDING = 1e-12  # a change of exactly the threshold passes it
 _FEWEST_PROCESSES = 3  # for an interval
@@ -36,6 +40,38 @@ def case_of(base: Result | None, head: Result | None, rules: Rules, *, from_tabl
     else:
         _judge(case, base, head, rules.threshold("host"))
     return case
+
+
+def lacks_direction(record: Record, result: Result, settings: Settings) -> bool:
+    """Whether nothing says which way is better. Our own benchmarks are costs unless they say so."""
+    if record.source == OWN_SOURCE or result.value is None or result.higher_is_better is not None:
+        return False
+    entries = (s for pattern, s in settings.benchmarks.items() if re.search(pattern, result.label))
+    return not has_direction(result.unit or "") and all(s.higher_is_better is None for s in entries)
+
+
+def doubt_direction(case: Case) -> None:
+    """A rise still blocks, as that of a time must. But a fall may be a rate's, and is no gain."""
+    doubt = "Its unit does not say whether higher or lower is better."
+    if case.verdict == "faster":
+        case.verdict, case.reason = "inconclusive", f"It fell. {doubt}"
+    elif case.verdict == "slower":
+        case.notes.append(f"It rose. {doubt}")
+
+
+def direction_notices(undirected: list[tuple[str, str | None]]) -> list[Notice]:
+    """For the label and unit of each case that lacks a direction."""
+    if not undirected:
+        return []
+    label, unit = undirected[0]
+    example = f"{clip(label, 80)} has " + (f"the unit {clip(unit, 40)!r}" if unit else "no unit")
+    return [
+        Notice(
+            message=f"For {count_of(len(undirected), 'case')}, the unit does not say whether "
+            f"higher or lower is better, so a rise counts as worse: {example}.",
+            remedy="Give --unit, such as ms or GB/s, or --higher-is-better or --lower-is-better.",
+        )
+    ]
 
 
 def _judge(case: Case, base: Result, head: Result, threshold: float) -> None:

@@ -5,6 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
+from kernelwatch.formats.tables.headings import is_unit
+
+# What people write where a run gave no figure. pandas writes nothing for NaN.
+NO_FIGURE = re.compile(
+    r"|[-–—]+|#?n/?a|none|null|oom|out of memory|fail(ed)?|error|time ?out|skip(ped)?|unsupported",
+    re.IGNORECASE,
+)
 _SPACES = "\u00a0\u202f\u2009"
 _NOT_FINITE = re.compile(r"[+-]?(nan|inf|infinity)", re.IGNORECASE)
 
@@ -16,6 +23,8 @@ def _pattern(decimal: str, group: str) -> re.Pattern[str]:
 
 
 _PATTERNS = {".": _pattern(".", ","), ",": _pattern(",", ".")}
+_PLAIN = re.compile(r"[0-9]{1,30}(\.[0-9]{1,30})?")
+_WITH_UNIT = re.compile(r"(.*[0-9])\s*([^0-9\s][^0-9]*)")
 _LONGEST = 400  # a float written out in full
 
 
@@ -34,6 +43,16 @@ def readings(text: str) -> dict[str, float]:
         for mark, pattern in _PATTERNS.items()
         if len(text) <= _LONGEST and pattern.fullmatch(text)
     }
+
+
+def split_figure(text: str) -> tuple[str, str] | None:
+    """The number and the unit of a cell such as "1.5" or "1.5 ms". None if it holds no figure."""
+    if _PLAIN.fullmatch(text) or readings(text):
+        return text, ""
+    match = _WITH_UNIT.fullmatch(text[:_LONGEST])
+    if match and readings(match[1]) and (match[2] == "%" or is_unit(match[2])):
+        return match[1], match[2]
+    return None
 
 
 def parse_column(texts: Sequence[str], usual_mark: str) -> list[float]:

@@ -1,0 +1,139 @@
+"""What one column holds, how to find it by its heading, and how to ask when that fails."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from kernelwatch.formats.reading import UnreadableFile
+from kernelwatch.formats.tables.grid import Grid
+from kernelwatch.formats.tables.headings import Heading, parse_heading
+from kernelwatch.formats.tables.numbers import NO_FIGURE, readings, split_figure
+from kernelwatch.records import units
+from kernelwatch_reports.render.formatting import clip, join_words
+
+VALUES = ("value", "result", "time", "real_time")
+# Columns that may differ between the samples of one case.
+COUNTERS = re.compile(
+    r"|id|index|unnamed_\d+|seed|date_?(time)?|time_?stamp"
+    r"|(run|rep|repeat|repetition|trial|iter|iteration|round|sample)s?(_(id|no))?"
+)
+# Columns that differ between two runs of the same cases.
+OF_THE_RUN = re.compile(
+    r"host(_?name)?|machine|node|user|branch|(\w+_)?(commit|sha|version)|driver"
+)
+_SPEEDUP = re.compile("speed_?up|ratio$")
+_MEMORY = re.compile("mem|peak|alloc|rss|vram")
+_SIZE = re.compile(".*(size|bytes|length|data|input|message|payload).*")
+
+
+@dataclass(frozen=True)
+class Hints:
+    """What the command line says of a file."""
+
+    keys: Sequence[str] = ()
+    values: Sequence[str] = ()
+    unit: str | None = None  # of the results that give none
+    higher_is_better: bool | None = None  # for a unit that does not say
+
+
+@dataclass(eq=False)
+class Column:
+    index: int
+    heading: Heading
+    cells: list[str]
+
+    @cached_property
+    def figures(self) -> list[tuple[str, str]]:
+        """Empty unless most of what the column holds is numbers."""
+        written = {cell for cell in self.cells if not NO_FIGURE.fullmatch(cell)}
+        found = [figure for cell in written if (figure := split_figure(cell))]
+        return found if 2 * len(found) >= len(written) else []
+
+    @property
+    def is_text(self) -> bool:
+        return not self.figures and not all(map(NO_FIGURE.fullmatch, self.cells))
+
+    @cached_property
+    def has_fractions(self) -> bool:
+        return any(all(v % 1 for v in readings(number).values()) for number, _ in self.figures)
+
+    @cached_property
+    def kind(self) -> str | None:
+        """What its heading or its cells say that it measures."""
+        heading = self.heading
+        words = heading.word.split("_")
+        unit = heading.unit or next((unit for _, unit in self.figures if unit), "")
+        if self.is_text:
+            return None
+        if _SPEEDUP.search(heading.word) or unit in ("x", "×", "%"):
+            return "ratio"
+        if units.canonical(unit)[0] == "bytes":
+            is_size = self.index == 0 or not heading.title or _SIZE.fullmatch(heading.word)
+            return None if is_size and not _MEMORY.search(heading.word) else "memory"
+        if unit == "s" and heading.label is None and not self.has_fractions:
+            unit = ""  # "block_s"
+        if unit:
+            return "rate" if units.higher_is_better(unit) else "time"
+        if {"throughput", "bandwidth"} & set(words):
+            return "rate"
+        is_time = re.fullmatch(
+            r"\w*time|latency|duration", heading.stem.lower()[-20:].split(" ")[-1]
+        )
+        return "time" if is_time and not COUNTERS.fullmatch(heading.word) else None
+
+
+def ask(grid: Grid, problem: str) -> UnreadableFile:
+    listed = ", ".join(shlex.quote(clip(text, 60)) for text in grid.headings[:40] if text)
+    return UnreadableFile(
+        grid.path,
+        problem,
+        "Name each column that tells cases apart with --key, and each column to compare with "
+        f"--value. Its columns are {listed}.",
+    )
+
+
+def bare_word(heading: Heading) -> str:
+    return parse_heading(heading.unlabelled).word if heading.label is not None else heading.word
+
+
+def titled(grid: Grid, columns: list[Column], words: Sequence[str]) -> Column | None:
+    for word in words:
+        if found := [column for column in columns if bare_word(column.heading) == word]:
+            if len(found) > 1:
+                raise ask(grid, f"it has two columns headed {word}")
+            return found[0]
+    return None
+
+
+def matching(headings: list[Heading], name: str) -> list[list[int]]:
+    """For each column that a flag names, the places of the headings that fit it best."""
+    wanted = " ".join(name.split())
+    for spelling in (
+        lambda heading: heading.text == wanted,
+        lambda heading: heading.text.lower() == wanted.lower(),
+        lambda heading: wanted.lower() in (heading.title.lower(), heading.unlabelled.lower()),
+    ):
+        if wanted and (found := [at for at, heading in enumerate(headings) if spelling(heading)]):
+            return [found]
+    parts = [matching(headings, part) for part in name.split(",")] if "," in name else [[]]
+    return [part[0] for part in parts] if all(parts) else []
+
+
+def named(grid: Grid, columns: list[Column], names: Sequence[str]) -> list[Column]:
+    found: dict[int, Column] = {}
+    for name in names:
+        if not (matches := matching([column.heading for column in columns], name)):
+            raise ask(grid, f"it has no column {clip(name, 80)!r}")
+        for places in matches:
+            if len(places) > 1:
+                raise ask(grid, f"{clip(name, 80)!r} fits {quoted([columns[at] for at in places])}")
+            found[places[0]] = columns[places[0]]
+    return list(found.values())
+
+
+def quoted(columns: list[Column]) -> str:
+    return join_words([repr(clip(column.heading.text, 60)) for column in columns[:8]])

@@ -1,0 +1,192 @@
+"""A table's headings and cells, from a CSV as a script or a spreadsheet saves it, or from JSON."""
+
+from __future__ import annotations
+
+import csv
+import io
+import itertools
+import json
+import re
+import unicodedata
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from kernelwatch.formats.asv_reader import MAX_CASES
+from kernelwatch.formats.reading import UnreadableFile
+from kernelwatch.formats.tables.numbers import NO_FIGURE, readings, split_figure
+
+MAX_COLUMNS = 1000
+_MAX_CELLS = 5_000_000
+_DELIMITERS = ",;\t|"
+_HEADER_WITHIN = 50  # rows
+_WITHOUT_HEADER = ["name", "value", "unit"]
+
+
+class Row(NamedTuple):
+    place: str  # "line 7"
+    cells: list[str]  # one for each heading
+    written: int  # how many of them the file has
+
+
+@dataclass(frozen=True)
+class Grid:
+    path: Path
+    source: str  # "csv" or "json"
+    headings: list[str]
+    rows: list[Row]
+    usual_mark: str = "."  # the decimal mark
+    is_joined: bool = False  # several files in one, each with its header
+
+    def column(self, index: int) -> list[str]:
+        return [row.cells[index] for row in self.rows]
+
+
+_Line = tuple[int, list[str]]  # its number, and its cells
+
+
+def grid_of_csv(path: Path, text: str, is_header: Callable[[list[str]], bool]) -> Grid:
+    """If `is_header` knows no row, the header is the widest row of words above the numbers."""
+    delimiter, header_line, header = _find_header(path, text, is_header)
+    rows: list[Row] = []
+    is_joined = False
+    try:
+        for line, cells in _lines(text, delimiter):
+            is_joined |= line > header_line and cells == header
+            if line <= header_line or cells == header or _is_remark(cells):
+                continue
+            if any(cells[len(header) :]):
+                raise UnreadableFile(
+                    path,
+                    f"line {line} has {len(cells)} fields, not {len(header)}",
+                    f"Put quotes around each name or value that holds a {delimiter!r}.",
+                )
+            padded = cells[: len(header)] + [""] * (len(header) - len(cells))
+            rows.append(Row(f"line {line}", padded, len(cells)))
+            _check_size(path, len(rows), len(header))
+    except csv.Error as error:
+        raise UnreadableFile(path, f"it is not CSV ({error})", "Check its quotes.") from None
+    # Spreadsheets choose semicolons exactly where the comma is the decimal mark.
+    return Grid(path, "csv", header, rows, "," if delimiter == ";" else ".", is_joined)
+
+
+def grid_of_json(path: Path, raw: Any) -> Grid | None:
+    """A list of objects or of [name, value, unit], alone or as the only list in an object."""
+    if isinstance(raw, dict):
+        lists = [v for v in raw.values() if isinstance(v, list) and v and isinstance(v[0], dict)]
+        raw = [raw] if {"name", "value"} <= raw.keys() else lists[0] if len(lists) == 1 else None
+    if not isinstance(raw, list):
+        return None
+    _check_size(path, len(raw), 1)
+    if all(isinstance(entry, list) and len(entry) == len(_WITHOUT_HEADER) for entry in raw):
+        raw = [dict(zip(_WITHOUT_HEADER, entry, strict=True)) for entry in raw]
+    if not all(isinstance(entry, dict) for entry in raw):
+        return None
+    entries = [dict(_fields(entry)) for entry in raw]
+    headings = list(dict.fromkeys(heading for entry in entries for heading in entry))
+    _check_size(path, len(entries), len(headings))
+    rows = [
+        Row(f"entry {number}", [entry.get(heading, "") for heading in headings], len(headings))
+        for number, entry in enumerate(entries, 1)
+    ]
+    return Grid(path, "json", headings, rows)
+
+
+def _fields(entry: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    """An object within an entry, such as its parameters, gives columns like `params.M`."""
+    for key, value in entry.items():
+        if isinstance(value, dict):
+            yield from ((_cell(f"{key}.{name}"), _cell(item)) for name, item in value.items())
+        else:
+            yield _cell(key), _cell(value)
+
+
+def _cell(value: Any) -> str:
+    if not isinstance(value, str):
+        value = "" if value is None else json.dumps(value, ensure_ascii=False)
+    if not value.isascii():
+        value = re.sub("[\u00a0\u202f]", " ", unicodedata.normalize("NFC", value))
+    return str(value.strip().strip("\ufeff\u200b"))
+
+
+def _check_size(path: Path, rows: int, columns: int) -> None:
+    for count, most, what in (
+        (rows, MAX_CASES, "rows"),
+        (columns, MAX_COLUMNS, "columns"),
+        (rows * columns, _MAX_CELLS, "cells"),
+    ):
+        if count > most:
+            raise UnreadableFile(path, f"it has more than {most:,} {what}", "Split it.")
+
+
+def _lines(text: str, delimiter: str) -> Iterator[_Line]:
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    for row in reader:
+        if any(cells := [_cell(cell) for cell in row[: 2 * MAX_COLUMNS]]):
+            yield reader.line_num, cells
+
+
+def _find_header(
+    path: Path, text: str, is_header: Callable[[list[str]], bool]
+) -> tuple[str, int, list[str]]:
+    """The delimiter, the header's line or 0 if there is none, and the headings."""
+    tops = {}
+    for delimiter in _DELIMITERS:
+        try:
+            tops[delimiter] = list(itertools.islice(_lines(text, delimiter), _HEADER_WITHIN))
+        except csv.Error:
+            continue
+    for delimiter, lines in tops.items():
+        for line, cells in lines:
+            if is_header(cells):
+                return delimiter, line, cells
+    # The comma goes last, since a decimal comma splits any row into a name and a number.
+    for delimiter, lines in reversed(tops.items()):
+        first = [cells for _, cells in lines if not cells[0].startswith("#")][:2]
+        if first and all(map(_is_name_value_unit, first)):
+            return delimiter, 0, _WITHOUT_HEADER
+    if headers := [(d, *header) for d, lines in tops.items() if (header := _top_row(lines))]:
+        return max(headers, key=lambda header: _filled(header[2]))
+    raise UnreadableFile(
+        path,
+        "it is neither JSON nor a table with a row of headings above rows of numbers",
+        "Give it a header, such as name,value,unit, and put commas between its columns.",
+    )
+
+
+def _is_name_value_unit(cells: list[str]) -> bool:
+    return len(cells) == 3 and bool(readings(cells[1])) and not readings(cells[2])
+
+
+def _top_row(lines: list[_Line]) -> _Line | None:
+    """Titles have fewer cells than the header, or are followed by it before any figure."""
+    lines = [(line, cells) for line, cells in lines if not _is_rule(cells)]
+    with_figures = [at for at, (_, cells) in enumerate(lines) if any(map(split_figure, cells))]
+    if not with_figures:
+        return None
+    usual = sorted(_filled(lines[at][1]) for at in with_figures)[len(with_figures) // 2]
+    first = next(at for at in with_figures if _filled(lines[at][1]) >= usual)
+    words = [lines[at] for at in reversed(range(first)) if at not in with_figures]
+    # A row whose figures all failed is words too, and a comment may be anything.
+    words = [
+        (line, cells) for line, cells in words if len(cells) > 1 and _filled(cells) >= usual - 1
+    ]
+    return max(words, key=lambda w: (len(set(w[1]) - {""}), not _has_gap(w[1])), default=None)
+
+
+def _has_gap(cells: list[str]) -> bool:
+    return any(map(NO_FIGURE.fullmatch, filter(None, cells)))
+
+
+def _filled(cells: list[str]) -> int:
+    return sum(map(bool, cells))
+
+
+def _is_rule(cells: list[str]) -> bool:
+    """Markdown's rule or fence."""
+    return all(re.fullmatch(r"[-:= ]*|```\w*", cell) for cell in cells)
+
+
+def _is_remark(cells: list[str]) -> bool:
+    return _is_rule(cells) or (cells[0].startswith("#") and not any(map(readings, cells[1:])))
