@@ -85,6 +85,7 @@ class Side(Struct, kw_only=True):
     kernels: list[LaunchedKernel] = []
     speedups: dict[str, float] = {}  # over each baseline; above 1 is faster than it
     speedup_intervals: dict[str, tuple[float, float]] = {}  # 99%, for those timed interleaved
+    fingerprint: str | None = None  # of its GPU work
 
 
 class Metric(Struct, kw_only=True):
@@ -123,6 +124,8 @@ class Case(Struct, kw_only=True):
     work: Work | None = None
     metrics: list[Metric] = []
     reproduce: str | None = None
+    identical: bool = False  # both sides give the GPU the same work, and it is `unchanged`
+    measured_because: str | None = None  # why its fingerprints did not spare it the waves
     renamed_from: str | None = None  # the benchmark's name on base, if that was another
     dropped: bool = False  # head no longer has this benchmark, so base's copy of it was used
     required: bool = False  # whether losing it fails the comparison

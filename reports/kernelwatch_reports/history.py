@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from kernelwatch_reports.comparison import Device, Work, case_label
 
-# What a paired run of the commits around a step made of it.
+# What the fingerprints, or a paired run, of the commits around a step made of it.
 Outcome = Literal["confirmed", "environment", "spread", "undecided"]
 
 
@@ -72,6 +72,7 @@ class Series(Struct, frozen=True, kw_only=True):
     gaps: list[Gap]
     retired: bool  # the track's newest run of the whole suite does not have it
     speedups: dict[str, float]  # the newest
+    same_work: list[tuple[int, int]] = []  # the ends of each stretch with one fingerprint
     noise: float | None = None
     levels: list[tuple[int, float]] = []
 

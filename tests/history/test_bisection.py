@@ -7,13 +7,16 @@ from hypothesis import strategies as st
 
 from kernelwatch.errors import UserError
 from kernelwatch.history.bisection import bisect
-from kernelwatch_reports.comparison import Case
+from kernelwatch_reports.comparison import Case, Side
 
 FAILS = "fails"
 
 
-def search(**costs):
-    """A cost of None is a commit that cannot be run at all. Returns the findings and the runs."""
+def search(work=None, **costs):
+    """A cost of None is a commit that cannot be run at all. Returns the findings and the runs.
+
+    `work` has each commit's fingerprint.
+    """
     runs = []
 
     def compare(label, base, head):
@@ -25,14 +28,21 @@ def search(**costs):
         ratio = after / before
         verdict = "slower" if ratio > 1.05 else "faster" if ratio < 1 / 1.05 else "unchanged"
         interval = (ratio / 1.01, ratio * 1.01)
-        return Case(name=label, verdict=verdict, ratio=ratio, interval=interval, threshold=0.05)
+        case = Case(name=label, verdict=verdict, ratio=ratio, interval=interval, threshold=0.05)
+        if work:
+            case.base, case.head = (Side(fingerprint=work[int(end)]) for end in (base, head))
+        return case
+
+    def identify(commit, labels):
+        return dict.fromkeys(labels, work[int(commit)])
 
     def measure(base, head, labels):
         runs.append((base, head))
         return [compare(label, base, head) for label in labels or costs]
 
     commits = [str(number) for number in range(len(next(iter(costs.values()))))]
-    return {finding.overall.label: finding for finding in bisect(commits, measure)}, runs
+    findings = bisect(commits, measure, identify)
+    return {finding.overall.label: finding for finding in findings}, runs
 
 
 def suspects(finding):
@@ -72,3 +82,19 @@ def test_a_change_spread_over_many_commits_has_no_culprit():
 
 def test_the_commit_that_broke_a_case_is_found():
     assert suspects(search(a=[1] * 5 + [FAILS] * 8)[0]["a"]) == [[5]]
+
+
+@given(st.integers(1, 200), st.integers(1, 200))
+def test_with_fingerprints_only_the_ends_and_the_culprit_are_timed(old, new):
+    findings, runs = search(["a"] * old + ["b"] * new, a=[1] * old + [2] * new)
+    assert suspects(findings["a"]) == [[old]]
+    assert set(runs) == {("0", str(old + new - 1)), (str(old - 1), str(old))}
+
+
+@given(
+    st.lists(st.sampled_from(["a", "b", "c", None]), min_size=20, max_size=20),
+    st.sets(st.integers(1, 19), min_size=1, max_size=3),
+)
+def test_fingerprints_that_mislead_lose_no_culprit(work, culprits):
+    costs = [2 ** sum(culprit <= number for culprit in culprits) for number in range(20)]
+    assert sorted(suspects(search(work, a=costs)[0]["a"])) == [[c] for c in sorted(culprits)]

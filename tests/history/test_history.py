@@ -224,3 +224,21 @@ def test_a_name_that_is_not_unicode_does_not_stop_the_dashboard(tmp_path):
     past.write({"results/box/0-env.json": json.dumps(content)})
     assert [series.name for series in past.history().series] == ["time_?\U0001f600"]
     past.publish()
+
+
+@pytest.mark.parametrize(
+    ("work", "outcome"),
+    [
+        ("aaaaaaaa", "environment"),
+        ("abbbbbbc", "environment"),
+        ("aaaabbbb", None),
+        ("aaa--aaa", None),
+    ],
+)
+def test_a_step_between_equal_fingerprints_is_the_environments(tmp_path, work, outcome):
+    past = Past(tmp_path, len(work))
+    for number, letter in enumerate(work):
+        past.add(number, timing(1.0 + (number >= 4), fingerprint=letter.strip("-") or None))
+    (change,) = past.history().changes
+    assert (change.position, change.outcome, change.open) == (4, outcome, outcome is None)
+    assert ("same GPU work" in change.marks) == bool(outcome)

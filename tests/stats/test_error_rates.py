@@ -26,6 +26,15 @@ def test_the_bound_holds_under_noise_that_is_far_wider_than_the_threshold(source
     assert share_of_alarms(source, cases=1, pull_requests=2500) <= 0.01
 
 
+def test_the_bound_holds_when_fingerprints_leave_one_case_and_its_first_wave_can_decide():
+    plan = Plan.for_comparison(100).for_share(1 / 100).decisive_at_once(8)
+    assert plan.waves == (6, 8, 8, 8)
+    assert plan.significance == pytest.approx(Plan.for_comparison(1).significance)
+    rng = np.random.default_rng(0)
+    found = [noise.judge_case(rng, noise.wild, plan).verdict for _ in range(2500)]
+    assert found.count("slower") / len(found) <= 0.01
+
+
 @pytest.mark.parametrize("source", GPU_NOISES)
 def test_identical_code_raises_an_alarm_in_at_most_one_small_pull_request_in_100(source):
     assert share_of_alarms(source, cases=10, pull_requests=200) <= 0.01

@@ -60,6 +60,7 @@ def continuous(
         bool, typer.Option("--exact", help="Compare with BASE itself, not with the merge base.")
     ] = False,
     quick: options.Quick = False,
+    measure_all: options.MeasureAll = False,
     show_stderr: options.ShowStderr = False,
     machine: options.IgnoredMachine = None,
     config: options.ConfigPath = None,
@@ -87,6 +88,7 @@ def continuous(
         budget=budget,
         strict=strict,
         quick=quick,
+        measure_all=measure_all,
         show_stderr=show_stderr,
         baselines=baselines,
         use_paths=not (bench or base_env or head_env),

@@ -64,6 +64,10 @@ Quick = Annotated[
 ShowStderr = Annotated[
     bool, typer.Option("--show-stderr", "-e", help="Show what the benchmarks print.")
 ]
+MeasureAll = Annotated[
+    bool,
+    typer.Option("--measure-all", help="Time in full even the cases whose GPU work is unchanged."),
+]
 Strict = Annotated[bool, typer.Option("--strict", help="Exit 1 on an inconclusive case too.")]
 Gpus = Annotated[
     str | None,

@@ -17,7 +17,7 @@ _WAVES = 2
 def calibrate_revision(
     config: Config, commit: str | None, options: RunOptions
 ) -> tuple[Comparison, list[CaseNoise]]:
-    options = replace(options, min_waves=_WAVES, baselines=False, explain=False)
+    options = replace(options, min_waves=_WAVES, measure_all=True, baselines=False, explain=False)
     comparison, measurements = compare_and_keep_measurements(config, commit, commit, options)
     plan = Judge.for_cases(config.settings, options, len(measurements)).plan
     noises = []

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
-from kernelwatch.commands.find import exactly, paired
+from kernelwatch.commands.find import exactly, fingerprints, paired
 from kernelwatch.config import Config
 from kernelwatch.console import say, warn
 from kernelwatch.devices.finding import find_device
@@ -83,11 +83,13 @@ def _trace(config: Config, history: History, changes: list[Change], options: Run
     bad = history.commits[max(change.likely[1] for change in changes)].id
     labels = [history.series[change.series].label for change in changes]
     commits = [good, *first_parent_commits(config.repository, bad, good)]
-    findings = bisect(commits, paired(config, replace(options, patterns=exactly(labels))))
+    hardware = history.tracks[history.series[changes[0].series].track].hardware
+    measure = paired(config, replace(options, patterns=exactly(labels)))
+    findings = bisect(commits, measure, fingerprints(config, options, [hardware]))
     by_label = {finding.overall.label: finding for finding in findings}
     return Trace(
         format=1,
-        hardware=history.tracks[history.series[changes[0].series].track].hardware,
+        hardware=hardware,
         good=good,
         bad=bad,
         measured_at=round(time.time(), 3),

@@ -9,11 +9,14 @@ from dataclasses import replace
 
 from kernelwatch.config import Config
 from kernelwatch.console import say
+from kernelwatch.devices.finding import find_device
 from kernelwatch.errors import UserError
-from kernelwatch.history.bisection import COMPARED, Finding, Measure, bisect
+from kernelwatch.history.bisection import COMPARED, Finding, Identify, Measure, bisect
 from kernelwatch.history.ranges import commits_in, describe_commit, with_starting_point
+from kernelwatch.history.store import Store
 from kernelwatch.runner.comparison import compare_revisions
 from kernelwatch.runner.options import RunOptions
+from kernelwatch.runner.single_revision import measure_revision
 from kernelwatch_reports.comparison import WORSE, Case
 from kernelwatch_reports.render.formatting import count_of, format_change, format_interval, one_line
 
@@ -24,7 +27,11 @@ def find_culprits(config: Config, range_text: str, options: RunOptions) -> int:
     if len(commits) < 2:
         raise UserError(f"{range_text} is one commit, with no parent.", "Give a range: OLD..NEW.")
     try:
-        findings = bisect(commits, paired(config, options))
+        findings = bisect(
+            commits,
+            paired(config, options),
+            fingerprints(config, options, find_device().series_names()),
+        )
     except KeyboardInterrupt:
         raise UserError(
             "The search was interrupted.", "Narrow the range and run it again."
@@ -59,6 +66,26 @@ def paired(config: Config, options: RunOptions) -> Measure:
         return cases
 
     return measure
+
+
+def fingerprints(config: Config, options: RunOptions, hardware: Sequence[str]) -> Identify:
+    """They come from the history of this hardware, or else from one process."""
+
+    def identify(commit: str, labels: Sequence[str]) -> dict[str, str | None]:
+        records = [r for name in hardware for r in Store.of(config).records_of(name, commit)]
+        records.sort(key=lambda record: record.measured_at or 0)
+        found = {r.label: r.fingerprint for each in records for r in each.results if r.fingerprint}
+        if not (missing := [label for label in labels if label not in found]):
+            return {**found}
+        say(f"Taking the fingerprints of {commit[:8]}")
+        once = replace(options, patterns=exactly(missing), quick=True, silent=True)
+        try:
+            results = measure_revision(config, commit, once, fingerprints=True).results
+        except UserError:  # the paired run that follows says why
+            results = []
+        return {**found, **{r.label: r.fingerprint for r in results if not r.failure}}
+
+    return identify
 
 
 def exactly(labels: Sequence[str]) -> list[str]:

@@ -142,7 +142,7 @@ class _Recorder:
         for commit in within_budget(commits, budget):
             announce(commit)
             try:
-                outcome = measure_revision(self._config, commit, options)
+                outcome = measure_revision(self._config, commit, options, fingerprints=True)
             except UserError as error:
                 outcome = error
             yield commit, outcome

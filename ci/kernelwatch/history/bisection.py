@@ -1,9 +1,9 @@
-"""Finding the commit that changed each case, by paired measurements."""
+"""Finding the commit that changed each case, by fingerprints and paired measurements."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from kernelwatch.errors import UserError
@@ -12,6 +12,8 @@ from kernelwatch_reports.render.formatting import is_ratio
 
 # Compares two commits on the cases with these labels, or with None on all that were asked for.
 Measure = Callable[[str, str, Sequence[str] | None], list[Case]]
+# Gives the fingerprints that a commit has for the cases with these labels.
+Identify = Callable[[str, Sequence[str]], Mapping[str, str | None]]
 
 CHANGED = frozenset({"slower", "faster", "wrong", "broken"})
 COMPARED = frozenset({"slower", "faster", "unchanged", "inconclusive"})
@@ -38,13 +40,23 @@ class Finding:
         return self.overall.verdict in CHANGED and not self.overall.preexisting
 
 
-def bisect(commits: list[str], measure: Measure) -> list[Finding]:
+def bisect(commits: list[str], measure: Measure, identify: Identify | None = None) -> list[Finding]:
     """`commits` is oldest first. Nothing is blamed unless its two ends differ."""
     findings = {case.label: Finding(case) for case in measure(commits[0], commits[-1], None)}
     search = _Search(commits, measure, {label: f.overall for label, f in findings.items()})
     sizes = {label: _size(f.overall) for label, f in findings.items() if f.changed}
-    for culprit in search.within(commits, sizes):
-        findings[culprit.case.label].culprits.append(culprit)
+    culprits = list(search.within(commits, sizes, identify))
+    # Fingerprints only say where to look first. What they leave unexplained is sought by timing.
+    missed = {
+        label: size
+        for label, size in sizes.items()
+        if not _explains(
+            [c.case for c in culprits if c.case.label == label], findings[label].overall
+        )
+    }
+    for culprit in [*culprits, *search.within(commits, missed, None)]:
+        if culprit not in (found := findings[culprit.case.label].culprits):
+            found.append(culprit)
     return list(findings.values())
 
 
@@ -54,8 +66,13 @@ class _Search:
         self._seen: dict[tuple[str, str, str], Case | None] = {
             (commits[0], commits[-1], label): case for label, case in overall.items()
         }
+        self._fingerprints: dict[tuple[str, str], str | None] = {}
+        for case in overall.values():
+            self._note_fingerprints(commits[0], commits[-1], case)
 
-    def within(self, line: list[str], sizes: dict[str, float]) -> Iterator[Culprit]:
+    def within(
+        self, line: list[str], sizes: dict[str, float], identify: Identify | None
+    ) -> Iterator[Culprit]:
         """`sizes` has the change that each case is expected to show between the line's ends."""
         if not sizes:
             return
@@ -63,8 +80,16 @@ class _Search:
             yield from self._confirm(line[0], line[1], list(sizes))
             return
         middle = len(line) // 2
-        earlier, later, unrunnable = {}, {}, {}
-        for label, case in self._compare(line[0], line[middle], list(sizes)).items():
+        earlier: dict[str, float] = {}
+        later: dict[str, float] = {}
+        unrunnable = {}
+        twins = (
+            self._twins(line[0], line[middle], line[-1], list(sizes), identify) if identify else {}
+        )
+        for label, twin in twins.items():
+            (later if twin == line[0] else earlier)[label] = sizes[label]
+        unknown = [label for label in sizes if label not in twins]
+        for label, case in self._compare(line[0], line[middle], unknown).items():
             sought, whole = self._overall[label], sizes[label]
             if case is None or (case.verdict not in COMPARED and case.verdict != sought.verdict):
                 unrunnable[label] = whole
@@ -79,9 +104,29 @@ class _Search:
             # Two commits may each have added to the change.
             if not shows or (sought.verdict in COMPARED and rest > _least(sought, whole)):
                 later[label] = rest if shows else whole
-        yield from self.within(line[: middle + 1], earlier)
-        yield from self.within(line[middle:], later)
-        yield from self.within(line[:middle] + line[middle + 1 :], unrunnable)
+        yield from self.within(line[: middle + 1], earlier, identify)
+        yield from self.within(line[middle:], later, identify)
+        yield from self.within(line[:middle] + line[middle + 1 :], unrunnable, identify)
+
+    def _twins(
+        self, first: str, middle: str, last: str, labels: list[str], identify: Identify
+    ) -> dict[str, str]:
+        """For the cases whose ends' work differs, the end whose work `middle` has, if either."""
+        known = self._fingerprints
+        labels = [x for x in labels if known.get((first, x)) != known.get((last, x))]
+        if new := [label for label in labels if (middle, label) not in known]:
+            found = identify(middle, new)
+            known |= {(middle, label): found.get(label) for label in new}
+        return {
+            label: end
+            for label in labels
+            for end in (first, last)
+            if known[middle, label] and known[middle, label] == known.get((end, label))
+        }
+
+    def _note_fingerprints(self, base: str, head: str, case: Case) -> None:
+        for commit, side in ((base, case.base), (head, case.head)):
+            self._fingerprints.setdefault((commit, case.label), side.fingerprint if side else None)
 
     def _confirm(self, parent: str, commit: str, labels: list[str]) -> Iterator[Culprit]:
         first, last = self._commits.index(parent) + 1, self._commits.index(commit)
@@ -97,7 +142,16 @@ class _Search:
             except UserError:
                 cases = {}
             self._seen |= {(base, head, label): cases.get(label) for label in new}
+            for case in cases.values():
+                self._note_fingerprints(base, head, case)
         return {label: self._seen[base, head, label] for label in labels}
+
+
+def _explains(parts: list[Case], overall: Case) -> bool:
+    whole = _size(overall)
+    if not parts or not math.isfinite(whole):
+        return bool(parts)
+    return abs(whole) - sum(abs(_size(part)) for part in parts) <= _least(overall, whole)
 
 
 def _size(case: Case) -> float:

@@ -26,6 +26,7 @@ class Column:
     rows: NDArray[np.int32]
     values: NDArray[np.float64]
     kinds: NDArray[np.int32]
+    fingerprints: NDArray[np.int64] | None  # their hashes, with 0 for none
     speedup_rows: NDArray[np.int32]
     speedups: NDArray[np.float32]
 
@@ -71,6 +72,7 @@ class Columns:
                 number = self.speedup_rows.setdefault((row, rival), len(self.speedup_rows))
                 speedup_rows.append(number)
                 speedups.append(speedup if 0 < speedup < 1e30 else math.nan)
+        hashes = [hash(r.fingerprint) if r.fingerprint else 0 for r in record.results]
         self.columns.append(
             Column(
                 header=msgspec.structs.replace(record, results=[]),
@@ -79,6 +81,7 @@ class Columns:
                 rows=np.array(rows, np.int32),
                 values=np.array(values, np.float64),
                 kinds=np.array(kinds, np.int32),
+                fingerprints=np.array(hashes, np.int64) if any(hashes) else None,
                 speedup_rows=np.array(speedup_rows, np.int32),
                 speedups=np.array(speedups, np.float32),
             )

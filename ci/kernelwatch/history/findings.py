@@ -16,6 +16,7 @@ from kernelwatch.history.traces import IssueLink, Trace, TracedCase
 from kernelwatch_reports.history import Change, History, Series, Track
 
 EDITED = "benchmark edited"
+SAME_WORK = "same GPU work"
 
 
 def with_changes(history: History) -> History:
@@ -39,7 +40,7 @@ def with_changes(history: History) -> History:
         for index, step in steps:
             measured = np.flatnonzero(np.isfinite(history.series[index].values) & ~aside)
             changes.append(_step(index, history.series[index], track, step, measured, votes))
-    return replace(history, series=analysed, changes=changes)
+    return replace(history, series=analysed, changes=list(map(_excused, changes)))
 
 
 def with_traces(
@@ -57,14 +58,14 @@ def with_traces(
         series = history.series[change.series]
         traced = by_case.get((history.tracks[series.track].hardware, series.label), [])
         good, bad = change.likely
-        culprits, outcome = {}, None
+        culprits, outcome = {}, change.outcome
         for trace, case in traced if change.kind == "step" and change.worse else []:
             if case.commit and case.parent:
                 if position[case.parent] < bad and good < position[case.commit]:
                     culprits[position[case.commit]] = (position[case.parent], case)
             # A search that found no culprit says nothing of the commits outside it.
             elif position.get(trace.good, bad) <= good and bad <= position.get(trace.bad, good):
-                outcome = case.outcome
+                outcome = change.outcome or case.outcome
         if not culprits:
             is_open = change.open and outcome != "environment"
             changes.append(replace(change, outcome=outcome, open=is_open))
@@ -73,6 +74,12 @@ def with_traces(
                 blamed.add((change.series, at))
                 changes.append(_confirmed(change, since, at, case, addresses))
     return replace(history, changes=changes)
+
+
+def _excused(change: Change) -> Change:
+    """If the GPU's work stayed the same, no paired run is needed to clear the code."""
+    is_same = SAME_WORK in change.marks
+    return replace(change, outcome="environment", open=False) if is_same else change
 
 
 def _confirmed(
@@ -139,7 +146,7 @@ def _creep(index: int, series: Series, track: Track, creep: Creep) -> Change:
 
 
 def _marks(series: Series, track: Track, good: int, bad: int) -> Iterator[str]:
-    """What changed, other than the code under test, after point `good` and up to `bad`."""
+    """What may explain a change after point `good` and up to `bad`, other than the code."""
     was, now = (
         next((versions for start, versions in reversed(track.versions) if start <= point), {})
         for point in (good, bad)
@@ -147,6 +154,8 @@ def _marks(series: Series, track: Track, good: int, bad: int) -> Iterator[str]:
     for name in sorted(was.keys() & now.keys()):
         if was[name] != now[name]:
             yield f"{name} {was[name]} → {now[name]}"
+    if any(first <= good and bad <= last for first, last in series.same_work):
+        yield SAME_WORK
     if any(good < point <= bad for point in series.edits):
         yield EDITED
     for older, newer in pairwise(series.editions):

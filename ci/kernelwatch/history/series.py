@@ -34,12 +34,14 @@ def build_track(
     point_at = {place: point for point, place in enumerate(positions)}
     values = np.full((len(source.rows), len(positions)), np.nan)
     kinds = np.full(values.shape, _ABSENT, np.int32)
+    fingerprints = np.zeros(values.shape, np.int64)
     speedups = np.full(len(source.speedup_rows), np.nan)
     speedup_points = np.full(len(speedups), _ABSENT)
     versions, failures, newest_whole = {}, {}, 0
     for column in columns:
         point, header = point_at[position[column.commit]], column.header
         values[column.rows, point], kinds[column.rows, point] = column.values, column.kinds
+        fingerprints[column.rows, point] = 0 if column.fingerprints is None else column.fingerprints
         speedups[column.speedup_rows] = column.speedups
         speedup_points[column.speedup_rows] = point
         if header.device:
@@ -69,6 +71,7 @@ def build_track(
                 higher_is_better=rising,
                 threshold=threshold,
                 values=values[row],
+                same_work=_same_work(fingerprints[row], values[row]),
                 editions=_editions(working),
                 gaps=[_gap(*run) for run in runs if run[2].value is None],
                 retired=runs[-1][1] < newest_whole,
@@ -95,6 +98,19 @@ def _runs(row: NDArray[np.int32], kinds: list[Result]) -> list[tuple[int, int, R
     return [
         (int(points[start]), int(points[end - 1]), kinds[row[points[start]]])
         for start, end in pairwise([*starts, len(points)])
+    ]
+
+
+def _same_work(
+    fingerprints: NDArray[np.int64], values: NDArray[np.float64]
+) -> list[tuple[int, int]]:
+    points = np.flatnonzero(np.isfinite(values))
+    seen = fingerprints[points]
+    starts = np.flatnonzero(np.diff(seen, prepend=0)).tolist()
+    return [
+        (int(points[start]), int(points[end - 1]))
+        for start, end in pairwise([*starts, len(points)])
+        if seen[start] and end - start > 1
     ]
 
 

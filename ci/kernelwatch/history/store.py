@@ -10,6 +10,7 @@ import math
 import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import Path
@@ -87,6 +88,12 @@ class Store:
 
     def records(self, on_unreadable: OnUnreadable) -> Iterator[Record]:
         return self.read_all("records", Record, on_unreadable)
+
+    def records_of(self, hardware: str, commit: str) -> Iterator[Record]:
+        """Those that cannot be read are left out."""
+        for path in self.root.glob(f"records/{slug(hardware)}/{slug(commit)}-*.json"):
+            with suppress(UnreadableFile):
+                yield read_document(path, Record)
 
     def write(self, kind: str, hardware: str, commit: str | None, document: object) -> Path:
         content = msgspec.json.encode(document) + b"\n"

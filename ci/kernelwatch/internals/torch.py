@@ -3,8 +3,8 @@
 import sys
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from functools import partial
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import cache, partial
 from importlib import import_module
 from typing import Any, NamedTuple
 
@@ -199,3 +199,53 @@ def after_each_static_launch(action: Callable[[InductorLaunch], None]) -> Iterat
         yield
     finally:
         module.CachingAutotuner.run = run
+
+
+def around_each_builtin_operator(
+    around: Callable[[str, Any, Callable[[], Any]], Any],
+) -> AbstractContextManager[None]:
+    """`around` gets an operator's name, its arguments and the function that runs it.
+
+    It sees the calls in a backward pass, in compiled code and inside custom operators as well.
+    """
+    torch, modes = _torch(), import_module("torch.utils._python_dispatch")
+
+    class Mode(modes.TorchDispatchMode):  # type: ignore[misc,name-defined]
+        supports_higher_order_operators = True
+
+        @classmethod
+        def ignore_compile_internals(cls) -> bool:
+            return True  # or compiled code would run eagerly
+
+        @classmethod
+        def _should_skip_dynamo(cls) -> bool:
+            return DYNAMO in sys.modules  # skipping would import it
+
+        def __torch_dispatch__(
+            self, operator: Any, kinds: Any, args: Any, kwargs: Any = None
+        ) -> Any:
+            kwargs = kwargs or {}
+            if any(kind is not torch.Tensor for kind in kinds):
+                return NotImplemented  # the subclass turns it into calls on plain tensors
+            if not isinstance(operator, torch._ops.OpOverload):
+                return operator(*args, **kwargs)
+            if _is_builtin(name := operator.name()):
+                return around(name, (args, kwargs), lambda: operator(*args, **kwargs))
+            devices = {each.device.type for each in args if isinstance(each, torch.Tensor)}
+            if devices.isdisjoint(("cuda", "cpu")) or operator.namespace == "aten":
+                return operator(*args, **kwargs)
+            key = torch._C.DispatchKey.CUDA if "cuda" in devices else torch._C.DispatchKey.CPU
+            with self:
+                return operator.redispatch(torch._C.DispatchKeySet(key), *args, **kwargs)
+
+    mode: AbstractContextManager[None] = Mode()
+    return mode
+
+
+@cache
+def _is_builtin(name: str) -> bool:
+    """Whether it is one of torch's operators, for which nobody has registered another kernel."""
+    if not name.startswith("aten::"):
+        return False
+    lines = _torch()._C._dispatch_dump(name).splitlines()
+    return all("/aten/src/ATen/" in x for x in lines if x.startswith(("CUDA", "CompositeExplicit")))

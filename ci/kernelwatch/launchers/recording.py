@@ -89,7 +89,8 @@ class _Record:
         )
         share = Share(post.index, post.count, self.costs, prepared)
         try:
-            return _Part(measure_revision(self.config, commit, options, share=share), share.listed)
+            results = measure_revision(self.config, commit, options, share=share, fingerprints=True)
+            return _Part(results, share.listed)
         except UserError as error:
             return _Part(error, [])
 

@@ -6,11 +6,13 @@ import copy
 import warnings
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import asdict
 from typing import Any, TypeVar
 
 import pytest
 import torch
 
+from kernelwatch.fingerprints.taking import take_fingerprint
 from kernelwatch.internals.torch import map_tensors
 from kernelwatch.pytest_plugin.clock import CHECKS, MAY_CAPTURE, SampleClock
 from kernelwatch.timing.checking import Check, check_output
@@ -82,12 +84,15 @@ class KernelBenchmarkFixture:
             else:
                 timer = build_timer(workload, capture=capture and may_capture)
 
+            fingerprint = take_fingerprint(timer)
             means: list[float] = []
             self._benchmark.pedantic(self._take_sample, (timer, means), rounds=self._rounds)
         self.extra_info["kernelwatch"] = {
             "timer": timer.name,
             "device": describe_device(gpu_available()),
         }
+        if fingerprint:
+            self.extra_info["kernelwatch"]["fingerprint"] = asdict(fingerprint)
         if may_capture is not None:
             rotation, timed = timer.rotation, timer.timed_outputs() if check.seen else []
             inputs = held | layouts_of(workload.named(rotation.sets[0]))

@@ -29,6 +29,7 @@ class Result(Struct, kw_only=True, omit_defaults=True, gc=False):
     samples: list[list[float]] = []  # one list a process
     version: str | None = None  # changes when the benchmark is edited
     timer: str | None = None
+    fingerprint: str | None = None  # two results with the same one gave the GPU the same work
     threshold: float | None = None  # the benchmark's own, as a fraction
     work: Work | None = None
     peak_memory: int | None = None  # GPU bytes that one call allocates

@@ -6,6 +6,7 @@ import numpy as np
 
 from kernelwatch.config.rules import Rules
 from kernelwatch.records.result import Result
+from kernelwatch.runner.identity import note_identity
 from kernelwatch.runner.judge import Judge, Judgement
 from kernelwatch.runner.measurement import Measurement, SideMeasurement
 from kernelwatch.runner.outputs import note_outputs
@@ -43,6 +44,7 @@ def result_of(measurement: Measurement, side: SideMeasurement, rules: Rules) -> 
         result.samples = [[_shortened(sample) for sample in process] for process in side.samples]
         low, high = np.percentile(np.concatenate(result.samples), [25, 75]).tolist()
         result.quartiles, result.peak_memory = (low, high), reading.peak_memory
+        result.fingerprint = side.fingerprint
         result.work = Work(**reading.work) if reading.work else None
     if isinstance(side.outcome, Skipped):
         result.skipped = side.outcome.reason
@@ -86,6 +88,7 @@ def case_of(measurement: Measurement, judge: Judge, *, edited: bool, reproduce: 
     is_advisory_on_head = judge.rules_before_and_after(measurement)[1].advisory
     case.excused = case.blocks and (case.dropped or is_advisory_on_head)
     case.edited, case.reproduce = edited, reproduce if head else None
+    note_identity(case, measurement)
     return case
 
 

@@ -16,6 +16,7 @@ from kernelwatch.runner.cases import case_of
 from kernelwatch.runner.context import Run, open_run
 from kernelwatch.runner.costs import remember_costs
 from kernelwatch.runner.discovery import nothing_selected, refuse_outside_code
+from kernelwatch.runner.identity import set_identical_aside
 from kernelwatch.runner.judge import Judge
 from kernelwatch.runner.loosening import loosened_rules, loosened_selection
 from kernelwatch.runner.measurement import Measurement
@@ -143,6 +144,7 @@ class _Comparer:
         return [*self.measurements, *(m.recheck for m in self.measurements if m.recheck)]
 
     def measure(self) -> None:
+        self._judge = set_identical_aside(self._run, self.with_rechecks, self._judge)
         run, waves = self._run, self._judge.plan.waves
         while due := self._judge.next_wave(self.with_rechecks, run.budget):
             wave, cases = due[0].waves_done, count_of(len(due), "case")

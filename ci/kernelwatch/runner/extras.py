@@ -67,6 +67,7 @@ def time_baselines(run: Run, measurements: Sequence[Measurement], *, peers: bool
         for measurement in measurements
         if (side := measurement.head) and side.outcome is None and side.first
         if side.first.has_baselines or (peers and side.first.has_peers)
+        if not measurement.is_identical
     ]
     if not queue:
         return

@@ -119,7 +119,7 @@ class Judge:
 
     def wants_wave(self, measurement: Measurement) -> bool:
         """Whether the measurement needs its first wave, or would gain from another."""
-        if not measurement.head or not measurement.live_sides:
+        if not measurement.head or not measurement.live_sides or measurement.is_identical:
             return False
         if measurement.waves_done == 0:
             return not measurement.is_untimed

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from kernelwatch.suites.source import Source
@@ -28,6 +28,8 @@ class SideMeasurement:
     failures: list[Failed] = field(default_factory=list)  # those that it may outlive
     strikes: int = 0  # the weight of its failures since its last pass
     is_case_flaky: bool = False  # known to be, on either side
+    fingerprint: str | None = None
+    seen_wrong: Failed | None = None  # while its fingerprint was taken
 
     @property
     def first(self) -> Reading | None:
@@ -64,6 +66,9 @@ class Measurement:
     is_urgent: bool = True  # whether its next wave runs even when the budget is spent
     footprint: float | None = None  # one worker's share of the GPU's memory
     at_once: int | None = None  # how many workers may hold it, once a fault has shown a limit
+    is_identical: bool = False  # its sides' GPU work is the same, so one reading a side is enough
+    measured_because: str | None = None  # why it is not
+    brief_margin: float | None = None  # while that is being found out, how close its sides must be
     notes: list[str] = field(default_factory=list)
     original: CaseRef | None = None  # the case as base's own benchmarks have it
     is_dropped: bool = False  # head's benchmarks lack it
@@ -102,6 +107,11 @@ class Measurement:
     @property
     def waves_done(self) -> int:
         return min((len(side.waves) for side in self.live_sides), default=0)
+
+    def afresh(self) -> Measurement:
+        """A copy of the case, of which nothing has been measured."""
+        head, base = (s and SideMeasurement(s.source, s.case) for s in (self.head, self.base))
+        return replace(self, head=head, base=base, notes=list(self.notes))
 
     def start_again(self) -> None:
         for side in self.sides:

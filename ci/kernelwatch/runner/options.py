@@ -22,6 +22,7 @@ class RunOptions:
     slurm: int | None = None  # how many jobs
     progress_log: Path | None = None  # where a launched shard's progress goes
     min_waves: int = 1
+    measure_all: bool = False  # even the cases whose GPU work is the same on both sides
     pythons: tuple[str, str] | None = None  # base's and head's interpreters; None is ours for both
     environments: tuple[Mapping[str, str], Mapping[str, str]] = ({}, {})  # base's and head's
     exact: bool = False  # base is the revision that was named, and not a merge base
@@ -32,4 +33,4 @@ class RunOptions:
     @property
     def spares_peers(self) -> bool:
         """Whether nothing but the project differs between the sides, and speed is to be judged."""
-        return not (self.pythons or any(self.environments) or self.quick or self.min_waves > 1)
+        return not (self.pythons or any(self.environments) or self.quick or self.measure_all)

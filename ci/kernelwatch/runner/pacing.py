@@ -21,12 +21,20 @@ _MOST_ROUNDS, _MOST_SECONDS = 25, 0.5
 _WANTED_ERROR = 0.003  # of a process's median
 _MEDIAN_PENALTY = math.sqrt(math.pi / 2)  # a median's standard error over a mean's
 
+# Two launch times that are further apart than this are taken again, and then measured in full.
+LAUNCH_TIME_MARGIN = 0.10
+LAUNCH_TIME_TRIES = 8
+
 
 def workers_that_fit(footprint: float, pool_size: int) -> int:
     """`footprint` is the share of the GPU's memory that one worker needs for the case."""
     if not footprint:
         return pool_size
-    return max(1, int((1 - _SPARE - pool_size * _CONTEXT) / footprint))
+    return max(1, int(share_for_cases(pool_size) / footprint))
+
+
+def share_for_cases(workers: int) -> float:
+    return 1 - _SPARE - workers * _CONTEXT
 
 
 def wants_round(processes: Sequence[Sequence[Sampled]], *, on_gpu: bool) -> bool:
@@ -42,6 +50,22 @@ def wants_round(processes: Sequence[Sequence[Sampled]], *, on_gpu: bool) -> bool
     if not on_gpu or done >= _MOST_ROUNDS or seconds_with_next > _MOST_SECONDS:
         return False
     return statistics.median(map(_error_of_median, processes)) > _WANTED_ERROR
+
+
+def wants_brief_round(processes: Sequence[Sequence[Sampled]], margin: float) -> bool:
+    """Two sides that should be the same are sampled only until they agree."""
+    if len(processes) != 2:
+        return wants_round(processes, on_gpu=False)
+    done, cost = len(processes[0]), max(samples[-1].cost for samples in processes)
+    if done < _FEWEST_ROUNDS and (done + 1) * cost <= _USUAL_SECONDS:
+        return True
+    medians = [statistics.median(sample.value for sample in samples) for samples in processes]
+    has_time = done < _FEWEST_ROUNDS or (done < _MOST_ROUNDS and done * cost < _MOST_SECONDS)
+    return has_time and differ(medians[0], medians[1], margin)
+
+
+def differ(one: float, other: float, margin: float) -> bool:
+    return max(one, other) > (1 + margin) * min(one, other)
 
 
 def _error_of_median(samples: Sequence[Sampled]) -> float:

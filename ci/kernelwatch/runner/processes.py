@@ -8,16 +8,19 @@ import socket
 import subprocess
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import replace
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from kernelwatch.caches import cache_folder
 from kernelwatch.errors import UserError
 from kernelwatch.worker.protocol import Failed, Progress, Refused, WorkerSetup
+
+_Result = TypeVar("_Result")
 
 _POLL_SECONDS = 0.25
 _OUTPUT_KEPT_BYTES = 8000
@@ -153,19 +156,37 @@ class Worker:
         return replace(failure, message=_printable(failure.message), details=_printable(details))
 
 
+def core_count() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def in_background(function: Callable[..., _Result], *arguments: Any) -> Future[_Result]:
+    """Unlike an executor's, its thread does not hold up an interrupted run."""
+    future: Future[_Result] = Future()
+
+    def work() -> None:
+        try:
+            future.set_result(function(*arguments))
+        except Exception as error:
+            future.set_exception(error)
+
+    threading.Thread(target=work, daemon=True).start()
+    return future
+
+
 def ask(worker: Worker, request: object, timeout: float) -> Any:
     return ask_all([(worker, request)], timeout)[0]
 
 
 def ask_all(jobs: Sequence[tuple[Worker, object]], timeout: float) -> list[Any]:
     """Runs the requests at the same time, at most one for each core, and returns the replies."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    cores = core_count()
     waiting = list(enumerate(jobs))
     running: dict[int, Worker] = {}
     replies: list[Any] = [None] * len(jobs)
     next_check = time.monotonic() + _POLL_SECONDS
     while waiting or running:
-        while waiting and len(running) < (cores or 1):
+        while waiting and len(running) < cores:
             index, (worker, request) = waiting.pop(0)
             worker.send(request, timeout)
             running[index] = worker

@@ -6,7 +6,14 @@ import random
 from typing import Any
 
 from kernelwatch.runner.measurement import Measurement, SideMeasurement
-from kernelwatch.runner.pacing import wants_round, workers_that_fit
+from kernelwatch.runner.pacing import (
+    LAUNCH_TIME_MARGIN,
+    LAUNCH_TIME_TRIES,
+    differ,
+    wants_brief_round,
+    wants_round,
+    workers_that_fit,
+)
 from kernelwatch.runner.peers import reach_case
 from kernelwatch.runner.pool import Pool
 from kernelwatch.runner.retries import note_result, refuse_fault_of_machine
@@ -20,6 +27,7 @@ from kernelwatch.worker.protocol import (
     Sample,
     Sampled,
     Skipped,
+    TimeLaunches,
 )
 
 _SOLITARY = 0  # as `at_once`: one worker, with no other alive
@@ -106,7 +114,9 @@ class _Group:
         measurement, waiting = self._measurement, list(self._waiting)
         if measurement.footprint is None:
             # One goes ahead, to fill the compile cache and to show how many will fit.
-            footprints = self._join(waiting[:1])
+            # A brief timing has one worker a side, and each has its own code to compile.
+            is_pair = measurement.brief_margin is not None and measurement.at_once is None
+            footprints = self._join(waiting[: 1 + is_pair])
             if not footprints:
                 return
             measurement.footprint = max(footprints.values())
@@ -132,14 +142,31 @@ class _Group:
 
     def _sample(self) -> None:
         quick, on_gpu = self._pool.run.options.quick, bool(self._measurement.footprint)
+        if (margin := self._measurement.brief_margin) is not None:
+            return self._sample_briefly(margin)
         taken: dict[int, list[Sampled]] = {}
         while True:
-            latest = self._each_in_turn(Sample())
-            taken = {slot: [*taken.get(slot, ()), sample] for slot, sample in latest.items()}
+            taken = self._with_round(taken)
             if quick or not wants_round(list(taken.values()), on_gpu=on_gpu):
                 break
         self._pool.run.device.note_state(busy=True)
         self._each_in_turn(Collect())
+
+    def _sample_briefly(self, margin: float) -> None:
+        """The launch times are taken on the way, so that collecting needs no quiet machine."""
+        taken = self._with_round({})
+        for _ in range(LAUNCH_TIME_TRIES):
+            times = list(self._each_in_turn(TimeLaunches()).values())
+            if len(times) < 2 or not differ(times[0], times[1], LAUNCH_TIME_MARGIN):
+                break
+        while wants_brief_round(list((taken := self._with_round(taken)).values()), margin):
+            pass
+        self._pool.run.device.note_state(busy=True)
+        self._ask({slot: Collect() for slot in self._seats if slot not in self._results})
+
+    def _with_round(self, taken: dict[int, list[Sampled]]) -> dict[int, list[Sampled]]:
+        latest = self._each_in_turn(Sample())
+        return {slot: [*taken.get(slot, ()), sample] for slot, sample in latest.items()}
 
     def _each_in_turn(self, request: object) -> dict[int, Any]:
         slots = [slot for slot in self._seats if slot not in self._results]

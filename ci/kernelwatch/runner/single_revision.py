@@ -12,6 +12,7 @@ from kernelwatch.runner.cases import result_of
 from kernelwatch.runner.context import open_run
 from kernelwatch.runner.costs import remember_costs
 from kernelwatch.runner.discovery import nothing_selected, refuse_outside_code
+from kernelwatch.runner.identity import measure_with_fingerprints
 from kernelwatch.runner.judge import Judge
 from kernelwatch.runner.listing import list_cases
 from kernelwatch.runner.measurement import Measurement, SideMeasurement
@@ -44,6 +45,7 @@ def measure_revision(
     kernels_only: bool = False,
     at_most: int | None = None,
     share: Share[Source] | None = None,
+    fingerprints: bool = False,
 ) -> RevisionResults:
     """Measures a commit, or with None the working tree, under its own benchmarks.
 
@@ -65,9 +67,11 @@ def measure_revision(
         due = [Measurement(c.benchmark.name, c.params, SideMeasurement(source, c)) for c in cases]
         measurements = share.take(due + failed) if share else due + failed
         due = [measurement for measurement in measurements if measurement.live_sides]
+        size = 1 if options.quick else processes
+        if fingerprints:
+            due = measure_with_fingerprints(run, due, size)
         while due:
-            title = f"Measuring {count_of(len(due), 'case')}"
-            run_wave(run, due, 1 if options.quick else processes, title)
+            run_wave(run, due, size, f"Measuring {count_of(len(due), 'case')}")
             due = [measurement for measurement in due if measurement.fall_back_to_events()]
         run.device.note_state(busy=False)
         device = extras.device_of(run, measurements)

@@ -22,15 +22,15 @@ from kernelwatch_reports.render.formatting import count_of
 def run_wave(run: Run, measurements: Sequence[Measurement], size: int, title: str) -> None:
     """Gives every live side a wave of `size` readings. A spent budget stops all but the urgent."""
     while measurements:
-        _run_once(run, measurements, size, title)
+        run_once(run, measurements, size, title)
         retried = {measurement: second_try(measurement) for measurement in measurements}
         if parts := list(filter(None, retried.values())):
-            _run_once(run, parts, size, f"Trying {count_of(len(parts), 'failed case')} again")
+            run_once(run, parts, size, f"Trying {count_of(len(parts), 'failed case')} again")
         measurements = [m for m in measurements if starts_again(m, retried[m])]
         title = f"Measuring {count_of(len(measurements), 'case')} afresh"
 
 
-def _run_once(run: Run, measurements: Sequence[Measurement], size: int, title: str) -> None:
+def run_once(run: Run, measurements: Sequence[Measurement], size: int, title: str) -> None:
     groups = [
         (group, _pools(run, group, size))
         for part in _by_base_source(measurements)
@@ -60,11 +60,11 @@ def _run_group(
                 if measurement.head:
                     refuse_outside_code(measurement.head.outcome)
                 if slots is pools[-1]:
-                    _finish_wave(measurement)
+                    finish_wave(measurement)
                 step(1)
 
 
-def _finish_wave(measurement: Measurement) -> None:
+def finish_wave(measurement: Measurement) -> None:
     # Failures may have left a side fewer readings. If it has none, there is nothing to compare.
     done, live = measurement.waves_done, measurement.live_sides
     is_whole = all(side.unfinished_wave for side in live) and not any(
@@ -76,6 +76,7 @@ def _finish_wave(measurement: Measurement) -> None:
             side.waves.append(readings)
             if wrong := readings[0].wrong:
                 side.outcome = Failed("wrong", wrong)
+            side.outcome = side.outcome or side.seen_wrong
     stop_sparing_if_sides_disagree(measurement)
     head, base = measurement.head, measurement.base
     # The default tolerance follows the output's dtype, so head could widen its own.

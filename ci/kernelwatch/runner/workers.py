@@ -57,6 +57,7 @@ class Workers:
         self._tuning = cache_folder("tuning", slug(f"{device.model} {device.driver}"))
         drop_old_files(self._tuning, _TUNING_KEPT_DAYS)
         drop_old_files(cache_folder("bytecode"), _BYTECODE_KEPT_DAYS)
+        self._takes_fingerprints = False
         self._starting = threading.Lock()
         self._library_logs: dict[Source, list[Path]] = defaultdict(list)
         self._shared: ForkServer | None = None
@@ -85,6 +86,15 @@ class Workers:
             remember_libraries(source, libraries_in(self._library_logs[source]))
         self._share(sources)
 
+    @contextmanager
+    def taking_fingerprints(self) -> Iterator[None]:
+        """The workers that start meanwhile put a fingerprint in each reading."""
+        self._takes_fingerprints = True
+        try:
+            yield
+        finally:
+            self._takes_fingerprints = False
+
     def start(self, source: Source) -> Worker:
         with self._starting:
             return self._start(source)
@@ -110,7 +120,12 @@ class Workers:
         log.touch()
         self._library_logs[source].append(libraries := log.with_suffix(".libraries"))
         paths = map(str, (log, self._scratch, self._tuning, libraries))
-        return WorkerSetup(source.rules, self._variables(source), *paths)
+        return WorkerSetup(
+            source.rules,
+            self._variables(source),
+            *paths,
+            takes_fingerprints=self._takes_fingerprints,
+        )
 
     def setup_apart(self, source: Source) -> WorkerSetup:
         """For a process that no fork server started, and so lacks the server's variables."""

@@ -37,8 +37,8 @@ class GraphTimer:
             eager_output = workload.call(*rotation.sets[0])
             rotation.restore()
             # Kept, so that each call writes to memory of its own and not to lines still in L2.
-            self._outputs: list[Any] = []
-            self._graph = _capture(self._run_calls)
+            self.outputs: list[Any] = []
+            self.graph = capture(self._run_calls)
             self._refuse_unwritten_outputs(eager_output)
         self.sample()
 
@@ -54,45 +54,48 @@ class GraphTimer:
 
     def _time_replay(self) -> float:
         self.rotation.restore()
-        return time_on_device(self._graph.replay, _GRAPH_LAUNCH_SECONDS) / self.rotation.calls
+        return time_on_device(self.graph.replay, _GRAPH_LAUNCH_SECONDS) / self.rotation.calls
 
     def timed_outputs(self) -> list[tuple[Inputs, Any]]:
         sets, calls = self.rotation.sets, self.rotation.calls
         latest = [(calls - back) % len(sets) for back in range(1, len(sets) + 1)]
-        return [(sets[index], self._outputs[index]) for index in latest]
+        return [(sets[index], self.outputs[index]) for index in latest]
 
     def _run_calls(self) -> None:
         sets = self.rotation.sets
-        self._outputs = [None] * len(sets)
+        self.outputs = [None] * len(sets)
         for call in range(self.rotation.calls):
-            self._outputs[call % len(sets)] = None
-            self._outputs[call % len(sets)] = self.rotation.workload.call(*sets[call % len(sets)])
+            self.outputs[call % len(sets)] = None
+            self.outputs[call % len(sets)] = self.rotation.workload.call(*sets[call % len(sets)])
 
     def _refuse_unwritten_outputs(self, eager_output: Any) -> None:
         """Catches native code that launches on its own stream, or on the default one."""
-        lasting = _storages((eager_output, self.rotation.sets[0]))
+        lasting = storages_in((eager_output, self.rotation.sets[0]))
         fresh = [
             torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
-            for address, storage in _storages(self._outputs[0]).items()
+            for address, storage in storages_in(self.outputs[0]).items()
             if address not in lasting
         ]
         torch.cuda.synchronize()
         for output in fresh:
             output.fill_(_MARK)
-        self._graph.replay()
+        self.graph.replay()
         # A few bytes can hold the mark by chance.
         if any(len(out) > 3 and int(out.min()) == _MARK == int(out.max()) for out in fresh):
             raise NotCapturable(f"the graph leaves an output unwritten, so {_LOST_WORK}")
 
 
-def _storages(value: Any) -> dict[int, torch.UntypedStorage]:
+def storages_in(value: Any) -> dict[int, torch.UntypedStorage]:
     plain = (t for t in tensors_in(value) if type(t) in (torch.Tensor, torch.nn.Parameter))
     storages = (t.untyped_storage() for t in plain if t.is_cuda and t.layout == torch.strided)
     return {storage.data_ptr(): storage for storage in storages}
 
 
-def _capture(run: Callable[[], object]) -> torch.cuda.CUDAGraph:
-    graph, pool = torch.cuda.CUDAGraph(), torch.cuda.graph_pool_handle()
+def capture(run: Callable[[], object], *, will_run: bool = True) -> torch.cuda.CUDAGraph:
+    # A fingerprint is read from the graph's nodes, which torch keeps from version 2.8 on.
+    can_keep = hasattr(torch.cuda.CUDAGraph, "raw_cuda_graph")
+    graph = torch.cuda.CUDAGraph(keep_graph=True) if can_keep else torch.cuda.CUDAGraph()
+    pool = torch.cuda.graph_pool_handle()
     torch.cuda.synchronize()
     torch.cuda.empty_cache()  # the graph's pool cannot borrow cached blocks
     with warnings.catch_warnings(record=True) as warned:
@@ -102,6 +105,8 @@ def _capture(run: Callable[[], object]) -> torch.cuda.CUDAGraph:
             with watching_streams() as streams:
                 run()
             graph.capture_end()
+            if can_keep and will_run:
+                graph.instantiate()
         except Exception as error:
             _recover(graph, pool)
             if isinstance(error, torch.OutOfMemoryError):

@@ -7,6 +7,8 @@ from typing import Any
 
 from kernelwatch.devices.processor import processor_name
 
+_forgotten_shares: list[float] = []
+
 
 def describe_device(on_gpu: bool) -> dict[str, Any]:
     """The fields of a `Device`."""
@@ -28,8 +30,18 @@ def share_of_gpu_memory() -> float:
     return float(cuda.max_memory_reserved() / total)
 
 
+def most_gpu_memory() -> float:
+    """The largest share that this process has held since it was last asked."""
+    most = max([share_of_gpu_memory(), *_forgotten_shares])
+    _forgotten_shares.clear()
+    if cuda_in_use():
+        sys.modules["torch"].cuda.reset_peak_memory_stats()
+    return most
+
+
 def forget_gpu_memory() -> None:
     if cuda_in_use():
+        _forgotten_shares.append(share_of_gpu_memory())
         sys.modules["torch"].cuda.empty_cache()
         sys.modules["torch"].cuda.reset_peak_memory_stats()
 

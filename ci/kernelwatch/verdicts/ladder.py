@@ -78,4 +78,5 @@ def _side(result: Result) -> Side:
         failure=result.failure,
         speedups=result.speedups,
         speedup_intervals=result.speedup_intervals,
+        fingerprint=result.fingerprint,
     )

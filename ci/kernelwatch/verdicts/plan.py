@@ -14,6 +14,7 @@ MEAN_WEIGHT = 0.125
 # Four processes a side can show that a case is unchanged, but never that it changed.
 _FIRST_WAVE = 4
 _LATER_WAVES = (8, 8, 8)
+_LOOKS = 1 + len(_LATER_WAVES)  # the waves that can raise an alarm
 
 
 @dataclass(frozen=True)
@@ -29,11 +30,22 @@ class Plan:
     @classmethod
     def for_cases(cls, cases: float) -> Plan:
         """Shares the bound among the cases of all shards, and the waves that can raise an alarm."""
-        significance = FALSE_ALARM_BOUND / (max(cases, 1) * (1 + len(_LATER_WAVES)))
+        significance = FALSE_ALARM_BOUND / (max(cases, 1) * _LOOKS)
         second = _FIRST_WAVE
         while smallest_chance((_FIRST_WAVE, second)) > significance:
             second += 1
         return cls((_FIRST_WAVE, second, *_LATER_WAVES), significance)
+
+    def for_share(self, share: float) -> Plan:
+        """The plan for when only this share of the cases is measured, and can raise an alarm."""
+        return self.for_cases(share * FALSE_ALARM_BOUND / (self.significance * _LOOKS))
+
+    def decisive_at_once(self, most_processes: int) -> Plan:
+        """Puts one wave that can prove a change in place of the first two, if it fits."""
+        for size in range(_FIRST_WAVE, most_processes + 1):
+            if smallest_chance((size,)) <= self.significance:
+                return Plan((size, *_LATER_WAVES), self.significance)
+        return self
 
     @classmethod
     def quick(cls) -> Plan:

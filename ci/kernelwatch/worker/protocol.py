@@ -10,6 +10,7 @@ import statistics
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from kernelwatch.fingerprints.fingerprint import Fingerprint
 from kernelwatch.observations import Layouts, Observation
 
 
@@ -36,6 +37,7 @@ class WorkerSetup:
     log_file: str
     shared_dir: str  # for the locks that all workers of a run share
     tuning_dir: str  # for autotuners' timings, which outlive the run
+    takes_fingerprints: bool = field(default=False, kw_only=True)
     libraries_file: str  # where it notes the libraries that listing the benchmarks imported
 
 
@@ -60,6 +62,7 @@ class BenchmarkInfo:
     unit: str = "seconds"
     member: tuple[str | None, str] = (None, "")  # an asv benchmark's class, if any, and function
     is_kernel: bool = False  # kernelwatch's own timers sample it
+    uses_kernel_fixture: bool = False  # a pytest test, which runs one of those timers itself
     is_exact_kind: bool = False  # a tracked value or a size, which may repeat exactly
     own_process: bool = False
     timeout: float | None = None
@@ -171,6 +174,11 @@ class Collect:
 
 
 @dataclass(frozen=True)
+class TimeLaunches:
+    """Measures the launch time before `Collect` would, and replies with the shortest so far."""
+
+
+@dataclass(frozen=True)
 class Release:
     """Tears the case down and undoes what it changed. Any reply but None retires the worker."""
 
@@ -231,6 +239,8 @@ class Reading:
     tuned: dict[str, str] = field(default_factory=dict)  # each autotuner's choice
     has_baselines: bool = False
     has_peers: bool = False
+    fingerprint: Fingerprint | None = None
+    most_memory: float = 0.0  # the largest share of the GPU's that it held, in its checks too
     mean_of_calls: float | None = None  # where each sample is the median of several calls
 
     @property

@@ -26,6 +26,7 @@ from kernelwatch.worker.case_scope import CaseScope
 from kernelwatch.worker.driver import Driver, NeedsFreshWorker, PlainFailure
 from kernelwatch.worker.heap import scatter_heap
 from kernelwatch.worker.import_guard import OutsideCheckout, apply_import_rules
+from kernelwatch.worker.import_hooks import when_imported
 from kernelwatch.worker.leftovers import modules_below
 from kernelwatch.worker.libraries import LibraryLog
 from kernelwatch.worker.machine_faults import is_fault_of_machine, refusal_by_gpu
@@ -34,6 +35,7 @@ from kernelwatch.worker.protocol import CaseRef, Failed, FailureKind, Skipped, W
 if TYPE_CHECKING:
     from kernelwatch.worker.timed_case import TimedCase
 
+_START_WATCHING = "kernelwatch.fingerprints.taking:start_watching"  # its module imports torch
 _LONGEST_MESSAGE = 200
 _HARNESS = ("kernelwatch.", "asv_runner.", "importlib", "pkgutil")
 
@@ -47,6 +49,8 @@ def serve(connection: Connection, setup: WorkerSetup) -> None:
     scatter_heap()
     os.environ.update(setup.environment)
     apply_import_rules(setup.rules)
+    if setup.takes_fingerprints:
+        when_imported("torch", lambda _: resolve_name(_START_WATCHING)())
     _Worker(connection, setup).serve_until(lambda case: False)
 
 
@@ -116,6 +120,8 @@ class _Worker:
                 return self._timed.sample()
             case protocol.Collect() if self._timed:
                 return self._timed.reading(self._scope.tuning.choices())
+            case protocol.TimeLaunches() if self._timed:
+                return self._timed.launch_time()
             case protocol.PrepareBaselines(case, capture, peers):
                 return self._open(case).prepare_baselines(capture=capture, peers=peers)
             case protocol.TimeBaselines(seconds) if self._timed:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from kernelwatch.fingerprints.taking import take_fingerprint
 from kernelwatch.source_hashes import CodeTrace
 from kernelwatch.timing.baselines import BaselineTimers
 from kernelwatch.timing.checking import Check, check_output
@@ -14,6 +15,7 @@ from kernelwatch.timing.hardware import (
     describe_device,
     forget_gpu_memory,
     gpu_available,
+    most_gpu_memory,
     share_of_gpu_memory,
 )
 from kernelwatch.timing.host import launch_time
@@ -43,6 +45,7 @@ class TimedCase:
         self._samples: list[float] = []
         self._means: list[float] = []
         self._check = Check()
+        self._launch_time: float | None = None
         self._reference_hash: str | None = None
 
     def prepare(self, *, capture: bool, check: bool, own_code: list[str]) -> float:
@@ -55,7 +58,9 @@ class TimedCase:
             # The reference's temporaries are not part of what each worker must hold.
             forget_gpu_memory()
         self._timer = build_timer(self._workload, capture=capture and self._workload.capture)
-        return share_of_gpu_memory()
+        self._rotation, footprint = self._timer.rotation, share_of_gpu_memory()
+        self._fingerprint = take_fingerprint(self._timer)
+        return footprint
 
     def sample(self) -> Sampled:
         started = time.perf_counter()
@@ -66,7 +71,7 @@ class TimedCase:
 
     def reading(self, tuned: dict[str, str]) -> Reading:
         samples = finite_samples(self._samples)
-        timer_name, rotation = self._timer.name, self._timer.rotation
+        timer_name, rotation = self._timer.name, self._rotation
         timed = self._timer.timed_outputs() if self._check.seen else []
         # Eager calls cannot borrow a graph's memory, and the footprint has no room for both.
         del self._timer
@@ -75,8 +80,8 @@ class TimedCase:
             check_timed_outputs(rotation, timed, self._check)
             del timed
             forget_gpu_memory()
+        launch = (self._launch_time or self.launch_time()) if gpu_available() else None
         with _collector_paused():
-            launch = launch_time(rotation, statistics.median(samples)) if gpu_available() else None
             mean = mean_of_calls(self._means, timer_name, rotation)
         return Reading(
             samples,
@@ -95,7 +100,16 @@ class TimedCase:
             tuned=tuned,
             has_baselines=self._baselines is not None,
             has_peers=self._peers is not None,
+            fingerprint=self._fingerprint,
+            most_memory=most_gpu_memory(),
         )
+
+    def launch_time(self) -> float:
+        """A disturbance only ever adds to it, so the shortest so far stands."""
+        with _collector_paused():
+            seconds = launch_time(self._rotation, statistics.median(self._samples))
+        self._launch_time = min(seconds, self._launch_time or seconds)
+        return self._launch_time
 
     def prepare_baselines(self, *, capture: bool, peers: bool) -> None:
         kinds = [self._baselines, self._peers if peers else None]

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from kernelwatch.fingerprints.fingerprint import Fingerprint
 from kernelwatch.records.pytest_names import condensed, split_node_id
 from kernelwatch.source_hashes import source_hash
 from kernelwatch.suites.pytest.session import Session
@@ -54,6 +55,7 @@ class PytestDriver(Driver):
                     version=version,
                     timeout=_timeout_of(item),
                     renamed_from=earlier if isinstance(earlier, str) else None,
+                    uses_kernel_fixture="kernel_benchmark" in item.fixturenames,
                 )
             own = {0: alike[node_id]} if node_id in alike else {}
             params = {} if case is None else {"id": case}
@@ -89,6 +91,7 @@ class PytestDriver(Driver):
             samples,
             noted.get("timer", "host"),
             noted.get("device") or describe_device(cuda_in_use()),
+            fingerprint=Fingerprint(**noted["fingerprint"]) if "fingerprint" in noted else None,
             imported_project=entry.name == entry.label,
             mean_of_calls=mean,
             **noted.pop("checked", {}),

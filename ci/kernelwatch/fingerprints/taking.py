@@ -1,0 +1,227 @@
+"""Taking the fingerprint of a case that is ready to be timed. This module imports torch."""
+
+from __future__ import annotations
+
+import ctypes
+import hashlib
+import math
+import traceback
+from collections import defaultdict
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from kernelwatch.fingerprints import driver
+from kernelwatch.fingerprints.checksums import checksums
+from kernelwatch.fingerprints.description import Attributions, begins_with, describe_graph, named
+from kernelwatch.fingerprints.fingerprint import PARTS, Fingerprint, NotUnderstood, digest_of
+from kernelwatch.fingerprints.graphs import Function, Graph, read_graph
+from kernelwatch.fingerprints.loading import LoadedModules
+from kernelwatch.fingerprints.memory import MemoryMap, Region
+from kernelwatch.fingerprints.operators import OperatorCall, recording_operators, torch_build
+from kernelwatch.fingerprints.values import facts_of
+from kernelwatch.timing.errors import NotCapturable
+from kernelwatch.timing.graph import GraphTimer, capture, capture_stream, storages_in
+from kernelwatch.timing.hardware import cuda_in_use
+from kernelwatch.timing.workload import Timer
+
+# A graph of large inputs has only a call or two, and code can act differently on its fifth.
+_FEWEST_CALLS = 12
+_CACHE_LIMITS = (5, 6)  # how much L2 fetches at once, and how much of it is set aside
+_LARGEST_VARIABLE = 64 << 20
+_LARGEST_SMALL_BLOCK = 1 << 20
+
+_modules: LoadedModules | NotUnderstood | None = None
+
+
+def start_watching() -> None:
+    """From now on this process takes fingerprints. It must not have started CUDA."""
+    global _modules
+    try:
+        if not torch.version.cuda:
+            raise NotUnderstood("only NVIDIA's GPUs are understood")
+        if not hasattr(torch.cuda.CUDAGraph, "raw_cuda_graph"):
+            raise NotUnderstood("that needs torch 2.8 or later")
+        if cuda_in_use():
+            raise NotUnderstood("CUDA was started too early")
+        driver.shift_addresses()
+        _modules = LoadedModules()
+        _modules.watch()
+    except NotUnderstood as reason:
+        _modules = reason
+
+
+def take_fingerprint(timer: Timer) -> Fingerprint | None:
+    """None unless this process is watching and the timer replays a graph."""
+    if _modules is None or not isinstance(timer, GraphTimer):
+        return None
+    if isinstance(_modules, NotUnderstood):
+        return Fingerprint(unknown=str(_modules))
+    try:
+        with torch.cuda.stream(capture_stream()):
+            return _Taker(timer, _modules).take()
+    except NotUnderstood as reason:
+        return Fingerprint(unknown=str(reason))
+    except NotCapturable as reason:
+        return Fingerprint(unknown=f"its later calls cannot be captured ({reason})")
+    except Exception as error:  # the case can still be measured
+        traceback.print_exc()
+        return Fingerprint(unknown=f"taking one failed ({error!r:.120})")
+
+
+@dataclass
+class _Capture:
+    handle: torch.cuda.CUDAGraph
+    graph: Graph
+    outputs: list[Any]
+    attributions: Attributions = field(default_factory=dict)
+
+
+class _Taker:
+    def __init__(self, timer: GraphTimer, modules: LoadedModules) -> None:
+        self._timer, self._rotation, self._modules = timer, timer.rotation, modules
+        self._parts: dict[str, list[Any]] = defaultdict(list)
+        self._pool = [s for s in _segments() if s["segment_pool_id"] == timer.graph.pool()]
+        self._regions: list[Region] = []
+        self._plain: dict[int, Function] = {}  # by module, one that is described by its bytes
+
+    def take(self) -> Fingerprint:
+        timer = self._timer
+        timed = _Capture(timer.graph, read_graph(timer.graph.raw_cuda_graph()), timer.outputs)
+        outputs = self._outputs_checksum()
+        further = self._further_calls(timed)
+        self._rotation.restore()
+        segments = _segments()
+        for each in (timed, further):
+            pool, is_laid_out = each.handle.pool(), each is further
+            memory = MemoryMap(segments, pool, driver.foreign_memory, is_laid_out=is_laid_out)
+            self._describe(each, memory)
+        distinct = list(dict.fromkeys(self._regions))
+        sums = dict(zip(distinct, checksums(distinct), strict=True))
+        self._parts["data"] = [[sums[region] for region in self._regions], *self._variables()]
+        self._parts["context"] = [
+            driver.get("cuCtxGetCacheConfig"),
+            *(driver.get("cuCtxGetLimit", limit) for limit in _CACHE_LIMITS),
+        ]
+        parts = {name: digest_of(self._parts[name]) for name in PARTS}
+        return Fingerprint(parts, outputs, min(segment["address"] for segment in segments))
+
+    def _outputs_checksum(self) -> str | None:
+        """A last guard against state that the fingerprint cannot see.
+
+        The outputs count only if two replays agree on them, which sums by atomics do not.
+        """
+        spans = [range(s["address"], s["address"] + s["total_size"]) for s in self._pool]
+        storages = storages_in(self._timer.outputs)
+        made = {at: each for at, each in storages.items() if any(at in span for span in spans)}
+        for storage in made.values():
+            torch.empty(0, dtype=torch.uint8, device="cuda").set_(storage).zero_()
+        sums = []
+        for _ in range(2):
+            self._rotation.restore()
+            self._timer.graph.replay()
+            sums.append(checksums([Region(at, each.nbytes()) for at, each in made.items()]))
+        return digest_of(sums[0]) if sums[0] == sums[1] else None
+
+    def _further_calls(self, timed: _Capture) -> _Capture:
+        """A second graph, which is never run. It shows later calls, and torch's operators.
+
+        Watching operators can change which ones are called, so the timed graph is made without.
+        """
+        rotation, workload = self._rotation, self._rotation.workload
+        watches = any(not self._is_by_hand(n.function) for n in timed.graph.nodes if n.function)
+        # A reset may do what cannot be captured, but a script's only forgets gradients.
+        can_go_on = workload.reset is None or workload.fixed_inputs
+        count = max(rotation.calls * watches, _FEWEST_CALLS) if can_go_on else rotation.calls
+        calls: list[OperatorCall] = []
+        outputs: list[Any] = [None] * len(rotation.sets)
+
+        def run() -> None:
+            _lay_out(self._pool, min(2 * count / len(outputs), 1))
+            with recording_operators(calls) if watches else nullcontext():
+                for call in range(count):
+                    index = call % len(outputs)
+                    outputs[index] = None
+                    if call >= rotation.calls:
+                        workload.restore(rotation.sets[index])
+                    outputs[index] = workload.call(*rotation.sets[index])
+
+        rotation.restore()
+        handle = capture(run, will_run=False)
+        graph = read_graph(handle.raw_cuda_graph())
+        attributions = self._attribute(graph, calls)
+        if begins_with(graph, timed.graph):
+            timed.attributions = dict.fromkeys(attributions, ())
+        return _Capture(handle, graph, outputs, attributions)
+
+    def _attribute(self, graph: Graph, calls: list[OperatorCall]) -> Attributions:
+        attributions = {}
+        for call in calls:
+            nodes = graph.nodes[call.first_node : call.first_node + len(call.nodes)]
+            if [node.handle for node in nodes] != call.nodes:
+                return {}
+            for index, node in enumerate(nodes, call.first_node):
+                # A project can put a Triton kernel of its own behind one of torch's operators.
+                if node.kind == "fill" or (node.function and not self._is_by_hand(node.function)):
+                    attributions[index] = call.facts
+        return attributions
+
+    def _describe(self, captured: _Capture, memory: MemoryMap) -> None:
+        graph, attributions = captured.graph, captured.attributions
+        functions = {node.function for node in graph.nodes if node.function}
+        codes = {f: self._modules.module_of(f.module, f.name).digest(f.name) for f in functions}
+        for name, part in describe_graph(graph, memory, attributions, codes.__getitem__).items():
+            self._parts[name].append(part)
+        if attributions:
+            self._parts["arguments"].append([torch_build(), torch.cuda.initial_seed()])
+        self._parts["result"].append(named(facts_of(captured.outputs), memory))
+        # A kernel can reach an input through its distance from another.
+        named(storages_in(self._rotation.sets), memory)
+        self._regions += memory.lasting
+        for index, node in enumerate(graph.nodes):
+            if node.function and index not in attributions:
+                self._plain.setdefault(node.function.module, node.function)
+        if self._plain and self._modules.has_textures:
+            raise NotUnderstood("its kernels may read textures")
+
+    def _variables(self) -> list[str]:
+        return [
+            _variable(function.module, variable.name, variable.size)
+            for function in self._plain.values()
+            for variable in self._modules.module_of(function.module, function.name).variables
+        ]
+
+    def _is_by_hand(self, function: Function) -> bool:
+        return self._modules.was_loaded_by_hand(function.module)
+
+
+def _segments() -> list[dict[str, Any]]:
+    device = torch.cuda.current_device()
+    return [segment for segment in torch.cuda.memory_snapshot() if segment["device"] == device]
+
+
+def _lay_out(model: list[dict[str, Any]], share: float) -> None:
+    """Gives the pool that is being captured into this share of another pool's memory.
+
+    Of two free blocks of one size torch takes the lower, and segments lie in another order in each
+    process. With one large segment, and small ones that are all alike, the order does not matter.
+    """
+    small, large = (
+        math.ceil(share * sum(s["total_size"] for s in model if s["segment_type"] == kind))
+        for kind in ("small", "large")
+    )
+    sizes = [_LARGEST_SMALL_BLOCK] * (small // _LARGEST_SMALL_BLOCK + 1) + [large]
+    blocks = [torch.empty(size, dtype=torch.uint8, device="cuda") for size in sizes]
+    blocks.clear()
+
+
+def _variable(module: int, name: str, size: int) -> str:
+    address = ctypes.c_uint64()
+    lookup = ("cuModuleGetGlobal_v2", ctypes.byref(address), None, module, name.encode())
+    if size > _LARGEST_VARIABLE or driver.attempt(*lookup):
+        raise NotUnderstood(f"the GPU's variable {name:.80} could not be read")
+    content = ctypes.create_string_buffer(size)
+    driver.call("cuMemcpyDtoH_v2", content, address, size)
+    return hashlib.sha256(content).hexdigest()

@@ -1,0 +1,67 @@
+"""Python values as flat lists of facts, in which a number is an address and all else is text."""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+from collections.abc import Iterator, Mapping
+from enum import Enum
+from numbers import Number
+from typing import Any
+
+import torch
+
+from kernelwatch.fingerprints.fingerprint import NotUnderstood
+
+Fact = str | int
+
+_DEEPEST = 8  # objects may refer to each other in a circle
+_TORCH_CONSTANTS = (torch.dtype, torch.device, torch.layout, torch.memory_format)
+_SPELT_OUT = (type(None), Number, str, bytes, Enum, *_TORCH_CONSTANTS)
+
+
+def facts_of(value: Any, depth: int = 0) -> Iterator[Fact]:
+    yield type(value).__qualname__
+    if isinstance(value, _SPELT_OUT):
+        yield repr(value)
+    elif isinstance(value, torch.Generator):
+        yield repr(value.initial_seed())
+    elif isinstance(value, torch.Tensor) and not hasattr(value, "__tensor_flatten__"):
+        yield from _plain_tensor(value)
+    elif depth > _DEEPEST:
+        raise NotUnderstood("it returns objects that are nested too deeply")
+    else:
+        parts = _parts(value)
+        yield f"{len(parts)} parts"
+        for part in parts:
+            yield from facts_of(part, depth + 1)
+
+
+def _parts(value: Any) -> list[Any]:
+    if isinstance(value, torch.Tensor):
+        names, settings = value.__tensor_flatten__()  # type: ignore[attr-defined]
+        return [value.shape, value.dtype, settings, {name: getattr(value, name) for name in names}]
+    if isinstance(value, Mapping):
+        return list(value.items())
+    if isinstance(value, tuple | list):
+        return list(value)
+    if isinstance(value, torch.nn.Module):
+        return list(value.state_dict().items())
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return [(field.name, getattr(value, field.name)) for field in dataclasses.fields(value)]
+    if hasattr(value, "__dict__") and not callable(value):
+        return list(vars(value).items())
+    raise NotUnderstood(f"it returns a {type(value).__name__}, which cannot be compared")
+
+
+def _plain_tensor(tensor: torch.Tensor) -> Iterator[Fact]:
+    if tensor.layout != torch.strided or tensor.is_nested or tensor.is_quantized:
+        raise NotUnderstood("it uses a sparse, nested or quantized tensor")
+    flags = tensor.requires_grad, tensor.is_conj(), tensor.is_neg()
+    yield f"{tensor.dtype} {tuple(tensor.shape)} {tensor.stride()} {tensor.device.type} {flags}"
+    if tensor.is_cuda:
+        yield tensor.data_ptr()
+    elif tensor.is_cpu:
+        # torch passes a number to an operator in this form, and the kernel gets it by value.
+        flat = tensor.detach().resolve_conj().resolve_neg().reshape(-1).contiguous()
+        yield hashlib.sha256(flat.view(torch.uint8).numpy().tobytes()).hexdigest()
