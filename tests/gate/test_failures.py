@@ -93,10 +93,15 @@ def test_a_fault_of_the_machine_exits_2_and_replaces_the_earlier_report(project,
     assert run.status == 2 and "The machine failed" in run.comparison["error"] and not run.cases
 
 
-@pytest.mark.parametrize("mistake", ["--no-such-flag", "--head-env=NO_VALUE"])
+@pytest.mark.parametrize("mistake", ["continuous --oops", "continuous --head-env=EMPTY", "merge"])
 def test_a_mistake_in_the_command_leaves_no_earlier_report(project, out, mistake):
-    assert project.run("continuous", mistake, "--out", out).status == 2
+    assert project.run(*mistake.split(), "--out", out).status == 2
     assert list(out.iterdir()) == []
+
+
+def test_a_mistake_spares_a_report_that_was_to_be_merged(project, out):
+    assert project.run("merge", out, "--oops", "--out", out).status == 2
+    assert (out / "comparison.json").exists()
 
 
 def test_a_killed_run_leaves_no_earlier_report(project, out):

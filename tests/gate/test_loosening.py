@@ -38,6 +38,8 @@ BASE = {
         def track_configured(): return sample.old_name()
         def track_tightened(): return sample.slightly()
         def track_gone(): return sample.gone()
+        def track_shelved(): return sample.steady()
+        def track_made_a_rate(): return sample.cost()
         def track_rewritten(): return sample.old_name()
         def track_deleted_but_steady(): return sample.steady()
         def track_reworded(): return sample.steady()
@@ -76,6 +78,10 @@ HEAD = {
         def track_skipped(): return sample.cost()
         def skip(): raise NotImplementedError("Not today.")
         track_skipped.setup = skip
+        def track_shelved(): return sample.steady()
+        track_shelved.setup, track_shelved.unit = skip, "bytes"
+        def track_made_a_rate(): return sample.cost()
+        track_made_a_rate.unit = "items/s"
         def track_new(): return sample.new_name()
         track_new.renamed_from = "track_old"
         def track_rewritten(): return sample.new_name()
@@ -128,6 +134,7 @@ def loosenings(report):
         ("factor", "raises the threshold (factor) from 10% to 200%"),
         ("advised", "sets advisory"),
         ("flipped", "reverses the direction"),
+        ("made_a_rate", "reverses the direction"),
         ("gutted", "hides a change"),
         ("diluted", "hides a change"),
         ("shrunk", "hides a change"),
@@ -156,6 +163,7 @@ def test_a_removed_case_blocks_only_if_it_got_worse(report):
     assert (steady.verdict, steady.dropped, steady.blocks) == ("unchanged", True, False)
     assert (gone.verdict, gone.is_lost, gone.blocks) == ("removed", True, False)
     assert "has no attribute 'gone'" in gone.reason
+    assert case(report, "shelved").is_lost
 
 
 @pytest.mark.parametrize(("name", "was"), [("new", "old"), ("by_setting", "configured")])

@@ -23,7 +23,7 @@ from kernelwatch.cli.merge import merge
 from kernelwatch.cli.pipes import forgive_closed_pipes
 from kernelwatch.cli.profile import profile
 from kernelwatch.cli.publish import publish
-from kernelwatch.cli.reporting import ReportingCommand
+from kernelwatch.cli.reporting import MeasuringCommand, ReportingCommand
 from kernelwatch.cli.run import run
 from kernelwatch.cli.table import table
 from kernelwatch.errors import UserError
@@ -31,13 +31,13 @@ from kernelwatch.signals import interruptible
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(init)
-app.command(cls=ReportingCommand)(continuous)
-app.command()(compare)
+app.command(cls=MeasuringCommand)(continuous)
+app.command(cls=ReportingCommand)(compare)
 app.command()(profile)
-app.command(cls=ReportingCommand)(calibrate)
+app.command(cls=MeasuringCommand)(calibrate)
 app.command()(table)
 app.command()(doctor)
-app.command()(merge)
+app.command(cls=ReportingCommand)(merge)
 app.command()(comment)
 app.command()(run)
 app.command()(find)

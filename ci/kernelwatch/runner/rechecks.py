@@ -19,6 +19,8 @@ def with_recheck(
 
     An edit `was_forced` if head's benchmark does not pass on base, as after a change of interface.
     """
+    if case.verdict == "skipped" and case.base is None:
+        case.base = old.base  # so that it is lost, if it ran there
     ran_on_base_alone = old.is_lost or (old.verdict == "broken" and not old.preexisting)
     if case.verdict == "added" and ran_on_base_alone:
         change = f"rewrites {case.name} to measure something else"
