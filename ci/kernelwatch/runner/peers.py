@@ -29,7 +29,9 @@ def reach_case(
     if measurement.is_spared:
         return [s for s in leads if not (measurement.is_untimed or slots[s][0].unfinished_wave)]
     is_new = measurement.is_peer is None
-    may_spare = is_new and len(leads) == 2 and run.options.spares_peers
+    # Where base falls back to its own benchmark, it also has its own config's variables.
+    is_pair = len(leads) == 2 and len({ascii(s.source.variables) for s in measurement.sides}) == 1
+    may_spare = is_new and is_pair and run.options.spares_peers
     # Under another copy of the script, a call that looks the same may run something else.
     family = (case.benchmark.entry, case.family)
     if may_spare and family in run.peer_families:
