@@ -107,6 +107,8 @@ def running_slurm():
         for number, device in enumerate(["/dev/null", "/dev/zero"]):
             (folder / f"gpu{number}").symlink_to(device)
         (folder / "gres.conf").write_text(f"Name=gpu File={folder}/gpu[0-1]\n")
+        # No job uses cgroups, but version 2's plugin would ask systemd for one all the same.
+        (folder / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
         (folder / "munge.key").write_bytes(os.urandom(128))
         files = [f"--{kind}-file={folder}/munge.{kind}" for kind in ("key", "pid", "log", "seed")]
         quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
