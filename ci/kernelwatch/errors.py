@@ -16,5 +16,9 @@ class UserError(Exception):
         return _blank, (type(self), *self.args), self.__dict__
 
 
+class MachineFault(UserError):
+    """It says nothing about the commit that met it, so no history may hold it against that."""
+
+
 def _blank(kind: type[UserError], *args: object) -> UserError:
     return kind.__new__(kind, *args)

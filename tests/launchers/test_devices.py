@@ -6,8 +6,7 @@ from kernelwatch.devices import nvml, torch_probe
 from kernelwatch.devices.finding import choose_gpus, find_device, visible_gpus
 from kernelwatch.errors import UserError
 from kernelwatch_reports import comparison
-from support.projects import Project
-from support.shards import STAND_INS
+from support.shards import STAND_INS, sized_project
 
 FAKE_TORCH = """
 import os
@@ -138,6 +137,20 @@ def test_a_gpu_that_admits_one_process_is_the_machines_fault_not_a_broken_case(t
                 raise RuntimeError("CUDA error: CUDA-capable device(s) is/are busy or unavailable")
             return 1
     """
-    run = Project(tmp_path).pull_request({"benchmarks/one.py": benchmark}, {}).continuous()
+    project = sized_project(tmp_path, "H100")
+    project.git("branch", "--force", "main")
+    assert project.run("run").status == 0
+    project.commit({"benchmarks/one.py": benchmark})
+    project.git("branch", "--force", "main")
+    run = project.continuous("main", "-b", "track_one")
     assert run.status == 2
     assert "exclusive-process mode" in run.comparison["error"]
+
+    for launcher in ([], ["--gpus", "all"]):
+        recording = project.run("run", *launcher)
+        assert "1 commit to measure" in recording.stdout
+        assert (recording.status, "exclusive-process mode" in recording.stderr) == (2, True)
+    assert len(list(project.root.glob(".asv/history/records/*/*"))) == 1
+
+    project.environment["STAND_IN_GPUS"] = "L4"
+    assert "The history has no results of L4, only of" in project.run("confirm").stderr

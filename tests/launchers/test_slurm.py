@@ -5,7 +5,7 @@ import time
 import pytest
 
 from kernelwatch.errors import UserError
-from kernelwatch.launchers.slurm import sbatch_options
+from kernelwatch.launchers.slurm import _BatchJob, _Queue, sbatch_options
 from support.shards import LABELS, VERDICTS, places_of, sized_project
 from support.slurm import running_slurm, wait_until, why_unavailable
 
@@ -51,6 +51,29 @@ def test_the_setting_adds_to_one_gpu_a_node_and_null_drops_an_option():
 def test_an_option_that_cannot_work_is_refused(given):
     with pytest.raises(UserError, match=repr(*given)):
         sbatch_options(given)
+
+
+@pytest.mark.parametrize(
+    ("script", "phase", "words"),
+    [
+        ("echo '7|TIMEOUT|TimeLimit'", "over", 'raise "time"'),
+        ("echo '7|NODE_FAIL|NodeDown'", "over", "Its node failed"),
+        ("echo '7|FAILED|JobLaunchFailure'", "over", "a shared file system"),
+        ("echo '7|SUSPENDED|None'", "waiting", "in the queue"),
+        ("echo 'Socket timed out' >&2; exit 1", "waiting", "Socket timed out"),
+        ("echo 'Invalid job id specified' >&2; exit 1", "over", "without a result"),
+    ],
+)
+def test_states_that_take_a_cluster_minutes_to_reach(tmp_path, monkeypatch, script, phase, words):
+    (tmp_path / "squeue").write_text(f"#!/bin/sh\n{script}\n")
+    (tmp_path / "squeue").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setenv("KERNELWATCH_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr("kernelwatch.launchers.slurm._FILE_SYSTEM_LAG", -1)
+    queue = _Queue()
+    queue.watch("7")
+    state = _BatchJob("7", tmp_path / "no.log", queue).state()
+    assert (state.phase, words in state.words) == (phase, True)
 
 
 def test_a_job_that_slurm_refuses_is_explained(project, slurm):

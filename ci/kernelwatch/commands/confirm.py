@@ -20,7 +20,7 @@ from kernelwatch.history.timeline import first_parent_commits
 from kernelwatch.history.traces import Trace, TracedCase
 from kernelwatch.runner.options import RunOptions
 from kernelwatch_reports.history import Change, History, Outcome
-from kernelwatch_reports.render.formatting import count_of, format_change
+from kernelwatch_reports.render.formatting import count_of, format_change, join_words
 
 _VERDICTS = {
     "environment": "no such change side by side, so it is put down to the environment",
@@ -37,7 +37,12 @@ def confirm_steps(
     confirmed, errors = False, []
     with synchronised(config) as store:
         history = load_history(config, warn)
-        groups = _unchecked(history, [machine] if machine else find_device().series_names(), again)
+        hardware = [machine] if machine else find_device().series_names()
+        recorded = sorted({track.hardware for track in history.tracks})
+        if recorded and set(recorded).isdisjoint(hardware):
+            cause = f"The history has no results of {hardware[0]}, only of {join_words(recorded)}."
+            warn(UserError(cause, "Run `confirm` on that hardware, or give its name to -m."))
+        groups = _unchecked(history, hardware, again)
         say(f"{count_of(len(groups), 'new step')} to confirm.")
         started = time.monotonic()
         for done, changes in enumerate(groups):

@@ -14,7 +14,7 @@ from kernelwatch.config.loading import matcher
 from kernelwatch.console import say, warn
 from kernelwatch.devices import device as devices
 from kernelwatch.devices.finding import find_device
-from kernelwatch.errors import UserError
+from kernelwatch.errors import MachineFault, UserError
 from kernelwatch.formats.asv_writer import derive_asv_files
 from kernelwatch.history.branch import pull_or_warn, push_or_warn, synchronised
 from kernelwatch.history.ranges import commits_in, describe_commit
@@ -143,6 +143,8 @@ class _Recorder:
             announce(commit)
             try:
                 outcome = measure_revision(self._config, commit, options, fingerprints=True)
+            except MachineFault:
+                raise
             except UserError as error:
                 outcome = error
             yield commit, outcome

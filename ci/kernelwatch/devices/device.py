@@ -11,7 +11,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from kernelwatch.devices.processor import processor_name
-from kernelwatch.errors import UserError
+from kernelwatch.errors import MachineFault
 from kernelwatch_reports import comparison
 
 # CI runners give each job a temporary folder of its own, and the locks must be shared.
@@ -67,7 +67,7 @@ class Device:
             say(f"Waiting for another kernelwatch run to finish with this GPU ({lock.lock_file})")
             lock.acquire()
         except OSError as error:
-            raise UserError(
+            raise MachineFault(
                 f"Cannot take the GPU's lock, {lock.lock_file}: {error.strerror}.",
                 "Set KERNELWATCH_LOCK_DIR to a folder that every user of this GPU can write to.",
             ) from None

@@ -14,7 +14,7 @@ from functools import partial
 from pathlib import Path
 
 from kernelwatch.config import Config
-from kernelwatch.errors import UserError
+from kernelwatch.errors import MachineFault, UserError
 from kernelwatch.launchers.checkouts import prepared_once
 from kernelwatch.launchers.launch import Launch
 from kernelwatch.launchers.launcher import Launcher
@@ -91,6 +91,8 @@ class _Record:
         try:
             results = measure_revision(self.config, commit, options, share=share, fingerprints=True)
             return _Part(results, share.listed)
+        except MachineFault:
+            raise
         except UserError as error:
             return _Part(error, [])
 

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from kernelwatch.caches import cache_folder
-from kernelwatch.errors import UserError
+from kernelwatch.errors import MachineFault, UserError
 from kernelwatch.worker.protocol import Failed, Progress, Refused, WorkerSetup
 
 _Result = TypeVar("_Result")
@@ -125,7 +125,7 @@ class Worker:
                     self._deadline = time.monotonic() + self._timeout
                     continue
                 if isinstance(reply, Refused):
-                    raise UserError(reply.cause, reply.remedy)
+                    raise MachineFault(reply.cause, reply.remedy)
                 return True, self._noting(reply) if isinstance(reply, Failed) else reply
         code = self.server.exit_code(self.pid)
         if code is not None:

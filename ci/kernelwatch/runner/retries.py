@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from kernelwatch.caches import cache_folder
-from kernelwatch.errors import UserError
+from kernelwatch.errors import MachineFault
 from kernelwatch.runner.measurement import Measurement, SideMeasurement
 from kernelwatch.worker.protocol import Failed, Reading, Skipped
 
@@ -75,7 +75,7 @@ def refuse_fault_of_machine(outcome: object, scratch: Path) -> None:
     if not isinstance(outcome, Failed):
         return
     if outcome.kind == "machine":
-        raise UserError(
+        raise MachineFault(
             f"The machine failed while a benchmark ran: {outcome.message}",
             "Check its disks and its GPU with `kernelwatch doctor`, and run again.",
         )
@@ -87,7 +87,7 @@ def refuse_full_disk(scratch: Path) -> None:
     for folder in (scratch, cache_folder()):
         usage = shutil.disk_usage(folder)
         if usage.total and usage.free < _FULL_DISK_BYTES:
-            raise UserError(f"The disk that holds {folder} is full.", "Free some space.")
+            raise MachineFault(f"The disk that holds {folder} is full.", "Free some space.")
 
 
 def _has_struck_out(side: SideMeasurement) -> bool:
