@@ -50,6 +50,12 @@ def test_a_block_of_bad_sizes_is_refused_when_it_is_made(sizes, message):
         MoeBlock(*sizes, recipe="mxfp8")
 
 
+@pytest.mark.parametrize("top_k", [0, 3, 1.5])
+def test_a_token_visits_from_one_to_all_of_the_experts(top_k):
+    with pytest.raises(ValueError, match="top_k must be a whole number from 1 to experts=2"):
+        MoeBlock(32, 32, 2, recipe="bf16", top_k=top_k)
+
+
 @pytest.mark.parametrize("x", [torch.zeros(4, 32), torch.zeros(4, 64, dtype=torch.int64)])
 def test_a_block_refuses_tokens_of_another_width_or_kind(x):
     with pytest.raises(ValueError, match=r"floating-point, of shape \(\.\.\., 64\)"):

@@ -11,7 +11,7 @@ from lowbit import MoeBlock
 from training.cases import QUANTIZED, each_device, each_recipe, errors
 
 
-def token_by_token(weights, x):
+def token_by_token(weights, x, top_k):
     router, gate_up, down, shared_gate_up, shared_down = weights
 
     def expert(token, gate_up, down):
@@ -20,8 +20,8 @@ def token_by_token(weights, x):
 
     outs = []
     for token in x.flatten(0, -2):
-        logit, choice = (router @ token).max(0)
-        routed = expert(token * logit.sigmoid(), gate_up[choice], down[choice])
+        visits = zip(*(router @ token).topk(top_k), strict=True)
+        routed = sum(expert(token * logit.sigmoid(), gate_up[i], down[i]) for logit, i in visits)
         outs.append(routed + expert(token, shared_gate_up[0], shared_down[0]))
     return torch.stack(outs).view(x.shape)
 
@@ -33,12 +33,13 @@ def step(block, x, grad):
 
 @each_device
 @each_recipe
-def test_the_block_and_its_gradients_match_a_loop_over_tokens(recipe, device):
+@pytest.mark.parametrize("top_k", [1, 3])
+def test_the_block_and_its_gradients_match_a_loop_over_tokens(recipe, top_k, device):
     torch.manual_seed(0)
-    block = MoeBlock(64, 96, 4, recipe=recipe, device=device, dtype=torch.float32)
+    block = MoeBlock(64, 96, 4, recipe=recipe, top_k=top_k, device=device, dtype=torch.float32)
     x, grad = torch.randn(2, 2, 25, 64, device=device)
     results = step(block, x.requires_grad_(), grad)
-    out = token_by_token(list(block.parameters()), x)
+    out = token_by_token(list(block.parameters()), x, top_k)
     expected = out.detach(), *torch.autograd.grad(out, [x, *block.parameters()], grad)
     assert [(t.shape, t.dtype) for t in results] == [(t.shape, t.dtype) for t in expected]
     # A gradient has passed through up to five quantised products, each off by 3.7%.
@@ -57,10 +58,11 @@ def test_experts_that_get_no_token_get_a_zero_gradient(recipe, device):
 
 
 @each_device
-def test_the_block_compiles_as_one_graph(device):
+@pytest.mark.parametrize("top_k", [1, 2])
+def test_the_block_compiles_as_one_graph(top_k, device):
     torch.manual_seed(0)
     torch.compiler.reset()
-    block = MoeBlock(64, 96, 4, recipe="fp8_rowwise", device=device)
+    block = MoeBlock(64, 96, 4, recipe="fp8_rowwise", top_k=top_k, device=device)
     x, grad = torch.randn(2, 50, 64, dtype=torch.bfloat16, device=device)
     compiled = torch.compile(block, fullgraph=True, backend="aot_eager")
     expected = step(block, x.requires_grad_(), grad)
@@ -73,8 +75,9 @@ def test_the_default_sizes_are_scouts():
     assert repr(block) == "MoeBlock(width=5120, expert_width=8192, experts=16, recipe='bf16')"
 
 
-def test_an_empty_batch_passes_through():
-    block = MoeBlock(32, 32, 2, recipe="mxfp8")
+@pytest.mark.parametrize("top_k", [1, 2])
+def test_an_empty_batch_passes_through(top_k):
+    block = MoeBlock(32, 32, 2, recipe="mxfp8", top_k=top_k)
     block(torch.zeros(0, 7, 32)).sum().backward()
     assert not block.down.grad.any()
 

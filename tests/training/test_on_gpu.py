@@ -36,13 +36,14 @@ def test_a_cuda_graph_follows_new_data_weights_and_offsets(recipe):
         assert_exact(results, oracle(*fresh))
 
 
-def test_a_cuda_graph_of_the_block_follows_a_new_routing():
+@pytest.mark.parametrize("top_k", [1, 2])
+def test_a_cuda_graph_of_the_block_follows_a_new_routing(top_k):
     def step():
         out = block(x)
         return out.detach(), *torch.autograd.grad(out, (x, block.gate_up), grad)
 
     torch.manual_seed(0)
-    block = MoeBlock(64, 96, 4, recipe="fp8_rowwise", device="cuda")
+    block = MoeBlock(64, 96, 4, recipe="fp8_rowwise", top_k=top_k, device="cuda")
     x, grad = normal(300, 64).requires_grad_(), normal(300, 64)
     step()
     graph = torch.cuda.CUDAGraph()

@@ -15,12 +15,15 @@ Linear = Callable[[Tensor, Tensor, Tensor], Tensor]
 
 
 class MoeBlock(nn.Module):
-    """A router, top-1 dispatch to SwiGLU experts, and a shared expert that sees every token.
+    """A router, SwiGLU experts that each token visits `top_k` of, and a shared one that all do.
 
-    As in Llama 4, the sigmoid of the chosen expert's logit scales that expert's input. The default
+    As in Llama 4, the sigmoid of a chosen expert's logit scales that expert's input. The default
     sizes are Scout's. Maps (..., width) to the same shape and dtype. The experts compute by
     `recipe`, from bfloat16 copies if the parameters are wider. The router is never quantised.
     """
+
+    # For a block that was pickled without one.
+    top_k = 1
 
     def __init__(
         self,
@@ -29,6 +32,7 @@ class MoeBlock(nn.Module):
         experts: int = 16,
         *,
         recipe: str,
+        top_k: int = 1,
         device: torch.device | str | None = None,
         dtype: torch.dtype = torch.bfloat16,
     ) -> None:
@@ -39,7 +43,9 @@ class MoeBlock(nn.Module):
                 f"not {width}, {expert_width} and {experts}"
             )
         check_recipe(recipe, {"width": width, "expert_width": expert_width})
-        self.recipe = recipe
+        if not isinstance(top_k, int) or not 1 <= top_k <= experts:
+            raise ValueError(f"top_k must be a whole number from 1 to {experts=}, not {top_k!r}")
+        self.recipe, self.top_k = recipe, top_k
 
         def weight(*shape: int) -> nn.Parameter:
             return nn.Parameter(torch.empty(shape, device=device, dtype=dtype))
@@ -61,7 +67,8 @@ class MoeBlock(nn.Module):
 
     def extra_repr(self) -> str:
         experts, width, expert_width = self.down.shape
-        return f"{width=}, {expert_width=}, {experts=}, recipe={self.recipe!r}"
+        routing = f", top_k={self.top_k}" if self.top_k > 1 else ""
+        return f"{width=}, {expert_width=}, {experts=}, recipe={self.recipe!r}{routing}"
 
 
 def run_block(block: MoeBlock, x: Tensor, linear: Linear) -> Tensor:
@@ -71,20 +78,28 @@ def run_block(block: MoeBlock, x: Tensor, linear: Linear) -> Tensor:
         raise ValueError(
             f"x must be floating-point, of shape (..., {width}), not {x.dtype} {tuple(x.shape)}"
         )
-    tokens = x.reshape(-1, width)
-    logit, choice = nn.functional.linear(tokens.to(block.router.dtype), block.router).max(dim=1)
-    sorted_choice, order = choice.sort(stable=True)
+    tokens, top_k = x.reshape(-1, width), block.top_k
+    logits = nn.functional.linear(tokens.to(block.router.dtype), block.router)
+    # Not topk for one expert, since it breaks ties in another way than max.
+    logit, choice = logits.topk(top_k) if top_k > 1 else logits.max(dim=1, keepdim=True)
+    # Each visit of a token to an expert is a row of its own, so nothing needs an atomic add.
+    sorted_choice, order = choice.flatten().sort(stable=True)
     inverse = torch.empty_like(order).scatter_(0, order, torch.arange(len(order), device=x.device))
     every_expert = torch.arange(experts, device=x.device)
     offs = torch.searchsorted(sorted_choice, every_expert, right=True, out_int32=True)
 
     permute: Callable[..., Tensor] = _Permute.apply
-    gated = (tokens * logit.sigmoid()[:, None]).bfloat16()
+    gated = (tokens[:, None] * logit.sigmoid()[:, :, None]).bfloat16().flatten(0, 1)
     dispatched = permute(gated, order, inverse)
     routed = _swiglu(dispatched, block.gate_up, block.down, offs, linear)
-    # The last offset is the number of tokens: one group of them all.
-    shared = _swiglu(tokens.bfloat16(), block.shared_gate_up, block.shared_down, offs[-1:], linear)
-    out = shared + permute(routed, inverse, order)
+    routed = permute(routed, inverse, order)
+    # The last offset is the number of visits, which gives one group of all the tokens.
+    whole = offs[-1:]
+    if top_k > 1:
+        routed, whole = routed.unflatten(0, (-1, top_k)).sum(1), whole // top_k
+    out = (
+        _swiglu(tokens.bfloat16(), block.shared_gate_up, block.shared_down, whole, linear) + routed
+    )
     return out.to(x.dtype).view(x.shape)
 
 
