@@ -31,6 +31,19 @@ def kernel(name):
     )
     return changed[name] if HEAD and name in changed else faulty.honest
 
+class Scaling(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x, factor):
+        context.factor = factor
+        return 2 * x
+
+    @staticmethod
+    def backward(context, gradient):
+        return context.factor * gradient, None
+
+def scaled(x, name):
+    return Scaling.apply(x, 3 if HEAD and "tripling" in name else 2)
+
 def unseeded():
     return 1 + int.from_bytes(os.urandom(4), "big") ** 2
 """
@@ -78,6 +91,10 @@ for name in ("in place", "same", "tripling", "grown"):
     x = sample.grown_batch() if name == "grown" else shared
     kernel = sample.kernel(name)
     do_bench(lambda: kernel(x.add_(1) if name == "in place" else x))
+
+for name in ("same backward", "tripling backward"):
+    y = sample.scaled(shared.requires_grad_(), name)
+    do_bench(lambda: y.backward(shared.detach(), retain_graph=True))
 """
 NAMES = {
     "class": "b.Unchecked.track_time('{}')",
@@ -96,7 +113,7 @@ def run(tmp_path_factory):
         shutil.copy(Path(__file__).parents[1] / "support" / name, project.root / "support")
     files = {"benchmarks/b.py": BENCHMARKS, "speed/test_speed.py": TESTS, "perf/bench.py": SCRIPT}
     base, head = ({"sample.py": CODE.format(head=head)} for head in (False, True))
-    return project.pull_request(files | base, head).continuous("main", "HEAD", "--factor", 100)
+    return project.pull_request(files | base, head).continuous("main", "HEAD", "--quick")
 
 
 @pytest.mark.parametrize(
@@ -129,6 +146,13 @@ def test_an_output_is_compared_with_bases(run, kind):
     assert note.startswith("Its output differs from base's: output is off by a relative error of")
 
 
+def test_a_backward_pass_that_returns_nothing_is_judged_by_its_gradients(run):
+    names = "same backward", "tripling backward"
+    same, changed = (run.cases[NAMES["script"].format(name)] for name in names)
+    assert (same["output_differs"], changed["output_differs"]) == (False, True)
+    assert "the gradient of shared is off" in changed["notes"][0] and same["timer"] != "events"
+
+
 def test_identical_code_raises_no_alarm(run):
     assert run.cases[NAMES["script"].format("in place")]["output_differs"] is False
     unseeded = run.cases["b.Unseeded.track_time('same')"]
@@ -137,5 +161,5 @@ def test_identical_code_raises_no_alarm(run):
 
 def test_the_first_line_counts_them(run):
     assert run.status == 1
-    assert "4 cases are wrong, 3 give different outputs" in run.stdout
+    assert "4 cases are wrong, 4 give different outputs" in run.stdout
     assert "3 have different inputs" in run.stdout

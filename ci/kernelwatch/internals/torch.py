@@ -123,8 +123,7 @@ def allocating_with(allocate: Callable[[int, Any], Any], device_type: str) -> It
     """
     torch = _torch()
     set_frame_hook = torch._C._dynamo.eval_frame.set_eval_frame
-    blanks: dict[Any, Any] = {}
-    seed = torch.empty(0, dtype=torch.uint8, device=device_type)
+    blanks = empty_tensors(device_type)
 
     def make(size: Any, stride: Any = None, *, dtype: Any, device: Any, **options: Any) -> Any:
         if stride is None:
@@ -134,7 +133,7 @@ def allocating_with(allocate: Callable[[int, Any], Any], device_type: str) -> It
             like = torch.empty_strided(size, stride, dtype=dtype, device="meta")
         if options.get("pin_memory") or like.dtype not in blanks:
             raise NotImplementedError(f"it allocates pinned memory or {like.dtype}")
-        storage = allocate(like.untyped_storage().nbytes(), device or seed.device)
+        storage = allocate(like.untyped_storage().nbytes(), device or blanks[like.dtype].device)
         # Unlike a view, `data` shares no version counter with its source.
         return blanks[like.dtype].data.set_(storage, 0, like.shape, like.stride())
 
@@ -148,15 +147,23 @@ def allocating_with(allocate: Callable[[int, Any], Any], device_type: str) -> It
     library = torch.library.Library("aten", "IMPL")
     try:
         with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # of replacing a kernel, and of experimental dtypes
-            for dtype in {value for value in vars(torch).values() if type(value) is torch.dtype}:
-                if not str(dtype).startswith(("torch.qint", "torch.quint")):
-                    blanks[dtype] = seed.new_empty(0, dtype=dtype)
+            warnings.simplefilter("ignore")  # of replacing a kernel
             for name in ("empty.memory_format", "empty_strided"):
                 library.impl(name, kernel, device_type.upper())
         yield
     finally:
         library._destroy()
+
+
+@cache
+def empty_tensors(device_type: str) -> dict[Any, Any]:
+    """One of each dtype, from which tensors can be made without an allocation."""
+    torch = _torch()
+    dtypes = {value for value in vars(torch).values() if type(value) is torch.dtype}
+    plain = [dtype for dtype in dtypes if not str(dtype).startswith(("torch.qint", "torch.quint"))]
+    with warnings.catch_warnings(), torch.inference_mode(False):
+        warnings.simplefilter("ignore")  # of experimental dtypes
+        return {dtype: torch.empty(0, dtype=dtype, device=device_type) for dtype in plain}
 
 
 def inner_tensors(tensor: Any) -> dict[str, Any]:

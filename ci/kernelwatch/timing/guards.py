@@ -5,11 +5,11 @@ Without the filling, a kernel that skips work finds an earlier call's right answ
 
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
-from functools import cache, partial
+from functools import partial
 
 import torch
 
-from kernelwatch.internals.torch import allocating_with
+from kernelwatch.internals.torch import allocating_with, empty_tensors
 from kernelwatch.timing.hardware import gpu_available
 from kernelwatch.timing.tensors import bits_of
 
@@ -22,7 +22,6 @@ _SURROUNDING = "kernelwatch_surrounding"  # the attribute of a storage that hold
 def filled_allocations(fill: int, *, guarded: bool) -> AbstractContextManager[None]:
     """A guarded storage cannot be resized. Others only get slack, to absorb a stray write."""
     device = "cuda" if gpu_available() else "cpu"
-    _blank(device)
     return allocating_with(partial(_allocate, fill=fill, guarded=guarded), device)
 
 
@@ -43,10 +42,16 @@ def fill_free_memory(sizes: Iterable[int], fill: int) -> None:
 
 def stray_write(tensors: dict[str, torch.Tensor]) -> str | None:
     """A sentence on the first of these whose guards were written to."""
-    for name, tensor in tensors.items():
-        whole = getattr(tensor.untyped_storage(), _SURROUNDING, None)
-        if whole is None:
-            continue
+    wholes = {
+        name: getattr(tensor.untyped_storage(), _SURROUNDING)
+        for name, tensor in tensors.items()
+        if is_guarded(tensor)
+    }
+    guards = [guard for w in wholes.values() for guard in (w[-_GUARD_BYTES:], w[:_GUARD_BYTES])]
+    # One look at them all, since each wait for a shared GPU can take milliseconds.
+    if not guards or bool((torch.cat(guards) == _GUARD_MARK).all()):
+        return None
+    for name, whole in wholes.items():
         hit = torch.stack([whole[-_GUARD_BYTES:], whole[:_GUARD_BYTES].flip(0)]) != _GUARD_MARK
         if not hit.any():
             continue
@@ -64,16 +69,10 @@ def _allocate(size: int, device: torch.device, *, fill: int, guarded: bool) -> t
         return torch.UntypedStorage(size, device=device)
     start = _GUARD_BYTES if guarded else 0
     storage = torch.UntypedStorage(start + size + _GUARD_BYTES, device=device)
-    whole = _blank(device.type).data.set_(storage).fill_(_GUARD_MARK)
+    whole = empty_tensors(device.type)[torch.uint8].data.set_(storage).fill_(_GUARD_MARK)
     whole[start : start + size].fill_(fill)
     if not guarded:
         return storage
     inner: torch.UntypedStorage = storage[start : start + size]
     setattr(inner, _SURROUNDING, whole)
     return inner
-
-
-@cache
-def _blank(device: str) -> torch.Tensor:
-    with torch.inference_mode(False):
-        return torch.empty(0, dtype=torch.uint8, device=device)

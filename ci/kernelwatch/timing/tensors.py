@@ -51,7 +51,8 @@ def walk(values: Mapping[str, Any], *, into_tensors: bool = True) -> Iterator[tu
         if len(above) > DEEPEST or id(value) in above or is_closed:
             return
         is_indexed = isinstance(value, tuple | list | Mapping)
-        for key, member in (members_of(value) or {}).items():
+        for place, (key, member) in enumerate((members_of(value) or {}).items()):
+            key = key if isinstance(key, str | int) else place  # an optimizer's keys are tensors
             path = f"{name}[{key!r}]" if is_indexed else f"{name}.{key}"
             yield from parts(path, member, (*above, id(value)))
 
@@ -177,14 +178,14 @@ def _weights(block: int) -> np.ndarray[Any, Any]:
 
 def block_weights(block: int, device: torch.device) -> torch.Tensor:
     """Odd integers within ±2**15 that look random, and are the same in every process."""
-    return torch.from_numpy(_weights(block)).to(device)
+    return torch.from_numpy(_weights(block)).to(device, non_blocking=True)
 
 
 def checksums(tensor: torch.Tensor) -> torch.Tensor:
     """One for each block of `without_repeats(tensor)`."""
     tensor = without_repeats(tensor)
     if not tensor.numel():
-        return torch.zeros(0, dtype=torch.int64, device="cpu")
+        return torch.zeros(0, dtype=torch.int64, device=tensor.device)
     data, block = bytes_of(tensor), block_size(tensor.numel()) * tensor.element_size()
     weights = block_weights(block // 4 if block % 4 == 0 else block, data.device)
     if block % 4 == 0:
@@ -192,8 +193,8 @@ def checksums(tensor: torch.Tensor) -> torch.Tensor:
             data = torch.cat([data, data.new_zeros(-len(data) % 4)])
         data = data.view(torch.int32)
     sums = [(rows * weights[: rows.shape[1]]).sum(1) for rows in in_blocks(data, len(weights))]
-    return torch.cat(sums).cpu()
+    return torch.cat(sums)
 
 
 def checksum(tensor: torch.Tensor) -> int:
-    return zlib.crc32(checksums(tensor).numpy().data)
+    return zlib.crc32(checksums(tensor).cpu().numpy().data)

@@ -19,7 +19,7 @@ from kernelwatch.timing.workload import Inputs, Rotation, Workload
 
 TimedOutputs = list[tuple[Inputs, Any]]
 
-_FEWEST_SETS, _ENOUGH_SECONDS = 16, 0.05
+_FEWEST_SETS, _ENOUGH_SECONDS = 16, 0.02
 _STEADY_CALLS = 4  # that must agree with each other before the timed one is blamed
 
 

@@ -1,5 +1,6 @@
 """Untimed calls on unspoilt inputs, watched for what they return and for what else they write."""
 
+import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
@@ -17,7 +18,6 @@ from kernelwatch.timing.hardware import synchronise
 from kernelwatch.timing.tensors import (
     Named,
     block_size,
-    checksum,
     checksums,
     leaves_behind,
     named_tensors,
@@ -72,6 +72,7 @@ class Trials:
     def __init__(self, workload: Workload, *, watch_memory: bool) -> None:
         self.workload, self._watch_memory = workload, watch_memory
         self.seen = Observation(workload.fixed_inputs)
+        self.has_large_inputs = False  # if so, only one set is held at a time
         self._has_called = False
         self._unseen_outputs: list[int] = []  # the sizes of those that got no guards
         self._reusable: dict[int, InputSet] = {}
@@ -120,8 +121,13 @@ class Trials:
         given = self._reusable.pop(number, None) or self._make(number)
         with _halving(given) if halved else nullcontext():
             yield given.inputs, self._run(function, given, nullcontext())
+        is_intact = not _changed_blocks(given.state, _state_of(given.tensors))
+        if is_intact and self._can_reuse(given):
+            self._reusable[number] = given
 
     def _make(self, number: int) -> InputSet:
+        if self.has_large_inputs:
+            self._reusable.clear()
         self._fixed.put_back()
         for leaf, gradient in self._gradients:
             leaf.grad = None if gradient is None else torch.zeros_like(gradient)
@@ -132,7 +138,9 @@ class Trials:
         state = _state_of(tensors)
         if not self._has_called:
             # A forward pass's result is the project's own work, and may rightly change a little.
-            self.seen.values = {n: checksum(t) for n, t in tensors.items() if t.grad_fn is None}
+            given = (name for name, tensor in tensors.items() if tensor.grad_fn is None)
+            self.seen.values = {name: zlib.crc32(state[name].numpy().data) for name in given}
+            self.has_large_inputs = sum(map(size_of, tensors.values())) > _MOST_KEPT_BYTES
         return InputSet(number, inputs, tensors, state)
 
     def _guarded_call(self, given: InputSet, fill: int) -> Any:
@@ -178,10 +186,8 @@ class Trials:
 
     def _can_reuse(self, given: InputSet) -> bool:
         """Making inputs can be slow, so a set is kept if a call can leave no unseen trace in it."""
-        if self.workload.reset or sum(map(size_of, given.tensors.values())) > _MOST_KEPT_BYTES:
-            return False
         parts = [part for _, part in walk(self.workload.named(given.inputs))]
-        return all(
+        return self.workload.reset is None and all(
             part.grad is None if _is_leaf(part) else isinstance(part, (*_STATELESS, *_FUNCTIONS))
             for part in parts
         )
@@ -209,7 +215,9 @@ def _is_leaf(value: Any) -> bool:
 
 
 def _state_of(tensors: Named) -> _State:
-    return {name: checksums(tensor) for name, tensor in tensors.items()}
+    sums = {name: checksums(t).to("cpu", non_blocking=True) for name, t in tensors.items()}
+    synchronise()
+    return sums
 
 
 def _changed_blocks(before: _State, after: _State) -> dict[str, list[int]]:

@@ -12,6 +12,8 @@ from typing import Any, Protocol
 
 import torch
 
+from kernelwatch.timing.hardware import gpu_available
+
 Inputs = tuple[Any, ...]
 
 # Ten times an H100's L2, so that no call finds its data cached by an earlier one.
@@ -117,7 +119,10 @@ class Rotation:
 
 def seed_everything(seed: int) -> None:
     random.seed(seed)
-    torch.manual_seed(seed)
+    # `torch.manual_seed` takes milliseconds over the kinds of device that are not there.
+    torch.default_generator.manual_seed(seed)
+    if gpu_available():
+        torch.cuda.manual_seed_all(seed)
     if "numpy" in sys.modules:
         sys.modules["numpy"].random.seed(seed)
 
