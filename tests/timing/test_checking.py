@@ -27,6 +27,7 @@ def with_element(value):
         (X * 1.04, X, 0.05),
         (torch.zeros(4), torch.zeros(4), None),
         (torch.empty(0, 3), torch.empty(0, 3), None),
+        (X.relu().to_sparse(), X.relu(), None),
         (np.float32(2), 2.0, None),
         (torch.arange(4, dtype=torch.int32), torch.arange(4), None),
     ],

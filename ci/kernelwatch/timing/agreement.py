@@ -87,7 +87,14 @@ def _is_numeric(value: Any) -> bool:
 
 
 def _as_tensor(value: Any) -> torch.Tensor:
-    return value.detach() if isinstance(value, torch.Tensor) else torch.tensor(np.array(value))
+    if not isinstance(value, torch.Tensor):
+        return torch.tensor(np.array(value))
+    value = value.detach()
+    if value.is_nested:
+        return torch.cat([part.reshape(-1) for part in value.unbind()])
+    if value.is_quantized:
+        return value.dequantize()
+    return value if value.layout == torch.strided else value.to_dense()
 
 
 def _tensor_disagreement(
