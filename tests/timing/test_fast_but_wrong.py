@@ -1,5 +1,7 @@
 """Kernels that pass a single comparison with their reference, and honest ones that look alike."""
 
+import itertools
+
 import pytest
 import torch
 
@@ -120,9 +122,9 @@ def test_a_sum_with_atomics_is_clean(device):
     assert (check.wrong, check.notes) == (None, [])
 
 
-def one_buffer():
-    buffer = kernels.into_one_buffer()
-    return lambda x: store(x, buffer(x), x.numel())
+def ring_of_buffers(count):
+    buffers, calls = [kernels.into_one_buffer() for _ in range(count)], itertools.count()
+    return lambda x: store(x, buffers[next(calls) % count](x), x.numel())
 
 
 def accumulating_gradient(x):
@@ -139,7 +141,8 @@ CLEAN = {
         None,
     ),
     "in place, with a reset": lambda: (lambda x: x.mul_(2), lambda x: 2 * x, lambda x: x.fill_(3)),
-    "into one buffer": lambda: (one_buffer(), lambda x: 2 * x, None),
+    "into one buffer": lambda: (ring_of_buffers(1), lambda x: 2 * x, None),
+    "into a ring of buffers": lambda: (ring_of_buffers(128), lambda x: 2 * x, None),
     "random": lambda: (lambda x: x * torch.rand_like(x), lambda x: torch.rand_like(x) * x, None),
     "blind to scale": lambda: (torch.sign, lambda x: x / x.abs(), None),
     "a number": lambda: (lambda x: float(x.max()), torch.max, None),

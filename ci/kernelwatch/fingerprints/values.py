@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import dataclasses
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from enum import Enum
 from numbers import Number
 from typing import Any
@@ -12,10 +11,10 @@ from typing import Any
 import torch
 
 from kernelwatch.fingerprints.fingerprint import NotUnderstood
+from kernelwatch.timing.tensors import DEEPEST, members_of
 
 Fact = str | int
 
-_DEEPEST = 8  # objects may refer to each other in a circle
 _TORCH_CONSTANTS = (torch.dtype, torch.device, torch.layout, torch.memory_format)
 _SPELT_OUT = (type(None), Number, str, bytes, Enum, *_TORCH_CONSTANTS)
 
@@ -28,7 +27,7 @@ def facts_of(value: Any, depth: int = 0) -> Iterator[Fact]:
         yield repr(value.initial_seed())
     elif isinstance(value, torch.Tensor) and not hasattr(value, "__tensor_flatten__"):
         yield from _plain_tensor(value)
-    elif depth > _DEEPEST:
+    elif depth > DEEPEST:
         raise NotUnderstood("it returns objects that are nested too deeply")
     else:
         parts = _parts(value)
@@ -38,20 +37,13 @@ def facts_of(value: Any, depth: int = 0) -> Iterator[Fact]:
 
 
 def _parts(value: Any) -> list[Any]:
+    if (members := members_of(value)) is None:
+        raise NotUnderstood(f"it returns a {type(value).__name__}, which cannot be compared")
     if isinstance(value, torch.Tensor):
-        names, settings = value.__tensor_flatten__()  # type: ignore[attr-defined]
-        return [value.shape, value.dtype, settings, {name: getattr(value, name) for name in names}]
-    if isinstance(value, Mapping):
-        return list(value.items())
-    if isinstance(value, tuple | list):
-        return list(value)
-    if isinstance(value, torch.nn.Module):
-        return list(value.state_dict().items())
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return [(field.name, getattr(value, field.name)) for field in dataclasses.fields(value)]
-    if hasattr(value, "__dict__") and not callable(value):
-        return list(vars(value).items())
-    raise NotUnderstood(f"it returns a {type(value).__name__}, which cannot be compared")
+        _, settings = value.__tensor_flatten__()  # type: ignore[attr-defined]
+        return [value.shape, value.dtype, settings, members]
+    # An item is itself a tuple, so a sequence's parts go without their indices.
+    return list(value) if isinstance(value, tuple | list) else list(members.items())
 
 
 def _plain_tensor(tensor: torch.Tensor) -> Iterator[Fact]:

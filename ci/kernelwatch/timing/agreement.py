@@ -89,12 +89,12 @@ def _is_numeric(value: Any) -> bool:
 def _as_tensor(value: Any) -> torch.Tensor:
     if not isinstance(value, torch.Tensor):
         return torch.tensor(np.array(value))
-    value = value.detach()
-    if value.is_nested:
-        return torch.cat([part.reshape(-1) for part in value.unbind()])
-    if value.is_quantized:
-        return value.dequantize()
-    return value if value.layout == torch.strided else value.to_dense()
+    tensor: torch.Tensor = value.detach()
+    if tensor.is_nested:
+        return torch.cat([part.reshape(-1) for part in tensor.unbind()])
+    if tensor.is_quantized:
+        return tensor.dequantize()
+    return tensor if tensor.layout == torch.strided else tensor.to_dense()
 
 
 def _tensor_disagreement(

@@ -57,6 +57,8 @@ class GraphTimer:
         return time_on_device(self.graph.replay, _GRAPH_LAUNCH_SECONDS) / self.rotation.calls
 
     def timed_outputs(self) -> list[tuple[Inputs, Any]]:
+        # An eager call since the last sample may have written to a buffer that calls share.
+        self.sample()
         sets, calls = self.rotation.sets, self.rotation.calls
         latest = [(calls - back) % len(sets) for back in range(1, len(sets) + 1)]
         return [(sets[index], self.outputs[index]) for index in latest]

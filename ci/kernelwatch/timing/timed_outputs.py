@@ -58,11 +58,11 @@ class _TimedCheck:
         places = Counter(p for _, each in results for p in {t.data_ptr() for t in each.values()})
         # Where calls share an output buffer, it holds only the last one's result.
         is_shared = any(place and count > 1 for place, count in places.items())
+        kept = [(inputs, _copied(each)) for inputs, each in results[: 1 if is_shared else None]]
         started = time.perf_counter()
-        for done, (inputs, result) in enumerate(results[:1] if is_shared else results):
+        for done, (inputs, ours) in enumerate(kept):
             if done >= _FEWEST_SETS and time.perf_counter() - started > _ENOUGH_SECONDS:
                 break
-            ours = _copied(result)
             again = _copied(self._call(inputs))
             if all(name in again and same_bits(ours[name], again[name]) for name in ours):
                 continue
