@@ -86,6 +86,8 @@ def disagreement(base: Reading, head: Reading, threshold: float) -> str | None:
         return f"{_SAME_WORK} their brief timings disagreed."
     if _unevenness(head) > _unevenness(base) * (1 + _STALL_MARGIN):
         return f"{_SAME_WORK} some of head's calls took far longer than the rest."
+    if base.inputs != head.inputs:
+        return f"{_SAME_WORK} their inputs differ."
     if base.peak_memory != head.peak_memory:
         return f"{_SAME_WORK} their peak memory differs."
     if differ(base.launch_time or 0, head.launch_time or 0, LAUNCH_TIME_MARGIN):
