@@ -140,6 +140,9 @@ def test_a_rerun_that_uploads_nothing_does_not_pass_on_the_earlier_attempts_resu
     scene.run_completed(run_attempt=2, conclusion="cancelled")
     assert scene.post(result("unchanged"), "--name", "gpu").status == 0
     assert scene.states() == {"kernelwatch / gpu": state}
+    github.fail("GET actions", 403)
+    scene.post(result("unchanged"), "--name", "gpu")
+    assert scene.states() == {"kernelwatch / gpu": "error"}
 
 
 def test_the_label_needs_no_approval_and_its_job_can_do_nothing():

@@ -14,7 +14,7 @@ from kernelwatch.errors import UserError
 from kernelwatch.formats.comparison import read_comparison
 from kernelwatch.github.acceptance import Acceptance, without_label
 from kernelwatch.github.bot import Bot
-from kernelwatch.github.client import GitHub
+from kernelwatch.github.client import GitHub, GitHubError
 from kernelwatch.github.event import Trigger, read_trigger
 from kernelwatch.github.message import Message, stamp_for
 from kernelwatch.github.pull_request import Superseded
@@ -47,8 +47,7 @@ def post(
     bot = None
     try:
         bot = Bot(GitHub.from_environment(), trigger, settings)
-        if comparison.error is None and (job := _job_that_failed(bot.github, trigger, name)):
-            cause = f"The job {job!r} failed when it was run again, and left no new result."
+        if comparison.error is None and (cause := _why_outdated(bot.github, trigger, name)):
             comparison = replace(failed_comparison(cause, trigger.head), base=comparison.base)
             stamp = stamp_for(comparison, trigger, name, None)
         bot.report(comparison, stamp)
@@ -115,13 +114,18 @@ def _result_for(trigger: Trigger, file: Path) -> tuple[Comparison, list[UserErro
     return comparison, []
 
 
-def _job_that_failed(github: GitHub, trigger: Trigger, name: str | None) -> str | None:
+def _why_outdated(github: GitHub, trigger: Trigger, name: str | None) -> str | None:
     """A run keeps what its earlier attempts uploaded, which must not stand in for a later one's."""
     if trigger.failed_rerun is None or not name:
         return None
     path = "actions/runs/{}/attempts/{}/jobs".format(*trigger.failed_rerun)
-    failed = (j["name"] for j in github.get_all(path, under="jobs") if j["conclusion"] != "success")
-    return next((job for job in failed if job.startswith(f"Measure on {name},")), None)
+    try:
+        for job in github.get_all(path, under="jobs"):
+            if job["name"].startswith(f"Measure on {name},") and job["conclusion"] != "success":
+                return f"The job {job['name']!r} did not succeed when it was run again."
+    except GitHubError as error:
+        return f"The latest attempt failed, so the result may be an earlier one's. {error.cause}"
+    return None
 
 
 def _commits_of(trigger: Trigger) -> set[str | None]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from kernelwatch.github.client import GitHub, Json
+from kernelwatch.github.client import GitHub, GitHubError, Json
 from kernelwatch.github.stamp import Stamp, read_stamp
 
 
@@ -64,8 +64,12 @@ class PullRequest:
 
     def latest_statuses(self) -> list[Json]:
         latest: dict[str, Json] = {}
-        for status in self.github.get_all(f"commits/{self.head}/statuses"):  # newest first
-            latest.setdefault(status["context"], status)
+        try:
+            for status in self.github.get_all(f"commits/{self.head}/statuses"):  # newest first
+                latest.setdefault(status["context"], status)
+        except GitHubError as error:
+            if error.status != 404:
+                raise
         return list(latest.values())
 
     def create_comment(self, stamp: Stamp, body: str) -> str | None:

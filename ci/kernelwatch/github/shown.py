@@ -70,7 +70,7 @@ def _findings(case: Case) -> Iterator[tuple[str, float]]:
 
 
 def _sizes_in_table(body: str) -> dict[str, float]:
-    """The stamps of release 0.1 hold no sizes, but its comments' tables do."""
+    """The first release's stamps hold no sizes, but its comments' tables do."""
     return {
         _digest(label.replace("\\|", "|"), "slower"): float(size.replace(",", ""))
         for label, size in _ROW.findall(body)
