@@ -3,6 +3,8 @@
 The costs are computed and not timed, so these real runs hold on any machine.
 """
 
+import re
+
 import pytest
 
 from kernelwatch.formats.comparison import read_comparison
@@ -202,6 +204,15 @@ def test_tightening_rewording_and_adding_loosen_nothing(report, name, verdict, b
     assert not any(found.name in text for text in loosenings(report) if "paths" not in text)
 
 
+def named(report):
+    """Each shard names its own cases, so the same changes may take more sentences."""
+    return {
+        (text.split()[1], name)
+        for text in loosenings(report)
+        for name in re.findall(r"track_\w+", text)
+    }
+
+
 def test_merged_shards_come_to_the_same(project, report):
     shards = [project.continuous("--shard", f"{index}/2").out for index in (1, 2)]
     merged = read_comparison(project.report("merge", *shards).out / "comparison.json")
@@ -209,7 +220,7 @@ def test_merged_shards_come_to_the_same(project, report):
         {c.label: (c.verdict, c.blocks, c.is_acceptable) for c in each.cases}
         for each in (merged, report)
     )
-    assert found == expected and sorted(loosenings(merged)) == sorted(loosenings(report))
+    assert found == expected and named(merged) == named(report)
     assert headline(merged) == headline(report) and "the gate was loosened" in headline(merged)
 
 

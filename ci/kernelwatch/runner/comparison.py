@@ -193,7 +193,7 @@ class _Comparer:
         report.warnings += [*run.notices, *self._warnings(report.device)]
         ran_project = [
             m.head.first.imported_project and not m.is_peer
-            for m in self.with_rechecks
+            for m in self.measurements
             if m.head and m.head.first
         ]
         if ran_project and not any(ran_project):
