@@ -118,7 +118,7 @@ def _describe(values: Sequence[Any], parts: list[object], addresses: list[int]) 
         if kind in _PLAIN_TENSORS:
             address = x.data_ptr()
             addresses.append(address)
-            parts += x.shape, x.stride(), x.dtype, x.device, x.requires_grad, address & 15
+            parts += x.shape, x.stride(), x.dtype, x.get_device(), x.requires_grad, address & 15
         elif kind is not tuple and isinstance(x, tuple):
             parts.append(kind)
             _describe(x, parts, addresses)

@@ -76,12 +76,11 @@ def relaunch(
             template.append(None)
         else:
             template.append(value)
-    launcher = _flat_launcher(compiled) if maps else compiled.run
+    launch, fixed = _shortest_way(_flat_launcher(compiled) if maps else compiled.run, compiled)
     size = (*grid, 1, 1)[:3]
     # What profilers are told of the arguments: all but the tensors, each in its own position.
     told = [0 if isinstance(x, Tensor | TensorDescriptor) else x for x in arguments]
     runtime = triton.knobs.runtime
-    function, packed = compiled.function, compiled.packed_metadata
 
     def start(addresses: list[int], stream: int) -> None:
         values = template.copy()
@@ -95,9 +94,23 @@ def relaunch(
         enter, leave = runtime.launch_enter_hook, runtime.launch_exit_hook
         if not (getattr(enter, "calls", enter) or getattr(leave, "calls", leave)):
             enter = leave = None
-        launcher(*size, stream, function, packed, seen, enter, leave, *values)
+        launch(*size, stream, *fixed, seen, enter, leave, *values)
 
     return start
+
+
+def _shortest_way(launcher: Any, compiled: Any) -> tuple[Callable[..., None], tuple[Any, ...]]:
+    """What to call, and its arguments between the stream and the launch's metadata.
+
+    The launcher takes 2 µs to find that a kernel needs no scratch memory. The function under it
+    differs between Triton's versions, so it is called directly only in the one that we have run.
+    """
+    function, packed = compiled.function, compiled.packed_metadata
+    needs_scratch = launcher.global_scratch_size or launcher.profile_scratch_size
+    if needs_scratch or not triton.__version__.startswith("3.6."):
+        return launcher, (function, packed)
+    flags = launcher.launch_cooperative_grid, launcher.launch_pdl
+    return launcher.launch, (function, *flags, None, None, packed)
 
 
 def _tensor_maps(descriptor: Any, form: dict[str, Any]) -> Callable[[int], Any]:
