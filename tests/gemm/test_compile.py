@@ -41,6 +41,15 @@ def test_nvfp4_is_decoded_in_registers_while_earlier_products_run(op, config):
     assert "STL" not in code
 
 
+def test_few_rows_take_mma_sync_and_a_producer_whose_addresses_are_uniform():
+    """Otherwise ptxas wraps each TMA load in a loop over lanes, and the producer falls behind."""
+    kernel = compile_config(Problem("nvfp4", 1, 64, 64, 9), Config(8, 64, 1024, 4), H100)
+    code = kernel.asm["sass"]
+    assert all(instruction in code for instruction in ("HMMA.16816", "LDSM", "UBLKPF.L2"))
+    assert not re.findall(r"HGMMA|BRA\.U\.ANY|STL", code)
+    assert kernel.metadata.shared <= 227 * KIB
+
+
 def test_configs_never_share_a_cached_binary():
     problem = Problem("rowwise", 1, 64, 64, 9)
     config = Config(16, 64, 128, 4)

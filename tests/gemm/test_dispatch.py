@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gemm.cases import B200, H100, L40S, OPS
+from gemm.cases import B200, H100, L40S
 from lowbit.common.device import Gpu
 from lowbit.gemm.choice import best_guess, choose, choose_from, shortlist
 from lowbit.gemm.config import Config, check_config
-from lowbit.gemm.problem import Problem
+from lowbit.gemm.problem import OPS, SPECS, Problem
 from lowbit.gemm.table import MAX_TABLE_BYTES, format_table, read_table, table_path, write_table
 
 SMALL, LARGE = Config(16, 64, 128, 5), Config(64, 64, 128, 7)
@@ -63,8 +63,8 @@ def test_an_entry_always_serves_its_own_bound_however_poor_it_looks():
     st.booleans(),
 )
 def test_every_shape_gets_configs_that_the_kernel_can_run(gpu, op, g, nk, m, fast):
-    g = 1 if op == "rowwise" else g
-    problem = Problem(op, g, 16 * nk[0], 16 * nk[1], m, fast or op == "grouped_bf16")
+    g = g if SPECS[op].grouped else 1
+    problem = Problem(op, g, 16 * nk[0], 16 * nk[1], m, fast or not SPECS[op].a.scaled)
     configs = shortlist(problem, gpu, tiles=3)
     assert configs[0] == best_guess(problem, gpu)
     for config in [choose(problem, gpu), *configs]:
@@ -76,6 +76,12 @@ def test_the_heuristic_keeps_most_multiprocessors_busy(m):
     config = best_guess(rowwise(m, n=8192), H100)
     tiles = math.ceil(m / config.block_m) * math.ceil(8192 / config.block_n)
     assert tiles / (132 * math.ceil(tiles / 132)) > (0.45 if m == 1 else 0.8)
+
+
+@pytest.mark.parametrize("m", [1, 16])
+def test_a_narrow_nvfp4_weight_is_still_spread_over_the_gpu(m):
+    config = best_guess(Problem("nvfp4", 1, 4096, 14336, m), H100)
+    assert config.block_m >= m and 4096 // config.block_n == 128
 
 
 def test_a_gpu_without_fp8_is_told_so_but_runs_bf16():
@@ -125,6 +131,8 @@ def test_a_table_reads_back_as_written_and_as_windows_saves_it(tmp_path, table):
         (document({**ENTRY, "max_m": 0}), "max_m"),
         (document({**ENTRY, "warps": 8}), "unknown field `warps`"),
         (document({**ENTRY, "block_m": 100}), "block_m is 100; use one of 16, 32"),
+        (document({**ENTRY, "block_n": 32}), "block_n is 32; use one of 64, 128"),
+        (document({**ENTRY, "op": "nvfp4", "block_n": 32}), "block_k is 128; use one of 512, 1024"),
         (document({**ENTRY, "block_k": 512, "stages": 9}), "does not fit in shared memory"),
         (document({**ENTRY, "block_m": 256, "block_n": 256}), "does not fit in registers"),
     ],

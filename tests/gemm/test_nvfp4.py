@@ -1,6 +1,7 @@
 """The GEMMs for nvfp4 weights: on the CPU, in Hopper's kernel, and in the portable one."""
 
 import hashlib
+import itertools
 import math
 import re
 
@@ -13,6 +14,14 @@ from gemm.nvfp4_cases import Case, every_code_under_every_scale, make
 from lowbit.common.device import gpu_of
 from lowbit.gemm import launch
 from lowbit.gemm.config import Config
+
+FEW_ROWS = [Config(8, 32, 1024, 6), Config(8, 64, 512, 3), Config(16, 32, 1024, 4)]
+MANY_ROWS = [
+    Config(16, 64, 512, 6),
+    Config(48, 128, 256, 4),
+    Config(256, 128, 64, 5),
+    Config(96, 192, 128, 3),
+]
 
 
 @pytest.mark.parametrize(
@@ -166,19 +175,16 @@ def test_backward_fails_rather_than_drop_the_gradient():
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("sizes", [1293, [0, 700, 1, 0, 255, 320, 17]], ids=["dense", "grouped"])
 @pytest.mark.parametrize(
-    "config",
+    "sizes, config",
     [
-        Config(16, 64, 512, 2),
-        Config(48, 128, 256, 4),
-        Config(256, 128, 64, 5),
-        Config(96, 192, 128, 3),
+        *itertools.product([1, 45], FEW_ROWS),
+        *itertools.product([1293, [0, 700, 1, 0, 255, 320, 17]], MANY_ROWS),
     ],
     ids=str,
 )
 def test_each_kind_of_tiling_is_exact_over_many_tiles_a_program(sizes, config):
-    case = make(sizes, 528, 656, "cuda", unused=333)
+    case = make(sizes, 528, 2192, "cuda", unused=333)
     gpu = gpu_of(case.x.device)._replace(multiprocessors=3)
     if not gpu.hopper:
         pytest.skip("needs a Hopper GPU")
@@ -189,7 +195,7 @@ def test_each_kind_of_tiling_is_exact_over_many_tiles_a_program(sizes, config):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("sizes", [16, 3077, [1000, 0, 77, 2000]], ids=str)
+@pytest.mark.parametrize("sizes", [3, 16, 3077, [1000, 0, 77, 2000]], ids=str)
 def test_large_results_repeat_bit_for_bit_and_a_graph_follows_new_data(sizes):
     case = make(sizes, 2048, 4096, "cuda")
     case.x.normal_()

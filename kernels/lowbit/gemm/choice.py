@@ -4,7 +4,14 @@ import functools
 import itertools
 
 from lowbit.common.device import Gpu
-from lowbit.gemm.config import BLOCK_MS, Config, check_config, hopper_widths
+from lowbit.gemm.config import (
+    BLOCK_MS,
+    FEW_ROW_TILES,
+    Config,
+    check_config,
+    hopper_widths,
+    steps_for,
+)
 from lowbit.gemm.cost import estimate
 from lowbit.gemm.problem import Problem
 from lowbit.gemm.table import Table, read_table, table_path
@@ -53,7 +60,8 @@ def shortlist(problem: Problem, gpu: Gpu, tiles: int) -> list[Config]:
         block_m, block_n, _, stages = config
         # Fewer stages leave room for the whole output tile, or for the next kernel to start.
         configs += [config, config._replace(stages=max(3, stages * 3 // 4))]
-        configs += [_deepest(block_m, block_n, step, problem, gpu) for step in problem.spec.steps]
+        steps = steps_for(block_m, block_n, problem)
+        configs += [_deepest(block_m, block_n, step, problem, gpu) for step in steps]
     return [config for config in dict.fromkeys(configs) if config]
 
 
@@ -79,13 +87,13 @@ def _menu(kind: Problem, gpu: Gpu) -> list[Config]:
         # These fit the 99 KiB of shared memory of the smallest GPUs that we support.
         return [Config(m, n, kind.spec.steps[0], 3) for m in (16, 32, 64, 128) for n in (64, 128)]
     menu = []
-    for block_m, block_n in itertools.product(BLOCK_MS, hopper_widths(kind)):
+    for block_m, block_n in (*FEW_ROW_TILES, *itertools.product(BLOCK_MS, hopper_widths(kind))):
         # With offsets to hold as well, these spill registers.
         if kind.grouped and (block_n == 192 or block_m > 256):
             continue
         if kind.spec.w.packed:
             # Each step stalls the decoding, so take the longest that leaves a few stages.
-            fits = (_deepest(block_m, block_n, step, kind, gpu) for step in (512, 256, 128))
+            fits = (_deepest(block_m, block_n, step, kind, gpu) for step in (1024, 512, 256, 128))
             menu += [c for c in fits if c and (c.stages >= 4 or c.block_k == 128)][:1]
             continue
         short, long = (_deepest(block_m, block_n, step, kind, gpu) for step in kind.spec.steps[:2])

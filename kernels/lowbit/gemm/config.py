@@ -12,6 +12,9 @@ from lowbit.gemm.problem import Problem
 BLOCK_MS = (16, 32, 48, 64, 80, 96, 128, 144, 160, 192, 256, 288)
 # Its columns, and how many warpgroups share them.
 CONSUMERS = {64: 1, 128: 2, 192: 3, 256: 2}
+# The tiles of `sm90.few_rows`, their steps, and the warps that divide a step.
+FEW_ROW_TILES = ((8, 32), (8, 64), (16, 32))
+_FEW_ROW_STEPS, _FEW_ROW_WARPS = (512, 1024), 8
 
 _PORTABLE_BLOCKS = (16, 32, 64, 128, 256)
 _STAGES = range(2, 17)
@@ -19,6 +22,8 @@ _STAGES = range(2, 17)
 _SHARED_BYTES = 226 * 1024
 # Rows of `a` that stay in L2 while the tiles in flight sweep across the weight.
 _BAND_ROWS = 2048
+# Of each strip of a packed weight: about what memory delivers while a kernel starts.
+_PREFETCHED_TILES = 24
 
 
 class Config(NamedTuple):
@@ -60,6 +65,12 @@ class HopperTiling:
     packed: bool
     fast_accum: bool
     overlap_steps: bool
+    few_rows: bool
+    # A consumer's warps, and the registers a thread may have at launch; 0 sets no limit.
+    warps: int
+    most_registers: int
+    # How many tiles of a packed weight a program asks L2 for as it starts.
+    prefetched: int
 
     def __str__(self) -> str:
         # Short for profiles and reports. Triton keys its cache on it too, hence the checksum.
@@ -78,20 +89,37 @@ def hopper_widths(problem: Problem) -> tuple[int, ...]:
     return (64, 128, 192) if problem.spec.w.packed else tuple(CONSUMERS)
 
 
+def has_few_rows(block_m: int, block_n: int, problem: Problem) -> bool:
+    return problem.op == "nvfp4" and (block_m, block_n) in FEW_ROW_TILES
+
+
+def steps_for(block_m: int, block_n: int, problem: Problem) -> tuple[int, ...]:
+    return _FEW_ROW_STEPS if has_few_rows(block_m, block_n, problem) else _usual_steps(problem)
+
+
+def _usual_steps(problem: Problem) -> tuple[int, ...]:
+    # Without fast accumulation the sum moves to float32 after each step, promised to be 128.
+    return problem.spec.steps if problem.fast_accum else (128,)
+
+
 def check_config(config: Config, problem: Problem, gpu: Gpu) -> None:
     """Raises ValueError, with the reason, if the kernel for `gpu` cannot run `config`."""
     if gpu.hopper:
         hopper_tiling(config, problem)
     else:
-        _check_fields(config, problem, _PORTABLE_BLOCKS, _PORTABLE_BLOCKS)
+        _check_fields(config, _PORTABLE_BLOCKS, _PORTABLE_BLOCKS, _usual_steps(problem))
 
 
 def hopper_tiling(config: Config, problem: Problem) -> HopperTiling:
-    _check_fields(config, problem, BLOCK_MS, hopper_widths(problem))
     block_m, block_n, block_k, stages = config
+    few_rows = has_few_rows(block_m, block_n, problem)
+    if few_rows:
+        _check_fields(config, [block_m], [block_n], _FEW_ROW_STEPS)
+    else:
+        _check_fields(config, BLOCK_MS, hopper_widths(problem), _usual_steps(problem))
     spec = problem.spec
     head, tail = split_rows(block_m)
-    consumers = CONSUMERS[block_n]
+    consumers = 1 if few_rows else CONSUMERS[block_n]
     slice_n = block_n // consumers
 
     # Registers a thread can give to the sum without spilling. A third warpgroup, offsets, and a
@@ -102,8 +130,9 @@ def hopper_tiling(config: Config, problem: Problem) -> HopperTiling:
 
     weight_bytes = int(block_n * block_k * spec.w.width)
     stage_bytes = int(block_m * block_k * spec.a.width) + weight_bytes
-    scale_bytes = 0 if spec.w.packed else 4 * consumers * head
-    spare_rows = (_SHARED_BYTES - scale_bytes - stages * stage_bytes) // (2 * block_n)
+    # The epilogue passes the rows' scales, or each warp's part of the sum, between threads.
+    passed = _FEW_ROW_WARPS * block_m * block_n * few_rows + consumers * head * (not spec.w.packed)
+    spare_rows = (_SHARED_BYTES - 4 * passed - stages * stage_bytes) // (2 * block_n)
     if spare_rows < 16:
         raise ValueError(f"{config} does not fit in shared memory; use fewer stages")
     # Two output buffers where they fit, so that one is filled while the other drains.
@@ -118,6 +147,11 @@ def hopper_tiling(config: Config, problem: Problem) -> HopperTiling:
         # In the other cases ptxas cannot keep a decoded tile's registers in flight from one step
         # to the next, and would wait for every wgmma as soon as it is issued.
         light = consumers == 1 and block_k > 64
+    # A small kernel leaves registers for the next to start beside it. One that has taken the
+    # shared memory cannot, and makes up for a later start by having its weight fetched early.
+    most_registers = 80 if few_rows else 128 if consumers == 1 and block_m <= 128 else 0
+    small = problem.op == "nvfp4" and block_m <= 16 and block_n <= 64
+    alone = 2 * spare_rows * block_n < _SHARED_BYTES // 2
     return HopperTiling(
         *config,
         band=config.band,
@@ -134,14 +168,16 @@ def hopper_tiling(config: Config, problem: Problem) -> HopperTiling:
         packed=spec.w.packed,
         fast_accum=problem.fast_accum,
         overlap_steps=light and problem.fast_accum,
+        few_rows=few_rows,
+        warps=_FEW_ROW_WARPS if few_rows else 4,
+        most_registers=most_registers,
+        prefetched=_PREFETCHED_TILES * block_n // 64 if small and alone else 0,
     )
 
 
 def _check_fields(
-    config: Config, problem: Problem, block_ms: Sequence[int], block_ns: Sequence[int]
+    config: Config, block_ms: Sequence[int], block_ns: Sequence[int], steps: Sequence[int]
 ) -> None:
-    # Without fast accumulation the sum moves to float32 after each step, promised to be 128.
-    steps = problem.spec.steps if problem.fast_accum else (128,)
     choices = (block_ms, block_ns, steps, _STAGES)
     for name, value, allowed in zip(config._fields, config, choices, strict=True):
         if value not in allowed:

@@ -10,7 +10,7 @@ import math
 from collections import defaultdict
 
 from lowbit.common.device import Gpu
-from lowbit.gemm.config import Config, split_rows
+from lowbit.gemm.config import Config, has_few_rows, split_rows
 from lowbit.gemm.problem import Problem
 
 # (how many groups, rows in each) for the groups that are not empty.
@@ -30,6 +30,8 @@ _SHORT_READ_LOSS = 0.065
 # A packed weight's row is decoded no faster than this for each 128 bytes of K. Some of that is
 # never hidden, and each step waits for its first words. These are fitted to 190 more timings.
 _DECODE, _DECODE_EXPOSED, _DECODE_STEP = 1.1e-3, 0.1e-3, 0.05
+# The same for a tile of few rows, whose warps also read each row of `a` for themselves.
+_FEW_DECODE, _FEW_READ, _FEW_STEP = 0.7e-3, 0.75e-3, 0.1
 # A tile's epilogue, and an element's share.
 _EPILOGUE, _STORE = 0.04, 2.9e-5
 
@@ -77,12 +79,15 @@ def _time(config: Config, problem: Problem, gpu: Gpu, routing: Routing) -> float
 
     weight_rows = block_n * problem.spec.w.width / problem.spec.a.width
     packed = problem.spec.w.packed
-    sync = _DECODE_STEP if packed else _STEP
+    few_rows = has_few_rows(block_m, block_n, problem)
+    sync = _FEW_STEP if few_rows else _DECODE_STEP if packed else _STEP
 
     work = 0.0
     for size, count in row_tiles.items():
         multiply = _MULTIPLY * block_n * (size + _NARROW_TAIL_LOSS * (64 - tail) * (size > head))
-        if packed:
+        if few_rows:
+            multiply = _FEW_DECODE * block_n + _FEW_READ * size
+        elif packed:
             pieces = 1 + (size > head)
             multiply = _overlapped(_MULTIPLY * size, _DECODE * pieces) + _DECODE_EXPOSED
             multiply *= block_n

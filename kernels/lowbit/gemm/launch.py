@@ -67,21 +67,19 @@ def describe(
     if block_scales is None:
         weights, scales = descriptor(w, 1, tiling.slice_n, tiling.block_k), None
     else:
-        weights, scales = nvfp4.descriptors(w, block_scales, tiling.block_k)
+        weights, scales = nvfp4.descriptors(w, block_scales, tiling)
     descriptors = (
         weights,
         head,
         descriptor(a, tiling.tail, tiling.block_k) if tiling.tail else head,
         descriptor(out, tiling.store_rows, tiling.slice_n),
     )
-    options = {"num_warps": 4, "num_stages": config.stages, "launch_pdl": True}
-    if tiling.consumers == 1 and tiling.block_m <= 128:
-        # Leaves registers for the next kernel to start beside this one.
-        options["maxnreg"] = 128
-    programs = min(tiles, gpu.multiprocessors)
-    return Launch(
-        hopper_gemm, (*descriptors, *common, k, bias, scales), (constant,), options, programs
-    )
+    options = {"num_warps": tiling.warps, "num_stages": config.stages, "launch_pdl": True}
+    if tiling.most_registers:
+        options["maxnreg"] = tiling.most_registers
+    to_prefetch = (w, block_scales) if tiling.prefetched else (None, None)
+    arguments = (*descriptors, *common, k, bias, scales, *to_prefetch)
+    return Launch(hopper_gemm, arguments, (constant,), options, min(tiles, gpu.multiprocessors))
 
 
 def compile_launch(launch: Launch, problem: Problem, gpu: Gpu) -> Any:

@@ -13,12 +13,13 @@ from triton.experimental.gluon.language.nvidia.hopper import tma, warpgroup_mma
 
 from lowbit.common.triton_internals import Descriptor, tma_load
 from lowbit.gemm import decoding, packing
+from lowbit.gemm.config import HopperTiling
 from lowbit.gemm.decoding import TILE
 from lowbit.gemm.sm90 import pipeline
 from lowbit.gemm.sm90.pipeline import Staged
 from lowbit.gemm.sm90.store import Tile
 
-# TMA takes a tile's codes as rows of 128 bytes.
+# TMA takes 256 words of a row at most, so a whole tile's codes go as rows of 128 bytes.
 _ROW_WORDS = 32
 _TILE_ROWS = gl.constexpr(packing.CODE_WORDS // _ROW_WORDS)
 
@@ -33,6 +34,13 @@ mov.b32 {{$0, $1}}, product;
 }}""")
     for row in ("upper", "lower")
 )
+_WORDS = gl.constexpr((packing.CODE_WORDS, packing.SCALE_WORDS))
+_PREFETCH = gl.constexpr("""{
+.reg .pred first;
+mov.u32 $0, %tid.x;
+setp.eq.u32 first, $0, 0;
+@first cp.async.bulk.prefetch.L2.global [$1], $2;
+}""")
 
 
 class Packed(NamedTuple):
@@ -40,16 +48,20 @@ class Packed(NamedTuple):
     scales: Staged
 
 
-def descriptors(codes: Tensor, scales: Tensor, block_k: int) -> tuple[Any, Any]:
+def descriptors(codes: Tensor, scales: Tensor, tiling: HopperTiling) -> tuple[Any, Any]:
     """The strips of 64 rows lie along the first axis, those of every group in turn."""
-    across, tiles = codes.shape[-2], block_k // packing.TILE
-    strips = codes.view(-1, across * _TILE_ROWS.value, _ROW_WORDS)
-    scales = scales.view(-1, across, packing.SCALE_WORDS)
-    plain = gl.NVMMASharedLayout(swizzle_byte_width=0, element_bitwidth=32, rank=3)
-    return (
-        pipeline.descriptor(strips, 1, tiles * _TILE_ROWS.value, _ROW_WORDS),
-        Descriptor(scales, scales.shape, scales.stride(), [1, tiles, packing.SCALE_WORDS], plain),
-    )
+    across, tiles = codes.shape[-2], tiling.block_k // packing.TILE
+
+    def plain(part: Tensor) -> Any:
+        strips = part.view(-1, across, part.shape[-1])
+        block = [1, tiles, part.shape[-1] * tiling.slice_n // packing.TILE]
+        layout = pipeline.shared_layout(4, 3, swizzle_bytes=0)
+        return Descriptor(strips, strips.shape, strips.stride(), block, layout)
+
+    if tiling.slice_n < packing.TILE:
+        return plain(codes), plain(scales)
+    rows = codes.view(-1, across * _TILE_ROWS.value, _ROW_WORDS)
+    return pipeline.descriptor(rows, 1, tiles * _TILE_ROWS.value, _ROW_WORDS), plain(scales)
 
 
 @gluon.jit
@@ -72,12 +84,35 @@ def load_weight(
     for i in gl.static_range(C.consumers):
         strip = tile.group * gl.cdiv(N, TILE) + tile.column // TILE + i
         slot = stage * C.consumers + i
-        tma_load(w.codes.desc, [strip, first * _TILE_ROWS, 0], done, w.codes.buffers.index(slot))
-        tma_load(w.scales.desc, [strip, first, 0], done, w.scales.buffers.index(slot))
+        if C.slice_n < TILE:
+            # A row has eight words of codes in a tile, and one of scales.
+            row = tile.column % TILE
+            codes_at, scales_at = [strip, first, 8 * row], [strip, first, row]
+        else:
+            codes_at, scales_at = [strip, first * _TILE_ROWS, 0], [strip, first, 0]
+        tma_load(w.codes.desc, codes_at, done, w.codes.buffers.index(slot))
+        tma_load(w.scales.desc, scales_at, done, w.scales.buffers.index(slot))
 
 
 @gluon.jit
-def _times(codes: gl.tensor, scales: gl.tensor, LOWER: gl.constexpr) -> gl.tensor:
+def prefetch(parts: gl.tuple, M: gl.tensor, K: gl.tensor, C: gl.constexpr) -> None:
+    """Asks L2 for the start of this program's first strip of codes and of scales.
+
+    The programs that share a strip each ask for their own run of tiles. Unlike a load, this is
+    safe while an earlier kernel may still write the weight. A branch here would cost dearly: ptxas
+    would no longer take the producer's addresses for uniform.
+    """
+    across, sharers = gl.cdiv(K, TILE), gl.cdiv(M, C.block_m) * (TILE // C.block_n)
+    first = gl.minimum(gl.program_id(0) % sharers * C.prefetched, across - 1)
+    tiles = gl.minimum(across - first, C.prefetched)
+    start = gl.cast(gl.program_id(0) // sharers, gl.int64) * across + first
+    for i in gl.static_range(len(parts)):
+        place = [parts[i] + start * _WORDS[i], tiles * (4 * _WORDS[i])]
+        gl.inline_asm_elementwise(_PREFETCH, "=r,l,r", place, gl.int32, False, 1)
+
+
+@gluon.jit
+def times(codes: gl.tensor, scales: gl.tensor, LOWER: gl.constexpr) -> gl.tensor:
     even, odd = gl.inline_asm_elementwise(
         _TIMES_LOWER if LOWER else _TIMES_UPPER,
         "=h,=h,r,r", [codes, scales], (gl.bfloat16, gl.bfloat16), True, 1,
@@ -122,7 +157,7 @@ def multiply_stage(
         own = gl.convert_layout(words[t].reshape(32, 4, 4), LANES, assert_trivial=True)
         scales = decoding.scale_pairs(scale_words[t].reshape(32, 2))
         scales = gl.convert_layout(scales, gl.SliceLayout(1, LANES), assert_trivial=True)
-        values = decoding.decode(own, scales[:, None, :], _times)
+        values = decoding.decode(own, scales[:, None, :], times)
         products: gl.tuple = ()
         for i in gl.static_range(len(pieces)):
             left = gl.convert_layout(

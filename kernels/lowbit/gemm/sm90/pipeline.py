@@ -46,12 +46,12 @@ class Cursor(NamedTuple):
 
 
 @functools.cache
-def shared_layout(itemsize: int, rank: int) -> Any:
-    return gl.NVMMASharedLayout(swizzle_byte_width=128, element_bitwidth=8 * itemsize, rank=rank)
+def shared_layout(itemsize: int, rank: int, swizzle_bytes: int = 128) -> Any:
+    return gl.NVMMASharedLayout(swizzle_bytes, element_bitwidth=8 * itemsize, rank=rank)
 
 
 def descriptor(tensor: Tensor, *block: int) -> Any:
-    layout = shared_layout(tensor.itemsize, len(block))
+    layout = shared_layout(tensor.itemsize, len(block), min(block[-1] * tensor.itemsize, 128))
     return Descriptor(tensor, tensor.shape, [*row_strides(tensor), 1], list(block), layout)
 
 
@@ -113,7 +113,7 @@ def start_roles(
 
 
 @gluon.jit
-def _advance(cursor: Cursor, STAGES: gl.constexpr) -> Cursor:
+def advance(cursor: Cursor, STAGES: gl.constexpr) -> Cursor:
     stage, phase = cursor
     wraps = stage == STAGES - 1
     return Cursor(gl.where(wraps, 0, stage + 1), gl.where(wraps, phase ^ 1, phase))
@@ -137,7 +137,7 @@ def load_steps(
         mbarrier.wait(ring.drained.index(cursor.stage), cursor.phase ^ 1)
         mbarrier.expect(done, BYTES + C.weight_bytes)
         LOAD(work, pieces, tile, step, cursor.stage, done, C)
-        cursor = _advance(cursor, C.stages)
+        cursor = advance(cursor, C.stages)
     return cursor
 
 
@@ -206,7 +206,7 @@ def multiply_steps(
         for i in gl.static_range(len(pieces)):
             totals += (done[i] if C.fast_accum else sums[i] + done[i],)
         sums = totals
-        cursor = _advance(cursor, C.stages)
+        cursor = advance(cursor, C.stages)
     if C.overlap_steps:
         sums = await_products(sums, 0)
         _release_previous(ring.drained, cursor.stage, steps > 0)

@@ -4,7 +4,7 @@ One to three consumers each multiply their own slice of the weight by the shared
 weight is wgmma's left operand, which comes in 64s, so that a tile can have as few as 16 rows.
 Gluon's tensors are powers of two, so a tile of 160 rows is two pieces: a head of 128, a tail of 32.
 
-K is never split, so each element is summed in one order and results repeat bit for bit.
+Programs never share a sum, so each element is summed in one order and results repeat bit for bit.
 """
 
 from typing import NamedTuple
@@ -17,7 +17,7 @@ from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 from lowbit.common.groups import find_group, read_groups, tile_corner
 from lowbit.common.triton_internals import tma_load
 from lowbit.gemm.decoding import GAIN
-from lowbit.gemm.sm90 import nvfp4, pipeline, store
+from lowbit.gemm.sm90 import few_rows, nvfp4, pipeline, store
 from lowbit.gemm.sm90.pipeline import Cursor, Ring
 from lowbit.gemm.sm90.store import Output, Scales, Tile
 
@@ -61,7 +61,7 @@ def _locate(number: gl.tensor, groups: gl.tuple, work: Work, C: gl.constexpr) ->
 @gluon.jit
 def _for_each_tile(STEP: gl.constexpr, role: gl.tuple, work: Work, C: gl.constexpr) -> None:
     """The producer and the consumers all walk this loop, so they agree on tiles and pieces."""
-    # The kernel may start while the one before it runs. It touches no tensor before this wait.
+    # The kernel may start while the one before it runs. It reads no tensor before this wait.
     gdc_wait()
     gdc_launch_dependents()
     groups: gl.tuple = ()
@@ -122,7 +122,10 @@ def _finish_tile(
     me: Consumer, work: Work, pieces: gl.tuple, tile: Tile, cursor: Cursor, C: gl.constexpr
 ) -> Cursor:
     tile = Tile(tile.group, tile.row, tile.end, tile.column + me.number * C.slice_n, tile.steps)
-    sums = [pipeline.zero_sum(piece, piece.buffers.shape[1], C) for piece in pieces]
+    if C.few_rows:
+        sums = [few_rows.zero_sum(C)]
+    else:
+        sums = [pipeline.zero_sum(piece, piece.buffers.shape[1], C) for piece in pieces]
     # These loads fly during the main loop.
     by_column: gl.tuple = ()
     by_row: gl.tuple = ()
@@ -134,10 +137,14 @@ def _finish_tile(
             by_row += (store.row_scales(work.scales, tile, i * C.head, sums[i]),)
         if work.bias is not None:
             biases += (store.column_bias(work.bias, tile, work.out.width, sums[i]),)
-    sums, cursor = pipeline.multiply_steps(
-        nvfp4.multiply_stage if C.packed else pipeline.multiply_stage,
-        work.ring, pieces, sums, tile.steps, cursor, me.number, C,
-    )  # fmt: skip
+    if C.few_rows:
+        only, cursor = few_rows.multiply_steps(work.ring, pieces[0], sums[0], tile.steps, cursor, C)
+        sums = [only]
+    else:
+        sums, cursor = pipeline.multiply_steps(
+            nvfp4.multiply_stage if C.packed else pipeline.multiply_stage,
+            work.ring, pieces, sums, tile.steps, cursor, me.number, C,
+        )  # fmt: skip
     chunks = ()
     for i in gl.static_range(len(pieces)):
         values = sums[i]
@@ -183,8 +190,12 @@ def hopper_gemm(
     K: gl.tensor,
     bias: gl.tensor | None,
     block_scales_desc: tma.tensor_descriptor | None,
+    codes: gl.tensor | None,
+    block_scales: gl.tensor | None,
     C: gl.constexpr,
 ) -> None:
+    if C.prefetched:
+        nvfp4.prefetch((codes, block_scales), M, K, C)
     if C.packed:
         weights = nvfp4.staged(w_desc, block_scales_desc, C)
     else:
