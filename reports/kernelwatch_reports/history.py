@@ -66,6 +66,7 @@ class Series(Struct, frozen=True, kw_only=True):
     track: int
     unit: str | None
     higher_is_better: bool
+    is_speed: bool = True  # a time or a rate, so that worse is slower
     threshold: float
     values: NDArray[np.float64]  # one a point; NaN where there is none
     editions: list[Edition]
@@ -116,4 +117,5 @@ class History(Struct, frozen=True, kw_only=True):
     tracks: list[Track]
     series: list[Series]
     changes: list[Change] = []
+    tags: dict[str, int] = {}  # the depth of each on the branch, whether or not it has results
     notices: list[str] = []

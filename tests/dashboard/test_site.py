@@ -5,10 +5,8 @@ import pytest
 
 from kernelwatch.history.traces import Trace, TracedCase
 from kernelwatch_reports.comparison import Failure, Work
-from support.browser import browser, page  # noqa: F401
 from support.histories import GPU, Past, timing
 
-# ruff: noqa: F811
 expect = pytest.importorskip("playwright.sync_api").expect
 
 MARKUP = "<img src=x onerror=alert(1)></script>"
@@ -244,11 +242,12 @@ def test_a_culprit_without_results_of_its_own_is_shown_between_its_neighbours(pa
     page.go_back()
     page.locator(".name a").click()
     expect(page.locator(".tooltip")).to_contain_text("2.00x slower")
+    plotted(page)
     assert page.locator(".canvas").evaluate("node => node.layout.annotations[0].y") == 2
     page.get_by_text("Compare with the commit before").click()
     expect(page.locator("td.overall")).to_have_text("2.00x slower")
     page.goto(f"{url}#/compare?b={commit}")
-    expect(page.locator("main")).to_contain_text("No commit with results")
+    expect(page.locator(".notice").last).to_contain_text(f"{bad[:8]}, stands in")
 
 
 def test_the_labels_of_steps_at_either_end_stay_on_the_chart(page, tmp_path):
@@ -271,6 +270,6 @@ def test_a_benchmark_that_gains_parameters_keeps_each_of_its_cases_within_reach(
     past.add(2, *(timing(3.0, params={"n": "1", "m": m}) for m in "12"))
     page.goto(f"{past.publish()}#/cases")
     page.get_by_role("link", name="casts.Cast", exact=True).click()
-    expect(page.locator(".now b")).to_have_text("2.00 s")
+    expect(page.locator(".now")).to_contain_text("was 2.00 s")
     page.locator(".picker select").select_option("1, 2")
     expect(page.locator(".heat td button")).to_have_text(["3.00 s", "3.00 s"])

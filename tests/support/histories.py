@@ -38,11 +38,12 @@ class Past(Project):
     def config(self):
         return load_config(self.root / "asv.conf.json")
 
-    def add(self, commit, *results, hardware=GPU, driver="550", **fields):
+    def add(self, commit, *results, hardware=GPU, driver="550", flops=None, **fields):
         """`commit` is a number on main, or a hash."""
         device = Device(
             kind="gpu", name=hardware, versions={"driver": driver}, bandwidth_ceiling=2e12
         )
+        device.flops_ceilings = flops or {}
         record = Record(
             format=1,
             hardware=hardware,

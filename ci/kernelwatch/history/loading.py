@@ -61,6 +61,7 @@ def load_history(config: Config, on_unreadable: OnUnreadable) -> History:
         branch=timeline.branch,
         commit_url=commit_url(config, timeline.repository),
         commits=timeline.commits,
+        tags=timeline.tag_depths(),
         tracks=tracks,
         series=all_series,
     )

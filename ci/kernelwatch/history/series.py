@@ -7,6 +7,7 @@ from itertools import groupby, pairwise
 from types import SimpleNamespace
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from kernelwatch.config import Settings
@@ -14,6 +15,8 @@ from kernelwatch.config.rules import rules_for
 from kernelwatch.history.columns import Columns
 from kernelwatch.history.renames import with_renames_joined
 from kernelwatch.records.result import OWN_SOURCE, Result
+from kernelwatch.records.units import is_timing
+from kernelwatch_reports.comparison import Device
 from kernelwatch_reports.history import Edition, Gap, Series, Track
 from kernelwatch_reports.render.formatting import clip
 
@@ -69,6 +72,7 @@ def build_track(
                 track=number,
                 unit=newest.unit,
                 higher_is_better=rising,
+                is_speed=is_timing(newest.unit or ""),
                 threshold=threshold,
                 values=values[row],
                 same_work=_same_work(fingerprints[row], values[row]),
@@ -83,12 +87,22 @@ def build_track(
         name=name,
         hardware=columns[-1].header.hardware,
         own=any(column.header.source == OWN_SOURCE for column in columns),
-        device=devices[-1] if devices else None,
+        device=_with_all_ceilings(devices) if devices else None,
         positions=positions,
         versions=[next(run) for _, run in groupby(versions.items(), lambda entry: entry[1])],
         failures={p: why for p, why in failures.items() if (kinds[:, p] == _ABSENT).all()},
     )
     return track, series
+
+
+def _with_all_ceilings(devices: list[Device]) -> Device:
+    """The newest, with the best of each ceiling: a run measures only those that it needs."""
+    flops = sorted((rate, math) for d in devices for math, rate in d.flops_ceilings.items())
+    return replace(
+        devices[-1],
+        bandwidth_ceiling=max(device.bandwidth_ceiling or 0 for device in devices) or None,
+        flops_ceilings={math: rate for rate, math in flops},
+    )
 
 
 def _runs(row: NDArray[np.int32], kinds: list[Result]) -> list[tuple[int, int, Result]]:

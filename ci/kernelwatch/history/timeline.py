@@ -35,6 +35,20 @@ class Timeline:
         positions = {commit.id: position for position, commit in enumerate(self.commits)}
         self.position = {name: positions[commit.id] for name, commit in by_name.items()}
 
+    def tag_depths(self) -> dict[str, int]:
+        """Each tag on the branch's first-parent line, with the depth of its commit."""
+        if self.repository is None:
+            return {}
+        fields = "--format=%(refname:strip=2) %(objectname) %(*objectname)"
+        listing = os.fsencode(self.repository.git("for-each-ref", fields, "refs/tags"))
+        tags = [
+            line.rstrip(" ").split(" ") for line in listing.decode(errors="replace").split("\n")
+        ]
+        tip = self.repository.find_commit(self.branch) if listing else None
+        line = first_parent_commits(self.repository, tip) if tip else []
+        depths = {commit: depth for depth, commit in enumerate(line)}
+        return {tag[0]: depths[tag[-1]] for tag in tags if tag[-1] in depths}
+
     def position_at_or_before(self, ref: str) -> int:
         """The position of `ref`, or of its newest ancestor with results; -1 if there is none."""
         commit = self.repository and self.repository.find_commit(ref)

@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from kernelwatch_reports.comparison import Device
+from kernelwatch_reports.comparison import Device, Work
 from kernelwatch_reports.dashboard import summaries
+from kernelwatch_reports.dashboard.changes import shown_changes
 from kernelwatch_reports.history import Edition, History, Series
 from kernelwatch_reports.render.rates import ceiling_share, format_rate
 
@@ -43,6 +44,8 @@ def pieces(history: History) -> Iterator[tuple[str, Any]]:
 def _index(history: History, names: list[str]) -> dict[str, Any]:
     families = summaries.families_of(names)
     numbers = {name: number for number, name in enumerate(names)}
+    changes = shown_changes(history)
+    awaiting = {change.series for change in changes if change.provisional}
     return {
         "project": history.project,
         "branch": history.branch,
@@ -51,40 +54,48 @@ def _index(history: History, names: list[str]) -> dict[str, Any]:
         "commits": history.commits,
         "tracks": history.tracks,
         "benchmarks": [{"name": name, "family": families[name]} for name in names],
-        "series": [_summary(history, s, numbers[s.name]) for s in history.series],
-        # One commit alone is no evidence, until a paired run agrees.
-        "changes": [c for c in history.changes if not c.provisional or c.outcome == "confirmed"],
-        "trends": summaries.family_trends(history, families),
+        "tags": list(history.tags.items()),
+        "series": [
+            _summary(history, series, numbers[series.name], has_jumped=number in awaiting)
+            for number, series in enumerate(history.series)
+        ],
+        "changes": changes,
+        "trends": summaries.family_trends(history, families, awaiting),
         "speedups": summaries.latest_speedups(history),
         "notices": history.notices,
     }
 
 
-def _summary(history: History, series: Series, benchmark: int) -> dict[str, Any]:
+def _summary(
+    history: History, series: Series, benchmark: int, *, has_jumped: bool
+) -> dict[str, Any]:
     track = history.tracks[series.track]
     points = np.flatnonzero(np.isfinite(series.values))
     first, latest = (float(series.values[points[n]]) if len(points) else None for n in (0, -1))
     if series.levels:
         first = series.levels[0][1]
-    gap = series.gaps[-1] if series.gaps else None
-    if gap and len(points) and gap.last < points[-1]:
-        gap = None
+    gap = summaries.final_gap(series)
+    # A case that no longer runs has no rate or speedup to speak of.
+    is_live = not (gap or series.retired)
     work = series.editions[-1].work if series.editions and series.unit == "seconds" else None
+    work = work if is_live else None
     return {
         "benchmark": benchmark,
         "params": list(series.params.items()),
         "track": series.track,
         "unit": series.unit,
         "rising": series.higher_is_better,
+        "timed": series.is_speed,
         "threshold": series.threshold,
         "noise": series.noise,
         "first": first,
-        # The fitted level, unless the series is too short for one.
-        "level": series.levels[-1][1] if series.levels else latest,
+        # The fitted level, unless the series is too short for one or has just left it.
+        "level": series.levels[-1][1] if series.levels and not has_jumped else latest,
         "latest": latest,
         "rate": format_rate(work, latest),
+        "work": _rate_of(work),
         "share": ceiling_share(work, latest, track.device),
-        "speedups": list(series.speedups.items()),
+        "speedups": list(series.speedups.items()) if is_live else [],
         "spark": summaries.sparkline(series.values, series.threshold),
         "span": points[[0, -1]].tolist() if len(points) else [0, 0],
         "edits": [track.positions[point] for point in series.edits],
@@ -105,15 +116,15 @@ def _detail(history: History, series: Series) -> dict[str, Any]:
 
 def _work(edition: Edition, device: Device | None) -> dict[str, Any]:
     """What to divide by a time for its throughput, and for its share of the ceiling."""
-    work, rate = edition.work, format_rate(edition.work, 1.0)
+    least_seconds = ceiling_share(edition.work, 1.0, device)
+    return {"point": edition.point, **_rate_of(edition.work), "leastSeconds": least_seconds}
+
+
+def _rate_of(work: Work | None) -> dict[str, Any]:
+    rate = format_rate(work, 1.0)
     amounts = {"tokens/s": work.tokens, "FLOP/s": work.flops, "B/s": work.bytes} if work else {}
     unit = next((unit for unit in amounts if rate.endswith(unit)), None)
-    return {
-        "point": edition.point,
-        "unit": unit,
-        "amount": amounts[unit] if unit else None,
-        "leastSeconds": ceiling_share(work, 1.0, device),
-    }
+    return {"unit": unit, "amount": amounts[unit] if unit else None}
 
 
 def _narrow(series: Series) -> np.ndarray[Any, Any]:

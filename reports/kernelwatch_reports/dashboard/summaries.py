@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from kernelwatch_reports.history import History, Series
+from kernelwatch_reports.history import Gap, History, Series
 
 Floats = NDArray[np.float64]
 
@@ -48,10 +48,21 @@ def sparkline(values: Floats, threshold: float, points: int = _SPARK_POINTS) -> 
     return [int(h) if n else None for h, n in zip(heights.tolist(), counts.tolist(), strict=True)]
 
 
-def family_trends(history: History, families: dict[str, str]) -> list[dict[str, Any]]:
-    members = defaultdict(list)
-    for series in history.series:
+def final_gap(series: Series) -> Gap | None:
+    """The failure or skip that the series ends in, if it does."""
+    gap = series.gaps[-1] if series.gaps else None
+    return gap if gap and not np.isfinite(series.values[gap.last :]).any() else None
+
+
+def family_trends(
+    history: History, families: dict[str, str], awaiting: Container[int]
+) -> list[dict[str, Any]]:
+    """`awaiting` has the series whose newest point has jumped, which a median would hide."""
+    members, jumped = defaultdict(list), set()
+    for number, series in enumerate(history.series):
         members[families[series.name], series.track].append(series)
+        if number in awaiting:
+            jumped.add((families[series.name], series.track))
     trends = []
     for (family, track), group in sorted(members.items()):
         aside = np.array(
@@ -62,6 +73,7 @@ def family_trends(history: History, families: dict[str, str]) -> list[dict[str, 
             threshold = min(series.threshold for series in group)
             jitter = float(np.median(np.abs(np.diff(np.log(known))))) if len(known) > 3 else 0.0
             ends = max(1, min(5, len(known) // 5))
+            now = known[-1] if (family, track) in jumped else np.median(known[-ends:])
             trends.append(
                 {
                     "family": family,
@@ -70,7 +82,7 @@ def family_trends(history: History, families: dict[str, str]) -> list[dict[str, 
                     "removed": all(series.retired for series in group),
                     "commits": len(known),
                     "threshold": max(threshold, float(np.expm1(3 * jitter))),
-                    "ratio": float(np.median(known[-ends:]) / np.median(known[:ends])),
+                    "ratio": float(now / np.median(known[:ends])),
                     "spark": sparkline(index, threshold, _TREND_POINTS),
                 }
             )
@@ -81,7 +93,7 @@ def latest_speedups(history: History) -> list[dict[str, Any]]:
     """For each benchmark, track and rival: the geometric mean over the cases, and their range."""
     found = defaultdict(list)
     for series in history.series:
-        if not series.retired:
+        if not (series.retired or final_gap(series)):
             for rival, speedup in series.speedups.items():
                 found[series.name, series.track, rival].append(max(speedup, 1e-4))
     return [

@@ -59,11 +59,24 @@ document.addEventListener("keydown", async (event) => {
   document.querySelector(".search")?.focus();
 });
 
-addEventListener("hashchange", async () => {
+// The browser would restore the scroll position before the view is there, so each entry keeps its own.
+history.scrollRestoration = "manual";
+const keepScroll = () => history.replaceState({ scrollY }, "");
+document.addEventListener("click", keepScroll, true);
+document.addEventListener("scrollend", keepScroll);
+
+async function arrive() {
+  const wanted = history.state?.scrollY ?? 0;
   await showView();
-  scrollTo(0, 0);
+  const isShort = () => document.documentElement.scrollHeight < wanted + innerHeight;
+  for (let more; wanted && isShort() && (more = document.querySelector(".rows + .more:not([hidden])")); ) more.click();
+  scrollTo(0, wanted);
+}
+
+addEventListener("hashchange", async () => {
+  await arrive();
   document.querySelector("main").focus({ preventScroll: true });
 });
 
 setTheme(withStorage((storage) => storage.getItem("kernelwatch-theme")));
-showView();
+arrive();

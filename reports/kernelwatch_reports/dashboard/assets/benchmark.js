@@ -10,7 +10,7 @@ function caseFacts(series) {
     series.noise != null && `noise ±${(series.noise * 100).toFixed(1)}%`,
   ];
   return [
-    h("span.now", h("b", formatValue(series.latest, series.unit)), statusTags(series)),
+    h("span.now", latestText(series), statusTags(series)),
     h("small", facts.filter(Boolean).join(" · ")),
     series.gap && h("small", series.gap.reason),
   ];
@@ -28,7 +28,7 @@ function changeHistory(curves, update) {
     };
     return h(
       "li",
-      h("span.name", what, h("p.meta", formatDate(commit), curves.length > 1 && trackName(series.track), change.open && tag("bad", "open"), changeTags([change]))),
+      h("span.name", what, h("p.meta", formatDate(commit), curves.length > 1 && trackName(series.track), change.open && !change.provisional && tag("bad", "open"), changeTags([change]))),
       h("button", { type: "button", onclick: show }, "Show"),
       h("span.figures", changeText(change.amount, series), h("small", `${formatValue(change.before, series.unit)} → ${formatValue(change.after, series.unit)}`)),
     );
@@ -39,7 +39,7 @@ function changeHistory(curves, update) {
 async function benchmarkView(params, signal) {
   const benchmark = site.benchmarks.find(({ name }) => name === params.name);
   if (!benchmark) return [h("h1", "No such benchmark"), h("p", "It may have been renamed. ", h("a", { href: "#/cases" }, "Search the cases."))];
-  const [details] = await Promise.all([load(`benchmark-${benchmark.number}`), load("plotly")]);
+  const details = await load(`benchmark-${benchmark.number}`);
   if (signal.aborted) return null;
   const cases = groupBy(benchmark.series, (series) => series.key);
   const state = { case: "", metric: "", scale: "", heat: "", across: "", hide: "", ...params };
@@ -124,7 +124,7 @@ async function benchmarkView(params, signal) {
   const key = "The line is the fitted level and the band twice the noise. Dotted: a new driver, library or benchmark. ×: failed. Drag to zoom; click, or use ← and →, to pin a commit.";
   return [
     h("p.crumbs", h("a", { href: "#/cases" }, "Cases"), " / ", h("a", { href: address("cases", { family: benchmark.family }) }, benchmark.family)),
-    h("div.title", h("h1", benchmark.name), picker),
+    h("div.title", h("h1", benchmark.short), picker),
     h("div.card.history", controls, chart.node, legend, h("small.key", key)),
     heat,
     steps,

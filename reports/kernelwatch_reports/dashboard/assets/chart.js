@@ -32,9 +32,11 @@ function historyChart(update, signal) {
   const [plot, cursor, unit] = [h("div.canvas"), h("div.cursor"), h("span.unit")];
   const tooltip = h("div.tooltip", { role: "status" });
   const help = "History. Arrow keys move between commits, plus and minus zoom, 0 shows all, Escape unpins.";
-  const stage = h("div.stage", { tabindex: 0, role: "application", "aria-label": help }, plot, unit, cursor);
+  const loading = h("p.loading", { role: "status" }, "Loading the chart…");
+  const stage = h("div.stage", { tabindex: 0, role: "application", "aria-label": help }, plot, unit, cursor, loading);
   const node = h("div.chart", stage, tooltip);
-  let view, stops, drawn, pressedAt;
+  let view, stops, drawn, pressedAt, clickedAt;
+  let isLoaded = false;
 
   const width = () => plot.clientWidth - MARGIN.l - MARGIN.r;
 
@@ -65,7 +67,8 @@ function historyChart(update, signal) {
 
   function zoom(factor) {
     const span = Math.max(2, Math.round((view.to - view.from) * factor));
-    update(show((view.at ?? view.to) - span / 2, span));
+    const centre = view.at >= view.from && view.at <= view.to ? view.at : (view.from + view.to) / 2;
+    update(show(centre - span / 2, span));
   }
 
   function move(by) {
@@ -92,18 +95,24 @@ function historyChart(update, signal) {
   stage.addEventListener("pointermove", (event) => view.at == null && event.pointerType === "mouse" && point(positionUnder(event)));
   stage.addEventListener("pointerleave", () => point(view.at));
   stage.addEventListener("pointerdown", (event) => (pressedAt = event.clientX));
+  stage.addEventListener("pointercancel", () => (pressedAt = undefined));
 
   function release(event) {
     // Plotly covers the page while a button is down, so the stage never hears of the release.
+    if (pressedAt == null) return;
     const clicked = Math.abs(event.clientX - pressedAt) < 5;
     pressedAt = undefined;
-    if (clicked) update({ at: positionUnder(event) === view.at ? null : positionUnder(event) });
+    stage.focus({ preventScroll: true });
+    if (!clicked) return;
+    // Plotly's own double click is off, since it takes a single tap for one.
+    const isDouble = event.pointerType === "mouse" && event.timeStamp - clickedAt < 300;
+    clickedAt = event.timeStamp;
+    update(isDouble ? { from: null, to: null, at: null } : { at: positionUnder(event) === view.at ? null : positionUnder(event) });
   }
   document.addEventListener("pointerup", release, { signal });
-  signal.addEventListener("abort", () => Plotly.purge(plot));
+  signal.addEventListener("abort", () => isLoaded && Plotly.purge(plot));
 
   function dragged(change) {
-    if (change["xaxis.autorange"]) return update({ from: null, to: null });
     const [low, high] = [change["xaxis.range[0]"], change["xaxis.range[1]"]];
     drawn = null;
     if (low != null || high != null) update(show(Math.ceil(low ?? view.from), Math.max(1, Math.floor(high ?? view.to) - Math.ceil(low ?? view.from))));
@@ -115,7 +124,7 @@ function historyChart(update, signal) {
     stops = [...new Set(view.curves.flatMap((curve) => curve.positions))].sort((a, b) => a - b);
     const numbers = view.curves.map((curve) => curve.series.number);
     const key = [numbers, view.metric, view.from, view.to, view.log, plot.clientWidth, plainColour("var(--card)")].join();
-    if (key !== drawn) {
+    if (isLoaded && key !== drawn) {
       const first = !plot.data;
       unit.textContent = drawPlot(plot, view.curves, view.from, view.to, view.log);
       if (first) plot.on("plotly_relayout", dragged);
@@ -123,6 +132,13 @@ function historyChart(update, signal) {
     }
     point(view.at);
   }
+  load("plotly").then(
+    () => {
+      isLoaded = loading.hidden = true;
+      if (!signal.aborted) draw();
+    },
+    (error) => (loading.textContent = error.message),
+  );
   const observer = new ResizeObserver(() => draw());
   observer.observe(stage);
   signal.addEventListener("abort", () => observer.disconnect());

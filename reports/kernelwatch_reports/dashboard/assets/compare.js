@@ -14,7 +14,7 @@ async function valuesAt(commit) {
   return unpack(piece[commit.position % site.commitsAPiece]);
 }
 
-function comparedRow(series, before, after) {
+function comparedRow(series, commits, before, after) {
   const amount = worsening(before, after, series.rising);
   let kind = "unpaired";
   if (!Number.isNaN(amount)) {
@@ -23,18 +23,17 @@ function comparedRow(series, before, after) {
     kind = !beyond ? "same" : amount > 0 ? "worse" : "better";
   } else if (Number.isFinite(before) && after === -Infinity) kind = "broken";
   else if (before === -Infinity && Number.isFinite(after)) kind = "fixed";
-  return Number.isFinite(before) || Number.isFinite(after) ? { series, before, after, amount, kind } : null;
+  return Number.isFinite(before) || Number.isFinite(after) ? { series, commits, before, after, amount, kind } : null;
 }
 
 function comparedColumns(a, b) {
-  const [low, high] = [a.position, b.position].sort((x, y) => x - y);
-  const edited = (series) => series.edits.some((position) => low < position && position <= high);
+  const edited = ({ series, commits: [x, y] }) => series.edits.some((position) => x.position < position !== y.position < position);
   const value = (side) => ({ numeric: true, sortKey: (row) => row[side], cell: (row) => formatValue(row[side], row.series.unit) });
   const severity = (row) => ({ broken: Infinity, fixed: -Infinity, same: row.amount * 1e-6 })[row.kind] ?? row.amount;
   const change = (row) => (Number.isNaN(row.amount) ? tag(...KINDS[row.kind]) : changeText(row.amount, row.series, KINDS[row.kind][0]));
   return [
-    { id: "case", title: "Case", sortKey: (row) => row.series.label, cell: (row) => caseLink(row.series, { at: commitName(b.position) }) },
-    { id: "status", title: "", cell: (row) => edited(row.series) && tag("doubt", "benchmark edited") },
+    { id: "case", title: "Case", sortKey: (row) => row.series.label, cell: (row) => caseLink(row.series, { at: commitName(row.commits[1].position) }) },
+    { id: "status", title: "", cell: (row) => edited(row) && tag("doubt", "benchmark edited") },
     { id: "history", title: "History", cell: (row) => sparkline(row.series.spark, KINDS[row.kind][0]) },
     { id: "before", title: a.short, ...value("before") },
     { id: "after", title: b.short, ...value("after") },
@@ -42,60 +41,91 @@ function comparedColumns(a, b) {
   ];
 }
 
-function commitField(key, title, commit, typed) {
-  const onchange = (event) => {
-    remember({ [key]: event.target.value.trim() });
-    showView();
-  };
-  return h(
-    "div.card.side",
-    h("label", h("small", title), h("input", { list: "commits", value: typed ?? commit?.short, "data-key": key, spellcheck: "false", placeholder: "Hash or tag", onchange })),
-    commit ? h("p", commitLink(commit), " ", commit.subject ?? "", h("small", formatDate(commit))) : h("p.change.bad", "No commit with results has that hash or tag."),
-  );
+function describeCommit(commit) {
+  if (!commit) return h("span.change.bad", "No commit with results has that hash, and no tag has that name.");
+  return commit.id ? [commitLink(commit), " ", commit.subject ?? "", h("small", formatDate(commit))] : "This tag's commit has no results.";
 }
 
+function trackNotices(track, asked, pair) {
+  if (!pair) return [`it has no results on both sides of these commits, and is left out`];
+  const points = pair.map((commit) => pointOf(track, commit.position));
+  return [
+    ...pair.flatMap((commit, n) => (commit === asked[n] ? [] : [`${asked[n].short} was not measured, so its nearest measured commit, ${commit.short}, stands in`])),
+    ...versionChanges(track, ...points),
+    ...points.flatMap((point, n) => (track.failures[point] ? [`nothing ran at ${pair[n].short}: ${track.failures[point]}`] : [])),
+  ];
+}
+
+/** The rows and the notices for two commits. */
+async function compareCommits(a, b) {
+  const pairs = site.tracks.map((track) => nearestPair(track, a, b));
+  const values = await Promise.all(pairs.map((pair) => Promise.all((pair ?? []).map(valuesAt))));
+  const row = (series, n) => pairs[series.track.number] && comparedRow(series, pairs[series.track.number], ...values[series.track.number].map((side) => side[n]));
+  return {
+    rows: site.series.map(row).filter(Boolean),
+    notices: site.tracks.flatMap((track, n) => trackNotices(track, [a, b], pairs[n]).map((text) => h("p.notice.doubt", `${track.name}: ${text}`))),
+  };
+}
+
+// The fields and the swap button are built once. Rebuilt on a change, they would lose the click that caused it.
 async function compareView(params, signal) {
   const { measured } = site;
-  const findMeasured = (name) => [findCommit(name)].find((commit) => measured.includes(commit?.position));
-  const b = params.b ? findMeasured(params.b) : site.commits[measured.at(-1)];
-  const a = params.a ? findMeasured(params.a) : site.commits[measured[Math.max(0, lastAtMost(measured, (b?.position ?? 0) - 1))]];
-  // The address names both, so that it shows the same pair after more commits have come.
-  if (a && b) remember({ a: params.a ?? commitName(a.position), b: params.b ?? commitName(b.position) });
-  const option = (commit) => h("option", { value: commit.short }, [...commit.tags, commit.subject ?? formatDate(commit)].join(" · "));
-  const top = [
-    h("h1", "Compare two commits"),
-    h(
-      "div.sides",
-      commitField("a", "From", a, params.a),
-      a && b ? h("a.swap", { href: compareAddress(b.position, a.position), "aria-label": "Swap the commits", title: "Swap" }, "⇄") : h("span"),
-      commitField("b", "To", b, params.b),
-    ),
-    h("datalist", { id: "commits" }, measured.map((position) => option(site.commits[position])).reverse()),
-  ];
-  if (!a || !b) return top;
-
-  const [before, after] = await Promise.all([a, b].map(valuesAt));
-  if (signal.aborted) return null;
-  const rows = site.series.map((series, n) => comparedRow(series, before[n], after[n])).filter(Boolean);
-  const kinds = groupBy(rows, (row) => row.kind);
   const state = { q: "", sort: "-overall", show: "", ...params };
-  const [filters, results] = [h("div"), h("div")];
+  const find = (name) => findCommit(name) ?? findTag(name);
+  state.b ||= commitName(measured.at(-1));
+  state.a ||= commitName(measured[Math.max(0, lastAtMost(measured, Math.ceil(find(state.b)?.position ?? 0) - 1))]);
+  const [notices, filters, results, caution] = [h("div"), h("div"), h("div"), h("small.key")];
+  const controls = h("div.controls", searchBox(state.q, (q) => update({ q })), filters);
+  const side = (key, title) => {
+    const onchange = (event) => choose({ [key]: event.target.value.trim() });
+    const [input, text] = [h("input", { list: "commits", spellcheck: "false", placeholder: "Hash or tag", onchange }), h("p")];
+    return { key, input, text, node: h("div.card.side", h("label", h("small", title), input), text) };
+  };
+  const sides = [side("a", "From"), side("b", "To")];
+  let [rows, commits] = [[], []];
+
   function update(changes) {
     Object.assign(state, changes);
-    remember(changes);
+    const kinds = groupBy(rows, (row) => row.kind);
+    if (!kinds.has(state.show)) state.show = "";
+    remember({ ...changes, show: state.show });
     const matches = matcher(state.q);
     const shown = rows.filter((row) => matches(row.series) && (!state.show || row.kind === state.show));
     const options = Object.keys(KINDS).filter((kind) => kinds.has(kind)).map((kind) => [kind, `${WHOLE.format(kinds.get(kind).length)} ${KINDS[kind][1]}`]);
     fill(filters, choice("Show", [["", "All"], ...options], state.show, (show) => update({ show })));
-    fill(results, shown.length ? sortableTable("compared", comparedColumns(a, b), shown, state.sort, (sort) => update({ sort })) : empty("No case matches."));
+    fill(results, shown.length ? sortableTable("compared", comparedColumns(...commits), shown, state.sort, (sort) => update({ sort })) : empty("No case matches."));
   }
-  update({});
-  const notices = site.tracks.flatMap((track) => {
-    const points = [a, b].map((commit) => pointOf(track, commit.position));
-    const differences = points.includes(-1) ? [] : versionChanges(track, ...points);
-    const failures = points.flatMap((point, n) => (track.failures[point] ? [`nothing ran at ${[a, b][n].short}: ${track.failures[point]}`] : []));
-    return [...differences, ...failures].map((text) => h("p.notice.doubt", `${track.name}: ${text}`));
-  });
-  const caution = h("small.key", "These are separate runs, judged against each case's noise. For a paired verdict: ", h("code", `kernelwatch continuous ${a.short} ${b.short}`));
-  return [top, notices, h("div.controls", searchBox(state.q, (q) => update({ q })), filters), results, a.hashed && b.hashed && caution];
+
+  async function choose(names) {
+    Object.assign(state, names);
+    // The address names both, so that it shows the same pair after more commits have come.
+    remember({ a: state.a, b: state.b });
+    const chosen = (commits = sides.map(({ key }) => find(state[key])));
+    sides.forEach(({ key, input, text }, n) => {
+      input.value = state[key];
+      fill(text, describeCommit(chosen[n]));
+    });
+    const [a, b] = chosen;
+    const failed = (error) => ({ rows: [], notices: h("p.notice.bad", error.message) });
+    const compared = a && b && (await compareCommits(a, b).catch(failed));
+    if (signal.aborted || chosen !== commits) return;
+    notices.hidden = controls.hidden = results.hidden = !compared;
+    caution.hidden = !compared || chosen.some((commit) => commit.id && !commit.hashed);
+    if (!compared) return;
+    rows = compared.rows;
+    fill(notices, compared.notices);
+    fill(caution, "These are separate runs, judged against each case's noise. For a paired verdict: ", h("code", `kernelwatch continuous ${a.short} ${b.short} --exact`));
+    update({});
+  }
+
+  await choose({});
+  const swap = h("button.swap", { type: "button", "aria-label": "Swap the commits", title: "Swap", onclick: () => choose({ a: state.b, b: state.a }) }, "⇄");
+  const option = (commit) => h("option", { value: commit.short }, [...commit.tags, commit.subject ?? formatDate(commit)].join(" · "));
+  const tags = site.tags.map(([name]) => h("option", { value: name }));
+  return [
+    h("h1", "Compare two commits"),
+    h("div.sides", sides[0].node, swap, sides[1].node),
+    h("datalist", { id: "commits" }, measured.map((position) => option(site.commits[position])).reverse(), tags),
+    [notices, controls, results, caution],
+  ];
 }

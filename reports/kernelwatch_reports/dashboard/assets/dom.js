@@ -40,7 +40,7 @@ function currentAddress() {
 /** Record a view's state in the address, without drawing the view anew. */
 function remember(changes) {
   const { path, params } = currentAddress();
-  history.replaceState(null, "", address(path, { ...params, ...changes }));
+  history.replaceState(history.state, "", address(path, { ...params, ...changes }));
 }
 
 function groupBy(items, keyOf) {

@@ -45,10 +45,9 @@ function worsening(before, after, rising) {
   return rising ? -rise : rise;
 }
 
-function formatChange(amount, { unit, rising }) {
+function formatChange(amount, { unit, rising, timed }) {
   if (Number.isNaN(amount)) return NO_VALUE;
   if (Math.abs(amount) < 0.005) return "1.00x";
-  const timed = unit === "seconds" || rising;
   const words = unit === "bytes" && !rising ? ["larger", "smaller"] : timed ? ["slower", "faster"] : ["worse", "better"];
   const word = words[amount > 0 ? 0 : 1];
   return Number.isFinite(amount) ? `${formatFactor(Math.exp(Math.abs(amount)))} ${word}` : word;

@@ -23,15 +23,18 @@ function curveOf(series, detail, name) {
   const starts = detail.levels.map(([point]) => point);
   const fitted = (point) => detail.levels[lastAtMost(starts, point)]?.[1] ?? NaN;
   const { positions } = series.track;
+  const jump = series.changes.find((change) => change.provisional);
+  const jumpedAt = jump ? pointFrom(series.track, jump.position) : Infinity;
   return {
     series,
     positions,
     unit: metric.unit,
     rising: metric.rising,
     value: (point) => metric.convert(detail.measured[point], point),
+    share: (point) => metricOf(series, detail, "share")?.convert(detail.measured[point], point),
     level: (point) => metric.convert(fitted(point), point),
     // The fitted level where there is one, in the case's own unit.
-    steady: (point) => (starts.length ? fitted(point) : detail.measured[point]),
+    steady: (point) => (starts.length && point < jumpedAt ? fitted(point) : detail.measured[point]),
     reason: (point) => detail.gaps.find((gap) => gap.first <= point && point <= gap.last)?.reason,
     pointsWithin(from, to) {
       const first = lastAtMost(positions, from - 1) + 1;

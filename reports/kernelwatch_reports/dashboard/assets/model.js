@@ -3,6 +3,8 @@
 const received = new Map();
 const requested = new Map();
 let site;
+// A speedup nearer to 1 than this is a draw.
+const LOSING = 0.98;
 
 function receive(name, json) {
   received.set(name, JSON.parse(json));
@@ -49,8 +51,11 @@ async function loadSite() {
     const benchmark = site.benchmarks[series.benchmark];
     const key = series.params.map(([, value]) => value).join(", ");
     const label = series.params.length ? `${benchmark.name}(${key})` : benchmark.name;
-    Object.assign(series, { number, benchmark, key, label, track: site.tracks[series.track], changes: [] });
+    const named = series.params.map(([name, value]) => (/^param\d+$/.test(name) ? "" : `${name}=`) + value.replace(/^'([^']+)'$/, "$1")).join(", ");
+    Object.assign(series, { number, benchmark, key, label, named, track: site.tracks[series.track], changes: [] });
     series.failing = Boolean(series.gap?.failed) && !series.retired;
+    series.weakest = Math.min(...series.speedups.map(([, speedup]) => speedup));
+    series.loses = series.weakest < LOSING;
     benchmark.series.push(series);
   });
   for (const change of site.changes) {
@@ -69,6 +74,34 @@ function findCommit(name) {
     site.commits.find((commit) => commit.id === wanted || commit.tags.includes(wanted)) ??
     site.commits.findLast((commit) => commit.id.startsWith(wanted.toLowerCase()))
   );
+}
+
+/** A tag on a commit without results stands between the positions of its neighbours. */
+function findTag(name) {
+  const [, depth] = site.tags.find(([tag]) => tag === name?.trim()) ?? [];
+  if (depth == null) return undefined;
+  return { short: name.trim(), depth, position: site.commits.findLastIndex((commit) => commit.depth < depth) + 0.5 };
+}
+
+/** The track's commits that stand in for two commits: each itself, or else the nearest with results. */
+function nearestPair(track, a, b) {
+  const [early, late] = a.position <= b.position ? [a, b] : [b, a];
+  const known = track.positions.map((position) => site.commits[position]).filter((c) => c.place !== "elsewhere" || c === a || c === b);
+  const distance = (x, y) => Math.abs(x.depth != null && y.depth != null ? x.depth - y.depth : x.position - y.position);
+  const around = (commit) => [known.findLast((c) => c.position <= commit.position), known.find((c) => c.position >= commit.position)];
+  const nearest = (commit, candidates) => candidates.filter(Boolean).sort((x, y) => distance(x, commit) - distance(y, commit))[0];
+  // A tie goes outwards, and so does a pair that would meet, so that what lies between the two is kept.
+  let pair = [nearest(early, around(early)), nearest(late, around(late).reverse())];
+  if (early !== late && pair[0] === pair[1]) pair = [around(early)[0], around(late)[1]];
+  if (!pair.every(Boolean)) return null;
+  return early === a ? pair : pair.reverse();
+}
+
+/** The commit of the series' last value, if the track has a newer one. */
+function staleSince(series) {
+  const { positions } = series.track;
+  const isNewer = (position) => site.commits[position].place !== "elsewhere";
+  return series.latest != null && positions.slice(series.span[1] + 1).some(isNewer) ? site.commits[positions[series.span[1]]] : null;
 }
 
 /** Enough of the id for an address that stays unambiguous as the history grows. */
@@ -98,5 +131,5 @@ function versionChanges(track, fromPoint, toPoint) {
 /** Whether every word of the query is in the case's label or its hardware's name. */
 function matcher(query) {
   const words = (query ?? "").toLowerCase().split(/\s+/).filter(Boolean);
-  return (series) => words.every((word) => `${series.label} ${series.track.name}`.toLowerCase().includes(word));
+  return (series) => words.every((word) => `${series.label} ${series.named} ${series.track.name}`.toLowerCase().includes(word));
 }

@@ -12,7 +12,7 @@ function byCommit(changes) {
 
 function changeRow(change) {
   const { series } = change;
-  const tone = change.outcome === "environment" ? "flat" : change.worse ? "bad" : "good";
+  const tone = change.outcome === "environment" ? "flat" : change.provisional ? "doubt" : change.worse ? "bad" : "good";
   const [first, last] = series.span;
   const mark = Math.max(0, pointFrom(series.track, change.position) - first - 0.5) / Math.max(last - first, 1);
   const values = `${formatValue(change.before, series.unit)} → ${formatValue(change.after, series.unit)}`;
@@ -28,9 +28,6 @@ function changeRow(change) {
 function commitCard(changes) {
   const commit = site.commits[changes[0].position];
   const since = changes.reduce((latest, change) => Math.max(latest, change.since), 0);
-  const { track } = changes[0].series;
-  const point = pointFrom(track, commit.position);
-  const before = track.positions[Math.max(0, lastAtMost(track.positions, changes[0].since))];
   const gap = commit.depth - site.commits[since].depth;
   return h(
     "article.card.commit",
@@ -41,7 +38,7 @@ function commitCard(changes) {
       commit.tags.map((name) => tag("flat", name)),
       gap > 1 && tag("flat", `or one of the ${gap - 1} before it`, "The commits in between have no results."),
       changeTags(changes),
-      h("a.compare", { href: compareAddress(before, track.positions[point]) }, "Compare"),
+      h("a.compare", { href: compareAddress(since, commit.position) }, "Compare"),
     ),
     list("ul.changes", changes, changeRow, 3),
   );
@@ -74,27 +71,30 @@ function speedupCard(speedups) {
   const span = (from, to) => `left:${place(Math.min(from, to))}%;right:${100 - place(Math.max(from, to))}%`;
   const row = ({ rival, mean, low, high }) =>
     h(
-      `li.${toneOf(-Math.log(mean), 0.02)}`,
+      `li.${mean >= LOSING && low < LOSING ? "doubt" : toneOf(-Math.log(mean), 0.02)}`,
       h("span.cut", { title: rival }, rival),
       h("span.bar", h("i", { style: span(1, mean) }), h("b", { style: span(low, high) })),
       h("span.figures", h("span.change", formatFactor(mean)), low < high && h("small", `${low.toFixed(2)}–${high.toFixed(2)}`)),
     );
   const part = ([track, rows]) => [site.tracks.length > 1 && h("small", trackName(site.tracks[track])), h("ul", rows.map(row))];
   const link = h("a", { href: address("benchmark", { name: benchmark }) }, shortName(benchmark));
-  return h("div.card.speedups", h("h3", link), [...groupBy(speedups, (entry) => entry.track)].map(part));
+  const losing = site.benchmarks.find(({ name }) => name === benchmark).series.filter((series) => series.loses);
+  const losers = losing.length > 0 && h("a.tag.bad", { href: address("cases", { show: "losing", q: benchmark, sort: "speedup" }) }, `${countCases(losing)} behind`);
+  return h("div.card.speedups", h("h3", link, losers), [...groupBy(speedups, (entry) => entry.track)].map(part));
 }
 
-function headline(regressions, creeping, failing, stopped) {
+function headline(regressions, awaiting, creeping, failing, stopped) {
   const parts = [
     regressions.length && countOf(regressions.length, "open regression"),
     creeping.length && `${countCases(seriesOf(creeping))} creeping`,
     failing.length && `${countCases(failing)} failing`,
     stopped.length && "the newest commit does not run",
   ].filter(Boolean);
-  const text = parts.join(", ") || "No open regressions";
+  const doubt = awaiting.length > 0 && `${countOf(awaiting.length, "regression")} awaiting confirmation`;
+  const text = [...parts, doubt].filter(Boolean).join(", ") || "No open regressions";
   const newest = site.commits.findLast((commit) => commit.place !== "elsewhere") ?? site.commits.at(-1);
   return h(
-    `div.headline.${parts.length ? "bad" : "good"}`,
+    `div.headline.${parts.length ? "bad" : doubt ? "doubt" : "good"}`,
     h("h1", text[0].toUpperCase() + text.slice(1)),
     h("p", `${countCases(site.series)} over ${countOf(site.measured.length, "commit")}, up to `, commitLink(newest), ` of ${formatDate(newest)}`),
     h("p.tracks", site.tracks.map(trackName)),
@@ -103,7 +103,8 @@ function headline(regressions, creeping, failing, stopped) {
 
 function overview() {
   const steps = site.changes.filter((change) => change.kind === "step");
-  const regressions = byCommit(steps.filter((change) => change.open));
+  const regressions = byCommit(steps.filter((change) => change.open && !change.provisional));
+  const awaiting = byCommit(steps.filter((change) => change.provisional));
   const wins = byCommit(steps.filter((change) => !change.worse));
   const elsewhere = byCommit(steps.filter((change) => change.outcome === "environment"));
   const creeping = site.changes.filter((change) => change.kind === "creep" && change.open).sort(bySize);
@@ -116,14 +117,16 @@ function overview() {
   const stoppedNotice = (track) =>
     h("p.notice.bad", "Nothing ran at ", commitLink(site.commits[track.positions.at(-1)]), ` on ${track.name}: ${lastFailure(track)}`);
   return [
-    headline(regressions, creeping, failing, stopped),
+    headline(regressions, awaiting, creeping, failing, stopped),
     stopped.map(stoppedNotice),
     site.notices.map((notice) => h("p.notice.doubt", notice)),
     h(
       "div.halves",
       h(
         "div",
-        section("Open regressions", "Steps for the worse that have not been undone", regressions.length ? cards(regressions, 3) : empty("None.")),
+        (regressions.length > 0 || !awaiting.length) &&
+          section("Open regressions", "Steps for the worse that have not been undone", regressions.length ? cards(regressions, 3) : empty("None.")),
+        awaiting.length > 0 && section("Awaiting confirmation", "Only the newest commit shows these; the next one, or a paired run, will tell", cards(awaiting, 3)),
         failing.length > 0 && section("Failing", "At their newest commit", failingCard(failing)),
         creeping.length > 0 && section("Creep", "Worse bit by bit, with no step to blame", h("div.card", list("ul.changes", creeping, changeRow, 3))),
       ),

@@ -8,6 +8,7 @@ const OUTCOMES = {
 };
 
 const tag = (tone, text, title) => h(`span.tag.${tone}`, { title }, text);
+const awaitingTag = () => tag("doubt", "awaits confirming", "Only the newest commit shows it, so it may be a spike.");
 const trackColour = (track) => `var(--track-${track.number % 6})`;
 const empty = (text) => h("p.empty", text);
 
@@ -26,7 +27,7 @@ const compareAddress = (from, to) => address("compare", { a: commitName(from), b
 function caseLink(series, params) {
   return h(
     "span.name",
-    h("a", { href: caseAddress(series, params) }, series.benchmark.short, series.params.length > 0 && h("span.params", `(${series.key})`)),
+    h("a", { href: caseAddress(series, params) }, series.benchmark.short, series.named && [" ", h("span.params", series.named)]),
     site.tracks.length > 1 && h("small", trackName(series.track)),
   );
 }
@@ -35,10 +36,19 @@ function changeText(amount, series, tone = toneOf(amount, series.threshold)) {
   return h(`span.change.${tone}`, formatChange(amount, series));
 }
 
+/** A case's newest result. An older value never passes for it. */
+function latestText(series) {
+  const [value, stale] = [formatValue(series.latest, series.unit), staleSince(series)];
+  const state = series.retired ? "removed" : series.gap && (series.gap.failed ? "failed" : "skipped");
+  if (state) return [h("b", state), stale && h("small", `was ${value} at ${stale.short}`)];
+  return [h("b", value), stale && h("small", `at ${stale.short}`)];
+}
+
 /** Outcomes, marks and issues of some changes, each once. */
 function changeTags(changes) {
   const distinct = (pick) => [...new Set(changes.flatMap(pick).filter(Boolean))];
   return [
+    changes.some((change) => change.provisional) && awaitingTag(),
     distinct((change) => change.outcome).map((outcome) => tag(...OUTCOMES[outcome])),
     distinct((change) => change.marks).map((mark) => tag("doubt", mark, "This changed at the same time.")),
     distinct((change) => change.issue).map((href) => h("a.tag", { href, rel: "noreferrer" }, `issue ${href.split("/").at(-1)}`)),

@@ -37,25 +37,39 @@ function curveTraces(curve, points, size, dotSize) {
   ].filter(Boolean);
 }
 
-function stepLabels(curves, from, to, size, log, room, headroom) {
+const LABEL = { size: 12, height: 18, letter: 7.5 };
+
+/** The largest steps go first. A label that finds no free place shrinks to its arrow, or is left out. */
+function stepLabels(curves, from, to, size, log, toPixels, room) {
   const within = (position) => from <= position && position <= to;
   const steps = curves.flatMap((curve) =>
     curve.series.changes.filter((change) => change.kind === "step" && within(change.position)).map((change) => ({ curve, change })),
   );
   const placed = [];
+  const isFree = (box) =>
+    box.top >= -MARGIN.t &&
+    box.top + LABEL.height <= room.height &&
+    !placed.some((other) => box.left < other.right && other.left < box.right && Math.abs(box.top - other.top) < LABEL.height);
   return steps.sort((a, b) => bySize(a.change, b.change)).slice(0, 60).flatMap(({ curve, change }) => {
     const point = pointFrom(curve.series.track, change.position);
     const [before, after] = [curve.level(point - 1), change.provisional ? curve.value(point) : curve.level(point)];
     const top = Math.max(...[before, after].filter(Number.isFinite)) / size;
     const [x, y] = [change.position - 0.5, log ? Math.log10(top) : top];
     if (!Number.isFinite(y)) return [];
-    const crowded = placed.some((other) => Math.abs(other.x - x) < room && Math.abs(other.y - y) < headroom);
-    if (!crowded) placed.push({ x, y });
-    const color = plainColour(change.outcome === "environment" ? "var(--faint)" : change.worse ? "var(--bad)" : "var(--good)");
-    const text = `${after < before ? "▼" : "▲"}${crowded ? "" : ` ${formatChange(change.amount, curve.series)}`}`;
-    const bgcolor = plainColour("var(--card)", crowded ? 0 : 0.8);
-    const xanchor = x > to - room / 2 ? "right" : x < from + room / 2 ? "left" : "center";
-    return [{ x, y, xanchor, yshift: 18, text, showarrow: false, bgcolor, font: { color, size: 12 } }];
+    const [across, down] = toPixels(x, y);
+    const arrow = after < before ? "▼" : "▲";
+    const boxes = [`${arrow} ${formatChange(change.amount, curve.series)}`, arrow].flatMap((text) => {
+      const width = (text.length + 1) * LABEL.letter;
+      const left = Math.max(0, Math.min(across - width / 2, room.width - width));
+      return [1, 2, 3].map((row) => ({ text, left, right: left + width, yshift: row * (LABEL.height + 1), top: down - row * (LABEL.height + 1) - LABEL.height / 2 }));
+    });
+    const box = boxes.find(isFree);
+    if (!box) return [];
+    placed.push(box);
+    const tone = change.outcome === "environment" ? "faint" : change.provisional ? "doubt" : change.worse ? "bad" : "good";
+    const font = { color: plainColour(`var(--${tone})`), size: LABEL.size };
+    const xshift = (box.left + box.right) / 2 - across;
+    return [{ x, y, xanchor: "center", yanchor: "middle", xshift, yshift: box.yshift, text: box.text, showarrow: false, bgcolor: plainColour("var(--card)", 0.8), font }];
   });
 }
 
@@ -87,6 +101,9 @@ function drawPlot(node, curves, from, to, log) {
   const tickText = (commit) => `${formatDate(commit)}<br>${commit.hashed ? commit.short : ""}`;
   const dotSize = Math.max(3, Math.min(7, (1.2 * width) / (to - from + 1)));
   const { shapes, failures } = eventMarks(curves, within, from, to);
+  const room = { width, height: node.clientHeight - MARGIN.t - MARGIN.b };
+  const [[left, right], bottom, top] = [xRange(from, to), low - pad, high + 1.3 * pad];
+  const toPixels = (x, y) => [((x - left) / (right - left)) * width, ((top - y) / (top - bottom)) * room.height];
   const gridcolor = plainColour("var(--line)", 0.7);
   const layout = {
     margin: MARGIN,
@@ -100,12 +117,12 @@ function drawPlot(node, curves, from, to, log) {
     // On a touch screen, dragging scrolls the page.
     dragmode: matchMedia("(pointer: coarse)").matches ? false : "zoom",
     xaxis: { range: xRange(from, to), tickvals: ticks, ticktext: ticks.map((x) => tickText(site.commits[x])), tickangle: 0, showgrid: false, zeroline: false, ticks: "outside", tickcolor: gridcolor, linecolor: gridcolor },
-    yaxis: { type: log ? "log" : "linear", range: [low - pad, high + 1.3 * pad], fixedrange: true, gridcolor, zeroline: false, nticks: 7 },
+    yaxis: { type: log ? "log" : "linear", range: [bottom, top], fixedrange: true, gridcolor, zeroline: false, nticks: 7 },
     yaxis2: { overlaying: "y", range: [0, 1], fixedrange: true, visible: false },
     shapes,
-    annotations: stepLabels(curves, from, to, size, log, ((to - from + 1) * 100) / width, (high - low + 2 * pad) / 16),
+    annotations: stepLabels(curves, from, to, size, log, toPixels, room),
   };
   const traces = curves.flatMap((curve, n) => curveTraces(curve, shown[n], size, dotSize));
-  Plotly.react(node, [...traces, failures], layout, { displayModeBar: false, showTips: false, doubleClick: "autosize" });
+  Plotly.react(node, [...traces, failures], layout, { displayModeBar: false, showTips: false, doubleClick: false });
   return symbol;
 }
