@@ -25,7 +25,7 @@ from kernelwatch_reports.render.html import render_html
 from kernelwatch_reports.render.markdown import render_markdown
 from kernelwatch_reports.render.summary import headline
 from kernelwatch_reports.render.terminal import print_comparison
-from support.comparisons import GPU, comparison, every_kind, timed
+from support.comparisons import GPU, comparison, every_doubt, every_kind, timed
 from support.rendered_markdown import Rendered
 
 MINIMAL = """{"schema": 1, "base": {"commit": "1234567890"}, "head": {"commit": null},
@@ -91,6 +91,26 @@ def test_it_shows_all_that_is_known(words):
     assert [part for part in expected if part not in text] == []
     assert "timed the CPU" not in text
     assert "no false-alarm bound" not in text
+
+
+def test_every_doubt_about_a_case_is_in_view_and_explained(words):
+    text = words(every_doubt())
+    expected = [
+        "the gate was loosened",
+        "Error: Shard 2 of 4 is missing.",
+        "Head raises factor for gemm.Racy.",
+        "gemm.Gone",
+        "differs from base's in 3 of 64 blocks",
+        "Input 1 is bfloat16 on base",
+        "1 of 8 processes failed",
+        *(
+            f"{mark}: "
+            for mark in ("other output", "other inputs", "flaky", "base's rules", "peer")
+        ),
+        "identical: both sides give the GPU the same",
+    ]
+    assert [part for part in expected if part not in text] == []
+    assert "+1.3%" not in text  # an identical case's ratio is noise
 
 
 def test_it_admits_the_cpu_a_missing_bound_an_error_and_advisory_cases(words):

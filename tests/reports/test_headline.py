@@ -84,3 +84,10 @@ def test_a_lost_case_blocks_if_it_is_required_and_the_label_can_accept_it():
 )
 def test_other_outputs_and_inputs_block_if_that_is_asked_for(case, status):
     assert comparison(case).exit_status == status and case.is_acceptable
+
+
+def test_it_says_how_many_unchanged_cases_are_identical():
+    identical = timed("a.B", "unchanged", 1.0, identical=True)
+    assert headline(comparison(identical, identical)).endswith("(with identical GPU work).")
+    sentence = "Nothing got worse: 2 cases are unchanged (1 with identical GPU work)."
+    assert headline(comparison(identical, SAME)) == sentence

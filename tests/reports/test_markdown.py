@@ -79,7 +79,7 @@ def test_a_cell_shows_its_text_exactly(escape, text):
 def test_a_sentence_stays_prose_and_keeps_its_own_code():
     sentence = "Git can't find it (2 tries, 1.5% done). Run `git fetch --unshallow`."
     assert prose(sentence) == sentence
-    assert prose("Ask @octocat about x_y.") == "Ask `@octocat` about `x_y.`"
+    assert prose("Ask @octocat about x_y.") == "Ask `@octocat` about `x_y`."
 
 
 def test_a_small_report_in_full():

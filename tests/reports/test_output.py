@@ -12,7 +12,7 @@ from kernelwatch.errors import UserError
 from kernelwatch.formats.comparison import read_comparison
 from kernelwatch.formats.reports import write_reports
 from kernelwatch_reports.comparison import Side, Work
-from support.comparisons import GPU, comparison, every_kind, many, timed
+from support.comparisons import GPU, comparison, every_kind, many, retiled, timed
 
 
 @pytest.fixture
@@ -99,3 +99,9 @@ def test_an_ascii_terminal_still_gets_the_table(monkeypatch):
     monkeypatch.setattr(sys, "stdout", stream)
     show_report(every_kind(), Path("out"))
     assert b"1.04x slower" in stream.buffer.getvalue()
+
+
+def test_a_long_sweep_shows_its_pattern_and_only_its_worst_row(shown):
+    text = shown(retiled(), 200)
+    assert "slower for tokens up to 512" in text and "109 more are listed" in text
+    assert text.count("gemm.Grouped tokens=") == 1

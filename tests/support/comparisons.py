@@ -114,6 +114,28 @@ def every_kind():
     )
 
 
+def every_doubt():
+    """All that a report can say of a case besides its verdict."""
+    changed = {
+        "output_differs": True,
+        "notes": ["Its output differs from base's in 3 of 64 blocks."],
+    }
+    reshaped = {"inputs_differ": True, "reason": "Input 1 is bfloat16 on base and float32 on head."}
+    return comparison(
+        *(timed("casts.Same", "unchanged", 1.013, f"({n}, 64)", identical=True) for n in (1, 2)),
+        timed("casts.Edited", "unchanged", 1.001, measured_because="The sides' outputs differ."),
+        timed("casts.Approximate", "faster", 0.5, **changed),
+        Case(name="casts.Widened.track_time", verdict="inconclusive", **reshaped),
+        timed("gemm.Racy", "unchanged", 1.0, flaky=True, notes=["1 of 8 processes failed."]),
+        timed("gemm.Deleted", "slower", 1.2, dropped=True, excused=True),
+        Case(name="gemm.Gone.track_time", verdict="removed", required=True),
+        timed("bench.py::cublas", "unchanged", 1.002, peer=True),
+        device=GPU,
+        warnings=[Notice(message="Head raises factor for gemm.Racy.", loosened=True)],
+        error="Shard 2 of 4 is missing.",
+    )
+
+
 def many(count, slower):
     """`count` cases, of which the first `slower` are ever slower."""
     sides = {"base": side(18e-6), "head": side(18.2e-6), "work": Work(bytes=4.3e7)}

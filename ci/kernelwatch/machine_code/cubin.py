@@ -1,32 +1,25 @@
 """A cubin is an ELF file with one section of instructions for each kernel."""
 
 import hashlib
-import struct
 from dataclasses import dataclass
 
-_EXECUTABLE = 0x4  # ELF's SHF_EXECINSTR
+from kernelwatch.machine_code.elf import Elf
 
 
 @dataclass(frozen=True)
 class CodeSection:
-    instructions: bytes
+    instructions: memoryview
     symbol: int  # the function's index in the symbol table
 
 
 def code_sections(cubin: bytes) -> dict[str, CodeSection]:
     """Each function's instructions, by its mangled name."""
-    (table,) = struct.unpack_from("<Q", cubin, 0x28)
-    entry_size, count, names_index = struct.unpack_from("<HHH", cubin, 0x3A)
-    headers = [struct.unpack_from("<IIQQQQII", cubin, table + i * entry_size) for i in range(count)]
-    names = headers[names_index][4]
-    sections = {}
-    for name_offset, _, flags, _, offset, size, _, info in headers:
-        if flags & _EXECUTABLE:
-            start = names + name_offset
-            name = cubin[start : cubin.index(0, start)].decode().removeprefix(".text.")
-            # Older toolkits keep the number of registers in the top byte.
-            sections[name] = CodeSection(cubin[offset : offset + size], info & 0xFFFFFF)
-    return sections
+    return {
+        # Older toolkits keep the number of registers in the top byte.
+        section.name.removeprefix(".text."): CodeSection(section.content, section.info & 0xFFFFFF)
+        for section in Elf(cubin).sections
+        if section.is_code
+    }
 
 
 @dataclass(frozen=True)

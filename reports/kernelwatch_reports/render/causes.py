@@ -59,6 +59,8 @@ def _nothing_differs(case: Case, kernels: KernelChanges) -> Cause:
     sentence = f"the {join_words(same)} are the same, so look at the {suspects} or the caches"
     if kernels.shows_times:
         sentence += f"; {code(pairs[0].name)} {_cost(case, kernels, pairs[:1])}"
+    if case.measured_because:  # the fingerprints see the data, which the profiler does not
+        sentence += f". {case.measured_because.removesuffix('.')}"
     return Cause(sentence, ("nothing", *same))
 
 

@@ -188,9 +188,7 @@ def _foreign_lines(lines: list[str]) -> str:
 
 
 def _families(comparison: Comparison) -> Listing:
-    families = summary.families(comparison)
-    if all(family.cases == 1 for family in families):
-        families = []
+    families = [family for family in summary.families(comparison) if family.cases > 1]
     items = (
         table_row(code_span(family.name), family.change, f"{family.cases:,}") for family in families
     )

@@ -54,7 +54,7 @@ def prose(text: str, *, in_table: bool = True) -> str:
         else:
             words = " ".join(match[0] for match in run)
             if run_kind == "other":
-                code = words.removesuffix(",") or words
+                code = (words[:-1] if words[-1] in ",." else words) or words
                 words = code_span(code, in_table=in_table) + words[len(code) :]
             parts.append(words)
     return " ".join(parts)

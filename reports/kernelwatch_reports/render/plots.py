@@ -40,8 +40,8 @@ class ChangeAxis:
     def mark(self, case: Case) -> Mark | None:
         if case.verdict not in TIMED or case.ratio is None or not is_ratio(case.ratio):
             return None
-        if case.verdict == "unchanged" and leading_metric(case):
-            return None  # the row gives that metric's change, and not the case's own
+        if case.identical or (case.verdict == "unchanged" and leading_metric(case)):
+            return None  # the row does not give the case's own ratio
         bounds = case.interval if case.interval and all(map(is_ratio, case.interval)) else None
         point, *ends = (
             self.position(1 / ratio if lower_is_worse(case) else ratio)

@@ -25,12 +25,13 @@ MARK_MEANINGS = {
     "edited": "the benchmark or its reference differs between the revisions",
     "preexisting": "fails on base too, so it does not block",
     "advisory": "reported, but set not to block",
-    "excused": "it blocks only by base's rules or benchmarks, so the label can accept it",
+    "base's rules": "head's own rules and benchmarks would pass it, so the label can accept it",
     "other inputs": "its inputs differ in shape or dtype, so the sides are not compared",
     "other output": "head's output differs from base's, and no reference says which is right",
     "flaky": "it failed in some of a side's processes and ran in others",
     "peer": "it runs none of the project's code",
 }
+_IDENTICAL = "identical: both sides give the GPU the same code, launches and data."
 _METRIC_NAMES = {"launch_time": "launch", "peak_memory": "memory"}
 
 
@@ -110,7 +111,7 @@ def case_marks(case: Case) -> list[str]:
         "edited": case.edited,
         "preexisting": case.preexisting,
         "advisory": case.advisory,
-        "excused": case.excused,
+        "base's rules": case.excused,
         "other inputs": case.inputs_differ,
         "other output": case.output_differs,
         "flaky": case.flaky,
@@ -121,7 +122,8 @@ def case_marks(case: Case) -> list[str]:
 
 def mark_legend(cases: list[Case]) -> list[str]:
     used = {mark for case in cases for mark in case_marks(case)}
-    return [f"{mark}: {meaning}." for mark, meaning in MARK_MEANINGS.items() if mark in used]
+    legend = [f"{mark}: {meaning}." for mark, meaning in MARK_MEANINGS.items() if mark in used]
+    return legend + [_IDENTICAL] * any(case.identical for case in cases)
 
 
 def _change(case: Case) -> tuple[str, str]:
@@ -130,6 +132,8 @@ def _change(case: Case) -> tuple[str, str]:
         return f"{name} {_metric_change(metric, metric.interval)}", format_interval(
             metric.ratio, metric.interval
         )
+    if case.identical:
+        return "identical", ""
     if case.ratio is None or not is_ratio(case.ratio):
         return case.verdict, ""
     if case.verdict in ("slower", "faster"):

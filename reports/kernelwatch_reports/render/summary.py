@@ -108,6 +108,8 @@ def slowdown(case: Case) -> float | None:
     """The ratio, turned so that above 1 is worse in any unit."""
     if case.ratio is None or not is_ratio(case.ratio):
         return None
+    if case.identical:  # the ratio of its two figures is only noise
+        return 1.0
     return 1 / case.ratio if lower_is_worse(case) else case.ratio
 
 
@@ -250,7 +252,8 @@ def _clauses(comparison: Comparison) -> list[str]:
         count = len(factors[finding])
         subject = f"{count:,}" if clauses else count_of(count, "case")
         predicate = _PREDICATES[finding][count > 1]
-        clauses.append(f"{subject} {predicate}{_largest(factors[finding])}")
+        aside = _identical(comparison) if finding == "unchanged" else _largest(factors[finding])
+        clauses.append(f"{subject} {predicate}{aside}")
     # These go near the front, because a commit status shows only 140 characters.
     front = int(bool(comparison.blocking_cases))
     return [*clauses[:front], *_doubts_of_run(comparison), *clauses[front:]]
@@ -293,6 +296,13 @@ def _costs(case: Case) -> dict[str, float | None]:
     if suspects := [metric.ratio or 0 for metric in case.metrics if _is_suspect(metric)]:
         return {"costly": max(suspects)}
     return {"cheaper": None} if case.verdict == "unchanged" and moved_metrics(case) else {}
+
+
+def _identical(comparison: Comparison) -> str:
+    unchanged = [case for case in comparison.cases if "unchanged" in _findings(case)]
+    count = sum(case.identical for case in unchanged)
+    some = f"{count:,} " * (count < len(unchanged))
+    return f" ({some}with identical GPU work)" if count else ""
 
 
 def _largest(factors: list[float | None]) -> str:

@@ -88,8 +88,8 @@ def _add_cases(page: _Page, comparison: Comparison, leads: Leads) -> None:
         section.key: [
             case_row(case, comparison.device)
             for group in gathered(section.cases, leads.sweeps)
-            if len(group) <= _MAX_FOLDED_ROWS
             for case in group
+            if len(group) <= _MAX_FOLDED_ROWS or leads.is_led_by(case)
         ]
         for section in sections
         if not section.folded or len(section.cases) <= _MAX_FOLDED_ROWS

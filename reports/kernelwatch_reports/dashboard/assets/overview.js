@@ -133,7 +133,7 @@ function overview() {
       h(
         "div",
         section("Recent wins", "Newest first", wins.length ? cards(wins, 3) : empty("None yet.")),
-        elsewhere.length > 0 && section("Put down to the environment", "Steps that a paired run did not show", cards(elsewhere, 1)),
+        elsewhere.length > 0 && section("Put down to the environment", "Steps that equal fingerprints or a paired run ruled out", cards(elsewhere, 1)),
       ),
     ),
     families.length > 0 && section("Families", "Geometric mean cost since the first commit; down is better", list("div.grid", families, trendCard, 12)),
