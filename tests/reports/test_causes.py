@@ -6,7 +6,7 @@ from kernelwatch_reports.render.kernel_names import short_name
 from kernelwatch_reports.render.leads import Leads
 from kernelwatch_reports.render.markdown import render_markdown
 from kernelwatch_reports.render.rows import case_row
-from support.comparisons import comparison, stored, timed
+from support.comparisons import comparison, stored, sweep, timed
 from support.rendered_markdown import Rendered
 
 
@@ -136,6 +136,18 @@ def test_cases_with_one_cause_share_one_sentence():
         "`b shape=(4096, 4096)` is 2.00x slower: `k` has new spills (0 → 8 registers). "
         "1 more case is slower for that reason.",
         "`other shape=(4096, 4096)` is 1.10x slower: `j` has more launches (1 → 2).",
+    ]
+
+
+def test_a_sweep_that_moved_both_ways_gives_the_cause_at_each_end():
+    cases = sweep(lambda m: 1.5 - m / 5, m=[1, 2, 3, 4])
+    for case in cases:
+        case.base.kernels = [kernel(spills=4)]
+        case.head.kernels = [kernel(spills=8 if case.verdict == "slower" else 0)]
+    (lead,) = Leads(comparison(*cases)).shown
+    assert lead.sentences[1:] == [
+        "The worst is `m=1`, 1.30x slower: `k` has more spills (4 → 8 registers).",
+        "The best is `m=4`, 1.43x faster: `k` has no spills (4 → 0 registers).",
     ]
 
 

@@ -11,7 +11,7 @@ from kernelwatch.cli.output import show_report
 from kernelwatch.errors import UserError
 from kernelwatch.formats.comparison import read_comparison
 from kernelwatch.formats.reports import write_reports
-from kernelwatch_reports.comparison import Side, Work
+from kernelwatch_reports.comparison import LaunchedKernel, Side, Work
 from support.comparisons import GPU, comparison, every_kind, many, retiled, timed
 
 
@@ -41,6 +41,13 @@ def test_the_json_is_strict_whatever_was_measured(tmp_path):
     (stored,) = json.loads(text, parse_constant=pytest.fail)["cases"]
     assert (stored["ratio"], stored["interval"], stored["head"]["value"]) == (None, None, None)
     assert stored["head"]["samples"] == [[1.5]]
+
+
+def test_a_kernels_argument_may_share_its_name_with_a_field(tmp_path):
+    kernel = LaunchedKernel(name="k", arguments=dict.fromkeys(["interval", "metrics"], "16"))
+    document = comparison(timed("a", "slower", 1.1, head=Side(kernels=[kernel])))
+    write_reports(document, tmp_path)
+    assert read_comparison(tmp_path / "comparison.json") == document
 
 
 def test_a_folder_that_cannot_be_written_is_the_users_error(tmp_path):

@@ -153,7 +153,7 @@ def _finite(value: Any, field: str = "") -> Any:
         value = [item for item in value if _is_finite(item["base"]) and _is_finite(item["head"])]
     if field == "speedup_intervals":
         return {name: list(item) for name, item in value.items() if all(map(_is_finite, item))}
-    if field in ("speedups", "flops_ceilings", "params", "versions"):
+    if field in ("speedups", "flops_ceilings", "params", "versions", "arguments"):
         return {name: item for name, item in value.items() if _is_finite(item)}
     if isinstance(value, dict):
         return {name: _finite(item, name) for name, item in value.items()}

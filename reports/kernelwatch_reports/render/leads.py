@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
+from itertools import islice
 
 from kernelwatch_reports.comparison import Case, Comparison
 from kernelwatch_reports.render import summary
@@ -11,7 +12,7 @@ from kernelwatch_reports.render.case_names import params_text
 from kernelwatch_reports.render.causes import Cause, likely_cause
 from kernelwatch_reports.render.formatting import clip, code, count_of
 from kernelwatch_reports.render.kernel_changes import kernel_changes
-from kernelwatch_reports.render.rows import case_row
+from kernelwatch_reports.render.rows import Row, case_row
 from kernelwatch_reports.render.sweeps import Sweep, sweep_of, sweeps
 
 _MAX_LEADS = 5
@@ -30,22 +31,33 @@ class Lead:
     def sentences(self) -> list[str]:
         """With names between backticks."""
         row = case_row(self.case, None)
-        reason = row.cause or clip(row.reason, _MAX_REASON).removesuffix(".")
-        why = f": {reason}." if reason else "."
         if self.sweep:
-            extreme = "worst" if self.case.verdict == "slower" else "best"
-            where = code(params_text(self.case.params))
-            return [self.sweep.sentence, f"The {extreme} is {where}, {row.change}{why}"]
-        text = f"{code(row.title)} is {row.change}{why}"
+            # A retile that wins at one end and loses at the other may do so for two reasons.
+            opposite = (case for case in self.others if case.verdict != self.case.verdict)
+            rows = [row, *(case_row(case, None) for case in islice(opposite, 1))]
+            extremes = [_extreme(each) for each in rows if each is row or each.cause]
+            return [self.sweep.sentence, *extremes]
+        text = f"{code(row.title)} is {_outcome(row)}"
         if self.others:
             count = count_of(len(self.others), "more case")
+            has_reason = bool(row.cause or row.reason)
             verb = "is" if len(self.others) == 1 else "are"
-            text += f" {count} {verb} {self.case.verdict}{' for that reason' * bool(reason)}."
+            text += f" {count} {verb} {self.case.verdict}{' for that reason' * has_reason}."
         return [text]
 
     @property
     def text(self) -> str:
         return " ".join(self.sentences)
+
+
+def _outcome(row: Row) -> str:
+    reason = row.cause or clip(row.reason, _MAX_REASON).removesuffix(".")
+    return f"{row.change}: {reason}." if reason else f"{row.change}."
+
+
+def _extreme(row: Row) -> str:
+    extreme = "worst" if row.case.verdict == "slower" else "best"
+    return f"The {extreme} is {code(params_text(row.case.params))}, {_outcome(row)}"
 
 
 class Leads:
