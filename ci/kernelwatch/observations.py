@@ -44,6 +44,7 @@ class Observation:
     written: set[str] = field(default_factory=set)  # the inputs that the call changes
     # Those that held data and that `reset` does not restore, each with where it was changed.
     overwritten: dict[str, str] = field(default_factory=dict)
+    stray_write: str | None = None  # a sentence on one beside a temporary
     # The rest is filled in only if there is no reference.
     outputs: list[dict[str, Sketch]] = field(default_factory=list)  # for each input set
     follows_inputs: bool | None = None  # whether halving them changes the output, if that is clear

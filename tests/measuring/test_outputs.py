@@ -24,6 +24,7 @@ def grown_batch():
 def kernel(name):
     changed = dict(
         overrunning=faulty.overrunning,
+        inside=faulty.overrunning_inside,
         overwriting=faulty.overwriting,
         remembering=faulty.remembering(),
         skipping=faulty.skipping(),
@@ -60,7 +61,7 @@ class _Doubling(KernelBenchmark):
         return self.kernel(x)
 
 class Checked(_Doubling):
-    params = ["overrunning", "overwriting", "remembering", "skipping"]
+    params = ["overrunning", "inside", "overwriting", "remembering", "skipping"]
     def reference(self, x):
         return 2 * x
 
@@ -120,6 +121,7 @@ def run(tmp_path_factory):
     ("name", "said"),
     [
         ("overrunning", "The call writes past the end of output"),
+        ("inside", "The call writes past the end of a buffer of 24,580 bytes"),
         ("overwriting", "The call overwrites its input x, which base leaves alone: up to 768 of"),
         ("remembering", "On other inputs it returns its first result again."),
         ("skipping", "3,072 of 6,144 elements (50%), within [32:64, 0:96]"),
@@ -161,5 +163,5 @@ def test_identical_code_raises_no_alarm(run):
 
 def test_the_first_line_counts_them(run):
     assert run.status == 1
-    assert "4 cases are wrong, 4 give different outputs" in run.stdout
+    assert "5 cases are wrong, 4 give different outputs" in run.stdout
     assert "3 have different inputs" in run.stdout

@@ -39,6 +39,12 @@ def overrunning(x):
     return store(x, torch.empty_like(x), x.numel() + 16)
 
 
+def overrunning_inside(x):
+    """It stays within what allocators round up to, so it can be timed without guards."""
+    scratch = store(x, x.new_empty(x.numel() + 1), x.numel() + 2)
+    return scratch[:-1].view(x.shape) + 0
+
+
 def overwriting(x):
     out = honest(x)
     x[-8:] = 0

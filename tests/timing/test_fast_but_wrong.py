@@ -45,6 +45,12 @@ def test_a_write_past_the_end_of_an_output_that_is_passed_in_is_named(device):
         checked(Workload(inputs, call, reference=silent(lambda x, out: out.copy_(2 * x))))
 
 
+def test_a_write_past_the_end_of_a_temporary_is_noted(device):
+    check = checked(doubling(kernels.overrunning_inside, device))
+    assert check.notes == [check.seen.stray_write]
+    assert "writes past the end of a buffer of 24,580 bytes" in check.notes[0]
+
+
 def test_an_input_that_base_leaves_alone_must_not_be_overwritten(device):
     base, head = (checked(doubling(call, device)) for call in (honest, kernels.overwriting))
     assert head.wrong is None

@@ -116,8 +116,11 @@ def _flaky_notes(measurement: Measurement) -> list[str]:
 
 
 def _check_notes(measurement: Measurement) -> list[str]:
-    notes = (note for side in measurement.sides if side.first for note in side.first.notes)
-    return list(dict.fromkeys(notes))
+    sides = measurement.base, measurement.head
+    base, head = (side.first.notes if side and side.first else [] for side in sides)
+    failures = {side.failure.message for side in measurement.sides if side.failure}
+    notes = [*head, *(f"On base: {note}" for note in base if note not in head)]
+    return [note for note in notes if note not in failures]
 
 
 def _history_notes(case: Case) -> list[str]:

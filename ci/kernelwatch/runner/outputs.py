@@ -29,10 +29,15 @@ def input_difference(measurement: Measurement) -> str | None:
     return found and f"The inputs differ, so the times are not compared: {found}"
 
 
-def overwritten_input(measurement: Measurement) -> Failed | None:
-    """A script's closure can have no `reset`, so there it counts only as a differing output."""
-    pair = _first_observations(measurement)
-    if pair is None or pair[1].fixed_inputs or not (problem := outputs.overwritten_input(*pair)):
+def new_write(measurement: Measurement) -> Failed | None:
+    """Head's failure, if it writes to an input or beside a temporary, and base does not."""
+    if (pair := _first_observations(measurement)) is None:
+        return None
+    base, head = pair
+    if head.stray_write and not base.stray_write:
+        return Failed("wrong", head.stray_write)
+    # A script's closure can have no `reset`, so there it counts only as a differing output.
+    if head.fixed_inputs or not (problem := outputs.overwritten_input(base, head)):
         return None
     return Failed("wrong", f"{problem} If that is meant, give the benchmark a `reset` for it.")
 

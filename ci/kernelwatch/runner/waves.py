@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from kernelwatch.runner.context import Run
 from kernelwatch.runner.discovery import refuse_outside_code
 from kernelwatch.runner.measurement import Measurement, in_running_order
-from kernelwatch.runner.outputs import overwritten_input
+from kernelwatch.runner.outputs import new_write
 from kernelwatch.runner.pacing import workers_that_fit
 from kernelwatch.runner.peers import stop_sparing_if_sides_disagree
 from kernelwatch.runner.pool import Pool
@@ -85,7 +85,7 @@ def finish_wave(measurement: Measurement) -> None:
         if coarser and not base.first.coarser_than_reference:
             head.outcome = Failed("wrong", f"{coarser} On base it was as precise as that.")
         else:
-            head.outcome = overwritten_input(measurement)
+            head.outcome = new_write(measurement)
 
 
 def _pools(run: Run, measurements: list[Measurement], size: int) -> list[list[Source]]:

@@ -75,6 +75,7 @@ def _check(workload: Workload, around_reference: Around, *, watch_memory: bool) 
         check.notes.append(_NO_MEMORY)
     else:
         check.seen = trials.seen
+        check.notes += filter(None, [trials.seen.stray_write])
     return check
 
 

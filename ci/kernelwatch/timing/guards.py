@@ -5,7 +5,6 @@ Without the filling, a kernel that skips work finds an earlier call's right answ
 
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
-from functools import partial
 
 import torch
 
@@ -17,12 +16,26 @@ POISON = 0xFF  # NaN in every floating-point format, and -1 in the signed intege
 _GUARD_BYTES = 16 << 10
 _GUARD_MARK = 0xA5
 _SURROUNDING = "kernelwatch_surrounding"  # the attribute of a storage that holds its guards
+_MOST_HELD, _MOST_HELD_BYTES = 256, 1 << 30
 
 
-def filled_allocations(fill: int, *, guarded: bool) -> AbstractContextManager[None]:
-    """A guarded storage cannot be resized. Others only get slack, to absorb a stray write."""
-    device = "cuda" if gpu_available() else "cpu"
-    return allocating_with(partial(_allocate, fill=fill, guarded=guarded), device)
+def filled_allocations(
+    fill: int, *, guarded: bool, held: list[torch.Tensor] | None = None
+) -> AbstractContextManager[None]:
+    """A guarded storage cannot be resized. Others only get slack, to absorb a stray write.
+
+    `held` gets the first guarded ones, so that their guards outlive the call's temporaries.
+    """
+
+    def allocate(size: int, device: torch.device) -> torch.UntypedStorage:
+        storage = _allocate(size, device, fill=fill, guarded=guarded)
+        if held is None or len(held) >= _MOST_HELD or not hasattr(storage, _SURROUNDING):
+            return storage
+        if size + sum(map(torch.numel, held)) < _MOST_HELD_BYTES:
+            held.append(getattr(storage, _SURROUNDING))
+        return storage
+
+    return allocating_with(allocate, "cuda" if gpu_available() else "cpu")
 
 
 def is_guarded(tensor: torch.Tensor) -> bool:
@@ -42,16 +55,21 @@ def fill_free_memory(sizes: Iterable[int], fill: int) -> None:
 
 def stray_write(tensors: dict[str, torch.Tensor]) -> str | None:
     """A sentence on the first of these whose guards were written to."""
-    wholes = {
-        name: getattr(tensor.untyped_storage(), _SURROUNDING)
-        for name, tensor in tensors.items()
-        if is_guarded(tensor)
-    }
-    guards = [guard for w in wholes.values() for guard in (w[-_GUARD_BYTES:], w[:_GUARD_BYTES])]
+    guarded = ((name, t) for name, t in tensors.items() if is_guarded(t))
+    return _broken_guard([(n, getattr(t.untyped_storage(), _SURROUNDING)) for n, t in guarded])
+
+
+def stray_write_among(held: list[torch.Tensor]) -> str | None:
+    """The same for what `filled_allocations` has held."""
+    return _broken_guard([(f"a buffer of {len(w) - 2 * _GUARD_BYTES:,} bytes", w) for w in held])
+
+
+def _broken_guard(wholes: list[tuple[str, torch.Tensor]]) -> str | None:
+    guards = [guard for _, w in wholes for guard in (w[-_GUARD_BYTES:], w[:_GUARD_BYTES])]
     # One look at them all, since each wait for a shared GPU can take milliseconds.
     if not guards or bool((torch.cat(guards) == _GUARD_MARK).all()):
         return None
-    for name, whole in wholes.items():
+    for name, whole in wholes:
         hit = torch.stack([whole[-_GUARD_BYTES:], whole[:_GUARD_BYTES].flip(0)]) != _GUARD_MARK
         if not hit.any():
             continue

@@ -13,7 +13,13 @@ import torch
 
 from kernelwatch.observations import Observation, describe_blocks
 from kernelwatch.timing.errors import StrayWrite
-from kernelwatch.timing.guards import fill_free_memory, filled_allocations, is_guarded, stray_write
+from kernelwatch.timing.guards import (
+    fill_free_memory,
+    filled_allocations,
+    is_guarded,
+    stray_write,
+    stray_write_among,
+)
 from kernelwatch.timing.hardware import synchronise
 from kernelwatch.timing.tensors import (
     Named,
@@ -145,10 +151,12 @@ class Trials:
 
     def _guarded_call(self, given: InputSet, fill: int) -> Any:
         fill_free_memory(self._unseen_outputs, fill)
-        returned = self._run(self.workload.call, given, self._allocations(fill))
+        held: list[torch.Tensor] = []
+        returned = self._run(self.workload.call, given, self._allocations(fill, held))
         outputs = named_tensors({"output": returned})
         if problem := stray_write(outputs | given.tensors):
             raise StrayWrite(problem)
+        self.seen.stray_write = self.seen.stray_write or stray_write_among(held)
         unseen = (tensor for tensor in outputs.values() if not is_guarded(tensor))
         self._unseen_outputs, self._has_called = list(map(size_of, unseen)), True
         return returned
@@ -163,11 +171,13 @@ class Trials:
         synchronise()
         return returned
 
-    def _allocations(self, fill: int) -> AbstractContextManager[None]:
+    def _allocations(
+        self, fill: int, held: list[torch.Tensor] | None = None
+    ) -> AbstractContextManager[None]:
         """The first call gets no guards, since what it allocates may last."""
         if not self._watch_memory:
             return nullcontext()
-        return filled_allocations(fill, guarded=self._has_called)
+        return filled_allocations(fill, guarded=self._has_called, held=held)
 
     def _note_overwritten(
         self, given: InputSet, changed: dict[str, list[int]], after: _State
