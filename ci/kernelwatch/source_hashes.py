@@ -46,6 +46,9 @@ class CodeTrace:
             parts.add(f"{_normal_source(code)} {plain}")
         return _digest(sorted(parts))
 
+    def files(self) -> list[str]:
+        return sorted({code.co_filename for code in self._ran})
+
     def _note_call(self, frame: FrameType, event: str, _: object) -> None:
         code = frame.f_code
         # Modules and class bodies run on a first import only, so they depend on earlier cases.

@@ -6,6 +6,7 @@ two sides must find: nothing, a part that differs, or words from why there is no
 
 import ctypes
 import itertools
+import os
 import pickle
 import sys
 import traceback
@@ -20,14 +21,15 @@ from torch.nn import functional
 
 SIZE = 1 << 22
 WORK = {}
+UNSEEN = []  # keeps tensors alive that no call holds
 # CUDA's numbers for launch attributes.
 ACCESS_POLICY, COOPERATIVE, CLUSTER, DEPENDENT, PRIORITY = 1, 2, 4, 6, 8
 
 
-def expect(finding, *, native=False, size=SIZE):
+def expect(finding, *, native=False, size=SIZE, reset=None):
     def register(make):
         WORK[make.__name__] = make
-        make.finding, make.is_native, make.size = finding, native, size
+        make.finding, make.is_native, make.size, make.reset = finding, native, size, reset
         return make
 
     return register
@@ -52,8 +54,8 @@ def table_kernel(x, y, table, INDIRECT: tl.constexpr):
         tl.store(y + offsets, tl.load(x + offsets, volatile=True))
 
 
-@triton.jit
-def distance_kernel(x, y, distance):
+@triton.jit(do_not_specialize=["distance"])
+def distance_kernel(x, y, distance: tl.int64):
     offsets = tl.program_id(0) * 1024 + tl.arange(0, 1024)
     for _ in range(tl.load(x + distance).to(tl.int32)):
         tl.store(y + offsets, tl.load(x + offsets, volatile=True))
@@ -281,6 +283,11 @@ def tenth_call_on_inputs_too_large_to_rotate(head):
     return on_call(10, add, lambda x: add(add(x) if head else x))
 
 
+@expect("code", size=1 << 27, reset=torch.Tensor.zero_)
+def tenth_call_of_a_case_that_is_reset(head):
+    return on_call(10, add, lambda x: add(add(x) if head else x))
+
+
 @expect("code")
 def one_input_set(head):
     seen = {}
@@ -379,8 +386,8 @@ def value_of_a_fill(head):
 
 @expect("launches", native=True)
 def share_of_l1(head):
-    assert not library(1).set_carveout(100 * head)
-    return lambda x: native(x, addend=1)
+    assert not library().set_carveout(100 * head)
+    return native
 
 
 # Other arguments
@@ -442,6 +449,7 @@ def number_in_a_backward_pass(head):
 
 @expect("arguments", native=True)
 def field_of_a_struct(head):
+    assert not library().set_carveout(-1)
     return lambda x: native(x, rounds=1 + head)
 
 
@@ -452,7 +460,7 @@ def extension_behind_an_operator(head):
     return lambda x, override=override: torch.frac(x)
 
 
-@expect("arguments")
+@expect("differ")  # in its arguments or, if the distances happen to agree, in its data
 def distance_to_another_allocation(head):
     table = torch.full((1,), 1.0 + head, device="cuda")
 
@@ -561,13 +569,18 @@ def seed_of_the_generator(head):
 
 
 @expect("outputs")
+def eager_calls_alone(head):
+    return lambda x: add(x, 2.0 + (head and not torch.cuda.is_current_stream_capturing()))
+
+
+@expect("outputs")
 def memory_beyond_a_table(head):
     blocks = sorted((torch.zeros(128, device="cuda") for _ in range(64)), key=torch.Tensor.data_ptr)
     pairs = itertools.pairwise(blocks)
     table, beyond = next((a, b) for a, b in pairs if b.data_ptr() - a.data_ptr() == 512)
-    beyond.fill_(head)
+    UNSEEN.append(beyond.fill_(head))
 
-    def call(x, beyond=beyond):
+    def call(x):
         add_kernel[(1,)](x, y := x.new_empty(1024), 0.0, 1)
         peek_kernel[(1,)](table, y)
         return y
@@ -584,7 +597,7 @@ def table_on_the_host(head):
     return lambda x: repeat(x, table)
 
 
-@expect("host's memory")
+@expect("host")
 def copy_from_the_host(head):
     table = counts(1 + head, device="cpu").pin_memory()
     return lambda x: repeat(x, table.to("cuda", non_blocking=True))
@@ -602,6 +615,13 @@ def managed_memory(head):
     return lambda x: native(x, table=table)
 
 
+@expect("could not be identified", native=True)
+def two_extensions_with_one_kernel_name(head):
+    for addend in (1, 2):
+        native(torch.zeros(256, device="cuda"), addend=addend)
+    return lambda x: native(x, addend=1 + head)
+
+
 @expect("a host function", native=True)
 def host_function(head):
     return lambda x: (add(x), library().call_host(stream()))[0]
@@ -612,12 +632,19 @@ def function_that_is_returned(head):
     return lambda x: (add(x), lambda: head)
 
 
-# These two last as long as the process.
+# These last as long as the process.
 
 
 @expect("context", native=True)
 def part_of_l2_set_aside(head):
     assert not library().set_aside_l2(c_size_t(head << 22))
+    return add
+
+
+@expect("context", native=True)
+def variable_that_steers_cuda(head):
+    assert not library().set_aside_l2(c_size_t(0))
+    os.environ["CUDA_DEVICE_MAX_CONNECTIONS"] = str(1 + head)
     return add
 
 
@@ -639,7 +666,7 @@ def fingerprint_of(make, head):
     from kernelwatch.timing.timers import build_timer
     from kernelwatch.timing.workload import Workload
 
-    workload = Workload(lambda: torch.randn(make.size, device="cuda"), make(head))
+    workload = Workload(lambda: torch.randn(make.size, device="cuda"), make(head), make.reset)
     return take_fingerprint(build_timer(workload))
 
 

@@ -10,7 +10,8 @@ struct Options {
 __constant__ float constant_step;
 __device__ float global_step;
 
-__global__ void add(const float *x, float *y, Options options) {
+// Its name and its ADDEND are given when it is compiled.
+__global__ void KERNEL(const float *x, float *y, Options options) {
     int i = blockIdx.x * blockDim.x + threadIdx.x;
     float value = x[i];
     for (int round = 0; round < options.rounds; round++)
@@ -38,7 +39,7 @@ int launch(float *x, float *y, int blocks, int shared, float *table, int rounds,
         attribute.val.priority = value;  // the others are plain numbers too
     cudaLaunchConfig_t config = {dim3(blocks), dim3(256), (size_t)shared, stream, &attribute,
                                  kind != 0};
-    return cudaLaunchKernelEx(&config, add, (const float *)x, y, Options{table, rounds, 1.0f});
+    return cudaLaunchKernelEx(&config, KERNEL, (const float *)x, y, Options{table, rounds, 1.0f});
 }
 
 int set_variables(float constant, float global) {
@@ -47,7 +48,7 @@ int set_variables(float constant, float global) {
 }
 
 int set_carveout(int percent) {
-    return cudaFuncSetAttribute(add, cudaFuncAttributePreferredSharedMemoryCarveout, percent);
+    return cudaFuncSetAttribute(KERNEL, cudaFuncAttributePreferredSharedMemoryCarveout, percent);
 }
 
 int set_aside_l2(size_t bytes) { return cudaDeviceSetLimit(cudaLimitPersistingL2CacheSize, bytes); }

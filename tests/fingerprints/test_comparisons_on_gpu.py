@@ -85,13 +85,13 @@ class Add(KernelBenchmark):
     ]
 
     def setup(self, name):
-        self.kernel, (self.table, self.beyond) = getattr(sample, name), sample.tables()
+        self.kernel, self.tables = getattr(sample, name), sample.tables()
 
     def inputs(self, name):
         return torch.randn(1 << 24, device="cuda")
 
     def call(self, x):
-        return self.kernel(x, self.table)
+        return self.kernel(x, self.tables[0])
 
     def reference(self, x):
         return x + 1
@@ -124,7 +124,7 @@ for name in ("same", "slower"):
 
 
 def pull_request(folder, files):
-    project = Project(folder)
+    project = Project(folder, workers=4)
     base = {"sample.py": KERNELS.format(head=False), **files}
     return project.pull_request(base, {"sample.py": KERNELS.format(head=True)})
 

@@ -2,6 +2,7 @@
 
 import itertools
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
@@ -24,6 +25,7 @@ from types import SimpleNamespace
 
 import torch
 
+import references
 import table
 from kernelwatch import KernelBenchmark
 from kernelwatch.fingerprints import taking
@@ -40,6 +42,8 @@ def log(what, seconds=0.0):
     time.sleep(seconds)
     with open({log!r}, "a") as file:
         print(now.name, what, taking._modules is not None, started, time.time(), file=file)
+    with open({log!r} + ".servers", "a") as file:
+        print(os.getppid(), file=file)
 
 
 def build_timer(workload, capture):
@@ -59,6 +63,9 @@ def take_fingerprint(timer):
         return None
     if now.fault == "crash":
         os.abort()
+    if now.fault == "crowded" and not os.path.exists({log!r} + ".crowded"):
+        open({log!r} + ".crowded", "w").close()
+        raise MemoryError
     if now.fault == "unknown":
         return Fingerprint(unknown="it is odd")
     return Fingerprint(dict.fromkeys(PARTS, "") | dict(code=now.code), origin=os.getpid())
@@ -84,7 +91,7 @@ class Work(KernelBenchmark):
         return x + (now.fault == "wrong" or (now.fault == "race" and bool(taking._modules)))
 
     def reference(self, x):
-        return x + 0
+        return references.copy(x) if now.name == "other_reference" else x + 0
 
     def baselines(self, name):
         log("baselines")
@@ -93,6 +100,8 @@ class Work(KernelBenchmark):
 HEAD = {
     "same": {},
     "a_little_off": {"seconds": 1.015e-3},
+    "crowded": {"fault": "crowded"},
+    "other_reference": {},
     "rewritten": {"code": "b"},
     "slower": {"code": "b", "seconds": 2e-3},
     "unseen": {"seconds": 1.03e-3},
@@ -111,13 +120,13 @@ def project(tmp_path_factory):
     folder = tmp_path_factory.mktemp("identity")
     project = Project(folder)
     base = {"benchmarks/b.py": BENCHMARKS.format(log=str(folder / "log"))}
-    project.pull_request(base | table({name: {} for name in HEAD}), table(HEAD))
+    base |= table({name: {} for name in HEAD}) | {"references.py": "def copy(x): return x + 1"}
+    project.pull_request(base, table(HEAD) | {"references.py": "def copy(x): return x + 0"})
     project.config = load_config(project.root / "asv.conf.json")
     project.ends = project.git("rev-parse", "main", "change").split()
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("KERNELWATCH_CACHE_DIR", str(folder / "cache"))
         patch.setenv("KERNELWATCH_LOCK_DIR", str(folder / "locks"))
-        patch.setenv("KERNELWATCH_FINGERPRINTS", "1")
         patch.setattr(context, "find_device", lambda: Device("stand-in", "Stand-in"))
         patch.setattr(lanes, "core_count", lambda: 16)
         yield project
@@ -159,6 +168,7 @@ def test_an_identical_case_has_figures_but_no_wave_and_no_baselines(compared, na
         ("uncapturable", "unchanged", "not timed in a CUDA graph"),
         ("crash", "unchanged", "did not run cleanly"),
         ("wrong", "wrong", "did not run cleanly"),
+        ("other_reference", "fixed", "did not run cleanly"),
         ("race", "wrong", "did not run cleanly"),
     ],
 )
@@ -166,7 +176,13 @@ def test_any_other_case_is_measured_in_full_and_says_why(compared, name, verdict
     case = compared[0][name]
     assert (case.verdict, case.identical, case.flaky) == (verdict, False, False)
     assert words in case.measured_because
-    assert len(case.base.samples) >= 4
+    assert len((case.head if verdict == "fixed" else case.base).samples) >= 4
+
+
+def test_a_case_that_lacked_memory_in_a_lane_is_tried_alone(compared):
+    cases, log = compared
+    assert cases["crowded"].identical and not cases["crowded"].flaky
+    assert [line[0] for line in log if line[1:3] == ["prepare", "True"]].count("crowded") == 4
 
 
 def test_launch_time_and_peak_memory_get_their_verdicts(compared):
@@ -194,7 +210,7 @@ def test_lanes_prepare_together_but_nothing_runs_beside_a_sample(compared):
 
 
 def test_measure_all_takes_no_fingerprint(project):
-    cases, log = compare(project, measure_all=True, patterns=["same"], baselines=False)
+    cases, log = compare(project, measure_all=True, patterns=["'same"], baselines=False)
     assert not cases["same"].identical and len(cases["same"].head.samples) == 4
     assert all(brief == "False" for _, _, brief, *_ in log)
 
@@ -220,3 +236,15 @@ def test_a_search_asks_the_history_before_it_takes_a_fingerprint(project, compar
     identify = find.fingerprints(project.config, RunOptions(), ["Stand-in"])
     found = identify(project.ends[1], [same.label, slower.label])
     assert found == {same.label: "stored", slower.label: slower.head.fingerprint}
+
+
+def test_runs_that_keep_their_server_share_one_and_leave_nothing_behind(project):
+    (log := project.folder / "log.servers").write_text("")
+    with context.keeping_server():
+        for commit in project.ends:
+            measure_revision(project.config, commit, RunOptions(patterns=["'same"], quick=True))
+        (server,) = set(log.read_text().split())
+        assert Path(f"/proc/{server}/task/{server}/children").read_text() == ""
+        scratch = Path(f"/proc/{server}/cmdline").read_text().split("\0")[4]
+        assert Path(scratch).is_dir()
+    assert not Path(f"/proc/{server}").exists() and not Path(scratch).exists()

@@ -32,7 +32,16 @@ def sides(tmp_path_factory):
     source = Path(catalogue.__file__).with_name("native.cu")
     build = [NVCC, "-arch=native", "-shared", "-Xcompiler", "-fPIC", source]
     run_together(
-        ([*build, f"-DADDEND={addend}", "-o", folder / f"native{addend}.so"], None)
+        (
+            [
+                *build,
+                f"-DADDEND={addend}",
+                f"-DKERNEL=add{min(addend, 1)}",
+                "-o",
+                folder / f"native{addend}.so",
+            ],
+            None,
+        )
         for addend in range(3 if NVCC else 0)
     )
     run_together(
@@ -58,5 +67,5 @@ def test_the_sides_differ_in_what_was_changed_and_in_nothing_before_it(sides, na
         assert found is None
         assert base.digest == head.digest is not None
     else:
-        assert PARTS.get(work.finding, work.finding) in (found or "no difference")
+        assert PARTS.get(work.finding, work.finding) in (found or "nothing")
         assert head.digest is None or head.digest != base.digest

@@ -174,4 +174,4 @@ def test_a_call_may_use_over_half_of_the_memory_for_temporaries(run, scratch, ti
 def test_the_report_has_the_ceiling_and_the_baseline(run):
     device = run.comparison["device"]
     assert device["kind"] == "gpu" and device["bandwidth_ceiling"] > 0
-    assert case(run, "steady")["head"]["speedups"].keys() == {"torch"}
+    assert case(run, "retiled")["head"]["speedups"].keys() == {"torch"}

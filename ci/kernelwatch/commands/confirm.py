@@ -18,6 +18,7 @@ from kernelwatch.history.loading import load_history
 from kernelwatch.history.ranges import describe_commit
 from kernelwatch.history.timeline import first_parent_commits
 from kernelwatch.history.traces import Trace, TracedCase
+from kernelwatch.runner.context import keeping_server
 from kernelwatch.runner.options import RunOptions
 from kernelwatch_reports.history import Change, History, Outcome
 from kernelwatch_reports.render.formatting import count_of, format_change, join_words
@@ -29,6 +30,7 @@ _VERDICTS = {
 }
 
 
+@keeping_server()
 def confirm_steps(
     config: Config, machine: str | None, budget: float | None, options: RunOptions, *, again: bool
 ) -> int:

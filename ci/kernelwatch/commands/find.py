@@ -15,12 +15,14 @@ from kernelwatch.history.bisection import COMPARED, Finding, Identify, Measure, 
 from kernelwatch.history.ranges import commits_in, describe_commit, with_starting_point
 from kernelwatch.history.store import Store
 from kernelwatch.runner.comparison import compare_revisions
+from kernelwatch.runner.context import keeping_server
 from kernelwatch.runner.options import RunOptions
 from kernelwatch.runner.single_revision import measure_revision
 from kernelwatch_reports.comparison import WORSE, Case
 from kernelwatch_reports.render.formatting import count_of, format_change, format_interval, one_line
 
 
+@keeping_server()
 def find_culprits(config: Config, range_text: str, options: RunOptions) -> int:
     """Returns the exit status."""
     commits = with_starting_point(config, commits_in(config, range_text))

@@ -25,7 +25,7 @@ from kernelwatch.launchers.launch import device_of
 from kernelwatch.launchers.launcher import Launcher
 from kernelwatch.launchers.recording import Outcome, measure_on
 from kernelwatch.records.result import OWN_SOURCE, Record
-from kernelwatch.runner.context import within_budget
+from kernelwatch.runner.context import keeping_server, within_budget
 from kernelwatch.runner.options import RunOptions
 from kernelwatch.runner.single_revision import RevisionResults, measure_revision
 from kernelwatch_reports.comparison import Failure
@@ -45,6 +45,7 @@ class Request:
     options: RunOptions
 
 
+@keeping_server()
 def record_commits(config: Config, request: Request) -> int:
     """Returns the exit status."""
     matcher(request.options.patterns)  # refuses a bad pattern before any work is done

@@ -5,6 +5,8 @@ from __future__ import annotations
 import ctypes
 import hashlib
 import math
+import os
+import re
 import traceback
 from collections import defaultdict
 from contextlib import nullcontext
@@ -22,14 +24,17 @@ from kernelwatch.fingerprints.loading import LoadedModules
 from kernelwatch.fingerprints.memory import MemoryMap, Region
 from kernelwatch.fingerprints.operators import OperatorCall, recording_operators, torch_build
 from kernelwatch.fingerprints.values import facts_of
-from kernelwatch.timing.errors import NotCapturable
+from kernelwatch.timing.errors import GraphOutOfMemory, NotCapturable
 from kernelwatch.timing.graph import GraphTimer, capture, capture_stream, storages_in
+from kernelwatch.timing.guards import filled_allocations
 from kernelwatch.timing.hardware import cuda_in_use
+from kernelwatch.timing.tensors import variables_of
 from kernelwatch.timing.workload import Timer
 
 # A graph of large inputs has only a call or two, and code can act differently on its fifth.
 _FEWEST_CALLS = 12
 _CACHE_LIMITS = (5, 6)  # how much L2 fetches at once, and how much of it is set aside
+_STEERS_CUDA = re.compile(r"CUDA_(DEVICE_MAX|SCALE|MPS|AUTO_BOOST|LAUNCH)|PYTORCH_.*ALLOC")
 _LARGEST_VARIABLE = 64 << 20
 _LARGEST_SMALL_BLOCK = 1 << 20
 
@@ -66,6 +71,9 @@ def take_fingerprint(timer: Timer) -> Fingerprint | None:
         return Fingerprint(unknown=str(reason))
     except NotCapturable as reason:
         return Fingerprint(unknown=f"its later calls cannot be captured ({reason})")
+    except (GraphOutOfMemory, torch.OutOfMemoryError) as error:
+        # With fewer workers it may fit, and it is no reason to give up the timed graph.
+        raise MemoryError("There was too little memory to take a fingerprint.") from error
     except Exception as error:  # the case can still be measured
         traceback.print_exc()
         return Fingerprint(unknown=f"taking one failed ({error!r:.120})")
@@ -84,57 +92,69 @@ class _Taker:
         self._timer, self._rotation, self._modules = timer, timer.rotation, modules
         self._parts: dict[str, list[Any]] = defaultdict(list)
         self._pool = [s for s in _segments() if s["segment_pool_id"] == timer.graph.pool()]
-        self._regions: list[Region] = []
         self._plain: dict[int, Function] = {}  # by module, one that is described by its bytes
 
     def take(self) -> Fingerprint:
-        timer = self._timer
+        timer, rotation = self._timer, self._rotation
         timed = _Capture(timer.graph, read_graph(timer.graph.raw_cuda_graph()), timer.outputs)
-        outputs = self._outputs_checksum()
-        further = self._further_calls(timed)
-        self._rotation.restore()
-        segments = _segments()
-        for each in (timed, further):
-            pool, is_laid_out = each.handle.pool(), each is further
-            memory = MemoryMap(segments, pool, driver.foreign_memory, is_laid_out=is_laid_out)
-            self._describe(each, memory)
-        distinct = list(dict.fromkeys(self._regions))
-        sums = dict(zip(distinct, checksums(distinct), strict=True))
-        self._parts["data"] = [[sums[region] for region in self._regions], *self._variables()]
+        outputs = self._replayed_outputs()
+        watches = any(not self._is_by_hand(n.function) for n in timed.graph.nodes if n.function)
+        # A reset may do what cannot be captured, but a script's only forgets gradients.
+        can_go_on = rotation.workload.reset is None or rotation.workload.fixed_inputs
+        count = max(rotation.calls * watches, _FEWEST_CALLS) if can_go_on else rotation.calls
+        for made in range(0, _FEWEST_CALLS, count):
+            further = self._further_calls(count, watches=watches)
+            if not made:
+                if begins_with(further.graph, timed.graph):
+                    timed.attributions = dict.fromkeys(further.attributions, ())
+                self._describe(timed, is_laid_out=False)
+            self._describe(further, is_laid_out=True)
+            del further
+        torch.cuda.empty_cache()
+        self._parts["data"].append(self._variables())
         self._parts["context"] = [
             driver.get("cuCtxGetCacheConfig"),
             *(driver.get("cuCtxGetLimit", limit) for limit in _CACHE_LIMITS),
+            sorted(pair for pair in os.environ.items() if _STEERS_CUDA.match(pair[0])),
         ]
         parts = {name: digest_of(self._parts[name]) for name in PARTS}
-        return Fingerprint(parts, outputs, min(segment["address"] for segment in segments))
+        checksum = None if outputs is None else digest_of([outputs, self._eager_outputs()])
+        return Fingerprint(parts, checksum, min(segment["address"] for segment in _segments()))
 
-    def _outputs_checksum(self) -> str | None:
-        """A last guard against state that the fingerprint cannot see.
+    def _replayed_outputs(self) -> list[tuple[int, int]] | None:
+        """Their checksums are a last guard against state that the fingerprint cannot see.
 
-        The outputs count only if two replays agree on them, which sums by atomics do not.
+        They count only if two replays agree, which random numbers and sums by atomics do not.
         """
         spans = [range(s["address"], s["address"] + s["total_size"]) for s in self._pool]
         storages = storages_in(self._timer.outputs)
         made = {at: each for at, each in storages.items() if any(at in span for span in spans)}
-        for storage in made.values():
+        for storage in made.values():  # or what a call leaves unwritten would differ
             torch.empty(0, dtype=torch.uint8, device="cuda").set_(storage).zero_()
         sums = []
         for _ in range(2):
             self._rotation.restore()
             self._timer.graph.replay()
             sums.append(checksums([Region(at, each.nbytes()) for at, each in made.items()]))
-        return digest_of(sums[0]) if sums[0] == sums[1] else None
+        return sums[0] if sums[0] == sums[1] else None
 
-    def _further_calls(self, timed: _Capture) -> _Capture:
-        """A second graph, which is never run. It shows later calls, and torch's operators.
+    def _eager_outputs(self) -> list[Any]:
+        """Code can act differently while it is not being captured."""
+        workload, inputs = self._rotation.workload, self._rotation.sets[0]
+        workload.restore(inputs)
+        with filled_allocations(0, guarded=False):
+            returned = workload.call(*inputs)
+        regions = [Region(at, each.nbytes()) for at, each in storages_in(returned).items()]
+        if any(region.start % 8 for region in regions):
+            raise NotUnderstood("it uses memory that torch did not allocate")
+        return [[fact for fact in facts_of(returned) if isinstance(fact, str)], checksums(regions)]
+
+    def _further_calls(self, count: int, *, watches: bool) -> _Capture:
+        """Another graph, which is never run. It shows later calls, and torch's operators.
 
         Watching operators can change which ones are called, so the timed graph is made without.
         """
         rotation, workload = self._rotation, self._rotation.workload
-        watches = any(not self._is_by_hand(n.function) for n in timed.graph.nodes if n.function)
-        # A reset may do what cannot be captured, but a script's only forgets gradients.
-        can_go_on = workload.reset is None or workload.fixed_inputs
-        count = max(rotation.calls * watches, _FEWEST_CALLS) if can_go_on else rotation.calls
         calls: list[OperatorCall] = []
         outputs: list[Any] = [None] * len(rotation.sets)
 
@@ -150,11 +170,9 @@ class _Taker:
 
         rotation.restore()
         handle = capture(run, will_run=False)
+        rotation.restore()
         graph = read_graph(handle.raw_cuda_graph())
-        attributions = self._attribute(graph, calls)
-        if begins_with(graph, timed.graph):
-            timed.attributions = dict.fromkeys(attributions, ())
-        return _Capture(handle, graph, outputs, attributions)
+        return _Capture(handle, graph, outputs, self._attribute(graph, calls))
 
     def _attribute(self, graph: Graph, calls: list[OperatorCall]) -> Attributions:
         attributions = {}
@@ -168,7 +186,9 @@ class _Taker:
                     attributions[index] = call.facts
         return attributions
 
-    def _describe(self, captured: _Capture, memory: MemoryMap) -> None:
+    def _describe(self, captured: _Capture, *, is_laid_out: bool) -> None:
+        pool = captured.handle.pool()
+        memory = MemoryMap(_segments(), pool, driver.foreign_memory, is_laid_out=is_laid_out)
         graph, attributions = captured.graph, captured.attributions
         functions = {node.function for node in graph.nodes if node.function}
         codes = {f: self._modules.module_of(f.module, f.name).digest(f.name) for f in functions}
@@ -177,9 +197,10 @@ class _Taker:
         if attributions:
             self._parts["arguments"].append([torch_build(), torch.cuda.initial_seed()])
         self._parts["result"].append(named(facts_of(captured.outputs), memory))
-        # A kernel can reach an input through its distance from another.
-        named(storages_in(self._rotation.sets), memory)
-        self._regions += memory.lasting
+        # A kernel can reach a tensor through its distance from another.
+        held = variables_of(self._rotation.workload.call)
+        named(storages_in([self._rotation.sets, held]), memory)
+        self._parts["data"].append(checksums(memory.lasting))
         for index, node in enumerate(graph.nodes):
             if node.function and index not in attributions:
                 self._plain.setdefault(node.function.module, node.function)

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from kernelwatch.fingerprints.fingerprint import NotUnderstood
+from kernelwatch.internals.torch import inner_tensors, subclass_settings
 from kernelwatch.timing.tensors import DEEPEST, members_of
 
 Fact = str | int
@@ -25,7 +26,7 @@ def facts_of(value: Any, depth: int = 0) -> Iterator[Fact]:
         yield repr(value)
     elif isinstance(value, torch.Generator):
         yield repr(value.initial_seed())
-    elif isinstance(value, torch.Tensor) and not hasattr(value, "__tensor_flatten__"):
+    elif isinstance(value, torch.Tensor) and not inner_tensors(value):
         yield from _plain_tensor(value)
     elif depth > DEEPEST:
         raise NotUnderstood("it returns objects that are nested too deeply")
@@ -39,11 +40,10 @@ def facts_of(value: Any, depth: int = 0) -> Iterator[Fact]:
 def _parts(value: Any) -> list[Any]:
     if (members := members_of(value)) is None:
         raise NotUnderstood(f"it returns a {type(value).__name__}, which cannot be compared")
+    parts = [part for member in members.items() for part in member]
     if isinstance(value, torch.Tensor):
-        _, settings = value.__tensor_flatten__()  # type: ignore[attr-defined]
-        return [value.shape, value.dtype, settings, members]
-    # An item is itself a tuple, so a sequence's parts go without their indices.
-    return list(value) if isinstance(value, tuple | list) else list(members.items())
+        return [*parts, value.shape, value.dtype, subclass_settings(value)]
+    return parts
 
 
 def _plain_tensor(tensor: torch.Tensor) -> Iterator[Fact]:

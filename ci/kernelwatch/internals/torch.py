@@ -9,6 +9,7 @@ from importlib import import_module
 from typing import Any, NamedTuple
 
 DYNAMO = "torch._dynamo"
+_INDUCTOR_COMPILER = "torch._inductor.compile_fx"
 DYNAMO_CONFIG = "torch._dynamo.config"
 DYNAMO_COMPILER = "torch._dynamo.convert_frame"
 FUNCTORCH_CONFIG = "torch._functorch.config"
@@ -109,6 +110,11 @@ def around_inductor_tuning(tuner: Any, around: Callable[..., Any]) -> None:
     tuner.CachingAutotuner.bench = bench_through
 
 
+def dynamo_has_work_to_forget() -> bool:
+    compiler = sys.modules.get(DYNAMO_COMPILER) if DYNAMO in sys.modules else None
+    return bool(compiler and (compiler.input_codes.seen or _INDUCTOR_COMPILER in sys.modules))
+
+
 def wrap_dynamo_compile(compiler: Any, wrap: Decorator) -> None:
     compiler._compile = wrap(compiler._compile)
 
@@ -170,6 +176,11 @@ def inner_tensors(tensor: Any) -> dict[str, Any]:
     """The parts of a tensor subclass that wraps others, such as a quantised weight."""
     names = tensor.__tensor_flatten__()[0] if hasattr(tensor, "__tensor_flatten__") else []
     return {name: getattr(tensor, name) for name in names}
+
+
+def subclass_settings(tensor: Any) -> Any:
+    """What such a subclass holds beside its inner tensors."""
+    return tensor.__tensor_flatten__()[1]
 
 
 def demangle(symbol: str) -> str:

@@ -176,9 +176,8 @@ class _Comparer:
         if run.options.quick or self._device is None:
             return
         changed = self._changed_on_gpu() if run.options.explain else []
-        sources = [self._pairing.sources.head, *(a.source for t in changed for a in t.sides)]
+        sources = [side.source for measurement in changed for side in measurement.sides]
         with Pool(run, list(dict.fromkeys(sources))) as pool:
-            extras.measure_ceilings(pool, self.measurements, self._device)
             extras.list_launches(pool, changed)
         if run.options.baselines and run.config.settings.baselines:
             kept = [measurement for measurement in self.measurements if not measurement.is_dropped]

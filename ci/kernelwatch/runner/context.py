@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import tempfile
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -15,11 +15,14 @@ from kernelwatch.config.gate import Gate
 from kernelwatch.devices.device import Device
 from kernelwatch.devices.finding import find_device
 from kernelwatch.runner.options import RunOptions
+from kernelwatch.runner.processes import KeptServer, scratch_folder
 from kernelwatch.runner.progress import Progress, progress_for
 from kernelwatch.runner.workers import Workers
 from kernelwatch.signals import interruptible
 from kernelwatch.worker.protocol import Entry
 from kernelwatch_reports.comparison import Notice
+
+_kept_server: ContextVar[KeptServer | None] = ContextVar("kept_server", default=None)
 
 
 class Budget:
@@ -71,6 +74,7 @@ class Run:
     workers: Workers
     notices: list[Notice] = field(default_factory=list)
     peer_families: set[tuple[Entry, str | None]] = field(default_factory=set)
+    ceilings: dict[str, float | None] = field(default_factory=dict)
 
     def warn(self, *notices: Notice) -> None:
         for notice in notices:
@@ -79,13 +83,23 @@ class Run:
 
 
 @contextmanager
+def keeping_server() -> Iterator[None]:
+    """The runs on a GPU that are opened meanwhile share one import of torch."""
+    with ExitStack() as cleanup:
+        cleanup.callback(_kept_server.reset, _kept_server.set(KeptServer(cleanup)))
+        yield
+
+
+@contextmanager
 def open_run(config: Config, options: RunOptions, gate: Gate | None = None) -> Iterator[Run]:
     """Holds the device's lock, and leaves neither a process nor a file behind."""
     drop_stale_caches()
     progress, device = progress_for(options), find_device()
+    # Workers take their server's hash seed and addresses, which could move a CPU's timings.
+    kept = _kept_server.get() if device.identity else None
     with (
         interruptible(),
-        tempfile.TemporaryDirectory(prefix="kernelwatch-", ignore_cleanup_errors=True) as folder,
+        scratch_folder(kept.folder if kept else None) as folder,
         device.held(progress.say),
     ):
         device.note_state(busy=False)
@@ -95,5 +109,5 @@ def open_run(config: Config, options: RunOptions, gate: Gate | None = None) -> I
         configs = (gate.base, gate.head) if gate else (config,)
         variables = [{**c.settings.env, **own} for c in configs for own in options.environments]
         alike = not options.pythons and all(each == variables[0] for each in variables)
-        with closing(Workers(config, scratch, device, share_server=alike)) as workers:
+        with closing(Workers(config, scratch, device, share_server=alike, kept=kept)) as workers:
             yield Run(config, options, scratch, progress, device, budget, workers)

@@ -23,6 +23,7 @@ _BASELINES_FOOTPRINT = 4
 # For narrowing a case's speedups. They are a remark in a comparison, and the point of a table.
 _REMARK_SECONDS, _TABLE_SECONDS = 0.3, 3.0
 _EXPLAINED_OVER_BUDGET = 10
+_BANDWIDTH = "bytes"  # among the ceilings, which otherwise go by their kind of arithmetic
 
 
 def device_of(run: Run, measurements: Sequence[Measurement]) -> Device | None:
@@ -38,26 +39,24 @@ def device_of(run: Run, measurements: Sequence[Measurement]) -> Device | None:
     device = Device(**facts)
     if device.kind == "gpu" and run.device.driver:
         device.versions = {**device.versions, "driver": run.device.driver}
+    ceilings = {name: rate for name, rate in run.ceilings.items() if rate}
+    device.bandwidth_ceiling, device.flops_ceilings = ceilings.pop(_BANDWIDTH, None), ceilings
     return device
 
 
-def measure_ceilings(pool: Pool, measurements: Sequence[Measurement], device: Device) -> None:
-    """Fills in the device's ceilings, if any case has a rate to set against them."""
-    readings = [
-        measurement.head.first
-        for measurement in measurements
-        if measurement.head and measurement.head.first
-    ]
+def measure_ceilings(pool: Pool, measurements: Sequence[Measurement]) -> None:
+    """Adds those that these cases' rates need to the run's, in a worker that is there anyway."""
+    run, readings = pool.run, [m.head.first for m in measurements if m.head and m.head.first]
     works = [reading.work for reading in readings if reading.work and reading.timer != "host"]
-    if not works:
+    maths = sorted({work["math"] for work in works if "flops" in work} - run.ceilings.keys())
+    if run.options.quick or not works or (run.ceilings and not maths):
         return
-    maths = sorted({work["math"] for work in works if "flops" in work})
     reply = pool.ask({0: protocol.MeasureCeilings(maths)}, _SHORTEST_TIMEOUT)[0]
     pool.release([0], _SHORTEST_TIMEOUT, "Measuring the ceilings")
     if isinstance(reply, Failed):
-        pool.run.progress.say(f"The GPU's ceilings could not be measured: {reply.message}")
-    else:
-        device.bandwidth_ceiling, device.flops_ceilings = reply
+        run.progress.say(f"The GPU's ceilings could not be measured: {reply.message}")
+        reply = None, {}
+    run.ceilings.update({_BANDWIDTH: reply[0], **dict.fromkeys(maths), **reply[1]})
 
 
 def time_baselines(run: Run, measurements: Sequence[Measurement], *, peers: bool) -> None:

@@ -8,19 +8,23 @@ can break it.
 
 from __future__ import annotations
 
-import os
+import filecmp
 import statistics
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from msgspec.structs import replace as replace_fields
 
 from kernelwatch.fingerprints.fingerprint import difference
 from kernelwatch.runner.context import Run
+from kernelwatch.runner.footprints import remembered_footprints
 from kernelwatch.runner.judge import Judge
 from kernelwatch.runner.lanes import run_in_lanes
 from kernelwatch.runner.measurement import Measurement
-from kernelwatch.runner.pacing import LAUNCH_TIME_MARGIN, differ
+from kernelwatch.runner.outputs import input_difference, output_difference
+from kernelwatch.runner.pacing import differ, launch_times_agree
+from kernelwatch.runner.processes import core_count
 from kernelwatch.runner.waves import run_once
 from kernelwatch.worker.protocol import Reading
 from kernelwatch_reports.comparison import Case
@@ -28,6 +32,7 @@ from kernelwatch_reports.render.formatting import count_of
 
 _NO_GPU = "It has no fingerprint, because there is no GPU."
 _TROUBLED = "It did not run cleanly on both sides, so their work was not compared."
+_OTHER_DATA = "The sides' inputs or outputs differ."
 _SAME_WORK = "The sides give the GPU the same work, but"
 _STALL_MARGIN = 0.25
 # A wave that can prove a change costs about twice as much as the usual first one.
@@ -43,13 +48,12 @@ def set_identical_aside(run: Run, measurements: Sequence[Measurement], judge: Ju
         for measurement in candidates:
             measurement.measured_because = _NO_GPU
         return judge
-    copies = {measurement: measurement.afresh() for measurement in candidates}
-    for measurement, copy in copies.items():
-        copy.brief_margin = judge.rules(measurement).threshold("graph")
-    title = f"Comparing the GPU work of {count_of(len(copies), 'case')}"
     with run.workers.taking_fingerprints():
-        run_in_lanes(run, list(copies.values()), title)
-    moved = sum(_settle(measurement, copy) for measurement, copy in copies.items())
+        title = f"Comparing the GPU work of {count_of(len(candidates), 'case')}"
+        moved, edited = _compare(run, candidates, judge, title, checks_base=False)
+        if edited:
+            title = f"Checking base's {count_of(len(edited), 'case')} against its own reference"
+            moved += _compare(run, edited, judge, title, checks_base=True)[0]
     left = sum(map(judge.wants_wave, measurements))
     identical = sum(measurement.is_identical for measurement in candidates)
     run.progress.say(f"  {identical:,} identical, {left:,} left to measure")
@@ -68,8 +72,12 @@ def measure_with_fingerprints(
     }
     if copies:
         title = f"Measuring {count_of(len(copies), 'case')} on the GPU"
-        with run.workers.taking_fingerprints():
-            run_once(run, list(copies.values()), size, title)
+        due = list(copies.values())
+        with run.workers.taking_fingerprints(), remembered_footprints(run, due) as footprints:
+            # With cores to spare, no worker need go ahead to compile or to show how many fit.
+            for copy in due if core_count() >= 2 * size else ():
+                copy.footprint = footprints.get(copy.label)
+            run_once(run, due, size, title)
     for measurement, copy in copies.items():
         _learn(measurement, copy)
         if not _is_troubled(copy):
@@ -90,7 +98,7 @@ def disagreement(base: Reading, head: Reading, threshold: float) -> str | None:
         return f"{_SAME_WORK} their inputs differ."
     if base.peak_memory != head.peak_memory:
         return f"{_SAME_WORK} their peak memory differs."
-    if differ(base.launch_time or 0, head.launch_time or 0, LAUNCH_TIME_MARGIN):
+    if not launch_times_agree(base.launch_time or 0, head.launch_time or 0):
         return f"{_SAME_WORK} their launch times disagreed."
     return None
 
@@ -104,10 +112,40 @@ def note_identity(case: Case, measurement: Measurement) -> None:
 
 
 def _may_have_fingerprint(measurement: Measurement) -> bool:
-    if not os.environ.get("KERNELWATCH_FINGERPRINTS"):
-        return False
     infos = [side.case and side.case.benchmark for side in measurement.sides]
     return all(info and (info.is_kernel or info.uses_kernel_fixture) for info in infos)
+
+
+def _compare(
+    run: Run, measurements: list[Measurement], judge: Judge, title: str, *, checks_base: bool
+) -> tuple[int, list[Measurement]]:
+    """Returns how many cases seem to have changed, and those whose base must be checked too."""
+    copies = {measurement: measurement.afresh() for measurement in measurements}
+    for measurement, copy in copies.items():
+        copy.brief_margin = judge.rules(measurement).threshold("graph")
+        copy.checks_base = checks_base
+    try:
+        run_in_lanes(run, list(copies.values()), title)
+    finally:  # an interrupted run reports what it finished
+        edited = [m for m, copy in copies.items() if not checks_base and _has_other_reference(copy)]
+        moved = sum(_settle(m, copy) for m, copy in copies.items() if m not in edited)
+    return moved, edited
+
+
+def _has_other_reference(copy: Measurement) -> bool:
+    """Of a case whose work is the same. Unless it has, head's check speaks for base as well."""
+    head, base = copy.sides
+    if _is_troubled(copy) or not (head.first and base.first):
+        return False
+    folders = list(zip(head.source.rules.own_code, base.source.rules.own_code, strict=False))
+
+    def is_same(file: str) -> bool:
+        twins = (old + file.removeprefix(new) for new, old in folders if file.startswith(new))
+        twin = next(twins, "")
+        return Path(twin).is_file() and filecmp.cmp(file, twin, shallow=False)
+
+    is_alike = not difference(base.first.fingerprint, head.first.fingerprint)
+    return is_alike and not all(map(is_same, head.first.reference_files))
 
 
 def _settle(measurement: Measurement, copy: Measurement) -> bool:
@@ -122,6 +160,8 @@ def _settle(measurement: Measurement, copy: Measurement) -> bool:
         measurement.measured_because = _TROUBLED if measurement.capture else difference(None, None)
     elif base and head and (threshold := copy.brief_margin) is not None:
         measurement.measured_because = disagreement(base, head, threshold)
+        if input_difference(copy) or output_difference(copy):
+            measurement.measured_because = measurement.measured_because or _OTHER_DATA
         if measurement.measured_because:
             return _times_differ(base, head, threshold)
         measurement.is_identical, measurement.head, measurement.base = True, copy.head, copy.base

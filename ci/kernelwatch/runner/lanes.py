@@ -6,53 +6,48 @@ else stands still while one worker is timed.
 
 from __future__ import annotations
 
-import hashlib
 import statistics
 import threading
-from collections import deque
+import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 
-import msgspec
-
-from kernelwatch.caches import cache_folder
-from kernelwatch.files import write_atomically
 from kernelwatch.runner.context import Run
+from kernelwatch.runner.extras import measure_ceilings
+from kernelwatch.runner.footprints import Footprints, remembered_footprints
 from kernelwatch.runner.measurement import Measurement
 from kernelwatch.runner.pacing import share_for_cases
-from kernelwatch.runner.pool import Pool
+from kernelwatch.runner.pool import Pool, renew_together
 from kernelwatch.runner.processes import core_count, in_background
 from kernelwatch.runner.sampling import sample_case
 from kernelwatch.runner.waves import finish_wave, run_once
 from kernelwatch.suites.source import Source
-from kernelwatch.worker.protocol import Sample, TimeLaunches
+from kernelwatch.worker.protocol import GetFingerprint, Sample, TimeLaunches
 
 _MOST_LANES = 5
 _CORES_A_LANE = 3
 _CASES_A_LANE = 4  # fewer would not repay the start of two workers
-_GUESSED_SHARE = 0.15  # of the GPU's memory, for both sides of a case that has never run here
+_GUESSED_FOOTPRINT = 0.075
 
 
-def run_in_lanes(run: Run, measurements: Sequence[Measurement], title: str) -> None:
-    """The cases that cannot run beside others, or that lacked memory there, go afterwards."""
+def run_in_lanes(run: Run, measurements: list[Measurement], title: str) -> None:
+    """The cases that cannot run beside others go afterwards."""
     sources = list(statistics.mode(tuple(side.source for side in m.sides) for m in measurements))
     sociable = [m for m in measurements if _can_run_beside_others(m, sources)]
     limits = core_count() // _CORES_A_LANE, len(sociable) // _CASES_A_LANE
     lanes = min(*limits, _MOST_LANES, run.config.settings.workers)
-    done: set[Measurement] = set()
-    if lanes > 1:
-        with run.progress.stage(title, len(sociable)) as step, _remembered_shares(run) as shares:
-            queue = _Queue(sociable, shares, share_for_cases(lanes * len(sources)))
+    with remembered_footprints(run, measurements) as footprints:
+        if lanes > 1:
+            queue = _Queue(sociable, footprints, share_for_cases(2 * lanes))
             floor = Floor()
-            work = [(_LanePool(run, sources, floor), queue, step) for _ in range(lanes)]
-            try:
-                for lane in [in_background(_run_lane, *each) for each in work]:
-                    done.update(lane.result())
-            finally:
-                queue.close()
-    if rest := [measurement for measurement in measurements if measurement not in done]:
-        run_once(run, rest, 1, title if lanes <= 1 else f"  and of the last {len(rest):,} alone")
+            pools = [_LanePool(run, sources, floor) for _ in range(lanes)]
+            with run.progress.stage(title, len(sociable)) as step:
+                _run_lanes(pools, queue, step)
+            measure_ceilings(pools[0], sociable)
+            renew_together(pools)
+        if rest := [m for m in measurements if lanes <= 1 or m not in sociable]:
+            run_once(run, rest, 1, title if lanes <= 1 else f"  and of {len(rest):,} more alone")
 
 
 class Floor:
@@ -95,8 +90,11 @@ class _LanePool(Pool):
         self._floor, self._has_floor = floor, False
 
     def ask(self, requests: dict[int, Any], timeout: float) -> dict[int, Any]:
-        if not any(isinstance(r, Sample | TimeLaunches) for r in requests.values()):
-            with self._beside_others():
+        if not any(
+            isinstance(r, GetFingerprint | Sample | TimeLaunches) for r in requests.values()
+        ):
+            self.leave_floor()
+            with self._floor.shared():
                 return super().ask(requests, timeout)
         if not self._has_floor:
             self._floor.take()
@@ -104,44 +102,47 @@ class _LanePool(Pool):
         return super().ask(requests, timeout)
 
     def renew(self) -> None:
-        with self._beside_others():
+        self.leave_floor()
+        with self._floor.shared():
             super().renew()
 
-    @contextmanager
-    def _beside_others(self) -> Iterator[None]:
+    def leave_floor(self) -> None:
         if self._has_floor:
             self._floor.leave()
             self._has_floor = False
-        with self._floor.shared():
-            yield
 
 
 class _Queue:
-    """Hands out cases as the GPU's memory allows, the largest first."""
+    """Hands out cases as the GPU's memory allows: the largest first, but last any that fill it."""
 
-    def __init__(
-        self, measurements: Sequence[Measurement], shares: dict[str, float], room: float
-    ) -> None:
-        self.shares, self._room = shares, room
-        self._waiting = deque(sorted(measurements, key=self._need, reverse=True))
-        self._running: dict[Measurement, float] = {}
+    def __init__(self, measurements: list[Measurement], known: Footprints, room: float) -> None:
+        self._room = room
+        self._needs = {m: 2 * known.get(m.label, _GUESSED_FOOTPRINT) for m in measurements}
+        self._waiting = sorted(measurements, key=lambda m: (self.fills_gpu(m), -self._needs[m]))
+        self._running: set[Measurement] = set()
         self._changed = threading.Condition()
+
+    def fills_gpu(self, measurement: Measurement) -> bool:
+        return self._needs[measurement] > self._room
 
     def take(self) -> Measurement | None:
         with self._changed:
             while self._waiting:
-                free = self._room - sum(self._running.values())
+                free = self._room - sum(self._needs[each] for each in self._running)
                 for measurement in self._waiting:
-                    if self._need(measurement) <= free or not self._running:
+                    if self._needs[measurement] <= free or not self._running:
                         self._waiting.remove(measurement)
-                        self._running[measurement] = self._need(measurement)
+                        self._running.add(measurement)
                         return measurement
                 self._changed.wait()
             return None
 
-    def finish(self, measurement: Measurement) -> None:
+    def finish(self, measurement: Measurement, *, was_crowded: bool) -> None:
         with self._changed:
-            del self._running[measurement]
+            self._running.remove(measurement)
+            if was_crowded:
+                self._needs[measurement] = 1
+                self._waiting.append(measurement)
             self._changed.notify_all()
 
     def close(self) -> None:
@@ -149,37 +150,33 @@ class _Queue:
             self._waiting.clear()
             self._changed.notify_all()
 
-    def _need(self, measurement: Measurement) -> float:
-        return self.shares.get(measurement.label, _GUESSED_SHARE)
+
+def _run_lanes(pools: list[_LanePool], queue: _Queue, step: Callable[[int], None]) -> None:
+    try:
+        for lane in [in_background(_run_lane, pool, queue, step) for pool in pools]:
+            lane.result()
+    finally:
+        queue.close()
 
 
-def _run_lane(pool: Pool, queue: _Queue, step: Callable[[int], None]) -> list[Measurement]:
-    done = []
-    with pool:
+def _run_lane(pool: _LanePool, queue: _Queue, step: Callable[[int], None]) -> None:
+    try:
         while measurement := queue.take():
-            try:
-                sample_case(pool, measurement)
-            finally:
-                queue.finish(measurement)
-            finish_wave(measurement)
-            readings = [side.first for side in measurement.sides if side.first]
-            if readings:
-                queue.shares[measurement.label] = sum(each.most_memory for each in readings)
-            if not _start_again_if_crowded(measurement):
-                done.append(measurement)
-            step(1)
-    return done
-
-
-def _start_again_if_crowded(measurement: Measurement) -> bool:
-    """What a lack of memory beside other lanes taught says nothing of the case itself."""
-    was_crowded = measurement.at_once is not None
-    measurement.at_once = None
-    if not (was_crowded and any(side.failures for side in measurement.sides)):
-        return False
-    fresh = measurement.afresh()
-    measurement.head, measurement.base = fresh.head, fresh.base
-    return True
+            started = time.monotonic()
+            pool.has_neighbours = not queue.fills_gpu(measurement)
+            # With a limit one side goes ahead, so that the sides' peaks do not meet.
+            measurement.footprint, measurement.at_once = None, None if pool.has_neighbours else 2
+            is_done = sample_case(pool, measurement)
+            queue.finish(measurement, was_crowded=not is_done)
+            if is_done:
+                finish_wave(measurement)
+                measurement.seconds_spent = time.monotonic() - started
+                step(1)
+    except BaseException:
+        queue.close()
+        raise
+    finally:
+        pool.leave_floor()
 
 
 def _can_run_beside_others(measurement: Measurement, sources: list[Source]) -> bool:
@@ -188,15 +185,3 @@ def _can_run_beside_others(measurement: Measurement, sources: list[Source]) -> b
         return False
     info = case.benchmark
     return info.is_kernel and case.order is None and not (info.own_process or info.setup_cache_key)
-
-
-@contextmanager
-def _remembered_shares(run: Run) -> Iterator[dict[str, float]]:
-    """How much of this GPU's memory each case took when it last ran."""
-    key = hashlib.sha256(ascii([run.config.asv.project, run.device.model]).encode()).hexdigest()
-    file, shares = cache_folder("footprints") / f"{key}.json", {}
-    with suppress(OSError, msgspec.DecodeError):
-        shares = msgspec.json.decode(file.read_bytes(), type=dict[str, float])
-    yield shares
-    with suppress(OSError):
-        write_atomically(file, msgspec.json.encode(shares))

@@ -69,6 +69,7 @@ class Measurement:
     is_identical: bool = False  # its sides' GPU work is the same, so one reading a side is enough
     measured_because: str | None = None  # why it is not
     brief_margin: float | None = None  # while that is being found out, how close its sides must be
+    checks_base: bool = False  # whether base, too, is then set against its reference
     notes: list[str] = field(default_factory=list)
     original: CaseRef | None = None  # the case as base's own benchmarks have it
     is_dropped: bool = False  # head's benchmarks lack it
@@ -112,6 +113,10 @@ class Measurement:
         """A copy of the case, of which nothing has been measured."""
         head, base = (s and SideMeasurement(s.source, s.case) for s in (self.head, self.base))
         return replace(self, head=head, base=base, notes=list(self.notes))
+
+    def forget_readings(self) -> None:
+        fresh = self.afresh()
+        self.head, self.base = fresh.head, fresh.base
 
     def start_again(self) -> None:
         for side in self.sides:

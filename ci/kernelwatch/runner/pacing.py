@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import statistics
-from collections.abc import Sequence
+import time
+from collections.abc import Iterator, Sequence
 
 from kernelwatch.worker.protocol import Sampled
 
@@ -21,9 +22,8 @@ _MOST_ROUNDS, _MOST_SECONDS = 25, 0.5
 _WANTED_ERROR = 0.003  # of a process's median
 _MEDIAN_PENALTY = math.sqrt(math.pi / 2)  # a median's standard error over a mean's
 
-# Two launch times that are further apart than this are taken again, and then measured in full.
-LAUNCH_TIME_MARGIN = 0.10
-LAUNCH_TIME_TRIES = 8
+_LAUNCH_TIME_THRESHOLD = 0.10
+_FEWEST_LAUNCH_TRIES, _MOST_LAUNCH_TRIES = 8, 30
 
 
 def workers_that_fit(footprint: float, pool_size: int) -> int:
@@ -62,6 +62,20 @@ def wants_brief_round(processes: Sequence[Sequence[Sampled]], margin: float) -> 
     medians = [statistics.median(sample.value for sample in samples) for samples in processes]
     has_time = done < _FEWEST_ROUNDS or (done < _MOST_ROUNDS and done * cost < _MOST_SECONDS)
     return has_time and differ(medians[0], medians[1], margin)
+
+
+def launch_times_agree(base: float, head: float) -> bool:
+    """No fingerprint vouches for the host's time, so head gets less room to be slower."""
+    threshold = _LAUNCH_TIME_THRESHOLD
+    return base / (1 + 2 * threshold) <= head <= base * (1 + threshold)
+
+
+def launch_tries() -> Iterator[int]:
+    """How often launch times that disagree are taken."""
+    started = time.monotonic()
+    for done in range(_MOST_LAUNCH_TRIES):
+        if done < _FEWEST_LAUNCH_TRIES or time.monotonic() - started < _MOST_SECONDS:
+            yield done
 
 
 def differ(one: float, other: float, margin: float) -> bool:

@@ -100,7 +100,7 @@ class Pairing:
             (base.source is not self.sources.base and base.first is not None)
             or (own is None and not self.base.import_problem(head.case.benchmark.entry))
             or (own is not None and own.benchmark.version != head.case.benchmark.version)
-            or len(references) > 1
+            or len(references - {None}) > 1
         )
 
     def passes_on_base(self, measurement: Measurement) -> bool:

@@ -16,6 +16,7 @@ class Pool:
 
     def __init__(self, run: Run, slots: Sequence[Source]) -> None:
         self.run, self.slots = run, slots
+        self.has_neighbours = False  # whether other pools hold cases meanwhile
         self._workers: dict[int, Worker] = {}
 
     def __enter__(self) -> Pool:
@@ -58,5 +59,12 @@ class Pool:
         return {slot: reply for slot, reply in replies.items() if isinstance(reply, Failed)}
 
     def renew(self) -> None:
+        renew_together([self])
+
+    def give_up_workers(self) -> list[Worker]:
         workers, self._workers = list(self._workers.values()), {}
-        dismiss(workers)
+        return workers
+
+
+def renew_together(pools: Sequence[Pool]) -> None:
+    dismiss([worker for pool in pools for worker in pool.give_up_workers()])

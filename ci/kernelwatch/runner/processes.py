@@ -10,10 +10,12 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
+from functools import cached_property
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
 
 from kernelwatch.caches import cache_folder
@@ -43,14 +45,18 @@ class ForkServer:
                 start_new_session=True,
             )
         self._control = Connection(os.dup(self._socket.fileno()))
+        self.recipe: list[Any] = [python, env]  # and then what it has preloaded
+        self.libraries: set[str] = set()
         self._reply_due = False
         self._turn = threading.RLock()  # both sides are listed at once, each from its own thread
 
     def preload(self, modules: list[str]) -> None:
+        self.recipe.append(modules)
         self._control.send(("preload", modules))
 
     def share(self, modules: list[str], project: list[str]) -> str | None:
         """Imports libraries. Returns one that has left the server unfit to fork workers."""
+        self.libraries.update(modules)
         unfit: str | None = self._ask("share", (modules, project))
         return unfit
 
@@ -70,6 +76,12 @@ class ForkServer:
         with self._turn, suppress(UserError):
             if not self._reply_due:
                 self._ask("kill", pids)
+
+    def kill_all(self) -> bool:
+        """Returns whether it is fit to serve another run."""
+        with self._turn, suppress(UserError):
+            return not self._reply_due and self._ask("kill", None) is None
+        return False
 
     def close(self) -> None:
         with self._turn:
@@ -99,6 +111,33 @@ class ForkServer:
             ) from None
         self._reply_due = False
         return reply
+
+
+class KeptServer:
+    """Holds a server between runs."""
+
+    def __init__(self, cleanup: ExitStack) -> None:
+        self.server: ForkServer | None = None
+        self._cleanup = cleanup
+
+    @cached_property
+    def folder(self) -> Path:
+        """It holds the runs' scratch folders, for the server to remove if we are killed."""
+        folder = self._cleanup.enter_context(scratch_folder())
+        self._cleanup.callback(self.take, [])
+        return Path(folder)
+
+    def take(self, recipe: list[Any]) -> ForkServer | None:
+        """A server that was started in another way is closed."""
+        server, self.server = self.server, None
+        if server and server.recipe != recipe:
+            server.close()
+            return None
+        return server
+
+
+def scratch_folder(parent: Path | None = None) -> TemporaryDirectory[str]:
+    return TemporaryDirectory(prefix="kernelwatch-", dir=parent, ignore_cleanup_errors=True)
 
 
 class Worker:

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import math
 import random
 from typing import Any
 
+from kernelwatch.fingerprints.fingerprint import difference
 from kernelwatch.runner.measurement import Measurement, SideMeasurement
 from kernelwatch.runner.pacing import (
-    LAUNCH_TIME_MARGIN,
-    LAUNCH_TIME_TRIES,
-    differ,
+    launch_times_agree,
+    launch_tries,
     wants_brief_round,
     wants_round,
     workers_that_fit,
@@ -21,6 +22,7 @@ from kernelwatch.worker.protocol import (
     CaseRef,
     Collect,
     Failed,
+    GetFingerprint,
     Prepare,
     Reading,
     RunWhole,
@@ -36,8 +38,11 @@ _GRAPH_TOO_LARGE = Failed("uncapturable", "the graph does not fit in the GPU's m
 shuffle = random.SystemRandom().shuffle
 
 
-def sample_case(pool: Pool, measurement: Measurement) -> None:
-    """Adds a reading for each slot to its side's unfinished wave, or gives the side an outcome."""
+def sample_case(pool: Pool, measurement: Measurement) -> bool:
+    """Adds a reading for each slot to its side's unfinished wave, or gives the side an outcome.
+
+    Returns False, having done neither, if the pool's neighbours may have left it too little room.
+    """
     cases: dict[SideMeasurement, CaseRef] = {}
     for side in measurement.live_sides:
         ready = side.case and pool.run.workers.with_setup_cache(side.source, side.case)
@@ -59,9 +64,13 @@ def sample_case(pool: Pool, measurement: Measurement) -> None:
             pool, measurement, {slot: (sides[slot], cases[sides[slot]]) for slot in queue}
         )
         finished = group.measure()
+        if pool.has_neighbours and not finished:
+            measurement.forget_readings()
+            return False
         queue = [slot for slot in queue if slot not in finished]
         if own_process or measurement.at_once == _SOLITARY:
             pool.renew()
+    return True
 
 
 class _Group:
@@ -112,6 +121,8 @@ class _Group:
 
     def _prepare(self) -> None:
         measurement, waiting = self._measurement, list(self._waiting)
+        if measurement.brief_margin is not None:  # head's reference needs the most room
+            waiting.sort(key=lambda slot: self._waiting[slot][0] is not measurement.head)
         if measurement.footprint is None:
             # One goes ahead, to fill the compile cache and to show how many will fit.
             # A brief timing has one worker a side, and each has its own code to compile.
@@ -125,10 +136,13 @@ class _Group:
         self._join(waiting[len(self._seats) : max(allowed, 1)])
 
     def _join(self, slots: list[int]) -> dict[int, float]:
-        requests = {}
+        requests, measurement = {}, self._measurement
         for slot in slots:
             side, case = self._waiting[slot]
-            requests[slot] = Prepare(case, self._measurement.capture, self._is_to_check(side))
+            is_brief = measurement.brief_margin is not None
+            is_implied = is_brief and side is measurement.base and not measurement.checks_base
+            check = self._is_to_check(side) and not is_implied
+            requests[slot] = Prepare(case, measurement.capture, check, is_brief)
             self._seats.append(slot)
         return self._ask(requests)
 
@@ -154,15 +168,22 @@ class _Group:
 
     def _sample_briefly(self, margin: float) -> None:
         """The launch times are taken on the way, so that collecting needs no quiet machine."""
+        fingerprints = list(self._ask_seated(GetFingerprint()).values())
+        may_agree = len(fingerprints) < 2 or not difference(*fingerprints)
         taken = self._with_round({})
-        for _ in range(LAUNCH_TIME_TRIES):
-            times = list(self._each_in_turn(TimeLaunches()).values())
-            if len(times) < 2 or not differ(times[0], times[1], LAUNCH_TIME_MARGIN):
+        for _ in launch_tries():
+            times = {self._waiting[s][0]: t for s, t in self._each_in_turn(TimeLaunches()).items()}
+            head, base = map(times.get, self._measurement.sides)
+            if not (may_agree and base and head) or launch_times_agree(base, head):
                 break
-        while wants_brief_round(list((taken := self._with_round(taken)).values()), margin):
-            pass
+        taken = self._with_round(taken)
+        while wants_brief_round(list(taken.values()), margin if may_agree else math.inf):
+            taken = self._with_round(taken)
         self._pool.run.device.note_state(busy=True)
-        self._ask({slot: Collect() for slot in self._seats if slot not in self._results})
+        self._ask_seated(Collect())
+
+    def _ask_seated(self, request: object) -> dict[int, Any]:
+        return self._ask({slot: request for slot in self._seats if slot not in self._results})
 
     def _with_round(self, taken: dict[int, list[Sampled]]) -> dict[int, list[Sampled]]:
         latest = self._each_in_turn(Sample())

@@ -19,7 +19,6 @@ from kernelwatch.runner.measurement import Measurement, SideMeasurement
 from kernelwatch.runner.notices import unbuilt_notices
 from kernelwatch.runner.options import RunOptions
 from kernelwatch.runner.peers import fill_in_speedups
-from kernelwatch.runner.pool import Pool
 from kernelwatch.runner.shares import Share
 from kernelwatch.runner.sources import source_alone
 from kernelwatch.runner.waves import run_wave
@@ -75,11 +74,8 @@ def measure_revision(
             due = [measurement for measurement in due if measurement.fall_back_to_events()]
         run.device.note_state(busy=False)
         device = extras.device_of(run, measurements)
-        if device is not None and not options.quick:
-            with Pool(run, [source]) as pool:
-                extras.measure_ceilings(pool, measurements, device)
-            if options.baselines:
-                extras.time_baselines(run, measurements, peers=True)
+        if device is not None and options.baselines and not options.quick:
+            extras.time_baselines(run, measurements, peers=True)
         fill_in_speedups(measurements)
         remember_costs(config, measurements)
         judge = Judge.for_cases(config.settings, options, len(measurements))

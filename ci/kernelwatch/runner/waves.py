@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 
 from kernelwatch.runner.context import Run
 from kernelwatch.runner.discovery import refuse_outside_code
+from kernelwatch.runner.extras import measure_ceilings
 from kernelwatch.runner.measurement import Measurement, in_running_order
 from kernelwatch.runner.outputs import new_write
 from kernelwatch.runner.pacing import workers_that_fit
@@ -62,6 +63,8 @@ def _run_group(
                 if slots is pools[-1]:
                     finish_wave(measurement)
                 step(1)
+            if slots is pools[-1]:
+                measure_ceilings(pool, measurements)
 
 
 def finish_wave(measurement: Measurement) -> None:

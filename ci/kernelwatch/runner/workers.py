@@ -30,7 +30,7 @@ from kernelwatch.runner.preloading import (
     remember_libraries,
     remembered_libraries,
 )
-from kernelwatch.runner.processes import ForkServer, Worker, ask, dismiss
+from kernelwatch.runner.processes import ForkServer, KeptServer, Worker, ask, dismiss
 from kernelwatch.suites.source import CACHE, Source
 from kernelwatch.worker.protocol import CaseRef, Failed, FillCache, Skipped, WorkerSetup
 
@@ -51,8 +51,15 @@ _LENT_PACKAGES = ("kernelwatch", "asv_runner", "pympler")
 
 class Workers:
     def __init__(
-        self, config: Config, scratch: Path, device: Device, *, share_server: bool
+        self,
+        config: Config,
+        scratch: Path,
+        device: Device,
+        *,
+        share_server: bool,
+        kept: KeptServer | None = None,
     ) -> None:
+        self._kept = kept
         self._config, self._scratch, self._share_server = config, scratch, share_server
         self._tuning = cache_folder("tuning", slug(f"{device.model} {device.driver}"))
         drop_old_files(self._tuning, _TUNING_KEPT_DAYS)
@@ -67,17 +74,26 @@ class Workers:
 
     def warm_up(self, source: Source) -> None:
         """Starts the shared server, which imports torch while the caller goes on."""
-        if self._share_server and self._shared is None:
-            self._shared = ForkServer(source.python, self._scratch, _at_start(source))
-            self._servers[self._shared] = None
-            chosen = self._config.settings.preload
-            self._shared.preload(modules_to_preload(source) if chosen is None else chosen)
+        if not self._share_server or self._shared is not None:
+            return
+        kept, chosen, variables = self._kept, self._config.settings.preload, _at_start(source)
+        modules = modules_to_preload(source) if chosen is None else chosen
+        server = kept.take([source.python, variables, modules]) if kept else None
+        if server is None:
+            server = ForkServer(source.python, kept.folder if kept else self._scratch, variables)
+            server.preload(modules)
+        self._shared, self._servers[server] = server, None
 
     @contextmanager
     def learning_libraries(self, sources: Sequence[Source]) -> Iterator[None]:
         """What the workers import to list these sources, later workers will find imported."""
         # A library may read a side's own variables on import.
         may_share = self._share_server and not any(map(_sets_variables, sources))
+        self.warm_up(sources[0])
+        if self._shared and (earlier := self._shared.libraries):
+            wanted = remembered_libraries(sources) if may_share else None
+            if not earlier.issubset(wanted or ()):
+                self._replace_server(sources[0])
         if not may_share or self._config.settings.preload is not None or self._share(sources):
             yield
             return
@@ -103,17 +119,20 @@ class Workers:
         """False if the sources' libraries are not known."""
         project = [name for source in sources for name in source.rules.project_names]
         modules = remembered_libraries(sources)
-        self.warm_up(sources[0])
         while modules and self._shared and (unfit := self._shared.share(modules, project)):
             package = unfit.partition(".")[0]
             modules = [name for name in modules if name.partition(".")[0] != package]
             for source in sources:
                 remember_libraries(source, modules)
+            self._replace_server(sources[0])
+        return modules is not None
+
+    def _replace_server(self, source: Source) -> None:
+        if self._shared:
             del self._servers[self._shared]
             self._shared.close()
             self._shared = None
-            self.warm_up(sources[0])
-        return modules is not None
+        self.warm_up(source)
 
     def setup(self, source: Source) -> WorkerSetup:
         log = self._scratch / f"worker-{next(self._numbers):06}.log"
@@ -169,7 +188,10 @@ class Workers:
 
     def close(self) -> None:
         for server in self._servers:
-            server.close()
+            if self._kept and server is self._shared and server.kill_all():
+                self._kept.server = server
+            else:
+                server.close()
 
     def _variables(self, source: Source) -> dict[str, str]:
         cache = str(revision_cache(source.content_id))

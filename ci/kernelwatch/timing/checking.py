@@ -21,12 +21,13 @@ from kernelwatch.timing.agreement import (
     snapshot,
     tolerance_between_revisions,
 )
-from kernelwatch.timing.guards import POISON
+from kernelwatch.timing.guards import POISON, filled_allocations
+from kernelwatch.timing.hardware import forget_gpu_memory, synchronise
 from kernelwatch.timing.host import as_timed
 from kernelwatch.timing.sketches import as_comparable, distance, sketch, with_repeat
 from kernelwatch.timing.tensors import Named, checksum, leaves_behind, named_tensors, same_bits
-from kernelwatch.timing.trials import Trial, Trials
-from kernelwatch.timing.workload import Inputs, Workload, tensors_in
+from kernelwatch.timing.trials import CALL_SEED, Trial, Trials
+from kernelwatch.timing.workload import Inputs, Workload, seed_everything, tensors_in
 
 Around = Callable[[], AbstractContextManager[None]]
 
@@ -58,6 +59,33 @@ def check_output(workload: Workload, around_reference: Around = nullcontext) -> 
     check = _check(workload, around_reference, watch_memory=False)
     check.notes.append(f"It was checked without guard bytes, as it failed with them: {cause}")
     return check
+
+
+@as_timed()
+def check_once(workload: Workload, around_reference: Around | None) -> Check:
+    """The first check alone, for a case whose fingerprint is about to be compared.
+
+    With None the reference is left out, but the call is made so that both sides have made it.
+    """
+    if workload.reference is None:
+        return Check()
+
+    def outcome(function: Callable[..., Any], around: AbstractContextManager[None]) -> Any:
+        inputs = workload.first_inputs()
+        workload.restore(inputs)
+        seed_everything(CALL_SEED)
+        with around:
+            returned = function(*inputs)
+        synchronise()
+        return outcome_of(inputs, returned)
+
+    actual = outcome(workload.call, filled_allocations(POISON, guarded=False))
+    if around_reference is None:
+        return Check()
+    forget_gpu_memory()  # or a library's lasting workspace could pin the inputs' memory
+    return Check(
+        disagreement(actual, outcome(workload.reference, around_reference()), workload.tolerance)
+    )
 
 
 def _check(workload: Workload, around_reference: Around, *, watch_memory: bool) -> Check:

@@ -36,7 +36,7 @@ from kernelwatch.timing.workload import Inputs, Workload, seed_everything
 
 _State = dict[str, torch.Tensor]  # each input's checksums
 
-_CALL_SEED = 1000  # not the inputs', or a call's random numbers would be the same as theirs
+CALL_SEED = 1000  # not the inputs', or a call's random numbers would be the same as theirs
 _MOST_KEPT_BYTES = 1 << 30
 _STATELESS = (tuple, list, dict, str, Number, type(None), torch.dtype, torch.device)
 _FUNCTIONS = (FunctionType, BuiltinFunctionType)
@@ -164,7 +164,7 @@ class Trials:
     def _run(
         self, function: Callable[..., Any], given: InputSet, around: AbstractContextManager[None]
     ) -> Any:
-        seed_everything(_CALL_SEED + given.number)
+        seed_everything(CALL_SEED + given.number)
         synchronise()
         with around:
             returned = function(*given.inputs)

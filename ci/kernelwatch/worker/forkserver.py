@@ -47,8 +47,8 @@ def main(control_fd: int, scratch: str) -> None:
             elif command == "status":
                 control.send(_status(argument, children))
             elif command == "kill":
-                _kill(children.intersection(argument))
-                children.difference_update(argument)
+                _kill(doomed := {pid for pid in children if argument is None or pid in argument})
+                children -= doomed
                 control.send(None)
             elif command == "stop":
                 return

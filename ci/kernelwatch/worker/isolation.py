@@ -69,7 +69,8 @@ class Isolation:
 
 
 def forget_dynamo() -> None:
-    if internals.DYNAMO in sys.modules:
+    # On a GPU a reset imports Inductor, which takes a second.
+    if internals.dynamo_has_work_to_forget():
         sys.modules[internals.DYNAMO].reset()
 
 

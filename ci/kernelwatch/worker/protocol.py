@@ -155,6 +155,12 @@ class Prepare:
     case: CaseRef
     capture: bool
     check: bool
+    is_brief: bool = False  # its fingerprint will stand for most of the checks
+
+
+@dataclass(frozen=True)
+class GetFingerprint:
+    """Replies with the prepared case's, or with None."""
 
 
 @dataclass(frozen=True)
@@ -236,6 +242,7 @@ class Reading:
     seen: Observation | None = None  # by the process that checked the output
     notes: list[str] = field(default_factory=list)  # on what could not be checked
     reference_hash: str | None = None
+    reference_files: list[str] = field(default_factory=list)  # the project's, whose code it ran
     tuned: dict[str, str] = field(default_factory=dict)  # each autotuner's choice
     has_baselines: bool = False
     has_peers: bool = False

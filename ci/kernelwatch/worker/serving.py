@@ -113,9 +113,10 @@ class _Worker:
                 return self._driver(case.benchmark.entry).run(request)
             case protocol.Reach(case, classify):
                 return self._driver(case.benchmark.entry).reach(case, classify=classify)
-            case protocol.Prepare(case, capture, check):
-                own_code = self._rules.own_code
-                return self._open(case).prepare(capture=capture, check=check, own_code=own_code)
+            case protocol.Prepare(case):
+                return self._open(case).prepare(request, self._rules.own_code)
+            case protocol.GetFingerprint() if self._timed:
+                return self._timed.fingerprint
             case protocol.Sample() if self._timed:
                 return self._timed.sample()
             case protocol.Collect() if self._timed:

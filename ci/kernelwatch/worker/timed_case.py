@@ -10,7 +10,7 @@ from typing import Any
 from kernelwatch.fingerprints.taking import take_fingerprint
 from kernelwatch.source_hashes import CodeTrace
 from kernelwatch.timing.baselines import BaselineTimers
-from kernelwatch.timing.checking import Check, check_output
+from kernelwatch.timing.checking import Check, check_once, check_output
 from kernelwatch.timing.hardware import (
     describe_device,
     forget_gpu_memory,
@@ -26,7 +26,7 @@ from kernelwatch.timing.tensors import layouts_of, variables_of
 from kernelwatch.timing.timed_outputs import check_timed_outputs
 from kernelwatch.timing.timers import build_timer
 from kernelwatch.timing.workload import Workload
-from kernelwatch.worker.protocol import Reading, Sampled, finite_samples
+from kernelwatch.worker.protocol import Prepare, Reading, Sampled, finite_samples
 
 _Others = Callable[[], dict[str, Workload]]  # other ways to do the work, by name
 
@@ -47,19 +47,25 @@ class TimedCase:
         self._check = Check()
         self._launch_time: float | None = None
         self._reference_hash: str | None = None
+        self._reference_files: list[str] = []
 
-    def prepare(self, *, capture: bool, check: bool, own_code: list[str]) -> float:
+    def prepare(self, request: Prepare, own_code: list[str]) -> float:
         """Returns the share of the GPU's memory that the case takes."""
-        self._held = layouts_of(variables_of(self._workload.call))
-        if check:
-            trace = CodeTrace(own_code)
-            self._check = check_output(self._workload, trace.recording)
-            self._reference_hash = trace.hash()
+        workload, trace, self._is_brief = self._workload, CodeTrace(own_code), request.is_brief
+        self._held = layouts_of(variables_of(workload.call))
+        most_gpu_memory()  # forgets the earlier case's
+        if request.is_brief:
+            self._check = check_once(workload, trace.recording if request.check else None)
+        elif request.check:
+            self._check = check_output(workload, trace.recording)
+        if request.check:
+            self._reference_hash, self._reference_files = trace.hash(), trace.files()
+        if request.check or request.is_brief:
             # The reference's temporaries are not part of what each worker must hold.
             forget_gpu_memory()
-        self._timer = build_timer(self._workload, capture=capture and self._workload.capture)
+        self._timer = build_timer(workload, capture=request.capture and workload.capture)
         self._rotation, footprint = self._timer.rotation, share_of_gpu_memory()
-        self._fingerprint = take_fingerprint(self._timer)
+        self.fingerprint = take_fingerprint(self._timer)
         return footprint
 
     def sample(self) -> Sampled:
@@ -82,7 +88,12 @@ class TimedCase:
             forget_gpu_memory()
         launch = (self._launch_time or self.launch_time()) if gpu_available() else None
         with _collector_paused():
-            mean = mean_of_calls(self._means, timer_name, rotation)
+            # A fingerprint shows the host's rarer paths, and other lanes may be at work by now.
+            mean = (
+                statistics.fmean(self._means)
+                if self._is_brief
+                else mean_of_calls(self._means, timer_name, rotation)
+            )
         return Reading(
             samples,
             timer_name,
@@ -97,10 +108,11 @@ class TimedCase:
             seen=self._check.seen,
             notes=self._check.notes,
             reference_hash=self._reference_hash,
+            reference_files=self._reference_files,
             tuned=tuned,
             has_baselines=self._baselines is not None,
             has_peers=self._peers is not None,
-            fingerprint=self._fingerprint,
+            fingerprint=self.fingerprint,
             most_memory=most_gpu_memory(),
         )
 
