@@ -8,10 +8,13 @@ import sys
 import tempfile
 from pathlib import Path
 
+from kernelwatch.devices.finding import find_device
+
 ROOT = Path(__file__).resolve().parent.parent
 OUT = ROOT / "kernelwatch-report"
 DASHBOARD = ROOT / "kernelwatch-dashboard"
-CASES = r"^casts\.(Nvfp4|Fp8Rowwise)\."
+# Two casts at one size, which is the smaller of these without a GPU.
+CASES = ("-b", r"^casts\.(Nvfp4|Fp8Rowwise)\..*(4096, 4096|256, 1024)", "--no-baselines")
 PATCHED = "kernels/lowbit/__init__.py"
 
 # The history's runs are not paired, so on a busy CPU only a large step shows in so few commits.
@@ -56,21 +59,21 @@ def kernelwatch(folder: Path, *arguments: str) -> int:
 def build_dashboard(clone: Path) -> bool:
     """Lands a win and then a regression, amid commits that change nothing, and measures each."""
 
-    def idle(count: int) -> None:
-        for _ in range(count):
+    def idle() -> None:
+        for _ in range(1 if find_device().identity else 2):  # a GPU's timings are steadier
             git(clone, "commit", "--quiet", "--allow-empty", "-m", "Change no kernel")
 
     git(clone, "checkout", "--quiet", "main")
     git(clone, "branch", "--force", "before-the-demo")
     commit_patch(clone, REPEAT.format(kernel="quantize_fp8_rowwise"), "Repeat the rowwise cast")
-    idle(2)
+    idle()
     git(clone, "checkout", "--quiet", "before-the-demo", "--", PATCHED)
     git(clone, "commit", "--quiet", "-m", "Stop repeating the rowwise cast")
-    idle(2)
+    idle()
     commit_patch(clone, REPEAT.format(kernel="quantize_nvfp4"), "Repeat the nvfp4 cast")
-    idle(2)
+    idle()
     return (
-        kernelwatch(clone, "run", "before-the-demo..main", "-b", CASES) == 0
+        kernelwatch(clone, "run", "before-the-demo..main", *CASES) == 0
         and kernelwatch(clone, "confirm") != 2
         and kernelwatch(clone, "publish", "--out", str(DASHBOARD)) == 0
     )
@@ -83,7 +86,7 @@ def main() -> int:
         git(clone, "checkout", "--quiet", "-B", "main")
         git(clone, "checkout", "--quiet", "-B", "slower-nvfp4")
         commit_patch(clone, SLOWDOWN, "Make a trial run first in nvfp4")
-        status = kernelwatch(clone, "continuous", "main", "HEAD", "-b", CASES, "--out", str(OUT))
+        status = kernelwatch(clone, "continuous", "main", "HEAD", *CASES, "--out", str(OUT))
         if status != 1:
             print(f"The planted slowdown should have given exit status 1, not {status}.")
             return 1

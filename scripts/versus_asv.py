@@ -121,6 +121,7 @@ def report_planted(seconds: float, cases: list[dict[str, Any]]) -> bool:
     print(f"kernelwatch: {len(cases)} cases in {seconds:.1f} s")
     print(f"  caught {caught} of the {len(promised)} planted cases of 10 µs or more")
     print(f"  untouched cases: { {verdict: others.count(verdict) for verdict in set(others)} }")
+    print(f"  proven identical: {sum(case['identical'] for case in cases)}")
     return caught == len(promised) and "slower" not in others
 
 
@@ -160,7 +161,7 @@ def main() -> int:
         if options.asv_rows:
             passed &= time_asv(folder, options.asv_rows, seconds)
         for number in range(1, options.self_comparisons + 1):
-            seconds, cases = compare(folder, folder / "self", "HEAD", "HEAD")
+            seconds, cases = compare(folder, folder / "self", "HEAD", "HEAD", "--measure-all")
             verdicts = [case["verdict"] for case in cases]
             counts = {verdict: verdicts.count(verdict) for verdict in set(verdicts)}
             print(f"Against itself, {number}: {counts} in {seconds:.1f} s")

@@ -31,7 +31,7 @@ def continuous(
     ] = None,
     gpus: options.Gpus = None,
     slurm: options.Slurm = None,
-    baselines: Annotated[bool, typer.Option(help="Time each kernel's baselines too.")] = True,
+    baselines: options.Baselines = True,
     pytest: Annotated[
         list[str] | None,
         typer.Option(metavar="PATH", help="Run this pytest-benchmark suite. May be repeated."),

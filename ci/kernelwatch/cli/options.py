@@ -64,6 +64,7 @@ Quick = Annotated[
 ShowStderr = Annotated[
     bool, typer.Option("--show-stderr", "-e", help="Show what the benchmarks print.")
 ]
+Baselines = Annotated[bool, typer.Option(help="Time each kernel's baselines too.")]
 MeasureAll = Annotated[
     bool,
     typer.Option("--measure-all", help="Time in full even the cases whose GPU work is unchanged."),

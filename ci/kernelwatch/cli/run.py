@@ -36,6 +36,7 @@ def run(
     quick: Annotated[
         bool, typer.Option("--quick", "-q", help="Run each case once, and store nothing.")
     ] = False,
+    baselines: options.Baselines = True,
     gpus: options.Gpus = None,
     slurm: options.Slurm = None,
     show_stderr: options.ShowStderr = False,
@@ -60,7 +61,12 @@ def run(
         again=again,
         machine=machine,
         options=RunOptions(
-            patterns=bench or (), quick=quick, show_stderr=show_stderr, gpus=gpus, slurm=slurm
+            patterns=bench or (),
+            quick=quick,
+            baselines=baselines,
+            show_stderr=show_stderr,
+            gpus=gpus,
+            slurm=slurm,
         ),
     )
     raise typer.Exit(record_commits(load_config(config), request))
