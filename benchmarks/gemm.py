@@ -1,5 +1,6 @@
 """The rowwise and grouped GEMMs, beside torch's fp8 op and its bf16 one. Shapes are (M, N, K)."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -18,10 +19,12 @@ if gpu_available():
         *((m, 5120, 2048) for m in (48, 96, 192, 384, 608, 1008, 1536, 2400, 3360, 4224, 5984)),
     ]
     UNTUNED = [(1, 8192, 8192), (200, 7168, 2048), (2000, 14336, 4096)]
+    EXACT = [(4096, 4096, 5120), (4096, 7168, 16384)]
+    EXACT_GROUPED = [(16384, 8192, 5120)]
     GROUPS = [16, 128]
     GROUPED = [(2048, n, k) for n, k in ((2048, 5120), (5120, 1024), (16384, 5120), (5120, 8192))]
 else:
-    ROWWISE = UNTUNED = GROUPED = [(64, 256, 256)]
+    ROWWISE = UNTUNED = EXACT = EXACT_GROUPED = GROUPED = [(64, 256, 256)]
     GROUPS = [4]
 
 
@@ -119,6 +122,26 @@ class UntunedRowwise(Fp8Rowwise):
     params = [UNTUNED]
 
 
+class ExactRowwise(Fp8Rowwise):
+    """`fast_accum=False`, beside torch's product that also moves to fp32 every 128 terms."""
+
+    params = [EXACT]
+
+    def call(self, *inputs: Tensor) -> Any:
+        return lowbit.fp8_gemm(*inputs, fast_accum=False)
+
+    def baselines(self, shape: Shape) -> Rivals:
+        def with_block_scales() -> tuple[Tensor, ...]:
+            (m, n, k), (a, b, *_) = shape, self.inputs(shape)
+            a_scales = torch.rand(k // 128, m, device=self.device)
+            b_scales = torch.rand(n // 128, k // 128, device=self.device)
+            return a, b.T, a_scales.T, b_scales.T
+
+        multiply = functools.partial(torch._scaled_mm, out_dtype=torch.bfloat16)
+        peer = Baseline(multiply, with_block_scales)
+        return {"block-scaled _scaled_mm": peer} if self.device == "cuda" else {}
+
+
 class _Grouped(_Gemm):
     params: list[list[Any]] = [GROUPED, GROUPS]
     param_names = ["shape", "groups"]
@@ -147,6 +170,16 @@ class _Grouped(_Gemm):
 
 class GroupedFp8(_Grouped):
     pass
+
+
+class ExactGrouped(_Grouped):
+    params = [EXACT_GROUPED, GROUPS[:1]]
+
+    def call(self, *inputs: Tensor) -> Any:
+        return lowbit.grouped_gemm(*inputs, fast_accum=False)
+
+    def baselines(self, shape: Shape, groups: int, routing: str = "even") -> Rivals:
+        return {"fast_accum": lowbit.grouped_gemm} if self.device == "cuda" else {}
 
 
 class GroupedBf16(_Grouped):

@@ -50,6 +50,15 @@ def test_few_rows_take_mma_sync_and_a_producer_whose_addresses_are_uniform():
     assert kernel.metadata.shared <= 227 * KIB
 
 
+@pytest.mark.parametrize("op", ["rowwise", "grouped_fp8"])
+def test_large_exact_sums_get_the_tallest_tile_and_spill_nothing(op):
+    problem = Problem(op, 1, 8192, 5120, 16384, fast_accum=False)
+    config = choose(problem, H100)
+    code = compile_config(problem, config, H100).asm["sass"]
+    assert config.block_m == 256 and "STL" not in code
+    assert code.count("QGMMA") == 4 * code.count("WARPGROUP.DEPBAR"), "one wait in 128 products"
+
+
 def test_configs_never_share_a_cached_binary():
     problem = Problem("rowwise", 1, 64, 64, 9)
     config = Config(16, 64, 128, 4)

@@ -25,6 +25,8 @@ pytestmark = pytest.mark.gpu
         ("rowwise", Config(144, 256, 128, 4), True),
         ("rowwise", Config(192, 192, 128, 4), True),
         ("rowwise", Config(160, 128, 128, 5), False),
+        ("rowwise", Config(256, 128, 128, 3), False),
+        ("grouped_fp8", Config(256, 128, 128, 3), False),
         ("grouped_fp8", Config(48, 128, 256, 4), True),
         ("grouped_fp8", Config(160, 256, 128, 4), True),
         ("grouped_fp8", Config(96, 192, 128, 5), True),

@@ -100,6 +100,9 @@ def _menu(kind: Problem, gpu: Gpu) -> list[Config]:
         # Longer steps read memory faster, which is what grouped calls usually wait for.
         if long and long.stages >= (3 if kind.grouped and block_n <= 128 else 4):
             menu.append(long)
+        elif short and block_m == 256 and not kind.fast_accum:
+            # Room for the whole output tile gains more here than a fourth stage does.
+            menu.append(short._replace(stages=3))
         elif short:
             menu.append(short)
     return menu

@@ -24,6 +24,7 @@ _SHARED_BYTES = 226 * 1024
 _BAND_ROWS = 2048
 # Of each strip of a packed weight: about what memory delivers while a kernel starts.
 _PREFETCHED_TILES = 24
+_TALLEST_EXACT_PIECE = 128
 
 
 class Config(NamedTuple):
@@ -71,6 +72,8 @@ class HopperTiling:
     most_registers: int
     # How many tiles of a packed weight a program asks L2 for as it starts.
     prefetched: int
+    # Whether the head and the tail are multiplied and added one after the other.
+    in_turn: bool
 
     def __str__(self) -> str:
         # Short for profiles and reports. Triton keys its cache on it too, hence the checksum.
@@ -78,9 +81,11 @@ class HopperTiling:
         return f"{tile} in {int(self.stages)} stages #{zlib.crc32(repr(self).encode()):08x}"
 
 
-def split_rows(block_m: int) -> tuple[int, int]:
-    """The head and the tail; a power of two has a tail of 0."""
+def split_rows(block_m: int, fast_accum: bool) -> tuple[int, int]:
+    """The head and the tail. A power of two has none, unless it is too tall to be summed twice."""
     head = 1 << (block_m.bit_length() - 1)
+    if not fast_accum and block_m == 2 * _TALLEST_EXACT_PIECE:
+        head = _TALLEST_EXACT_PIECE
     return head, block_m - head
 
 
@@ -118,14 +123,19 @@ def hopper_tiling(config: Config, problem: Problem) -> HopperTiling:
     else:
         _check_fields(config, BLOCK_MS, hopper_widths(problem), _usual_steps(problem))
     spec = problem.spec
-    head, tail = split_rows(block_m)
+    head, tail = split_rows(block_m, problem.fast_accum)
     consumers = 1 if few_rows else CONSUMERS[block_n]
     slice_n = block_n // consumers
 
     # Registers a thread can give to the sum without spilling. A third warpgroup, offsets, and a
     # second copy for the full-precision sum all leave fewer.
     registers = 96 if consumers == 3 else 160 if problem.grouped or not problem.fast_accum else 192
-    if block_m * slice_n // 128 * (1 if problem.fast_accum else 2) > registers:
+    held = block_m if problem.fast_accum else 2 * block_m
+    # Equal pieces take turns in that copy, and then the sums may have all the registers.
+    in_turn = head == tail and consumers == 2
+    if in_turn:
+        held, registers = block_m + head, 192
+    if held * slice_n // 128 > registers:
         raise ValueError(f"a {block_m}×{block_n} tile does not fit in registers; use a smaller one")
 
     weight_bytes = int(block_n * block_k * spec.w.width)
@@ -172,6 +182,7 @@ def hopper_tiling(config: Config, problem: Problem) -> HopperTiling:
         warps=_FEW_ROW_WARPS if few_rows else 4,
         most_registers=most_registers,
         prefetched=_PREFETCHED_TILES * block_n // 64 if small and alone else 0,
+        in_turn=in_turn,
     )
 
 

@@ -63,7 +63,7 @@ def _routings(g: int, m: int) -> tuple[Routing, ...]:
 def _time(config: Config, problem: Problem, gpu: Gpu, routing: Routing) -> float:
     block_m, block_n, block_k, _ = config
     _, _, n, k, m, _ = problem
-    head, tail = split_rows(block_m)
+    head, tail = split_rows(block_m, problem.fast_accum)
     row_tiles: dict[int, float] = defaultdict(float)
     for groups, rows in routing:
         full, rest = divmod(rows, block_m)
@@ -84,7 +84,8 @@ def _time(config: Config, problem: Problem, gpu: Gpu, routing: Routing) -> float
 
     work = 0.0
     for size, count in row_tiles.items():
-        multiply = _MULTIPLY * block_n * (size + _NARROW_TAIL_LOSS * (64 - tail) * (size > head))
+        lacking = max(64 - tail, 0) * (size > head)
+        multiply = _MULTIPLY * block_n * (size + _NARROW_TAIL_LOSS * lacking)
         if few_rows:
             multiply = _FEW_DECODE * block_n + _FEW_READ * size
         elif packed:

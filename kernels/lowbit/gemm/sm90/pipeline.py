@@ -182,6 +182,27 @@ def _release_previous(
 
 
 @gluon.jit
+def _add_in_turn(
+    MULTIPLY: gl.constexpr,
+    ring: Ring,
+    pieces: gl.tuple,
+    stage: gl.tensor,
+    sums: gl.tuple,
+    CONSUMER: gl.constexpr,
+    C: gl.constexpr,
+) -> gl.tuple:
+    """Adds each piece's product in fp32 before the next starts, so that they share registers."""
+    totals: gl.tuple = ()
+    for i in gl.static_range(len(pieces)):
+        product = MULTIPLY(ring.left, (pieces[i],), stage, (sums[i],), CONSUMER, C)
+        done = await_products(product, 0)[0]
+        if i == len(pieces) - 1:
+            mbarrier.arrive(ring.drained.index(stage))
+        totals += (sums[i] + done,)
+    return totals
+
+
+@gluon.jit
 def multiply_steps(
     MULTIPLY: gl.constexpr,
     ring: Ring,
@@ -195,17 +216,20 @@ def multiply_steps(
     """Adds to `sums`, one for each piece. Returns them, and the cursor after the last step."""
     for step in range(steps):
         mbarrier.wait(ring.filled.index(cursor.stage), cursor.phase)
-        products = MULTIPLY(ring.left, pieces, cursor.stage, sums, CONSUMER, C)
-        if C.overlap_steps:
-            done = await_products(products, 1)
-            _release_previous(ring.drained, cursor.stage, step > 0)
+        if C.in_turn:
+            sums = _add_in_turn(MULTIPLY, ring, pieces, cursor.stage, sums, CONSUMER, C)
         else:
-            done = await_products(products, 0)
-            mbarrier.arrive(ring.drained.index(cursor.stage))
-        totals: gl.tuple = ()
-        for i in gl.static_range(len(pieces)):
-            totals += (done[i] if C.fast_accum else sums[i] + done[i],)
-        sums = totals
+            products = MULTIPLY(ring.left, pieces, cursor.stage, sums, CONSUMER, C)
+            if C.overlap_steps:
+                done = await_products(products, 1)
+                _release_previous(ring.drained, cursor.stage, step > 0)
+            else:
+                done = await_products(products, 0)
+                mbarrier.arrive(ring.drained.index(cursor.stage))
+            totals: gl.tuple = ()
+            for i in gl.static_range(len(pieces)):
+                totals += (done[i] if C.fast_accum else sums[i] + done[i],)
+            sums = totals
         cursor = advance(cursor, C.stages)
     if C.overlap_steps:
         sums = await_products(sums, 0)

@@ -63,6 +63,7 @@ def _for_each_tile(STEP: gl.constexpr, role: gl.tuple, work: Work, C: gl.constex
     """The producer and the consumers all walk this loop, so they agree on tiles and pieces."""
     # The kernel may start while the one before it runs. It reads no tensor before this wait.
     gdc_wait()
+    # Only after it, since a cast that runs beside this kernel relies on the earlier one's end.
     gdc_launch_dependents()
     groups: gl.tuple = ()
     row_tiles = gl.cdiv(work.M, C.block_m)
@@ -81,7 +82,7 @@ def _for_each_tile(STEP: gl.constexpr, role: gl.tuple, work: Work, C: gl.constex
             head, tail = work.pieces
             if tile.end - tile.row <= C.tail:
                 cursor = STEP(role, work, (tail,), tile, cursor, C)
-            elif tile.end - tile.row <= C.head:
+            elif C.tail < C.head and tile.end - tile.row <= C.head:
                 cursor = STEP(role, work, (head,), tile, cursor, C)
             else:
                 cursor = STEP(role, work, work.pieces, tile, cursor, C)
