@@ -1,9 +1,13 @@
 """Inputs, and an oracle that shares no code with lowbit."""
 
+import functools
 import itertools
 
 import pytest
 import torch
+
+from lowbit import MoeBlock, grouped_linear
+from lowbit.training.moe import run_block
 
 RECIPES = ["bf16", "fp8_rowwise", "mxfp8"]
 QUANTIZED = RECIPES[1:]
@@ -64,3 +68,23 @@ def assert_exact(results, expected):
 def errors(results, expected):
     pairs = zip(results, expected, strict=True)
     return [float((x.double() - y.double()).norm() / y.double().norm()) for x, y in pairs]
+
+
+def make_block(recipe, widths=(160, 288), tokens=300, top_k=1, dtype=torch.bfloat16, device="cuda"):
+    torch.manual_seed(0)
+    block = MoeBlock(*widths, 5, recipe=recipe, top_k=top_k, device=device, dtype=dtype)
+    x, grad = torch.randn(2, tokens, widths[0], dtype=dtype, device=device)
+    return block, x.requires_grad_(), grad
+
+
+def step(block, x, grad, run=None):
+    """The output, and the gradients of whichever of the input and the parameters train."""
+    out = (run or block)(x)
+    trained = {k: t for k, t in [("x", x), *block.named_parameters()] if t.requires_grad}
+    grads = torch.autograd.grad(out, list(trained.values()), grad)
+    return {"out": out.detach(), **dict(zip(trained, grads, strict=True))}
+
+
+def unfused_step(block, x, grad):
+    linear = functools.partial(grouped_linear, recipe=block.recipe)
+    return step(block, x, grad, lambda x: run_block(block, x, linear))

@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 import triton.language as tl
+from triton.language.extra import libdevice
 from triton.runtime import interpreter
 
 from casts.test_kernels import convert_as_hardware_does
@@ -38,3 +39,4 @@ def mend_interpreter(monkeypatch):
     monkeypatch.setattr(interpreter, "_convert_float", convert_as_hardware_does)
     monkeypatch.setattr(interpreter.InterpreterBuilder, "create_dot", _dot)
     monkeypatch.setattr(tl, "dot_scaled", _dot_scaled)
+    monkeypatch.setattr(libdevice, "exp", lambda x: tl.exp(x))

@@ -34,6 +34,12 @@ def test_the_output_and_gradients_are_within_five_percent_of_bf16(recipe, device
     assert all(least < error < most for error in found), found
 
 
+def test_fp8_rowwise_stands_in_for_mxfp8_to_within_half_a_percent(device):
+    inputs = make([200, 56, 300], N, K, device)
+    rowwise, blockwise = (run(grouped_linear, *inputs, recipe=recipe) for recipe in QUANTIZED)
+    assert max(errors(rowwise, blockwise)) < 0.005
+
+
 @pytest.mark.parametrize("recipe", QUANTIZED)
 def test_each_product_scales_its_operands_along_the_contracted_axis(recipe, device):
     def rounded(x):

@@ -7,12 +7,28 @@ import os
 import pytest
 import torch
 
+from casts.samples import assert_same_values, hard_rows
 from lowbit.casts import reference as casts
 from lowbit.casts.kernels import grouped_columns, grouped_rows
+from lowbit.casts.kernels.mxfp8 import round_to_mxfp8
+from lowbit.casts.kernels.sources import Source
+from lowbit.casts.kernels.visits import sort_visits
 from lowbit.common.device import Gpu
 from lowbit.common.groups import make_plan
-from lowbit.training import recipes, reference
-from training.cases import RAGGED, assert_exact, each_recipe, errors, make, oracle, run, spread
+from lowbit.training import fused, fused_passes, recipes, reference
+from training.cases import (
+    RAGGED,
+    assert_exact,
+    each_recipe,
+    errors,
+    make,
+    make_block,
+    oracle,
+    run,
+    spread,
+    step,
+    unfused_step,
+)
 from training.interpreting import mend_interpreter
 
 INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
@@ -57,13 +73,13 @@ def both_passes(a, w, offs, grad, recipe, for_a=True, for_w=True):
 # One piece; two pieces, the second partly used; too long for one pass.
 @pytest.mark.parametrize(("sizes", "k"), [(RAGGED, 80), ([11], 1296), ([3], 2064)])
 def test_fp8_casts_match_the_reference_bit_for_bit_along_both_axes(sizes, k, monkeypatch):
-    monkeypatch.setattr(grouped_rows, "_LONGEST_FUSED_ROW", 2048)
+    monkeypatch.setattr(grouped_rows, "LONGEST_FUSED_ROW", 2048)
     monkeypatch.setattr(grouped_rows, "_STRIP", 2048)
     x, _, offs, _ = make(sizes, 16, k, DEVICE, unused=5)
     x, used = spread(x), sum(sizes)
     x[used:] = math.nan
     plan = make_plan(offs, len(x))
-    by_row, scales = grouped_rows.cast_rows_and_scale_columns(x, plan)
+    by_row, scales, _ = grouped_rows.cast_rows_and_scale_columns(Source(x), plan)
     for ours, expected in zip(by_row, casts.quantize_fp8_rowwise(x[:used], True), strict=True):
         assert same_bits(ours[:used], expected)
     assert same_bits(grouped_rows.column_scales(x, plan), scales)
@@ -77,7 +93,7 @@ def test_fp8_casts_match_the_reference_bit_for_bit_along_both_axes(sizes, k, mon
 
 def test_fp8_weight_casts_match_the_reference_bit_for_bit_along_both_axes():
     w = spread(make([1, 1], 144, 80, DEVICE)[1])
-    by_row, scales = grouped_rows.cast_rows_and_scale_columns(w, None)
+    by_row, scales, _ = grouped_rows.cast_rows_and_scale_columns(Source(w), None)
     ours = (*by_row, *grouped_columns.cast_weight_columns_fp8(w, scales))
     expected = (*casts.quantize_fp8_rowwise(w, True), *casts.quantize_fp8_rowwise(w.mT, True))
     assert all(map(same_bits, ours, expected))
@@ -91,6 +107,22 @@ def test_the_mxfp8_column_cast_starts_its_blocks_at_each_group():
     for (_, rows, data), (_, _, scales) in groups:
         expected = casts.quantize_mxfp8(padded_transpose(x[rows]), mode="rceil")
         assert all(map(same_bits, (data, scales), expected))
+
+
+def test_hoppers_mxfp8_casts_write_exactly_the_values_that_the_format_holds():
+    def restored(x):
+        quantized = casts.quantize_mxfp8(x, mode="rceil")
+        values = casts.dequantize_mxfp8(*quantized)
+        assert_same_values(values.bfloat16().float(), values)
+        return values.bfloat16()
+
+    rows = hard_rows(torch.bfloat16)
+    x = torch.cat([rows[:-32:4] if INTERPRETED else rows[:-32], rows[-32:]]).to(DEVICE)
+    columns = x.T.contiguous()
+    for view in (x, columns.T):
+        assert_same_values(round_to_mxfp8(view), restored(x))
+    plan = make_plan(torch.tensor([128], dtype=torch.int32, device=DEVICE), 128)
+    assert_same_values(grouped_columns.round_columns_to_mxfp8(columns, plan)[0], restored(x))
 
 
 def test_scales_match_the_reference_at_every_exponent_and_around_each_carry():
@@ -127,3 +159,28 @@ def test_either_gradient_can_be_had_alone(recipe):
     only_out, skipped_a, only_w = both_passes(*inputs, recipe, for_a=False)
     assert skipped_a.numel() == skipped_w.numel() == 0
     assert_exact((*only_a, only_out, only_w), (out, grad_a, out, grad_w))
+
+
+@pytest.mark.parametrize(("tokens", "top_k"), [(1, 1), (1500, 3)])
+def test_visits_are_sorted_as_torchs_stable_sort_has_them(tokens, top_k):
+    # The first expert and the last get none.
+    choices = torch.randint(1, 4, (tokens, top_k), generator=torch.Generator().manual_seed(0))
+    order, inverse, offs = (x.cpu() for x in sort_visits(choices.to(DEVICE), 5))
+    assert torch.equal(order, choices.flatten().argsort(stable=True))
+    assert torch.equal(inverse, order.argsort())
+    assert offs.tolist() == choices.flatten().bincount(minlength=5).cumsum(0).tolist()
+
+
+@pytest.mark.parametrize(
+    ("recipe", "top_k", "frozen"),
+    [("fp8_rowwise", 3, []), ("bf16", 1, ["down"]), ("mxfp8", 1, ["x", "router", "gate_up"])],
+)
+def test_the_fused_passes_match_the_block_on_torchs_operators(recipe, top_k, frozen, monkeypatch):
+    block, x, grad = make_block(recipe, (32, 96), tokens=6, top_k=top_k, device=DEVICE)
+    for name, tensor in [("x", x), *block.named_parameters()]:
+        tensor.requires_grad_(name not in frozen)
+    expected = unfused_step(block, x, grad)
+    monkeypatch.setattr(fused, "can_fuse", lambda *_: True)
+    monkeypatch.setattr(fused, "_forward", fused_passes.forward)
+    monkeypatch.setattr(fused, "_backward", fused_passes.backward)
+    assert max(errors(step(block, x, grad).values(), expected.values())) < 0.002

@@ -63,10 +63,12 @@ def test_the_block_compiles_as_one_graph(top_k, device):
     torch.manual_seed(0)
     torch.compiler.reset()
     block = MoeBlock(64, 96, 4, recipe="fp8_rowwise", top_k=top_k, device=device)
-    x, grad = torch.randn(2, 50, 64, dtype=torch.bfloat16, device=device)
     compiled = torch.compile(block, fullgraph=True, backend="aot_eager")
-    expected = step(block, x.requires_grad_(), grad)
-    assert max(errors(step(compiled, x, grad), expected)) < 0.01
+    # The second size makes the number of tokens symbolic.
+    for tokens in (50, 77):
+        x, grad = torch.randn(2, tokens, 64, dtype=torch.bfloat16, device=device)
+        expected = step(block, x.requires_grad_(), grad)
+        assert max(errors(step(compiled, x, grad), expected)) < 0.01
 
 
 def test_the_default_sizes_are_scouts():

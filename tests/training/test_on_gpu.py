@@ -4,9 +4,6 @@ import pytest
 import torch
 
 from lowbit import MoeBlock, grouped_linear
-from lowbit.common.groups import make_plan
-from lowbit.common.layout import Scaled
-from lowbit.gemm.portable.planned_rows import multiply_mxfp8
 from lowbit.training import operators
 from training.cases import QUANTIZED, assert_exact, each_recipe, errors, make, oracle, run
 
@@ -86,21 +83,6 @@ def test_the_last_group_of_an_input_past_two_billion_elements_is_right(recipe):
     a[-200:], grad[-200:] = tail, grad_tail
     out, grad_a, grad_w = run(grouped_linear, a, w, ends(m - 200, m), grad, recipe=recipe)
     assert_exact((out[-200:], grad_a[-200:], grad_w), oracle(tail, w, ends(0, 200), grad_tail))
-
-
-def test_the_emulation_reads_every_finite_code_under_every_normal_scale():
-    def as_bytes(values):
-        return values.to("cuda", torch.uint8)
-
-    codes = torch.arange(288) % 256
-    data = as_bytes(codes.masked_fill(codes % 128 == 127, 0)).view(torch.float8_e4m3fn)
-    # Those under which every code is a normal bf16.
-    exponents = torch.arange(10, 247)
-    a = Scaled(data.repeat(len(exponents), 1), as_bytes(exponents[:, None].repeat(1, 9)))
-    identity = torch.eye(288, device="cuda").to(torch.float8_e4m3fn)[None]
-    w = Scaled(identity, as_bytes(torch.full((1, 288, 9), 127)))
-    out = multiply_mxfp8(a, w, make_plan(ends(len(exponents)), len(exponents)), emulated=True)
-    assert_exact([out.cpu()], [data.cpu().double() * 2 ** (exponents[:, None] - 127).double()])
 
 
 @pytest.mark.parametrize("recipe", QUANTIZED)

@@ -4,10 +4,12 @@ import re
 from pathlib import Path
 
 import pytest
+import torch
 
 from casts import offline
 from gemm.cases import B200, H100
-from lowbit.training import recipes
+from lowbit.casts.kernels import sources
+from lowbit.training import fused_passes, overlaps, recipes
 from support.interpreter import assert_passes_in_tritons_interpreter
 from training.cases import RECIPES, make
 
@@ -18,16 +20,24 @@ def launch_everything():
         _, kept_a, a_scales, w_scales = recipes.forward(a, w, offs, recipe, True, True)
         kept = a if recipe == "bf16" else kept_a
         recipes.backward(grad, w, offs, kept, a_scales, w_scales, recipe, True, True)
+    weights = [w.repeat(1, 2, 1), w, w[:1].repeat(1, 2, 1), w[:1]]
+    inputs = a, a[:, :2], torch.zeros(len(a), 2, dtype=torch.int64), weights
+    _, *kept = fused_passes.forward(*inputs, "fp8_rowwise", [True] * 5)
+    fused_passes.backward(grad, *inputs, kept, "fp8_rowwise", [True] * 5)
+    sources.evaluate(sources.swiglu(a))
 
 
 @pytest.mark.parametrize("gpu", [H100, B200], ids=["sm_90", "sm_100"])
 def test_every_kernel_compiles_and_mxfp8_is_native_only_on_blackwell(gpu, monkeypatch):
-    monkeypatch.setattr(recipes, "gpu_of", lambda device: gpu)
+    for module in (recipes, overlaps):
+        monkeypatch.setattr(module, "gpu_of", lambda device: gpu)
+    # The tuned GEMMs are compiled by their own tests.
+    monkeypatch.setattr(overlaps, "run_tuned", lambda operands, *_: operands.new_output())
     compiled = offline.compile_launches(launch_everything, gpu.capability)
-    defined = offline.kernels_in("lowbit.casts.kernels.grouped", "lowbit.common", "lowbit.gemm")
-    assert {kernel for kernel, _ in compiled} == {
-        k for k in defined if gpu.hopper or not k.is_gluon()
-    }
+    casts = [f"lowbit.casts.kernels.{name}" for name in ("grouped", "sources", "visits")]
+    defined = offline.kernels_in(*casts, "lowbit.common", "lowbit.gemm")
+    unused = "_weight_gradient_kernel" if gpu.hopper else "_hopper_weight_gradient_kernel"
+    assert {kernel.__name__ for kernel in defined - {kernel for kernel, _ in compiled}} == {unused}
     most_shared_memory = 227 * 1024
     assert all(build.metadata.shared <= most_shared_memory for _, build in compiled)
 

@@ -41,16 +41,30 @@ def route(
         with torch.cuda.device(args[0].get_device()):
             return load_launcher()(*args)
 
+    call = as_operator(name, run, fake, reference, replayed(run) if replay else run)
+    return cast("Callable[P, R]", call)
+
+
+def as_operator(
+    name: str,
+    run: Callable[P, R],
+    fake: Callable[..., R],
+    signature: Callable[..., R] | None = None,
+    body: Callable[..., R] | None = None,
+) -> Callable[P, R]:
+    """`run`, which is one node of a traced graph. Unless given, that has its signature and body."""
     # Opaque to Inductor, which would otherwise trade the references' exact divisions for speed.
-    schema = torch.library.infer_schema(reference, mutates_args=())
-    body = replayed(run) if replay else run
-    operator = torch.library.custom_op(f"lowbit::{name}", body, mutates_args=(), schema=schema)
+    schema = torch.library.infer_schema(signature or run, mutates_args=())
+    direct: Callable[..., Any] = run
+    operator = torch.library.custom_op(
+        f"lowbit::{name}", body or run, mutates_args=(), schema=schema
+    )
     operator.register_fake(fake)
 
     def call(*args: Any) -> Any:
         # An operator's first eager call imports torch._dynamo, and each later one adds host time.
         # Autograd gets it too, so that backward() fails instead of dropping a gradient in silence.
-        return operator(*args) if _is_traced(args[0]) or _wants_gradient(args) else run(*args)
+        return operator(*args) if _is_traced(args[0]) or _wants_gradient(args) else direct(*args)
 
     return cast("Callable[P, R]", call)
 

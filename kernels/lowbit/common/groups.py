@@ -12,6 +12,7 @@ import triton.language as tl
 from torch import Tensor
 
 from lowbit.common import layout
+from lowbit.common.replay import launch, replayed
 
 TILE_ROWS = tl.constexpr(layout.TILE_ROWS)
 
@@ -161,9 +162,14 @@ def tiling_of(x: Tensor, plan: Plan | None) -> tuple[int, tuple[Tensor | None, i
 
 
 def make_plan(offs: Tensor, rows: int) -> Plan:
+    return Plan(*_fill_plan(offs, rows))
+
+
+@replayed
+def _fill_plan(offs: Tensor, rows: int) -> tuple[Tensor, Tensor]:
     groups = len(offs)
     tiles = offs.new_empty((layout.most_tiles(rows, groups), 3), dtype=torch.int32)
     starts = offs.new_empty((groups + 1, 2), dtype=torch.int32)
     slots = layout.group_slots(groups)
-    _plan_kernel[(len(tiles),)](offs, tiles, starts, groups, rows, slots, num_warps=1)
-    return Plan(tiles, starts)
+    launch(_plan_kernel, (len(tiles),), offs, tiles, starts, groups, rows, slots, num_warps=1)
+    return tiles, starts

@@ -44,9 +44,9 @@ def most_tiles(rows: int, groups: int) -> int:
     return rows // TILE_ROWS + groups + 1
 
 
-def new_tiled(x: Tensor, groups: int) -> Tensor:
+def new_tiled(x: Tensor, groups: int, dtype: torch.dtype = torch.float8_e4m3fn) -> Tensor:
     shape = (most_tiles(x.shape[0], groups), x.shape[1], TILE_ROWS)
-    return x.new_empty(shape, dtype=torch.float8_e4m3fn)
+    return x.new_empty(shape, dtype=dtype)
 
 
 def new_transposed(w: Tensor) -> Tensor:
@@ -58,6 +58,6 @@ def new_block_scales(tiled: Tensor) -> Tensor:
     return tiled.new_empty((*tiled.shape[:2], TILE_ROWS // MX_BLOCK), dtype=torch.uint8)
 
 
-def new_column_scales(x: Tensor, groups: int) -> Tensor:
+def new_column_scales(x: Tensor, groups: int, columns: int) -> Tensor:
     """fp8's scales, one for each column of each group. An empty group's stay zero."""
-    return x.new_zeros((groups, x.shape[-1]), dtype=torch.float32)
+    return x.new_zeros((groups, columns), dtype=torch.float32)

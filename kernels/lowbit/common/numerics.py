@@ -84,3 +84,14 @@ def mx_scaling(amax_bits: tl.tensor, RCEIL: tl.constexpr) -> tl.tuple:
 @triton.jit
 def to_e4m3(x: tl.tensor, multiplier: tl.tensor) -> tl.tensor:
     return (x.to(tl.float32) * multiplier).to(tl.float8e4nv)
+
+
+@triton.jit
+def mx_values(data: tl.tensor, exponents: tl.tensor, DTYPE: tl.constexpr) -> tl.tensor:
+    """e4m3 data as it is, or what it stands for, which for a bf16 input is exact in bf16."""
+    if tl.bfloat16 == DTYPE:
+        # 2^-127 is subnormal in fp32: its one bit lies in the mantissa. A NaN is in the data too.
+        scale = as_float(tl.maximum(exponents.to(tl.int32) << 23, 1 << 22))
+        return (data.to(tl.float32) * scale).to(tl.bfloat16)
+    else:
+        return data

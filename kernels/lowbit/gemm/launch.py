@@ -10,19 +10,15 @@ import torch
 
 from lowbit.common import replay
 from lowbit.common.device import Gpu, gpu_of
-from lowbit.common.groups import Plan
-from lowbit.common.layout import Scaled
 from lowbit.common.triton_internals import compile_kernel
 from lowbit.gemm.checks import check_addresses
 from lowbit.gemm.choice import choose
 from lowbit.gemm.config import Config
 from lowbit.gemm.portable.rows import portable_gemm
-from lowbit.gemm.portable.weight_gradient import portable_weight_gradient
 from lowbit.gemm.problem import Operands, Problem, dense_operands, packed_operands, row_strides
 from lowbit.gemm.sm90 import nvfp4
 from lowbit.gemm.sm90.pipeline import descriptor, tilings
 from lowbit.gemm.sm90.rows import hopper_gemm
-from lowbit.gemm.sm90.weight_gradient import hopper_weight_gradient
 
 _POINTERS = {"offs": "*i32", "a_scale": "*fp32", "w_scale": "*fp32"}
 _compiled: dict[tuple[object, ...], Any] = {}
@@ -113,24 +109,20 @@ def run(operands: Operands, out: torch.Tensor, problem: Problem, config: Config,
 
 def dense(*args: Any) -> torch.Tensor:
     """Takes the arguments of `dense_operands`, and then `fast_accum`."""
-    return _run_tuned(dense_operands(*args[:-1]), args[-1])
+    return run_tuned(dense_operands(*args[:-1]), args[-1])
 
 
 def packed(x: torch.Tensor, *rest: Any) -> torch.Tensor:
     """Takes the arguments of `packed_operands`."""
-    out = _run_tuned(packed_operands(x, *rest), fast_accum=True)
+    out = run_tuned(packed_operands(x, *rest), fast_accum=True)
     return out.view(*x.shape[:-1], out.shape[1])
 
 
-def _run_tuned(operands: Operands, fast_accum: bool) -> torch.Tensor:
+def run_tuned(operands: Operands, fast_accum: bool, spared: int = 0) -> torch.Tensor:
+    """Leaves `spared` of the multiprocessors free for the next kernel."""
     check_addresses(operands)
     problem, gpu = operands.problem(fast_accum), gpu_of(operands.a.device)
     out = operands.new_output()
-    run(operands, out, problem, choose(problem, gpu), gpu)
+    rest = gpu._replace(multiprocessors=gpu.multiprocessors - spared)
+    run(operands, out, problem, choose(problem, gpu), rest)
     return out
-
-
-def weight_gradient(grad: Scaled, a: Scaled, plan: Plan, recipe: str, gpu: Gpu) -> torch.Tensor:
-    if gpu.hopper and recipe != "mxfp8":
-        return hopper_weight_gradient(grad, a, plan, gpu.multiprocessors)
-    return portable_weight_gradient(grad, a, plan, recipe, emulated=gpu.hopper)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from lowbit.common.checks import MAX_GROUPS
+from lowbit.training import fused
 from lowbit.training.api import check_recipe, grouped_linear
 
 # Takes `grouped_linear`'s a, w and offs.
@@ -63,7 +64,7 @@ class MoeBlock(nn.Module):
             nn.init.normal_(weight, std=weight.shape[-1] ** -0.5)
 
     def forward(self, x: Tensor) -> Tensor:
-        return run_block(self, x, functools.partial(grouped_linear, recipe=self.recipe))
+        return run_block(self, x)
 
     def extra_repr(self) -> str:
         experts, width, expert_width = self.down.shape
@@ -71,8 +72,8 @@ class MoeBlock(nn.Module):
         return f"{width=}, {expert_width=}, {experts=}, recipe={self.recipe!r}{routing}"
 
 
-def run_block(block: MoeBlock, x: Tensor, linear: Linear) -> Tensor:
-    """The block on any grouped product, so that peers run the same code."""
+def run_block(block: MoeBlock, x: Tensor, linear: Linear | None = None) -> Tensor:
+    """The block. Given any grouped product, it runs on that, with torch's operators in between."""
     experts, width = block.router.shape
     if x.ndim == 0 or x.shape[-1] != width or not x.is_floating_point():
         raise ValueError(
@@ -81,31 +82,44 @@ def run_block(block: MoeBlock, x: Tensor, linear: Linear) -> Tensor:
     tokens, top_k = x.reshape(-1, width), block.top_k
     logits = nn.functional.linear(tokens.to(block.router.dtype), block.router)
     # Not topk for one expert, since it breaks ties in another way than max.
-    logit, choice = logits.topk(top_k) if top_k > 1 else logits.max(dim=1, keepdim=True)
-    # Each visit of a token to an expert is a row of its own, so nothing needs an atomic add.
-    sorted_choice, order = choice.flatten().sort(stable=True)
-    inverse = torch.empty_like(order).scatter_(0, order, torch.arange(len(order), device=x.device))
-    every_expert = torch.arange(experts, device=x.device)
-    offs = torch.searchsorted(sorted_choice, every_expert, right=True, out_int32=True)
-
-    permute: Callable[..., Tensor] = _Permute.apply
-    gated = (tokens[:, None] * logit.sigmoid()[:, :, None]).bfloat16().flatten(0, 1)
-    dispatched = permute(gated, order, inverse)
-    routed = _swiglu(dispatched, block.gate_up, block.down, offs, linear)
-    routed = permute(routed, inverse, order)
-    # The last offset is the number of visits, which gives one group of all the tokens.
-    whole = offs[-1:]
-    if top_k > 1:
-        routed, whole = routed.unflatten(0, (-1, top_k)).sum(1), whole // top_k
-    out = (
-        _swiglu(tokens.bfloat16(), block.shared_gate_up, block.shared_down, whole, linear) + routed
-    )
+    logit, choices = logits.topk(top_k) if top_k > 1 else logits.max(dim=1, keepdim=True)
+    gates = logit.sigmoid()
+    parameters = block.gate_up, block.down, block.shared_gate_up, block.shared_down
+    weights = [weight.bfloat16() for weight in parameters]
+    if linear is None and fused.can_fuse(tokens, gates, weights, experts):
+        check_recipe(block.recipe, {"width": width, "expert_width": block.down.shape[2]})
+        out = fused.run_experts(tokens, gates, choices, weights, block.recipe)
+    else:
+        linear = linear or functools.partial(grouped_linear, recipe=block.recipe)
+        out = _run_experts(tokens, gates, choices, weights, linear)
     return out.to(x.dtype).view(x.shape)
 
 
+def _run_experts(
+    tokens: Tensor, gates: Tensor, choices: Tensor, weights: list[Tensor], linear: Linear
+) -> Tensor:
+    top_k, device = choices.shape[1], choices.device
+    # Each visit of a token to an expert is a row of its own, so nothing needs an atomic add.
+    sorted_choices, order = choices.flatten().sort(stable=True)
+    inverse = torch.empty_like(order).scatter_(0, order, torch.arange(len(order), device=device))
+    every_expert = torch.arange(len(weights[0]), device=device)
+    offs = torch.searchsorted(sorted_choices, every_expert, right=True, out_int32=True)
+
+    permute: Callable[..., Tensor] = _Permute.apply
+    gated = (tokens[:, None] * gates[:, :, None]).bfloat16().flatten(0, 1)
+    routed = _swiglu(permute(gated, order, inverse), weights[0], weights[1], offs, linear)
+    # The last offset is the number of visits, which gives one group of all the tokens.
+    whole = offs[-1:] // top_k if top_k > 1 else offs[-1:]
+    shared = _swiglu(tokens.bfloat16(), weights[2], weights[3], whole, linear)
+    routed = permute(routed, inverse, order)
+    if top_k > 1:
+        routed = routed.unflatten(0, (-1, top_k)).sum(1, dtype=routed.dtype)
+    return shared + routed
+
+
 def _swiglu(x: Tensor, gate_up: Tensor, down: Tensor, offs: Tensor, linear: Linear) -> Tensor:
-    gate, up = linear(x, gate_up.bfloat16(), offs).chunk(2, dim=1)
-    return linear(nn.functional.silu(gate) * up, down.bfloat16(), offs)
+    gate, up = linear(x, gate_up, offs).chunk(2, dim=1)
+    return linear(nn.functional.silu(gate) * up, down, offs)
 
 
 class _Permute(torch.autograd.Function):

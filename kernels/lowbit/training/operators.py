@@ -43,18 +43,18 @@ def _backward(
     )
 
 
-def _trace_forward(
+def trace_forward(
     a: Tensor, w: Tensor, offs: Tensor, recipe: str, for_a: bool, for_w: bool
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     kept_a, a_scales, w_scales = (a.new_empty(0) for _ in range(3))
     if keeps_quantized_input(a, w, recipe):
         if for_w:
             kept_a = layout.new_tiled(a, w.shape[0])
-            a_scales = layout.new_column_scales(a, w.shape[0])
+            a_scales = layout.new_column_scales(a, w.shape[0], w.shape[2])
         if for_w and recipe == "mxfp8":
             a_scales = layout.new_block_scales(kept_a)
         if for_a and recipe != "mxfp8":
-            w_scales = layout.new_column_scales(w, w.shape[0])
+            w_scales = layout.new_column_scales(w, w.shape[0], w.shape[2])
     return a.new_empty((a.shape[0], w.shape[1])), kept_a, a_scales, w_scales
 
 
@@ -65,7 +65,7 @@ def _trace_backward(grad: Tensor, w: Tensor, *rest: Any) -> tuple[Tensor, Tensor
 
 
 _RECIPES = "lowbit.training.recipes"
-forward = route("grouped_linear", _forward, f"{_RECIPES}:forward", _trace_forward, replay=False)
+forward = route("grouped_linear", _forward, f"{_RECIPES}:forward", trace_forward, replay=False)
 backward = route(
     "grouped_linear_backward", _backward, f"{_RECIPES}:backward", _trace_backward, replay=False
 )

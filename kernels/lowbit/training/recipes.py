@@ -8,43 +8,62 @@ Every matrix enters two products, and is scaled along a different axis for each:
 
 The forward pass casts `a` both ways and keeps only the columns, which take half of `a`'s memory.
 Of `w` it keeps at most the columns' scales: the backward pass casts the weight itself again.
+
+Hopper has no block-scaled tensor cores. There, mxfp8's casts write the values that the format
+holds, which are exact in bf16, and the bf16 kernels multiply them. Only the kept `a` is in mxfp8.
 """
+
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from lowbit.casts.api import quantize_fp8_rowwise, quantize_mxfp8
+from lowbit.casts.api import dequantize_mxfp8, quantize_fp8_rowwise, quantize_mxfp8
 from lowbit.casts.kernels import grouped_columns, grouped_rows
+from lowbit.casts.kernels.mxfp8 import round_to_mxfp8
+from lowbit.casts.kernels.sources import Source, evaluate
 from lowbit.common.device import gpu_of
 from lowbit.common.groups import Plan, make_plan
-from lowbit.common.layout import Scaled, new_transposed
+from lowbit.common.layout import Scaled, new_column_scales
 from lowbit.gemm.api import grouped_gemm
-from lowbit.gemm.launch import weight_gradient
 from lowbit.gemm.portable.planned_rows import multiply_mxfp8, multiply_untransposed
+from lowbit.gemm.portable.weight_gradient import portable_weight_gradient
+from lowbit.gemm.problem import Operands
+from lowbit.gemm.sm90.weight_gradient import hopper_weight_gradient
+from lowbit.training import overlaps
 
-# Casting a weight, and storing its gradient, each take as long as summing this many rows into that
-# gradient. Fitted on an H100.
-_CAST_ROWS, _STORE_ROWS = 300, 300
-# Past this share of an H100, 24 of 132, the two kernels together fill the memory bus.
-_LARGEST_CAST_SHARE = 0.185
+# An output, and what the backward pass takes: `a`, its scales, and the scales of `w`'s columns.
+Output = tuple[Tensor, Tensor | None, Tensor | None, Tensor | None]
+
+
+class Layer(NamedTuple):
+    """A grouped product, and which of its gradients are wanted."""
+
+    w: Tensor
+    offs: Tensor
+    plan: Plan
+    recipe: str
+    for_a: bool
+    for_w: bool
+
+
+class Unsummed(NamedTuple):
+    """The operands of a weight's gradient."""
+
+    grad: Scaled
+    a: Scaled
+    plan: Plan
+    rows: int
 
 
 def forward(
     a: Tensor, w: Tensor, offs: Tensor, recipe: str, for_a: bool, for_w: bool
 ) -> tuple[Tensor, ...]:
-    a, w, offs = _dense(a), _dense(w), offs.contiguous()
+    a, w, offs = dense(a), dense(w), offs.contiguous()
     if recipe == "bf16":
-        return _filled(a, grouped_gemm(a, w, offs), None, None, None)
-    plan = make_plan(offs, len(a))
-    a_rows, a_columns = _cast(a, plan, recipe, rows=True, columns=for_w)
-    assert a_rows is not None
-    w_scales = None
-    if recipe == "fp8_rowwise" and for_a:
-        w_rows, w_scales = grouped_rows.cast_rows_and_scale_columns(w, None)
-    else:
-        w_rows = _cast_rows(w, recipe)
-    kept_a, a_scales = a_columns or (None, None)
-    return _filled(a, _multiply(a_rows, w_rows, offs, plan, recipe), kept_a, a_scales, w_scales)
+        return filled(a, grouped_gemm(a, w, offs), None, None, None)
+    layer = Layer(w, offs, make_plan(offs, len(a)), recipe, for_a, for_w)
+    return filled(a, *output(Source(a), layer))
 
 
 def backward(
@@ -58,82 +77,139 @@ def backward(
     for_a: bool,
     for_w: bool,
 ) -> tuple[Tensor, ...]:
-    grad, offs = _dense(grad), offs.contiguous()
-    plan = make_plan(offs, len(grad))
-    rows, columns = _cast(grad, plan, recipe, rows=for_a, columns=for_w)
-    a = Scaled(_dense(kept_a)) if recipe == "bf16" else Scaled(kept_a, a_scales)
-    gpu = gpu_of(grad.device)
-    if rows is not None and columns is not None and recipe == "fp8_rowwise" and gpu.hopper:
-        # The cast is bound by memory and the product by arithmetic, so they run side by side.
-        w, room = _dense(w), new_transposed(w)
-        spared = _share_for_cast(len(grad) / len(w), gpu.multiprocessors)
-        rest = gpu._replace(multiprocessors=gpu.multiprocessors - spared)
-        product = weight_gradient(columns, a, plan, recipe, rest)
-        transposed = grouped_columns.cast_weight_columns_fp8(w, w_scales, into=room)
-        del columns
-        return _multiply(rows, transposed, offs, plan, recipe), product
+    offs = offs.contiguous()
+    layer = Layer(dense(w) if for_a else w, offs, make_plan(offs, len(grad)), recipe, for_a, for_w)
+    rows, unsummed = cast_gradient(Source(dense(grad)), layer, kept_a, a_scales)
+    return filled(w, *gradients(rows, layer, w_scales, unsummed))
 
+
+def output(a: Source, layer: Layer, w: tuple[Scaled, Tensor] | None = None) -> Output:
+    """`w` is the weight's rows and its columns' scales, if it has been cast already."""
+    rows, kept_a, a_scales = _cast_input(a, layer)
+    w_rows, w_scales = w or _cast_weight(layer)
+    return _multiply(rows, w_rows, layer), kept_a, a_scales, w_scales
+
+
+def two_outputs(a: Source, layer: Layer, b: Source, later: Layer) -> tuple[Output, Output]:
+    """As two calls of `output`, with the later weight cast during the first product."""
+    groups, _, k = later.w.shape
+    if not (_may_overlap(later) and later.for_a and k <= grouped_rows.LONGEST_FUSED_ROW):
+        return output(a, layer), output(b, later)
+    rows, kept_a, a_scales = _cast_input(a, layer)
+    w_rows, w_scales = _cast_weight(layer)
+    product = Operands(rows.data, w_rows.data, layer.offs, rows.scales, w_rows.scales)
+    scales = new_column_scales(later.w, groups, k)
+    out, *cast = overlaps.multiply_beside_row_cast(later.w, scales, product)
+    del product, rows, w_rows
+    return (out, kept_a, a_scales, w_scales), output(b, later, (Scaled(*cast), scales))
+
+
+def cast_gradient(
+    grad: Source, layer: Layer, kept_a: Tensor, a_scales: Tensor
+) -> tuple[Scaled | None, Unsummed | None]:
+    """The operands that `grad` gives the input's gradient and the weight's."""
+    rows, columns = _cast(grad, layer, rows=layer.for_a, keep=False)
+    if columns is None:
+        return rows, None
+    a = Scaled(dense(kept_a)) if layer.recipe == "bf16" else Scaled(kept_a, a_scales)
+    return rows, Unsummed(columns, a, layer.plan, grad.shape[0])
+
+
+def gradients(
+    grad: Scaled | None, layer: Layer, w_scales: Tensor, unsummed: Unsummed | None
+) -> tuple[Tensor | None, Tensor | None]:
+    """The gradient of `layer`'s input, and that of any weight, which may be another layer's."""
+    if grad and unsummed and _may_overlap(layer):
+        grad_w, transposed = overlaps.sum_beside_column_cast(layer.w, w_scales, *unsummed)
+        return _multiply(grad, Scaled(transposed, w_scales[:, :, None]), layer), grad_w
     # In this order, so that the quantised weight is freed before the weight's gradient is made.
-    grad_a = (
-        None if rows is None else _input_gradient(rows, _dense(w), w_scales, offs, plan, recipe)
-    )
-    del rows
-    return _filled(w, grad_a, columns and weight_gradient(columns, a, plan, recipe, gpu))
+    grad_a = None if grad is None else _input_gradient(grad, layer, w_scales)
+    return grad_a, None if unsummed is None else weight_gradient(unsummed, layer.recipe)
 
 
-def _filled(like: Tensor, *results: Tensor | None) -> tuple[Tensor, ...]:
+def weight_gradient(unsummed: Unsummed, recipe: str) -> Tensor:
+    grad, a, plan, _ = unsummed
+    gpu = gpu_of(a.data.device)
+    if not gpu.hopper:
+        return portable_weight_gradient(grad, a, plan, recipe)
+    if recipe == "mxfp8" and a.scales is not None:
+        scales = a.scales.view(torch.float8_e8m0fnu)
+        a = Scaled(dequantize_mxfp8(a.data, scales, dtype=torch.bfloat16))
+    return hopper_weight_gradient(*grad, a, plan, gpu.multiprocessors)
+
+
+def filled(like: Tensor, *results: Tensor | None) -> tuple[Tensor, ...]:
     return tuple(like.new_empty(0) if result is None else result for result in results)
 
 
-def _share_for_cast(rows_per_group: float, multiprocessors: int) -> int:
-    """The multiprocessors on which the weight's cast ends about when its gradient does."""
-    share = _CAST_ROWS / (_CAST_ROWS + _STORE_ROWS + rows_per_group)
-    return int(multiprocessors * min(share, _LARGEST_CAST_SHARE))
-
-
-def _dense(x: Tensor) -> Tensor:
+def dense(x: Tensor) -> Tensor:
     """The kernels take only contiguous tensors that start on 16 bytes."""
     x = x.contiguous()
     return x.clone() if x.data_ptr() % 16 else x
 
 
+def _may_overlap(layer: Layer) -> bool:
+    return layer.recipe == "fp8_rowwise" and gpu_of(layer.w.device).hopper
+
+
+def _cast_input(a: Source, layer: Layer) -> tuple[Scaled, Tensor | None, Tensor | None]:
+    """Its rows, then what the backward pass takes of it."""
+    rows, columns = _cast(a, layer, rows=True, keep=True)
+    assert rows is not None
+    return (rows, *columns) if columns else (rows, None, None)
+
+
+def _cast_weight(layer: Layer) -> tuple[Scaled, Tensor | None]:
+    if layer.recipe == "fp8_rowwise" and layer.for_a:
+        return grouped_rows.cast_rows_and_scale_columns(Source(layer.w), None)[:2]
+    return _cast_rows(layer.w, layer.recipe), None
+
+
 def _cast(
-    x: Tensor, plan: Plan, recipe: str, *, rows: bool, columns: bool
+    source: Source, layer: Layer, *, rows: bool, keep: bool
 ) -> tuple[Scaled | None, Scaled | None]:
-    """x scaled along its rows, and along each group's columns, as far as either is asked for."""
-    if recipe == "fp8_rowwise" and columns:
-        if rows:
-            by_row, scales = grouped_rows.cast_rows_and_scale_columns(x, plan)
-            return by_row, grouped_columns.cast_columns_fp8(x, plan, scales)
-        return None, grouped_columns.cast_columns_fp8(x, plan, grouped_rows.column_scales(x, plan))
-    by_column = None
-    if columns:
-        by_column = Scaled(x) if recipe == "bf16" else grouped_columns.cast_columns_mxfp8(x, plan)
-    return _cast_rows(x, recipe) if rows else None, by_column
+    """Scaled along its rows if asked, and along each group's columns if the weight trains."""
+    plan, recipe = layer.plan, layer.recipe
+    if recipe == "fp8_rowwise" and rows and layer.for_w:
+        by_row, scales, x = grouped_rows.cast_rows_and_scale_columns(source, plan)
+        return by_row, grouped_columns.cast_columns_fp8(x, plan, scales)
+    x = evaluate(source)
+    columns = _cast_columns(x, plan, recipe, keep) if layer.for_w else None
+    return _cast_rows(x, recipe) if rows else None, columns
+
+
+def _cast_columns(x: Tensor, plan: Plan, recipe: str, keep: bool) -> Scaled:
+    if recipe == "bf16":
+        return Scaled(x)
+    if recipe == "fp8_rowwise":
+        return grouped_columns.cast_columns_fp8(x, plan, grouped_rows.column_scales(x, plan))
+    if gpu_of(x.device).hopper and not keep:
+        return Scaled(grouped_columns.round_columns_to_mxfp8(x, plan))
+    return grouped_columns.cast_columns_mxfp8(x, plan)
 
 
 def _cast_rows(x: Tensor, recipe: str) -> Scaled:
+    if recipe == "bf16":
+        return Scaled(x)
     if recipe == "fp8_rowwise":
         return Scaled(*quantize_fp8_rowwise(x, pow2=True))
-    if recipe == "mxfp8":
-        data, scales = quantize_mxfp8(x, mode="rceil")
-        return Scaled(data, scales.view(torch.uint8))
-    return Scaled(x)
+    if gpu_of(x.device).hopper:
+        return Scaled(round_to_mxfp8(x))
+    data, scales = quantize_mxfp8(x, mode="rceil")
+    return Scaled(data, scales.view(torch.uint8))
 
 
-def _multiply(a: Scaled, w: Scaled, offs: Tensor, plan: Plan, recipe: str) -> Tensor:
-    if recipe == "mxfp8":
-        return multiply_mxfp8(a, w, plan, emulated=gpu_of(a.data.device).hopper)
-    return grouped_gemm(a.data, w.data, offs, a.scales, w.scales)
+def _multiply(a: Scaled, w: Scaled, layer: Layer) -> Tensor:
+    if layer.recipe == "mxfp8" and a.scales is not None:
+        return multiply_mxfp8(a, w, layer.plan)
+    return grouped_gemm(a.data, w.data, layer.offs, a.scales, w.scales)
 
 
-def _input_gradient(
-    grad: Scaled, w: Tensor, w_scales: Tensor, offs: Tensor, plan: Plan, recipe: str
-) -> Tensor:
-    if recipe == "bf16":
-        return multiply_untransposed(grad.data, w, plan)
-    if recipe == "mxfp8":
-        transposed = _cast_rows(w.mT, recipe)
+def _input_gradient(grad: Scaled, layer: Layer, w_scales: Tensor) -> Tensor:
+    if layer.recipe == "bf16":
+        return multiply_untransposed(grad.data, layer.w, layer.plan)
+    if layer.recipe == "mxfp8":
+        transposed = _cast_rows(layer.w.mT, layer.recipe)
     else:
-        transposed = grouped_columns.cast_weight_columns_fp8(w, w_scales)
-    return _multiply(grad, transposed, offs, plan, recipe)
+        transposed = grouped_columns.cast_weight_columns_fp8(layer.w, w_scales)
+    return _multiply(grad, transposed, layer)

@@ -30,26 +30,17 @@ def row_pieces(cols: int) -> tuple[int, int]:
 
 
 @triton.jit
-def cast_rows(
-    x_ptr: tl.tensor,
-    data_ptr: tl.tensor,
-    scale_ptr: tl.tensor,
-    inside: tl.tensor,
-    columns: tl.tuple,
-    cols: tl.tensor,
-    POW2: tl.constexpr,
-) -> tl.tuple:
-    """Casts the rows that the pointers start, a piece for each of `columns`. Returns the pieces."""
-    pieces = [tl.load(x_ptr + col, inside & (col < cols), other=0.0) for col in columns]
+def cast_pieces(
+    pieces: tl.tuple, data_ptr: tl.tensor, places: tl.tuple, masks: tl.tuple, POW2: tl.constexpr
+) -> tl.tensor:
+    """Casts rows that are held in pieces, and stores each at its places. Returns the scales."""
     amax = tl.max(magnitude_bits(pieces[0]), axis=1, keep_dims=True)
-    if len(pieces) > 1:
-        amax = tl.maximum(amax, tl.max(magnitude_bits(pieces[1]), axis=1, keep_dims=True))
+    for i in tl.static_range(1, len(pieces)):
+        amax = tl.maximum(amax, tl.max(magnitude_bits(pieces[i]), axis=1, keep_dims=True))
     multiplier, scale = fp8_scaling(amax, POW2)
     for i in tl.static_range(len(pieces)):
-        col = columns[i]
-        tl.store(data_ptr + col, to_e4m3(pieces[i], multiplier), inside & (col < cols))
-    tl.store(scale_ptr, scale, inside)
-    return pieces
+        tl.store(data_ptr + places[i], to_e4m3(pieces[i], multiplier), masks[i])
+    return scale
 
 
 @triton.jit
@@ -75,7 +66,10 @@ def _resident_rows_kernel(
     columns: tl.tuple = (tl.arange(0, HEAD)[None, :],)
     if TAIL:
         columns += (HEAD + tl.arange(0, TAIL)[None, :],)
-    cast_rows(x_ptr, data_ptr, scale_ptr + row, row < rows, columns, cols, POW2)
+    inside = row < rows
+    pieces = [tl.load(x_ptr + col, inside & (col < cols), other=0.0) for col in columns]
+    masks = [inside & (col < cols) for col in columns]
+    tl.store(scale_ptr + row, cast_pieces(pieces, data_ptr, columns, masks, POW2), inside)
 
 
 @triton.jit

@@ -7,13 +7,21 @@ import torch
 import triton
 import triton.language as tl
 from torch import Tensor
-from triton.language.extra.cuda import gdc_wait
 
+from lowbit.casts.kernels.tiles import await_earlier_launch
 from lowbit.common import layout
 from lowbit.common.formats import MX_BLOCK
 from lowbit.common.groups import TILE_ROWS, Plan, rows_of_tile, tiling_of
 from lowbit.common.layout import Scaled
-from lowbit.common.numerics import as_bits, magnitude_bits, mx_scaling, pow2_multiplier, to_e4m3
+from lowbit.common.numerics import (
+    as_bits,
+    magnitude_bits,
+    mx_scaling,
+    mx_values,
+    pow2_multiplier,
+    to_e4m3,
+)
+from lowbit.common.replay import launch, replayed
 
 # Columns a program, then the neighbouring rows and columns that a thread holds.
 _FP8_TILE, _MX_TILE = (128, 16, 8), (64, MX_BLOCK, 2)
@@ -23,7 +31,7 @@ _FP8_TILE, _MX_TILE = (128, 16, 8), (64, MX_BLOCK, 2)
 def _column_cast_kernel(
     x: tl.tensor,
     data: tl.tensor,
-    scales: tl.tensor,
+    scales: tl.tensor | None,
     cols: tl.constexpr,
     tiles: tl.tensor | None,
     G: tl.tensor,
@@ -34,7 +42,9 @@ def _column_cast_kernel(
     ACROSS: tl.constexpr,
     EARLY: tl.constexpr,
 ) -> None:
-    """mxfp8 writes `scales`, and DOWN is its block. fp8 reads them."""
+    """fp8 reads `scales`. mxfp8 writes them, or without them bf16 values. DOWN is its block."""
+    if EARLY:
+        await_earlier_launch()
     strips = tl.cdiv(cols, COLS)
     tile = tl.program_id(0) // strips
     group, first, count = rows_of_tile(tiles, tile, G, group_rows)
@@ -52,12 +62,15 @@ def _column_cast_kernel(
     column = tile.to(tl.int64) * cols + col[:, None]
     if MX:
         multiplier, exponents = mx_scaling(tl.max(magnitude_bits(values), axis=1), True)
-        offsets = column * (TILE_ROWS // DOWN) + run[None, :]
-        tl.store(scales + offsets, exponents.trans(), col[:, None] < cols)
+        cast = to_e4m3(values, multiplier[:, None, :])
+        cast = mx_values(cast, exponents[:, None, :], data.dtype.element_ty)
+        if scales is not None:
+            offsets = column * (TILE_ROWS // DOWN) + run[None, :]
+            tl.store(scales + offsets, exponents.trans(), col[:, None] < cols)
     else:
         scale = tl.load(scales + group * cols + col, col < cols)
-        multiplier = pow2_multiplier(as_bits(scale))[None, :]
-    transposed = to_e4m3(values, multiplier[:, None, :]).reshape(TILE_ROWS, COLS).trans()
+        cast = to_e4m3(values, pow2_multiplier(as_bits(scale))[None, None, :])
+    transposed = cast.reshape(TILE_ROWS, COLS).trans()
 
     row = tl.arange(0, TILE_ROWS)[None, :]
     if tiles is None:
@@ -65,37 +78,47 @@ def _column_cast_kernel(
         tl.store(data + offsets, transposed, (col[:, None] < cols) & (row < count))
     else:
         tl.store(data + column * TILE_ROWS + row, transposed, col[:, None] < cols)
-    if EARLY and tl.program_id(0) == tl.num_programs(0) - 1:
-        # Whatever waits for this kernel must have waited for the one before it too.
-        gdc_wait()
 
 
 def _launch(
-    x: Tensor, plan: Plan | None, data: Tensor, scales: Tensor, early: bool = False
-) -> Scaled:
-    blockwise = scales.dtype == torch.uint8
+    x: Tensor, plan: Plan | None, data: Tensor, scales: Tensor | None, early: bool = False
+) -> Tensor:
+    blockwise = scales is None or scales.dtype == torch.uint8
     width, down, across = _MX_TILE if blockwise else _FP8_TILE
     cols = x.shape[-1]
     tiles, tiling = tiling_of(x, plan)
-    _column_cast_kernel[(tiles * -(-cols // width),)](
-        x, data, scales, cols, *tiling, blockwise, width, down, across, early, launch_pdl=early
-    )
-    return Scaled(data, scales)
+    launch(
+        _column_cast_kernel, (tiles * -(-cols // width),),
+        x, data, scales, cols, *tiling, blockwise, width, down, across, early, launch_pdl=early,
+    )  # fmt: skip
+    return data
+
+
+@replayed
+def _cast_fp8(x: Tensor, plan: Plan | None, scales: Tensor) -> Tensor:
+    data = layout.new_transposed(x) if plan is None else layout.new_tiled(x, plan.groups)
+    return _launch(x, plan, data, scales)
 
 
 def cast_columns_fp8(x: Tensor, plan: Plan, scales: Tensor) -> Scaled:
-    return _launch(x, plan, layout.new_tiled(x, plan.groups), scales)
+    return Scaled(_cast_fp8(x, plan, scales), scales)
 
 
 def cast_columns_mxfp8(x: Tensor, plan: Plan) -> Scaled:
     data = layout.new_tiled(x, plan.groups)
-    return _launch(x, plan, data, layout.new_block_scales(data))
+    scales = layout.new_block_scales(data)
+    return Scaled(_launch(x, plan, data, scales), scales)
 
 
-def cast_weight_columns_fp8(w: Tensor, scales: Tensor, into: Tensor | None = None) -> Scaled:
-    """Given `into`, it may start while the kernel before it runs, if that one allows it.
+def round_columns_to_mxfp8(x: Tensor, plan: Plan) -> Tensor:
+    """The values that `cast_columns_mxfp8` stands for, in the same tiles but in bf16."""
+    return _launch(x, plan, layout.new_tiled(x, plan.groups, torch.bfloat16), None)
 
-    That kernel must write neither input, and `into` must have been allocated before its launch.
-    """
-    data = layout.new_transposed(w) if into is None else into
-    return _launch(w, None, data, scales[:, :, None], early=into is not None)
+
+def cast_weight_columns_fp8(w: Tensor, scales: Tensor) -> Scaled:
+    return Scaled(_cast_fp8(w, None, scales), scales[:, :, None])
+
+
+def cast_weight_columns_early(w: Tensor, scales: Tensor, into: Tensor) -> None:
+    """The same, as a kernel that may start early."""
+    _launch(w, None, into, scales, early=True)

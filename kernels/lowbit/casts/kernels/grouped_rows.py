@@ -2,6 +2,7 @@
 
 A program walks a few rows of one group, holding the columns' maxima in registers, and merges them
 into the group's scales with one atomic a column. Rows past the last offset are left unwritten.
+A source that is not stored yet is written out too, for the cast of its columns to read.
 """
 
 import torch
@@ -10,15 +11,20 @@ import triton.language as tl
 from torch import Tensor
 
 from lowbit.casts import outputs
-from lowbit.casts.kernels.fp8_rowwise import cast_rows, quantize_fp8_rowwise, row_pieces
+from lowbit.casts.kernels.fp8_rowwise import cast_pieces, quantize_fp8_rowwise, row_pieces
+from lowbit.casts.kernels.sources import Source, evaluate, read
+from lowbit.casts.kernels.tiles import await_earlier_launch
 from lowbit.common import layout
 from lowbit.common.formats import next_power_of_two
 from lowbit.common.groups import Plan, rows_of_tile, tiling_of
 from lowbit.common.layout import Scaled
-from lowbit.common.numerics import magnitude_bits, pow2_scale_bits
+from lowbit.common.numerics import pow2_scale_bits
+from lowbit.common.replay import launch, replayed
 
 # A longer row and its maxima do not fit in registers, and take a pass each.
-_LONGEST_FUSED_ROW = 16384
+LONGEST_FUSED_ROW = 16384
+# SwiGLU holds two inputs for each value.
+_LONGEST_FUSED_SWIGLU = 8192
 _STRIP = 4096
 _ROWS = tl.constexpr(16)
 _PROGRAMS_A_TILE = tl.constexpr(layout.TILE_ROWS // _ROWS.value)
@@ -33,29 +39,43 @@ def _columns(first: tl.tensor, COUNT: tl.constexpr, RUN: tl.constexpr) -> tl.ten
 
 
 @triton.jit
-def _merge(
-    scales: tl.tensor, maxima: tl.tensor, first: tl.tensor, cols: tl.tensor, COUNT: tl.constexpr
-) -> None:
+def _magnitude(x: tl.tensor) -> tl.tensor:
+    """As `magnitude_bits`, but for bf16, with two to a register and to an instruction."""
+    return x.to(tl.int16, bitcast=True) & 0x7FFF
+
+
+@triton.jit
+def _merge(scales: tl.tensor, maxima: tl.tensor, first: tl.tensor, cols: tl.tensor) -> None:
     # Integer atomics have no vector form, so neighbouring threads take neighbouring columns.
-    col = _columns(first, COUNT, 1)
-    tl.atomic_max(scales + col, pow2_scale_bits(tl.max(maxima, axis=0)), col < cols, sem="relaxed")
+    col = _columns(first, maxima.shape[1], 1)
+    amax_bits = tl.max(maxima, axis=0).to(tl.int32) << 16
+    tl.atomic_max(scales + col, pow2_scale_bits(amax_bits), col < cols, sem="relaxed")
 
 
 @triton.jit(do_not_specialize=["G", "group_rows"])
 def _row_cast_kernel(
     x: tl.tensor,
+    other: tl.tensor | None,
+    order: tl.tensor | None,
+    column_scales: tl.tensor,
     data: tl.tensor | None,
     row_scales: tl.tensor | None,
-    column_scales: tl.tensor,
-    cols: tl.constexpr,
+    values: tl.tensor | None,
     tiles: tl.tensor | None,
     G: tl.tensor,
     group_rows: tl.tensor,
+    KIND: tl.constexpr,
+    COLS: tl.constexpr,
+    VISITS: tl.constexpr,
+    HALVES: tl.constexpr,
     HEIGHT: tl.constexpr,
     HEAD: tl.constexpr,
     TAIL: tl.constexpr,
+    EARLY: tl.constexpr,
 ) -> None:
-    """HEIGHT rows at a time, each in two power-of-two pieces. Without `data`, only the scales."""
+    """HEIGHT rows at a time, each half in two power-of-two pieces. Without `data`, only scales."""
+    if EARLY:
+        await_earlier_launch()
     group, first, count = rows_of_tile(tiles, tl.program_id(0) // _PROGRAMS_A_TILE, G, group_rows)
     skipped = tl.program_id(0) % _PROGRAMS_A_TILE * _ROWS
     count = tl.minimum(count - skipped, _ROWS)
@@ -65,45 +85,92 @@ def _row_cast_kernel(
     columns: tl.tuple = (_columns(left, HEAD, 8)[None, :],)
     if TAIL:
         columns += (_columns(HEAD, TAIL, 8)[None, :],)
-    maxima: tl.tuple = [tl.zeros((HEIGHT, col.shape[1]), tl.int32) for col in columns]
+    maxima: tl.tuple = ()
+    for i in tl.static_range(len(columns) * HALVES):
+        maxima += (tl.zeros((HEIGHT, columns[i // HALVES].shape[1]), tl.int16),)
 
     for step in tl.range(0, count, HEIGHT, num_stages=3):
         within = step + tl.arange(0, HEIGHT)[:, None]
         row, inside = first + skipped + within, within < count
-        at = row * cols
-        if data is None:
-            pieces = (tl.load(x + at + columns[0], inside & (columns[0] < cols), other=0.0),)
-        else:
-            pieces = cast_rows(x + at, data + at, row_scales + row, inside, columns, cols, True)
+        pieces: tl.tuple = ()
+        for i in tl.static_range(len(columns)):
+            pieces += read(x, other, order, row, inside, columns[i], KIND, COLS, VISITS)
+        places: tl.tuple = ()
+        masks: tl.tuple = ()
         larger: tl.tuple = ()
         for i in tl.static_range(len(pieces)):
-            larger += (tl.maximum(maxima[i], magnitude_bits(pieces[i])),)
+            places += ((row * HALVES + i % HALVES) * COLS + columns[i // HALVES],)
+            masks += (inside & (columns[i // HALVES] < COLS),)
+            larger += (tl.maximum(maxima[i], _magnitude(pieces[i])),)
+            if values is not None:
+                tl.store(values + places[i], pieces[i], masks[i])
         maxima = larger
+        if data is not None:
+            tl.store(row_scales + row, cast_pieces(pieces, data, places, masks, True), inside)
 
-    _merge(column_scales + group * cols, maxima[0], left, cols, HEAD)
-    if TAIL:
-        _merge(column_scales + group * cols, maxima[1], HEAD, cols, TAIL)
+    for i in tl.static_range(len(maxima)):
+        scales = column_scales + (group * HALVES + i % HALVES) * COLS
+        _merge(scales, maxima[i], left if i < HALVES else HEAD, COLS)
 
 
-def _launch(x: Tensor, plan: Plan | None, out: Scaled | None, head: int, tail: int) -> Tensor:
-    cols = x.shape[-1]
-    tiles, tiling = tiling_of(x, plan)
-    scales = layout.new_column_scales(x, tiling[1])
+def _launch(
+    source: Source,
+    plan: Plan | None,
+    scales: Tensor,
+    results: tuple[Tensor | None, ...],
+    head: int,
+    tail: int,
+    early: bool = False,
+) -> None:
+    tiles, tiling = tiling_of(source.x, plan)
+    strips = -(-source.shape[-1] // source.halves // (head + tail))
     height = min(max(2048 // head, 1), _ROWS.value)
-    _row_cast_kernel[tiles * _PROGRAMS_A_TILE.value, -(-cols // (head + tail))](
-        x, *(out or (None, None)), scales.view(torch.int32), cols, *tiling, height, head, tail,
-        num_warps=max(head // 1024, 4), maxnreg=_MAX_REGISTERS,
+    warps = max(head // (512 if source.kind.startswith("swiglu") else 1024), 4)
+    launch(
+        _row_cast_kernel, (tiles * _PROGRAMS_A_TILE.value, strips),
+        *source[:3], scales.view(torch.int32), *results, *tiling,
+        *source.constants, source.halves, height, head, tail, early,
+        num_warps=warps, maxnreg=_MAX_REGISTERS, launch_pdl=early,
     )  # fmt: skip
-    return scales
+
+
+@replayed
+def _cast(scales: Tensor, source: Source, plan: Plan | None) -> tuple[Tensor, ...]:
+    values = None
+    if source.kind != "stored":
+        values = source.x.new_empty(source.shape, dtype=torch.bfloat16)
+    cast = outputs.quantize_fp8_rowwise(source.x if values is None else values)
+    _launch(source, plan, scales, (*cast, values), *row_pieces(source.shape[-1] // source.halves))
+    return cast if values is None else (*cast, values)
+
+
+def _new_scales(source: Source, plan: Plan | None) -> Tensor:
+    groups = len(source.x) if plan is None else plan.groups
+    return layout.new_column_scales(source.x, groups, source.shape[-1])
 
 
 def column_scales(x: Tensor, plan: Plan | None) -> Tensor:
     """(G, columns). With no plan, x is a stack of weights, and each is a group."""
-    return _launch(x, plan, None, min(next_power_of_two(x.shape[-1]), _STRIP), 0)
+    scales = _new_scales(Source(x), plan)
+    strip = min(next_power_of_two(x.shape[-1]), _STRIP)
+    _launch(Source(x), plan, scales, (None, None, None), strip, 0)
+    return scales
 
 
-def cast_rows_and_scale_columns(x: Tensor, plan: Plan | None) -> tuple[Scaled, Tensor]:
-    if x.shape[-1] > _LONGEST_FUSED_ROW:
-        return Scaled(*quantize_fp8_rowwise(x, pow2=True)), column_scales(x, plan)
-    out = Scaled(*outputs.quantize_fp8_rowwise(x))
-    return out, _launch(x, plan, out, *row_pieces(x.shape[-1]))
+def cast_rows_and_scale_columns(source: Source, plan: Plan | None) -> tuple[Scaled, Tensor, Tensor]:
+    """The cast rows, the columns' scales, and the matrix itself."""
+    longest = _LONGEST_FUSED_SWIGLU if source.kind == "swiglu" else LONGEST_FUSED_ROW
+    # Rows wait in shared memory, where those in fp32 take twice the room.
+    if source.shape[-1] * source.x.itemsize > 2 * longest:
+        x = evaluate(source)
+        if x.shape[-1] > LONGEST_FUSED_ROW:
+            return Scaled(*quantize_fp8_rowwise(x, pow2=True)), column_scales(x, plan), x
+        source = Source(x)
+    scales = _new_scales(source, plan)
+    data, row_scales, *values = _cast(scales, source, plan)
+    return Scaled(data, row_scales), scales, values[0] if values else source.x
+
+
+def cast_weight_rows_early(w: Tensor, zeroed_scales: Tensor, into: Scaled) -> None:
+    """The same for a stack of weights, as a kernel that may start early."""
+    _launch(Source(w), None, zeroed_scales, (*into, None), *row_pieces(w.shape[-1]), early=True)

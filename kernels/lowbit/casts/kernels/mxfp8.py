@@ -2,6 +2,7 @@
 
 dim0 runs blocks along K: row-major data, scales (M, K/32).
 dim1 runs them along M: column-major data, scales (K, M/32).
+Given bf16 for the data and no scales, the kernels write the values that the format holds.
 """
 
 import torch
@@ -12,7 +13,7 @@ from torch import Tensor
 from lowbit.casts import outputs
 from lowbit.casts.kernels.tiles import Tile, as_matrix, locate_tile, runs, store_scales
 from lowbit.common import formats
-from lowbit.common.numerics import MX_BLOCK, magnitude_bits, mx_scaling, to_e4m3
+from lowbit.common.numerics import MX_BLOCK, magnitude_bits, mx_scaling, mx_values, to_e4m3
 from lowbit.common.replay import launch
 
 _LINEAR_TILE = Tile(1, 4096, 8)
@@ -25,7 +26,7 @@ _DIM1_TILE = Tile(64, 256, 8)
 def _dim0_kernel(
     x_ptr: tl.tensor,
     data_ptr: tl.tensor,
-    scales_ptr: tl.tensor,
+    scales_ptr: tl.tensor | None,
     rows: tl.tensor,
     blocks: tl.tensor,
     row_stride: tl.tensor,
@@ -38,16 +39,17 @@ def _dim0_kernel(
     inside = ((row < rows) & (block < blocks))[:, None]
     x = tl.load(x_ptr + runs(row * row_stride + block * MX_BLOCK, MX_BLOCK), inside)
     multiplier, scales = mx_scaling(tl.max(magnitude_bits(x), axis=1), RCEIL)
-    data = to_e4m3(x, multiplier[:, None])
+    data = mx_values(to_e4m3(x, multiplier[:, None]), scales[:, None], data_ptr.dtype.element_ty)
     tl.store(data_ptr + runs((row * blocks + block) * MX_BLOCK, MX_BLOCK), data, inside)
-    store_scales(scales_ptr, scales, row, block, rows, blocks, SWIZZLE)
+    if scales_ptr is not None:
+        store_scales(scales_ptr, scales, row, block, rows, blocks, SWIZZLE)
 
 
 @triton.jit
 def _dim1_kernel(
     x_ptr: tl.tensor,
     data_ptr: tl.tensor,
-    scales_ptr: tl.tensor,
+    scales_ptr: tl.tensor | None,
     rows: tl.tensor,
     blocks: tl.tensor,
     x_width: tl.tensor,
@@ -77,28 +79,44 @@ def _dim1_kernel(
     inside = (block[:, None, None] < blocks) & (row[None, None, :] < rows)
     x = tl.load(tl.max_contiguous(pointers, (1, 1, RUN)), inside)
     multiplier, scales = mx_scaling(tl.max(magnitude_bits(x), axis=1), RCEIL)
-    data = to_e4m3(x, multiplier[:, None, :]).reshape(COLS, ROWS).trans()
+    data = to_e4m3(x, multiplier[:, None, :])
+    data = (
+        mx_values(data, scales[:, None, :], data_ptr.dtype.element_ty).reshape(COLS, ROWS).trans()
+    )
 
     row = row[:, None]
     cols = tl.cast(blocks, tl.int64) * MX_BLOCK
     col = place * COLS + tl.arange(0, COLS)[None, :]
     tl.store(data_ptr + row * cols + col, data, (row < rows) & (col < cols))
-    store_scales(scales_ptr, scales.trans(), row, block[None, :], rows, blocks, SWIZZLE)
+    if scales_ptr is not None:
+        store_scales(scales_ptr, scales.trans(), row, block[None, :], rows, blocks, SWIZZLE)
 
 
 def quantize_mxfp8(
     x: Tensor, along: str = "dim0", mode: str = "floor", swizzle: bool = False
 ) -> tuple[Tensor, Tensor]:
     data, scales = outputs.quantize_mxfp8(x, along, mode, swizzle)
-    # dim1 is dim0 of the transpose, so the strides choose the kernel, whichever was asked for.
     view = x if along == "dim0" else x.mT
-    transposed = view.dim() > 1 and view.stride(-1) != 1 and view.stride(-2) == 1
-    launch = _launch_dim1 if transposed else _launch_dim0
-    launch(view, data, scales.view(torch.uint8), mode == "rceil", swizzle)
+    _launch(view, data, scales.view(torch.uint8), mode == "rceil", swizzle)
     return data, scales
 
 
-def _launch_dim0(view: Tensor, data: Tensor, scales: Tensor, rceil: bool, swizzle: bool) -> None:
+def round_to_mxfp8(x: Tensor) -> Tensor:
+    """What bf16 x becomes through a dim0 cast in the mode rceil and back, in one pass."""
+    rounded = x.new_empty(x.shape)
+    _launch(x, rounded, None, rceil=True, swizzle=False)
+    return rounded
+
+
+def _launch(view: Tensor, data: Tensor, scales: Tensor | None, rceil: bool, swizzle: bool) -> None:
+    # dim1 is dim0 of the transpose, so the strides choose the kernel, whichever was asked for.
+    transposed = view.dim() > 1 and view.stride(-1) != 1 and view.stride(-2) == 1
+    (_launch_dim1 if transposed else _launch_dim0)(view, data, scales, rceil, swizzle)
+
+
+def _launch_dim0(
+    view: Tensor, data: Tensor, scales: Tensor | None, rceil: bool, swizzle: bool
+) -> None:
     matrix = as_matrix(view, keep_rows=swizzle)
     rows, cols = matrix.shape
     tile = (_SWIZZLED_TILE if swizzle else _LINEAR_TILE).fitted(cols)
@@ -109,7 +127,9 @@ def _launch_dim0(view: Tensor, data: Tensor, scales: Tensor, rceil: bool, swizzl
     )  # fmt: skip
 
 
-def _launch_dim1(view: Tensor, data: Tensor, scales: Tensor, rceil: bool, swizzle: bool) -> None:
+def _launch_dim1(
+    view: Tensor, data: Tensor, scales: Tensor | None, rceil: bool, swizzle: bool
+) -> None:
     width, cols = view.shape[-2:]
     x = view.mT.reshape(-1, cols, width)
     rows = len(x) * width

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 from torch import Tensor
+from triton.language.extra.cuda import gdc_wait
 
 from lowbit.common.formats import MX_BLOCK, SWIZZLE_COLS, SWIZZLE_ROWS, round_up
 
@@ -42,6 +43,17 @@ def as_matrix(x: Tensor, *, keep_rows: bool = True) -> Tensor:
         return x.view(1, -1)
     matrix = x.reshape(-1, x.shape[-1])
     return matrix if matrix.stride(1) == 1 else matrix.contiguous()
+
+
+@triton.jit
+def await_earlier_launch() -> None:
+    """For a kernel that may start while the one before it runs, if that one allows it.
+
+    The earlier one must write none of its inputs, and its outputs must have been allocated before
+    the earlier one's launch. One program waits, so whatever follows has waited for both kernels.
+    """
+    if tl.program_id(0) == tl.num_programs(0) - 1:
+        gdc_wait()
 
 
 @triton.jit

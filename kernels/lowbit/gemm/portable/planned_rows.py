@@ -11,12 +11,11 @@ from torch import Tensor
 from lowbit.common.groups import TILE_ROWS, Plan, read_tile, tile_corner
 from lowbit.common.layout import Scaled
 from lowbit.common.numerics import MX_BLOCK
-from lowbit.gemm.portable.mx_dot import mx_dot
 
 # Row tiles that run together, so that they share the weight in L2.
 _BAND = tl.constexpr(8)
 # Columns a tile, the step along K, and warps. Blackwell reads scales four blocks at a time.
-_BF16_TILE, _EMULATED_TILE, _NATIVE_TILE = (256, 64, 8), (128, 64, 4), (128, 128, 4)
+_BF16_TILE, _MX_TILE = (256, 64, 8), (128, 128, 4)
 
 
 @triton.jit(do_not_specialize=["G", "row_tiles"])
@@ -33,7 +32,6 @@ def _rows_gemm_kernel(
     K: tl.constexpr,
     BLOCK_N: tl.constexpr,
     BLOCK_K: tl.constexpr,
-    EMULATED: tl.constexpr,
 ) -> None:
     """With scales, w is (G, N, K) in memory; without, (G, K, N)."""
     tile, left = tile_corner(tl.program_id(0), row_tiles, tl.cdiv(N, BLOCK_N), 1, BLOCK_N, _BAND)
@@ -62,29 +60,26 @@ def _rows_gemm_kernel(
             scaled = (block < BLOCKS) | (K % BLOCK_K == 0)
             x_scales = tl.load(a_scales + a_row * BLOCKS + block, scaled, other=0)
             y_scales = tl.load(w_scales + w_row * BLOCKS + block, scaled, other=0)
-            total = mx_dot(x, x_scales, y, y_scales, total, EMULATED)
+            total = tl.dot_scaled(x, x_scales, "e4m3", y.T, y_scales, "e4m3", total)
     pointers = out + rows.to(tl.int64)[:, None] * N + columns[None, :]
     tl.store(pointers, total.to(tl.bfloat16), (rows[:, None] < end) & (columns[None, :] < N))
 
 
-def _launch(
-    a: Scaled, w: Scaled, plan: Plan, n: int, tile: tuple[int, int, int], emulated: bool = False
-) -> Tensor:
+def _launch(a: Scaled, w: Scaled, plan: Plan, n: int, tile: tuple[int, int, int]) -> Tensor:
     m, k = a.data.shape
     out = a.data.new_empty((m, n), dtype=torch.bfloat16)
     block_n, block_k, warps = tile
     tiles = len(plan.tiles)
     _rows_gemm_kernel[(tiles * -(-n // block_n),)](
-        *a, *w, out, plan.tiles, tiles, plan.groups, n, k, block_n, block_k, emulated,
+        *a, *w, out, plan.tiles, tiles, plan.groups, n, k, block_n, block_k,
         num_warps=warps, num_stages=3,
     )  # fmt: skip
     return out
 
 
-def multiply_mxfp8(a: Scaled, w: Scaled, plan: Plan, emulated: bool) -> Tensor:
+def multiply_mxfp8(a: Scaled, w: Scaled, plan: Plan) -> Tensor:
     """a[rows] · w[g]ᵀ."""
-    tile = _EMULATED_TILE if emulated else _NATIVE_TILE
-    return _launch(a, w, plan, w.data.shape[1], tile, emulated)
+    return _launch(a, w, plan, w.data.shape[1], _MX_TILE)
 
 
 def multiply_untransposed(a: Tensor, w: Tensor, plan: Plan) -> Tensor:

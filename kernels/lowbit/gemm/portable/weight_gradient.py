@@ -1,4 +1,4 @@
-"""out[g] = grad[rows of g]ᵀ · a[rows of g] in plain Triton: mxfp8, and GPUs other than Hopper.
+"""out[g] = grad[rows of g]ᵀ · a[rows of g] in plain Triton, for GPUs other than Hopper.
 
 Quantised operands come in the tiles of `layout`; bf16 ones as they are. An empty group gives zeros.
 """
@@ -11,12 +11,10 @@ from torch import Tensor
 from lowbit.common.groups import TILE_ROWS, Plan, read_group, tile_corner
 from lowbit.common.layout import Scaled
 from lowbit.common.numerics import MX_BLOCK
-from lowbit.gemm.portable.mx_dot import mx_dot
 
 _BAND = tl.constexpr(8)
 # The output tile, the rows summed in a step, and warps.
-_BF16_TILE = _EMULATED_TILE = (128, 128, 64, 4)
-_NATIVE_TILE = (128, 128, 128, 8)
+_BF16_TILE, _FP8_TILE = (128, 128, 64, 4), (128, 128, 128, 8)
 
 
 @triton.jit
@@ -49,7 +47,6 @@ def _weight_gradient_kernel(
     BLOCK_N: tl.constexpr,
     BLOCK_K: tl.constexpr,
     STEP: tl.constexpr,
-    EMULATED: tl.constexpr,
 ) -> None:
     group = tl.program_id(1).to(tl.int64)
     start, size, first_tile = read_group(starts, group)
@@ -72,7 +69,7 @@ def _weight_gradient_kernel(
             if RECIPE == "mxfp8":
                 x_scales = _load_step(grad_scales, step, n, N, STEP, MX_BLOCK)
                 y_scales = _load_step(a_scales, step, k, K, STEP, MX_BLOCK)
-                total = mx_dot(x, x_scales, y, y_scales, total, EMULATED)
+                total = tl.dot_scaled(x, x_scales, "e4m3", y.T, y_scales, "e4m3", total)
             else:
                 total = tl.dot(x, y.T, total, max_num_imprecise_acc=STEP)
     if RECIPE == "fp8_rowwise":
@@ -82,15 +79,13 @@ def _weight_gradient_kernel(
     tl.store(pointers, total.to(tl.bfloat16), (rows[:, None] < N) & (columns[None, :] < K))
 
 
-def portable_weight_gradient(
-    grad: Scaled, a: Scaled, plan: Plan, recipe: str, emulated: bool
-) -> Tensor:
+def portable_weight_gradient(grad: Scaled, a: Scaled, plan: Plan, recipe: str) -> Tensor:
     n, k = grad.data.shape[1], a.data.shape[1]
     out = a.data.new_empty((plan.groups, n, k), dtype=torch.bfloat16)
-    tile = _BF16_TILE if recipe == "bf16" else _EMULATED_TILE if emulated else _NATIVE_TILE
+    tile = _BF16_TILE if recipe == "bf16" else _FP8_TILE
     block_n, block_k, step, warps = tile
     _weight_gradient_kernel[-(-n // block_n) * -(-k // block_k), plan.groups](
-        *grad, *a, out, plan.starts, n, k, recipe, block_n, block_k, step, emulated,
+        *grad, *a, out, plan.starts, n, k, recipe, block_n, block_k, step,
         num_warps=warps, num_stages=3,
     )  # fmt: skip
     return out

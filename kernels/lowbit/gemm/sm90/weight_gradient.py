@@ -2,7 +2,7 @@
 
 Two consumers each sum 64 rows of a 128×256 tile over the group's tokens. An empty group gives 0.
 
-fp8 operands come in the zero-padded tiles of `layout`. bf16 ones are read in place, transposed by
+Rounded operands come in the zero-padded tiles of `layout`. Others are read in place, transposed by
 the tensor cores, through a descriptor with two row axes: the group's start, and the row within the
 group. The steps end on the group's end, so only the first overhangs, and TMA reads zeros there.
 """
@@ -17,9 +17,10 @@ from triton.experimental.gluon.language.nvidia.hopper import fence_async_shared,
 from triton.experimental.gluon.nvidia.hopper import TensorDescriptor
 from triton.language.extra.cuda import gdc_launch_dependents
 
-from lowbit.common.groups import Plan, read_group, tile_corner
-from lowbit.common.layout import TILE_ROWS, Scaled
+from lowbit.common.groups import TILE_ROWS, Plan, read_group, tile_corner
+from lowbit.common.layout import Scaled
 from lowbit.common.numerics import INFINITY_BITS, as_bits, as_float
+from lowbit.common.replay import launch, replayed
 from lowbit.common.triton_internals import tma_load, tma_store
 from lowbit.gemm.config import Config
 from lowbit.gemm.problem import Problem
@@ -42,8 +43,9 @@ class Work(NamedTuple):
     a_scales: gl.tensor
     starts: gl.tensor
     tiles: gl.tensor
-    N: gl.tensor
-    K: gl.tensor
+    N: gl.constexpr
+    K: gl.constexpr
+    tiled: gl.constexpr
 
 
 class Tile(NamedTuple):
@@ -68,9 +70,10 @@ def _locate(number: gl.tensor, work: Work, C: gl.constexpr) -> Tile:
 
 
 @gluon.jit
-def _corner(tile: Tile, step: gl.tensor, first: gl.tensor, C: gl.constexpr) -> gl.tuple:
-    if C.a_scaled:
-        return tile.first_tile + step, first, gl.to_tensor(0)
+def _corner(work: Work, tile: Tile, step: gl.tensor, first: gl.tensor, C: gl.constexpr) -> gl.tuple:
+    if work.tiled:
+        STEPS: gl.constexpr = TILE_ROWS // C.block_k
+        return tile.first_tile + step // STEPS, first, step % STEPS * C.block_k
     else:
         return tile.start, tile.size - (tile.steps - step) * C.block_k, first
 
@@ -87,9 +90,9 @@ def _load_stage(
 ) -> None:
     grad, a = work.ring.left, pieces[0]
     for i in gl.static_range(C.consumers):
-        corner = _corner(tile, step, tile.row + i * C.slice_n, C)
+        corner = _corner(work, tile, step, tile.row + i * C.slice_n, C)
         tma_load(grad.desc, corner, done, grad.buffers.index(stage * C.consumers + i))
-    tma_load(a.desc, _corner(tile, step, tile.column, C), done, a.buffers.index(stage))
+    tma_load(a.desc, _corner(work, tile, step, tile.column, C), done, a.buffers.index(stage))
 
 
 @gluon.jit
@@ -119,7 +122,7 @@ def _sum_run(
 ) -> gl.tuple:
     zero = pipeline.zero_sum(work.pieces[0], C.block_m, C)
     sums, cursor = pipeline.multiply_steps(
-        pipeline.multiply_stage if C.a_scaled else _multiply_transposed,
+        pipeline.multiply_stage if work.tiled else _multiply_transposed,
         work.ring, work.pieces, (zero,), steps, cursor, CONSUMER, C,
     )  # fmt: skip
     return sums[0], cursor
@@ -184,38 +187,54 @@ def _hopper_weight_gradient_kernel(
     a_scales: gl.tensor | None,
     starts: gl.tensor,
     tiles: gl.tensor,
-    N: gl.tensor,
-    K: gl.tensor,
+    N: gl.constexpr,
+    K: gl.constexpr,
+    TILED: gl.constexpr,
     C: gl.constexpr,
 ) -> None:
     # Lets a cast that asks for it run beside this kernel, on the multiprocessors left free.
     gdc_launch_dependents()
     ring = pipeline.new_ring(pipeline.staged(grad_desc, C.stages * C.consumers), C)
     pieces = (pipeline.staged(a_desc, C.stages),)
-    work = Work(ring, pieces, out_desc, grad_scales, a_scales, starts, tiles, N, K)
-    pipeline.start_roles(_produce, _consume, work, C)
+    # Not assigned to a name, which would make run-time values of the constants.
+    pipeline.start_roles(
+        _produce, _consume,
+        Work(ring, pieces, out_desc, grad_scales, a_scales, starts, tiles, N, K, TILED), C,
+    )  # fmt: skip
 
 
 def _descriptor(x: Tensor, columns: int, step: int) -> TensorDescriptor:
     shared = pipeline.shared_layout(x.itemsize, 3)
-    if x.itemsize == 1:
+    if x.ndim == 3:
         return TensorDescriptor.from_tensor(x, [1, columns, step], shared)
     rows, width = x.shape
     return TensorDescriptor(x, [rows, rows, width], [width, width, 1], [1, step, columns], shared)
 
 
-def hopper_weight_gradient(grad: Scaled, a: Scaled, plan: Plan, multiprocessors: int) -> Tensor:
-    n, k = grad.data.shape[1], a.data.shape[1]
-    out = a.data.new_empty((plan.groups, n, k), dtype=torch.bfloat16)
+@replayed
+def hopper_weight_gradient(
+    grad: Tensor,
+    grad_scales: Tensor | None,
+    a: Scaled,
+    plan: Plan,
+    multiprocessors: int,
+    spared: int = 0,
+) -> Tensor:
+    """Leaves about `spared` of the multiprocessors free for the next kernel."""
+    n, k = grad.shape[1], a.data.shape[1]
+    out = grad.new_empty((plan.groups, n, k), dtype=torch.bfloat16)
     # The gradient stands where the weight does in a grouped GEMM, and a's columns are its rows.
     kind = Problem("grouped_bf16" if a.scales is None else "grouped_fp8", 1, 16, 16, 1)
-    tiling, constant = pipeline.tilings(Config(256, 128, TILE_ROWS // a.data.itemsize, 4), kind)
+    tiling, constant = pipeline.tilings(Config(256, 128, 128 // grad.itemsize, 4), kind)
     tiles = plan.groups * -(-n // tiling.block_n) * -(-k // tiling.block_m)
+    # No more programs than fill a whole number of waves.
+    waves = max(-(-tiles // multiprocessors), tiles // (multiprocessors - spared))
     stored = [1, tiling.slice_n, tiling.store_rows]
-    _hopper_weight_gradient_kernel[(min(tiles, multiprocessors),)](
-        _descriptor(grad.data, tiling.slice_n, tiling.block_k),
+    launch(
+        _hopper_weight_gradient_kernel, (-(-tiles // waves),),
+        _descriptor(grad, tiling.slice_n, tiling.block_k),
         _descriptor(a.data, tiling.block_m, tiling.block_k),
         TensorDescriptor.from_tensor(out, stored, pipeline.shared_layout(2, 3)),
-        grad.scales, a.scales, plan.starts, tiles, n, k, constant,
+        grad_scales, a.scales, plan.starts, tiles, n, k, grad.ndim == 3, constant,
     )  # fmt: skip
     return out
