@@ -129,6 +129,13 @@ def test_the_first_click_on_swap_works_keeps_the_search_and_drops_an_empty_filte
     expect(page.get_by_role("button", name="All")).to_have_attribute("aria-pressed", "true")
 
 
+def test_the_list_of_cases_fits_a_tablet(page, past):
+    page.set_viewport_size({"width": 780, "height": 900})
+    page.goto(f"{past.url}#/cases")
+    page.wait_for_selector(".cases")
+    assert page.evaluate("document.documentElement.scrollWidth") == 780
+
+
 def test_back_returns_to_the_same_row_of_a_long_list(page, tmp_path):
     past = Past(tmp_path, 1)
     past.add(0, *(timing(1.0, params={"n": str(n)}) for n in range(200)))
@@ -193,7 +200,7 @@ def test_the_labels_of_close_steps_do_not_overprint(touch_page, tmp_path):
     touch_page.goto(past.publish() + CAST)
     touch_page.wait_for_selector(".annotation-text")
     boxes = [label.bounding_box() for label in touch_page.locator(".annotation-text").all()]
-    assert len(boxes) >= 5
+    assert len(boxes) >= 4
     for one, other in combinations(boxes, 2):
         assert any(
             one[start] + one[size] <= other[start] or other[start] + other[size] <= one[start]

@@ -64,8 +64,10 @@ function stepLabels(curves, from, to, size, log, toPixels, room) {
       return [1, 2, 3].map((row) => ({ text, left, right: left + width, yshift: row * (LABEL.height + 1), top: down - row * (LABEL.height + 1) - LABEL.height / 2 }));
     });
     const box = boxes.find(isFree);
-    if (!box) return [];
-    placed.push(box);
+    // Two GPUs' curves that run together need one label.
+    const isTwin = (other) => other.across === across && other.text === boxes[0].text && Math.abs(other.down - down) < LABEL.height;
+    if (!box || placed.some(isTwin)) return [];
+    placed.push({ ...box, across, down });
     const tone = change.outcome === "environment" ? "faint" : change.provisional ? "doubt" : change.worse ? "bad" : "good";
     const font = { color: plainColour(`var(--${tone})`), size: LABEL.size };
     const xshift = (box.left + box.right) / 2 - across;
