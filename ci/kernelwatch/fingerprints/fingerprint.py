@@ -14,6 +14,8 @@ PARTS = {
     "result": "The sides return values of different shapes, strides or types.",
     "context": "The sides leave the CUDA context with different settings.",
 }
+NO_GRAPH = "It has no fingerprint, because it is not timed in a CUDA graph."
+OTHER_OUTPUTS = "The sides' outputs differ."
 
 
 class NotUnderstood(Exception):
@@ -36,14 +38,14 @@ class Fingerprint:
 def difference(base: Fingerprint | None, head: Fingerprint | None) -> str | None:
     """A sentence on why the sides' work is not known to be the same, or None if it is."""
     if base is None or head is None:
-        return "It has no fingerprint, because it is not timed in a CUDA graph."
+        return NO_GRAPH
     if unknown := head.unknown or base.unknown:
         return f"It has no fingerprint, because {unknown}."
     for name, sentence in PARTS.items():
         if base.parts[name] != head.parts[name]:
             return sentence
     if base.outputs != head.outputs:
-        return "The sides' outputs differ."
+        return OTHER_OUTPUTS
     # A pointer that was not recognised shows as a difference only if the addresses differ.
     if base.origin == head.origin:
         return "Both sides' memory lies at the same addresses, which could hide a pointer."

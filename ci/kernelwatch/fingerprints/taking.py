@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import hashlib
-import math
 import os
 import re
 import traceback
@@ -21,12 +20,13 @@ from kernelwatch.fingerprints.description import Attributions, begins_with, desc
 from kernelwatch.fingerprints.fingerprint import PARTS, Fingerprint, NotUnderstood, digest_of
 from kernelwatch.fingerprints.graphs import Function, Graph, read_graph
 from kernelwatch.fingerprints.loading import LoadedModules
-from kernelwatch.fingerprints.memory import MemoryMap, Region
+from kernelwatch.fingerprints.memory import MemoryMap
 from kernelwatch.fingerprints.operators import OperatorCall, recording_operators, torch_build
+from kernelwatch.fingerprints.outputs import eager_outputs, replayed_outputs
+from kernelwatch.fingerprints.pools import lay_out, pool_of, segments
 from kernelwatch.fingerprints.values import facts_of
 from kernelwatch.timing.errors import GraphOutOfMemory, NotCapturable
 from kernelwatch.timing.graph import GraphTimer, capture, capture_stream, storages_in
-from kernelwatch.timing.guards import filled_allocations
 from kernelwatch.timing.hardware import cuda_in_use
 from kernelwatch.timing.tensors import variables_of
 from kernelwatch.timing.workload import Timer
@@ -36,7 +36,6 @@ _FEWEST_CALLS = 12
 _CACHE_LIMITS = (5, 6)  # how much L2 fetches at once, and how much of it is set aside
 _STEERS_CUDA = re.compile(r"CUDA_(DEVICE_MAX|SCALE|MPS|AUTO_BOOST|LAUNCH)|PYTORCH_.*ALLOC")
 _LARGEST_VARIABLE = 64 << 20
-_LARGEST_SMALL_BLOCK = 1 << 20
 
 _modules: LoadedModules | NotUnderstood | None = None
 
@@ -91,13 +90,13 @@ class _Taker:
     def __init__(self, timer: GraphTimer, modules: LoadedModules) -> None:
         self._timer, self._rotation, self._modules = timer, timer.rotation, modules
         self._parts: dict[str, list[Any]] = defaultdict(list)
-        self._pool = [s for s in _segments() if s["segment_pool_id"] == timer.graph.pool()]
+        self._pool = pool_of(timer.graph)
         self._plain: dict[int, Function] = {}  # by module, one that is described by its bytes
 
     def take(self) -> Fingerprint:
         timer, rotation = self._timer, self._rotation
         timed = _Capture(timer.graph, read_graph(timer.graph.raw_cuda_graph()), timer.outputs)
-        outputs = self._replayed_outputs()
+        outputs = replayed_outputs(timer, self._pool)
         watches = any(not self._is_by_hand(n.function) for n in timed.graph.nodes if n.function)
         # A reset may do what cannot be captured, but a script's only forgets gradients.
         can_go_on = rotation.workload.reset is None or rotation.workload.fixed_inputs
@@ -118,36 +117,8 @@ class _Taker:
             sorted(pair for pair in os.environ.items() if _STEERS_CUDA.match(pair[0])),
         ]
         parts = {name: digest_of(self._parts[name]) for name in PARTS}
-        checksum = None if outputs is None else digest_of([outputs, self._eager_outputs()])
-        return Fingerprint(parts, checksum, min(segment["address"] for segment in _segments()))
-
-    def _replayed_outputs(self) -> list[tuple[int, int]] | None:
-        """Their checksums are a last guard against state that the fingerprint cannot see.
-
-        They count only if two replays agree, which random numbers and sums by atomics do not.
-        """
-        spans = [range(s["address"], s["address"] + s["total_size"]) for s in self._pool]
-        storages = storages_in(self._timer.outputs)
-        made = {at: each for at, each in storages.items() if any(at in span for span in spans)}
-        for storage in made.values():  # or what a call leaves unwritten would differ
-            torch.empty(0, dtype=torch.uint8, device="cuda").set_(storage).zero_()
-        sums = []
-        for _ in range(2):
-            self._rotation.restore()
-            self._timer.graph.replay()
-            sums.append(checksums([Region(at, each.nbytes()) for at, each in made.items()]))
-        return sums[0] if sums[0] == sums[1] else None
-
-    def _eager_outputs(self) -> list[Any]:
-        """Code can act differently while it is not being captured."""
-        workload, inputs = self._rotation.workload, self._rotation.sets[0]
-        workload.restore(inputs)
-        with filled_allocations(0, guarded=False):
-            returned = workload.call(*inputs)
-        regions = [Region(at, each.nbytes()) for at, each in storages_in(returned).items()]
-        if any(region.start % 8 for region in regions):
-            raise NotUnderstood("it uses memory that torch did not allocate")
-        return [[fact for fact in facts_of(returned) if isinstance(fact, str)], checksums(regions)]
+        checksum = None if outputs is None else digest_of([outputs, eager_outputs(rotation)])
+        return Fingerprint(parts, checksum, min(segment["address"] for segment in segments()))
 
     def _further_calls(self, count: int, *, watches: bool) -> _Capture:
         """Another graph, which is never run. It shows later calls, and torch's operators.
@@ -159,7 +130,7 @@ class _Taker:
         outputs: list[Any] = [None] * len(rotation.sets)
 
         def run() -> None:
-            _lay_out(self._pool, min(2 * count / len(outputs), 1))
+            lay_out(self._pool, min(2 * count / len(outputs), 1))
             with recording_operators(calls) if watches else nullcontext():
                 for call in range(count):
                     index = call % len(outputs)
@@ -188,7 +159,7 @@ class _Taker:
 
     def _describe(self, captured: _Capture, *, is_laid_out: bool) -> None:
         pool = captured.handle.pool()
-        memory = MemoryMap(_segments(), pool, driver.foreign_memory, is_laid_out=is_laid_out)
+        memory = MemoryMap(segments(), pool, driver.foreign_memory, is_laid_out=is_laid_out)
         graph, attributions = captured.graph, captured.attributions
         functions = {node.function for node in graph.nodes if node.function}
         codes = {f: self._modules.module_of(f.module, f.name).digest(f.name) for f in functions}
@@ -216,26 +187,6 @@ class _Taker:
 
     def _is_by_hand(self, function: Function) -> bool:
         return self._modules.was_loaded_by_hand(function.module)
-
-
-def _segments() -> list[dict[str, Any]]:
-    device = torch.cuda.current_device()
-    return [segment for segment in torch.cuda.memory_snapshot() if segment["device"] == device]
-
-
-def _lay_out(model: list[dict[str, Any]], share: float) -> None:
-    """Gives the pool that is being captured into this share of another pool's memory.
-
-    Of two free blocks of one size torch takes the lower, and segments lie in another order in each
-    process. With one large segment, and small ones that are all alike, the order does not matter.
-    """
-    small, large = (
-        math.ceil(share * sum(s["total_size"] for s in model if s["segment_type"] == kind))
-        for kind in ("small", "large")
-    )
-    sizes = [_LARGEST_SMALL_BLOCK] * (small // _LARGEST_SMALL_BLOCK + 1) + [large]
-    blocks = [torch.empty(size, dtype=torch.uint8, device="cuda") for size in sizes]
-    blocks.clear()
 
 
 def _variable(module: int, name: str, size: int) -> str:

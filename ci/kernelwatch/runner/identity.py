@@ -16,13 +16,13 @@ from pathlib import Path
 
 from msgspec.structs import replace as replace_fields
 
-from kernelwatch.fingerprints.fingerprint import difference
+from kernelwatch.fingerprints.fingerprint import NO_GRAPH, OTHER_OUTPUTS, difference
 from kernelwatch.runner.context import Run
 from kernelwatch.runner.footprints import remembered_footprints
 from kernelwatch.runner.judge import Judge
 from kernelwatch.runner.lanes import run_in_lanes
 from kernelwatch.runner.measurement import Measurement
-from kernelwatch.runner.outputs import input_difference, output_difference
+from kernelwatch.runner.outputs import output_difference
 from kernelwatch.runner.pacing import differ, launch_times_agree
 from kernelwatch.runner.processes import core_count
 from kernelwatch.runner.waves import run_once
@@ -32,7 +32,6 @@ from kernelwatch_reports.render.formatting import count_of
 
 _NO_GPU = "It has no fingerprint, because there is no GPU."
 _TROUBLED = "It did not run cleanly on both sides, so their work was not compared."
-_OTHER_DATA = "The sides' inputs or outputs differ."
 _SAME_WORK = "The sides give the GPU the same work, but"
 _STALL_MARGIN = 0.25
 # A wave that can prove a change costs about twice as much as the usual first one.
@@ -43,10 +42,11 @@ def set_identical_aside(run: Run, measurements: Sequence[Measurement], judge: Ju
     """Marks them `is_identical`, and returns the judge for the cases that are left."""
     if run.options.measure_all or run.options.quick:
         return judge
-    candidates = [m for m in measurements if len(m.live_sides) == 2 and _may_have_fingerprint(m)]
-    if run.device.identity is None or not candidates:
-        for measurement in candidates:
-            measurement.measured_because = _NO_GPU
+    paired = [measurement for measurement in measurements if len(measurement.live_sides) == 2]
+    candidates = list(filter(_may_have_fingerprint, paired)) if run.device.identity else []
+    for measurement in set(paired) - set(candidates):
+        measurement.measured_because = NO_GRAPH if run.device.identity else _NO_GPU
+    if not candidates:
         return judge
     with run.workers.taking_fingerprints():
         title = f"Comparing the GPU work of {count_of(len(candidates), 'case')}"
@@ -157,11 +157,11 @@ def _settle(measurement: Measurement, copy: Measurement) -> bool:
         return False
     head, base = (side.first for side in copy.sides)
     if _is_troubled(copy):
-        measurement.measured_because = _TROUBLED if measurement.capture else difference(None, None)
+        measurement.measured_because = _TROUBLED if measurement.capture else NO_GRAPH
     elif base and head and (threshold := copy.brief_margin) is not None:
         measurement.measured_because = disagreement(base, head, threshold)
-        if input_difference(copy) or output_difference(copy):
-            measurement.measured_because = measurement.measured_because or _OTHER_DATA
+        if output_difference(copy):  # a pytest test's own checks have run
+            measurement.measured_because = measurement.measured_because or OTHER_OUTPUTS
         if measurement.measured_because:
             return _times_differ(base, head, threshold)
         measurement.is_identical, measurement.head, measurement.base = True, copy.head, copy.base
