@@ -69,10 +69,10 @@ def test_the_same_code_has_the_same_output(device, kind, closure):
     assert outputs.are_comparable(base, head) and outputs.output_difference(base, head) is None
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
-def test_sums_with_atomics_agree_and_a_lost_term_is_still_seen(device, dtype):
-    calls = column_sums, column_sums, lambda x: column_sums(x[:3000])
-    base, same, other = (seen(call, device, shape=(4096, 64), dtype=dtype) for call in calls)
+@pytest.mark.parametrize(("dtype", "rows"), [(torch.float32, 1024), (torch.float16, 64)])
+def test_sums_with_atomics_agree_and_a_lost_term_is_still_seen(device, dtype, rows):
+    calls = column_sums, column_sums, lambda x: column_sums(x[1:])
+    base, same, other = (seen(call, device, shape=(rows, 64), dtype=dtype) for call in calls)
     assert outputs.output_difference(base, same) is None
     assert outputs.output_difference(base, other)
 
