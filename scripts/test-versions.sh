@@ -5,21 +5,23 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 if [ $# = 0 ]; then
-    set -- tests/timing tests/measuring/test_{kernel_benchmarks,tuning}.py \
-        tests/adopt/test_pytest_fixture.py
+    set -- tests/{timing,fingerprints,machine_code} tests/scripts/test_closures.py \
+        tests/measuring/test_{kernel_benchmarks,outputs,tuning}.py tests/adopt/test_pytest_fixture.py
 fi
 
 test_with() {
     local folder=$PWD/.venv/versions/$1 python=$2 torch=$3 triton=$4
     shift 4
-    if [ ! -e "$folder/.installed" ]; then
-        micromamba create -y -q -p "$folder" -c conda-forge "$python" "$torch" pip
+    [ -e "$folder" ] || micromamba create -y -q -p "$folder" -c conda-forge "$python" "$torch" pip
+    if [ pyproject.toml -nt "$folder/.installed" ]; then
         "$folder/bin/pip" install -q "$triton" hypothesis -e '.[pytest]'
         touch "$folder/.installed"
     fi
     "$folder/bin/pip" list --format freeze | grep -E '^(torch|triton)=='
-    "$folder/bin/python" -m pytest -q "$@"
+    "$folder/bin/python" -m pytest -q "$@" || status=1
 }
 
+status=0
 test_with oldest python=3.10 pytorch-cpu=2.6 'triton==3.2.*' "$@"
 test_with newest python=3.13 pytorch-cpu triton "$@"
+exit $status

@@ -38,7 +38,8 @@ def clock(launch, quantiles):
     return [abs(m - block)] * 3
 
 configs = [triton.Config({"BLOCK": block}) for block in (16, 128)]
-tuned = triton.autotune(configs, key=["k"], do_bench=clock)(kernel)
+# Triton 3.2's `autotune` drops `do_bench`, and then asks for a GPU.
+tuned = triton.runtime.Autotuner(kernel, kernel.arg_names, configs, ["k"], [], [], do_bench=clock)
 for m in (16, 128):
     tuning.begin_case(f"m={m}")
     with tuning.holding_gpu():
@@ -70,10 +71,11 @@ def innermost(x):
 def inner(x):
     return innermost(x) * WIDTH
 
-@triton.autotune([triton.Config({{}})], key=[])
 @triton.jit
 def kernel(x):
     tl.store(x, inner(tl.load(x)))
+
+kernel = triton.runtime.Autotuner(kernel, ["x"], [triton.Config({{}})], [], [], [], do_bench=print)
 """
 
 
