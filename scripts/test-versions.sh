@@ -18,7 +18,8 @@ test_with() {
         touch "$folder/.installed"
     fi
     "$folder/bin/pip" list --format freeze | grep -E '^(torch|triton)=='
-    "$folder/bin/python" -m pytest -q "$@" || status=1
+    # conda-forge's torch 2.6 looks for C++ headers there.
+    CONDA_PREFIX=$folder "$folder/bin/python" -m pytest -q "$@" || status=1
 }
 
 status=0

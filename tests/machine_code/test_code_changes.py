@@ -66,7 +66,8 @@ def test_lost_vectorisation_is_narrower_loads_in_every_language(build):
     words, diffs = compare(build(), build(aligned=[1]))
     assert words[0] == "narrower loads (128 → 16 bits)"
     assert "-LDG.E.128 R, [R.64]" in diffs["SASS"] and "+LDG.E.U16 R, [R.64]" in diffs["SASS"]
-    assert "@@ kernel1.py:8" in diffs["SASS"]
+    # Triton 3.9's line table puts the loads on the line that uses their values.
+    assert diffs["SASS"].startswith(("@@ kernel1.py:8\n", "@@ kernel1.py:9\n"))
     assert "-ld.global.v4.b32" in diffs["PTX"] and "tt.divisibility" in diffs["TTGIR"]
 
 

@@ -100,7 +100,7 @@ def with_rows(value):
 
 ROWS = "up to 768 of 6,144 elements (12.5%), between [8, 0] and [15, 95]."
 DIFFERENT = {
-    "scaled": (lambda: lambda x: 2.2 * x, "output is off by a relative error of about 0.1"),
+    "scaled": (lambda: lambda x: 2.24 * x, "output is off by a relative error of about 0.12"),
     "some rows": (lambda: with_rows(1.0), ROWS),
     "NaN": (lambda: with_rows(torch.inf), f"has NaN or infinity in other places, in {ROWS}"),
     "in another order": (lambda: lambda x: 2 * x.flip(1), "output is off"),

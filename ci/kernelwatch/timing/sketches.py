@@ -2,7 +2,7 @@
 
 from array import array
 from dataclasses import replace
-from math import hypot, inf, sqrt
+from math import hypot, inf
 
 import torch
 
@@ -19,7 +19,6 @@ from kernelwatch.timing.tensors import (
     same_bits,
 )
 
-_MEAN_WEIGHT = (1 << 15) / sqrt(3)  # the root mean square of `block_weights`
 _ARITHMETIC = (torch.float64, torch.float32, torch.float16, torch.bfloat16)
 _CONVERTIBLE = (
     *_ARITHMETIC,
@@ -46,8 +45,8 @@ def sketch(first: torch.Tensor, second: torch.Tensor, tolerance: float) -> Sketc
 
 def _figures(tensor: torch.Tensor, left_out: torch.Tensor | None, block: int) -> list[list[float]]:
     """A sketch's four sequences."""
-    weights = block_weights(block, tensor.device).double() / _MEAN_WEIGHT
-    weights = weights if block > 1 else torch.ones_like(weights)
+    weights = block_weights(block, tensor.device).double()
+    weights /= weights.square().mean().sqrt()
     masks = None if left_out is None else in_blocks(left_out.view(-1), block)
     columns = []
     for rows in in_blocks(tensor.view(-1), block):

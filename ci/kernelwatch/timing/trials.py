@@ -20,7 +20,7 @@ from kernelwatch.timing.guards import (
     stray_write,
     stray_write_among,
 )
-from kernelwatch.timing.hardware import synchronise
+from kernelwatch.timing.hardware import share_of_gpu_memory, synchronise
 from kernelwatch.timing.tensors import (
     Named,
     block_size,
@@ -38,6 +38,7 @@ _State = dict[str, torch.Tensor]  # each input's checksums
 
 CALL_SEED = 1000  # not the inputs', or a call's random numbers would be the same as theirs
 _MOST_KEPT_BYTES = 1 << 30
+_LARGE_SHARE = 1 / 3
 _STATELESS = (tuple, list, dict, str, Number, type(None), torch.dtype, torch.device)
 _FUNCTIONS = (FunctionType, BuiltinFunctionType)
 _HALVED = (torch.float64, torch.float32, torch.float16, torch.bfloat16)
@@ -169,6 +170,8 @@ class Trials:
         with around:
             returned = function(*given.inputs)
         synchronise()
+        if share_of_gpu_memory() > _LARGE_SHARE:
+            torch.cuda.empty_cache()  # or a copy would be cut from a huge temporary, and pin it
         return returned
 
     def _allocations(
@@ -225,9 +228,9 @@ def _is_leaf(value: Any) -> bool:
 
 
 def _state_of(tensors: Named) -> _State:
-    sums = {name: checksums(t).to("cpu", non_blocking=True) for name, t in tensors.items()}
-    synchronise()
-    return sums
+    # Not through pinned memory: freeing that after a kernel has faulted aborts the process.
+    sums = {name: checksums(tensor) for name, tensor in tensors.items()}
+    return {name: each.cpu() for name, each in sums.items()}
 
 
 def _changed_blocks(before: _State, after: _State) -> dict[str, list[int]]:

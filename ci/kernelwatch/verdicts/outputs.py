@@ -115,10 +115,12 @@ def _difference_in_values(old: Sketch, new: Sketch) -> str | None:
     specials = ~np.isclose(old.specials, new.specials) & is_defined
     if specials.any():
         return f"has NaN or infinity in other places, in {places(specials)}"
-    gaps = np.abs([np.subtract(old.sums, new.sums), np.subtract(old.norms, new.norms)])
-    gaps = np.where(is_defined, gaps.max(axis=0, initial=0), 0)
+    # The norms show an offset of all elements, which the weights of a short block may cancel.
+    both = np.abs([np.subtract(old.sums, new.sums), np.subtract(old.norms, new.norms)])
+    both = np.where(is_defined, both, 0)
+    gaps, gap = both.max(axis=0, initial=0), np.linalg.norm(both, axis=1).max()
     tolerance = max(old.tolerance, _SUMMING_ERROR)
-    noise, norm, gap = old.noise + new.noise, np.linalg.norm(old.norms), np.linalg.norm(gaps)
+    noise, norm = old.noise + new.noise, np.linalg.norm(old.norms)
     # Each side may be a whole tolerance from the exact result.
     allowed = 2 * tolerance * norm + GROSS_NOISE * noise
     far_off = gaps > WORST_PART * tolerance * max(old.norms, default=0) + GROSS_NOISE * noise
