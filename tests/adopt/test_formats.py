@@ -171,7 +171,7 @@ def test_nvbench_gives_a_record_for_each_device(read):
 
 
 def test_google_benchmark_prefers_repetitions_to_aggregates_and_passes_over_log_lines(read):
-    records = read("Running ./bench\n" + json.dumps(GOOGLE, indent=1))
+    records = read("Running ./bench\n" + json.dumps(GOOGLE, indent=1) + "\n{'done': 1}")
     values = {label: value for label, (value, _) in figures(records).items()}
     assert values == pytest.approx({"a": 2e-6, "b": 5e-3, "row_mean": 7e-9, "d": None})
     assert records[0].results[-1].failure.message == "No memory."

@@ -39,7 +39,7 @@ _READERS = (
 _JSON_START = re.compile(
     r'\A\s*(?=[{]|\[\s*([][{"]|[-+.0-9eE]+\s*,))|^(?=(\[\s*)?[{]\s*")', re.MULTILINE
 )
-_NEXT_DOCUMENT = re.compile(r"(?:^|(?<=[]}]))[ \t]*(?=[{]|\[\s*[{])", re.MULTILINE)
+_NEXT_DOCUMENT = re.compile(r'(?:^|(?<=[]}]))[ \t]*(?=(\[\s*)?[{]\s*")', re.MULTILINE)
 _OF_A_RUN = {"benchmarks", "results", "cases"}
 
 

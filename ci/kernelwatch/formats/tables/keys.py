@@ -26,7 +26,10 @@ def agree_on_keys(
         )
         remedy = "If these are different cases, name the key columns with --key."
         return base, head, [Notice(message=change, remedy=remedy)] if change else []
-    for key in keys:
+    old, new = (
+        {r.label for record in side for r in record.results} for side in (base_keyed, head_keyed)
+    )
+    for key in keys if old - new and new - old else ():
         if change := _change(base_keyed, head_keyed, key, [k for k in keys if k != key]):
             raise UserError(
                 f"{change} It is unclear whether that makes it another case.",
