@@ -1,5 +1,7 @@
 import pytest
 
+from kernelwatch.config import load_config
+from kernelwatch.history.store import Store
 from kernelwatch.suites.pytest.files import files_with_benchmarks
 from support.projects import Project
 
@@ -214,3 +216,28 @@ def test_a_file_is_collected_once_a_worker_unless_its_session_must_end(tmp_path,
     # Each side lists its cases in one worker, and measures them in another.
     expected = (8, 8) if conftest else (4, 0)
     assert (events.count("collected"), events.count("finished")) == expected
+
+
+LONG = """
+    import os, time, pytest
+
+    @pytest.mark.benchmark
+    def test_long():
+        with open(os.environ["LOG"], "a") as log:
+            log.write("called ")
+        time.sleep(0.26)
+"""
+
+
+def test_a_long_test_with_only_the_mark_is_called_few_times(tmp_path):
+    project = Project(tmp_path, pytest=["tests"], workers=1)
+    project.commit({"tests/test_long.py": LONG})
+    project.environment["LOG"] = str(log := tmp_path / "log")
+    assert project.run("run", "--quick").status == 0
+    assert len(log.read_text().split()) == 1
+    log.unlink()
+    assert project.run("run").status == 0
+    (record,) = Store.of(load_config(project.root / "asv.conf.json")).records(print)
+    (result,) = record.results
+    assert result.value >= 0.26
+    assert len(log.read_text().split()) == 3 * len(result.samples)

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import functools
+import gc
 import importlib.util
 import inspect
 import os
-from collections.abc import Generator
+import timeit
+from collections.abc import Callable, Generator
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +30,7 @@ _OVERRIDES: dict[str, Any] = {
 }
 # CodSpeed's mark has these too, and pytest-benchmark would refuse them.
 _CODSPEED_OPTIONS = ("max_rounds",)
+_LONG_SECONDS = 0.25
 
 
 class Session:
@@ -139,11 +142,21 @@ class Session:
 
             @functools.wraps(test)
             def timed(**arguments: Any) -> None:
-                self._fixture(functools.partial(test, **arguments))
+                self._time_whole(functools.partial(test, **arguments))
 
             pyfuncitem.obj = timed
         yield
         pyfuncitem.obj = test
+
+    def _time_whole(self, test: Callable[[], object]) -> None:
+        """CodSpeed runs a test about once, so it may be too long for the fixture's seven calls."""
+        is_quick = not float(self._session.config.option.benchmark_max_time)
+        # The first call may be long only because it compiles something.
+        warm_ups = (timeit.timeit(test, gc.enable, number=1) for _ in range(2))
+        if is_quick or all(seconds > _LONG_SECONDS for seconds in warm_ups):
+            self._fixture.pedantic(test)
+        else:
+            self._fixture(test)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_call(self, item: Any) -> None:
