@@ -1,12 +1,14 @@
 """Removed records stay removed, damage neither spreads nor stays, and old records are not read."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
 from kernelwatch.formats.asv_writer import derive_asv_files
+from kernelwatch.git import GitError
 from kernelwatch.history import runs
-from kernelwatch.history.branch import StoreBranch, pull_or_warn
+from kernelwatch.history.branch import StoreBranch, pull_or_warn, synchronised
 from kernelwatch.history.runs import recorded_runs
 from support.histories import GPU, Past, timing
 
@@ -186,3 +188,44 @@ def test_a_new_runner_neither_reads_nor_copies_nor_derives_the_old_records(tmp_p
     assert runner.report("compare", *writer.commits[:2]).status == 0
     runner.run("publish", "--asv-files")
     assert len(list(derived("*/*-kernelwatch.json"))) == 121
+
+
+def test_a_depth_bounds_the_branchs_commits_and_loses_no_record_even_in_a_race(team):
+    other = team.clone("other")
+    shallow = replace(team.writer.branch, remote=replace(team.writer.branch.remote, depth=2))
+    depths = []
+    for value in (5.0, 6.0, 7.0):
+        team.writer.add(2, timing(value))
+        shallow.push()
+        depths.append(int(team.git("rev-list", "--count", "history")))
+    assert (depths, len(team.files())) == ([2, 1, 2], 5)
+
+    team.writer.add(2, timing(8.0))
+    with shallow.merged() as stale:
+        other.add(2, timing(9.0))
+        other.branch.push()
+        with pytest.raises(GitError):
+            stale.push()
+    shallow.push()
+    other.branch.pull()
+    assert team.git("rev-list", "--count", "history").strip() == "1"
+    assert len(team.files()) == len(other.store.paths("records")) == 7
+
+
+@pytest.mark.parametrize(("most_listed", "warns"), [(100, False), (2, True)])
+def test_a_branch_that_is_slow_to_clone_points_at_the_depth(
+    team, monkeypatch, capsys, most_listed, warns
+):
+    monkeypatch.setattr("kernelwatch.history.branch._MOST_LISTED", most_listed)
+    with synchronised(team.writer.config):
+        pass
+    assert ("history_depth" in capsys.readouterr().err) == warns
+
+
+def test_a_damaged_copy_for_asv_is_written_anew(team):
+    results = team.writer.config.results_dir
+    sound = {path: path.read_bytes() for path in results.glob("*/*.json")}
+    for path in sound:
+        path.write_text('{"version": 2, "res')
+    derive_asv_files(team.writer.store.root, results, pytest.fail)
+    assert len(sound) == 3 and all(path.read_bytes() == sound[path] for path in sound)

@@ -66,6 +66,7 @@ class Settings(Struct, kw_only=True, forbid_unknown_fields=True):
     history_dir: str = ".asv/history"
     history_branch: str | None = None
     history_remote: str = "origin"
+    history_depth: Annotated[int, Meta(ge=1)] | None = None
     slurm: dict[str, str | int | bool | None] = {}
     comment: CommentSettings = CommentSettings()
     benchmarks: dict[str, BenchmarkSettings] = {}

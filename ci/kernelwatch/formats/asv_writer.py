@@ -45,7 +45,7 @@ def derive_asv_files(
     on_unreadable: OnUnreadable,
     commits: Collection[str] | None = None,
 ) -> None:
-    """Writes each file, of all commits or of these, that is missing or older than a record."""
+    """Writes each file, of all commits or of these, that is missing, damaged or out of date."""
     prefixes = ("",) if commits is None else tuple(commit[:8] for commit in commits)
     runs = defaultdict(list)
     for folder in sorted(f for f in store.glob("records/*") if f.is_dir()):
@@ -59,13 +59,20 @@ def derive_asv_files(
             index = _Index(results_dir / "benchmarks.json", on_unreadable)
             for target, paths in runs.items():
                 newest = max(path.stat().st_mtime_ns for path in paths)
-                if index.is_new or not target.exists() or target.stat().st_mtime_ns <= newest:
+                if index.is_new or not _opens(target) or target.stat().st_mtime_ns <= newest:
                     _derive(target, _own_records(paths, on_unreadable), index)
     except OSError as error:
         raise UserError(
             f"Cannot write asv's files in {results_dir}: {error.strerror}.",
             "The history has the results. Mend `results_dir` and run again.",
         ) from None
+
+
+def _opens(path: Path) -> bool:
+    try:
+        return isinstance(read_json(path), dict)
+    except UnreadableFile:
+        return False
 
 
 class _Index:
@@ -144,7 +151,7 @@ def _derive(target: Path, records: list[Record], index: _Index) -> None:
     # Each further value in `params` would start a new series in asv's graphs.
     machine = {"machine": target.parent.name}
     target.parent.mkdir(exist_ok=True)
-    if not (target.parent / "machine.json").exists():
+    if not _opens(target.parent / "machine.json"):
         _write(target.parent / "machine.json", {**machine, "version": 1})
     # The result goes last: its presence says that the rest was written.
     index.update(benchmarks, plausible_date(newest.committed_at))

@@ -27,6 +27,8 @@ from kernelwatch.history.store import Store, commit_prefix
 BRANCH_VARIABLE = "KERNELWATCH_HISTORY_BRANCH"
 
 _ATTEMPTS = 40
+# Each commit lists every file, and a new clone unpacks them all: this many take git a few seconds.
+_MOST_LISTED = 10_000_000
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,9 @@ class StoreBranch:
                 f"The history's branch is set to {name!r}, which git does not allow as a name.",
                 f'Set "history_branch" or {BRANCH_VARIABLE} to one such as "kernelwatch-history".',
             ) from None
-        remote = RemoteBranch(config.home, config.settings.history_remote, name)
+        remote = RemoteBranch(
+            config.home, config.settings.history_remote, name, config.settings.history_depth
+        )
         return cls(Store.of(config), remote, config.results_dir)
 
     @contextmanager
@@ -69,7 +73,7 @@ class StoreBranch:
                 names = [name for name in names if commit_prefix(name).startswith(prefixes)]
             merge.copy(names)
 
-    def push(self) -> None:
+    def push(self) -> Merge:
         """Puts on the branch what was added, mended or removed here."""
         refused_at: str | None = ""
         for attempt in range(_ATTEMPTS):
@@ -77,7 +81,8 @@ class StoreBranch:
                 if merge.tip == refused_at and attempt > 2:  # nobody else wrote: it was no race
                     break
                 try:
-                    return merge.push()
+                    merge.push()
+                    return merge
                 except GitError as error:
                     refusal, refused_at = error.output, merge.tip
             time.sleep(random.uniform(0, min(0.1 * 2**attempt, 2)))
@@ -109,7 +114,7 @@ def push_or_warn(config: Config) -> None:
     _try(config, StoreBranch.push)
 
 
-def _try(config: Config, action: Callable[[StoreBranch], None]) -> None:
+def _try(config: Config, action: Callable[[StoreBranch], object]) -> None:
     branch, store = StoreBranch.of(config), Store.of(config)
     try:
         if branch:
@@ -131,4 +136,15 @@ def synchronised(config: Config, *, pull: bool = True) -> Iterator[Store]:
         yield Store.of(config)
     finally:
         if branch:
-            branch.push()
+            _warn_if_slow_to_clone(branch.remote, branch.push())
+
+
+def _warn_if_slow_to_clone(remote: RemoteBranch, merge: Merge) -> None:
+    commits = _MOST_LISTED // (len(merge.theirs) + 1) + 1
+    if merge.tip and remote.depth is None and remote.has_commits(merge.tip, commits):
+        warn(
+            UserError(
+                f"The branch {remote.name} has so many commits that a new clone of it is slow.",
+                'Set "history_depth" to 100, which keeps every record but rewrites the branch.',
+            )
+        )

@@ -33,6 +33,7 @@ class RemoteBranch:
     repository: Repository
     remote: str
     name: str
+    depth: int | None = None  # the most commits that it may have
 
     def fetch(self) -> str | None:
         """The branch's tip, or None if there is no such branch yet."""
@@ -71,13 +72,18 @@ class RemoteBranch:
             git("update-index", "--index-info", env=env, stdin="".join(entries).encode())
             tree = git("write-tree", "--missing-ok", env=env)
         subject = "Add results" if len(added) == len(changes) else "Remove results"
-        commit = git(
-            "commit-tree", tree, *(("-p", tip) if tip else ()), "-m", subject, env=_IDENTITY
-        )
+        is_full = tip and self.depth and self.has_commits(tip, self.depth)
+        parent = ("-p", tip) if tip and not is_full else ()
+        commit = git("commit-tree", tree, *parent, "-m", subject, env=_IDENTITY)
         # A pre-push hook checks code, and there is none here.
-        flags = ("--no-verify", "--no-follow-tags")
+        flags = ["--no-verify", "--no-follow-tags"]
+        if is_full:  # like any other push, it is refused if someone else wrote first
+            flags.append(f"--force-with-lease=refs/heads/{self.name}:{tip}")
         git("push", *flags, "--", self.remote, f"{commit}:refs/heads/{self.name}", env=NO_PROMPT)
         self._keep(commit)
+
+    def has_commits(self, tip: str, count: int) -> bool:
+        return int(self.repository.git("rev-list", "--count", f"--max-count={count}", tip)) == count
 
     def files(self, tip: str | None) -> dict[str, str]:
         """The id of each file's blob, by the file's name."""
