@@ -20,6 +20,7 @@ def confirm(
     again: Annotated[
         bool, typer.Option("--again", help="Also the steps that an earlier search left open.")
     ] = False,
+    measure_all: options.MeasureAll = False,
     show_stderr: options.ShowStderr = False,
     machine: SeriesName = None,
     config: options.ConfigPath = None,
@@ -34,5 +35,5 @@ def confirm(
     from kernelwatch.config import load_config
     from kernelwatch.runner.options import RunOptions
 
-    run = RunOptions(show_stderr=show_stderr)
+    run = RunOptions(measure_all=measure_all, show_stderr=show_stderr)
     raise typer.Exit(confirm_steps(load_config(config), machine, budget, run, again=again))

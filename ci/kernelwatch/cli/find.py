@@ -13,6 +13,7 @@ def find(
     script: options.Scripts = None,
     factor: options.Factor = None,
     budget: options.Budget = None,
+    measure_all: options.MeasureAll = False,
     show_stderr: options.ShowStderr = False,
     machine: options.IgnoredMachine = None,
     config: options.ConfigPath = None,
@@ -32,6 +33,7 @@ def find(
         scripts=script or (),
         factor=factor,
         budget=budget,
+        measure_all=measure_all,
         show_stderr=show_stderr,
     )
     raise typer.Exit(find_culprits(load_config(config, optional=bool(script)), commits, run))
