@@ -111,8 +111,9 @@ def test_a_job_that_dies_twice_is_missing_and_never_passes(project):
     assert "Shard 1 of 2 is missing" in run.comparison["error"]
 
 
-def test_jobs_that_get_different_models_are_not_mixed(project):
-    project.environment["STAND_IN_GPUS"] = "H100,L4"
+@pytest.mark.parametrize(("gpus", "told"), [("H100,L4", "never mixed"), ("H100", "saw none")])
+def test_jobs_that_get_different_models_are_not_mixed(project, gpus, told):
+    project.environment["STAND_IN_GPUS"] = gpus
     # Neither job may end, and free its GPU, before the other has started.
     waiting = f"""
         import os, pathlib, time
@@ -124,7 +125,7 @@ def test_jobs_that_get_different_models_are_not_mixed(project):
     project.write({"benchmarks/__init__.py": waiting})
     run = project.continuous("--slurm", 2)
     assert (run.status, run.verdicts) == (2, {})
-    assert "got different hardware, whose results are never mixed" in run.stderr
+    assert told in run.stderr
 
 
 def test_a_script_named_on_the_command_line_is_shared_among_jobs(project):

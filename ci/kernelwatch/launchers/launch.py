@@ -104,6 +104,11 @@ class Launch:
 
     def _check_model(self, device: Device) -> None:
         self.device = self.device or device
+        if (device.model is None) != (self.device.model is None):
+            raise UserError(
+                f"One job saw a GPU ({device.model or self.device.model}), and another saw none.",
+                "Check that each GPU that the scheduler hands out works, with `nvidia-smi`.",
+            )
         if device.name != self.device.name:
             raise UserError(
                 f"The jobs got different hardware, whose results are never mixed: "
