@@ -1,5 +1,7 @@
+import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -88,3 +90,24 @@ def test_a_pattern_that_matches_several_cases_lists_them(project):
     run = project.run("profile", "-b", "Double.*4")
     assert (run.status, run.stdout) == (2, "")
     assert "matches 2 cases" in run.stderr and "cases.Double.track_time((40,))" in run.stderr
+
+
+def with_ncu(project, tmp_path, monkeypatch, **variables):
+    (tmp_path / "ncu").write_text(NCU)
+    (tmp_path / "ncu").chmod(0o755)
+    variables["PATH"] = f"{tmp_path}{os.pathsep}{os.environ['PATH']}"
+    variables["TABLES"] = str(Path(__file__).parents[1] / "reports" / "h100")
+    monkeypatch.setattr(project, "environment", project.environment | variables)
+    return project.report("profile", "-b", "plain", "--ncu")
+
+
+def test_ncu_runs_each_sides_own_code_and_its_counters_are_compared(project, tmp_path, monkeypatch):
+    run = with_ncu(project, tmp_path, monkeypatch)
+    assert run.status == 0 and "global load requests" in run.stdout
+    ran = [(run.out / f"{side}.ncu-rep").read_text()[:5] for side in ("base", "head")]
+    assert ran == ["old 3", "new 3"]
+
+
+def test_counters_that_the_driver_withholds_get_their_remedy(project, tmp_path, monkeypatch):
+    run = with_ncu(project, tmp_path, monkeypatch, REFUSAL="ERR_NVGPUCTRPERM - No permission")
+    assert run.status == 2 and "NVreg_RestrictProfilingToAdminUsers" in run.stderr

@@ -40,6 +40,18 @@ def test_a_stored_layer_that_stopped_fusing_leads_with_its_cause_and_a_row_a_ker
 
 
 @pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("lost-vectorisation", "_nvfp4_kernel has narrower loads (128 → 16 bits)"),
+        ("changed-argument", "_amax_kernel runs the same machine code with repeats 2 → 8"),
+        ("native-library", "twice has narrower loads (128 → 16 bits) and narrower stores"),
+    ],
+)
+def test_a_cause_that_was_planted_on_an_h100_opens_the_comment(name, cause):
+    assert cause in Rendered(render_markdown(stored(name))).unfolded_text[:350]
+
+
+@pytest.mark.parametrize(
     ("base", "head", "cause"),
     [
         (

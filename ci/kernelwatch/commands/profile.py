@@ -101,7 +101,8 @@ def _only_case(run: Run, source: Source) -> tuple[str, CaseRef]:
             f"-b {pattern!r} matches {len(labels):,} cases, and profile runs one:{shown}{more}",
             "Give -b one of these as it stands, in quotes, or a narrower pattern.",
         )
-    return labels[0], listed.cases[labels[0]]
+    case = listed.cases[labels[0]]
+    return case_title(case.benchmark.name, case.params), case
 
 
 def _job(run: Run, source: Source, case: CaseRef, calls: int) -> foreground.Job:

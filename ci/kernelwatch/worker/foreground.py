@@ -108,15 +108,18 @@ class _Foreground:
 
 
 class _Debugger(pdb.Pdb):
-    """It first stops in the project's or the benchmark's own code, rather than in ours."""
+    """It first stops in the project's or the benchmark's own code, once that is imported."""
 
     def __init__(self, own_code: list[str]) -> None:
         super().__init__()
         self._folders: tuple[str, ...] | None = tuple(own_code)
 
     def stop_here(self, frame: FrameType) -> bool:
-        if self._folders and not frame.f_code.co_filename.startswith(self._folders):
-            return False
+        if self._folders:
+            is_own = frame.f_code.co_filename.startswith(self._folders)
+            callers = (caller.f_code.co_filename for caller, _ in traceback.walk_stack(frame))
+            if not is_own or any(name.startswith("<frozen importlib") for name in callers):
+                return False
         self._folders = None
         return super().stop_here(frame)
 

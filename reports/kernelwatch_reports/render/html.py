@@ -50,7 +50,9 @@ def render_html(comparison: Comparison) -> str:
         row_of=lambda case: rows[id(case)],
         rank_of=lambda case: ranks[id(case)],
         address_of=lambda case: addresses[id(case)],
+        said_above={rows[id(lead.case)].cause for lead in leads.shown},
         has_rates=any(row.rate or row.speedups for row in by_importance),
+        has_speedups=any(row.speedups for row in by_importance),
         legend=mark_legend(comparison.cases),
         style=Markup(_asset("report.css")),
         script=Markup(script),
@@ -71,7 +73,7 @@ def _addresses(cases: list[Case]) -> dict[int, str]:
 
 def _with_code(sentence: str) -> Markup:
     """Escapes the sentence, and makes code of what stands between backticks."""
-    parts = re.split("`([^`]+)`", sentence)
+    parts = re.split("`([^`]+)`", sentence.replace(" → ", "\N{NO-BREAK SPACE}→\N{NO-BREAK SPACE}"))
     return Markup().join(
         Markup("<code>{}</code>").format(part) if index % 2 else part
         for index, part in enumerate(parts)

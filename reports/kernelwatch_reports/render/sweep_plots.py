@@ -103,7 +103,7 @@ def _curves(cases: Sequence[Case], size: Axis, groups: list[str]) -> Curves:
         ticks += [
             (y(log), f"{factor:g}x {word}")
             for log, word in ((math.log(factor), "faster"), (-math.log(factor), "slower"))
-            if low <= log <= high
+            if 0 <= y(log) <= 100
         ]
     return Curves(
         size.name,
