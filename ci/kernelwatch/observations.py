@@ -45,9 +45,10 @@ class Observation:
     # Those that held data and that `reset` does not restore, each with where it was changed.
     overwritten: dict[str, str] = field(default_factory=dict)
     stray_write: str | None = None  # a sentence on one beside a temporary
+    follows_inputs: bool | None = None  # whether halving them changes the output, if that is clear
+    stale: str | None = None  # a sentence, if that changes the reference's and not the call's
     # The rest is filled in only if there is no reference.
     outputs: list[dict[str, Sketch]] = field(default_factory=list)  # for each input set
-    follows_inputs: bool | None = None  # whether halving them changes the output, if that is clear
     timed_problem: str | None = None  # how a timed call's output differs from an untimed one's
 
 

@@ -27,6 +27,7 @@ def kernel(name):
         inside=faulty.overrunning_inside,
         overwriting=faulty.overwriting,
         remembering=faulty.remembering(),
+        addressing=faulty.remembering(torch.Tensor.data_ptr),
         skipping=faulty.skipping(),
         tripling=lambda x: 3 * x,
     )
@@ -61,7 +62,7 @@ class _Doubling(KernelBenchmark):
         return self.kernel(x)
 
 class Checked(_Doubling):
-    params = ["overrunning", "inside", "overwriting", "remembering", "skipping"]
+    params = ["overrunning", "inside", "overwriting", "remembering", "addressing", "skipping"]
     def reference(self, x):
         return 2 * x
 
@@ -124,6 +125,7 @@ def run(tmp_path_factory):
         ("inside", "The call writes past the end of a buffer of 24,580 bytes"),
         ("overwriting", "The call overwrites its input x, which base leaves alone: up to 768 of"),
         ("remembering", "On other inputs it returns its first result again."),
+        ("addressing", "When its inputs' values change, it returns its old result."),
         ("skipping", "3,072 of 6,144 elements (50%), within [32:64, 0:96]"),
     ],
 )
@@ -163,5 +165,5 @@ def test_identical_code_raises_no_alarm(run):
 
 def test_the_first_line_counts_them(run):
     assert run.status == 1
-    assert "5 cases are wrong, 4 give different outputs" in run.stdout
+    assert "6 cases are wrong, 4 give different outputs" in run.stdout
     assert "3 have different inputs" in run.stdout

@@ -73,24 +73,43 @@ def test_an_input_may_be_overwritten_if_it_is_reset_or_is_a_workspace(device):
     assert overwritten_input(seen(lambda x, scratch: 2 * x), head) is None
 
 
-@pytest.mark.parametrize(
-    ("key", "said"),
-    [
-        (lambda x: x.shape, "On other inputs it returns its first result again."),
-        (lambda x: x.data_ptr(), "When its inputs' values change, it returns its old result."),
-    ],
-    ids=["shape", "address"],
-)
-def test_a_remembered_result_is_wrong(device, key, said):
-    wrong = checked(doubling(kernels.remembering(key), device)).wrong
-    assert wrong.startswith(said) and "of 6,144 elements" in wrong
+def test_a_remembered_result_is_wrong(device):
+    wrong = checked(doubling(kernels.remembering(), device)).wrong
+    assert wrong.startswith("On other inputs it returns its first result again.")
+    assert "of 6,144 elements" in wrong
 
 
-def test_a_remembered_result_is_wrong_although_all_input_sets_are_equal(device):
+@pytest.mark.parametrize("make", [torch.randn, torch.ones])
+def test_a_result_that_is_remembered_by_address_is_stale_where_bases_is_not(device, make):
+    def seen(call):
+        return checked(Workload(lambda: make(SHAPE, device=device), call, reference=honest)).seen
+
+    base, head = seen(honest), seen(kernels.remembering(torch.Tensor.data_ptr))
+    assert (base.follows_inputs, base.stale) == (True, None)
+    assert head.stale.startswith("When its inputs' values change, it returns its old result.")
+
+
+def test_an_input_may_serve_the_reference_alone(device):
     def inputs():
-        return torch.ones(SHAPE, device=device)
+        exact = torch.randn(SHAPE, device=device)
+        return (exact * 1e5).int(), exact
 
-    assert checked(Workload(inputs, kernels.remembering(), reference=lambda x: 2 * x)).wrong
+    check = checked(Workload(inputs, lambda q, x: q / 1e5, reference=lambda q, x: x))
+    assert (check.wrong, check.seen.follows_inputs) == (None, None)
+
+
+@pytest.mark.parametrize("reference", [torch.log, None], ids=["reference", "none"])
+def test_a_call_may_refuse_halved_values(device, reference):
+    def call(shares):
+        if not (shares.is_cuda and torch.cuda.is_current_stream_capturing()):
+            assert shares.sum() > 0.99
+        return shares.log()
+
+    def inputs():
+        return torch.rand(8, device=device).softmax(0)
+
+    check = checked(Workload(inputs, call, reference=reference))
+    assert (check.wrong, check.notes) == (None, [])
 
 
 @pytest.mark.parametrize("every", [2, 3, 8])

@@ -234,3 +234,30 @@ def test_a_timed_graph_that_gives_another_output_is_a_difference(closure):
     calls = honest, kernels.wrong_when_captured
     base, head = (seen(call, "cuda", closure=closure) for call in calls)
     assert "After a timed call" in outputs.output_difference(base, head)
+
+
+class Opaque(torch.Tensor):
+    @classmethod
+    def __torch_dispatch__(cls, *_):
+        raise NotImplementedError
+
+
+class Layer(torch.nn.LazyLinear):
+    cls_to_become = None
+
+    def state_dict(self):
+        raise NotImplementedError
+
+
+def test_inputs_that_cannot_be_read_are_passed_over(device):
+    def inputs():
+        opaque = torch.ones(2, device=device).as_subclass(Opaque)
+        return Layer(4, device=device), torch.ones(2, 3, device=device), opaque
+
+    check = check_output(Workload(inputs, lambda layer, x, _: layer(x)))
+    assert check.notes == [] and list(check.seen.outputs[0]) == ["output"]
+
+
+def test_a_check_that_fails_leaves_a_note_and_the_case_to_the_timer():
+    check = check_output(Workload(lambda: 0, lambda x: 1 / x))
+    assert check.notes == ["Its output could not be checked: ZeroDivisionError: division by zero"]

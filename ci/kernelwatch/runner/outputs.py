@@ -29,13 +29,15 @@ def input_difference(measurement: Measurement) -> str | None:
     return found and f"The inputs differ, so the times are not compared: {found}"
 
 
-def new_write(measurement: Measurement) -> Failed | None:
-    """Head's failure, if it writes to an input or beside a temporary, and base does not."""
+def new_fault(measurement: Measurement) -> Failed | None:
+    """Head's failure, if it does something that is a fault only because base does not."""
     if (pair := _first_observations(measurement)) is None:
         return None
     base, head = pair
     if head.stray_write and not base.stray_write:
         return Failed("wrong", head.stray_write)
+    if head.stale and base.follows_inputs:
+        return Failed("wrong", head.stale)
     # A script's closure can have no `reset`, so there it counts only as a differing output.
     if head.fixed_inputs or not (problem := outputs.overwritten_input(base, head)):
         return None

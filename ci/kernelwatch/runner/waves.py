@@ -9,7 +9,7 @@ from kernelwatch.runner.context import Run
 from kernelwatch.runner.discovery import refuse_outside_code
 from kernelwatch.runner.extras import measure_ceilings
 from kernelwatch.runner.measurement import Measurement, in_running_order
-from kernelwatch.runner.outputs import new_write
+from kernelwatch.runner.outputs import new_fault
 from kernelwatch.runner.pacing import workers_that_fit
 from kernelwatch.runner.peers import stop_sparing_if_sides_disagree
 from kernelwatch.runner.pool import Pool
@@ -88,7 +88,7 @@ def finish_wave(measurement: Measurement) -> None:
         if coarser and not base.first.coarser_than_reference:
             head.outcome = Failed("wrong", f"{coarser} On base it was as precise as that.")
         else:
-            head.outcome = new_write(measurement)
+            head.outcome = new_fault(measurement)
 
 
 def _pools(run: Run, measurements: list[Measurement], size: int) -> list[list[Source]]:

@@ -28,6 +28,8 @@ def snapshot(value: Any, depth: int = 0) -> Any:
     """A copy in tensors, lists and dicts, which nothing that runs later can write to."""
     if isinstance(value, torch.Tensor | np.ndarray):
         return _as_tensor(value).clone()
+    if isinstance(value, torch.nn.Module):
+        value = value.state_dict()  # without the buffers that are only caches
     if depth > DEEPEST or (members := members_of(value)) is None:
         return value
     copies = {key: snapshot(member, depth + 1) for key, member in members.items()}

@@ -6,7 +6,7 @@ now and then, or write where it should not. So it is called many times, on two i
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from itertools import islice
 from math import hypot
@@ -21,6 +21,7 @@ from kernelwatch.timing.agreement import (
     snapshot,
     tolerance_between_revisions,
 )
+from kernelwatch.timing.errors import StrayWrite
 from kernelwatch.timing.guards import POISON, filled_allocations
 from kernelwatch.timing.hardware import forget_gpu_memory, synchronise
 from kernelwatch.timing.host import as_timed
@@ -51,14 +52,24 @@ class Check:
 
 @as_timed()
 def check_output(workload: Workload, around_reference: Around = nullcontext) -> Check:
-    """Raises StrayWrite, and whatever the benchmark does."""
+    """Raises StrayWrite, and whatever a benchmark with a reference does."""
     try:
-        return _check(workload, around_reference, watch_memory=True)
-    except RuntimeError as error:  # as from a kernel that resizes a tensor
-        cause = str(error).partition("\n")[0][:200]
-    check = _check(workload, around_reference, watch_memory=False)
+        try:
+            return _check(workload, around_reference, watch_memory=True)
+        except RuntimeError as error:  # as from a kernel that resizes a tensor
+            cause = first_line(error)
+        check = _check(workload, around_reference, watch_memory=False)
+    except Exception as error:
+        if workload.reference is not None or isinstance(error, StrayWrite):
+            raise
+        # If the fault is the call's own, timing it will show that.
+        return Check(notes=[f"Its output could not be checked: {first_line(error)}"])
     check.notes.append(f"It was checked without guard bytes, as it failed with them: {cause}")
     return check
+
+
+def first_line(error: Exception) -> str:
+    return f"{type(error).__name__}: {error}".partition("\n")[0][:200]
 
 
 @as_timed()
@@ -107,6 +118,17 @@ def _check(workload: Workload, around_reference: Around, *, watch_memory: bool) 
     return check
 
 
+@contextmanager
+def _unless_refused() -> Iterator[None]:
+    """Halved values may be no valid input: probabilities no longer add up to one."""
+    try:
+        yield
+    except (StrayWrite, torch.OutOfMemoryError):
+        raise
+    except Exception:
+        synchronise()  # it raises again if the GPU itself has faulted
+
+
 def _repeats(sets: int, trials: Trials) -> Iterator[int]:
     """The input set of each call. They alternate, so that a stale result is a wrong one."""
     started, calls = time.perf_counter(), 0
@@ -147,12 +169,17 @@ class _AgainstReference:
                     return f"On other inputs it returns its first result again. {problem}"
                 return f"Its first call is right, but call {call} is not. {problem}"
             self._agreed[number] = actual
-        # A cache that goes by the tensors' addresses is not caught by new tensors.
-        actual = self._call(number, halved=True)
+        with _unless_refused():
+            self._try_other_values(number)
+        return None
+
+    def _try_other_values(self, number: int) -> None:
+        """For a cache that goes by address. Base must decide, as only `reference` may use them."""
+        actual, seen = self._call(number, halved=True), self._trials.seen
         if not _identical(actual, self._agreed[number]):
-            return None
-        problem = self._disagreement(actual, self._ask(number, halved=True))
-        return problem and f"When its inputs' values change, it returns its old result. {problem}"
+            seen.follows_inputs = bool(self._disagreement(actual, self._agreed[number])) or None
+        elif problem := self._disagreement(actual, self._ask(number, halved=True)):
+            seen.stale = f"When its inputs' values change, it returns its old result. {problem}"
 
     def _call(self, number: int, *, halved: bool = False) -> Any:
         with self._trials.calling(number, POISON, halved=halved) as trial:
@@ -207,7 +234,9 @@ def _sketch_outputs(trials: Trials) -> None:
         dtypes = {tensor.dtype for tensor in trial.given.tensors.values()}
     del trial
     # This goes before the sketches, as it shows a buffer that already held the right values.
-    halved = call(0, 0, halved=True)
+    halved: Named = {}
+    with _unless_refused():
+        halved = call(0, 0, halved=True)
 
     def tolerance(output: torch.Tensor) -> float:
         given = workload.tolerance

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.nn.parameter import is_lazy
 
 from kernelwatch.internals.torch import inner_tensors
 from kernelwatch.observations import Layouts, is_attribute
@@ -34,7 +35,7 @@ def members_of(value: Any) -> Mapping[Any, Any] | None:
     if isinstance(value, tuple | list):
         return dict(enumerate(value))
     if isinstance(value, torch.nn.Module):
-        return value.state_dict(keep_vars=True)
+        return dict([*value.named_parameters(), *value.named_buffers()])
     if isinstance(value, type | Enum | ModuleType):
         return None
     if dataclasses.is_dataclass(value):
@@ -65,8 +66,7 @@ def named_tensors(values: Mapping[str, Any], *, numbers: bool = False) -> Named:
     found = {}
     for name, part in walk(values):
         if isinstance(part, torch.Tensor):
-            dense = part.layout == torch.strided and not (part.is_nested or part.is_quantized)
-            if dense and not part.is_meta and not inner_tensors(part):
+            if _is_dense(part):
                 found[name] = part
         # An object's numbers are as likely to be handles or counters as results.
         elif isinstance(part, np.ndarray) or (
@@ -77,6 +77,14 @@ def named_tensors(values: Mapping[str, Any], *, numbers: bool = False) -> Named:
             with suppress(TypeError, ValueError):  # torch lacks the dtype
                 found[name] = torch.from_numpy(array if can_share else array.copy())
     return found
+
+
+def _is_dense(tensor: torch.Tensor) -> bool:
+    """Whether its elements lie in memory of its own, where torch's operators can read them."""
+    if is_lazy(tensor) or type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        return False
+    is_special = tensor.is_nested or tensor.is_quantized or tensor.is_meta
+    return tensor.layout == torch.strided and not is_special
 
 
 def variables_of(function: Any) -> dict[str, Any]:
@@ -101,7 +109,7 @@ def layouts_of(values: Mapping[str, Any]) -> Layouts:
         name: f"{dtype_of(part)}{list(part.shape)}"
         for name, part in walk(values, into_tensors=False)
         if isinstance(part, ARRAYS) and "._" not in name
-        if not getattr(part, "is_nested", False)
+        if not (isinstance(part, torch.Tensor) and (is_lazy(part) or part.is_nested))
     }
 
 

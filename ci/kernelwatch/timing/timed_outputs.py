@@ -9,7 +9,13 @@ import torch
 
 from kernelwatch.observations import GROSS_NOISE
 from kernelwatch.timing.agreement import disagreement, tolerance_between_revisions
-from kernelwatch.timing.checking import LATER_TOLERANCES, Check, checksums_of, outcome_of
+from kernelwatch.timing.checking import (
+    LATER_TOLERANCES,
+    Check,
+    checksums_of,
+    first_line,
+    outcome_of,
+)
 from kernelwatch.timing.guards import POISON, filled_allocations, is_poison
 from kernelwatch.timing.hardware import synchronise
 from kernelwatch.timing.host import as_timed
@@ -34,7 +40,7 @@ def check_timed_outputs(rotation: Rotation, timed: TimedOutputs, check: Check) -
         checker = _TimedCheck(workload, check)
         problem = checker.first_problem(timed) or checker.late_problem(rotation.sets[0])
     except RuntimeError as error:  # such as too little memory for both outputs
-        cause = str(error).partition("\n")[0][:200]
+        cause = first_line(error)
         check.notes.append(f"The outputs of its timed calls could not be checked: {cause}")
         return
     if workload.reference is None:
