@@ -74,7 +74,7 @@ def test_lost_vectorisation_is_narrower_loads_in_every_language(build):
 def test_a_spill_is_new_local_memory(build):
     body = "values = values.to(tl.float32); values = (values / tl.sum(values)).to(tl.float16)"
     words, _ = compare(build(body, num_warps=1), build(body, num_warps=1, maxnreg=32))
-    assert any(each.startswith("new local-memory accesses") for each in words)
+    assert any(each.startswith("new spills") for each in words)
 
 
 def test_a_product_that_left_the_tensor_cores_is_named(build):

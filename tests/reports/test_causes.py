@@ -44,6 +44,9 @@ def test_a_stored_layer_that_stopped_fusing_leads_with_its_cause_and_a_row_a_ker
     [
         ("lost-vectorisation", "_nvfp4_kernel has narrower loads (128 → 16 bits)"),
         ("changed-argument", "_amax_kernel runs the same machine code with repeats 2 → 8"),
+        ("spill", "runs with maxnreg unset → 24, and has new spills"),
+        ("worse-tile", "_dim1_kernel runs with ROWS 64 → 8 and num_warps 8 → 4"),
+        ("extra-copy", "a new eager kernel copy from aten::contiguous adds 883 µs, the whole"),
         ("native-library", "twice has narrower loads (128 → 16 bits) and narrower stores"),
     ],
 )
@@ -180,7 +183,7 @@ def test_a_sweep_that_moved_both_ways_gives_the_cause_at_each_end():
             "warp-wide tensor-core instructions in place of asynchronous ones",
         ),
         ({"BAR.SYNC": 2}, {"BAR.SYNC": 6}, "more barriers (2 → 6)"),
-        ({"FADD": 2}, {"STL.64": 1, "LDL": 1}, "new local-memory accesses (0 → 2)"),
+        ({"FADD": 2}, {"STL.64": 1, "LDL": 1}, "new spills or other local-memory accesses (0 → 2)"),
         ({"SHFL.BFLY": 20}, {"SHFL.BFLY": 21}, "more instructions (20 → 21)"),
     ],
 )

@@ -22,6 +22,8 @@ class Difference(NamedTuple):
     follows_tile: bool = False  # whether any other tile would move it too
 
 
+LOCAL_ACCESSES = "spills or other local-memory accesses"
+
 _WIDTHS = {"U8": 8, "S8": 8, "U16": 16, "S16": 16, "64": 64, "128": 128, "256": 256}
 _ACCESSES = {"loads": "LDG|LD|LDGSTS", "stores": "STG|ST"}
 _WARPGROUP_MMA, _WARP_MMA = "[HQIB]GMMA|UTC[A-Z]*MMA", "[HQIBDO]MMA"
@@ -30,7 +32,7 @@ _CLASSES: list[tuple[str, str, bool]] = [
     ("tensor-core instructions", f"{_WARPGROUP_MMA}|{_WARP_MMA}", False),
     ("TMA copies", "UTMALDG|UTMASTG|UTMAREDG|UBLKCP", False),
     ("asynchronous copies", "LDGSTS", False),
-    ("local-memory accesses", "LDL|STL", True),
+    (LOCAL_ACCESSES, "LDL|STL", True),
     ("float64 instructions", "DADD|DMUL|DFMA|DSETP", True),
     ("atomics", "ATOM[GS]?|REDG?", True),
     ("barriers", "BAR|MEMBAR", True),

@@ -18,7 +18,12 @@ from kernelwatch_reports.render.formatting import (
     format_value,
     unit_scale,
 )
-from kernelwatch_reports.render.instructions import Difference, amount, mix_differences
+from kernelwatch_reports.render.instructions import (
+    LOCAL_ACCESSES,
+    Difference,
+    amount,
+    mix_differences,
+)
 from kernelwatch_reports.render.kernel_names import match_kernels, short_name
 
 KERNEL_HEADINGS = ("Base", "Head", "Change", "Share")
@@ -202,7 +207,7 @@ def _differences(base: LaunchedKernel, head: LaunchedKernel) -> Iterator[Differe
     spills = list(_spill_difference(base.spills, head.spills))
     mix = mix_differences(base.instructions, head.instructions)
     yield from spills
-    yield from (d for d in mix if not (spills and d.kind == "local-memory accesses"))
+    yield from (d for d in mix if not (spills and d.kind == LOCAL_ACCESSES))
     yield from _occupancy_difference(base, head)
     yield from _resource_differences(base, head)
     if base.code_hash and head.code_hash and base.code_hash != head.code_hash and not mix:
