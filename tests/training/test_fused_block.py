@@ -6,9 +6,11 @@ import itertools
 import pytest
 import torch
 from torch.utils.checkpoint import checkpoint
+from triton import JITFunction
 
 from lowbit import MoeBlock
 from lowbit.casts.kernels import sources
+from lowbit.common import replay
 from training.cases import each_recipe, errors, make_block, step, unfused_step
 
 pytestmark = pytest.mark.gpu
@@ -38,7 +40,10 @@ def test_the_output_and_the_experts_gradients_keep_their_bits(recipe, top_k, dty
 # Rows in two pieces; the longest that are fused; longer ones.
 @pytest.mark.parametrize("widths", [(1296, 2320), (5120, 8192), (160, 8208)], ids=str)
 def test_rows_of_any_length_keep_their_bits(widths):
-    assert_as_unfused(*make_block("fp8_rowwise", widths, top_k=2))
+    block, x, grad = make_block("fp8_rowwise", widths, top_k=2)
+    # The second step is replayed, and its scales are smaller than those left in memory.
+    for factor in (1, 1 / 64):
+        assert_as_unfused(block, (x.detach() * factor).requires_grad_(), grad * factor)
 
 
 @each_recipe
@@ -119,3 +124,15 @@ def test_weights_cast_beside_long_products_give_the_same_bits_in_a_graph():
     for _ in range(10):
         graph.replay()
         assert all(torch.equal(results[name], expected[name]) for name in expected)
+
+
+def test_a_repeated_step_is_replayed_and_gives_the_bits_of_one_run_in_full(monkeypatch):
+    block, x, grad = make_block("fp8_rowwise", top_k=2)
+    # Each thread has its own replays.
+    with torch.autograd.set_multithreading_enabled(False):
+        replay.forget()
+        expected = step(block, x, grad)
+        step(block, (x.detach().flip(1) * 64).requires_grad_(), grad * 64)
+        monkeypatch.delattr(JITFunction, "run")
+        results = step(block, x, grad)
+    assert all(torch.equal(results[name], expected[name]) for name in expected)

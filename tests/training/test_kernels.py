@@ -79,7 +79,7 @@ def test_fp8_casts_match_the_reference_bit_for_bit_along_both_axes(sizes, k, mon
     x, used = spread(x), sum(sizes)
     x[used:] = math.nan
     plan = make_plan(offs, len(x))
-    by_row, scales, _ = grouped_rows.cast_rows_and_scale_columns(Source(x), plan)
+    *by_row, scales, _ = grouped_rows.cast_rows_and_scale_columns(Source(x), plan)
     for ours, expected in zip(by_row, casts.quantize_fp8_rowwise(x[:used], True), strict=True):
         assert same_bits(ours[:used], expected)
     assert same_bits(grouped_rows.column_scales(x, plan), scales)
@@ -93,7 +93,7 @@ def test_fp8_casts_match_the_reference_bit_for_bit_along_both_axes(sizes, k, mon
 
 def test_fp8_weight_casts_match_the_reference_bit_for_bit_along_both_axes():
     w = spread(make([1, 1], 144, 80, DEVICE)[1])
-    by_row, scales, _ = grouped_rows.cast_rows_and_scale_columns(Source(w), None)
+    *by_row, scales = grouped_rows.cast_weight_rows(w)
     ours = (*by_row, *grouped_columns.cast_weight_columns_fp8(w, scales))
     expected = (*casts.quantize_fp8_rowwise(w, True), *casts.quantize_fp8_rowwise(w.mT, True))
     assert all(map(same_bits, ours, expected))
@@ -165,10 +165,11 @@ def test_either_gradient_can_be_had_alone(recipe):
 def test_visits_are_sorted_as_torchs_stable_sort_has_them(tokens, top_k):
     # The first expert and the last get none.
     choices = torch.randint(1, 4, (tokens, top_k), generator=torch.Generator().manual_seed(0))
-    order, inverse, offs = (x.cpu() for x in sort_visits(choices.to(DEVICE), 5))
+    order, inverse, offs, whole = (x.cpu() for x in sort_visits(choices.to(DEVICE), 5))
     assert torch.equal(order, choices.flatten().argsort(stable=True))
     assert torch.equal(inverse, order.argsort())
     assert offs.tolist() == choices.flatten().bincount(minlength=5).cumsum(0).tolist()
+    assert whole.tolist() == [tokens]
 
 
 @pytest.mark.parametrize(

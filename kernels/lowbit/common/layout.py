@@ -59,5 +59,5 @@ def new_block_scales(tiled: Tensor) -> Tensor:
 
 
 def new_column_scales(x: Tensor, groups: int, columns: int) -> Tensor:
-    """fp8's scales, one for each column of each group. An empty group's stay zero."""
-    return x.new_zeros((groups, columns), dtype=torch.float32)
+    """fp8's scales, one for each column of each group."""
+    return x.new_empty((groups, columns), dtype=torch.float32)

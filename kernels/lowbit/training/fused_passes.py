@@ -11,9 +11,11 @@ from torch import Tensor
 
 from lowbit.casts.kernels.sources import Source, gathered, swiglu, swiglu_gradient
 from lowbit.casts.kernels.visits import scatter, scatter_gradient, sort_visits
-from lowbit.common.groups import make_plan
+from lowbit.common.groups import Plan, make_plan
+from lowbit.common.replay import replayed
 from lowbit.training import recipes
-from lowbit.training.recipes import Layer, Unsummed, dense, filled
+from lowbit.training.overlaps import Unsummed
+from lowbit.training.recipes import Layer, dense, filled
 
 
 def forward(
@@ -25,9 +27,9 @@ def forward(
     wanted: list[bool],
 ) -> list[Tensor]:
     """The output, and then what the backward pass takes from the end of the list, in turn."""
-    order, inverse, offs = sort_visits(choices.contiguous(), len(weights[0]))
+    order, inverse, *groups = _route(choices.contiguous(), weights[0].shape[0])
     tokens = dense(tokens)
-    routed, shared = _layers(choices, offs, weights, recipe, wanted)
+    routed, shared = _layers(groups, weights, recipe, wanted)
     x, gated = tokens.bfloat16(), gathered(tokens, order, gates.contiguous())
     shared_in, routed_in = recipes.two_outputs(Source(x), shared[0], gated, routed[0])
     shared_out, routed_out = recipes.two_outputs(
@@ -54,9 +56,9 @@ def backward(
     wanted: list[bool],
 ) -> list[Tensor]:
     """The gradients of the tokens, the gates and the weights. It empties `kept` to free memory."""
-    order, inverse, offs = sort_visits(choices.contiguous(), len(weights[0]))
+    order, inverse, *groups = _route(choices.contiguous(), weights[0].shape[0])
     grad, tokens = dense(grad), dense(tokens)
-    routed, shared = _layers(choices, offs, weights, recipe, wanted)
+    routed, shared = _layers(groups, weights, recipe, wanted)
     chain = _Chain(kept, tokens)
     of_shared = chain.pass_experts(Source(grad), *shared)
     of_routed = chain.pass_experts(gathered(grad, order), *routed)
@@ -67,15 +69,22 @@ def backward(
     return list(filled(grad, *of_inputs, *reversed(chain.finish(recipe))))
 
 
+@replayed
+def _route(choices: Tensor, experts: int) -> tuple[Tensor, ...]:
+    """The order and its inverse, then the offsets and the plan of the routed and shared experts."""
+    order, inverse, offs, whole = sort_visits(choices, experts)
+    routed, shared = make_plan(offs, len(order)), make_plan(whole, len(choices))
+    return order, inverse, offs, *routed, whole, *shared
+
+
 def _layers(
-    choices: Tensor, offs: Tensor, weights: list[Tensor], recipe: str, wanted: list[bool]
+    groups: list[Tensor], weights: list[Tensor], recipe: str, wanted: list[bool]
 ) -> list[tuple[Layer, Layer]]:
     """The two layers of the routed experts, and those of the shared one."""
     for_x, *for_weights = wanted
     pairs = []
-    # The last offset counts the visits. Clamped to the tokens, it makes one group of them all.
-    for i, ends, rows in (0, offs, choices.numel()), (2, offs[-1:], len(choices)):
-        plan, (for_first, for_second) = make_plan(ends, rows), for_weights[i : i + 2]
+    for i, (ends, tiles, starts) in (0, groups[:3]), (2, groups[3:]):
+        plan, (for_first, for_second) = Plan(tiles, starts), for_weights[i : i + 2]
         first = Layer(dense(weights[i]), ends, plan, recipe, for_x, for_first)
         second = Layer(dense(weights[i + 1]), ends, plan, recipe, for_x or for_first, for_second)
         pairs.append((first, second))

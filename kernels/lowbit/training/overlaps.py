@@ -4,14 +4,18 @@ The cast is bound by memory and the product by arithmetic. On Hopper a multiproc
 twice its share of the memory's bandwidth, so the two end sooner together than in turn.
 """
 
+from typing import NamedTuple
+
 from torch import Tensor
 
 from lowbit.casts import outputs
 from lowbit.casts.kernels import grouped_columns, grouped_rows
+from lowbit.casts.kernels.sources import Source
 from lowbit.common.device import gpu_of
 from lowbit.common.groups import Plan
 from lowbit.common.layout import Scaled, new_transposed
-from lowbit.common.replay import replayed
+from lowbit.common.replay import replayed, scratch
+from lowbit.gemm.api import grouped_gemm
 from lowbit.gemm.launch import run_tuned
 from lowbit.gemm.problem import Operands
 from lowbit.gemm.sm90.weight_gradient import hopper_weight_gradient
@@ -23,27 +27,41 @@ _CAST_ROWS, _STORE_ROWS = 300, 300
 _LARGEST_CAST_SHARE = 0.3
 
 
+class Unsummed(NamedTuple):
+    """The operands of a weight's gradient."""
+
+    grad: Scaled
+    a: Scaled
+    plan: Plan
+    rows: int
+
+
 @replayed
 def multiply_beside_row_cast(
-    w: Tensor, zeroed_scales: Tensor, product: Operands
-) -> tuple[Tensor, Tensor, Tensor]:
-    """The product, then `w` cast by rows and their scales. Fills in its columns' scales too."""
-    room = outputs.quantize_fp8_rowwise(w)
-    out = run_tuned(product, True, _spared(w, product.a.numel() * product.n))
-    grouped_rows.cast_weight_rows_early(w, zeroed_scales, Scaled(*room))
-    return out, *room
+    w: Tensor, a: Scaled, offs: Tensor, later: Tensor
+) -> tuple[Tensor, ...]:
+    """a · wᵀ and the scales of w's columns, then `cast_weight_rows` of the `later` weight."""
+    rows, row_scales, column_scales = grouped_rows.cast_weight_rows(w)
+    product = Operands(a.data, scratch(rows), offs, a.scales, scratch(row_scales))
+    zeroed = grouped_rows.zeroed_column_scales(Source(later), None)
+    cast = *outputs.quantize_fp8_rowwise(later), zeroed
+    out = run_tuned(product, True, _spared(later, a.data.numel() * product.n))
+    grouped_rows.cast_weight_rows_early(later, *cast)
+    return out, column_scales, *cast
 
 
 @replayed
-def sum_beside_column_cast(
-    w: Tensor, w_scales: Tensor, grad: Scaled, a: Scaled, plan: Plan, rows: int
+def both_gradients(
+    w: Tensor, w_scales: Tensor, grad: Scaled, offs: Tensor, unsummed: Unsummed
 ) -> tuple[Tensor, Tensor]:
-    """A weight's gradient over that many rows, and then `w` cast by columns and transposed."""
-    room = new_transposed(w)
-    spared = _spared(w, grad.data.shape[1] * a.data.shape[1] * (plan.groups * _STORE_ROWS + rows))
-    grad_w = hopper_weight_gradient(*grad, a, plan, gpu_of(w.device).multiprocessors, spared)
-    grouped_columns.cast_weight_columns_early(w, w_scales, room)
-    return grad_w, room
+    """grad · w, and the gradient of any weight, which is summed while `w` is cast."""
+    left, right, plan, rows = unsummed
+    transposed = scratch(new_transposed(w))
+    products = left.data.shape[1] * right.data.shape[1] * (plan.groups * _STORE_ROWS + rows)
+    every = gpu_of(w.device).multiprocessors
+    grad_w = hopper_weight_gradient(*left, right, plan, every, _spared(w, products))
+    grouped_columns.cast_weight_columns_early(w, w_scales, transposed)
+    return grouped_gemm(grad.data, transposed, offs, grad.scales, w_scales[:, :, None]), grad_w
 
 
 def _spared(w: Tensor, products: int) -> int:

@@ -24,13 +24,13 @@ from lowbit.casts.kernels.mxfp8 import round_to_mxfp8
 from lowbit.casts.kernels.sources import Source, evaluate
 from lowbit.common.device import gpu_of
 from lowbit.common.groups import Plan, make_plan
-from lowbit.common.layout import Scaled, new_column_scales
+from lowbit.common.layout import Scaled
 from lowbit.gemm.api import grouped_gemm
 from lowbit.gemm.portable.planned_rows import multiply_mxfp8, multiply_untransposed
 from lowbit.gemm.portable.weight_gradient import portable_weight_gradient
-from lowbit.gemm.problem import Operands
 from lowbit.gemm.sm90.weight_gradient import hopper_weight_gradient
 from lowbit.training import overlaps
+from lowbit.training.overlaps import Unsummed
 
 # An output, and what the backward pass takes: `a`, its scales, and the scales of `w`'s columns.
 Output = tuple[Tensor, Tensor | None, Tensor | None, Tensor | None]
@@ -45,15 +45,6 @@ class Layer(NamedTuple):
     recipe: str
     for_a: bool
     for_w: bool
-
-
-class Unsummed(NamedTuple):
-    """The operands of a weight's gradient."""
-
-    grad: Scaled
-    a: Scaled
-    plan: Plan
-    rows: int
 
 
 def forward(
@@ -92,16 +83,13 @@ def output(a: Source, layer: Layer, w: tuple[Scaled, Tensor] | None = None) -> O
 
 def two_outputs(a: Source, layer: Layer, b: Source, later: Layer) -> tuple[Output, Output]:
     """As two calls of `output`, with the later weight cast during the first product."""
-    groups, _, k = later.w.shape
-    if not (_may_overlap(later) and later.for_a and k <= grouped_rows.LONGEST_FUSED_ROW):
+    is_one_pass = later.w.shape[2] <= grouped_rows.LONGEST_FUSED_ROW
+    if not (_may_overlap(later) and layer.for_a and later.for_a and is_one_pass):
         return output(a, layer), output(b, later)
     rows, kept_a, a_scales = _cast_input(a, layer)
-    w_rows, w_scales = _cast_weight(layer)
-    product = Operands(rows.data, w_rows.data, layer.offs, rows.scales, w_rows.scales)
-    scales = new_column_scales(later.w, groups, k)
-    out, *cast = overlaps.multiply_beside_row_cast(later.w, scales, product)
-    del product, rows, w_rows
-    return (out, kept_a, a_scales, w_scales), output(b, later, (Scaled(*cast), scales))
+    out, w_scales, *cast = overlaps.multiply_beside_row_cast(layer.w, rows, layer.offs, later.w)
+    del rows
+    return (out, kept_a, a_scales, w_scales), output(b, later, (Scaled(*cast[:2]), cast[2]))
 
 
 def cast_gradient(
@@ -120,8 +108,7 @@ def gradients(
 ) -> tuple[Tensor | None, Tensor | None]:
     """The gradient of `layer`'s input, and that of any weight, which may be another layer's."""
     if grad and unsummed and _may_overlap(layer):
-        grad_w, transposed = overlaps.sum_beside_column_cast(layer.w, w_scales, *unsummed)
-        return _multiply(grad, Scaled(transposed, w_scales[:, :, None]), layer), grad_w
+        return overlaps.both_gradients(layer.w, w_scales, grad, layer.offs, unsummed)
     # In this order, so that the quantised weight is freed before the weight's gradient is made.
     grad_a = None if grad is None else _input_gradient(grad, layer, w_scales)
     return grad_a, None if unsummed is None else weight_gradient(unsummed, layer.recipe)
@@ -161,7 +148,8 @@ def _cast_input(a: Source, layer: Layer) -> tuple[Scaled, Tensor | None, Tensor 
 
 def _cast_weight(layer: Layer) -> tuple[Scaled, Tensor | None]:
     if layer.recipe == "fp8_rowwise" and layer.for_a:
-        return grouped_rows.cast_rows_and_scale_columns(Source(layer.w), None)[:2]
+        *rows, column_scales = grouped_rows.cast_weight_rows(layer.w)
+        return Scaled(*rows), column_scales
     return _cast_rows(layer.w, layer.recipe), None
 
 
@@ -171,8 +159,8 @@ def _cast(
     """Scaled along its rows if asked, and along each group's columns if the weight trains."""
     plan, recipe = layer.plan, layer.recipe
     if recipe == "fp8_rowwise" and rows and layer.for_w:
-        by_row, scales, x = grouped_rows.cast_rows_and_scale_columns(source, plan)
-        return by_row, grouped_columns.cast_columns_fp8(x, plan, scales)
+        cast = grouped_columns.cast_both_ways(*source, plan)
+        return Scaled(*cast[:2]), Scaled(*cast[2:])
     x = evaluate(source)
     columns = _cast_columns(x, plan, recipe, keep) if layer.for_w else None
     return _cast_rows(x, recipe) if rows else None, columns

@@ -8,6 +8,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from lowbit.casts.kernels.grouped_rows import cast_rows_and_scale_columns
+from lowbit.casts.kernels.sources import Source
 from lowbit.casts.kernels.tiles import await_earlier_launch
 from lowbit.common import layout
 from lowbit.common.formats import MX_BLOCK
@@ -21,7 +23,7 @@ from lowbit.common.numerics import (
     pow2_multiplier,
     to_e4m3,
 )
-from lowbit.common.replay import launch, replayed
+from lowbit.common.replay import launch, replayed, scratch
 
 # Columns a program, then the neighbouring rows and columns that a thread holds.
 _FP8_TILE, _MX_TILE = (128, 16, 8), (64, MX_BLOCK, 2)
@@ -102,6 +104,15 @@ def _cast_fp8(x: Tensor, plan: Plan | None, scales: Tensor) -> Tensor:
 
 def cast_columns_fp8(x: Tensor, plan: Plan, scales: Tensor) -> Scaled:
     return Scaled(_cast_fp8(x, plan, scales), scales)
+
+
+@replayed
+def cast_both_ways(
+    x: Tensor, other: Tensor | None, order: Tensor | None, kind: str, plan: Plan
+) -> tuple[Tensor, ...]:
+    """A `Source` in fp8: by rows and their scales, then by columns and theirs."""
+    *rows, scales, values = cast_rows_and_scale_columns(Source(x, other, order, kind), plan)
+    return *rows, _cast_fp8(x if values is x else scratch(values), plan, scales), scales
 
 
 def cast_columns_mxfp8(x: Tensor, plan: Plan) -> Scaled:

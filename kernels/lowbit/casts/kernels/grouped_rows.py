@@ -17,7 +17,6 @@ from lowbit.casts.kernels.tiles import await_earlier_launch
 from lowbit.common import layout
 from lowbit.common.formats import next_power_of_two
 from lowbit.common.groups import Plan, rows_of_tile, tiling_of
-from lowbit.common.layout import Scaled
 from lowbit.common.numerics import pow2_scale_bits
 from lowbit.common.replay import launch, replayed
 
@@ -134,43 +133,51 @@ def _launch(
     )  # fmt: skip
 
 
-@replayed
-def _cast(scales: Tensor, source: Source, plan: Plan | None) -> tuple[Tensor, ...]:
-    values = None
-    if source.kind != "stored":
-        values = source.x.new_empty(source.shape, dtype=torch.bfloat16)
-    cast = outputs.quantize_fp8_rowwise(source.x if values is None else values)
-    _launch(source, plan, scales, (*cast, values), *row_pieces(source.shape[-1] // source.halves))
-    return cast if values is None else (*cast, values)
+@triton.jit
+def _zero_kernel(x: tl.tensor, count: tl.tensor, STEP: tl.constexpr) -> None:
+    at = tl.program_id(0).to(tl.int64) * STEP + tl.arange(0, STEP)
+    tl.store(x + at, 0.0, at < count)
 
 
-def _new_scales(source: Source, plan: Plan | None) -> Tensor:
+def zeroed_column_scales(source: Source, plan: Plan | None) -> Tensor:
+    """By a kernel of ours, since a replay would leave out torch's. An empty group's stay zero."""
     groups = len(source.x) if plan is None else plan.groups
-    return layout.new_column_scales(source.x, groups, source.shape[-1])
+    scales = layout.new_column_scales(source.x, groups, source.shape[-1])
+    launch(_zero_kernel, (-(-scales.numel() // _STRIP),), scales, scales.numel(), _STRIP)
+    return scales
 
 
 def column_scales(x: Tensor, plan: Plan | None) -> Tensor:
     """(G, columns). With no plan, x is a stack of weights, and each is a group."""
-    scales = _new_scales(Source(x), plan)
+    scales = zeroed_column_scales(Source(x), plan)
     strip = min(next_power_of_two(x.shape[-1]), _STRIP)
     _launch(Source(x), plan, scales, (None, None, None), strip, 0)
     return scales
 
 
-def cast_rows_and_scale_columns(source: Source, plan: Plan | None) -> tuple[Scaled, Tensor, Tensor]:
-    """The cast rows, the columns' scales, and the matrix itself."""
+def cast_rows_and_scale_columns(source: Source, plan: Plan | None) -> tuple[Tensor, ...]:
+    """The cast rows, their scales, the columns' scales, and the matrix itself."""
     longest = _LONGEST_FUSED_SWIGLU if source.kind == "swiglu" else LONGEST_FUSED_ROW
     # Rows wait in shared memory, where those in fp32 take twice the room.
     if source.shape[-1] * source.x.itemsize > 2 * longest:
-        x = evaluate(source)
-        if x.shape[-1] > LONGEST_FUSED_ROW:
-            return Scaled(*quantize_fp8_rowwise(x, pow2=True)), column_scales(x, plan), x
-        source = Source(x)
-    scales = _new_scales(source, plan)
-    data, row_scales, *values = _cast(scales, source, plan)
-    return Scaled(data, row_scales), scales, values[0] if values else source.x
+        source = Source(evaluate(source))
+    x, values = source.x, None
+    if source.shape[-1] > LONGEST_FUSED_ROW:
+        return *quantize_fp8_rowwise(x, pow2=True), column_scales(x, plan), x
+    if source.kind != "stored":
+        x = values = x.new_empty(source.shape, dtype=torch.bfloat16)
+    cast, scales = outputs.quantize_fp8_rowwise(x), zeroed_column_scales(source, plan)
+    _launch(source, plan, scales, (*cast, values), *row_pieces(x.shape[-1] // source.halves))
+    return *cast, scales, x
 
 
-def cast_weight_rows_early(w: Tensor, zeroed_scales: Tensor, into: Scaled) -> None:
-    """The same for a stack of weights, as a kernel that may start early."""
-    _launch(Source(w), None, zeroed_scales, (*into, None), *row_pieces(w.shape[-1]), early=True)
+@replayed
+def cast_weight_rows(w: Tensor) -> tuple[Tensor, ...]:
+    """A stack of weights cast by rows, the rows' scales, and the columns' scales."""
+    return cast_rows_and_scale_columns(Source(w), None)[:3]
+
+
+def cast_weight_rows_early(w: Tensor, data: Tensor, row_scales: Tensor, zeroed: Tensor) -> None:
+    """The same, as a kernel that may start early."""
+    results = data, row_scales, None
+    _launch(Source(w), None, zeroed, results, *row_pieces(w.shape[-1]), early=True)

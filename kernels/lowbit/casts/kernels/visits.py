@@ -16,13 +16,15 @@ from lowbit.common.replay import launch, replayed
 _TILE, _STRIP = 4096, 1024
 
 
-@triton.jit(do_not_specialize=["visits"])
+@triton.jit(do_not_specialize=["visits", "tokens"])
 def _sort_kernel(
     choices: tl.tensor,
     order: tl.tensor,
     inverse: tl.tensor,
     offs: tl.tensor,
+    whole: tl.tensor,
     visits: tl.tensor,
+    tokens: tl.tensor,
     STEP: tl.constexpr,
 ) -> None:
     """A program counts the visits to earlier experts, and puts those to its own after them."""
@@ -40,16 +42,19 @@ def _sort_kernel(
         tl.store(inverse + visit, rows, own)
         row += tl.sum(own.to(tl.int32))
     tl.store(offs + expert, row)
+    tl.store(whole, tokens, expert == 0)
 
 
-@replayed
-def sort_visits(choices: Tensor, experts: int) -> tuple[Tensor, Tensor, Tensor]:
-    """A stable sort, which gives each row's visit, each visit's row, and the offsets."""
+def sort_visits(choices: Tensor, experts: int) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """A stable sort: each row's visit, each visit's row, and the routed and shared offsets."""
     count = choices.numel()
     order, inverse = choices.new_empty(count), choices.new_empty(count)
-    offs = choices.new_empty(experts, dtype=torch.int32)
-    launch(_sort_kernel, (experts,), choices, order, inverse, offs, count, _TILE, num_warps=16)
-    return order, inverse, offs
+    offs, whole = (choices.new_empty(groups, dtype=torch.int32) for groups in (experts, 1))
+    launch(
+        _sort_kernel, (experts,), choices, order, inverse, offs, whole, count, len(choices), _TILE,
+        num_warps=16,
+    )  # fmt: skip
+    return order, inverse, offs, whole
 
 
 @triton.jit
