@@ -289,5 +289,5 @@ def _family(call: TimingCall, holdings: Holdings) -> str | None:
     if holdings.reaches_project:
         return None
     words = [value for value in call.facts.values() if value and re.search("[a-zA-Z]{2}", value)]
-    traits = [call.benchmark, words, sorted(holdings.callables)]
+    traits = [call.benchmark, words, sorted(holdings.callables), sorted(holdings.mentions)]
     return hashlib.sha256(ascii(traits).encode()).hexdigest()[:16]
