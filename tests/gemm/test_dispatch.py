@@ -78,7 +78,7 @@ def test_the_heuristic_keeps_most_multiprocessors_busy(m):
     assert tiles / (132 * math.ceil(tiles / 132)) > (0.45 if m == 1 else 0.8)
 
 
-@pytest.mark.parametrize("m", [1, 16])
+@pytest.mark.parametrize("m", [1, 16, 32])
 def test_a_narrow_nvfp4_weight_is_still_spread_over_the_gpu(m):
     config = best_guess(Problem("nvfp4", 1, 4096, 14336, m), H100)
     assert config.block_m >= m and 4096 // config.block_n == 128

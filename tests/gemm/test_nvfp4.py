@@ -15,7 +15,12 @@ from lowbit.common.device import gpu_of
 from lowbit.gemm import launch
 from lowbit.gemm.config import Config
 
-FEW_ROWS = [Config(8, 32, 1024, 6), Config(8, 64, 512, 3), Config(16, 32, 1024, 4)]
+FEW_ROWS = [
+    Config(8, 32, 1024, 6),
+    Config(8, 64, 512, 3),
+    Config(16, 32, 1024, 4),
+    Config(32, 32, 512, 4),
+]
 MANY_ROWS = [
     Config(16, 64, 512, 6),
     Config(48, 128, 256, 4),

@@ -94,7 +94,10 @@ def _menu(kind: Problem, gpu: Gpu) -> list[Config]:
         if kind.spec.w.packed:
             # Each step stalls the decoding, so take the longest that leaves a few stages.
             fits = (_deepest(block_m, block_n, step, kind, gpu) for step in (1024, 512, 256, 128))
-            menu += [c for c in fits if c and (c.stages >= 4 or c.block_k == 128)][:1]
+            longest = next((c for c in fits if c and (c.stages >= 4 or c.block_k == 128)), None)
+            if longest:
+                # More than four of the longest steps in flight were slower on every shape tried.
+                menu.append(longest._replace(stages=4) if longest.block_k == 1024 else longest)
             continue
         short, long = (_deepest(block_m, block_n, step, kind, gpu) for step in kind.spec.steps[:2])
         # Longer steps read memory faster, which is what grouped calls usually wait for.

@@ -13,7 +13,7 @@ BLOCK_MS = (16, 32, 48, 64, 80, 96, 128, 144, 160, 192, 256, 288)
 # Its columns, and how many warpgroups share them.
 CONSUMERS = {64: 1, 128: 2, 192: 3, 256: 2}
 # The tiles of `sm90.few_rows`, their steps, and the warps that divide a step.
-FEW_ROW_TILES = ((8, 32), (8, 64), (16, 32))
+FEW_ROW_TILES = ((8, 32), (8, 64), (16, 32), (32, 32))
 _FEW_ROW_STEPS, _FEW_ROW_WARPS = (512, 1024), 8
 
 _PORTABLE_BLOCKS = (16, 32, 64, 128, 256)
@@ -157,11 +157,10 @@ def hopper_tiling(config: Config, problem: Problem) -> HopperTiling:
         # In the other cases ptxas cannot keep a decoded tile's registers in flight from one step
         # to the next, and would wait for every wgmma as soon as it is issued.
         light = consumers == 1 and block_k > 64
-    # A small kernel leaves registers for the next to start beside it. One that has taken the
-    # shared memory cannot, and makes up for a later start by having its weight fetched early.
+    # Leaves registers for the next kernel to start beside this one.
     most_registers = 80 if few_rows else 128 if consumers == 1 and block_m <= 128 else 0
-    small = problem.op == "nvfp4" and block_m <= 16 and block_n <= 64
-    alone = 2 * spare_rows * block_n < _SHARED_BYTES // 2
+    # Taller tiles wait for the tensor cores, and gain nothing from having the weight early.
+    prefetches = few_rows or (problem.op == "nvfp4" and (block_m, block_n) == (16, 64))
     return HopperTiling(
         *config,
         band=config.band,
@@ -181,7 +180,7 @@ def hopper_tiling(config: Config, problem: Problem) -> HopperTiling:
         few_rows=few_rows,
         warps=_FEW_ROW_WARPS if few_rows else 4,
         most_registers=most_registers,
-        prefetched=_PREFETCHED_TILES * block_n // 64 if small and alone else 0,
+        prefetched=_PREFETCHED_TILES * block_n // 64 if prefetches else 0,
         in_turn=in_turn,
     )
 

@@ -1,4 +1,4 @@
-"""The consumer's loop for an nvfp4 weight and up to 16 rows of `a`, as in decoding.
+"""The consumer's loop for an nvfp4 weight and up to 32 rows of `a`, as in decoding.
 
 wgmma takes about as long over 8 rows as over 32, and needs 64 columns, which leaves most
 multiprocessors idle under a narrow weight. These tiles use mma.sync instead. There each warp reads
