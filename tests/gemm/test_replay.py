@@ -5,11 +5,13 @@ import weakref
 
 import pytest
 import torch
+import triton
 
 import lowbit
 from casts.samples import assert_same_bits, each_cast, normal
 from gemm import nvfp4_cases
 from gemm.cases import OPS, assert_exact, call, make, oracle
+from kernelwatch.internals.triton import before_each_launch
 from lowbit.common import dispatch, replay
 
 pytestmark = pytest.mark.gpu
@@ -110,6 +112,18 @@ def test_a_replay_runs_on_the_current_stream():
         torch.cuda._sleep(50_000_000)
         later = x * 2
         assert_same_bits(*(lowbit.quantize_fp8_rowwise(t) for t in (later, normal(64, 32) * 2)))
+
+
+def test_profilers_see_a_replayed_launch_and_its_sizes_by_name(full_calls, monkeypatch):
+    x, seen, hooked = make("rowwise", [8], 48, 32, "cuda"), [], []
+    call(x)
+    with monkeypatch.context() as patch:
+        patch.setattr(triton.knobs.runtime, "launch_exit_hook", hooked.append)
+        call(x)
+    with before_each_launch(lambda _, arguments: seen.append(arguments)):
+        call(x)
+    assert [launch.get()["name"] for launch in hooked] in (["hopper_gemm"], ["portable_gemm"])
+    assert [(each["M"], each["N"]) for each in seen] == [(8, 48)] and len(full_calls) == 1
 
 
 def test_a_recording_keeps_no_tensor_alive():

@@ -11,7 +11,7 @@ import triton
 from torch import Tensor
 from triton.backends.compiler import GPUTarget
 from triton.backends.nvidia.driver import make_tensordesc_arg
-from triton.compiler import ASTSource
+from triton.compiler import ASTSource, compiler
 from triton.experimental.gluon._runtime import GluonASTSource
 from triton.experimental.gluon.language.nvidia.hopper import tma
 from triton.experimental.gluon.nvidia.hopper import TensorDescriptor
@@ -21,6 +21,7 @@ tma_load = getattr(tma, "async_load", None) or tma.async_copy_global_to_shared
 tma_store = getattr(tma, "async_store", None) or tma.async_copy_shared_to_global
 # Later versions take a third argument, and ignore it.
 _UNUSED = (None,) * (len(inspect.signature(make_tensordesc_arg).parameters) - 2)
+_COMPILER = vars(compiler)
 # A model's layers of one shape share a replay, and each has a weight at its own address.
 _MOST_TENSOR_MAPS = 512
 
@@ -88,12 +89,13 @@ def relaunch(
             values[slot] = addresses[place]
         for slot, place, tensor_map in maps:
             values[slot] = tensor_map(addresses[place])
-        # Profilers, kernelwatch among them, learn of a launch through these. Triton's hooks are
-        # chains that it would call even when they are empty.
-        seen = compiled.launch_metadata(size, stream, *told)
-        enter, leave = runtime.launch_enter_hook, runtime.launch_exit_hook
-        if not (getattr(enter, "calls", enter) or getattr(leave, "calls", leave)):
-            enter = leave = None
+        # Profilers learn of a launch through Triton's hooks, which are chains that may be empty, or
+        # by wrapping `launch_metadata`, as kernelwatch does.
+        seen = enter = leave = None
+        hooks = runtime.launch_enter_hook, runtime.launch_exit_hook
+        hooked = getattr(hooks[0], "calls", hooks[0]) or getattr(hooks[1], "calls", hooks[1])
+        if hooked or getattr(compiled.launch_metadata, "__globals__", None) is not _COMPILER:
+            seen, (enter, leave) = compiled.launch_metadata(size, stream, *told), hooks
         launch(*size, stream, *fixed, seen, enter, leave, *values)
 
     return start
