@@ -97,6 +97,15 @@ def test_a_call_that_copies_its_argument_is_not_replayed():
         assert_same_bits(lowbit.quantize_nvfp4(x), lowbit.quantize_nvfp4(x.cpu()))
 
 
+def test_a_tensor_scale_that_is_a_number_is_replayed_once_it_is_on_the_gpu(full_calls):
+    x = normal(64, 32)
+    for outer in (0.5, 0.5, 0.5, 2.0, 2.0):
+        results = (lowbit.quantize_nvfp4(t, tensor_scale=outer) for t in (x.cuda(), x))
+        assert_same_bits(*results)
+    # The first call with each number, and the one that records the cast under any number.
+    assert len(full_calls) == 3
+
+
 def test_autograd_still_sees_every_call_that_wants_a_gradient():
     x = make("grouped_bf16", [3, 5], 48, 32, "cuda")
     x.w.requires_grad_()

@@ -41,7 +41,7 @@ def route(
         with torch.cuda.device(args[0].get_device()):
             return load_launcher()(*args)
 
-    call = as_operator(name, run, fake, reference, replayed(run) if replay else run)
+    call = as_operator(name, replayed(run) if replay else run, fake, reference)
     return cast("Callable[P, R]", call)
 
 
@@ -50,15 +50,12 @@ def as_operator(
     run: Callable[P, R],
     fake: Callable[..., R],
     signature: Callable[..., R] | None = None,
-    body: Callable[..., R] | None = None,
 ) -> Callable[P, R]:
-    """`run`, which is one node of a traced graph. Unless given, that has its signature and body."""
+    """`run`, as one node of a traced graph. `signature` stands in if it has no annotations."""
     # Opaque to Inductor, which would otherwise trade the references' exact divisions for speed.
     schema = torch.library.infer_schema(signature or run, mutates_args=())
     direct: Callable[..., Any] = run
-    operator = torch.library.custom_op(
-        f"lowbit::{name}", body or run, mutates_args=(), schema=schema
-    )
+    operator = torch.library.custom_op(f"lowbit::{name}", run, mutates_args=(), schema=schema)
     operator.register_fake(fake)
 
     def call(*args: Any) -> Any:
