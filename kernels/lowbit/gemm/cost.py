@@ -1,7 +1,7 @@
 """How long a config is expected to take, in microseconds.
 
-The constants are a least-squares fit to 500 timings on an H100, with a median error of 4%.
-Only the order of the estimates matters, so they also serve on other GPUs.
+The constants come from timings on an H100. Those for fp8 and bf16 are a least-squares fit to 500,
+with a median error of 4%. Only the order of the estimates matters, so they serve on other GPUs too.
 """
 
 import functools
@@ -28,7 +28,7 @@ _NARROW_TAIL_LOSS = 0.4
 _STEP = 0.023
 _SHORT_READ_LOSS = 0.065
 # A packed weight's row is decoded no faster than this for each 128 bytes of K. Some of that is
-# never hidden, and each step waits for its first words. These are fitted to 190 more timings.
+# never hidden, and each step waits for its first words.
 _DECODE, _DECODE_EXPOSED, _DECODE_STEP = 1.1e-3, 0.1e-3, 0.05
 # The same for a tile of few rows, whose warps also read each row of `a` for themselves.
 _FEW_DECODE, _FEW_READ, _FEW_STEP = 0.7e-3, 0.75e-3, 0.1
