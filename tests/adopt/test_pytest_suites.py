@@ -241,3 +241,24 @@ def test_a_long_test_with_only_the_mark_is_called_few_times(tmp_path):
     (result,) = record.results
     assert result.value >= 0.26
     assert len(log.read_text().split()) == 3 * len(result.samples)
+
+
+COUNTING = """
+    import gc, os, pytest
+
+    @pytest.mark.parametrize("n", range(111))
+    def test_many(benchmark, n):
+        if n % 50 == 10:
+            with open(os.environ["LOG"], "a") as log:
+                log.write(f"{len(gc.get_objects())} ")
+        benchmark.pedantic(int)
+"""
+
+
+def test_the_collector_has_no_more_to_walk_through_after_many_cases(tmp_path):
+    project = Project(tmp_path, pytest=["tests"], workers=1)
+    project.commit({"tests/test_many.py": COUNTING})
+    project.environment["LOG"] = str(log := tmp_path / "log")
+    assert project.run("run", "--quick").status == 0
+    first, _, last = map(int, log.read_text().split())
+    assert last < 1.5 * first

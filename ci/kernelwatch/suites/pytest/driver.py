@@ -32,6 +32,7 @@ from kernelwatch.worker.protocol import (
 # Processes differ by more than their rounds do, so a short burst in each is enough.
 _ROUNDS = ("--benchmark-max-time=0.05",)
 _ONE_ROUND = ("--benchmark-max-time=0", "--benchmark-min-rounds=1")
+_CASES_A_FREEZE = 50
 
 
 class PytestDriver(Driver):
@@ -39,6 +40,7 @@ class PytestDriver(Driver):
         super().__init__(rules, scope, controller)
         # Collecting a file again for each of its cases would cost the square of their number.
         self._sessions: dict[tuple[Entry, bool], Session] = {}
+        self._passed = 0
 
     def discover(self, request: Discover) -> list[CaseRef]:
         entry = request.entry
@@ -87,6 +89,11 @@ class PytestDriver(Driver):
         samples = finite_samples(condensed(rounds))
         mean = noted.get("mean") or statistics.fmean(rounds)
         del rounds[1:]  # pytest-benchmark would keep them all for its table
+        self._passed += 1
+        if self._passed % _CASES_A_FREEZE == 0:
+            # pytest keeps each test's reports, which every later collection would walk through.
+            gc.collect()
+            gc.freeze()
         return Reading(
             samples,
             noted.get("timer", "host"),
