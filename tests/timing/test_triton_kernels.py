@@ -3,7 +3,7 @@ import runpy
 import pytest
 
 from kernelwatch.machine_code.cubin import machine_code_hash
-from kernelwatch.timing.triton_kernels import build_of, describe_config
+from kernelwatch.timing.triton_kernels import build_of, describe_config, recording_triton_launches
 
 triton = pytest.importorskip("triton")
 
@@ -35,3 +35,13 @@ def test_machine_code_is_the_same_after_a_move_and_differs_after_an_edit(tmp_pat
     hashes = [machine_code_hash(build_of(kernel)) for kernel in (original, moved, edited)]
     assert hashes[0] == hashes[1] != hashes[2]
     assert describe_config(original) == "BLOCK=256, num_warps=4, num_stages=3"
+
+
+def test_a_first_launch_has_its_spills_and_no_bare_address(tmp_path, monkeypatch):
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "cache"))
+    kernel = build(tmp_path / "a.py")
+    monkeypatch.setattr(type(kernel), "launch_metadata", lambda *_: None)  # it would load it
+    with recording_triton_launches() as launches:
+        kernel.launch_metadata((1,), None, 0x7F0000000000, 256)
+        kernel.n_spills = 6  # as loading it on a GPU does
+    assert [(each.name, each.spills, each.arguments) for each in launches] == [("add", 6, {})]

@@ -28,18 +28,21 @@ class TritonLaunch:
 
 @contextmanager
 def recording_triton_launches() -> Iterator[list[TritonLaunch]]:
-    """Yields a list that grows with each launch, whether by Triton itself or by Inductor."""
+    """Yields a list that holds, afterwards, each launch by Triton itself or by Inductor."""
     launches: list[TritonLaunch] = []
+    by_triton: list[tuple[Any, dict[str, str]]] = []
     with (
-        before_each_launch(lambda *launch: launches.append(_by_triton(*launch))),
+        before_each_launch(lambda kernel, given: by_triton.append((kernel, _described(given)))),
         after_each_static_launch(lambda launch: launches.append(_by_inductor(launch))),
     ):
         yield launches
+    # Triton learns a kernel's spills when it loads it, which is during its first launch.
+    launches += [_by_triton(*launch) for launch in by_triton]
 
 
-def _by_triton(kernel: Any, arguments: dict[str, Any]) -> TritonLaunch:
+def _by_triton(kernel: Any, arguments: dict[str, str]) -> TritonLaunch:
     config, spills = describe_config(kernel), getattr(kernel, "n_spills", None)
-    return TritonLaunch(kernel.name, config, _described(arguments), spills, build_of(kernel))
+    return TritonLaunch(kernel.name, config, arguments, spills, build_of(kernel))
 
 
 def _by_inductor(launch: InductorLaunch) -> TritonLaunch:
