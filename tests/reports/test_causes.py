@@ -74,6 +74,24 @@ def test_a_cause_that_was_planted_on_an_h100_opens_the_comment(name, cause):
             "`k` has more blocks (8 → 8×2) and more instructions (90 → 91)",
         ),
         ([kernel()], [kernel(launches=3)], "`k` has more launches (1 → 3)"),
+        (
+            [kernel(launches=2, arguments={"n": "1; 2"})],
+            [kernel(launches=3, arguments={"n": "1; 2; 3"})],
+            "`k` has more launches (2 → 3)",
+        ),
+        (
+            [kernel(launches=2, arguments={"n": "1; 2"})],
+            [kernel(launches=2, arguments={"n": "1; 4"})],
+            "`k` runs with `n 2 → 4`",
+        ),
+        (
+            [kernel("triton_per_fused_abs_amax_clamp_div_where_0", 10)],
+            [
+                kernel("triton_per_fused_abs_amax_slice_0", 10),
+                kernel("triton_per_fused_abs_amax_clamp_div_lt_where_1", 10),
+            ],
+            "a new kernel `triton_per_0` adds 10.0 µs, the whole slowdown",
+        ),
         ([kernel(code_hash="1")], [kernel(code_hash="2")], "`k` has different machine code"),
         (
             [kernel("nvjet_tst_256x128_64x4")],

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -229,10 +229,27 @@ def _setting_differences(base: LaunchedKernel, head: LaunchedKernel) -> Iterator
             settings.update({name: value for name, value in arguments.items() if name in known})
     names = [name for name in old | new if old.get(name) != new.get(name)]
     for name in names[:_MAX_SETTINGS]:
-        before, after = (clip(side.get(name, "unset"), 60) for side in (old, new))
-        yield Difference("setting", code(f"{clip(name, 40)} {before} → {after}"))
+        before, after = (side.get(name, "unset").split("; ") for side in (old, new))
+        yield _value_difference(clip(name, 40), before, after, base.launches != head.launches)
     if len(names) > _MAX_SETTINGS:
         yield Difference("setting", count_of(len(names) - _MAX_SETTINGS, "more argument"))
+
+
+def _value_difference(name: str, old: list[str], new: list[str], recounted: bool) -> Difference:
+    """A kernel that a call launches several times has a value for each, and most stay the same."""
+
+    def listed(values: Iterable[str]) -> str:
+        return clip("; ".join(values), 60)
+
+    both = set(old) & set(new)
+    gone, came = (listed(value for value in side if value not in both) for side in (old, new))
+    if gone and came:
+        return Difference("setting", code(f"{name} {gone} → {came}"))
+    if not (gone or came):
+        return Difference("setting", f"{code(name)} in another order")
+    # A value that comes or goes with a launch is part of that, and no cause of its own.
+    words = f"{code(f'{name} {came or gone}')} {'as well' if came else 'no longer'}"
+    return Difference("values" if recounted else "setting", words)
 
 
 def _parse_config(config: str) -> dict[str, str]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Sequence
+from itertools import product
 
 from kernelwatch_reports.comparison import LaunchedKernel
 from kernelwatch_reports.render.formatting import clip
@@ -12,6 +13,7 @@ from kernelwatch_reports.render.formatting import clip
 _MAX_LENGTH = 48
 # Real signatures say what they are well within this, and a fork's may be megabytes long.
 _READ_LENGTH = 2000
+_MOST_FUSIONS_COMPARED = 100
 _INDUCTOR = re.compile(r"(triton_(?:poi|red|per|tem|for|spl|mor))_fused\w*?(_\d+)?")
 _LIBRARY_GEMM = re.compile(r"nvjet|cutlass|xmma|cudnn|(?:volta|turing|ampere)(?=_\w*gemm)")
 _TILE = re.compile(r"(\d+x\d+)|cute::tuple<cute::C<(\d{2,3})>, cute::C<(\d{2,3})>, cute::C<\d+> >")
@@ -69,6 +71,27 @@ def _family(kernel: LaunchedKernel) -> str:
     return re.sub(r"_\d+$", "", short).replace("triton_per", "triton_red")
 
 
+def _short_name(kernel: LaunchedKernel) -> str:
+    return short_name(kernel.name)
+
+
+def _match_fusions(
+    base: Sequence[LaunchedKernel], head: Sequence[LaunchedKernel], matched: dict[int, int]
+) -> None:
+    """Pairs Inductor's kernels that fuse mostly the same operators, the most alike first."""
+
+    def operators(kernels: Sequence[LaunchedKernel], taken: set[int]) -> list[tuple[int, set[str]]]:
+        names = ((i, k.name[:_READ_LENGTH]) for i, k in enumerate(kernels) if i not in taken)
+        fused = [(i, name.partition("_fused")[2]) for i, name in names if _INDUCTOR.fullmatch(name)]
+        return [(i, set(re.findall("[a-z]+", name))) for i, name in fused[:_MOST_FUSIONS_COMPARED]]
+
+    pairs = product(operators(head, set(matched)), operators(base, set(matched.values())))
+    shares = [(len(a & b) / len(a | b), new, old) for (new, a), (old, b) in pairs if a & b]
+    for share, new, old in sorted(shares, key=lambda each: -each[0]):
+        if share >= 0.5 and new not in matched and old not in matched.values():
+            matched[new] = old
+
+
 def match_kernels(
     base: Sequence[LaunchedKernel], head: Sequence[LaunchedKernel]
 ) -> list[tuple[int | None, int | None]]:
@@ -79,10 +102,12 @@ def match_kernels(
         lambda kernel: kernel.code_hash or id(kernel),
         # One more kernel in a compiled graph renumbers all those after it.
         lambda kernel: re.sub(r"_\d+$", "", kernel.name[:_READ_LENGTH]),
-        lambda kernel: short_name(kernel.name),
+        _short_name,
         _family,
     ]
     for key in keys:
+        if key is _short_name:  # of Inductor's kernels, that keeps only the kind and the number
+            _match_fusions(base, head, matched)
         taken = set(matched.values())
         free: dict[Hashable, deque[int]] = defaultdict(deque)
         for index, kernel in enumerate(base):
