@@ -1,6 +1,7 @@
 import os
 import pty
 import re
+import shlex
 import subprocess
 import sys
 from contextlib import suppress
@@ -22,7 +23,9 @@ def test_help_has_an_example_whose_options_exist(name):
     examples = re.findall(rf"kernelwatch {name}\b(.*)", text.partition("Example")[2])
     assert examples
     known = {flag for option in COMMANDS[name].params for flag in option.opts}
-    assert set(re.findall(r" (--?[a-z][\w-]*)", " ".join(examples))) <= known
+    # A quoted word is one argument, whatever flags of a script's it holds.
+    words = shlex.split(" ".join(re.sub(r"  +.*", "", example) for example in examples))
+    assert {word for word in words if re.match("--?[a-z]", word)} <= known
 
 
 def test_help_loads_no_heavy_library():
