@@ -38,7 +38,7 @@ Budget = Annotated[
     typer.Option(
         metavar="SECONDS",
         callback=_not_negative,
-        help="Stop measuring doubtful cases again after this long.",
+        help="After this long, measure only likely regressions further.",
     ),
 ]
 Scripts = Annotated[
