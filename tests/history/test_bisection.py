@@ -2,10 +2,11 @@
 
 import math
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kernelwatch.errors import UserError
+from kernelwatch.errors import MachineFault, UserError
 from kernelwatch.history.bisection import bisect
 from kernelwatch_reports.comparison import Case, Side
 
@@ -68,6 +69,16 @@ def test_commits_that_do_not_run_are_stepped_over(unrunnable, culprit, fault):
     (found,) = suspects(search(a=costs)[0]["a"])
     assert culprit in found
     assert set(found[:-1]) <= unrunnable and found[-1] not in unrunnable
+
+
+def test_a_fault_of_the_machine_ends_the_search_and_blames_no_commit():
+    def measure(base, head, labels):
+        if labels:
+            raise MachineFault("The disk is full.", "")
+        return [Case(name="a", verdict="slower", ratio=2.0)]
+
+    with pytest.raises(MachineFault):
+        bisect(list("0123"), measure)
 
 
 def test_each_case_gets_its_own_culprits():

@@ -10,7 +10,7 @@ from dataclasses import replace
 from kernelwatch.config import Config
 from kernelwatch.console import say
 from kernelwatch.devices.finding import find_device
-from kernelwatch.errors import UserError
+from kernelwatch.errors import MachineFault, UserError
 from kernelwatch.history.bisection import COMPARED, Finding, Identify, Measure, bisect
 from kernelwatch.history.ranges import commits_in, describe_commit, with_starting_point
 from kernelwatch.history.store import Store
@@ -60,7 +60,7 @@ def paired(config: Config, options: RunOptions) -> Measure:
         try:
             cases = compare_revisions(config, base, head, run).cases
         except UserError as error:
-            if labels is not None:
+            if labels is not None and not isinstance(error, MachineFault):
                 say(f"  Stepping over it: {error.cause}")
             raise
         for verdict in dict.fromkeys(case.verdict for case in cases):

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from kernelwatch.errors import UserError
+from kernelwatch.errors import MachineFault, UserError
 from kernelwatch_reports.comparison import Case
 from kernelwatch_reports.render.formatting import is_ratio
 
@@ -139,6 +139,8 @@ class _Search:
         if new := [label for label in labels if (base, head, label) not in self._seen]:
             try:
                 cases = {case.label: case for case in self._measure(base, head, new)}
+            except MachineFault:
+                raise
             except UserError:
                 cases = {}
             self._seen |= {(base, head, label): cases.get(label) for label in new}
