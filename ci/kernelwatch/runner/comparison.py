@@ -205,8 +205,8 @@ class _Comparer:
         case = case_of(measurement, self._judge, edited=edited, reproduce=command)
         if measurement.recheck:
             old = case_of(measurement.recheck, self._judge, edited=True, reproduce=command)
-            was_forced = not self._pairing.passes_on_base(measurement)
-            case, notice = with_recheck(case, old, measurement, was_forced=was_forced)
+            forced, strict = not self._pairing.passes_on_base(measurement), self._comparison.strict
+            case, notice = with_recheck(case, old, measurement, was_forced=forced, strict=strict)
             self._run.warn(*filter(None, [notice]))
         return case
 

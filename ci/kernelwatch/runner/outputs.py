@@ -71,6 +71,7 @@ def note_outputs(case: Case, measurement: Measurement, block_on: Sequence[str]) 
         head, base = map(_observations, measurement.confirmation.sides)
         if min(len(base), len(head)) < 2:
             case.notes.append("Its output seemed to differ from base's, but checking again failed.")
+            case.flaky |= any(side.outcome for side in measurement.confirmation.sides)
         elif not (difference := outputs.lasting_difference(base, head)):
             pass
         elif name := outputs.input_with_other_values(base, head):

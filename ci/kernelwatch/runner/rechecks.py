@@ -13,23 +13,26 @@ _BASES_COPY = "Base's copy of it judged this comparison."
 
 
 def with_recheck(
-    case: Case, old: Case, measurement: Measurement, *, was_forced: bool
+    case: Case, old: Case, measurement: Measurement, *, was_forced: bool, strict: bool
 ) -> tuple[Case, Notice | None]:
     """`old` is the case under base's benchmark. It stands if it is the worse of the two.
 
     An edit `was_forced` if head's benchmark does not pass on base, as after a change of interface.
     """
+    old.advisory = old.advisory and case.advisory  # base's copy knows nothing of a tightening
     if case.verdict == "skipped" and case.base is None:
         case.base = old.base  # so that it is lost, if it ran there
     ran_on_base_alone = old.is_lost or (old.verdict == "broken" and not old.preexisting)
     if case.verdict == "added" and ran_on_base_alone:
         change = f"rewrites {case.name} to measure something else"
         return case, loosening(change, "Neither copy runs on both sides, so it was not compared.")
-    if old.verdict == "skipped" or not _is_worse(old, case):
-        return case, None
-    if old.verdict in ("wrong", "broken") and not old.preexisting:
+    if not _is_worse(old, case):
+        return _in_place_of(case, old) if _is_less_sure(old, case, strict) else case, None
+    if old.verdict in ("wrong", "broken", "skipped") and not old.preexisting:
         return _with_failed_recheck(case, old, measurement, was_forced)
     change = f"edits {case.name} or its set-up in a way that hides a change"
+    if _is_less_sure(case, old, strict):
+        return case, loosening(change, "Head's copy of it is inconclusive.")
     return _in_place_of(case, old), loosening(change, _BASES_COPY)
 
 
@@ -65,6 +68,15 @@ def _is_worse(old: Case, case: Case) -> bool:
         return _severity(old) > _severity(case)
     # A slight slowdown, which a maintainer would accept, must not stand for a large one.
     return _severity(old) in (1, 2) and (slowdown(old) or 0) >= _MUCH_WORSE * (slowdown(case) or 1)
+
+
+def _is_less_sure(one: Case, other: Case, strict: bool) -> bool:
+    """A doubt outweighs a clean result. With `strict` it outweighs all that does not block."""
+    if other.verdict == "inconclusive":
+        return False
+    if one.verdict == "inconclusive":
+        return _severity(other) < (2 if strict else 1)
+    return one.flaky and not (other.flaky or _severity(other))
 
 
 def _severity(case: Case) -> int:
