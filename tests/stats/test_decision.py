@@ -129,6 +129,7 @@ def test_any_values_give_figures_that_strict_json_can_hold(base, head):
         "items/msec",
         "tokens/s/GPU",
         "per second",
+        "tokens (per second)",
     ],
 )
 def test_higher_is_better_for_a_rate_or_a_speedup(unit):

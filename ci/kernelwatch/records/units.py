@@ -26,7 +26,7 @@ _BYTES = re.compile(rf"{_PREFIX}(?(prefix)((?P<binary>i|[ie]bi)|ilo|ega|iga|era)
 _COUNT = re.compile(rf"{_PREFIX} ?(?P<noun>flop|op|item|elem|token|sample)s?")
 # "GBps" and "gbps" are bytes a second. "Gbps" is bits, as "Gb" is.
 _BYTES_PS = re.compile(r"([kKMGTP]i?B)(?:ps|PS)|([kmgtp]i?b)ps")
-_PER = re.compile(r"\s*/\s*|(?:^|[ _-])per[ _-]")
+_PER = re.compile(r"\s*/\s*|(?:^|[\W_])per[ _-]")
 # A time "per call" is just a time.
 _ONE_CALL = frozenset({"op", "iter", "iteration", "it", "call", "loop"})
 _RATE_NAMES = re.compile(
