@@ -23,8 +23,9 @@ def launch_every_variant():
 @pytest.mark.parametrize("capability", [90, 100])
 def test_every_kernel_compiles_with_exact_arithmetic(capability):
     compiled = compile_launches(launch_every_variant, capability)
-    # The grouped casts are compiled with the training passes that launch them.
-    defined = kernels_in(kernels.__name__) - kernels_in(f"{kernels.__name__}.grouped")
+    # These are compiled with the training passes that launch them.
+    of_training = (f"{kernels.__name__}.{name}" for name in ("grouped", "sources", "visits"))
+    defined = kernels_in(kernels.__name__) - kernels_in(*of_training)
     assert defined and {kernel for kernel, _ in compiled} == defined
     for kernel, build in compiled:
         assert build.asm["cubin"]

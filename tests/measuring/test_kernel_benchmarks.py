@@ -234,6 +234,9 @@ def compiled(tmp_path_factory):
     project.commit({"sample.py": OPERATOR.format(factor=2), "benchmarks/b.py": COMPILED})
     project.write({"sample.py": OPERATOR.format(factor=3)})
     project.environment["TORCHINDUCTOR_CACHE_DIR"] = str(project.folder / "shared")
+    # Probing the CPU's vector units and precompiling headers would take a minute a side.
+    project.environment["TORCHINDUCTOR_VEC_ISA_OK"] = "0"
+    project.environment["TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS"] = "0"
     return project.continuous("--quick").cases
 
 

@@ -46,7 +46,9 @@ def outcomes(monkeypatch):
 def judged(options):
     judge, budget = Judge.for_cases(Settings(), options, 10), Budget(1e9)
     config = SimpleNamespace(settings=judge.settings)
-    run = SimpleNamespace(config=config, budget=budget, progress=Progress(silent=True))
+    run = SimpleNamespace(
+        config=config, options=options, budget=budget, progress=Progress(silent=True), ceilings={}
+    )
     measurement = Measurement("b", {}, *(SideMeasurement(name, CASE) for name in ("head", "base")))
     while due := judge.next_wave([measurement], budget):
         waves.run_wave(run, due, judge.plan.waves[measurement.waves_done], "")

@@ -93,7 +93,10 @@ class _Compare:
         if not share.listed:  # a build that failed stands as one case, which every shard reports
             share.listed = [case.label for case in comparison.cases]
             comparison.cases = comparison.cases if post.index == 1 else []
-        return _Part(comparison, share.listed, post.count)
+        part = _Part(comparison, share.listed, post.count)
+        # A signal just before its last delivery voids that, but the report should still show it.
+        post.mailbox.deliver(_UNFINISHED, part)
+        return part
 
     def join(self, parts: dict[int, _Part], losses: list[str]) -> Comparison:
         if not parts:
