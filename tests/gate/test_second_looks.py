@@ -1,10 +1,13 @@
 """A second measurement that fails to clear a case must not leave it green."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from kernelwatch.observations import Observation
 from kernelwatch.runner.measurement import Measurement, SideMeasurement
 from kernelwatch.runner.outputs import note_outputs
+from kernelwatch.runner.pairing import Pairing
 from kernelwatch.runner.rechecks import with_recheck
 from kernelwatch.worker.protocol import Failed, Reading
 from kernelwatch_reports.comparison import Side
@@ -27,6 +30,14 @@ def test_bases_copy_that_head_now_declines_to_run_is_named():
     assert (tone(report), report.cases[0].verdict) == ("doubt", "unchanged")
     assert "no longer runs on head" in report.warnings[0].message
     assert "Too large." in report.cases[0].notes[0]
+
+
+@pytest.mark.parametrize("is_untimed", [True, False])
+def test_a_call_that_becomes_an_untimed_peer_is_no_change_of_interface(is_untimed):
+    pairing = SimpleNamespace(sources=SimpleNamespace(base="base"))
+    measurement = Measurement("a.B", {}, None, SideMeasurement("base", None))
+    measurement.is_untimed = is_untimed
+    assert Pairing.passes_on_base(pairing, measurement) == is_untimed
 
 
 def test_that_is_no_news_after_a_change_of_interface_or_if_base_declines_too():

@@ -106,7 +106,10 @@ class Pairing:
     def passes_on_base(self, measurement: Measurement) -> bool:
         """Whether head's copy of the benchmark ran on base's code, and accepted its output."""
         base = measurement.base
-        return bool(base and base.source is self.sources.base and base.first and not base.outcome)
+        if not base or base.source is not self.sources.base or base.outcome:
+            return False
+        # A peer that was spared its timing runs nothing of the project's, so base cannot fail it.
+        return base.first is not None or measurement.is_untimed
 
     def _paired(self, case: CaseRef) -> Measurement:
         head = SideMeasurement(self.sources.head, case)
