@@ -144,7 +144,7 @@ def test_back_returns_to_the_same_row_of_a_long_list(page, tmp_path):
     link = page.get_by_role("link", name="n=170")
     link.click()
     page.wait_for_selector(".stage")
-    assert page.evaluate("scrollY") == 0
+    page.wait_for_function("() => scrollY === 0")  # the chart appears before the view is whole
     page.go_back()
     expect(link).to_be_in_viewport()
 

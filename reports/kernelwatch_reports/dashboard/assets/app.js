@@ -63,7 +63,10 @@ document.addEventListener("keydown", async (event) => {
 history.scrollRestoration = "manual";
 const keepScroll = () => history.replaceState({ scrollY }, "");
 document.addEventListener("click", keepScroll, true);
-document.addEventListener("scrollend", keepScroll);
+// A scroll of the old view can end after the address has changed, and is not the new entry's.
+let isLeaving = false;
+addEventListener("popstate", () => (isLeaving = true));
+document.addEventListener("scrollend", () => isLeaving || keepScroll());
 
 async function arrive() {
   const wanted = history.state?.scrollY ?? 0;
@@ -71,6 +74,7 @@ async function arrive() {
   const isShort = () => document.documentElement.scrollHeight < wanted + innerHeight;
   for (let more; wanted && isShort() && (more = document.querySelector(".rows + .more:not([hidden])")); ) more.click();
   scrollTo(0, wanted);
+  isLeaving = false;
 }
 
 addEventListener("hashchange", async () => {
