@@ -15,6 +15,8 @@ $(VENV)/.installed: pyproject.toml constraints.txt
 	touch $@
 
 test: setup
+	@# The tests start hundreds of processes, which may be forbidden to write bytecode.
+	$(BIN)/python -m compileall -q ci kernels reports tests/support
 	$(BIN)/pytest -n 2 --dist loadfile -ra
 
 # It needs micromamba, and is no part of CI. TESTS replaces its choice of test files.
