@@ -10,11 +10,14 @@ import pytest
 from support.projects import Project
 
 BENCHMARKS = """
-import os, subprocess, time
+import os, random, subprocess, time
 from pathlib import Path
 
 def track_a_quick():
     return 1
+
+def track_a_undecided():
+    return random.SystemRandom().lognormvariate(0, 9)
 
 def track_b_endless():
     child = subprocess.Popen(["sleep", "600"])
@@ -63,7 +66,11 @@ def stopped_run(tmp_path, number):
 def test_an_interrupted_run_reports_what_was_finished(tmp_path, number):
     assert stopped_run(tmp_path, number) == 2
     report = json.loads((tmp_path / "out/comparison.json").read_text())
-    assert [case["verdict"] for case in report["cases"]] == ["unchanged", "inconclusive"]
+    assert [(case["verdict"], case["reason"]) for case in report["cases"]] == [
+        ("unchanged", None),
+        ("inconclusive", "The run was stopped after 4 processes a side."),
+        ("inconclusive", "The run was stopped before it was measured."),
+    ]
     assert "interrupted" in report["error"]
 
 

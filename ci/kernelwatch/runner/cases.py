@@ -145,6 +145,8 @@ def _decided(case: Case, judgement: Judgement | None, judge: Judge) -> tuple[Ver
     processes = len(case.head.samples)
     if judgement.decision.settled:
         return "inconclusive", f"Still too noisy to call after {processes} processes a side."
+    if judge.was_stopped:
+        return "inconclusive", f"The run was stopped after {processes} processes a side."
     return "inconclusive", f"Time ran out after {processes} processes a side; raise --budget."
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import shlex
+from dataclasses import replace
 from datetime import datetime, timezone
 from pathlib import Path
 
@@ -91,8 +92,7 @@ def compare_and_keep_measurements(
     except KeyboardInterrupt:
         comparison.error = INTERRUPTED
         if comparer is not None:
-            comparer.fall_back(comparer.with_rechecks)
-            comparer.fill_report()
+            comparer.fill_report_early()
         raise Interrupted(comparison) from None
     comparer.fill_report()
     return comparison, comparer.measurements
@@ -199,6 +199,11 @@ class _Comparer:
             report.warnings.append(NO_PROJECT_CODE)
         if not report.shard:
             refuse_unmeasured(report)
+
+    def fill_report_early(self) -> None:
+        self._judge = replace(self._judge, was_stopped=True)
+        self.fall_back(self.with_rechecks)
+        self.fill_report()
 
     def _case(self, measurement: Measurement) -> Case:
         edited, command = self._pairing.is_edited(measurement), self._command(measurement)

@@ -39,6 +39,7 @@ class Judge:
     options: RunOptions
     plan: Plan
     base_settings: Settings | None = None  # given if base's rules hold wherever they are stricter
+    was_stopped: bool = False  # by a signal, before every case had had its waves
 
     @classmethod
     def for_cases(
