@@ -79,11 +79,17 @@ def test_a_benchmark_that_head_makes_binding_blocks_under_bases_copy_too():
     assert (report.cases[0].ratio, report.exit_status) == (3.0, 1)
 
 
-def test_a_differing_output_that_cannot_be_checked_again_is_flaky():
-    reading = Reading([1.0], "graph", {}, seen=Observation(fixed_inputs=False))
-    head = SideMeasurement(None, None, Failed("crash", "It died."))
-    again = Measurement("a.B", {}, head, SideMeasurement(None, None, waves=[[reading] * 4]))
+@pytest.mark.parametrize("crash", [Failed("crash", "It died."), None])
+@pytest.mark.parametrize(("block_on", "expected"), [([], "doubt"), (["output"], "bad")])
+def test_a_differing_output_that_cannot_be_checked_again_stands(crash, block_on, expected):
+    def side(follows_inputs):
+        seen = Observation(fixed_inputs=False, follows_inputs=follows_inputs)
+        return SideMeasurement(None, None, waves=[[Reading([1.0], "graph", {}, seen=seen)] * 4])
+
+    again = Measurement("a.B", {}, SideMeasurement(None, None, crash), side(True))
     case = timed("a.B", "unchanged", 1.0)
-    note_outputs(case, Measurement("a.B", {}, None, confirmation=again), ["output"])
-    assert case.flaky and tone(comparison(case)) == "doubt"
-    assert "checking again failed" in case.notes[0]
+    note_outputs(
+        case, Measurement("a.B", {}, side(False), side(True), confirmation=again), block_on
+    )
+    assert (tone(comparison(case)), case.flaky) == (expected, bool(crash))
+    assert "checking again failed: it stays the same" in case.notes[0]

@@ -70,7 +70,12 @@ def note_outputs(case: Case, measurement: Measurement, block_on: Sequence[str]) 
     elif measurement.confirmation:
         head, base = map(_observations, measurement.confirmation.sides)
         if min(len(base), len(head)) < 2:
-            case.notes.append("Its output seemed to differ from base's, but checking again failed.")
+            # Nothing has cleared what the first processes showed, so that stands.
+            case.output_differs = True
+            case.notes.append(
+                "Its output differs from base's in one process a side, and checking again "
+                f"failed: {output_difference(measurement)}"
+            )
             case.flaky |= any(side.outcome for side in measurement.confirmation.sides)
         elif not (difference := outputs.lasting_difference(base, head)):
             pass
