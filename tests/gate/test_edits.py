@@ -47,4 +47,14 @@ def info(module, *member):
 def test_an_edit_touches_the_benchmarks_that_depend_on_it(file, old, new, touched):
     after = FILES | {f"bench/{file}": FILES[f"bench/{file}"].replace(old, new)}
     edits = Edits.of(*({name: text.encode() for name, text in f.items()} for f in (FILES, after)))
-    assert {name for name, parts in BENCHMARKS.items() if edits.touch(info(*parts))} == touched
+    assert {name for name, parts in BENCHMARKS.items() if edits.touch(info(*parts), {})} == touched
+
+
+@pytest.mark.parametrize(
+    ("value", "touched"),
+    [("<function large>", True), ("<Shape object> (1)", True), ("8", False), ("<K.A: 1>", False)],
+)
+def test_an_edit_of_params_counts_only_where_the_label_would_not_show_it(value, touched):
+    text = "def large(): return {}\nclass A:\n    params = [large]\nclass B(A): ...\n"
+    edits = Edits.of(*({"b.py": text.format(size).encode()} for size in (8, 1)))
+    assert edits.touch(info("b", "B", "time_it"), {"shape": value}) == touched

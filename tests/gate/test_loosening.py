@@ -35,6 +35,12 @@ BASE = {
         def track_shrunk(): return sample.cost(SIZE)
         def track_narrowed(size): return sample.cost(size)
         track_narrowed.params = [1, 8]
+        def track_reordered(m, n): return sample.cost(m)
+        track_reordered.params, track_reordered.param_names = [[8], [1]], ["m", "n"]
+        def track_numbered(size): return sample.cost(size())
+        track_numbered.params = [lambda: 8, lambda: 1, lambda: 2]
+        def track_opaque(size): return sample.cost(size())
+        track_opaque.params = [lambda: 8]
         def track_skipped(): return sample.cost()
         def track_old(): return sample.old_name()
         def track_configured(): return sample.old_name()
@@ -77,6 +83,12 @@ HEAD = {
         def track_shrunk(): return sample.cost(SIZE)
         def track_narrowed(size): return sample.cost(size)
         track_narrowed.params = [1]
+        def track_reordered(n, m): return sample.cost(m)
+        track_reordered.params, track_reordered.param_names = [[8], [1]], ["n", "m"]
+        def track_numbered(size): return sample.cost(size())
+        track_numbered.params = [lambda: 1, lambda: 2]
+        def track_opaque(size): return sample.cost(size())
+        track_opaque.params = [lambda: 1]
         def track_skipped(): return sample.cost()
         def skip(): raise NotImplementedError("Not today.")
         track_skipped.setup = skip
@@ -140,6 +152,7 @@ def loosenings(report):
         ("gutted", "hides a change"),
         ("diluted", "hides a change"),
         ("shrunk", "hides a change"),
+        ("opaque(<function <lambda>>)", "hides a change"),
         ("skipped", "hides a change"),
     ],
 )
@@ -154,10 +167,31 @@ def test_emptied_paths_leave_nothing_out(report):
     assert report.left_out == [] and any("narrows paths" in text for text in loosenings(report))
 
 
-@pytest.mark.parametrize("name", ["deleted", "narrowed(8)"])
+@pytest.mark.parametrize(
+    "name",
+    ["deleted", "narrowed(8)", "reordered(8, 1, base)", "numbered(<function <lambda>> (0), base)"],
+)
 def test_a_case_that_head_removes_is_run_from_bases_copy(report, name):
     found = case(report, name)
     assert (found.verdict, found.ratio, found.dropped, found.blocks) == ("slower", 2, True, True)
+
+
+def test_the_values_that_are_left_keep_their_partners(report):
+    left = [c for c in report.cases if c.name == "b.track_numbered" and not c.dropped]
+    assert [c.verdict for c in left] == ["unchanged"] * 2
+    assert sum(c.name == "b.track_numbered" for c in report.cases) == 3
+
+
+def test_a_module_that_base_cannot_list_does_not_bring_its_own_rules(tmp_path):
+    module = "import sample\ndef track_a(): return sample.COST\ndef track_b(): return sample.COST\n"
+    base = {"sample.py": "COST = 1", "benchmarks/b.py": f"import absent\n{module}"}
+    head = {"sample.py": "COST = 2", "benchmarks/b.py": f"{module}track_a.advisory = True"}
+    project = Project(tmp_path).pull_request(base, head)
+    project.configure(benchmarks={"track_b": {"factor": 3}})
+    project.commit()
+    report = read_comparison(project.continuous().out / "comparison.json")
+    assert [(c.blocks, c.is_acceptable) for c in report.cases] == [(True, True)] * 2
+    assert "Base's copy of b cannot be listed" in report.warnings[0].message
 
 
 def test_a_removed_case_blocks_only_if_it_got_worse(report):

@@ -67,9 +67,47 @@ def test_pytest_tests(tmp_path):
     assert shows_slowdown(deselected) and deselected.dropped
     for number in (0, 1):
         case = cases[f"tests/test_a.py::test_shapes(shape{number})"]
-        # In one process a side, noise can make base's copy look the worse, and then that is shown.
-        is_bases = any("under base's copy" in note for note in case.notes)
-        assert (case.base.value >= 0.05) is (case.head.value >= 0.05) is (number == is_bases)
+        assert (case.base.value >= 0.05) is (case.head.value >= 0.05) is (number == 0)
+
+
+SUPPORTED = """
+    import sample, sizes
+
+    def run(benchmark, size): benchmark(sample.work if size == 8 else int)
+
+    def test_helper(benchmark): run(benchmark, sizes.size())
+    def test_fixture(benchmark, size): run(benchmark, size)
+    def test_option(benchmark, request): run(benchmark, request.config.getoption("size"))
+"""
+CONFTEST = """
+    import pytest
+
+    def pytest_addoption(parser): parser.addoption("--size", type=int)
+    @pytest.fixture
+    def size(): return 8
+"""
+
+
+def test_what_surrounds_a_pytest_test_cannot_shrink_it(tmp_path):
+    base = {"tests/test_a.py": SUPPORTED, "conftest.py": CONFTEST}
+    base["tests/sizes.py"] = "import limits\ndef size(): return limits.MOST"
+    base |= {"tests/limits.py": "MOST = 8", "pytest.ini": "[pytest]\naddopts = --size=8"}
+    head = {"tests/limits.py": "MOST = 1", "pytest.ini": "[pytest]\naddopts = --size=1"}
+    head["tests/conftest.py"] = "import pytest\n@pytest.fixture\ndef size(): return 1"
+    project = project_in(tmp_path, pytest=["tests"]).pull_request(BASE | base, HEAD | head)
+    cases = cases_of(project.continuous("--quick"))
+    assert list(map(shows_slowdown, cases.values())) == [True] * 3
+
+
+def test_a_pytest_helper_that_follows_a_change_of_interface_loosens_nothing(tmp_path):
+    def files(name):
+        helper = f"import sample\ndef call(): sample.{name}()"
+        return {"sample.py": f"def {name}(): ...", "tests/helper.py": helper}
+
+    test = {"tests/test_a.py": "import helper\ndef test_a(benchmark): benchmark(helper.call)"}
+    project = project_in(tmp_path, pytest=["tests"]).pull_request(files("old") | test, files("new"))
+    run = project.continuous("--quick")
+    assert (run.status, run.comparison["warnings"]) == (0, [])
 
 
 KERNELS = """

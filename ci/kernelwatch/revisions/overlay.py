@@ -29,6 +29,6 @@ def overlay(base: Path, head: Path, paths: Sequence[Path], folder: Path) -> Path
             target.unlink(missing_ok=True)  # writing through the link would change base's
         if (head / path).is_dir():
             shutil.copytree(head / path, target, symlinks=True)
-        else:
+        elif (head / path).exists():
             shutil.copyfile(head / path, target)
     return folder

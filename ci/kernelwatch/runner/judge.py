@@ -66,6 +66,9 @@ class Judge:
         new = rules_for(self.settings, measurement.label, unit, factor, info)
         if self.base_settings is None:
             return new, new
+        if measurement.is_unlisted_on_base and measurement.base and measurement.base.first:
+            # Nothing shows that base's benchmark had head's attributes too.
+            return rules_for(self.base_settings, measurement.label, unit, factor), new
         if measurement.original is None:
             # A new case brings rules of its own, but the suite's are still base's.
             entries = self.settings.benchmarks

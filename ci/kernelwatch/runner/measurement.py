@@ -72,6 +72,7 @@ class Measurement:
     checks_base: bool = False  # whether base, too, is then set against its reference
     notes: list[str] = field(default_factory=list)
     original: CaseRef | None = None  # the case as base's own benchmarks have it
+    is_unlisted_on_base: bool = False  # base's copy of its module fails, so it may not be new
     is_dropped: bool = False  # head's benchmarks lack it
     # Base's copy of a benchmark that head has edited, on both sides. It is part of this case.
     recheck: Measurement | None = None

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import replace
 
 from kernelwatch.config.gate import Gate
@@ -16,7 +18,9 @@ from kernelwatch.runner.retries import refuse_fault_of_machine
 from kernelwatch.runner.sources import Sources
 from kernelwatch.suites.edits import Edits
 from kernelwatch.worker.protocol import CaseRef, Failed
-from kernelwatch_reports.comparison import case_label
+from kernelwatch_reports.comparison import Notice, case_label
+
+_Key = tuple[str, frozenset[tuple[str, str]]]
 
 
 class Pairing:
@@ -28,7 +32,10 @@ class Pairing:
             refuse_outside_code(problem)
         for problem in (*self.head.unimportable.values(), *self.base.unimportable.values()):
             refuse_fault_of_machine(problem, run.scratch)
-        self._by_value = {_key(c.benchmark.name, c.params): c for c in self.base.cases.values()}
+        self._by_value: dict[_Key, list[CaseRef]] = defaultdict(list)
+        for case in self.base.cases.values():
+            self._by_value[_key(case.benchmark.name, case)].append(case)
+        self._on_head = {_key(c.benchmark.name, c) for c in self.head.cases.values()}
         self._edits = Edits(frozenset(), touches_all=gate.changes_set_up)
         # A script that holds its own kernel differs between the sides, but is lent to neither.
         is_lent = (sources.head_old.root, sources.base.root) != (
@@ -40,12 +47,16 @@ class Pairing:
         )
         if self._has_other_benchmarks and not gate.changes_set_up:
             self._edits = Edits.between(sources.base_own, sources.head)
+        self._not_lent = Edits(frozenset())
+        if is_lent:
+            self._not_lent = Edits.not_lent(sources.base_own, sources.base, sources.head)
+        run.warn(*self._unlisted_on_base())
 
     def measurements(self) -> list[Measurement]:
         """Every case of either revision, in an order that all shards agree on."""
         measurements = [self._paired(case) for case in self.head.cases.values()]
-        kept = {label for measurement in measurements for label in measurement.labels}
-        lost = [case for label, case in self.base.cases.items() if label not in kept]
+        kept = {id(measurement.original) for measurement in measurements}
+        lost = [case for case in self.base.cases.values() if id(case) not in kept]
         measurements += map(self._lost, lost)
         for entry, problem in self.head.unimportable.items():
             if not any(entry.contains(case.benchmark.entry) for case in lost):
@@ -71,8 +82,6 @@ class Pairing:
                 SideMeasurement(self.sources.base_own, None, problem) if problem else None
             )
         elif self.sources.base_own is not self.sources.base:
-            if list(own.params) == list(head.case.params):  # a label may only number its values
-                own = replace(own, look_alikes=head.case.look_alikes, index=None)
             measurement.base = SideMeasurement(self.sources.base_own, own)
             measurement.start_again()
 
@@ -105,9 +114,11 @@ class Pairing:
 
     def passes_on_base(self, measurement: Measurement) -> bool:
         """Whether head's copy of the benchmark ran on base's code, and accepted its output."""
-        base = measurement.base
+        base, own = measurement.base, measurement.original
         if not base or base.source is not self.sources.base or base.outcome:
             return False
+        if own and self._not_lent.touch(own.benchmark, own.params):
+            return False  # base ran it with its own copy of an edited helper
         # A peer that was spared its timing runs nothing of the project's, so base cannot fail it.
         return base.first is not None or measurement.is_untimed
 
@@ -121,26 +132,45 @@ class Pairing:
             # A name that head still uses belongs to that benchmark.
             candidates = earlier_names(name, earlier)
             names += [n for n in candidates if case_label(n, case.params) not in self.head.cases]
-        measurement.original = next(filter(None, (self._own(n, case.params) for n in names)), None)
-        if earlier and measurement.original is None:
+        measurement.original = next(filter(None, (self._own(n, case) for n in names)), None)
+        if measurement.original is not None:
+            return measurement
+        problem = self.base.import_problem(case.benchmark.entry)
+        measurement.is_unlisted_on_base = self._has_other_benchmarks and isinstance(problem, Failed)
+        if earlier:
             measurement.notes.append(f"Base has no such case of {earlier}, its renamed_from.")
         return measurement
 
-    def _own(self, name: str, params: dict[str, str]) -> CaseRef | None:
+    def _own(self, name: str, case: CaseRef) -> CaseRef | None:
         """Base's case with these values. Parameters may have been reordered or renamed."""
-        if found := self._by_value.get(_key(name, params)):
-            return found
-        found = self.base.cases.get(case_label(name, params))
+        found = self.base.cases.get(case_label(name, case.params))
+        if alike := self._by_value.get(_key(name, case)):
+            return found if found in alike else alike[0]
+        if found is None or _key(case.benchmark.name, found) in self._on_head:
+            return None
         # With the same names in another order, the same label is another case.
-        return found if found and found.params.keys() != params.keys() else None
+        is_reordered = found.params != case.params and found.params.keys() == case.params.keys()
+        return None if is_reordered else found
 
     def _lost(self, case: CaseRef) -> Measurement:
         """A case that only base lists. Head dropped it, unless it cannot import its entry."""
         problem = self.head.import_problem(case.benchmark.entry)
+        measurement = self._from_base(case)
+        if measurement.label in self.head.cases:  # where it now stands for other values
+            measurement.params = {**case.params, "only on": "base"}
         if problem is None:
-            return replace(self._from_base(case), is_dropped=True)
-        head = SideMeasurement(self.sources.head, None, problem)
-        return replace(self._from_base(case), head=head)
+            return replace(measurement, is_dropped=True)
+        return replace(measurement, head=SideMeasurement(self.sources.head, None, problem))
+
+    def _unlisted_on_base(self) -> Iterator[Notice]:
+        for entry, problem in self.base.unimportable.items():
+            is_news = self._has_other_benchmarks and not self.head.import_problem(entry)
+            if is_news and isinstance(problem, Failed):
+                yield Notice(
+                    message=f"Base's copy of {entry.label} cannot be listed, so the cases and the "
+                    f"rules that it holds are unknown: {problem.message}",
+                    loosened=problem.kind == "timeout",  # it had one try, so its cases may be sound
+                )
 
     def _from_base(self, case: CaseRef) -> Measurement:
         """Base's benchmark on both sides, if there is a way to run it on head."""
@@ -159,13 +189,18 @@ class Pairing:
             return None
         old, new = own.benchmark, head.case and head.case.benchmark
         is_same = new and (old.version, old.entry.label) == (new.version, new.entry.label)
-        if is_same and not self._edits.touch(old):
+        if is_same and not self._edits.touch(old, own.params):
             return None
         return replace(self._from_base(own), name=measurement.name, params=measurement.params)
 
 
-def _key(name: str, params: dict[str, str]) -> tuple[str, frozenset[tuple[str, str]]]:
-    return name, frozenset(params.items())
+def _key(name: str, case: CaseRef) -> _Key:
+    """A value that its label only numbers goes by what it holds, if no other holds the same."""
+    values = list(case.params.values())
+    for axis, alike in case.look_alikes.items():
+        if alike.digests.count(digest := alike.digests[alike.position]) == 1:
+            values[axis] = digest
+    return name, frozenset(zip(case.params, values, strict=True))
 
 
 def _comparable(one: CaseRef, other: CaseRef) -> bool:

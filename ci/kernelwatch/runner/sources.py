@@ -53,7 +53,7 @@ class Sources:
         if recipe_of(config) is None:
             run.workers.warm_up(_source(run, head_checkout, suites, head_python, None, head_env))
         base_checkout = _check_out(run, base_commit, "base", may_cut_links=True)
-        own = _own_suites(run, gate, suites, base_checkout)
+        own = _own_suites(run, gate, suites, base_checkout, head_checkout)
         # Base goes first: if it does not build either, head is not to blame.
         base_install = _install_base(run, gate, base_checkout, base_python, base_env)
         try:
@@ -87,13 +87,14 @@ def source_alone(run: Run, commit: str | None) -> Source:
 
 
 def _own_suites(
-    run: Run, gate: Gate, suites: tuple[Suite, ...], base: Checkout
+    run: Run, gate: Gate, suites: tuple[Suite, ...], base: Checkout, head: Checkout
 ) -> tuple[Suite, ...]:
     """Base's benchmarks, including those that head's config no longer names."""
     if gate.base != gate.head:
         with suppress(UserError):  # base's config names benchmarks that it does not have
             suites = find_suites(gate.base, run.options, base)
-    return tuple(filter(None, (suite.own_copy(gate.base, base) for suite in suites)))
+    own = filter(None, (suite.own_copy(gate.base, base) for suite in suites))
+    return tuple(suite.with_edited_support(base, head) for suite in own)
 
 
 def _lent(suites: tuple[Suite, ...]) -> list[Path]:

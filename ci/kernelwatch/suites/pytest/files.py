@@ -31,6 +31,8 @@ _SECTIONS = {
     "tox.ini": "pytest",
     "setup.cfg": "tool:pytest",
 }
+CONFIG_FILES = tuple(_SECTIONS)
+_TEST_FOLDER = re.compile(r"(.+[_-])?(test(s|ing)?|bench(es|marks?)?|perf)([_-].+)?", re.IGNORECASE)
 _EVERY_TEST = "*"  # stands among the names if a fixture or a hook may make any test a benchmark
 
 _Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
@@ -40,7 +42,7 @@ def files_with_benchmarks(root: Path, names: Collection[str], wanted: Sequence[s
     """`names` are all the files below `root`. `wanted` has files, folders and globs."""
     sources = {name: (root / name).read_bytes() for name in sorted(names) if name.endswith(".py")}
     timing = _timing_names(sources)
-    python_files = cache(partial(_python_files, root))
+    python_files = cache(partial(_setting, root, name="python_files"))
 
     def may_hold_one(file: PurePosixPath, pattern: str) -> bool:
         source = sources[str(file)]
@@ -59,6 +61,25 @@ def files_with_benchmarks(root: Path, names: Collection[str], wanted: Sequence[s
         return any(_is_timed(node, timing) for node in _parse(source).body)
 
     return [name for name in sources if any(may_hold_one(PurePosixPath(name), p) for p in wanted)]
+
+
+def helpers_of(files: Sequence[str], names: Collection[str]) -> list[str]:
+    """Those of `names` that are no tests, and share a folder for tests with one of `files`."""
+    folders = {f for file in files for f in PurePosixPath(file).parents}
+    starts = tuple(f"{folder}/" for folder in folders if _TEST_FOLDER.fullmatch(folder.name))
+    near = (name for name in names if name.startswith(starts))
+    return [name for name in near if not any(map(PurePosixPath(name).match, _USUAL_NAMES))]
+
+
+def configs_with_other_options(files: Sequence[str], base: Path, head: Path) -> list[str]:
+    """pytest's configs above `files` whose `addopts` differ. An option may choose the sizes."""
+    return [
+        (folder / name).as_posix()
+        for folder in {f for file in files for f in PurePosixPath(file).parents}
+        if _setting(base, folder, "addopts") != _setting(head, folder, "addopts")
+        for name in CONFIG_FILES
+        if (base / folder / name).is_file() or (head / folder / name).is_file()
+    ]
 
 
 def _timing_names(sources: dict[str, bytes]) -> set[str]:
@@ -111,13 +132,13 @@ def _parse(source: bytes) -> ast.Module:
         return ast.Module([], [])
 
 
-def _python_files(root: Path, folder: PurePosixPath) -> list[str]:
-    """The setting of that name, from the nearest config of pytest's at or above the folder."""
+def _setting(root: Path, folder: PurePosixPath, name: str) -> list[str]:
+    """Its words, from the nearest config of pytest's at or above the folder."""
     settings = next((s for f in (folder, *folder.parents) for s in _settings_in(root / f)), {})
-    patterns = settings.get("python_files", [])
+    value = settings.get(name, [])
     with suppress(ValueError, TypeError):
-        listed = shlex.split(patterns) if isinstance(patterns, str) else patterns
-        return [str(pattern) for pattern in listed if pattern]
+        listed = shlex.split(value) if isinstance(value, str) else value
+        return [str(word) for word in listed if word]
     return []
 
 

@@ -11,7 +11,11 @@ from kernelwatch.config import Config
 from kernelwatch.errors import UserError
 from kernelwatch.git import Repository
 from kernelwatch.revisions.checkout import Checkout
-from kernelwatch.suites.pytest.files import files_with_benchmarks
+from kernelwatch.suites.pytest.files import (
+    configs_with_other_options,
+    files_with_benchmarks,
+    helpers_of,
+)
 from kernelwatch.suites.suite import Suite
 from kernelwatch.worker.protocol import Entry
 
@@ -22,7 +26,7 @@ _DRIVER = "kernelwatch.suites.pytest.driver:PytestDriver"
 class PytestSuite(Suite):
     wanted: tuple[str, ...]  # files, folders and globs, from the repository's root
     files: tuple[str, ...]
-    conftests: tuple[str, ...]
+    support: tuple[str, ...]  # the other files that go with them, such as conftest.py
     apart: Path | None = None  # the root of the suite's repository, if that is not the project's
 
     @classmethod
@@ -47,17 +51,29 @@ class PytestSuite(Suite):
     @classmethod
     def _of(cls, root: Path, names: Collection[str], wanted: tuple[str, ...]) -> PytestSuite:
         files = tuple(files_with_benchmarks(root, names, wanted))
-        above = {(folder / "conftest.py").as_posix() for f in files for folder in Path(f).parents}
-        return cls(wanted, files, tuple(sorted(name for name in above if name in names)))
+        return cls(wanted, files, tuple(sorted(_conftests(files).intersection(names))))
 
     def paths(self) -> list[Path]:
-        return [(self.apart or Path()) / name for name in (*self.files, *self.conftests)]
+        return [(self.apart or Path()) / name for name in (*self.files, *self.support)]
 
     def entries(self, root: Path) -> list[Entry]:
         return [Entry(_DRIVER, str((self.apart or Path()) / file), file) for file in self.files]
 
     def own_copy(self, config: Config, base: Checkout) -> PytestSuite:
         return self if self.apart else self._of(base.root, base.digests, self.wanted)
+
+    def with_edited_support(self, base: Checkout, head: Checkout) -> PytestSuite:
+        """Helpers are not lent to base, as they may be code under test. Yet they may hold sizes."""
+        if self.apart:
+            return self
+        near = {*helpers_of(self.files, base.digests), *_conftests(self.files)}
+        edited = {name for name in near if base.digests.get(name) != head.digests.get(name)}
+        edited.update(configs_with_other_options(self.files, base.root, head.root))
+        if not edited:
+            return self
+        # An edit may reach a test through a helper that is itself the same.
+        edited |= {name for name in near if name.endswith(".py") and name in base.digests}
+        return replace(self, support=tuple(sorted(edited)))
 
     def why_empty(self) -> UserError:
         if self.files:
@@ -69,3 +85,7 @@ class PytestSuite(Suite):
             f"No pytest file in {', '.join(self.wanted)} mentions a benchmark fixture.",
             "Name a folder of test_*.py files, or the files themselves, and commit them.",
         )
+
+
+def _conftests(files: Sequence[str]) -> set[str]:
+    return {(folder / "conftest.py").as_posix() for file in files for folder in Path(file).parents}
