@@ -1,3 +1,5 @@
+from datetime import datetime, timedelta, timezone
+
 import pytest
 
 from kernelwatch_reports.comparison import Case, Metric, Revision
@@ -194,6 +196,22 @@ def test_a_label_does_not_accept_a_worse_run_of_the_same_head(scene, github):
     assert "was given for a result that was less bad" in scene.bodies[0]
     github.add_label(NUMBER, LABEL, at(55))
     recheck(scene, 56)
+    assert state(scene) == "success"
+
+
+@pytest.mark.parametrize(("verdict", "ratio"), [("slower", 1.02), ("unchanged", 1.0)])
+def test_a_label_given_during_a_rerun_accepts_only_what_was_shown(scene, github, verdict, ratio):
+    def minutes_ago(minutes):
+        return (datetime.now(timezone.utc) - timedelta(minutes=minutes)).isoformat()
+
+    scene.run_completed(created_at=minutes_ago(30), run_started_at=minutes_ago(30))
+    scene.post(comparison(timed("cast", verdict, ratio), device=GPU))
+    github.add_label(NUMBER, LABEL, minutes_ago(5))
+    scene.run_completed(created_at=minutes_ago(30), run_started_at=minutes_ago(10), run_attempt=2)
+    scene.post(comparison(timed("cast", "slower", 3.0), device=GPU))
+    assert state(scene) == "failure"
+    github.add_label(NUMBER, LABEL, minutes_ago(0))
+    recheck(scene)
     assert state(scene) == "success"
 
 

@@ -213,8 +213,10 @@ def _following(existing: Posted | None, stamp: Stamp, comparison: Comparison) ->
     if existing is None or existing.stamp.head != stamp.head:
         return stamp
     old = existing.stamp
-    if (old.shown or old.acceptable) and beyond(old, existing.body, comparison):
-        worse_since = stamp.started or datetime.now(timezone.utc).replace(microsecond=0)
+    had_result = old.shown or old.acceptable or old.state == "success"
+    if had_result and beyond(old, existing.body, comparison):
+        # Until now the comment showed the earlier result, even while this one was being measured.
+        worse_since = max(filter(None, (stamp.started, _now())))
         return replace(stamp, shown=stamp.shown or old.shown, worse_since=worse_since)
     return replace(stamp, shown=stamp.shown or old.shown, worse_since=old.worse_since)
 
@@ -222,7 +224,11 @@ def _following(existing: Posted | None, stamp: Stamp, comparison: Comparison) ->
 def _head_since(stamp: Stamp, posted: list[Posted]) -> datetime:
     """The earliest time at which this commit is known to have been the head."""
     times = [s.head_since for s in (stamp, *(p.stamp for p in posted)) if s.head == stamp.head]
-    return min(filter(None, times), default=datetime.now(timezone.utc).replace(microsecond=0))
+    return min(filter(None, times), default=_now())
+
+
+def _now() -> datetime:
+    return datetime.now(timezone.utc).replace(microsecond=0)
 
 
 def _has_news(comparison: Comparison) -> bool:

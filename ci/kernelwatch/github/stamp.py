@@ -30,7 +30,7 @@ class Stamp(msgspec.Struct, kw_only=True, frozen=True, omit_defaults=True):
     started: Time | None = None
     run: str | None = None
     shown: dict[str, float] = {}  # what a label accepts; see shown.py
-    worse_since: Time | None = None  # when a run began that found this head worse than before
+    worse_since: Time | None = None  # when the comment came to show this head worse than before
 
     def marker(self) -> str:
         return f"<!-- kernelwatch {base64.b64encode(msgspec.json.encode(self)).decode()} -->"
