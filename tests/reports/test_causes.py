@@ -231,3 +231,16 @@ NATIVE = "void at::native::"
 )
 def test_a_kernel_has_a_short_name(signature, name):
     assert short_name(signature) == name
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "words"),
+    [
+        ("255", "0", "`argument 2: 255 → 0`"),
+        ("255", "255; 0", "`argument 2 = 0` in some launches"),
+        ("255; 0", "255", "no more `argument 2 = 0`"),
+    ],
+)
+def test_a_numbered_argument_does_not_run_into_its_value(before, after, words):
+    base, head = ([kernel(arguments={"argument 2": value})] for value in (before, after))
+    assert case_row(changed(base, head), None).cause == f"`k` runs with {words}"

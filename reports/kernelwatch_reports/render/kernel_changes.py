@@ -244,11 +244,13 @@ def _value_difference(name: str, old: list[str], new: list[str], recounted: bool
     both = set(old) & set(new)
     gone, came = (listed(value for value in side if value not in both) for side in (old, new))
     if gone and came:
-        return Difference("setting", code(f"{name} {gone} → {came}"))
+        colon = ":" * (" " in name)  # or "argument 2" would run into its value
+        return Difference("setting", code(f"{name}{colon} {gone} → {came}"))
     if not (gone or came):
         return Difference("setting", f"{code(name)} in another order")
     # A value that comes or goes with a launch is part of that, and no cause of its own.
-    words = f"{code(f'{name} {came or gone}')} {'as well' if came else 'no longer'}"
+    value = code(f"{name} = {came or gone}")
+    words = f"{value} in some launches" if came else f"no more {value}"
     return Difference("values" if recounted else "setting", words)
 
 
