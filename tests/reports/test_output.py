@@ -112,3 +112,11 @@ def test_a_long_sweep_shows_its_pattern_and_only_its_worst_row(shown):
     text = shown(retiled(), 200)
     assert "slower for tokens up to 512" in text and "109 more are listed" in text
     assert text.count("gemm.Grouped tokens=") == 1
+
+
+def test_a_run_that_ended_early_lists_only_the_undecided_cases_that_look_worse(shown):
+    undecided = [timed(f"a.Open{n}", "inconclusive", 1.01) for n in range(20)]
+    cases = [*undecided, timed("a.Doubled", "inconclusive", 2.0)]
+    text = shown(comparison(*cases, error="The run was interrupted."))
+    assert "a.Doubled" in text and "a.Open" not in text and "20 more are listed" in text
+    assert shown(comparison(*cases)).count("a.Open") == 20

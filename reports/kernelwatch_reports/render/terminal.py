@@ -8,7 +8,7 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from kernelwatch_reports.comparison import Comparison
+from kernelwatch_reports.comparison import Case, Comparison
 from kernelwatch_reports.render import conditions, summary
 from kernelwatch_reports.render.formatting import one_line, printable
 from kernelwatch_reports.render.kernel_changes import KERNEL_HEADINGS
@@ -90,6 +90,7 @@ def _add_cases(page: _Page, comparison: Comparison, leads: Leads) -> None:
             for group in gathered(section.cases, leads.sweeps)
             for case in group
             if len(group) <= _MAX_FOLDED_ROWS or leads.is_led_by(case)
+            if not _is_merely_unfinished(case, comparison)
         ]
         for section in sections
         if not section.folded or len(section.cases) <= _MAX_FOLDED_ROWS
@@ -119,6 +120,12 @@ def _add_cases(page: _Page, comparison: Comparison, leads: Leads) -> None:
     if explained > _MAX_EXPLAINED_CASES:
         page.line()
         page.say("report.html has the other cases' kernels, tracebacks and commands.", "dim")
+
+
+def _is_merely_unfinished(case: Case, comparison: Comparison) -> bool:
+    """A run that ends early leaves most of its cases undecided, which the error has explained."""
+    is_open = case.verdict == "inconclusive" and not (case.blocks or case.inputs_differ)
+    return comparison.error is not None and is_open and not summary.may_be_worse(case)
 
 
 class _Table:
