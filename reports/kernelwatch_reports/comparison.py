@@ -111,6 +111,7 @@ class Case(Struct, kw_only=True):
     interval: tuple[float, float] | None = None
     unit: str | None = None
     higher_is_better: bool = False
+    is_speed: bool = True  # False for a size or a score, which reports do not call slower
     threshold: float | None = None  # a fraction: 0.01 is 1%
     timer: str | None = None  # "graph" and "events" time the GPU, "host" the CPU
     reason: str | None = None  # why it is inconclusive, skipped, broken...

@@ -2,6 +2,7 @@
 
 import html
 import io
+import math
 import re
 
 import msgspec
@@ -25,7 +26,7 @@ from kernelwatch_reports.render.html import render_html
 from kernelwatch_reports.render.markdown import render_markdown
 from kernelwatch_reports.render.summary import headline
 from kernelwatch_reports.render.terminal import print_comparison
-from support.comparisons import GPU, comparison, every_doubt, every_kind, timed
+from support.comparisons import GPU, comparison, every_doubt, every_kind, sweep, timed
 from support.rendered_markdown import Rendered
 
 MINIMAL = """{"schema": 1, "base": {"commit": "1234567890"}, "head": {"commit": null},
@@ -189,3 +190,14 @@ def test_any_numbers_render_and_read_back(cases, number):
         assert " ".join(text_of(document).split()).startswith(headline(document))
     again = msgspec.json.decode(encode_comparison(document), type=Comparison)
     assert [case.verdict for case in again.cases] == [case.verdict for case in cases]
+
+
+@pytest.mark.parametrize("axes", [{"m": range(1, 9)}, {"m": range(1, 9), "n": range(2)}])
+def test_a_score_is_worse_or_better_and_never_slower_or_faster(words, axes):
+    cases = sweep(lambda m, n=0: 1.5 if m < 5 else 0.5, **axes)
+    cases += [timed("a.Open", "inconclusive", 2.0), timed("a.FromZero", "slower", math.inf)]
+    scores = [msgspec.structs.replace(case, unit="ulp", is_speed=False) for case in cases]
+    text = words(comparison(*scores))
+    assert "got worse" in text and "may be worse" in text
+    assert "1.50x worse for m up to 4" in text and "2.00x better for m from 5 up" in text
+    assert not re.search("(?<!verdict: )(slower|faster)", text)

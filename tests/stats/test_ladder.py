@@ -48,3 +48,12 @@ def test_a_comparison_in_which_nothing_ran_cannot_pass(cases, status):
     comparison = Comparison(schema=1, base=Revision(), head=Revision(), cases=cases)
     refuse_unmeasured(comparison)
     assert comparison.exit_status == status
+
+
+@pytest.mark.parametrize(
+    ("unit", "is_speed"),
+    [("ms", True), ("TFLOP/s", True), (None, True), ("unit", True), ("dB", False), ("KiB", False)],
+)
+def test_only_a_unit_that_is_no_time_or_rate_rules_out_a_speed(unit, is_speed):
+    result = Result(name="a", value=1.0, unit=unit)
+    assert case_of(result, result, Rules(None, False, False)).is_speed is is_speed

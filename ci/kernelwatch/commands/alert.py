@@ -11,6 +11,7 @@ from kernelwatch.history.branch import pull_or_warn, synchronised
 from kernelwatch.history.loading import load_history
 from kernelwatch.history.store import Store
 from kernelwatch.history.traces import IssueLink, Trace, TracedCase
+from kernelwatch.records.units import may_be_speed
 from kernelwatch_reports.history import Commit
 from kernelwatch_reports.render.formatting import (
     clip,
@@ -19,6 +20,7 @@ from kernelwatch_reports.render.formatting import (
     format_interval,
     format_value,
     one_line,
+    worded,
 )
 from kernelwatch_reports.render.markdown_text import code_span, inline_code, prose, table_row
 
@@ -92,7 +94,8 @@ def _factor(case: TracedCase) -> float:
 
 
 def _change(case: TracedCase) -> str:
-    return format_change(case.ratio, case.higher_is_better, case.unit) if case.ratio else "worse"
+    change = format_change(case.ratio, case.higher_is_better, case.unit) if case.ratio else "worse"
+    return worded(change, may_be_speed(case.unit))
 
 
 def _title(commit: Commit, rows: _Rows) -> str:

@@ -19,7 +19,13 @@ from kernelwatch.runner.context import keeping_server
 from kernelwatch.runner.options import RunOptions
 from kernelwatch.runner.single_revision import measure_revision
 from kernelwatch_reports.comparison import WORSE, Case
-from kernelwatch_reports.render.formatting import count_of, format_change, format_interval, one_line
+from kernelwatch_reports.render.formatting import (
+    count_of,
+    format_change,
+    format_interval,
+    one_line,
+    worded,
+)
 
 
 @keeping_server()
@@ -125,5 +131,7 @@ def _report(config: Config, commits: list[str], findings: list[Finding]) -> Iter
 def _outcome(case: Case) -> str:
     if case.verdict in ("slower", "faster") and case.ratio:
         change = format_change(case.ratio, case.higher_is_better, case.unit, case.interval)
-        return f"{change} {format_interval(case.ratio, case.interval)}".rstrip()
+        return (
+            f"{worded(change, case.is_speed)} {format_interval(case.ratio, case.interval)}".rstrip()
+        )
     return f"{case.verdict}. {one_line(case.reason or '')}".rstrip()

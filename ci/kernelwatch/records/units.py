@@ -61,6 +61,11 @@ def is_timing(unit: str) -> bool:
     return bool(_seconds_in(_parts(unit)[0])) or higher_is_better(unit)
 
 
+def may_be_speed(unit: str | None) -> bool:
+    """Whether worse may be called slower. "unit" is what asv has where none was given."""
+    return not unit or unit == "unit" or is_timing(unit)
+
+
 @lru_cache(maxsize=256)
 def canonical(unit: str) -> tuple[str, float]:
     """The unit that we keep, and how many of it make one `unit`. An unknown unit stays as it is."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from kernelwatch.config.rules import Rules
 from kernelwatch.config.settings import SOURCE_DIRS_REMEDY
 from kernelwatch.records.result import Result
+from kernelwatch.records.units import may_be_speed
 from kernelwatch_reports.comparison import Case, Comparison, Notice, Side, Verdict
 
 _MAX_SHOWN_SAMPLES = 200  # of one process; pytest-benchmark keeps hundreds of thousands
@@ -19,12 +20,14 @@ def case_of(base: Result | None, head: Result | None, rules: Rules) -> Case:
     """If both sides have a figure, the case is `inconclusive` with no reason: see `is_open`."""
     results = [result for result in (head, base) if result is not None]
     verdict, reason = _verdict(base, head)
+    unit = next((result.unit for result in results if result.unit), None)
     return Case(
         name=results[0].name,
         params=results[0].params,
         verdict=verdict,
         reason=reason,
-        unit=next((result.unit for result in results if result.unit), None),
+        unit=unit,
+        is_speed=may_be_speed(unit),
         higher_is_better=rules.higher_is_better,
         timer=next((result.timer for result in results if result.timer), None),
         advisory=rules.advisory,

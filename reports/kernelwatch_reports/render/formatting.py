@@ -111,6 +111,11 @@ def format_change(
     return f"{text} {'faster' if (ratio > 1) == higher_is_better else 'slower'}"
 
 
+def worded(words: str, is_speed: bool) -> str:
+    """Our own words about a time, as they read for a score or a count."""
+    return words if is_speed else words.replace("slower", "worse").replace("faster", "better")
+
+
 def format_interval(ratio: float | None, interval: tuple[float, float] | None) -> str:
     """The interval around the factor that `format_change` gives: "[1.038, 1.049]"."""
     bounds = _turned(ratio, interval)

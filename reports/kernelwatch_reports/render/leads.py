@@ -10,7 +10,7 @@ from kernelwatch_reports.comparison import Case, Comparison
 from kernelwatch_reports.render import summary
 from kernelwatch_reports.render.case_names import params_text
 from kernelwatch_reports.render.causes import Cause, likely_cause
-from kernelwatch_reports.render.formatting import clip, code, count_of
+from kernelwatch_reports.render.formatting import clip, code, count_of, worded
 from kernelwatch_reports.render.kernel_changes import kernel_changes
 from kernelwatch_reports.render.rows import Row, case_row
 from kernelwatch_reports.render.sweeps import Sweep, sweep_of, sweeps
@@ -42,7 +42,8 @@ class Lead:
             count = count_of(len(self.others), "more case")
             has_reason = bool(row.cause or row.reason)
             verb = "is" if len(self.others) == 1 else "are"
-            text += f" {count} {verb} {self.case.verdict}{' for that reason' * has_reason}."
+            verdict = worded(self.case.verdict, all(case.is_speed for case in self.others))
+            text += f" {count} {verb} {verdict}{' for that reason' * has_reason}."
         return [text]
 
     @property

@@ -16,6 +16,7 @@ from kernelwatch_reports.render.formatting import (
     format_percent_change,
     format_value,
     is_ratio,
+    worded,
 )
 from kernelwatch_reports.render.kernel_changes import KernelChanges, kernel_changes
 from kernelwatch_reports.render.rates import format_rate, format_share
@@ -135,10 +136,10 @@ def _change(case: Case) -> tuple[str, str]:
     if case.identical:
         return "identical", ""
     if case.ratio is None or not is_ratio(case.ratio):
-        return case.verdict, ""
+        return worded(case.verdict, case.is_speed), ""
     if case.verdict in ("slower", "faster"):
         change = format_change(case.ratio, lower_is_worse(case), case.unit, case.interval)
-        return change, format_interval(case.ratio, case.interval)
+        return worded(change, case.is_speed), format_interval(case.ratio, case.interval)
     if case.verdict in ("unchanged", "inconclusive"):
         # No "slower" or "faster" here: those words are verdicts.
         bounds = ", ".join(map(format_percent_change, case.interval or ()))

@@ -16,6 +16,7 @@ from kernelwatch_reports.render.formatting import (
     format_percent_change,
     is_ratio,
     join_words,
+    worded,
 )
 
 Tone = Literal["bad", "good", "doubt", "plain"]
@@ -90,11 +91,13 @@ class Family:
     cases: int
     slowdown: float  # the geometric mean; above 1 is worse
     has_changed: bool  # whether any of its cases is slower or faster
+    is_speed: bool
 
     @property
     def change(self) -> str:
         """Noise must not be worded as a verdict."""
-        return (format_change if self.has_changed else format_percent_change)(self.slowdown)
+        change = (format_change if self.has_changed else format_percent_change)(self.slowdown)
+        return worded(change, self.is_speed)
 
 
 def lower_is_worse(case: Case) -> bool:
@@ -180,7 +183,8 @@ def families(comparison: Comparison) -> list[Family]:
 
 def family_of(name: str, cases: list[Case]) -> Family:
     mean = math.exp(math.fsum(math.log(slowdown(case) or 1) for case in cases) / len(cases))
-    return Family(name, len(cases), mean, any(c.verdict in ("slower", "faster") for c in cases))
+    has_changed = any(case.verdict in ("slower", "faster") for case in cases)
+    return Family(name, len(cases), mean, has_changed, all(case.is_speed for case in cases))
 
 
 def leading_metric(case: Case) -> Metric | None:
@@ -241,9 +245,12 @@ def _doubts_of_run(comparison: Comparison) -> list[str]:
 
 def _clauses(comparison: Comparison) -> list[str]:
     factors: dict[str, list[float | None]] = defaultdict(list)
+    of_scores = set()
     for case in comparison.cases:
         for finding, factor in _findings(case).items():
             factors[finding].append(factor)
+            if not case.is_speed:
+                of_scores.add(finding)
     shown = [finding for finding in _PREDICATES if finding in factors]
     if len(shown) > _MAX_CLAUSES:
         shown = [finding for finding in shown if finding not in _MINOR] or shown
@@ -251,7 +258,7 @@ def _clauses(comparison: Comparison) -> list[str]:
     for finding in shown:
         count = len(factors[finding])
         subject = f"{count:,}" if clauses else count_of(count, "case")
-        predicate = _PREDICATES[finding][count > 1]
+        predicate = worded(_PREDICATES[finding][count > 1], finding not in of_scores)
         aside = _identical(comparison) if finding == "unchanged" else _largest(factors[finding])
         clauses.append(f"{subject} {predicate}{aside}")
     # These go near the front, because a commit status shows only 140 characters.

@@ -17,7 +17,7 @@ from kernelwatch_reports.render.case_names import (
     natural_ranks,
     value_text,
 )
-from kernelwatch_reports.render.formatting import code, count_of, format_factor, join_words
+from kernelwatch_reports.render.formatting import code, count_of, format_factor, join_words, worded
 from kernelwatch_reports.render.summary import TIMED, Family, family_of, slowdown
 
 _FEWEST_CASES = 4
@@ -77,7 +77,7 @@ class Sweep:
         has_pattern = bool(clauses)
         for verdict, rest in strays:
             count = count_of(len(rest), "other case" if has_pattern else "case")
-            clauses.append(f"{self._factors(sorted(rest))} {verdict} in {count}")
+            clauses.append(f"{self._factors(sorted(rest))} {self.worded(verdict)} in {count}")
         said = ", and ".join(filter(None, (", ".join(clauses[:-1]), clauses[-1])))
         if not has_pattern:
             said += f" of {len(self.cases):,}, with no pattern by parameter"
@@ -89,6 +89,9 @@ class Sweep:
 
     def __contains__(self, case: Case) -> bool:
         return id(case) in self._members
+
+    def worded(self, words: str) -> str:
+        return worded(words, self.cases[0].is_speed)
 
     def by_value(self, axis: Axis) -> list[Family]:
         groups: dict[str, list[Case]] = defaultdict(list)
@@ -160,7 +163,7 @@ class Sweep:
             for index in range(len(self.cases))
         )
         count = f"{len(moved):,} of " * (len(moved) < total) + count_of(total, "case")
-        change = f"{self._factors(moved)} {verdict}"
+        change = f"{self._factors(moved)} {self.worded(verdict)}"
         if not limits:
             return f"{change} in {'all ' * (len(moved) == total)}{count}"
         where = " with ".join(_condition(axis, values) for axis, values in allowed)
