@@ -4,6 +4,7 @@ from itertools import combinations
 
 import pytest
 
+from kernelwatch.history.traces import Trace, TracedCase
 from kernelwatch_reports.comparison import Failure, Work
 from support.histories import GPU, Past, timing
 
@@ -85,6 +86,21 @@ def test_a_newest_commit_that_is_twice_as_slow_awaits_confirming(page, tmp_path,
     expect(page.locator(".trend .change")).to_have_text("2.00x worse")
     page.goto(f"{url}#/cases?show=trouble")
     expect(page.locator("td.status")).to_have_text("awaits confirming")
+    expect(page.locator("td.overall")).to_have_text("2.00x slower")
+
+
+def test_a_newest_commit_still_shows_its_size_once_it_is_confirmed(page, tmp_path):
+    past = Past(tmp_path, 12)
+    for number in range(12):
+        past.add(number, timing(2.0 if number == 11 else 1.0))
+    good, bad = past.commits[-2:]
+    case = TracedCase(label=timing(1).label, outcome="confirmed", parent=good, commit=bad)
+    trace = Trace(format=1, hardware=GPU, good=good, bad=bad, measured_at=1, cases=[case])
+    past.store.write("traces", GPU, bad, trace)
+    page.goto(url := past.publish())
+    expect(page.locator("h1")).to_have_text("1 open regression")
+    expect(page.locator(".trend .change")).to_have_text("2.00x worse")
+    page.goto(f"{url}#/cases")
     expect(page.locator("td.overall")).to_have_text("2.00x slower")
 
 

@@ -45,7 +45,8 @@ def _index(history: History, names: list[str]) -> dict[str, Any]:
     families = summaries.families_of(names)
     numbers = {name: number for number, name in enumerate(names)}
     changes = shown_changes(history)
-    awaiting = {change.series for change in changes if change.provisional}
+    confirmed = [change for change in history.changes if change.outcome == "confirmed"]
+    jumped = {change.series for change in (*changes, *confirmed) if change.provisional}
     return {
         "project": history.project,
         "branch": history.branch,
@@ -56,11 +57,11 @@ def _index(history: History, names: list[str]) -> dict[str, Any]:
         "benchmarks": [{"name": name, "family": families[name]} for name in names],
         "tags": list(history.tags.items()),
         "series": [
-            _summary(history, series, numbers[series.name], has_jumped=number in awaiting)
+            _summary(history, series, numbers[series.name], has_jumped=number in jumped)
             for number, series in enumerate(history.series)
         ],
         "changes": changes,
-        "trends": summaries.family_trends(history, families, awaiting),
+        "trends": summaries.family_trends(history, families, jumped),
         "speedups": summaries.latest_speedups(history),
         "notices": history.notices,
     }

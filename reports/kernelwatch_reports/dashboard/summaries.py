@@ -55,13 +55,13 @@ def final_gap(series: Series) -> Gap | None:
 
 
 def family_trends(
-    history: History, families: dict[str, str], awaiting: Container[int]
+    history: History, families: dict[str, str], jumped_series: Container[int]
 ) -> list[dict[str, Any]]:
-    """`awaiting` has the series whose newest point has jumped, which a median would hide."""
+    """`jumped_series` are those whose newest point has jumped, which a median would hide."""
     members, jumped = defaultdict(list), set()
     for number, series in enumerate(history.series):
         members[families[series.name], series.track].append(series)
-        if number in awaiting:
+        if number in jumped_series:
             jumped.add((families[series.name], series.track))
     trends = []
     for (family, track), group in sorted(members.items()):
