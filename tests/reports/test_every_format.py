@@ -201,3 +201,7 @@ def test_a_score_is_worse_or_better_and_never_slower_or_faster(words, axes):
     assert "got worse" in text and "may be worse" in text
     assert "1.50x worse for m up to 4" in text and "2.00x better for m from 5 up" in text
     assert not re.search("(?<!verdict: )(slower|faster)", text)
+
+
+def test_a_family_of_one_case_gets_no_mean(words):
+    assert "Geometric mean" not in words(comparison(timed("a.B", "slower", 1.5)))

@@ -57,3 +57,9 @@ def test_a_comparison_in_which_nothing_ran_cannot_pass(cases, status):
 def test_only_a_unit_that_is_no_time_or_rate_rules_out_a_speed(unit, is_speed):
     result = Result(name="a", value=1.0, unit=unit)
     assert case_of(result, result, Rules(None, False, False)).is_speed is is_speed
+
+
+@pytest.mark.parametrize("reason", ["No GPU", "No GPU."])
+def test_the_reason_for_a_skip_ends_before_the_next_sentence(reason):
+    skipped = case_of(SIDES["ran"], Result(name="a", skipped=reason), Rules(None, False, False))
+    assert skipped.reason == "No GPU. It ran on base."

@@ -76,7 +76,7 @@ def refuse_fault_of_machine(outcome: object, scratch: Path) -> None:
         return
     if outcome.kind == "machine":
         raise MachineFault(
-            f"The machine failed while a benchmark ran: {outcome.message}",
+            f"The machine failed while a benchmark ran: {outcome.message.rstrip('.')}.",
             "Check its disks and its GPU with `kernelwatch doctor`, and run again.",
         )
     refuse_full_disk(scratch)

@@ -59,8 +59,9 @@ def _verdict(base: Result | None, head: Result | None) -> tuple[Verdict, str | N
     if head.failure:
         return "wrong" if head.wrong else "broken", head.failure.message
     if head.skipped is not None:
-        ran_before = base is not None and base.value is not None
-        return "skipped", head.skipped + (" It ran on base." if ran_before else "")
+        if base is None or base.value is None:
+            return "skipped", head.skipped
+        return "skipped", f"{head.skipped.rstrip('.')}. It ran on base."
     if head.value is None:
         return "inconclusive", "The run was stopped before it was measured."
     if base is None:

@@ -44,7 +44,7 @@ def render_html(comparison: Comparison) -> str:
         leads=leads.shown,
         other_sweeps=[sweep for name, sweep in leads.sweeps.items() if name not in led],
         sections=sections,
-        families=summary.families(comparison),
+        families=[family for family in summary.families(comparison) if family.cases > 1],
         axis=ChangeAxis(comparison.cases),
         code_diffs=CodeDiffs(by_importance),
         row_of=lambda case: rows[id(case)],
