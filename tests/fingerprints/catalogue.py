@@ -227,6 +227,15 @@ def backward_pass(head):
 
 
 @same
+def backward_pass_that_differs_when_watched(head):
+    def call(x):
+        leaf = square(x).detach().requires_grad_()
+        return torch.autograd.grad(leaf.max(1).values.sum() + leaf.topk(2).values.sum(), leaf)
+
+    return call
+
+
+@same
 def custom_operator(head):
     @torch.library.custom_op("catalogue::scaled", mutates_args=())
     def scaled(x: torch.Tensor) -> torch.Tensor:

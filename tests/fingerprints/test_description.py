@@ -13,7 +13,9 @@ from hypothesis import strategies as st
 from triton.backends.compiler import GPUTarget
 
 from kernelwatch.fingerprints.code import Module
+from kernelwatch.fingerprints.description import vouched_for
 from kernelwatch.fingerprints.fingerprint import PARTS, Fingerprint, NotUnderstood, difference
+from kernelwatch.fingerprints.graphs import Function, Graph, Node
 from kernelwatch.fingerprints.memory import MemoryMap, Region
 from kernelwatch.fingerprints.values import facts_of
 from kernelwatch.internals.torch import around_each_builtin_operator
@@ -112,6 +114,16 @@ def test_operators_are_seen_in_a_backward_pass_and_inside_a_custom_one():
         torch.ops.description.negated(x.detach())
         x.sin().sum().backward()
     assert {"aten::neg", "aten::sin", "aten::cos"} <= set(seen)
+
+
+def test_only_operators_kernels_are_vouched_for_when_the_watched_graph_has_other_nodes():
+    def graph(*names):
+        return Graph([Node(0, "kernel", Function(name, 0, (), ())) for name in names], [])
+
+    timed = graph("gemm", "_ZN2at_in_place", "extension", "_ZN2at_in_extension", "rare")
+    watched = graph("_ZN2at_copy", "gemm", "extension", "_ZN2at_in_extension")
+    assert list(vouched_for(timed, watched, {0: [], 1: []})) == [0, 1]
+    assert not vouched_for(timed, watched, {})
 
 
 @pytest.mark.parametrize("part", [*PARTS, "outputs", "origin"])

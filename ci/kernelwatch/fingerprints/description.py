@@ -12,6 +12,8 @@ from kernelwatch.fingerprints.memory import MemoryMap
 # For the index of each node that an operator of torch's added, that call's facts.
 Attributions = Mapping[int, Sequence[str | int]]
 
+_TORCHS_OWN = "_ZN2at"  # how a name in its C++ namespace is mangled
+
 
 def describe_graph(
     graph: Graph,
@@ -38,10 +40,19 @@ def named(facts: Iterable[str | int], memory: MemoryMap) -> list[str]:
     return [fact if isinstance(fact, str) else memory.pointer(fact) for fact in facts]
 
 
-def begins_with(graph: Graph, start: Graph) -> bool:
-    """Whether its first nodes launch the same kernels in the same shapes as `start` does."""
-    outlines = [[(n.kind, n.function, n.shape) for n in g.nodes] for g in (graph, start)]
-    return outlines[0][: len(start.nodes)] == outlines[1]
+def vouched_for(timed: Graph, watched: Graph, attributions: Attributions) -> Attributions:
+    """The timed graph's nodes that torch's operators launched, which `watched` has described.
+
+    The graphs need not match node for node: a watched backward pass works less often in place.
+    """
+    by_operators = {watched.nodes[index].function for index in attributions}
+    others = {n.function for index, n in enumerate(watched.nodes) if index not in attributions}
+    return {
+        index: ()
+        for index, node in enumerate(timed.nodes)
+        if (function := node.function) and function not in others
+        if function in by_operators or (attributions and function.name.startswith(_TORCHS_OWN))
+    }
 
 
 def _given(node: Node, memory: MemoryMap) -> list[Any]:

@@ -16,7 +16,7 @@ import torch
 
 from kernelwatch.fingerprints import driver
 from kernelwatch.fingerprints.checksums import checksums
-from kernelwatch.fingerprints.description import Attributions, begins_with, describe_graph, named
+from kernelwatch.fingerprints.description import Attributions, describe_graph, named, vouched_for
 from kernelwatch.fingerprints.fingerprint import PARTS, Fingerprint, NotUnderstood, digest_of
 from kernelwatch.fingerprints.graphs import Function, Graph, read_graph
 from kernelwatch.fingerprints.loading import LoadedModules
@@ -104,8 +104,7 @@ class _Taker:
         for made in range(0, _FEWEST_CALLS, count):
             further = self._further_calls(count, watches=watches)
             if not made:
-                if begins_with(further.graph, timed.graph):
-                    timed.attributions = dict.fromkeys(further.attributions, ())
+                timed.attributions = vouched_for(timed.graph, further.graph, further.attributions)
                 self._describe(timed, is_laid_out=False)
             self._describe(further, is_laid_out=True)
             del further
