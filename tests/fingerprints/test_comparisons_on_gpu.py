@@ -15,6 +15,7 @@ import triton
 import triton.language as tl
 
 HEAD = {head}
+CALLS = itertools.count()
 
 
 @triton.jit
@@ -40,6 +41,12 @@ def same(x, table, place=0):
 
 def slower(x, table):
     return same(x.clone().clone() if HEAD else x, table)
+
+
+def sometimes_slow(x, table):
+    for _ in range(9 if HEAD and next(CALLS) % 3 == 0 else 0):
+        same(x, table)
+    return same(x, table)
 
 
 def unseen(x, table):
@@ -81,7 +88,7 @@ from kernelwatch import KernelBenchmark
 class Add(KernelBenchmark):
     params = [
         "same", "slower", "unseen", "slow_to_launch", "hungry", "wrong_when_eager", "always_wrong",
-        "syncing",
+        "syncing", "sometimes_slow",
     ]
 
     def setup(self, name):
@@ -106,7 +113,7 @@ import torch
 import sample
 
 
-@pytest.mark.parametrize("name", ["same", "slower"])
+@pytest.mark.parametrize("name", ["same", "slower", "sometimes_slow"])
 def test_add(kernel_benchmark, name):
     x = torch.randn(1 << 24, device="cuda", generator=torch.Generator("cuda").manual_seed(0))
     kernel_benchmark(getattr(sample, name), x, sample.tables()[0])
@@ -118,7 +125,7 @@ from triton.testing import do_bench
 import sample
 
 x, table = torch.randn(1 << 24, device="cuda"), sample.tables()[0]
-for name in ("same", "slower"):
+for name in ("same", "slower", "sometimes_slow"):
     do_bench(lambda: getattr(sample, name)(x, table))
 """
 
@@ -155,6 +162,10 @@ def test_other_work_is_measured_and_says_why(cases):
     assert "not timed in a CUDA graph" in cases["syncing"]["measured_because"]
 
 
+def test_a_call_that_is_slow_only_sometimes_is_slower(cases):
+    assert cases["sometimes_slow"]["verdict"] == "slower"
+
+
 def test_the_brief_timing_finds_what_the_fingerprint_cannot_see(cases):
     unseen = cases["unseen"]
     assert unseen["base"]["fingerprint"] == unseen["head"]["fingerprint"] is not None
@@ -183,4 +194,4 @@ def test_pytest_tests_and_scripts_have_fingerprints(tmp_path, flag, text):
     project = pull_request(tmp_path, {"timing/test_add.py": text})
     run = project.continuous("main", "HEAD", flag, "timing/test_add.py", "--factor", "1.05")
     found = [(case["verdict"], case["identical"]) for case in run.cases.values()]
-    assert found == [("unchanged", True), ("slower", False)], run.cases
+    assert found == [("unchanged", True), ("slower", False), ("slower", False)], run.cases
