@@ -9,6 +9,7 @@ import sys
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from types import CodeType, FrameType
 from typing import Any
 
@@ -19,7 +20,12 @@ NOT_MEASURED = frozenset(
 
 
 def source_hash(classes: Iterable[type], salt: str) -> str:
-    return _digest([salt, *(_normal_source(c) or c.__qualname__ for c in classes)])
+    return _digest([salt, *map(_source_of_class, classes)])
+
+
+@cache  # asv-runner asks for every case, and finding a class's source parses its whole file
+def _source_of_class(definition: type) -> str:
+    return _normal_source(definition) or definition.__qualname__
 
 
 class CodeTrace:

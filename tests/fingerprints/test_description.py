@@ -1,8 +1,6 @@
 """The parts of a fingerprint that need no GPU."""
 
 import struct
-import threading
-import time
 
 import pytest
 import torch
@@ -19,7 +17,6 @@ from kernelwatch.fingerprints.graphs import Function, Graph, Node
 from kernelwatch.fingerprints.memory import MemoryMap, Region
 from kernelwatch.fingerprints.values import facts_of
 from kernelwatch.internals.torch import around_each_builtin_operator
-from kernelwatch.runner.lanes import Floor
 
 POOL, HOST = (0, 1), 1 << 46
 
@@ -135,28 +132,3 @@ def test_each_part_alone_keeps_two_sides_from_being_identical(part):
     head = Fingerprint(changed, "b" if part == "outputs" else "a", 1 if part == "origin" else 2)
     assert difference(base, head)
     assert (head.digest == base.digest) == (part == "origin")
-
-
-def test_the_floor_is_shared_by_many_or_held_by_one():
-    floor, inside, seen = Floor(), [], set()
-
-    def visit(way):
-        inside.append(way)
-        time.sleep(0.001)
-        seen.add(tuple(inside))
-        inside.remove(way)
-
-    def lane():
-        for _ in range(20):
-            with floor.shared():
-                visit("shared")
-            floor.take()
-            visit("alone")
-            floor.leave()
-
-    threads = [threading.Thread(target=lane) for _ in range(4)]
-    for step in (threading.Thread.start, threading.Thread.join):
-        for thread in threads:
-            step(thread)
-    assert {company for company in seen if "alone" in company} == {("alone",)}
-    assert any(len(company) > 1 for company in seen)

@@ -39,7 +39,7 @@ def run_in_lanes(run: Run, measurements: list[Measurement], title: str) -> None:
     lanes = min(*limits, _MOST_LANES, run.config.settings.workers)
     with remembered_footprints(run, measurements) as footprints:
         if lanes > 1:
-            queue = _Queue(sociable, footprints, share_for_cases(2 * lanes))
+            queue = CaseQueue(sociable, footprints, share_for_cases(2 * lanes))
             floor = Floor()
             pools = [_LanePool(run, sources, floor) for _ in range(lanes)]
             with run.progress.stage(title, len(sociable)) as step:
@@ -112,14 +112,24 @@ class _LanePool(Pool):
             self._has_floor = False
 
 
-class _Queue:
-    """Hands out cases as the GPU's memory allows: the largest first, but last any that fill it."""
+class CaseQueue:
+    """Hands out cases as the GPU's memory allows.
+
+    Every timing waits for the slowest lane, and a worker's first case of a module is slow, because
+    it loads that module's kernels. So the modules go one by one, each with its smallest cases
+    first: all lanes then load together.
+    """
 
     def __init__(self, measurements: list[Measurement], known: Footprints, room: float) -> None:
         self._room = room
         self._needs = {m: 2 * known.get(m.label, _GUESSED_FOOTPRINT) for m in measurements}
-        self._waiting = sorted(measurements, key=lambda m: (self.fills_gpu(m), -self._needs[m]))
-        self._running: set[Measurement] = set()
+        modules: dict[str, list[Measurement]] = {}
+        for measurement in sorted(measurements, key=self._needs.__getitem__):
+            modules.setdefault(measurement.name.rsplit(".", 2)[0], []).append(measurement)
+        # Small cases can fill the gaps beside large ones only if they are left for later.
+        largest_first = sorted(modules.values(), key=lambda cases: -self._needs[cases[-1]])
+        self._waiting = [measurement for cases in largest_first for measurement in cases]
+        self._running: dict[Measurement, bool] = {}  # whether each went before its turn
         self._changed = threading.Condition()
 
     def fills_gpu(self, measurement: Measurement) -> bool:
@@ -127,19 +137,27 @@ class _Queue:
 
     def take(self) -> Measurement | None:
         with self._changed:
-            while self._waiting:
-                free = self._room - sum(self._needs[each] for each in self._running)
-                for measurement in self._waiting:
-                    if self._needs[measurement] <= free or not self._running:
-                        self._waiting.remove(measurement)
-                        self._running.add(measurement)
-                        return measurement
-                self._changed.wait()
+            self._changed.wait_for(lambda: not self._waiting or self.next_case())
+            if measurement := self.next_case():
+                self._running[measurement] = measurement is not self._waiting[0]
+                self._waiting.remove(measurement)
+            return measurement
+
+    def next_case(self) -> Measurement | None:
+        """The first in line, or else a later one that would not keep that waiting."""
+        if not self._waiting:
             return None
+        first, needs = self._waiting[0], self._needs
+        free = self._room - sum(needs[each] for each in self._running)
+        if needs[first] <= free or not self._running:
+            return first
+        early = sum(needs[each] for each, is_early in self._running.items() if is_early)
+        spare = min(free, self._room - needs[first] - early)
+        return next((each for each in self._waiting if needs[each] <= spare), None)
 
     def finish(self, measurement: Measurement, *, was_crowded: bool) -> None:
         with self._changed:
-            self._running.remove(measurement)
+            del self._running[measurement]
             if was_crowded:
                 self._needs[measurement] = 1
                 self._waiting.append(measurement)
@@ -151,7 +169,7 @@ class _Queue:
             self._changed.notify_all()
 
 
-def _run_lanes(pools: list[_LanePool], queue: _Queue, step: Callable[[int], None]) -> None:
+def _run_lanes(pools: list[_LanePool], queue: CaseQueue, step: Callable[[int], None]) -> None:
     try:
         for lane in [in_background(_run_lane, pool, queue, step) for pool in pools]:
             lane.result()
@@ -159,7 +177,7 @@ def _run_lanes(pools: list[_LanePool], queue: _Queue, step: Callable[[int], None
         queue.close()
 
 
-def _run_lane(pool: _LanePool, queue: _Queue, step: Callable[[int], None]) -> None:
+def _run_lane(pool: _LanePool, queue: CaseQueue, step: Callable[[int], None]) -> None:
     try:
         while measurement := queue.take():
             started = time.monotonic()

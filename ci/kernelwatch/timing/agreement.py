@@ -128,20 +128,15 @@ def _excess_error(
     actual: torch.Tensor, expected: torch.Tensor, tolerance: float, scale: float, other: str
 ) -> str | None:
     pieces = list(zip(actual.view(-1).split(CHUNK), expected.view(-1).split(CHUNK), strict=True))
-    error_squares = expected_squares = worst_error = largest = 0.0
-    specials_match = True
-    for got, want in pieces:
-        got, want = got.double(), want.double()
-        finite = want.isfinite()
-        specials_match &= bool(torch.where(finite, got.isfinite(), _alike(got, want)).all())
-        error, want = torch.where(finite, got - want, 0).abs(), torch.where(finite, want, 0).abs()
-        error_squares += float(error.square().sum())
-        expected_squares += float(want.square().sum())
-        worst_error, largest = max(worst_error, float(error.max())), max(largest, float(want.max()))
+    # They are read back together, since on a shared GPU each wait costs a turn of every process.
+    figures = torch.stack([_figures_of(got.double(), want.double()) for got, want in pieces])
+    misplaced, error_squares, expected_squares, worst_error, largest = torch.cat(
+        [figures[:, :3].sum(0), figures[:, 3:].amax(0)]
+    ).tolist()
     relative = sqrt(error_squares / (expected_squares or 1.0))
     # An error of the tolerance in norm puts some element at least this far off.
     allowed = tolerance * sqrt((expected_squares or 1.0) / actual.numel())
-    if not specials_match:
+    if misplaced:
         problem = f"and {other} have NaN or infinity in different places"
     elif relative > scale * tolerance:
         problem = f"has a relative error of {relative:.3g}; the tolerance is {tolerance:g}"
@@ -155,6 +150,14 @@ def _excess_error(
         if off.any():
             break
     return f"{problem}. It is off in {_describe_places(off.view(actual.shape), actual, expected)}"
+
+
+def _figures_of(got: torch.Tensor, want: torch.Tensor) -> torch.Tensor:
+    finite = want.isfinite()
+    misplaced = ~torch.where(finite, got.isfinite(), _alike(got, want)).all()
+    error, want = torch.where(finite, got - want, 0).abs(), torch.where(finite, want, 0).abs()
+    sums = misplaced.double(), error.square().sum(), want.square().sum()
+    return torch.stack([*sums, error.max(), want.max()])
 
 
 def _alike(got: torch.Tensor, want: torch.Tensor) -> torch.Tensor:

@@ -40,7 +40,6 @@ class GraphTimer:
             self.outputs: list[Any] = []
             self.graph = capture(self._run_calls)
             self._refuse_unwritten_outputs(eager_output)
-        self.sample()
 
     def sample(self) -> float:
         with torch.cuda.stream(capture_stream()):
@@ -81,7 +80,7 @@ class GraphTimer:
         torch.cuda.synchronize()
         for output in fresh:
             output.fill_(_MARK)
-        self.graph.replay()
+        self.sample()  # which also warms the timer up
         # A few bytes can hold the mark by chance.
         if any(len(out) > 3 and int(out.min()) == _MARK == int(out.max()) for out in fresh):
             raise NotCapturable(f"the graph leaves an output unwritten, so {_LOST_WORK}")
