@@ -128,7 +128,7 @@ def test_work_on_a_stream_that_python_never_sees_is_refused():
     with pytest.raises(NotCapturable, match="unwritten"):
         GraphTimer(workload)
     with pytest.raises(RuntimeError, match="another stream"):
-        EventTimer(workload)
+        EventTimer(workload).sample()
 
 
 def test_the_process_is_usable_after_a_capture_has_failed():

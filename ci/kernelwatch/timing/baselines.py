@@ -1,6 +1,7 @@
 """A kernel's speedups over its baselines and peers, interleaved in one process."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
 import torch
 
@@ -23,17 +24,26 @@ class BaselineTimers:
         self._ours: dict[bool, Timer] = {}
         self._pairs: dict[str, tuple[Timer, Timer]] = {}
         for name, baseline in baselines.items():
-            try:
+            with self._noting_fault(name):
                 self._pairs[name] = self._pair(baseline, capture)
-            except (MemoryError, torch.OutOfMemoryError):
-                raise
-            except Exception as error:  # one baseline's fault must not cost the others
-                summary = f"{type(error).__name__}: {error}".splitlines()[0]
-                self.problems.append(f"{name} could not be timed: {summary}")
 
     def speedups(self, seconds: float) -> dict[str, Speedup]:
-        pairs = {name: (ours.sample, theirs.sample) for name, (ours, theirs) in self._pairs.items()}
+        pairs = {}
+        for name, (ours, theirs) in self._pairs.items():
+            with self._noting_fault(name):
+                theirs.sample()  # a timer may refuse its call only now
+                pairs[name] = ours.sample, theirs.sample
         return measure_speedups(pairs, seconds)
+
+    @contextmanager
+    def _noting_fault(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except (MemoryError, torch.OutOfMemoryError):
+            raise
+        except Exception as error:  # one baseline's fault must not cost the others
+            summary = f"{type(error).__name__}: {error}".splitlines()[0]
+            self.problems.append(f"{name} could not be timed: {summary}")
 
     def _pair(self, baseline: Workload, capture: bool) -> tuple[Timer, Timer]:
         """Our timer and the baseline's, always of one kind."""

@@ -33,10 +33,14 @@ class EventTimer:
             self._call()
         self._hold = _SHORTEST_HOLD + 2 * (time.perf_counter() - started)
         self._side_streams = streams.used - {torch.cuda.current_stream()}
-        self._refuse_stray_work()
-        self.sample()
+        self._is_unchecked = True
+        self._time_one_call()
 
     def sample(self) -> float:
+        # Until now other workers may have used the GPU, and then even an idle wait is slow.
+        if self._is_unchecked:
+            self._refuse_stray_work()
+            self._is_unchecked = False
         times = [self._time_one_call() for _ in range(_CALLS_PER_SAMPLE)]
         self.mean = statistics.fmean(times)
         return statistics.median(times)
