@@ -104,10 +104,18 @@ def test_a_run_holds_each_diff_once_and_all_within_its_limit(build, monkeypatch)
     assert compare(before, after, changes) == (words, None)
 
 
-def test_code_that_cannot_be_read_becomes_a_note(build, monkeypatch):
-    base, head = as_listed(build()), as_listed(build(aligned=[]))
+def test_what_was_read_ahead_is_not_disassembled_again(build, monkeypatch):
+    changes, before, after = CodeChanges(), build(), build(aligned=[])
+    changes.read_ahead([([as_listed(before)], [as_listed(after)])])
     monkeypatch.setattr(tools, "_copies", lambda name: [])
-    (note,) = CodeChanges().describe([base], [head])
+    assert "LDG.E" in compare(before, after, changes)[1]["SASS"]
+
+
+def test_code_that_cannot_be_read_becomes_a_note(build, monkeypatch):
+    changes, base, head = CodeChanges(), as_listed(build()), as_listed(build(aligned=[]))
+    monkeypatch.setattr(tools, "_copies", lambda name: [])
+    changes.read_ahead([([base], [head])])
+    (note,) = changes.describe([base], [head])
     assert "nvdisasm was not found" in note and "instructions" not in head
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from kernelwatch.config.rules import Rules
 from kernelwatch.records.result import Result
+from kernelwatch.runner.code_changes import without_builds
 from kernelwatch.runner.identity import note_identity
 from kernelwatch.runner.judge import Judge, Judgement
 from kernelwatch.runner.measurement import Measurement, SideMeasurement
@@ -13,7 +14,7 @@ from kernelwatch.runner.outputs import note_outputs
 from kernelwatch.verdicts import ladder
 from kernelwatch.verdicts.decision import typical
 from kernelwatch.worker.protocol import Skipped
-from kernelwatch_reports.comparison import Case, Failure, LaunchedKernel, Verdict, Work
+from kernelwatch_reports.comparison import Case, Failure, Verdict, Work
 
 _SPARED_PEER = "It runs none of the project's code, so it was timed in one process a side."
 _UNTIMED_PEER = "It differs only in size from a call that runs none of the project's code."
@@ -81,7 +82,7 @@ def case_of(measurement: Measurement, judge: Judge, *, edited: bool, reproduce: 
         if shown and side and judgement and judgement.decision.basis in ("means", "stalls"):
             shown.value = typical(side.means())  # the figures that the ratio compares
         if shown and side:
-            shown.kernels = [LaunchedKernel(**kernel) for kernel in side.kernels]
+            shown.kernels = list(map(without_builds, side.kernels))
     case.notes = [*measurement.notes, *_flaky_notes(measurement), *_tuning_notes(measurement)]
     case.notes += [*_check_notes(measurement), *_history_notes(case)]
     note_outputs(case, measurement, judge.settings.block_on)

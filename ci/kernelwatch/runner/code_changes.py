@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from kernelwatch.machine_code import listings
@@ -10,6 +11,7 @@ from kernelwatch.machine_code.cubin import Build
 from kernelwatch.machine_code.diff import diff_listings
 from kernelwatch.machine_code.listings import Line
 from kernelwatch.machine_code.tools import Unreadable
+from kernelwatch.runner.processes import core_count
 from kernelwatch_reports.comparison import LaunchedKernel
 from kernelwatch_reports.render.kernel_names import match_kernels
 
@@ -27,24 +29,27 @@ class CodeChanges:
         self._sass: dict[str, list[Line]] = {}
         self._diffed: set[tuple[str, str]] = set()
 
+    def read_ahead(self, cases: Iterable[tuple[list[Kernel], list[Kernel]]]) -> None:
+        """Disassembles what `describe` will need, side by side: each build takes half a second."""
+        changed = (kernel for case in cases for pair in _changed(*case) for kernel in pair)
+        with ThreadPoolExecutor(core_count()) as threads:
+            for kernel in {kernel["code_hash"]: kernel for kernel in changed}.values():
+                threads.submit(self._disassembled, kernel)
+
     def describe(self, base: list[Kernel], head: list[Kernel]) -> list[str]:
         """Trades each kernel's "builds" for what a report shows of them. Returns any problems."""
-        builds = {id(kernel): kernel.pop("builds", []) for kernel in (*base, *head)}
         problems = []
-        sides = ([LaunchedKernel(**kernel) for kernel in side] for side in (base, head))
-        for old_index, new_index in match_kernels(*sides):
-            if old_index is None or new_index is None:
-                continue
-            old, new = base[old_index], head[new_index]
-            if builds[id(old)] and builds[id(new)] and old["code_hash"] != new["code_hash"]:
-                try:
-                    self._compare(old, builds[id(old)], new, builds[id(new)])
-                except Unreadable as problem:
-                    problems.append(f"Its machine code could not be read: {problem}")
+        for old, new in _changed(base, head):
+            try:
+                self._compare(old, new)
+            except Unreadable as problem:
+                problems.append(f"Its machine code could not be read: {problem}")
+        for kernel in (*base, *head):
+            kernel.pop("builds", None)
         return list(dict.fromkeys(problems))
 
-    def _compare(self, old: Kernel, olds: list[Build], new: Kernel, news: list[Build]) -> None:
-        sass = [self._disassembled(old, olds), self._disassembled(new, news)]
+    def _compare(self, old: Kernel, new: Kernel) -> None:
+        sass = [self._disassembled(old), self._disassembled(new)]
         old["instructions"], new["instructions"] = map(listings.instruction_counts, sass)
         hashes = old["code_hash"], new["code_hash"]
         if hashes in self._diffed or self._room < 2**10:
@@ -52,8 +57,8 @@ class CodeChanges:
         self._diffed.add(hashes)
         languages = {
             "SASS": sass,
-            "TTGIR": [_listing(side, "ttgir", listings.normalise_ttgir) for side in (olds, news)],
-            "PTX": [_listing(side, "ptx", listings.normalise_ptx) for side in (olds, news)],
+            "TTGIR": [_listing(side, "ttgir", listings.normalise_ttgir) for side in (old, new)],
+            "PTX": [_listing(side, "ptx", listings.normalise_ptx) for side in (old, new)],
         }
         new["code_diffs"] = {}
         for language, (before, after) in languages.items():
@@ -62,11 +67,26 @@ class CodeChanges:
                 new["code_diffs"][language] = diff
                 self._room -= len(diff.encode())
 
-    def _disassembled(self, kernel: Kernel, builds: list[Build]) -> list[Line]:
+    def _disassembled(self, kernel: Kernel) -> list[Line]:
         if (key := kernel["code_hash"]) not in self._sass:
-            self._sass[key] = [line for build in builds for line in listings.sass(build)]
+            self._sass[key] = [line for build in kernel["builds"] for line in listings.sass(build)]
         return self._sass[key]
 
 
-def _listing(builds: list[Build], kind: str, normalise: Callable[[str], list[Line]]) -> list[Line]:
+def _changed(base: list[Kernel], head: list[Kernel]) -> Iterator[tuple[Kernel, Kernel]]:
+    sides = ([without_builds(kernel) for kernel in side] for side in (base, head))
+    for old_index, new_index in match_kernels(*sides):
+        if old_index is None or new_index is None:
+            continue
+        old, new = base[old_index], head[new_index]
+        if old.get("builds") and new.get("builds") and old["code_hash"] != new["code_hash"]:
+            yield old, new
+
+
+def without_builds(kernel: Kernel) -> LaunchedKernel:
+    return LaunchedKernel(**{name: value for name, value in kernel.items() if name != "builds"})
+
+
+def _listing(kernel: Kernel, kind: str, normalise: Callable[[str], list[Line]]) -> list[Line]:
+    builds: list[Build] = kernel["builds"]
     return [line for build in builds for line in normalise(getattr(build, kind) or "")]

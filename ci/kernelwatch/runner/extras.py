@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from kernelwatch.runner.code_changes import CodeChanges
+from kernelwatch.runner.code_changes import CodeChanges, Kernel
 from kernelwatch.runner.context import Run
 from kernelwatch.runner.measurement import Measurement, SideMeasurement, in_running_order
 from kernelwatch.runner.pool import Pool
@@ -23,6 +23,7 @@ _BASELINES_FOOTPRINT = 4
 # For narrowing a case's speedups. They are a remark in a comparison, and the point of a table.
 _REMARK_SECONDS, _TABLE_SECONDS = 0.3, 3.0
 _EXPLAINED_OVER_BUDGET = 10
+_LISTED_AT_ONCE = 16  # cases whose machine code is held until it has been read
 _BANDWIDTH = "bytes"  # among the ceilings, which otherwise go by their kind of arithmetic
 
 
@@ -95,14 +96,23 @@ def list_launches(pool: Pool, measurements: Sequence[Measurement]) -> None:
         pool.ask(dict.fromkeys(slots, protocol.StartProfiler()), _SHORTEST_TIMEOUT)
         pool.release(slots, _SHORTEST_TIMEOUT, "Starting the profiler")
         changes = CodeChanges(shards=run.options.shard[1] if run.options.shard else 1)
-        for measurement in in_running_order(measurements):
-            if measurement not in measurements[:_EXPLAINED_OVER_BUDGET] and run.budget.is_spent:
-                measurement.notes.append("The budget was spent before its kernels were listed.")
-            else:
-                _list_launches(pool, measurement)
-                sides = measurement.base, measurement.head
-                measurement.notes += changes.describe(*(s.kernels if s else [] for s in sides))
-            step(1)
+        waiting = in_running_order(measurements)
+        while waiting:
+            batch, waiting = waiting[:_LISTED_AT_ONCE], waiting[_LISTED_AT_ONCE:]
+            for measurement in batch:
+                if measurement in measurements[:_EXPLAINED_OVER_BUDGET] or not run.budget.is_spent:
+                    _list_launches(pool, measurement)
+                else:
+                    measurement.notes.append("The budget was spent before its kernels were listed.")
+                step(1)
+            changes.read_ahead(map(_kernels_of, batch))
+            for measurement in batch:
+                measurement.notes += changes.describe(*_kernels_of(measurement))
+
+
+def _kernels_of(measurement: Measurement) -> tuple[list[Kernel], list[Kernel]]:
+    base, head = measurement.base, measurement.head
+    return base.kernels if base else [], head.kernels if head else []
 
 
 def _list_launches(pool: Pool, measurement: Measurement) -> None:
