@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from math import inf, sqrt
 
 import numpy as np
-from scipy.special import stdtrit
+import scipy  # it imports `special`, which is slow, only on first use
 
 from kernelwatch.verdicts.ranks import Values
 
@@ -35,7 +35,8 @@ def estimate_shift(base: Sequence[Values], head: Sequence[Values]) -> Shift:
     freedom = 1 / sum((error / variance) ** 2 / (kept - 1) for error, kept in parts)
     # Levelling each wave after the first uses up a degree of freedom.
     spent = (len(base) - 1) / (len(base_values) + len(head_values) - 2)
-    margin = float(stdtrit(freedom, (1 + CONFIDENCE) / 2)) * sqrt(variance / (1 - spent))
+    quantile = float(scipy.special.stdtrit(freedom, (1 + CONFIDENCE) / 2))
+    margin = quantile * sqrt(variance / (1 - spent))
     return Shift(estimate, estimate - margin, estimate + margin)
 
 

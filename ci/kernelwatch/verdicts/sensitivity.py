@@ -3,7 +3,7 @@
 from math import expm1, log1p, sqrt
 
 import numpy as np
-from scipy.special import ndtri
+import scipy
 
 from kernelwatch.verdicts.decision import Waves
 from kernelwatch.verdicts.plan import Plan
@@ -29,8 +29,10 @@ def process_spread(*sides: Waves) -> float | None:
 def smallest_detectable_change(spread: float, threshold: float, plan: Plan) -> float:
     """The slowdown caught 95 times in 100 if every wave runs and the noise is normal."""
     error = spread * sqrt(2 / sum(plan.waves))
-    power = float(ndtri(_POWER))
-    significant = (power - float(ndtri(plan.significance))) * error / sqrt(_RANK_EFFICIENCY)
+    power = float(scipy.special.ndtri(_POWER))
+    significant = (
+        (power - float(scipy.special.ndtri(plan.significance))) * error / sqrt(_RANK_EFFICIENCY)
+    )
     # Below twice the threshold, a noisy case may rightly be settled early as unchanged.
     clear_of_threshold = min(log1p(threshold) + 2 * spread, log1p(2 * threshold))
     return expm1(max(significant, clear_of_threshold))
