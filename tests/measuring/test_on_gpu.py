@@ -104,7 +104,7 @@ class Scratch(KernelBenchmark):
     params = ["held", "freed"]
 
     def inputs(self, scratch):
-        return scratch, torch.randn(1 << 26, device=self.device)
+        return scratch, torch.randn(1 << 25, device=self.device)  # the graph keeps two outputs
 
     def call(self, scratch, x):
         most = torch.cuda.get_device_properties(0).total_memory * 11 // 20

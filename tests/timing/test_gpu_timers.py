@@ -69,7 +69,7 @@ def test_a_backward_pass_alone_is_captured():
         Workload(inputs, lambda x, y, dy: torch.autograd.grad(y, x, dy, retain_graph=True))
     )
     timer.sample()
-    torch.testing.assert_close(timer._outputs[0][0], timer.rotation.sets[0][0].detach().cos())
+    torch.testing.assert_close(timer.outputs[0][0], timer.rotation.sets[0][0].detach().cos())
 
 
 def test_a_graph_counts_a_side_stream_that_is_joined():

@@ -7,26 +7,19 @@ import torch
 from kernelwatch.fingerprints.checksums import checksums
 from kernelwatch.fingerprints.fingerprint import NotUnderstood
 from kernelwatch.fingerprints.memory import Region
-from kernelwatch.fingerprints.pools import Segment
 from kernelwatch.fingerprints.values import facts_of
 from kernelwatch.timing.graph import GraphTimer, storages_in
 from kernelwatch.timing.guards import filled_allocations
 from kernelwatch.timing.workload import Rotation
 
 
-def replayed_outputs(timer: GraphTimer, pool: list[Segment]) -> list[tuple[int, int]] | None:
-    """None unless two replays agree, which random numbers and sums by atomics do not."""
-    spans = [range(s["address"], s["address"] + s["total_size"]) for s in pool]
-    storages = storages_in(timer.outputs)
-    made = {at: each for at, each in storages.items() if any(at in span for span in spans)}
-    for storage in made.values():  # or what a call leaves unwritten would differ
-        torch.empty(0, dtype=torch.uint8, device="cuda").set_(storage).zero_()
-    sums = []
-    for _ in range(2):
-        timer.rotation.restore()
-        timer.graph.replay()
-        sums.append(_checksums_of(made))
-    return sums[0] if sums[0] == sums[1] else None
+def replayed_outputs(timer: GraphTimer) -> list[tuple[int, int]] | None:
+    """None unless one more replay gives the same, which random numbers and atomics do not."""
+    made = timer.made_outputs(timer.outputs)
+    first = _checksums_of(made)
+    timer.rotation.restore()
+    timer.graph.replay()
+    return first if _checksums_of(made) == first else None
 
 
 def eager_outputs(rotation: Rotation) -> list[Any]:

@@ -23,11 +23,11 @@ from kernelwatch.fingerprints.loading import LoadedModules
 from kernelwatch.fingerprints.memory import MemoryMap
 from kernelwatch.fingerprints.operators import OperatorCall, recording_operators, torch_build
 from kernelwatch.fingerprints.outputs import eager_outputs, replayed_outputs
-from kernelwatch.fingerprints.pools import lay_out, pool_of, segments
 from kernelwatch.fingerprints.values import facts_of
 from kernelwatch.timing.errors import GraphOutOfMemory, NotCapturable
 from kernelwatch.timing.graph import GraphTimer, capture, capture_stream, storages_in
 from kernelwatch.timing.hardware import cuda_in_use
+from kernelwatch.timing.pools import lay_out, segments
 from kernelwatch.timing.tensors import variables_of
 from kernelwatch.timing.workload import Timer
 
@@ -90,13 +90,12 @@ class _Taker:
     def __init__(self, timer: GraphTimer, modules: LoadedModules) -> None:
         self._timer, self._rotation, self._modules = timer, timer.rotation, modules
         self._parts: dict[str, list[Any]] = defaultdict(list)
-        self._pool = pool_of(timer.graph)
         self._plain: dict[int, Function] = {}  # by module, one that is described by its bytes
 
     def take(self) -> Fingerprint:
         timer, rotation = self._timer, self._rotation
         timed = _Capture(timer.graph, read_graph(timer.graph.raw_cuda_graph()), timer.outputs)
-        outputs = replayed_outputs(timer, self._pool)
+        outputs = replayed_outputs(timer)
         watches = any(not self._is_by_hand(n.function) for n in timed.graph.nodes if n.function)
         # A reset may do what cannot be captured, but a script's only forgets gradients.
         can_go_on = rotation.workload.reset is None or rotation.workload.fixed_inputs
@@ -129,7 +128,7 @@ class _Taker:
         outputs: list[Any] = [None] * len(rotation.sets)
 
         def run() -> None:
-            lay_out(self._pool, min(2 * count / len(outputs), 1))
+            lay_out(self._timer.pool, min(2 * count / len(outputs), 1))
             with recording_operators(calls) if watches else nullcontext():
                 for call in range(count):
                     index = call % len(outputs)

@@ -7,7 +7,7 @@ now and then, or write where it should not. So it is called many times, on two i
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from math import hypot
 from typing import Any
@@ -28,7 +28,13 @@ from kernelwatch.timing.host import as_timed
 from kernelwatch.timing.sketches import as_comparable, distance, sketch, with_repeat
 from kernelwatch.timing.tensors import Named, checksum, leaves_behind, named_tensors, same_bits
 from kernelwatch.timing.trials import CALL_SEED, Trial, Trials
-from kernelwatch.timing.workload import Inputs, Workload, seed_everything, tensors_in
+from kernelwatch.timing.workload import (
+    Inputs,
+    Workload,
+    keeping_random_state,
+    seed_everything,
+    tensors_in,
+)
 
 Around = Callable[[], AbstractContextManager[None]]
 
@@ -72,17 +78,17 @@ def first_line(error: Exception) -> str:
     return f"{type(error).__name__}: {error}".partition("\n")[0][:200]
 
 
-@as_timed()
-def check_once(workload: Workload, around_reference: Around | None) -> Check:
+def checking_first_call(
+    workload: Workload, around_reference: Around | None, check: Check
+) -> Workload:
     """The first check alone, for a case whose fingerprint is about to be compared.
 
-    With None the reference is left out, but the call is made so that both sides have made it.
+    It uses the call that warms the timer up. The reference goes before that, so that the two
+    never hold their inputs at once. With None it is left out, but the call is made alike.
     """
-    if workload.reference is None:
-        return Check()
 
-    def outcome(function: Callable[..., Any], around: AbstractContextManager[None]) -> Any:
-        inputs = workload.first_inputs()
+    @as_timed()
+    def outcome(function: Any, inputs: Inputs, around: AbstractContextManager[None]) -> Any:
         workload.restore(inputs)
         seed_everything(CALL_SEED)
         with around:
@@ -90,13 +96,22 @@ def check_once(workload: Workload, around_reference: Around | None) -> Check:
         synchronise()
         return outcome_of(inputs, returned)
 
-    actual = outcome(workload.call, filled_allocations(POISON, guarded=False))
-    if around_reference is None:
-        return Check()
-    forget_gpu_memory()  # or a library's lasting workspace could pin the inputs' memory
-    return Check(
-        disagreement(actual, outcome(workload.reference, around_reference()), workload.tolerance)
-    )
+    def ask(around: AbstractContextManager[None]) -> Any:
+        return outcome(workload.reference, workload.first_inputs(), around)
+
+    def first_call(inputs: Inputs) -> None:
+        with keeping_random_state():
+            actual = outcome(workload.call, inputs, filled_allocations(POISON, guarded=False))
+            if expected and disagreement(actual, expected.pop(), workload.tolerance):
+                # A reference may use what the call leaves behind, such as a dropout's mask.
+                check.wrong = disagreement(actual, ask(nullcontext()), workload.tolerance)
+        del actual
+        forget_gpu_memory()
+
+    if workload.reference is None:
+        return workload
+    expected = [ask(around_reference())] if around_reference else []
+    return replace(workload, first_call=first_call)
 
 
 def _check(workload: Workload, around_reference: Around, *, watch_memory: bool) -> Check:

@@ -16,6 +16,7 @@ import torch
 from kernelwatch.internals.torch import spin, stop_allocating_to_pool
 from kernelwatch.timing.errors import GraphOutOfMemory, NotCapturable
 from kernelwatch.timing.gpu_clock import time_on_device
+from kernelwatch.timing.pools import pool_of
 from kernelwatch.timing.streams import watching_streams
 from kernelwatch.timing.workload import Inputs, Rotation, Workload, tensors_in
 
@@ -34,12 +35,12 @@ class GraphTimer:
         with torch.cuda.stream(capture_stream()):
             self.rotation = rotation = Rotation.on_gpu(workload)
             rotation.restore()
-            eager_output = workload.call(*rotation.sets[0])
-            rotation.restore()
             # Kept, so that each call writes to memory of its own and not to lines still in L2.
             self.outputs: list[Any] = []
             self.graph = capture(self._run_calls)
-            self._refuse_unwritten_outputs(eager_output)
+            self.pool = pool_of(self.graph)
+            torch.cuda.synchronize()
+            self._refuse_unwritten_outputs()
 
     def sample(self) -> float:
         with torch.cuda.stream(capture_stream()):
@@ -69,21 +70,26 @@ class GraphTimer:
             self.outputs[call % len(sets)] = None
             self.outputs[call % len(sets)] = self.rotation.workload.call(*sets[call % len(sets)])
 
-    def _refuse_unwritten_outputs(self, eager_output: Any) -> None:
+    def made_outputs(self, outputs: Any) -> dict[int, torch.UntypedStorage]:
+        """By address, the storages among these that the graph allocated."""
+        spans = [range(s["address"], s["address"] + s["total_size"]) for s in self.pool]
+        storages = storages_in(outputs).items()
+        return {at: storage for at, storage in storages if any(at in span for span in spans)}
+
+    def _refuse_unwritten_outputs(self) -> None:
         """Catches native code that launches on its own stream, or on the default one."""
-        lasting = storages_in((eager_output, self.rotation.sets[0]))
-        fresh = [
-            torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
-            for address, storage in storages_in(self.outputs[0]).items()
-            if address not in lasting
-        ]
-        torch.cuda.synchronize()
-        for output in fresh:
-            output.fill_(_MARK)
+        # All are marked, or what a call leaves unwritten would differ in a fingerprint.
+        for storage in self.made_outputs(self.outputs).values():
+            _as_bytes(storage).fill_(_MARK)
         self.sample()  # which also warms the timer up
+        firsts = map(_as_bytes, self.made_outputs(self.outputs[0]).values())
         # A few bytes can hold the mark by chance.
-        if any(len(out) > 3 and int(out.min()) == _MARK == int(out.max()) for out in fresh):
+        if any(len(out) > 3 and int(out.min()) == _MARK == int(out.max()) for out in firsts):
             raise NotCapturable(f"the graph leaves an output unwritten, so {_LOST_WORK}")
+
+
+def _as_bytes(storage: torch.UntypedStorage) -> torch.Tensor:
+    return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
 
 
 def storages_in(value: Any) -> dict[int, torch.UntypedStorage]:

@@ -48,6 +48,7 @@ class Workload:
     # The call is a closure, and `make_inputs` gives the very tensors that it holds, every time.
     fixed_inputs: bool = False
     input_names: tuple[str, ...] = ()  # for messages; by default, those of the call's parameters
+    first_call: Callable[[Inputs], None] | None = None  # stands in for the call that warms up
 
     def first_inputs(self, seed: int = 0) -> Inputs:
         """The same values in every process."""
@@ -61,6 +62,12 @@ class Workload:
     def named(self, inputs: Inputs) -> dict[str, Any]:
         names = self.input_names or _parameters_of(self.call)
         return {names[i] if i < len(names) else f"inputs[{i}]": x for i, x in enumerate(inputs)}
+
+    def warm_up(self, inputs: Inputs) -> None:
+        if self.first_call is None:
+            self.call(*inputs)
+        else:
+            self.first_call(inputs)
 
     def restore(self, inputs: Inputs) -> None:
         if self.reset is not None:
@@ -79,7 +86,7 @@ class Rotation:
     @classmethod
     def on_cpu(cls, workload: Workload) -> Rotation:
         inputs = workload.first_inputs()
-        workload.call(*inputs)
+        workload.warm_up(inputs)
         return cls(workload, [inputs], 1, None)
 
     @classmethod
@@ -88,7 +95,7 @@ class Rotation:
         sets = [workload.first_inputs()]
         input_bytes = _requested("current") - before
         torch.cuda.synchronize()
-        workload.call(*sets[0])
+        workload.warm_up(sets[0])
         workload.restore(sets[0])
         output_bytes, peak_memory = _memory_of_call(workload, sets[0])
         if workload.rotate and max_sets > 1 and input_bytes + output_bytes < _ROTATION_BYTES:

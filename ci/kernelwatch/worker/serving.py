@@ -122,7 +122,7 @@ class _Worker:
             case protocol.Collect() if self._timed:
                 return self._timed.reading(self._scope.tuning.choices())
             case protocol.TimeLaunches() if self._timed:
-                return self._timed.launch_time()
+                return self._timed.time_launches()
             case protocol.PrepareBaselines(case, capture, peers):
                 return self._open(case).prepare_baselines(capture=capture, peers=peers)
             case protocol.TimeBaselines(seconds) if self._timed:

@@ -10,7 +10,7 @@ from typing import Any
 from kernelwatch.fingerprints.taking import take_fingerprint
 from kernelwatch.source_hashes import CodeTrace
 from kernelwatch.timing.baselines import BaselineTimers
-from kernelwatch.timing.checking import Check, check_once, check_output
+from kernelwatch.timing.checking import Check, check_output, checking_first_call
 from kernelwatch.timing.hardware import (
     describe_device,
     forget_gpu_memory,
@@ -18,7 +18,7 @@ from kernelwatch.timing.hardware import (
     most_gpu_memory,
     share_of_gpu_memory,
 )
-from kernelwatch.timing.host import launch_time
+from kernelwatch.timing.host import launch_time, usual_launch_time
 from kernelwatch.timing.launches import launched_kernels
 from kernelwatch.timing.profiler_range import profiler_range
 from kernelwatch.timing.stalls import mean_of_calls
@@ -45,7 +45,7 @@ class TimedCase:
         self._samples: list[float] = []
         self._means: list[float] = []
         self._check = Check()
-        self._launch_time: float | None = None
+        self._launch_times: list[float] = []
         self._reference_hash: str | None = None
         self._reference_files: list[str] = []
 
@@ -55,12 +55,12 @@ class TimedCase:
         self._held = layouts_of(variables_of(workload.call))
         most_gpu_memory()  # forgets the earlier case's
         if request.is_brief:
-            self._check = check_once(workload, trace.recording if request.check else None)
+            around = trace.recording if request.check else None
+            workload = checking_first_call(workload, around, self._check)
         elif request.check:
             self._check = check_output(workload, trace.recording)
         if request.check:
             self._reference_hash, self._reference_files = trace.hash(), trace.files()
-        if request.check or request.is_brief:
             # The reference's temporaries are not part of what each worker must hold.
             forget_gpu_memory()
         self._timer = build_timer(workload, capture=request.capture and workload.capture)
@@ -86,7 +86,8 @@ class TimedCase:
             check_timed_outputs(rotation, timed, self._check)
             del timed
             forget_gpu_memory()
-        launch = (self._launch_time or self.launch_time()) if gpu_available() else None
+        if gpu_available() and not self._launch_times:
+            self.time_launches()
         with _collector_paused():
             # A fingerprint shows the host's rarer paths, and other lanes may be at work by now.
             mean = (
@@ -100,7 +101,7 @@ class TimedCase:
             describe_device(gpu_available()),
             mean_of_calls=mean,
             work=self._work(),
-            launch_time=launch,
+            launch_time=usual_launch_time(self._launch_times) if self._launch_times else None,
             peak_memory=rotation.peak_memory,
             wrong=self._check.wrong,
             coarser_than_reference=self._check.coarser,
@@ -116,12 +117,12 @@ class TimedCase:
             most_memory=most_gpu_memory(),
         )
 
-    def launch_time(self) -> float:
-        """A disturbance only ever adds to it, so the shortest so far stands."""
+    def time_launches(self) -> float:
+        """Makes one more try, and returns the figure that all so far give."""
         with _collector_paused():
             seconds = launch_time(self._rotation, statistics.median(self._samples))
-        self._launch_time = min(seconds, self._launch_time or seconds)
-        return self._launch_time
+        self._launch_times.append(seconds)
+        return usual_launch_time(self._launch_times)
 
     def prepare_baselines(self, *, capture: bool, peers: bool) -> None:
         kinds = [self._baselines, self._peers if peers else None]
