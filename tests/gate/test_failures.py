@@ -9,9 +9,11 @@ from types import SimpleNamespace
 import pytest
 
 from kernelwatch.errors import UserError
+from kernelwatch.formats.comparison import read_comparison
 from kernelwatch.runner.retries import refuse_fault_of_machine
 from kernelwatch.worker.machine_faults import is_fault_of_machine
 from kernelwatch.worker.protocol import Failed
+from kernelwatch_reports.render.conditions import base_name, head_name
 from support.projects import Project
 
 BENCHMARKS = """
@@ -42,13 +44,22 @@ BENCHMARKS = """
         open(os.path.join(os.environ["COUNTS"], "began"), "w")
         time.sleep(300)
 """
+UNLISTED = """
+    import sample
+    from .b import fails
+
+    fails("i", 1, [1, 2])
+
+    def track_base_unlisted(): return sample.COST
+    track_base_unlisted.advisory = True
+"""
 
 
 @pytest.fixture(scope="module")
 def project(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("failures"))
     project.environment["COUNTS"] = str(project.folder)
-    base = {"sample.py": "COST = 1", "benchmarks/b.py": BENCHMARKS}
+    base = {"sample.py": "COST = 1", "benchmarks/b.py": BENCHMARKS, "benchmarks/c.py": UNLISTED}
     return project.pull_request(base, {"sample.py": "COST = 2"})
 
 
@@ -82,6 +93,12 @@ def test_a_head_that_alone_fails_often_is_broken(run):
     assert run.verdicts["b.track_head_often"] == "broken"
 
 
+def test_a_benchmark_that_head_left_alone_keeps_its_rules_though_base_cannot_list_it(project, run):
+    case = run.cases["c.track_base_unlisted"]
+    assert (project.folder / "i").stat().st_size > 2
+    assert (case["verdict"], case["advisory"], run.comparison["warnings"]) == ("slower", True, [])
+
+
 @pytest.fixture
 def out(run, tmp_path):
     """A folder that holds an earlier report."""
@@ -91,6 +108,9 @@ def out(run, tmp_path):
 def test_a_fault_of_the_machine_exits_2_and_replaces_the_earlier_report(project, out):
     run = project.run("continuous", "-b", "machine", "--out", out, out=out)
     assert run.status == 2 and "The machine failed" in run.comparison["error"] and not run.cases
+    report = read_comparison(out / "comparison.json")
+    assert base_name(report) == f"main ({project.git('rev-parse', 'main')[:8]})"
+    assert head_name(report) == "working tree"
 
 
 @pytest.mark.parametrize("mistake", ["continuous --oops", "continuous --head-env=EMPTY", "merge"])

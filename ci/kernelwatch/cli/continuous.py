@@ -101,11 +101,11 @@ def continuous(
         pytest=pytest or (),
         scripts=script or (),
     )
-    with reporting_failure(out):
+    with reporting_failure(out) as on_failure:
         if base_python or head_python:
             pythons = [find_python(name or sys.executable) for name in (base_python, head_python)]
             run = replace(run, pythons=(pythons[0], pythons[1]), use_paths=False)
-        comparison = compare_named(config, base, head, run, out)
+        comparison = compare_named(config, base, head, run, out, on_failure)
     finish(comparison, out)
 
 

@@ -11,14 +11,20 @@ from kernelwatch.errors import UserError
 from kernelwatch.formats.reports import check_writable
 from kernelwatch.launchers.choice import launcher_for
 from kernelwatch.launchers.comparing import compare_on
-from kernelwatch.runner.comparison import Interrupted, compare_revisions
+from kernelwatch.runner.comparison import Interrupted, compare_revisions, describe_revision
 from kernelwatch.runner.options import RunOptions
 from kernelwatch_reports.comparison import Comparison
 
 
 def compare_named(
-    config_path: Path | None, base: str | None, head: str | None, run: RunOptions, out: Path
+    config_path: Path | None,
+    base: str | None,
+    head: str | None,
+    run: RunOptions,
+    out: Path,
+    on_failure: Comparison,
 ) -> Comparison:
+    """`on_failure` is the report that an error would leave. It gets the revisions' names."""
     base, head = _split_range(base, head)
     config = load_config(config_path, optional=bool(run.pytest or run.scripts))
     base_commit: str | None
@@ -34,6 +40,10 @@ def compare_named(
         ):
             base, base_commit = None, fork  # the name is another commit's
         head_commit = config.repository.resolve(head) if head else None
+    on_failure.base, on_failure.head = (
+        describe_revision(config, commit) for commit in (base_commit, head_commit)
+    )
+    _label(on_failure, base, head, run)
     check_writable(out)
     launcher = launcher_for(config, run)
     compare = partial(compare_on, launcher) if launcher else compare_revisions
@@ -41,13 +51,17 @@ def compare_named(
         comparison = compare(config, base_commit, head_commit, run)
     except Interrupted as interruption:
         comparison = interruption.comparison
+    _label(comparison, base, head, run)
+    return comparison
+
+
+def _label(comparison: Comparison, base: str | None, head: str | None, run: RunOptions) -> None:
     comparison.base.label = base or comparison.base.label
     comparison.head.label = head or comparison.head.label
     for revision, python in zip(
         (comparison.base, comparison.head), run.pythons or (), strict=False
     ):
         revision.label = f"{revision.label or (revision.commit or '')[:8]} under {python}"
-    return comparison
 
 
 def _split_range(base: str | None, head: str | None) -> tuple[str | None, str | None]:

@@ -44,14 +44,18 @@ def check_writable(out: Path) -> None:
 
 
 @contextmanager
-def reporting_failure(out: Path) -> Iterator[None]:
-    """Whoever reads that folder next finds the cause of a failure, and never an earlier verdict."""
+def reporting_failure(out: Path) -> Iterator[Comparison]:
+    """Whoever reads that folder next finds the cause of a failure, and never an earlier verdict.
+
+    It gives the report that a failure would leave, so that the revisions can be named once known.
+    """
     remove_reports(out)
+    failed = Comparison(schema=1, base=Revision(), head=Revision(), cases=[])
     try:
-        yield
+        yield failed
     except Exception as error:
         cause = str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {error}"
-        failed = Comparison(schema=1, base=Revision(), head=Revision(), cases=[], error=cause)
+        failed.error = cause
         if out != DEFAULT_OUT or out.exists():
             with suppress(UserError):
                 write_reports(failed, out)
