@@ -215,6 +215,22 @@ def test_a_label_given_during_a_rerun_accepts_only_what_was_shown(scene, github,
     assert state(scene) == "success"
 
 
+@pytest.mark.parametrize(
+    ("when", "was_green", "failed_runs"),
+    [("always", True, 2), ("changed", True, 0), ("changed", True, 1), ("always", False, 2)],
+)
+def test_a_label_accepts_the_first_result_but_no_slowdown_after_a_green_one(
+    scene, github, when, failed_runs, was_green
+):
+    scene.configure(when=when)
+    github.add_label(NUMBER, LABEL, at(11))
+    documents = [result("unchanged")] * was_green + [None] * failed_runs + [result("slower")]
+    for minute, document in enumerate(documents, 20):
+        scene.run_completed(created_at=at(10), run_started_at=at(minute))
+        scene.post(document, "--name", GPU.name)
+    assert state(scene) == ("failure" if was_green else "success")
+
+
 @pytest.mark.parametrize("request_", ["POST statuses", "PATCH"])
 def test_a_retry_does_not_accept_after_the_label_is_gone(scene, github, request_):
     scene.post(result("slower"))

@@ -69,10 +69,24 @@ class Bot:
         wanted = self.settings.when == "always" or _has_news(comparison)
         for name in dict.fromkeys(names or [stamp.name]):
             existing = next((p for p in posted if p.stamp.name == name), None)
-            named = _following(existing, replace(stamp, name=name), comparison)
+            named = replace(stamp, name=name)
+            if existing and existing.stamp.head == stamp.head:
+                named = _following(existing, named, comparison)
+            elif self._is_labelled_and_has_passed(pull, named):
+                named = _worse_from_now(named)
             self._publish(pull, Message.of(comparison, named), existing, wanted=wanted)
         if stamp.name:
             self._withdraw_nameless(pull, stamp, earlier)
+
+    def _is_labelled_and_has_passed(self, pull: PullRequest, stamp: Stamp) -> bool:
+        """For a head that has no comment: an earlier run may have left only a status."""
+        if stamp.state == "success" or not pull.has_label(self.settings.accept_label):
+            return False
+        context = Message(stamp, "").status(Acceptance())["context"]
+        with self._noting_failure("The statuses were not read", "statuses: write"):
+            states = {status["context"]: status["state"] for status in pull.latest_statuses()}
+            return states.get(context) == "success"
+        return False
 
     def _recheck(self, pull: PullRequest) -> None:
         results = pull.results()
@@ -208,17 +222,21 @@ def _for_each(pulls: list[PullRequest], act: Callable[[PullRequest], None]) -> N
         raise reasons[0]
 
 
-def _following(existing: Posted | None, stamp: Stamp, comparison: Comparison) -> Stamp:
+def _following(existing: Posted, stamp: Stamp, comparison: Comparison) -> Stamp:
     """A label that was given for one run does not accept a worse run of the same head."""
-    if existing is None or existing.stamp.head != stamp.head:
-        return stamp
     old = existing.stamp
-    had_result = old.shown or old.acceptable or old.state == "success"
-    if had_result and beyond(old, existing.body, comparison):
-        # Until now the comment showed the earlier result, even while this one was being measured.
-        worse_since = max(filter(None, (stamp.started, _now())))
-        return replace(stamp, shown=stamp.shown or old.shown, worse_since=worse_since)
-    return replace(stamp, shown=stamp.shown or old.shown, worse_since=old.worse_since)
+    stamp = replace(stamp, shown=stamp.shown or old.shown, worse_since=old.worse_since)
+    had_result = old.shown or old.acceptable or old.worse_since or old.state == "success"
+    # A run that did not finish would otherwise leave no sign that there has been a result.
+    hides_result = stamp.state == "error" and not stamp.shown
+    if had_result and (hides_result or beyond(old, existing.body, comparison)):
+        return _worse_from_now(stamp)
+    return stamp
+
+
+def _worse_from_now(stamp: Stamp) -> Stamp:
+    """Until now the earlier result was shown, even while this one was being measured."""
+    return replace(stamp, worse_since=max(filter(None, (stamp.started, _now()))))
 
 
 def _head_since(stamp: Stamp, posted: list[Posted]) -> datetime:
