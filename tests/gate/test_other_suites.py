@@ -73,30 +73,40 @@ def test_pytest_tests(tmp_path):
 SUPPORTED = """
     import sample, sizes
 
-    def run(benchmark, size): benchmark(sample.work if size == 8 else int)
+    def run(benchmark, size): benchmark(sample.work if size == 8 else sample.time.sleep, 0.01)
 
-    def test_helper(benchmark): run(benchmark, sizes.size())
+    def test_helper(benchmark): run(benchmark, sizes.most())
     def test_fixture(benchmark, size): run(benchmark, size)
     def test_option(benchmark, request): run(benchmark, request.config.getoption("size"))
+    def test_close(benchmark): assert abs(benchmark(sample.double, 1) - 2) < {tolerance}
+    def test_expected(benchmark, request):
+        assert benchmark(sample.double, 1) == request.config.getoption("two")
 """
 CONFTEST = """
     import pytest
 
-    def pytest_addoption(parser): parser.addoption("--size", type=int)
+    def pytest_addoption(parser):
+        parser.addoption("--size", type=int)
+        parser.addoption("--two", type=float)
     @pytest.fixture
     def size(): return 8
 """
 
 
-def test_what_surrounds_a_pytest_test_cannot_shrink_it(tmp_path):
-    base = {"tests/test_a.py": SUPPORTED, "conftest.py": CONFTEST}
-    base["tests/sizes.py"] = "import limits\ndef size(): return limits.MOST"
-    base |= {"tests/limits.py": "MOST = 8", "pytest.ini": "[pytest]\naddopts = --size=8"}
-    head = {"tests/limits.py": "MOST = 1", "pytest.ini": "[pytest]\naddopts = --size=1"}
+def test_what_surrounds_a_pytest_test_cannot_shrink_it_or_excuse_a_looser_check(tmp_path):
+    options = "[pytest]\naddopts = --size={} --two={}"
+    base = {"tests/test_a.py": SUPPORTED.format(tolerance=0.01), "conftest.py": CONFTEST}
+    base["tests/sizes.py"] = "import limits\ndef most(): return limits.MOST"
+    base |= {"tests/limits.py": "MOST = 8", "pytest.ini": options.format(8, 2)}
+    head = {"tests/limits.py": "MOST = 1", "pytest.ini": options.format(1, 2.1)}
+    head["tests/test_a.py"] = SUPPORTED.format(tolerance=0.5)
     head["tests/conftest.py"] = "import pytest\n@pytest.fixture\ndef size(): return 1"
     project = project_in(tmp_path, pytest=["tests"]).pull_request(BASE | base, HEAD | head)
     cases = cases_of(project.continuous("--quick"))
+    close, expected = (cases.pop(f"tests/test_a.py::test_{n}") for n in ("close", "expected"))
     assert list(map(shows_slowdown, cases.values())) == [True] * 3
+    assert (close.verdict, close.blocks, close.is_acceptable) == ("wrong", True, True)
+    assert not expected.blocks and "rejects head's output" in expected.notes[-1]
 
 
 def test_a_pytest_helper_that_follows_a_change_of_interface_loosens_nothing(tmp_path):

@@ -65,8 +65,9 @@ class Sources:
             raise HeadDoesNotBuild(failure) from None
         head = _source(run, head_checkout, suites, head_python, head_install, head_env)
         on_base = partial(make_source, python=base_python, install=base_install, variables=base_env)
-        root = overlay(base_checkout.root, head_checkout.root, _lent(suites), run.scratch / "both")
-        base = on_base(config, base_checkout, suites, root=root)
+        lent = tuple(suite.as_lent(base_checkout, head_checkout) for suite in suites)
+        root = overlay(base_checkout.root, head_checkout.root, _lent(lent), run.scratch / "both")
+        base = on_base(config, base_checkout, lent, root=root)
         if own == suites and root == base_checkout.root and not gate.changes_set_up:
             return cls(head, base, base, head)
         base_own = on_base(gate.base, base_checkout, own)

@@ -35,6 +35,10 @@ class Suite(ABC):
     def why_empty(self) -> UserError:
         """What to tell the user if it has no case."""
 
+    def as_lent(self, base: Checkout, head: Checkout) -> Suite:
+        """Head's copy, with whatever else base needs to run it as head does."""
+        return self
+
     def with_edited_support(self, base: Checkout, head: Checkout) -> Suite:
         """Base's copy, with whatever else head has edited or added that may change what it does."""
         return self

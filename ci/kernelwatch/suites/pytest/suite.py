@@ -62,6 +62,10 @@ class PytestSuite(Suite):
     def own_copy(self, config: Config, base: Checkout) -> PytestSuite:
         return self if self.apart else self._of(base.root, base.digests, self.wanted)
 
+    def as_lent(self, base: Checkout, head: Checkout) -> PytestSuite:
+        configs = [] if self.apart else configs_with_other_options(self.files, base.root, head.root)
+        return replace(self, support=(*self.support, *sorted(configs)))
+
     def with_edited_support(self, base: Checkout, head: Checkout) -> PytestSuite:
         """Helpers are not lent to base, as they may be code under test. Yet they may hold sizes."""
         if self.apart:
