@@ -4,9 +4,12 @@ import pytest
 
 from kernelwatch.commands.alert import open_issues
 from kernelwatch.commands.confirm import _in_words
+from kernelwatch.commands.find import _outcome
 from kernelwatch.config import load_config
 from kernelwatch.history.loading import load_history
 from kernelwatch.history.traces import Trace, TracedCase
+from kernelwatch.records.units import may_be_speed
+from kernelwatch_reports.comparison import Case
 from support.github_server import Fault, github  # noqa: F401
 from support.histories import GPU, Past, timing
 
@@ -71,13 +74,34 @@ def test_a_rise_from_zero_is_confirmed_as_worse(tmp_path):
     assert _in_words(past.config, case) == f"worse, confirmed at {past.commits[0][:8]} Spill"
 
 
-def confirmed(folder, costs=(1, 1, 1, 2, 2, 2), names=("a",), subject="Slow down"):
+@pytest.mark.parametrize(
+    ("unit", "ratio", "word"),
+    [("ms", 2.0, "slower"), ("GB/s", 0.5, "slower"), ("dB", 0.5, "worse"), ("error", 2.0, "worse")],
+)
+def test_only_a_time_or_a_rate_is_called_slower(tmp_path, github, unit, ratio, word):  # noqa: F811
+    figures = {"unit": unit, "ratio": ratio, "higher_is_better": ratio < 1}
+    past = confirmed(tmp_path, **figures)
+    case = TracedCase(label="a", outcome="confirmed", commit=past.commits[3], **figures)
+    assert _in_words(past.config, case).startswith(f"2.00x {word}, confirmed")
+    open_issues(past.config)
+    (issue,) = github.issues
+    assert issue["title"].endswith(f"2.00x {word}") and issue["body"].count(f"2.00x {word}") == 2
+
+
+@pytest.mark.parametrize(("unit", "words"), [("ms", "slower faster"), ("error", "worse better")])
+def test_find_calls_a_score_worse_or_better(unit, words):
+    fields = {"name": "a", "unit": unit, "is_speed": may_be_speed(unit)}
+    cases = Case(verdict="slower", ratio=2.0, **fields), Case(verdict="faster", ratio=0.5, **fields)
+    assert list(map(_outcome, cases)) == [f"2.00x {word}" for word in words.split()]
+
+
+def confirmed(folder, costs=(1, 1, 1, 2, 2, 2), names=("a",), subject="Slow down", **figures):
     past = Past(folder, len(costs), {3: subject})
     good, bad = past.commits[2:4]
     for hardware in (GPU, "NVIDIA H200"):
         for number, cost in enumerate(costs):
             past.add(number, *(timing(cost, name) for name in names), hardware=hardware)
-        fields = {"outcome": "confirmed", "parent": good, "commit": bad, "ratio": 2.0}
+        fields = {"outcome": "confirmed", "parent": good, "commit": bad, "ratio": 2.0} | figures
         cases = [TracedCase(label=name, **fields) for name in names]
         trace = Trace(format=1, hardware=hardware, good=good, bad=bad, measured_at=1, cases=cases)
         past.store.write("traces", hardware, bad, trace)
