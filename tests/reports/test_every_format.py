@@ -205,3 +205,9 @@ def test_a_score_is_worse_or_better_and_never_slower_or_faster(words, axes):
 
 def test_a_family_of_one_case_gets_no_mean(words):
     assert "Geometric mean" not in words(comparison(timed("a.B", "slower", 1.5)))
+
+
+def test_a_huge_change_is_written_without_an_exponent(words):
+    undecided = timed("a.B", "inconclusive", 46.9, interval=(20.0, 755.0))
+    text = words(comparison(undecided, *sweep(lambda *_: 1 / 120, m=[1, 2], n=[1, 2])))
+    assert "+4,590%" in text and not re.search(r"\de\+\d", text)

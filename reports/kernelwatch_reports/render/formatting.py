@@ -134,7 +134,7 @@ def _bound(factor: float) -> str:
 
 def format_percent_change(ratio: float) -> str:
     percent = round((ratio - 1) * 100, 1) + 0.0  # adding zero turns -0.0 into 0.0
-    return f"{percent:+.1f}%" if abs(percent) < 1000 else f"{percent:+.3g}%"
+    return f"{percent:+.1f}%" if abs(percent) < 1000 else f"+{format_number(percent)}%"
 
 
 def format_margin(factor: float, interval: tuple[float, float] | None) -> str:
@@ -142,7 +142,7 @@ def format_margin(factor: float, interval: tuple[float, float] | None) -> str:
     if interval is None or not all(map(is_ratio, (factor, *interval))):
         return ""
     percent = 100 * max(abs(bound / factor - 1) for bound in interval)
-    return f" ±{percent:.1f}%" if percent < 1000 else f" ±{percent:.3g}%"
+    return f" ±{percent:.1f}%" if percent < 1000 else f" ±{format_number(percent)}%"
 
 
 def format_duration(seconds: float) -> str:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from kernelwatch_reports.comparison import Case
 from kernelwatch_reports.render.case_names import natural_ranks
+from kernelwatch_reports.render.formatting import format_number
 from kernelwatch_reports.render.summary import slowdown
 from kernelwatch_reports.render.sweeps import Axis, Sweep
 
@@ -80,7 +81,7 @@ def _log_speedup(case: Case) -> float:
 
 def _speedup_text(case: Case) -> str:
     speedup = math.exp(_log_speedup(case))
-    return f"{speedup:.2f}" if 0.01 <= speedup < 10 else f"{speedup:.2g}"
+    return f"{speedup:.2f}" if 0.01 <= speedup < 10 else format_number(speedup, 2)
 
 
 def _curves(cases: Sequence[Case], size: Axis, groups: list[str]) -> Curves:
