@@ -77,6 +77,14 @@ def test_a_familys_mean_is_geometric_and_leaves_wrong_results_out():
     assert (family.name, family.cases, family.slowdown) == ("a.B", 2, pytest.approx(2.0))
 
 
+def test_a_script_or_a_test_file_is_a_family_and_a_peer_stays_out_of_its_mean():
+    names = ["b.py --eps 0.5", "b.py --eps 0.5::v1.2", "test_a.py::test_x", "test_a.py::T::test_y"]
+    cases = [Case(name=name, verdict="slower", ratio=2.0) for name in names]
+    peer = Case(name=names[0], verdict="unchanged", ratio=1.0, peer=True)
+    found = [(each.name, each.cases, each.change) for each in families(comparison(*cases, peer))]
+    assert found == [("b.py --eps 0.5", 2, "2.00x slower"), ("test_a.py", 2, "2.00x slower")]
+
+
 @pytest.mark.parametrize(("verdict", "words"), [("unchanged", "+1.5%"), ("slower", "1.01x slower")])
 def test_a_family_is_called_slower_only_if_one_of_its_cases_changed(verdict, words):
     case = Case(name="a.B.track_time", verdict=verdict, ratio=1.0149)

@@ -76,6 +76,21 @@ def test_inconclusive_cases_are_counted_but_not_called_slower():
     assert sentence(cases) == "1.20x slower for `m` from 64 up (3 of 4 cases)."
 
 
+@pytest.mark.parametrize(
+    ("peer", "ratio", "words"),
+    [
+        (True, 1, "1.20x slower in all 5 cases."),
+        (True, 1.2, "1.20x slower in all 10 cases."),
+        (False, 1, "1.20x slower for `call number=unset` (5 cases)."),
+    ],
+)
+def test_a_scripts_further_calls_neither_hide_nor_dilute_its_sweep(peer, ratio, words):
+    further = sweep(lambda m: ratio, m=SIZES)
+    for case in further:
+        case.peer, case.params["call number"] = peer, "#2"
+    assert sentence([*sweep(lambda m: 1.2, m=SIZES), *further]) == words
+
+
 @given(st.lists(st.sampled_from([0.5, 1.0, 1.0, 2.0]), min_size=15, max_size=15))
 def test_every_changed_case_is_counted_once_whatever_the_pattern(ratios):
     given_ratios = iter(ratios)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+import re
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -174,11 +176,24 @@ def may_be_worse(case: Case) -> bool:
 def families(comparison: Comparison) -> list[Family]:
     """Each family with a timed case, worst first."""
     members: dict[str, list[Case]] = defaultdict(list)
-    for case in comparison.cases:
-        if case.verdict in TIMED and slowdown(case):
-            members[case.name.rpartition(".")[0] or case.name].append(case)
+    for case in to_sum_up(comparison.cases):
+        members[_family_name(case.name)].append(case)
     found = [family_of(name, cases) for name, cases in members.items()]
     return sorted(found, key=lambda family: -family.slowdown)
+
+
+def to_sum_up(cases: Sequence[Case]) -> list[Case]:
+    """Those with a ratio. A benchmark's peers would only dilute it, unless some of them changed."""
+    timed = [case for case in cases if case.verdict in TIMED and slowdown(case)]
+    moved = {case.name for case in timed if case.peer and case.verdict in ("slower", "faster")}
+    return [case for case in timed if not case.peer or case.name in moved]
+
+
+def _family_name(name: str) -> str:
+    """A benchmark's class or module, a test's file, or a script with its arguments."""
+    if re.search(r"\.py($| |::)", name):
+        return name.partition("::")[0]
+    return name.rpartition(".")[0] or name
 
 
 def family_of(name: str, cases: list[Case]) -> Family:

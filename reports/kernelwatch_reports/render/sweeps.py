@@ -18,7 +18,7 @@ from kernelwatch_reports.render.case_names import (
     value_text,
 )
 from kernelwatch_reports.render.formatting import code, count_of, format_factor, join_words, worded
-from kernelwatch_reports.render.summary import TIMED, Family, family_of, slowdown
+from kernelwatch_reports.render.summary import Family, family_of, slowdown, to_sum_up
 
 _FEWEST_CASES = 4
 _MAX_AXES = 8
@@ -178,9 +178,8 @@ class Sweep:
 def sweeps(cases: Sequence[Case]) -> dict[str, Sweep]:
     """By name, each benchmark with several cases, of which at least two changed."""
     timed: dict[str, list[Case]] = defaultdict(list)
-    for case in cases:
-        if case.verdict in TIMED and slowdown(case):
-            timed[case.name].append(case)
+    for case in to_sum_up(cases):
+        timed[case.name].append(case)
     found = {}
     for name, members in timed.items():
         changed = sum(case.verdict in ("slower", "faster") for case in members)
@@ -205,12 +204,11 @@ def gathered(cases: Sequence[Case], found: dict[str, Sweep]) -> list[list[Case]]
 
 
 def _axes(cases: list[Case]) -> list[Axis]:
-    names = list(cases[0].params)
-    if any(list(case.params) != names for case in cases):
-        return []
+    """A script's calls have only the parameters that tell them apart, so some may lack one."""
     axes: list[Axis] = []
-    for name in names:
-        for axis in _components(name, [value_text(case.params[name]) for case in cases]):
+    for name in dict.fromkeys(name for case in cases for name in case.params):
+        values = [value_text(case.params.get(name, "unset")) for case in cases]
+        for axis in _components(name, values):
             if len(axis.values) > 1 and not any(_move_together(axis, each) for each in axes):
                 axes.append(axis)
             if len(axes) > _MAX_AXES:
