@@ -92,16 +92,19 @@ def test_a_newest_commit_that_is_twice_as_slow_awaits_confirming(page, tmp_path,
 def test_a_newest_commit_still_shows_its_size_once_it_is_confirmed(page, tmp_path):
     past = Past(tmp_path, 12)
     for number in range(12):
-        past.add(number, timing(2.0 if number == 11 else 1.0))
+        moved = timing(2.0 if number == 11 else 1.0, params={"n": "1"})
+        past.add(number, moved, timing(1.0, params={"n": "2"}))
     good, bad = past.commits[-2:]
-    case = TracedCase(label=timing(1).label, outcome="confirmed", parent=good, commit=bad)
+    case = TracedCase(label=moved.label, outcome="confirmed", parent=good, commit=bad)
     trace = Trace(format=1, hardware=GPU, good=good, bad=bad, measured_at=1, cases=[case])
     past.store.write("traces", GPU, bad, trace)
     page.goto(url := past.publish())
     expect(page.locator("h1")).to_have_text("1 open regression")
-    expect(page.locator(".trend .change")).to_have_text("2.00x worse")
+    expect(page.locator(".trend .change")).to_have_text("1.41x worse")
     page.goto(f"{url}#/cases")
-    expect(page.locator("td.overall")).to_have_text("2.00x slower")
+    expect(page.locator("td.overall")).to_have_text(["2.00x slower", "1.00x"])
+    page.goto(f"{url}{CAST}&heat=change")
+    expect(page.locator(".heat td button")).to_have_text(["2.00x slower", "1.00x"])
 
 
 def test_a_partial_run_keeps_the_ceilings_and_old_values_say_that_they_are_old(page, past):

@@ -24,6 +24,18 @@ def shown_changes(history: History) -> list[Change]:
     return _narrowed(history, [*changes, *_early_jumps(history)])
 
 
+def with_confirmed_levels(history: History) -> History:
+    """The fit gives the newest point no level of its own, but a paired run may have proven one."""
+    every = list(history.series)
+    for change in history.changes:
+        if change.provisional and change.outcome == "confirmed":
+            series = history.series[change.series]
+            point = history.tracks[series.track].positions.index(change.likely[1])
+            levels = [*series.levels, (point, float(series.values[point]))]
+            every[change.series] = replace(series, levels=levels)
+    return replace(history, series=every)
+
+
 def _early_jumps(history: History) -> Iterator[Change]:
     for number, series in enumerate(history.series):
         if series.noise is not None or series.retired:

@@ -11,7 +11,7 @@ import numpy as np
 
 from kernelwatch_reports.comparison import Device, Work
 from kernelwatch_reports.dashboard import summaries
-from kernelwatch_reports.dashboard.changes import shown_changes
+from kernelwatch_reports.dashboard.changes import shown_changes, with_confirmed_levels
 from kernelwatch_reports.history import Edition, History, Series
 from kernelwatch_reports.render.rates import ceiling_share, format_rate
 
@@ -21,6 +21,7 @@ _LARGEST = float(np.finfo(np.float32).max)
 
 def pieces(history: History) -> Iterator[tuple[str, Any]]:
     """Each piece's name and content."""
+    history = with_confirmed_levels(history)
     benchmarks = defaultdict(list)
     for number, series in enumerate(history.series):
         benchmarks[series.name].append(number)
