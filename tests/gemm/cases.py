@@ -17,6 +17,16 @@ OPS = ["rowwise", "grouped_fp8", "grouped_bf16"]
 GROUPED = OPS[1:]
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 
+RAGGED_SIZES = [
+    (0, 32, 32),
+    (1, 16, 16),
+    (7, 48, 144),
+    (129, 272, 400),
+    (700, 1040, 48),
+    (3, 0, 16),
+    (3, 16, 0),
+]
+
 INT32_MAX = 2**31 - 1
 # Offsets for 100 rows, and the ends they are read as.
 BAD_OFFSETS = [

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import lowbit
-from gemm.cases import BAD_OFFSETS, DEVICES, FP8, assert_exact, relative_error
+from gemm.cases import BAD_OFFSETS, DEVICES, FP8, RAGGED_SIZES, assert_exact, relative_error
 from gemm.nvfp4_cases import Case, every_code_under_every_scale, make
 from lowbit.common.device import gpu_of
 from lowbit.gemm import launch
@@ -29,19 +29,7 @@ MANY_ROWS = [
 ]
 
 
-@pytest.mark.parametrize(
-    "m, n, k",
-    [
-        (0, 32, 32),
-        (1, 16, 16),
-        (7, 48, 144),
-        (129, 272, 400),
-        (700, 1040, 48),
-        (16, 128, 4112),
-        (3, 0, 16),
-        (3, 16, 0),
-    ],
-)
+@pytest.mark.parametrize("m, n, k", [*RAGGED_SIZES, (16, 128, 4112)])
 def test_it_is_exact_at_ragged_sizes(device, m, n, k):
     case = make(m, n, k, device)
     assert_exact(case.call(), case.oracle())

@@ -5,6 +5,7 @@ from gemm.cases import (
     BAD_OFFSETS,
     GROUPED,
     OPS,
+    RAGGED_SIZES,
     assert_exact,
     call,
     make,
@@ -13,18 +14,7 @@ from gemm.cases import (
 )
 
 
-@pytest.mark.parametrize(
-    "m, n, k",
-    [
-        (0, 32, 32),
-        (1, 16, 16),
-        (7, 48, 144),
-        (129, 272, 400),
-        (700, 1040, 48),
-        (3, 0, 16),
-        (3, 16, 0),
-    ],
-)
+@pytest.mark.parametrize("m, n, k", RAGGED_SIZES)
 def test_rowwise_is_exact_at_ragged_sizes(device, m, n, k):
     x = make("rowwise", [m], n, k, device)
     assert_exact(call(x), oracle(x))
