@@ -24,6 +24,8 @@ def test_the_call_that_warms_up_is_set_against_the_reference():
 def test_a_reference_may_use_what_the_call_leaves_behind():
     mask = torch.ones(64)
     assert checked(lambda x: x * mask.bernoulli_(0.5), lambda x: x * mask) is None
+    left = []
+    assert checked(lambda x: left.append(x.sin()) or left[0], lambda x: left[0]) is None
 
 
 def test_a_side_that_is_not_checked_makes_the_same_call_and_draws_the_same_afterwards():

@@ -31,7 +31,8 @@ class BaselineTimers:
         pairs = {}
         for name, (ours, theirs) in self._pairs.items():
             with self._noting_fault(name):
-                theirs.sample()  # a timer may refuse its call only now
+                for timer in (ours, theirs):
+                    timer.sample()  # it may refuse its call only now
                 pairs[name] = ours.sample, theirs.sample
         return measure_speedups(pairs, seconds)
 

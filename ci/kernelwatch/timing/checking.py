@@ -96,21 +96,25 @@ def checking_first_call(
         synchronise()
         return outcome_of(inputs, returned)
 
-    def ask(around: AbstractContextManager[None]) -> Any:
-        return outcome(workload.reference, workload.first_inputs(), around)
+    def ask(around: Around) -> Any:
+        return outcome(workload.reference, workload.first_inputs(), around())
 
     def first_call(inputs: Inputs) -> None:
         with keeping_random_state():
             actual = outcome(workload.call, inputs, filled_allocations(POISON, guarded=False))
-            if expected and disagreement(actual, expected.pop(), workload.tolerance):
-                # A reference may use what the call leaves behind, such as a dropout's mask.
-                check.wrong = disagreement(actual, ask(nullcontext()), workload.tolerance)
+            agrees = early and not disagreement(actual, early.pop(), workload.tolerance)
+            if around_reference and not agrees:
+                # A reference may need what the call leaves behind, such as a dropout's mask.
+                check.wrong = disagreement(actual, ask(around_reference), workload.tolerance)
         del actual
         forget_gpu_memory()
 
     if workload.reference is None:
         return workload
-    expected = [ask(around_reference())] if around_reference else []
+    early = []
+    if around_reference:
+        with _unless_refused():
+            early.append(ask(around_reference))
     return replace(workload, first_call=first_call)
 
 
@@ -135,7 +139,7 @@ def _check(workload: Workload, around_reference: Around, *, watch_memory: bool) 
 
 @contextmanager
 def _unless_refused() -> Iterator[None]:
-    """Halved values may be no valid input: probabilities no longer add up to one."""
+    """For a try that may be invalid, as when halved probabilities no longer add up to one."""
     try:
         yield
     except (StrayWrite, torch.OutOfMemoryError):

@@ -60,11 +60,12 @@ class TimedCase:
         elif request.check:
             self._check = check_output(workload, trace.recording)
         if request.check:
-            self._reference_hash, self._reference_files = trace.hash(), trace.files()
             # The reference's temporaries are not part of what each worker must hold.
             forget_gpu_memory()
         self._timer = build_timer(workload, capture=request.capture and workload.capture)
         self._rotation, footprint = self._timer.rotation, share_of_gpu_memory()
+        if request.check:
+            self._reference_hash, self._reference_files = trace.hash(), trace.files()
         self.fingerprint = take_fingerprint(self._timer)
         return footprint
 
