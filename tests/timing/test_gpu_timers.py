@@ -8,10 +8,11 @@ import torch
 
 from kernelwatch.timing.errors import NotCapturable
 from kernelwatch.timing.events import EventTimer
-from kernelwatch.timing.graph import GraphTimer
+from kernelwatch.timing.graph import GraphTimer, capture_stream
 from kernelwatch.timing.workload import Workload
 
 pytestmark = pytest.mark.gpu
+UNWATCHED_SET_STREAM = getattr(torch._C, "_cuda_setStream", None)
 
 CYCLES = 400_000
 
@@ -109,11 +110,32 @@ def test_a_stream_is_seen_however_python_makes_it_current(enter):
     assert seconds(EventTimer(Workload(vector, call))) > direct / 2
 
 
-def test_work_on_a_stream_that_python_never_sees_is_refused():
-    side, set_stream = torch.cuda.Stream(), torch._C._cuda_setStream
+def switch_to(stream):
+    """As native code does, unseen."""
+    UNWATCHED_SET_STREAM(stream.stream_id, stream.device_index, stream.device_type)
 
-    def switch_to(stream):
-        set_stream(stream.stream_id, stream.device_index, stream.device_type)
+
+def test_a_launch_on_the_default_stream_is_counted_though_the_graph_would_write_the_output():
+    def like_an_extension(x):
+        main, y = torch.cuda.current_stream(), torch.zeros_like(x)
+        switch_to(torch.cuda.default_stream())
+        try:
+            torch.cuda._sleep(CYCLES)
+        finally:
+            switch_to(main)
+        return y
+
+    workload = Workload(vector, like_an_extension)
+    with pytest.raises(NotCapturable):
+        GraphTimer(workload)
+    direct = seconds(GraphTimer(Workload(vector, spin)))
+    assert seconds(EventTimer(workload)) > direct / 2
+    with torch.cuda.stream(capture_stream()):  # where scripts run
+        assert seconds(EventTimer(workload)) > direct / 2
+
+
+def test_work_on_a_stream_that_python_never_sees_is_refused():
+    side = torch.cuda.Stream()
 
     def like_native_code(x):
         main, y = torch.cuda.current_stream(), torch.empty_like(x)

@@ -4,6 +4,7 @@ It hides the host's launch time, and it would silently miss work on a stream tha
 being captured. So a capture that loses work is refused, like one that fails.
 """
 
+import ctypes
 import statistics
 import warnings
 from collections.abc import Callable
@@ -77,7 +78,7 @@ class GraphTimer:
         return {at: storage for at, storage in storages if any(at in span for span in spans)}
 
     def _refuse_unwritten_outputs(self) -> None:
-        """Catches native code that launches on its own stream, or on the default one."""
+        """Catches native code that launches on a stream of its own."""
         # All are marked, or what a call leaves unwritten would differ in a fingerprint.
         for storage in self.made_outputs(self.outputs).values():
             _as_bytes(storage).fill_(_MARK)
@@ -139,4 +140,10 @@ def _recover(graph: torch.cuda.CUDAGraph, pool: Any) -> None:
 
 @cache
 def capture_stream() -> torch.cuda.Stream:
-    return torch.cuda.Stream()
+    """Unlike torch's streams it keeps in step with the default one, where many extensions launch.
+
+    Such a launch then fails the capture. Otherwise it would run at once, and be left out.
+    """
+    handle = ctypes.c_void_p()
+    torch.cuda.check_error(torch.cuda.cudart().cudaStreamCreate(ctypes.addressof(handle)))
+    return torch.cuda.ExternalStream(handle.value)
