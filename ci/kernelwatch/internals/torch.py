@@ -125,7 +125,7 @@ def allocating_with(allocate: Callable[[int, Any], Any], device_type: str) -> It
 
     It replaces the dispatcher's two kernels below `empty`, `zeros`, `clone` and their kin, so it
     reaches native extensions, custom operators and backward passes, which a dispatch mode would
-    not. torch's elementwise operators and Inductor's code allocate without the dispatcher.
+    not. torch's elementwise operators allocate without the dispatcher.
     """
     torch = _torch()
     set_frame_hook = torch._C._dynamo.eval_frame.set_eval_frame
@@ -156,9 +156,34 @@ def allocating_with(allocate: Callable[[int, Any], Any], device_type: str) -> It
             warnings.simplefilter("ignore")  # of replacing a kernel
             for name in ("empty.memory_format", "empty_strided"):
                 library.impl(name, kernel, device_type.upper())
-        yield
+        with _inductor_using_dispatcher(device_type):
+            yield
     finally:
         library._destroy()
+
+
+@contextmanager
+def _inductor_using_dispatcher(device_type: str) -> Iterator[None]:
+    """Each module that Inductor generates keeps a shortcut for `empty_strided` as it is loaded."""
+    torch, name = _torch(), f"empty_strided_{device_type}"
+    origin = torch._C._dynamo.guards
+    shortcut = getattr(origin, f"_{name}")
+
+    def install(allocate: Callable[..., Any]) -> None:
+        setattr(origin, f"_{name}", allocate)
+        codecache = sys.modules.get("torch._inductor.codecache")
+        for module in codecache.PyCodeCache.modules if codecache else ():
+            if hasattr(module, name):
+                setattr(module, name, allocate)
+
+    def through_dispatcher(size: Any, stride: Any, dtype: Any) -> Any:
+        return torch.empty_strided(size, stride, dtype=dtype, device=device_type)
+
+    install(through_dispatcher)
+    try:
+        yield
+    finally:
+        install(shortcut)
 
 
 @cache
