@@ -1,5 +1,6 @@
 """torch's private names, from version 2.6 on."""
 
+import os
 import sys
 import warnings
 from collections.abc import Callable, Iterator
@@ -19,7 +20,9 @@ INDUCTOR_UTILS = "torch._inductor.utils"
 OPERATORS = "torch._ops"
 COMPILERS = ("torch._dynamo.", "torch._inductor.")  # how their modules' names begin
 INDUCTOR_TUNER = "torch._inductor.runtime.triton_heuristics"
+INDUCTOR_TASKS = "torch._inductor.runtime.compile_tasks"
 SPIN_KERNEL = "spin_kernel"  # the name of what `spin` launches
+_PTXAS = "TRITON_PTXAS_PATH"
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -85,6 +88,23 @@ def forbid_silent_fallback(dynamo_config: Any) -> None:
 def tune_in_each_process(inductor_config: Any) -> None:
     """A choice cached for one side would bias all of its processes alike."""
     inductor_config.autotune_local_cache = False
+
+
+def keep_tritons_assembler(tasks: Any) -> None:
+    """Inductor's first compile makes the whole process use torch's ptxas, under unchanged keys.
+
+    A kernel's machine code would then depend on what had been compiled before it, and where.
+    """
+    if _PTXAS not in os.environ and (choose := getattr(tasks, "_set_triton_ptxas_path", None)):
+        choose()  # it acts only once
+        os.environ.pop(_PTXAS, None)
+
+
+def streams_of_inductor_graphs() -> list[Any]:
+    """Where `mode="reduce-overhead"` allocates for the CUDA graphs that it has begun to keep."""
+    local = getattr(sys.modules.get("torch._inductor.cudagraph_trees"), "local", None)
+    containers = getattr(local, "tree_manager_containers", {}).values()
+    return [each.tree_manager.stream for each in containers if each.tree_manager]
 
 
 def task_of_timer(timer: Any) -> tuple[Any, dict[str, Any]]:

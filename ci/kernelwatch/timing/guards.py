@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager
 
 import torch
 
-from kernelwatch.internals.torch import allocating_with, empty_tensors
+from kernelwatch.internals.torch import allocating_with, empty_tensors, streams_of_inductor_graphs
 from kernelwatch.timing.hardware import gpu_available
 from kernelwatch.timing.tensors import bits_of
 
@@ -26,9 +26,12 @@ def filled_allocations(
 
     `held` gets the first guarded ones, so that their guards outlive the call's temporaries.
     """
+    # Those graphs insist that each tensor begins where its allocation does.
+    unguarded = streams_of_inductor_graphs()
 
     def allocate(size: int, device: torch.device) -> torch.UntypedStorage:
-        storage = _allocate(size, device, fill=fill, guarded=guarded)
+        is_exempt = bool(unguarded) and torch.cuda.current_stream() in unguarded
+        storage = _allocate(size, device, fill=fill, guarded=guarded and not is_exempt)
         if held is None or len(held) >= _MOST_HELD or not hasattr(storage, _SURROUNDING):
             return storage
         if size + sum(map(torch.numel, held)) < _MOST_HELD_BYTES:
