@@ -28,6 +28,7 @@ class Isolation:
         self._undo = ExitStack()
         self._in_case = False
         when_imported("torch", self._torch_arrived)
+        when_imported(internals.INDUCTOR_TASKS, internals.keep_tritons_assembler)
         for name in _COMPILER_CONFIGS:
             when_imported(name, self._config_arrived)
 
