@@ -57,6 +57,11 @@ def test_large_exact_sums_get_the_tallest_tile_and_spill_nothing(op):
     code = compile_config(problem, config, H100).asm["sass"]
     assert config.block_m == 256 and "STL" not in code
     assert code.count("QGMMA") == 4 * code.count("WARPGROUP.DEPBAR"), "one wait in 128 products"
+    while_running = re.findall(r"QGMMA[^\n]*gsb0(.*?)WARPGROUP\.DEPBAR", code, re.DOTALL)
+    assert while_running and all("SYNCS" in part for part in while_running), "stages change hands"
+    # Registers of one parity share a bank. When half of the additions did, it cost 4%.
+    additions = re.findall(r"FADD R\d+, R(\d+)\S*, R(\d+)", code)
+    assert sum(int(x) % 2 == int(y) % 2 for x, y in additions) < len(additions) / 8
 
 
 def test_configs_never_share_a_cached_binary():

@@ -27,6 +27,7 @@ pytestmark = pytest.mark.gpu
         ("rowwise", Config(160, 128, 128, 5), False),
         ("rowwise", Config(256, 128, 128, 3), False),
         ("grouped_fp8", Config(256, 128, 128, 3), False),
+        ("grouped_fp8", Config(256, 128, 128, 2), False),
         ("grouped_fp8", Config(48, 128, 256, 4), True),
         ("grouped_fp8", Config(160, 256, 128, 4), True),
         ("grouped_fp8", Config(96, 192, 128, 5), True),
@@ -46,6 +47,17 @@ def test_each_kind_of_tiling_is_exact_over_many_tiles_a_program(op, config, fast
     launch.run(x, guarded[1:-1], x.problem(fast_accum), config, gpu)
     assert_exact(guarded[1:-1], oracle(x))
     assert (guarded[[0, -1]] == 7).all()
+
+
+@pytest.mark.parametrize("op", OPS[:2])
+@pytest.mark.parametrize("k", [16, 128, 256, 384])
+def test_the_tallest_exact_tile_waits_for_no_step_past_the_last(op, k):
+    x = make(op, [300, 0, 70], 272, k, "cuda", unused=300)
+    gpu, out = gpu_of(x.a.device)._replace(multiprocessors=2), x.new_output()
+    if not gpu.hopper:
+        pytest.skip("needs a Hopper GPU")
+    launch.run(x, out, x.problem(fast_accum=False), Config(256, 128, 128, 3), gpu)
+    assert_exact(out, oracle(x))
 
 
 @pytest.mark.parametrize("op", OPS)

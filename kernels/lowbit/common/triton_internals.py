@@ -12,6 +12,7 @@ from torch import Tensor
 from triton.backends.compiler import GPUTarget
 from triton.backends.nvidia.driver import make_tensordesc_arg
 from triton.compiler import ASTSource, compiler
+from triton.experimental.gluon import language as gl
 from triton.experimental.gluon._runtime import GluonASTSource
 from triton.experimental.gluon.language.nvidia.hopper import tma
 from triton.experimental.gluon.nvidia.hopper import TensorDescriptor
@@ -19,6 +20,7 @@ from triton.runtime.jit import mangle_type
 
 tma_load = getattr(tma, "async_load", None) or tma.async_copy_global_to_shared
 tma_store = getattr(tma, "async_store", None) or tma.async_copy_shared_to_global
+thread_barrier = getattr(gl, "barrier", None) or gl.thread_barrier
 # Later versions take a third argument, and ignore it.
 _UNUSED = (None,) * (len(inspect.signature(make_tensordesc_arg).parameters) - 2)
 _COMPILER = vars(compiler)

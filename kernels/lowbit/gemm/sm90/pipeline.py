@@ -20,7 +20,7 @@ from triton.experimental.gluon.language.nvidia.hopper import (
     warpgroup_mma_wait,
 )
 
-from lowbit.common.triton_internals import Descriptor
+from lowbit.common.triton_internals import Descriptor, thread_barrier
 from lowbit.gemm.config import Config, HopperTiling, hopper_tiling
 from lowbit.gemm.problem import Problem, row_strides
 
@@ -182,24 +182,38 @@ def _release_previous(
 
 
 @gluon.jit
-def _add_in_turn(
-    MULTIPLY: gl.constexpr,
+def multiply_in_turn(
     ring: Ring,
     pieces: gl.tuple,
-    stage: gl.tensor,
     sums: gl.tuple,
+    steps: gl.tensor,
+    cursor: Cursor,
     CONSUMER: gl.constexpr,
     C: gl.constexpr,
 ) -> gl.tuple:
-    """Adds each piece's product in fp32 before the next starts, so that they share registers."""
-    totals: gl.tuple = ()
-    for i in gl.static_range(len(pieces)):
-        product = MULTIPLY(ring.left, (pieces[i],), stage, (sums[i],), CONSUMER, C)
-        done = await_products(product, 0)[0]
-        if i == len(pieces) - 1:
-            mbarrier.arrive(ring.drained.index(stage))
-        totals += (sums[i] + done,)
-    return totals
+    """Adds each piece's product in fp32 before the next starts, so that they share registers.
+
+    Whatever comes between two products keeps the tensor cores waiting. So the last stage is
+    released, and the next one awaited, while a product runs.
+    """
+    mbarrier.wait(ring.filled.index(cursor.stage), cursor.phase, pred=steps > 0)
+    # Triton would otherwise put this barrier, and the one below, between two products.
+    thread_barrier()
+    for step in range(steps):
+        following = advance(cursor, C.stages)
+        totals: gl.tuple = ()
+        for i in gl.static_range(len(pieces)):
+            product = multiply_stage(ring.left, (pieces[i],), cursor.stage, (sums[i],), CONSUMER, C)
+            if i == 0:
+                _release_previous(ring.drained, cursor.stage, step > 0)
+                thread_barrier()
+            if i == len(pieces) - 1:
+                filled = ring.filled.index(following.stage)
+                mbarrier.wait(filled, following.phase, pred=step + 1 < steps)
+            totals += (sums[i] + await_products(product, 0)[0],)
+        sums, cursor = totals, following
+    _release_previous(ring.drained, cursor.stage, steps > 0)
+    return sums, cursor
 
 
 @gluon.jit
@@ -216,20 +230,17 @@ def multiply_steps(
     """Adds to `sums`, one for each piece. Returns them, and the cursor after the last step."""
     for step in range(steps):
         mbarrier.wait(ring.filled.index(cursor.stage), cursor.phase)
-        if C.in_turn:
-            sums = _add_in_turn(MULTIPLY, ring, pieces, cursor.stage, sums, CONSUMER, C)
+        products = MULTIPLY(ring.left, pieces, cursor.stage, sums, CONSUMER, C)
+        if C.overlap_steps:
+            done = await_products(products, 1)
+            _release_previous(ring.drained, cursor.stage, step > 0)
         else:
-            products = MULTIPLY(ring.left, pieces, cursor.stage, sums, CONSUMER, C)
-            if C.overlap_steps:
-                done = await_products(products, 1)
-                _release_previous(ring.drained, cursor.stage, step > 0)
-            else:
-                done = await_products(products, 0)
-                mbarrier.arrive(ring.drained.index(cursor.stage))
-            totals: gl.tuple = ()
-            for i in gl.static_range(len(pieces)):
-                totals += (done[i] if C.fast_accum else sums[i] + done[i],)
-            sums = totals
+            done = await_products(products, 0)
+            mbarrier.arrive(ring.drained.index(cursor.stage))
+        totals: gl.tuple = ()
+        for i in gl.static_range(len(pieces)):
+            totals += (done[i] if C.fast_accum else sums[i] + done[i],)
+        sums = totals
         cursor = advance(cursor, C.stages)
     if C.overlap_steps:
         sums = await_products(sums, 0)

@@ -141,6 +141,10 @@ def _finish_tile(
     if C.few_rows:
         only, cursor = few_rows.multiply_steps(work.ring, pieces[0], sums[0], tile.steps, cursor, C)
         sums = [only]
+    elif C.in_turn:
+        sums, cursor = pipeline.multiply_in_turn(
+            work.ring, pieces, sums, tile.steps, cursor, me.number, C
+        )
     else:
         sums, cursor = pipeline.multiply_steps(
             nvfp4.multiply_stage if C.packed else pipeline.multiply_stage,
