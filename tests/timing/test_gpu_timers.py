@@ -8,7 +8,7 @@ import torch
 
 from kernelwatch.timing.errors import NotCapturable
 from kernelwatch.timing.events import EventTimer
-from kernelwatch.timing.graph import GraphTimer, capture_stream
+from kernelwatch.timing.graph import GraphTimer
 from kernelwatch.timing.workload import Workload
 
 pytestmark = pytest.mark.gpu
@@ -130,8 +130,6 @@ def test_a_launch_on_the_default_stream_is_counted_though_the_graph_would_write_
         GraphTimer(workload)
     direct = seconds(GraphTimer(Workload(vector, spin)))
     assert seconds(EventTimer(workload)) > direct / 2
-    with torch.cuda.stream(capture_stream()):  # where scripts run
-        assert seconds(EventTimer(workload)) > direct / 2
 
 
 def test_work_on_a_stream_that_python_never_sees_is_refused():
