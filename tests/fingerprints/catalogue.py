@@ -256,7 +256,11 @@ def output_that_is_partly_written(head):
 
 @same
 def inductor(head):
-    return torch.compile(lambda x: (square(x).sin() @ square(x)).relu(), dynamic=False)
+    # Unlike workers, these two processes share no autotuner's timings, and could choose apart.
+    untuned = {"triton.autotune_pointwise": False}
+    return torch.compile(
+        lambda x: (square(x).sin() @ square(x)).relu(), dynamic=False, options=untuned
+    )
 
 
 @expect(None, native=True)
