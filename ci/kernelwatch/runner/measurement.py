@@ -65,6 +65,8 @@ class Measurement:
     capture: bool = True
     is_urgent: bool = True  # whether its next wave runs even when the budget is spent
     footprint: float | None = None  # one worker's share of the GPU's memory
+    # A process's first launches are slow, so both sides must time equally many. This sets how many.
+    rough_time: float = 0.0
     at_once: int | None = None  # how many workers may hold it, once a fault has shown a limit
     is_identical: bool = False  # its sides' GPU work is the same, so one reading a side is enough
     measured_because: str | None = None  # why it is not

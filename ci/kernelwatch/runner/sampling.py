@@ -164,15 +164,16 @@ class _Group:
             if quick or not wants_round(list(taken.values()), on_gpu=on_gpu):
                 break
         self._pool.run.device.note_state(busy=True)
-        self._each_in_turn(Collect())
+        self._each_in_turn(Collect(self._measurement.rough_time))
 
     def _sample_briefly(self, margin: float) -> None:
         """The launch times are taken on the way, so that collecting needs no quiet machine."""
         fingerprints = list(self._ask_seated(GetFingerprint()).values())
         may_agree = len(fingerprints) < 2 or not difference(*fingerprints)
         taken = self._with_round({})
+        request = TimeLaunches(self._measurement.rough_time)
         for _ in launch_tries():
-            times = {self._waiting[s][0]: t for s, t in self._each_in_turn(TimeLaunches()).items()}
+            times = {self._waiting[s][0]: t for s, t in self._each_in_turn(request).items()}
             head, base = map(times.get, self._measurement.sides)
             if not (may_agree and base and head) or launch_times_agree(base, head):
                 break
@@ -180,13 +181,15 @@ class _Group:
         while wants_brief_round(list(taken.values()), margin if may_agree else math.inf):
             taken = self._with_round(taken)
         self._pool.run.device.note_state(busy=True)
-        self._ask_seated(Collect())
+        self._ask_seated(Collect(self._measurement.rough_time))
 
     def _ask_seated(self, request: object) -> dict[int, Any]:
         return self._ask({slot: request for slot in self._seats if slot not in self._results})
 
     def _with_round(self, taken: dict[int, list[Sampled]]) -> dict[int, list[Sampled]]:
         latest = self._each_in_turn(Sample())
+        if latest and not self._measurement.rough_time:
+            self._measurement.rough_time = min(sample.value for sample in latest.values())
         return {slot: [*taken.get(slot, ()), sample] for slot, sample in latest.items()}
 
     def _each_in_turn(self, request: object) -> dict[int, Any]:

@@ -178,10 +178,14 @@ class Sampled:
 class Collect:
     """Ends the sampling and measures the launch time. Replies with the prepared case's Reading."""
 
+    rough_time: float  # of a call on the GPU, which sets how many launches are timed
+
 
 @dataclass(frozen=True)
 class TimeLaunches:
-    """Measures the launch time before `Collect` would, and replies with the shortest so far."""
+    """Measures the launch time before `Collect` would, and replies with the figure so far."""
+
+    rough_time: float
 
 
 @dataclass(frozen=True)

@@ -119,10 +119,10 @@ class _Worker:
                 return self._timed.fingerprint
             case protocol.Sample() if self._timed:
                 return self._timed.sample()
-            case protocol.Collect() if self._timed:
-                return self._timed.reading(self._scope.tuning.choices())
-            case protocol.TimeLaunches() if self._timed:
-                return self._timed.time_launches()
+            case protocol.Collect(rough_time) if self._timed:
+                return self._timed.reading(self._scope.tuning.choices(), rough_time)
+            case protocol.TimeLaunches(rough_time) if self._timed:
+                return self._timed.time_launches(rough_time)
             case protocol.PrepareBaselines(case, capture, peers):
                 return self._open(case).prepare_baselines(capture=capture, peers=peers)
             case protocol.TimeBaselines(seconds) if self._timed:

@@ -76,7 +76,7 @@ class TimedCase:
         self._means.append(self._timer.mean)
         return Sampled(self._samples[-1], time.perf_counter() - started)
 
-    def reading(self, tuned: dict[str, str]) -> Reading:
+    def reading(self, tuned: dict[str, str], rough_time: float) -> Reading:
         samples = finite_samples(self._samples)
         timer_name, rotation = self._timer.name, self._rotation
         timed = self._timer.timed_outputs() if self._check.seen else []
@@ -88,7 +88,7 @@ class TimedCase:
             del timed
             forget_gpu_memory()
         if gpu_available() and not self._launch_times:
-            self.time_launches()
+            self.time_launches(rough_time)
         with _collector_paused():
             # A fingerprint shows the host's rarer paths, and other lanes may be at work by now.
             mean = (
@@ -118,10 +118,10 @@ class TimedCase:
             most_memory=most_gpu_memory(),
         )
 
-    def time_launches(self) -> float:
+    def time_launches(self, rough_time: float) -> float:
         """Makes one more try, and returns the figure that all so far give."""
         with _collector_paused():
-            seconds = launch_time(self._rotation, statistics.median(self._samples))
+            seconds = launch_time(self._rotation, rough_time)
         self._launch_times.append(seconds)
         return usual_launch_time(self._launch_times)
 

@@ -1,0 +1,64 @@
+"""A kernel that got slower on the GPU must not seem slower to launch as well."""
+
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from kernelwatch.runner.measurement import Measurement, SideMeasurement
+from kernelwatch.runner.options import RunOptions
+from kernelwatch.runner.sampling import sample_case
+from kernelwatch.timing.host import HostTimer
+from kernelwatch.timing.workload import Workload
+from kernelwatch.worker import protocol, timed_case
+from kernelwatch.worker.serving import _Worker
+
+ON_GPU = {"base": 220e-6, "head": 400e-6}
+INFO = protocol.BenchmarkInfo(
+    name="b", entry=protocol.Entry("", "b", "b"), version="", is_kernel=True
+)
+CASE = protocol.CaseRef(INFO, {}, None)
+
+
+class Workers:
+    """A pool whose workers run in this process, with made-up times on the GPU."""
+
+    has_neighbours = False
+
+    def __init__(self, slots, folder):
+        self.slots, self.calls, self._workers = slots, [[] for _ in slots], {}
+        workers = SimpleNamespace(with_setup_cache=lambda _, case: case, timeout=lambda _: 1)
+        device = SimpleNamespace(note_state=lambda busy: None)
+        options = RunOptions()
+        self.run = SimpleNamespace(workers=workers, device=device, options=options, scratch=folder)
+
+    def ask(self, requests, timeout):
+        return {slot: self._answer(slot, request) for slot, request in requests.items()}
+
+    def _answer(self, slot, request):
+        if not isinstance(request, protocol.Prepare):
+            return _Worker._do(self._workers[slot], request)
+        case = timed_case.TimedCase(Workload(tuple, lambda: self.calls[slot].append(1)))
+        case.prepare(protocol.Prepare(CASE, False, False, is_brief=True), [])
+        case._timer.sample = lambda: ON_GPU[self.slots[slot]]
+        scope = SimpleNamespace(tuning=SimpleNamespace(choices=dict))
+        self._workers[slot] = SimpleNamespace(_timed=case, _scope=scope)
+        self.calls[slot].clear()
+        return 0.0
+
+    def release(self, slots, timeout, label):
+        return {}
+
+
+@pytest.mark.parametrize("brief_margin", [None, 0.01])
+def test_all_processes_time_equally_many_launches(monkeypatch, tmp_path, brief_margin):
+    monkeypatch.setattr(timed_case, "gpu_available", lambda: True)
+    monkeypatch.setattr(timed_case, "build_timer", lambda workload, capture: HostTimer(workload))
+    monkeypatch.setattr(timed_case, "describe_device", lambda on_gpu: {})
+    monkeypatch.setattr(torch.cuda, "synchronize", lambda: None)
+    sides = (SideMeasurement(name, CASE) for name in ("head", "base"))
+    measurement = Measurement("b", {}, *sides, at_once=1, brief_margin=brief_margin)
+    pool = Workers([side.source for side in measurement.sides] * 2, tmp_path)
+    assert sample_case(pool, measurement)
+    assert set(map(len, pool.calls)) in ({5}, {9})
+    assert all(side.unfinished_wave[0].launch_time for side in measurement.sides)
