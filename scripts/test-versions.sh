@@ -5,8 +5,8 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 if [ $# = 0 ]; then
-    set -- tests/{timing,fingerprints,machine_code} tests/scripts/test_closures.py \
-        tests/measuring/test_{kernel_benchmarks,outputs,tuning}.py tests/adopt/test_pytest_fixture.py
+    set -- tests/ci/{timing,fingerprints,machine_code,pytest_plugin} tests/ci/suites/test_closures.py \
+        tests/end_to_end/test_{kernel_benchmarks,outputs}.py tests/ci/worker/test_tuning.py
 fi
 
 test_with() {

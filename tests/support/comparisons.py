@@ -41,7 +41,7 @@ def comparison(*cases, **fields):
 
 def stored(name):
     """A comparison that was measured on an H100."""
-    path = Path(__file__).parents[1] / "reports" / "h100" / f"{name}.json"
+    path = Path(__file__).parents[1] / "reports/render/h100" / f"{name}.json"
     return msgspec.json.decode(path.read_bytes(), type=Comparison)
 
 

@@ -13,7 +13,7 @@ from kernelwatch.verdicts.decision import decide
 
 SAMPLES = 7
 # Our own timings of identical code on an H100: microseconds as [wave][process][sample].
-RECORDED = json.loads((Path(__file__).parent.parent / "stats/h100-noise.json").read_text())
+RECORDED = json.loads((Path(__file__).parent.parent / "ci/verdicts/h100-noise.json").read_text())
 _PROCESSES = [
     np.reshape(waves, (-1, 8)) / np.median(waves)
     for waves in RECORDED.values()

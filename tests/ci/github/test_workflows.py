@@ -277,5 +277,5 @@ def test_our_own_workflows_are_what_the_templates_give():
         has_submodules=False,
         config_option="",
     )
-    folder = Path(__file__).parents[2] / ".github" / "workflows"
+    folder = Path(__file__).parents[3] / ".github" / "workflows"
     assert rendered == {name: (folder / name).read_text() for name in rendered} != {}

@@ -2,7 +2,7 @@
 
 import pytest
 
-from fingerprints.test_comparisons_on_gpu import BENCHMARKS, KERNELS
+from end_to_end.test_fingerprints_on_gpu import BENCHMARKS, KERNELS
 from support.projects import Project
 
 pytestmark = pytest.mark.gpu

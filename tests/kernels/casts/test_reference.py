@@ -114,7 +114,7 @@ def test_swizzled_scales_lie_at_their_documented_offsets_among_zeros(rows, cols)
 @pytest.fixture(scope="module")
 def torchao_cast():
     pytest.importorskip("torchao")
-    return runpy.run_path(Path(__file__).parents[2] / "benchmarks/_torchao_casts.py")["load"]
+    return runpy.run_path(Path(__file__).parents[3] / "benchmarks/_torchao_casts.py")["load"]
 
 
 @each_cast()

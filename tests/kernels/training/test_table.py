@@ -66,7 +66,7 @@ def test_a_steps_parameters_stay_text():
 
 @pytest.fixture
 def suite(monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parents[2])
+    monkeypatch.syspath_prepend(Path(__file__).parents[3])
     from benchmarks import training
 
     return training

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from fingerprints import catalogue
+from ci.fingerprints import catalogue
 from kernelwatch.fingerprints.fingerprint import PARTS, Fingerprint, difference
 
 pytestmark = pytest.mark.gpu

@@ -16,7 +16,7 @@ from kernelwatch.revisions.checkout import check_out
 from kernelwatch.scaffold.workflows import own_requirement
 from support.projects import Project
 
-TOOLS = [Path(sys.executable).parent, Path(__file__).parents[2] / ".tools/conda/bin"]
+TOOLS = [Path(sys.executable).parent, Path(__file__).parents[3] / ".tools/conda/bin"]
 PATH = os.pathsep.join([*map(str, TOOLS), os.environ["PATH"]])
 REQUIREMENT = "kernelwatch @ git+https://example.com/kernelwatch.git@v1#egg=x"
 

@@ -96,7 +96,7 @@ def with_ncu(project, tmp_path, monkeypatch, **variables):
     (tmp_path / "ncu").write_text(NCU)
     (tmp_path / "ncu").chmod(0o755)
     variables["PATH"] = f"{tmp_path}{os.pathsep}{os.environ['PATH']}"
-    variables["TABLES"] = str(Path(__file__).parents[1] / "reports" / "h100")
+    variables["TABLES"] = str(Path(__file__).parents[1] / "reports/render/h100")
     monkeypatch.setattr(project, "environment", project.environment | variables)
     return project.report("profile", "-b", "plain", "--ncu")
 
