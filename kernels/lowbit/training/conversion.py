@@ -10,13 +10,10 @@ from torch import nn
 from lowbit.common.checks import WIDE_DTYPES, check_choice
 from lowbit.common.device import gpu_of
 from lowbit.training.api import ALIGNMENTS
-from lowbit.training.linear import Fp8Weights, Linear, Nvfp4Weights, QuantizedLinear
+from lowbit.training.linear import Linear, QuantizedLinear
+from lowbit.training.weights import WEIGHTS
 
 Model = TypeVar("Model", bound=nn.Module)
-
-_WEIGHTS: dict[str, Callable[[Any], nn.Module]] = {
-    kind.recipe: kind for kind in (Fp8Weights, Nvfp4Weights)
-}
 
 
 def convert(
@@ -30,7 +27,7 @@ def convert(
     """
     if not isinstance(model, nn.Module):
         raise ValueError(f"model must be a torch.nn.Module, not {type(model).__name__}")
-    check_choice("recipe", recipe, (*ALIGNMENTS, *_WEIGHTS))
+    check_choice("recipe", recipe, (*ALIGNMENTS, *WEIGHTS))
     chosen = {
         name: layer
         for name, layer in model.named_modules()
@@ -43,7 +40,7 @@ def convert(
     for name, layer in chosen.items():
         if name not in obstacles:
             sharers[id(layer.weight)][name] = layer
-    if recipe in _WEIGHTS:
+    if recipe in WEIGHTS:
         obstacles |= _set_aside_ties(model, sharers)
 
     if obstacles:
@@ -90,7 +87,7 @@ def _set_aside_ties(model: nn.Module, sharers: dict[int, dict[str, nn.Module]]) 
 
 def _change(layers: list[Any], recipe: str) -> None:
     """Changes the layers' class, so that their hooks and every reference to them still hold."""
-    quantized = _WEIGHTS[recipe](layers[0].weight) if recipe in _WEIGHTS else None
+    quantized = WEIGHTS[recipe](layers[0].weight) if recipe in WEIGHTS else None
     for layer in layers:
         if quantized is None:
             layer.__class__, layer.recipe = Linear, recipe

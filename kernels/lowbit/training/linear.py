@@ -1,19 +1,11 @@
 """Drop-in replacements for `nn.Linear`: one that trains, and one that holds a quantised weight."""
 
-import math
-from collections.abc import Callable
-from typing import Any
-
 import torch
 from torch import Tensor, nn
-from torch.autograd.function import once_differentiable
 
-from lowbit.casts import api as casts
-from lowbit.common.checks import WIDE_DTYPES, check_tensor
-from lowbit.common.replay import replayed, scratch
-from lowbit.gemm.api import fp8_gemm, nvfp4_gemm
-from lowbit.gemm.packing import Nvfp4Weight, pack_nvfp4_weight, unpack
-from lowbit.training.api import check_recipe, grouped_linear
+from lowbit.training.api import check_recipe
+from lowbit.training.dense import linear
+from lowbit.training.weights import QuantizedWeight, frozen_linear
 
 
 class Linear(nn.Linear):
@@ -38,91 +30,10 @@ class Linear(nn.Linear):
         self.recipe = recipe
 
     def forward(self, input: Tensor) -> Tensor:
-        dtype = _result_dtype(input, self.in_features)
-        rows = _as_rows(input).bfloat16()
-        offs = torch.full((1,), rows.shape[0], dtype=torch.int32, device=rows.device)
-        out = grouped_linear(rows, self.weight.bfloat16()[None], offs, recipe=self.recipe).to(dtype)
-        if self.bias is not None:
-            out = out + self.bias.to(dtype)
-        return out.reshape(*input.shape[:-1], self.out_features)
+        return linear(input, self.weight, self.bias, self.recipe)
 
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, recipe={self.recipe!r}"
-
-
-class QuantizedWeight(nn.Module):
-    """A frozen weight. Layers that were tied share one of these, so `to` leaves them tied.
-
-    Every buffer holds its values' bits as integers, because `to(dtype)` would convert floats.
-    """
-
-    recipe: str
-
-    def multiply(self, x: Tensor, bias: Tensor | None) -> Tensor:
-        """x @ weight.T + bias, in bfloat16."""
-        raise NotImplementedError
-
-    def dequantize(self) -> Tensor:
-        raise NotImplementedError
-
-
-class Fp8Weights(QuantizedWeight):
-    """e4m3 with a scale for each row. The input is quantised likewise on every call."""
-
-    recipe = "fp8_weights"
-
-    def __init__(self, weight: Tensor) -> None:
-        super().__init__()
-        data, scales = casts.quantize_fp8_rowwise(weight)
-        self.codes = nn.Buffer(data.view(torch.uint8))
-        self.scales = nn.Buffer(scales.view(torch.int32))
-
-    def multiply(self, x: Tensor, bias: Tensor | None) -> Tensor:
-        return _fp8_product(x.contiguous(), self.codes, self.scales, bias)
-
-    def dequantize(self) -> Tensor:
-        return self.codes.view(torch.float8_e4m3fn).float() * self.scales.view(torch.float32)
-
-
-class Nvfp4Weights(QuantizedWeight):
-    """Packed nvfp4 under a tensor scale. The input stays in bfloat16."""
-
-    recipe = "nvfp4_weights"
-
-    def __init__(self, weight: Tensor) -> None:
-        super().__init__()
-        outer = casts.nvfp4_tensor_scale(weight)
-        quantized = casts.quantize_nvfp4(weight, tensor_scale=outer)
-        codes, scales, outer, self.shape = pack_nvfp4_weight(*quantized, tensor_scale=outer)
-        self.codes, self.scales = nn.Buffer(codes), nn.Buffer(scales)
-        self.tensor_scale = nn.Buffer(outer.view(torch.int32))
-
-    def multiply(self, x: Tensor, bias: Tensor | None) -> Tensor:
-        x = x.bfloat16().contiguous()
-        return _nvfp4_product(x, self.codes, self.scales, self.tensor_scale, bias, self.shape)
-
-    def dequantize(self) -> Tensor:
-        return unpack(self.codes, self.scales, *self.shape) * self.tensor_scale.view(torch.float32)
-
-
-# Replayed whole, so that an eager call pays for no view and for one look at its arguments.
-@replayed
-def _fp8_product(x: Tensor, codes: Tensor, scales: Tensor, bias: Tensor | None) -> Tensor:
-    a, a_scale = map(scratch, casts.quantize_fp8_rowwise(_as_rows(x)))
-    w, w_scale = codes.view(torch.float8_e4m3fn), scales.view(torch.float32)
-    return fp8_gemm(a, w, a_scale, w_scale, bias=bias).view(*x.shape[:-1], w.shape[0])
-
-
-@replayed
-def _nvfp4_product(
-    x: Tensor,
-    codes: Tensor,
-    scales: Tensor,
-    outer: Tensor,
-    bias: Tensor | None,
-    shape: tuple[int, ...],
-) -> Tensor:
-    return nvfp4_gemm(x, Nvfp4Weight(codes, scales, outer.view(torch.float32), shape), bias=bias)
 
 
 class QuantizedLinear(nn.Module):
@@ -134,43 +45,8 @@ class QuantizedLinear(nn.Module):
     bias: Tensor | None
 
     def forward(self, input: Tensor) -> Tensor:
-        dtype, bias = _result_dtype(input, self.in_features), self.bias
-        tracked = input.requires_grad or (bias is not None and bias.requires_grad)
-        if tracked and torch.is_grad_enabled():
-            apply: Callable[..., Tensor] = _FrozenProduct.apply
-            # Copied, since autograd lets nobody change a custom function's view in place.
-            return apply(input, bias, self.quantized).to(dtype, copy=True)
-        out = self.quantized.multiply(input, bias)
-        return out if dtype == out.dtype else out.to(dtype)
+        return frozen_linear(input, self.quantized, self.bias)
 
     def extra_repr(self) -> str:
         sizes = f"in_features={self.in_features}, out_features={self.out_features}"
         return f"{sizes}, bias={self.bias is not None}, recipe={self.quantized.recipe!r}"
-
-
-class _FrozenProduct(torch.autograd.Function):
-    """Passes gradients through the dequantised weight, to whatever trains around it."""
-
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, bias: Tensor | None, weight: QuantizedWeight) -> Tensor:
-        ctx.weight = weight
-        return weight.multiply(x, bias)
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, Tensor | None, None]:
-        for_x, for_bias, _ = ctx.needs_input_grad
-        grad_x = grad @ ctx.weight.dequantize().to(grad.dtype) if for_x else None
-        return grad_x, _as_rows(grad).sum(0, dtype=torch.float32) if for_bias else None, None
-
-
-def _result_dtype(x: Tensor, width: int) -> torch.dtype:
-    check_tensor("the input", x, WIDE_DTYPES, min_dims=1)
-    if x.shape[-1] != width:
-        raise ValueError(f"the input must have shape (..., {width}), not {tuple(x.shape)}")
-    kind = "cuda" if x.is_cuda else "cpu"
-    return torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else x.dtype
-
-
-def _as_rows(x: Tensor) -> Tensor:
-    return x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
