@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from msgspec import Meta, Struct, field
+
+from kernelwatch.metrics import METRICS
 
 Factor = Annotated[float, Meta(gt=1)]
 Seconds = Annotated[float, Meta(gt=0)]
 VariableName = Annotated[str, Meta(pattern=r"^[^=\x00]+\Z")]
 VariableValue = Annotated[str, Meta(pattern=r"^[^\x00]*\Z")]
+if TYPE_CHECKING:
+    FindingName = str
+else:
+    FindingName = Literal[(*(metric.name for metric in METRICS), "lost", "output")]
 
 SOURCE_DIRS_REMEDY = (
     'Name the folders that hold the code under test in "kernelwatch": {"source_dirs": [...]} '
@@ -58,7 +64,7 @@ class Settings(Struct, kw_only=True, forbid_unknown_fields=True):
     factor: Factor | None = None
     budget: Seconds = 600.0
     advisory: bool = False
-    block_on: list[Literal["launch_time", "peak_memory", "lost", "output"]] = []
+    block_on: list[FindingName] = []
     baselines: bool = True
     workers: Annotated[int, Meta(ge=1, le=32)] = 8
     preload: list[str] | None = None

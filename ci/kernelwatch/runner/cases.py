@@ -44,7 +44,8 @@ def result_of(measurement: Measurement, side: SideMeasurement, rules: Rules) -> 
         result.value, result.timer = typical(side.medians()), reading.timer
         result.samples = [[_shortened(sample) for sample in process] for process in side.samples]
         low, high = np.percentile(np.concatenate(result.samples), [25, 75]).tolist()
-        result.quartiles, result.peak_memory = (low, high), reading.peak_memory
+        result.quartiles, memory = (low, high), reading.metrics.get("peak_memory")
+        result.peak_memory = None if memory is None else int(memory)
         result.fingerprint = side.fingerprint
         result.work = Work(**reading.work) if reading.work else None
     if isinstance(side.outcome, Skipped):

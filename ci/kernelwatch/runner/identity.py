@@ -17,13 +17,14 @@ from pathlib import Path
 from msgspec.structs import replace as replace_fields
 
 from kernelwatch.fingerprints.fingerprint import NO_GRAPH, OTHER_OUTPUTS, difference
+from kernelwatch.metrics import METRICS
 from kernelwatch.runner.context import Run
 from kernelwatch.runner.footprints import remembered_footprints
 from kernelwatch.runner.judge import Judge
 from kernelwatch.runner.lanes import run_in_lanes
 from kernelwatch.runner.measurement import Measurement
 from kernelwatch.runner.outputs import output_difference
-from kernelwatch.runner.pacing import differ, launch_times_agree
+from kernelwatch.runner.pacing import differ
 from kernelwatch.runner.processes import core_count
 from kernelwatch.runner.waves import run_once
 from kernelwatch.worker.protocol import Reading
@@ -96,10 +97,9 @@ def disagreement(base: Reading, head: Reading, threshold: float) -> str | None:
         return f"{_SAME_WORK} some of head's calls took far longer than the rest."
     if base.inputs != head.inputs:
         return f"{_SAME_WORK} their inputs differ."
-    if base.peak_memory != head.peak_memory:
-        return f"{_SAME_WORK} their peak memory differs."
-    if not launch_times_agree(base.launch_time or 0, head.launch_time or 0):
-        return f"{_SAME_WORK} their launch times disagreed."
+    for metric in METRICS:
+        if not metric.alike(base.metrics.get(metric.name, 0), head.metrics.get(metric.name, 0)):
+            return f"{_SAME_WORK} their {metric.name.replace('_', ' ')} differs."
     return None
 
 

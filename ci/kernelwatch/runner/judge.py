@@ -9,6 +9,7 @@ import msgspec
 
 from kernelwatch.config import Settings
 from kernelwatch.config.rules import Rules, rules_for
+from kernelwatch.metrics import METRICS, MetricKind
 from kernelwatch.records import units
 from kernelwatch.runner.context import Budget
 from kernelwatch.runner.measurement import Measurement, SideMeasurement
@@ -19,9 +20,6 @@ from kernelwatch.verdicts.decision import Decision, decide, is_exact, typical
 from kernelwatch.verdicts.plan import Plan
 from kernelwatch.worker.protocol import BenchmarkInfo
 from kernelwatch_reports.comparison import Metric
-
-# Name, unit and threshold. Launch time is a few microseconds of Python, noisier than any case.
-_SIDE_METRICS = (("launch_time", "seconds", 0.10), ("peak_memory", "bytes", 0.0))
 
 
 @dataclass(frozen=True)
@@ -50,7 +48,7 @@ class Judge:
         base_settings: Settings | None = None,
     ) -> Judge:
         # A metric that blocks is one more chance of a false alarm.
-        metrics = sum(name in settings.block_on for name, _, _ in _SIDE_METRICS)
+        metrics = sum(metric.name in settings.block_on for metric in METRICS)
         plan = Plan.quick() if options.quick else Plan.for_comparison(cases, metrics)
         return cls(settings, options, plan, base_settings)
 
@@ -110,7 +108,7 @@ class Judge:
             higher_is_better=rules.higher_is_better,
             means=(base.means(), head.means()),
         )
-        others = list(filter(None, (self._metric(base, head, *spec) for spec in _SIDE_METRICS)))
+        others = list(filter(None, (self._metric(base, head, kind) for kind in METRICS)))
         watched = [decision, *(d for metric, d in others if metric.blocking or d.looks_real)]
         blocking = [decision, *(d for metric, d in others if metric.blocking)]
         return Judgement(
@@ -180,13 +178,12 @@ class Judge:
         return not measurement.is_urgent, *(judgement.decision.urgency if judgement else ())
 
     def _metric(
-        self, base: SideMeasurement, head: SideMeasurement, name: str, unit: str, threshold: float
+        self, base: SideMeasurement, head: SideMeasurement, kind: MetricKind
     ) -> tuple[Metric, Decision] | None:
-        if getattr(base.first, name) is None or getattr(head.first, name) is None:
+        name, unit, threshold = kind.name, kind.unit, kind.threshold
+        if not all(side.first and name in side.first.metrics for side in (base, head)):
             return None
-        values = [
-            [[getattr(r, name) for r in wave] for wave in side.waves] for side in (base, head)
-        ]
+        values = [[[r.metrics[name] for r in wave] for wave in side.waves] for side in (base, head)]
         decision = decide(values[0], values[1], self.plan, threshold=threshold)
         blocking = name in self.settings.block_on
         metric = Metric(

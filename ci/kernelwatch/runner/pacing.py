@@ -22,7 +22,6 @@ _MOST_ROUNDS, _MOST_SECONDS = 25, 0.5
 _WANTED_ERROR = 0.003  # of a process's median
 _MEDIAN_PENALTY = math.sqrt(math.pi / 2)  # a median's standard error over a mean's
 
-_LAUNCH_TIME_THRESHOLD = 0.10
 _FEWEST_LAUNCH_TRIES, _MOST_LAUNCH_TRIES = 8, 30
 
 
@@ -62,12 +61,6 @@ def wants_brief_round(processes: Sequence[Sequence[Sampled]], margin: float) -> 
     medians = [statistics.median(sample.value for sample in samples) for samples in processes]
     has_time = done < _FEWEST_ROUNDS or (done < _MOST_ROUNDS and done * cost < _MOST_SECONDS)
     return has_time and differ(medians[0], medians[1], margin)
-
-
-def launch_times_agree(base: float, head: float) -> bool:
-    """No fingerprint vouches for the host's time, so head gets less room to be slower."""
-    threshold = _LAUNCH_TIME_THRESHOLD
-    return base / (1 + 2 * threshold) <= head <= base * (1 + threshold)
 
 
 def launch_tries() -> Iterator[int]:

@@ -7,9 +7,9 @@ import random
 from typing import Any
 
 from kernelwatch.fingerprints.fingerprint import difference
+from kernelwatch.metrics import LAUNCH_TIME
 from kernelwatch.runner.measurement import Measurement, SideMeasurement
 from kernelwatch.runner.pacing import (
-    launch_times_agree,
     launch_tries,
     wants_brief_round,
     wants_round,
@@ -175,7 +175,7 @@ class _Group:
         for _ in launch_tries():
             times = {self._waiting[s][0]: t for s, t in self._each_in_turn(request).items()}
             head, base = map(times.get, self._measurement.sides)
-            if not (may_agree and base and head) or launch_times_agree(base, head):
+            if not (may_agree and base and head) or LAUNCH_TIME.alike(base, head):
                 break
         taken = self._with_round(taken)
         while wants_brief_round(list(taken.values()), margin if may_agree else math.inf):

@@ -52,8 +52,10 @@ def as_timed() -> Iterator[None]:
         torch.set_num_threads(threads)
 
 
-def launch_time(rotation: Rotation, device_seconds: float) -> float:
-    """Seconds that the host spends in one call, without waiting for the GPU."""
+def launch_time(rotation: Rotation, device_seconds: float) -> float | None:
+    """Seconds that the host spends in one call, without waiting for the GPU, if there is one."""
+    if not gpu_available():
+        return None
     calls = max(3, min(_LAUNCH_CALLS, int(_LAUNCH_SECONDS / max(device_seconds, 1e-9))))
     times = [_time_call(rotation) for _ in range(calls)]
     torch.cuda.synchronize()

@@ -237,8 +237,7 @@ class Reading:
     timer: str
     device: dict[str, Any]
     work: dict[str, Any] = field(default_factory=dict)
-    launch_time: float | None = None
-    peak_memory: int | None = None
+    metrics: dict[str, float] = field(default_factory=dict)  # those of `METRICS` that apply
     wrong: str | None = None
     coarser_than_reference: str | None = None  # how the output's dtype is
     imported_project: bool = False

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from kernelwatch.fingerprints.taking import take_fingerprint
+from kernelwatch.metrics import LAUNCH_TIME, METRICS, MetricKind
 from kernelwatch.source_hashes import CodeTrace
 from kernelwatch.timing.baselines import BaselineTimers
 from kernelwatch.timing.checking import Check, check_output, checking_first_call
@@ -18,7 +19,7 @@ from kernelwatch.timing.hardware import (
     most_gpu_memory,
     share_of_gpu_memory,
 )
-from kernelwatch.timing.host import launch_time, usual_launch_time
+from kernelwatch.timing.host import usual_launch_time
 from kernelwatch.timing.launches import launched_kernels
 from kernelwatch.timing.profiler_range import profiler_range
 from kernelwatch.timing.stalls import mean_of_calls
@@ -45,7 +46,7 @@ class TimedCase:
         self._samples: list[float] = []
         self._means: list[float] = []
         self._check = Check()
-        self._launch_times: list[float] = []
+        self._tries: dict[str, list[float]] = {}
         self._reference_hash: str | None = None
         self._reference_files: list[str] = []
 
@@ -87,8 +88,9 @@ class TimedCase:
             check_timed_outputs(rotation, timed, self._check)
             del timed
             forget_gpu_memory()
-        if gpu_available() and not self._launch_times:
-            self.time_launches(rough_time)
+        for metric in METRICS:
+            if metric.name not in self._tries:
+                self._probe(metric, rough_time)
         with _collector_paused():
             # A fingerprint shows the host's rarer paths, and other lanes may be at work by now.
             mean = (
@@ -102,8 +104,7 @@ class TimedCase:
             describe_device(gpu_available()),
             mean_of_calls=mean,
             work=self._work(),
-            launch_time=usual_launch_time(self._launch_times) if self._launch_times else None,
-            peak_memory=rotation.peak_memory,
+            metrics={name: usual_launch_time(tries) for name, tries in self._tries.items()},
             wrong=self._check.wrong,
             coarser_than_reference=self._check.coarser,
             inputs=self._held | layouts_of(self._workload.named(rotation.sets[0])),
@@ -120,10 +121,14 @@ class TimedCase:
 
     def time_launches(self, rough_time: float) -> float:
         """Makes one more try, and returns the figure that all so far give."""
+        self._probe(LAUNCH_TIME, rough_time)
+        return usual_launch_time(self._tries.get(LAUNCH_TIME.name, [0.0]))
+
+    def _probe(self, metric: MetricKind, rough_time: float) -> None:
         with _collector_paused():
-            seconds = launch_time(self._rotation, rough_time)
-        self._launch_times.append(seconds)
-        return usual_launch_time(self._launch_times)
+            value = metric.probe(self._rotation, rough_time)
+        if value is not None:
+            self._tries.setdefault(metric.name, []).append(value)
 
     def prepare_baselines(self, *, capture: bool, peers: bool) -> None:
         kinds = [self._baselines, self._peers if peers else None]

@@ -31,6 +31,7 @@ from kernelwatch import KernelBenchmark
 from kernelwatch.fingerprints import taking
 from kernelwatch.fingerprints.fingerprint import PARTS, Fingerprint
 from kernelwatch.timing.errors import NotCapturable
+from kernelwatch.timing import host
 from kernelwatch.worker import timed_case
 
 now = SimpleNamespace()
@@ -72,7 +73,7 @@ def take_fingerprint(timer):
 
 
 timed_case.build_timer, timed_case.take_fingerprint = build_timer, take_fingerprint
-timed_case.gpu_available, timed_case.launch_time = lambda: True, lambda *_: now.launch
+timed_case.gpu_available, host.launch_time = lambda: True, lambda *_: now.launch
 timed_case.mean_of_calls = lambda means, *_: means[0]
 timed_case.describe_device = lambda _: dict(kind="gpu", name="Stand-in", versions=dict())
 
@@ -162,7 +163,7 @@ def test_an_identical_case_has_figures_but_no_wave_and_no_baselines(compared, na
         ("rewritten", "unchanged", "different machine code"),
         ("slower", "slower", "different machine code"),
         ("unseen", "slower", "brief timings disagreed"),
-        ("slow_to_launch", "unchanged", "launch times disagreed"),
+        ("slow_to_launch", "unchanged", "launch time differs"),
         ("hungry", "unchanged", "peak memory differs"),
         ("unknown", "unchanged", "no fingerprint, because it is odd"),
         ("uncapturable", "unchanged", "not timed in a CUDA graph"),

@@ -8,6 +8,7 @@ import torch
 from kernelwatch.runner.measurement import Measurement, SideMeasurement
 from kernelwatch.runner.options import RunOptions
 from kernelwatch.runner.sampling import sample_case
+from kernelwatch.timing import host
 from kernelwatch.timing.host import HostTimer
 from kernelwatch.timing.workload import Workload
 from kernelwatch.worker import protocol, timed_case
@@ -52,7 +53,7 @@ class Workers:
 
 @pytest.mark.parametrize("brief_margin", [None, 0.01])
 def test_all_processes_time_equally_many_launches(monkeypatch, tmp_path, brief_margin):
-    monkeypatch.setattr(timed_case, "gpu_available", lambda: True)
+    monkeypatch.setattr(host, "gpu_available", lambda: True)
     monkeypatch.setattr(timed_case, "build_timer", lambda workload, capture: HostTimer(workload))
     monkeypatch.setattr(timed_case, "describe_device", lambda on_gpu: {})
     monkeypatch.setattr(torch.cuda, "synchronize", lambda: None)
@@ -61,4 +62,4 @@ def test_all_processes_time_equally_many_launches(monkeypatch, tmp_path, brief_m
     pool = Workers([side.source for side in measurement.sides] * 2, tmp_path)
     assert sample_case(pool, measurement)
     assert set(map(len, pool.calls)) in ({5}, {9})
-    assert all(side.unfinished_wave[0].launch_time for side in measurement.sides)
+    assert all(side.unfinished_wave[0].metrics["launch_time"] for side in measurement.sides)
