@@ -1,17 +1,37 @@
-"""The compile caches that outlive a run."""
+"""What outlives a run: compiled code, builds and small memos, and the sweep that bounds them."""
 
+import hashlib
 import os
 import shutil
 import time
-from contextlib import suppress
+from collections.abc import Iterable
+from contextlib import nullcontext, suppress
 from pathlib import Path
+from typing import Generic, TypeVar
 
+import msgspec
+from filelock import FileLock
 from platformdirs import user_cache_path
 
 from kernelwatch.errors import UserError
+from kernelwatch.files import write_atomically
 
-_UNUSED_FOR_SECONDS = 7 * 24 * 3600
-_TRITON_KEPT_DAYS = 30
+T = TypeVar("T")
+V = TypeVar("V")
+
+_DAY = 24 * 3600
+# Each run in CI saves the cache that it restored, which would otherwise grow for ever.
+_KEPT_DAYS = {
+    # From when they were made, so what is still in use is made once more.
+    "bytecode/*": 30,
+    "triton/*": 30,
+    "memos/*/*": 30,
+    "tuning/*/*": 7,  # an autotuner that was once disturbed must not choose for ever
+    # From their last use, which touches them.
+    "builds/*/*": 30,
+    "inductor/*": 7,
+    "revisions/*": 7,
+}
 # The variable that moves each kernel library's cache of compiled code, and its folder here.
 _JIT_CACHES = {
     "CUPY_CACHE_DIR": "cupy",
@@ -43,16 +63,35 @@ def cache_folder(*parts: str) -> Path:
     return folder
 
 
-def drop_old_files(folder: Path, days: int) -> None:
-    """By the day they were made, so what is still in use is made once more. It looks once a day."""
-    stamp, now, day = folder / "swept", time.time(), 24 * 3600
-    with suppress(OSError):  # another run is doing the same
-        if stamp.exists() and now - stamp.stat().st_mtime < day:
-            return
-        stamp.touch()
-        for file in folder.iterdir():
-            if now - file.stat().st_mtime > days * day:
-                shutil.rmtree(file) if file.is_dir() else file.unlink()
+class Memo(Generic[T]):
+    """A small value that saves later runs some work, so a failure to read or keep it is no fault.
+
+    The `key` is what the value depends on, as strings, numbers and lists of them.
+    """
+
+    def __init__(self, name: str, value_type: type[T], *key: object) -> None:
+        digest = hashlib.sha256(ascii(key).encode()).hexdigest()
+        self._path, self._type = cache_folder("memos", name) / f"{digest}.json", value_type
+
+    def read(self) -> T | None:
+        try:
+            return msgspec.json.decode(self._path.read_bytes(), type=self._type)
+        except (OSError, ValueError):
+            return None
+
+    def write(self, value: T) -> None:
+        with suppress(OSError, UnicodeError):
+            write_atomically(self._path, msgspec.json.encode(value))
+
+    def update(self: "Memo[dict[str, V]]", entries: dict[str, V]) -> None:
+        """Adds to a mapping, which runs on other GPUs may be adding to as well."""
+        with suppress(OSError), entry_lock(self._path).acquire(timeout=10):
+            self.write((self.read() or {}) | entries)
+
+
+def entry_lock(entry: Path) -> FileLock:
+    """While it is held, the entry is not dropped."""
+    return FileLock(entry.with_suffix(".lock"))
 
 
 def compiler_environment(content_id: str) -> dict[str, str]:
@@ -74,10 +113,35 @@ def revision_cache(content_id: str) -> Path:
     return folder
 
 
-def drop_stale_caches() -> None:
-    # Each run in CI saves the cache that it restored, which would otherwise grow for ever.
-    drop_old_files(cache_folder("triton"), _TRITON_KEPT_DAYS)
-    for folder in (*cache_folder("inductor").iterdir(), *cache_folder("revisions").iterdir()):
-        with suppress(FileNotFoundError):  # another run is doing the same
-            if time.time() - folder.stat().st_mtime > _UNUSED_FOR_SECONDS:
-                shutil.rmtree(folder, ignore_errors=True)
+def sweep() -> None:
+    """Drops every entry that is past its age. It looks once a day."""
+    root, now = cache_folder(), time.time()
+    with suppress(OSError):  # a cache that cannot be written to can still be read
+        if now - _changed_at(root / "swept") >= _DAY:
+            (root / "swept").touch()
+            for pattern, days in _KEPT_DAYS.items():
+                _drop([e for e in root.glob(pattern) if now - _changed_at(e) > days * _DAY])
+
+
+def keep_newest(folder: Path, count: int) -> None:
+    """For entries too large to wait for the sweep."""
+    _drop(sorted(filter(Path.is_dir, folder.iterdir()), key=_changed_at)[:-count])
+
+
+def _changed_at(entry: Path) -> float:
+    try:
+        return entry.lstat().st_mtime
+    except FileNotFoundError:
+        return 0.0
+
+
+def _drop(entries: Iterable[Path]) -> None:
+    for entry in entries:
+        has_lock = entry.with_suffix(".lock").exists()
+        # Another run may be using it, or doing the same.
+        with suppress(OSError), entry_lock(entry).acquire(0) if has_lock else nullcontext():
+            if entry.is_dir():
+                # Under another name first, so that a kill leaves no half of an entry in use.
+                shutil.rmtree(entry.rename(f"{entry}.dropped"), ignore_errors=True)
+            else:
+                entry.unlink()

@@ -1,11 +1,7 @@
 """The cache of compiled Python, in interpreters that may not write `.pyc` files."""
 
-import os
 import subprocess
 import sys
-import time
-
-from kernelwatch.caches import drop_old_files
 
 SCRIPT = """
 import sys
@@ -35,16 +31,3 @@ def test_a_file_is_compiled_once_wherever_it_lies_and_again_when_it_changes(tmp_
     for entry in cache.iterdir():
         entry.write_bytes(entry.read_bytes()[:20])
     assert imported("two", 2) == "compiled 2"
-
-
-def test_old_files_are_dropped_at_most_once_a_day(tmp_path):
-    def make(name, days):
-        (tmp_path / name).touch()
-        os.utime(tmp_path / name, (0, time.time() - days * 24 * 3600))
-
-    make("old", 8)
-    make("recent", 6)
-    drop_old_files(tmp_path, 7)
-    make("old too", 8)
-    drop_old_files(tmp_path, 7)
-    assert {file.name for file in tmp_path.iterdir()} == {"recent", "old too", "swept"}

@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from kernelwatch.caches import drop_stale_caches
+from kernelwatch.caches import sweep
 from kernelwatch.config import Config
 from kernelwatch.config.gate import Gate
 from kernelwatch.devices.device import Device
@@ -93,7 +93,7 @@ def keeping_server() -> Iterator[None]:
 @contextmanager
 def open_run(config: Config, options: RunOptions, gate: Gate | None = None) -> Iterator[Run]:
     """Holds the device's lock, and leaves neither a process nor a file behind."""
-    drop_stale_caches()
+    sweep()
     progress, device = progress_for(options), find_device()
     # Workers take their server's hash seed and addresses, which could move a CPU's timings.
     kept = _kept_server.get() if device.identity else None

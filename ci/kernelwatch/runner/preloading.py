@@ -15,8 +15,7 @@ from pathlib import Path
 
 import msgspec
 
-from kernelwatch.caches import cache_folder
-from kernelwatch.files import write_atomically
+from kernelwatch.caches import Memo
 from kernelwatch.suites.source import Source
 
 _HEAVY_MODULES = ["torch", "triton"]
@@ -54,26 +53,25 @@ def remembered_libraries(sources: Sequence[Source]) -> list[str] | None:
     """The modules that all of these sources import. None if that is not yet known of one."""
     lists = []
     for source in sources:
-        try:
-            lists.append(msgspec.json.decode(_memory(source).read_bytes(), type=list[str]))
-        except (OSError, msgspec.DecodeError):
+        if (modules := _memo(source).read()) is None:
             return None
+        lists.append(modules)
     common = set(lists[0]).intersection(*lists[1:])
     return [name for name in lists[0] if name in common]
 
 
 def remember_libraries(source: Source, modules: list[str]) -> None:
-    with suppress(OSError):  # they are then learnt again
-        write_atomically(_memory(source), msgspec.json.encode(modules))
+    _memo(source).write(modules)
 
 
 @lru_cache(maxsize=8)
-def _memory(source: Source) -> Path:
-    digest = hashlib.sha256(ascii([source.python, [e.name for e in source.entries()]]).encode())
+def _memo(source: Source) -> Memo[list[str]]:
+    digest = hashlib.sha256()
     for text in _texts(_code_of(source)):
         lines = text.splitlines()
         digest.update(b"\n".join(x for x in lines if any(w in x for w in _BEARS_ON_IMPORTS)))
-    return cache_folder("imports") / f"{digest.hexdigest()}.json"
+    names = [entry.name for entry in source.entries()]
+    return Memo("imports", list[str], source.python, names, digest.hexdigest())
 
 
 def _code_of(source: Source) -> list[Path]:

@@ -20,7 +20,7 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-from kernelwatch.caches import cache_folder, compiler_environment, drop_old_files, revision_cache
+from kernelwatch.caches import cache_folder, compiler_environment, revision_cache
 from kernelwatch.config import Config
 from kernelwatch.devices.device import Device
 from kernelwatch.files import slug
@@ -41,9 +41,6 @@ _DEFAULT_VARIABLES = {
     # NVML numbers GPUs this way, and the lock must be on the one that is used.
     "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
 }
-# An autotuner that was once disturbed must not choose for ever.
-_TUNING_KEPT_DAYS = 7
-_BYTECODE_KEPT_DAYS = 30
 _SETUP_CACHE_TRIES = 2
 # All that a worker needs. They are pure Python, and another interpreter may lack them.
 _LENT_PACKAGES = ("kernelwatch", "asv_runner", "pympler")
@@ -62,8 +59,6 @@ class Workers:
         self._kept = kept
         self._config, self._scratch, self._share_server = config, scratch, share_server
         self._tuning = cache_folder("tuning", slug(f"{device.model} {device.driver}"))
-        drop_old_files(self._tuning, _TUNING_KEPT_DAYS)
-        drop_old_files(cache_folder("bytecode"), _BYTECODE_KEPT_DAYS)
         self._takes_fingerprints = False
         self._starting = threading.Lock()
         self._library_logs: dict[Source, list[Path]] = defaultdict(list)

@@ -55,7 +55,7 @@ def test_two_gpus_give_one_report_from_one_checkout_and_one_build(tmp_path, monk
     assert len({file for *_, file in visits(project)}) == 2
     assert (tmp_path / "builds").read_text() == "xx"
     assert stderr.count("Checking out") == 1
-    (costs,) = (tmp_path / "cache" / "costs").glob("*.json")
+    (costs,) = (tmp_path / "cache/memos/costs").glob("*.json")
     assert sorted(json.loads(costs.read_text())) == LABELS
 
 
@@ -65,7 +65,7 @@ def test_known_costs_decide_the_shares_and_a_machine_can_be_one_shard_of_two(tmp
     assert runs[1].comparison["shard"] == {"index": 2, "count": 2, "total_cases": 4}
     assert project.report("merge", *(run.out for run in runs)).verdicts == VERDICTS
 
-    (costs,) = (tmp_path / "cache" / "costs").glob("*.json")
+    (costs,) = (tmp_path / "cache/memos/costs").glob("*.json")
     costs.write_text(json.dumps(dict(zip(LABELS, [1, 1, 1, 9], strict=True))))
     (tmp_path / "places").unlink()
     project.continuous("--gpus", "all", "--quick")

@@ -7,14 +7,12 @@ import os
 import shutil
 import time
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import msgspec
-from filelock import FileLock, Timeout
 
-from kernelwatch.caches import cache_folder
+from kernelwatch.caches import cache_folder, entry_lock, keep_newest
 from kernelwatch.config import Config
 from kernelwatch.files import write_atomically
 from kernelwatch.git import Repository
@@ -54,14 +52,14 @@ class BuildCache:
         key = cache_key(self.config, self.recipe, checkout, interpreter, self.gpu, self.variables)
         entry = cache_folder("builds", project) / key
         site = checkout.root.with_suffix(".site")
-        with _lock(entry):
+        with entry_lock(entry):
             if _place_from_cache(entry, checkout, site):
                 self.say(f"Using the cached build for {name}")
             else:
                 products = self._build(entry, checkout, interpreter, name)
                 place_products(products, entry, checkout, site)
             entry.touch()
-        _drop_old_builds(entry.parent, max(self.config.asv.build_cache_size, _FEWEST_KEPT))
+        keep_newest(entry.parent, max(self.config.asv.build_cache_size, _FEWEST_KEPT))
         path = os.pathsep.join([str(entry / "env" / "bin"), *os.get_exec_path()])
         return Install(site, key, {"ASV_ENV_DIR": str(entry / "env"), "PATH": path})
 
@@ -104,16 +102,3 @@ def _add_git_folders(checkout: Checkout, source: Path) -> None:
             clone.git("config", "core.bare", "false")
             clone.git("update-ref", "--no-deref", "HEAD", part.commit)
             clone.git("read-tree", "--no-recurse-submodules", "HEAD")
-
-
-def _lock(entry: Path) -> FileLock:
-    return FileLock(entry.with_suffix(".lock"))
-
-
-def _drop_old_builds(folder: Path, keep: int) -> None:
-    with suppress(FileNotFoundError):  # another run is doing the same
-        entries = [path for path in folder.iterdir() if path.is_dir()]
-        for entry in sorted(entries, key=lambda entry: -entry.stat().st_mtime)[keep:]:
-            with suppress(Timeout), _lock(entry).acquire(blocking=False):
-                (entry / _FINISHED).unlink(missing_ok=True)
-                shutil.rmtree(entry, ignore_errors=True)
