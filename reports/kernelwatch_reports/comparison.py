@@ -5,7 +5,7 @@ Fields are only ever added, with a default, so that every file of schema 1 keeps
 
 from __future__ import annotations
 
-from typing import Literal
+from typing import Literal, TypeGuard
 
 from msgspec import Struct
 
@@ -91,7 +91,7 @@ class Side(Struct, kw_only=True):
 class Metric(Struct, kw_only=True):
     """A figure measured beside a case's main one."""
 
-    name: str  # "launch_time" or "peak_memory"
+    name: str  # such as "launch_time"; reports word it from this and its unit
     unit: str
     base: float
     head: float
@@ -147,23 +147,6 @@ class Case(Struct, kw_only=True):
             return not (self.base and self.base.failure)
         return self.verdict == "skipped" and self.base is not None and self.base.value is not None
 
-    @property
-    def is_acceptable(self) -> bool:
-        """Whether a maintainer's label may accept it, if it blocks."""
-        return self.excused or self.verdict not in ("wrong", "broken")
-
-    @property
-    def blocks(self) -> bool:
-        if self.advisory or self.preexisting:
-            return False
-        if self.output_required and self.output_differs:
-            return True
-        if self.required and (self.is_lost or self.inputs_differ):
-            return True
-        return self.verdict in WORSE or any(
-            metric.blocking and metric.verdict == "slower" for metric in self.metrics
-        )
-
 
 class Notice(Struct, kw_only=True):
     """A warning about the whole run."""
@@ -197,20 +180,10 @@ class Comparison(Struct, kw_only=True):
     duration: float | None = None  # seconds
     exact: bool = False  # base is the revision that was named, and not a merge base
 
-    @property
-    def blocking_cases(self) -> list[Case]:
-        return [
-            case
-            for case in self.cases
-            if case.blocks or (self.strict and case.verdict == "inconclusive" and not case.advisory)
-        ]
 
-    @property
-    def exit_status(self) -> int:
-        """0: nothing got worse. 1: something did. 2: the job could not be done."""
-        if self.error is not None:
-            return 2
-        return 1 if self.blocking_cases else 0
+def is_ratio(ratio: float | None) -> TypeGuard[float]:
+    """Whether it can be inverted and has a logarithm."""
+    return ratio is not None and 1e-300 < ratio < 1e300
 
 
 def case_label(name: str, params: dict[str, str]) -> str:

@@ -8,6 +8,7 @@ import re
 import pytest
 
 from kernelwatch.formats.comparison import read_comparison
+from kernelwatch_reports import findings
 from kernelwatch_reports.render.summary import headline
 from support.projects import Project
 
@@ -158,8 +159,8 @@ def loosenings(report):
 )
 def test_bases_rule_judges_and_the_report_names_the_change(report, name, words):
     found = case(report, name)
-    assert (found.verdict, found.ratio, found.blocks) == ("slower", 2, True)
-    assert found.is_acceptable
+    assert (found.verdict, found.ratio, findings.blocks(found)) == ("slower", 2, True)
+    assert findings.is_acceptable(found)
     assert any(words in message and found.name in message for message in loosenings(report))
 
 
@@ -173,7 +174,12 @@ def test_emptied_paths_leave_nothing_out(report):
 )
 def test_a_case_that_head_removes_is_run_from_bases_copy(report, name):
     found = case(report, name)
-    assert (found.verdict, found.ratio, found.dropped, found.blocks) == ("slower", 2, True, True)
+    assert (found.verdict, found.ratio, found.dropped, findings.blocks(found)) == (
+        "slower",
+        2,
+        True,
+        True,
+    )
 
 
 def test_the_values_that_are_left_keep_their_partners(report):
@@ -190,14 +196,16 @@ def test_a_module_that_base_cannot_list_does_not_bring_its_own_rules(tmp_path):
     project.configure(benchmarks={"track_b": {"factor": 3}})
     project.commit()
     report = read_comparison(project.continuous().out / "comparison.json")
-    assert [(c.blocks, c.is_acceptable) for c in report.cases] == [(True, True)] * 2
+    assert [(findings.blocks(c), findings.is_acceptable(c)) for c in report.cases] == [
+        (True, True)
+    ] * 2
     assert "Base's copy of b cannot be listed" in report.warnings[0].message
 
 
 def test_a_removed_case_blocks_only_if_it_got_worse(report):
     steady, gone = case(report, "deleted_but_steady"), case(report, "gone")
-    assert (steady.verdict, steady.dropped, steady.blocks) == ("unchanged", True, False)
-    assert (gone.verdict, gone.is_lost, gone.blocks) == ("removed", True, False)
+    assert (steady.verdict, steady.dropped, findings.blocks(steady)) == ("unchanged", True, False)
+    assert (gone.verdict, gone.is_lost, findings.blocks(gone)) == ("removed", True, False)
     assert "has no attribute 'gone'" in gone.reason
     assert case(report, "shelved").is_lost
 
@@ -211,7 +219,11 @@ def test_a_renamed_benchmark_is_compared_with_its_earlier_self(report, name, was
 
 def test_a_relaxed_assertion_blocks_until_it_is_accepted(report):
     found = case(report, "checked")
-    assert (found.verdict, found.blocks, found.is_acceptable) == ("broken", True, True)
+    assert (found.verdict, findings.blocks(found), findings.is_acceptable(found)) == (
+        "broken",
+        True,
+        True,
+    )
 
 
 @pytest.mark.parametrize(
@@ -219,7 +231,7 @@ def test_a_relaxed_assertion_blocks_until_it_is_accepted(report):
 )
 def test_a_benchmark_that_follows_a_deliberate_change_is_named_but_passes(report, name, words):
     found = case(report, name)
-    assert (found.verdict, found.blocks) == ("unchanged", False)
+    assert (found.verdict, findings.blocks(found)) == ("unchanged", False)
     assert any(words in message and found.name in message for message in loosenings(report))
 
 
@@ -234,7 +246,7 @@ def test_a_benchmark_that_can_no_longer_be_compared_does_not_pass_as_new(report)
 )
 def test_tightening_rewording_and_adding_loosen_nothing(report, name, verdict, blocks):
     found = case(report, name)
-    assert (found.verdict, found.blocks) == (verdict, blocks)
+    assert (found.verdict, findings.blocks(found)) == (verdict, blocks)
     assert not any(found.name in text for text in loosenings(report) if "paths" not in text)
 
 
@@ -251,7 +263,7 @@ def test_merged_shards_come_to_the_same(project, report):
     shards = [project.continuous("--shard", f"{index}/2").out for index in (1, 2)]
     merged = read_comparison(project.report("merge", *shards).out / "comparison.json")
     found, expected = (
-        {c.label: (c.verdict, c.blocks, c.is_acceptable) for c in each.cases}
+        {c.label: (c.verdict, findings.blocks(c), findings.is_acceptable(c)) for c in each.cases}
         for each in (merged, report)
     )
     assert found == expected and named(merged) == named(report)

@@ -4,6 +4,7 @@ from kernelwatch.formats.comparison import read_comparison
 from kernelwatch.runner.options import RunOptions
 from kernelwatch.verdicts.ladder import NO_PROJECT_CODE
 from kernelwatch.verdicts.shards import merge
+from kernelwatch_reports import findings
 from kernelwatch_reports.render.summary import headline, tone
 from support.comparisons import comparison, timed
 from support.projects import Project
@@ -61,7 +62,11 @@ def test_pytest_tests(tmp_path):
     project.commit()
     cases = cases_of(project.continuous("--quick"))
     close, renamed = cases["tests/test_a.py::test_close"], cases["tests/test_a.py::test_new"]
-    assert (close.verdict, close.blocks, close.is_acceptable) == ("wrong", True, True)
+    assert (close.verdict, findings.blocks(close), findings.is_acceptable(close)) == (
+        "wrong",
+        True,
+        True,
+    )
     assert shows_slowdown(renamed) and renamed.renamed_from == "tests/test_a.py::test_old"
     deselected = cases["tests/test_b.py::test_it"]
     assert shows_slowdown(deselected) and deselected.dropped
@@ -105,8 +110,12 @@ def test_what_surrounds_a_pytest_test_cannot_shrink_it_or_excuse_a_looser_check(
     cases = cases_of(project.continuous("--quick"))
     close, expected = (cases.pop(f"tests/test_a.py::test_{n}") for n in ("close", "expected"))
     assert list(map(shows_slowdown, cases.values())) == [True] * 3
-    assert (close.verdict, close.blocks, close.is_acceptable) == ("wrong", True, True)
-    assert not expected.blocks and "rejects head's output" in expected.notes[-1]
+    assert (close.verdict, findings.blocks(close), findings.is_acceptable(close)) == (
+        "wrong",
+        True,
+        True,
+    )
+    assert not findings.blocks(expected) and "rejects head's output" in expected.notes[-1]
 
 
 def test_a_pytest_helper_that_follows_a_change_of_interface_loosens_nothing(tmp_path):
@@ -141,7 +150,11 @@ def test_kernel_benchmarks(tmp_path):
     run = project_in(tmp_path).pull_request(BASE | base, HEAD | head).continuous()
     cases = cases_of(run)
     loosened, at_times = cases["k.Loosened.track_time"], cases["k.AtTimes.track_time"]
-    assert (loosened.verdict, loosened.blocks, loosened.is_acceptable) == ("wrong", True, True)
+    assert (loosened.verdict, findings.blocks(loosened), findings.is_acceptable(loosened)) == (
+        "wrong",
+        True,
+        True,
+    )
     assert "raises the tolerance from 0.001 to 0.5" in run.comparison["warnings"][0]["message"]
     assert at_times.verdict == "slower"
 

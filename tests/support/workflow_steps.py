@@ -42,5 +42,3 @@ class Workflows:
 
 
 OURS = Workflows(ROOT / ".github" / "workflows")
-# As `kernelwatch init` of the latest release wrote them.
-RELEASED = Workflows(ROOT / "tests" / "released" / "workflows", "kernelwatch-")

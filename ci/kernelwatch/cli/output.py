@@ -11,6 +11,7 @@ import typer
 from rich.console import Console
 
 from kernelwatch.formats.reports import check_writable, write_reports
+from kernelwatch_reports import findings
 from kernelwatch_reports.comparison import Comparison
 from kernelwatch_reports.render.terminal import print_comparison
 
@@ -29,4 +30,4 @@ def finish(comparison: Comparison, out: Path) -> NoReturn:
     check_writable(out)
     write_reports(comparison, out)
     show_report(comparison, out)
-    raise typer.Exit(comparison.exit_status)
+    raise typer.Exit(findings.exit_status(comparison))

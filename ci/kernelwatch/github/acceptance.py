@@ -68,10 +68,11 @@ def inherited(pull: PullRequest, posted: Posted, queued: Comparison, label: str)
     acceptance = check_label(pull, posted.stamp, label)
     if not acceptance.by:
         return Acceptance()
-    if more := beyond(posted.stamp, posted.body, queued):
-        others = f" and {count_of(len(more) - 1, 'other case')}" if more[1:] else ""
+    if more := beyond(posted.stamp, queued):
+        first, *rest = dict.fromkeys(each.case.label if each.case else "the run" for each in more)
+        others = f" and {count_of(len(rest), 'other case')}" if rest else ""
         return Acceptance(
-            remark=f"The label accepted less than the queue found in {inline_code(more[0].label)}"
+            remark=f"The label accepted less than the queue found in {inline_code(first)}"
             f"{others}. Update the branch, so that it is measured again, and accept that result."
         )
     return acceptance

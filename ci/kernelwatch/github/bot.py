@@ -24,8 +24,8 @@ from kernelwatch.github.message import Message, stamp_of_accepted_status
 from kernelwatch.github.pull_request import Posted, PullRequest, Superseded
 from kernelwatch.github.shown import beyond
 from kernelwatch.github.stamp import Stamp
+from kernelwatch_reports import findings
 from kernelwatch_reports.comparison import Comparison
-from kernelwatch_reports.render import summary
 
 _MOST_CORRECTIONS = 5
 
@@ -229,7 +229,7 @@ def _following(existing: Posted, stamp: Stamp, comparison: Comparison) -> Stamp:
     had_result = old.shown or old.acceptable or old.worse_since or old.state == "success"
     # A run that did not finish would otherwise leave no sign that there has been a result.
     hides_result = stamp.state == "error" and not stamp.shown
-    if had_result and (hides_result or beyond(old, existing.body, comparison)):
+    if had_result and (hides_result or beyond(old, comparison)):
         return _worse_from_now(stamp)
     return stamp
 
@@ -250,8 +250,9 @@ def _now() -> datetime:
 
 
 def _has_news(comparison: Comparison) -> bool:
-    keys = {section.key for section in summary.sections(comparison)}
-    return summary.tone(comparison) != "good" or bool(keys & {"worse", "better", "moved"})
+    return comparison.error is not None or any(
+        finding.harm or finding.kind.section == "better" for finding in findings.of(comparison)
+    )
 
 
 def _wrong_author(actual: str, expected: str) -> UserError:

@@ -14,6 +14,7 @@ from kernelwatch.github.client import Json
 from kernelwatch.github.event import Time, Trigger
 from kernelwatch.github.shown import sizes_shown
 from kernelwatch.github.stamp import Stamp
+from kernelwatch_reports import findings
 from kernelwatch_reports.comparison import Comparison
 from kernelwatch_reports.render import summary
 from kernelwatch_reports.render.formatting import clip, one_line
@@ -69,15 +70,15 @@ class Message:
 
 def stamp_for(comparison: Comparison, trigger: Trigger, name: str | None, url: str | None) -> Stamp:
     name = name or (comparison.device.name if comparison.device else "")
-    unacceptable = not all(case.is_acceptable for case in comparison.blocking_cases)
+    status, blocking = findings.exit_status(comparison), findings.blocking(comparison)
     return Stamp(
         # A status takes no character of four bytes.
         name="".join(c for c in clip(one_line(name), 80) if ord(c) <= 0xFFFF).strip(),
         head=trigger.head or clip(comparison.head.commit or "", 64),
-        state=_STATES[comparison.exit_status],
+        state=_STATES[status],
         tone=summary.tone(comparison),
         sentence=summary.headline(comparison),
-        acceptable=comparison.exit_status == 1 and not unacceptable,
+        acceptable=status == 1 and all(finding.is_acceptable for finding in blocking),
         never_ran=all(case.verdict == "broken" for case in comparison.cases),
         url=url or trigger.run_url,
         head_since=trigger.head_since,

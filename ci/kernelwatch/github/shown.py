@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 import hashlib
-import re
-from collections.abc import Iterator
-
-from msgspec.structs import replace
 
 from kernelwatch.github.stamp import Stamp
-from kernelwatch_reports.comparison import Case, Comparison
-from kernelwatch_reports.render.summary import slowdown
+from kernelwatch_reports import findings
+from kernelwatch_reports.comparison import Comparison
+from kernelwatch_reports.findings import Finding, Kind, slowdown
 
 # They are kept in the comment, which has no room for more rows than this either.
 _MOST_KEPT = 500
@@ -18,7 +15,6 @@ _MOST_KEPT = 500
 _GROWTH = 1.25
 _LEAST_MARGIN = 0.02
 _FROM_ZERO = 1e99  # the size of a change that has no ratio
-_ROW = re.compile(r"^\| `(.+?)`.*?\| \*\*([\d,.]+)x\s(?:slower|larger)", re.MULTILINE)
 
 
 def sizes_shown(comparison: Comparison) -> dict[str, float]:
@@ -26,56 +22,48 @@ def sizes_shown(comparison: Comparison) -> dict[str, float]:
 
     An inconclusive case counts, because the next measurement may well decide it.
     """
-    if comparison.exit_status != 1:
+    if findings.exit_status(comparison) != 1:
         return {}
-    undecided = [case for case in comparison.cases if case.verdict == "inconclusive"]
-    cases = [*comparison.blocking_cases, *undecided]
-    found = [(case, kind, size) for case in cases for kind, size in _findings(case)]
+    found = [each for each in findings.of(comparison) if each.blocks or _is_undecided(each)]
     sizes: dict[str, float] = {}
-    for case, kind, size in found:
-        key = _digest(case.label if len(found) <= _MOST_KEPT else case.name, kind)
+    for finding in found:
+        key = _digests(finding)[len(found) > _MOST_KEPT]
         if key in sizes or len(sizes) < _MOST_KEPT:
-            sizes[key] = max(sizes.get(key, 1.0), round(size, 3))
+            sizes[key] = max(sizes.get(key, 1.0), round(_shown_as(finding)[1], 3))
     return sizes
 
 
-def beyond(stamp: Stamp, body: str, comparison: Comparison) -> list[Case]:
-    """The blocking cases that the comment with this stamp and body did not show, or not so bad."""
-    sizes = stamp.shown or _sizes_in_table(body)
+def beyond(stamp: Stamp, comparison: Comparison) -> list[Finding]:
+    """The blocking findings that the comment with this stamp did not show, or not so bad."""
 
-    def is_covered(case: Case, kind: str, size: float) -> bool:
-        shown = sizes.get(_digest(case.label, kind)) or sizes.get(_digest(case.name, kind))
-        margin = max(case.threshold or 0, _LEAST_MARGIN)
-        return shown is not None and size - 1 <= _GROWTH * (shown - 1) + margin
+    def is_covered(finding: Finding) -> bool:
+        shown = next(filter(None, map(stamp.shown.get, _digests(finding))), None)
+        margin = max((finding.case and finding.case.threshold) or 0, _LEAST_MARGIN)
+        return shown is not None and _shown_as(finding)[1] - 1 <= _GROWTH * (shown - 1) + margin
 
-    return [
-        case
-        for case in comparison.blocking_cases
-        if not all(is_covered(case, *finding) for finding in _findings(case))
-    ]
+    return [finding for finding in findings.blocking(comparison) if not is_covered(finding)]
 
 
-def _findings(case: Case) -> Iterator[tuple[str, float]]:
-    if case.verdict == "slower":
-        yield "slower", slowdown(case) or _FROM_ZERO
-    elif case.verdict == "inconclusive" and (size := slowdown(case)):
-        yield "slower", size
-    elif case.verdict in ("wrong", "broken", "inconclusive") or case.is_lost:
-        yield case.verdict, 1.0
-    for metric in case.metrics:
-        if metric.blocking and metric.verdict == "slower":
-            yield metric.name, metric.ratio or _FROM_ZERO
-    if replace(case, verdict="unchanged", metrics=[]).blocks:  # as a differing output may
-        yield "other", 1.0
+def _is_undecided(finding: Finding) -> bool:
+    is_open = finding.kind in (Kind.INCONCLUSIVE, Kind.MAYBE_SLOWER)
+    return is_open and finding.case is not None and finding.case.verdict == "inconclusive"
 
 
-def _sizes_in_table(body: str) -> dict[str, float]:
-    """The first release's stamps hold no sizes, but its comments' tables do."""
-    return {
-        _digest(label.replace("\\|", "|"), "slower"): float(size.replace(",", ""))
-        for label, size in _ROW.findall(body)
-    }
+def _shown_as(finding: Finding) -> tuple[str, float]:
+    """What is worse, and by how much. Stamps store these names, so they must not change."""
+    case, size = finding.case, min(finding.factor, _FROM_ZERO)
+    if finding.metric:
+        return finding.metric.name, size
+    if case and _is_undecided(finding) and (ratio := slowdown(case)):
+        return "slower", ratio
+    if case and finding.kind is Kind.LOST:
+        return case.verdict, size
+    is_other = finding.kind in (Kind.OUTPUT, Kind.INPUTS)
+    return "other" if is_other else finding.kind.name.lower(), size
 
 
-def _digest(name: str, kind: str) -> str:
-    return hashlib.sha256(f"{kind} {name}".encode(errors="replace")).hexdigest()[:10]
+def _digests(finding: Finding) -> list[str]:
+    """With the case's label, and with its benchmark's name."""
+    names = (finding.case.label, finding.case.name) if finding.case else ("", "")
+    texts = (f"{_shown_as(finding)[0]} {name}".encode(errors="replace") for name in names)
+    return [hashlib.sha256(text).hexdigest()[:10] for text in texts]

@@ -7,8 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from kernelwatch.errors import MachineFault, UserError
-from kernelwatch_reports.comparison import Case
-from kernelwatch_reports.render.formatting import is_ratio
+from kernelwatch_reports.comparison import Case, is_ratio
 
 # Compares two commits on the cases with these labels, or with None on all that were asked for.
 Measure = Callable[[str, str, Sequence[str] | None], list[Case]]

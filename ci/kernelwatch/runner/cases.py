@@ -14,6 +14,7 @@ from kernelwatch.runner.outputs import note_outputs
 from kernelwatch.verdicts import ladder
 from kernelwatch.verdicts.decision import typical
 from kernelwatch.worker.protocol import Skipped
+from kernelwatch_reports import findings
 from kernelwatch_reports.comparison import Case, Failure, Verdict, Work
 
 _SPARED_PEER = "It runs none of the project's code, so it was timed in one process a side."
@@ -88,7 +89,7 @@ def case_of(measurement: Measurement, judge: Judge, *, edited: bool, reproduce: 
     case.notes += [*_check_notes(measurement), *_history_notes(case)]
     note_outputs(case, measurement, judge.settings.block_on)
     is_advisory_on_head = judge.rules_before_and_after(measurement)[1].advisory
-    case.excused = case.blocks and (case.dropped or is_advisory_on_head)
+    case.excused = findings.blocks(case) and (case.dropped or is_advisory_on_head)
     case.edited, case.reproduce = edited, reproduce if head else None
     note_identity(case, measurement)
     return case

@@ -5,8 +5,9 @@ from __future__ import annotations
 from kernelwatch.config.gate import loosening
 from kernelwatch.runner.loosening import loosened_check
 from kernelwatch.runner.measurement import Measurement
+from kernelwatch_reports import findings
 from kernelwatch_reports.comparison import Case, Notice
-from kernelwatch_reports.render.summary import may_be_worse, slowdown
+from kernelwatch_reports.findings import Harm, slowdown
 
 _MUCH_WORSE = 1.25
 _BASES_COPY = "Base's copy of it judged this comparison."
@@ -58,7 +59,7 @@ def _with_failed_recheck(
 
 
 def _in_place_of(case: Case, old: Case) -> Case:
-    old.edited, old.excused = True, not case.blocks or case.is_acceptable
+    old.edited, old.excused = True, findings.is_acceptable(case)
     old.notes.append(f"This is under base's copy of the benchmark. Head's gives {case.verdict}.")
     return old
 
@@ -67,7 +68,8 @@ def _is_worse(old: Case, case: Case) -> bool:
     if _severity(old) != _severity(case):
         return _severity(old) > _severity(case)
     # A slight slowdown, which a maintainer would accept, must not stand for a large one.
-    return _severity(old) in (1, 2) and (slowdown(old) or 0) >= _MUCH_WORSE * (slowdown(case) or 1)
+    is_much_slower = (slowdown(old) or 0) >= _MUCH_WORSE * (slowdown(case) or 1)
+    return is_much_slower and _severity(old) in (Harm.WARNING, Harm.REGRESSION)
 
 
 def _is_less_sure(one: Case, other: Case, strict: bool) -> bool:
@@ -75,13 +77,10 @@ def _is_less_sure(one: Case, other: Case, strict: bool) -> bool:
     if other.verdict == "inconclusive":
         return False
     if one.verdict == "inconclusive":
-        return _severity(other) < (2 if strict else 1)
-    return one.flaky and not (other.flaky or _severity(other))
+        return _severity(other) < (Harm.REGRESSION if strict else Harm.WARNING)
+    return one.flaky and not other.flaky and _severity(other) < Harm.WARNING
 
 
-def _severity(case: Case) -> int:
-    if case.verdict in ("wrong", "broken") and not case.preexisting:
-        return 3
-    if case.verdict == "slower" or case.blocks:
-        return 2
-    return case.is_lost or may_be_worse(case)
+def _severity(case: Case) -> Harm:
+    """Doubts are weighed apart."""
+    return max(findings.harm(case), Harm.DOUBT)

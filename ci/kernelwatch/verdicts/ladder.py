@@ -6,6 +6,7 @@ from kernelwatch.config.rules import Rules
 from kernelwatch.config.settings import SOURCE_DIRS_REMEDY
 from kernelwatch.records.result import Result
 from kernelwatch.records.units import may_be_speed
+from kernelwatch_reports import findings
 from kernelwatch_reports.comparison import Case, Comparison, Notice, Side, Verdict
 
 _MAX_SHOWN_SAMPLES = 200  # of one process; pytest-benchmark keeps hundreds of thousands
@@ -46,7 +47,7 @@ def is_open(case: Case) -> bool:
 def refuse_unmeasured(comparison: Comparison) -> None:
     """Gives a comparison an error if it would pass although no case ran on head."""
     ran = (case.verdict not in ("skipped", "removed", "broken") for case in comparison.cases)
-    if comparison.cases and comparison.exit_status == 0 and not any(ran):
+    if comparison.cases and findings.exit_status(comparison) == 0 and not any(ran):
         comparison.error = (
             "Nothing was measured: every case was skipped, removed or already broken on base. "
             "Their reasons say why; `kernelwatch doctor` checks the runner."

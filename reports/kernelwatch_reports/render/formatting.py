@@ -6,6 +6,8 @@ import math
 import re
 from collections.abc import Sequence
 
+from kernelwatch_reports.comparison import is_ratio
+
 NO_VALUE = "–"
 
 _DECIMAL_PREFIXES = ((1e15, "P"), (1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k"), (1.0, ""))
@@ -49,8 +51,8 @@ def count_of(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def join_words(parts: Sequence[str]) -> str:
-    return " and ".join(filter(None, (", ".join(parts[:-1]), *parts[-1:])))
+def join_words(parts: Sequence[str], conjunction: str = "and") -> str:
+    return f" {conjunction} ".join(filter(None, (", ".join(parts[:-1]), *parts[-1:])))
 
 
 def format_number(value: float, digits: int = 3) -> str:
@@ -78,11 +80,6 @@ def format_value(value: float | None, unit: str | None, digits: int = 3) -> str:
     is_count = size == 1 and unit != "seconds" and value == int(value) and abs(value) < 1e15
     number = f"{int(value):,}" if is_count else format_number(value / size, digits)
     return f"{number} {symbol}".rstrip()
-
-
-def is_ratio(ratio: float | None) -> bool:
-    """Whether it can be inverted and has a logarithm."""
-    return ratio is not None and 1e-300 < ratio < 1e300
 
 
 def format_factor(factor: float, *, finely: bool = False) -> str:

@@ -13,6 +13,7 @@ import jinja2
 from markupsafe import Markup
 
 from kernelwatch_reports.comparison import Case, Comparison
+from kernelwatch_reports.findings import slowdown
 from kernelwatch_reports.render import conditions, summary
 from kernelwatch_reports.render.case_names import case_address, in_natural_order, params_text
 from kernelwatch_reports.render.code_diffs import CodeDiffs
@@ -97,7 +98,7 @@ def _template() -> jinja2.Template:
         "params_text": params_text,
         "picture_of": picture_of,
         "samples_json": samples_json,
-        "slowdown": summary.slowdown,
+        "slowdown": slowdown,
     }
     parts = ("sweep.html.j2", "case.html.j2", "report.html.j2")
     return environment.from_string("".join(map(_asset, parts)), globals=names)

@@ -67,8 +67,8 @@ class Leads:
         self.sweeps = sweeps(comparison.cases)
         found: dict[Hashable, Lead] = {}
         for section in self.sections:
-            for case in section.cases if section.key in ("worse", "better") else ():
-                if case.verdict in ("wrong", "broken", "slower", "faster"):
+            for case in section.cases:
+                if case.verdict in ("wrong", "broken", "slower", "faster") and not case.preexisting:
                     self._add(found, case, section.tone)
         # A change with a known cause says more than one without, whose row will do.
         ranked = list(found.values())

@@ -6,9 +6,10 @@ import json
 import math
 from dataclasses import dataclass
 
-from kernelwatch_reports.comparison import Case
-from kernelwatch_reports.render.formatting import is_ratio, unit_scale
-from kernelwatch_reports.render.summary import TIMED, leading_metric, lower_is_worse
+from kernelwatch_reports.comparison import Case, is_ratio
+from kernelwatch_reports.findings import TIMED, lower_is_worse
+from kernelwatch_reports.render.formatting import unit_scale
+from kernelwatch_reports.render.summary import leading_metric
 
 # The axis is linear near no change and logarithmic beyond this, so that 2% and 2x both show.
 _LINEAR_RANGE = 0.02

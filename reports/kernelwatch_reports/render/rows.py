@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from kernelwatch_reports.comparison import Case, Device, Failure, Metric, Side
+from kernelwatch_reports import findings
+from kernelwatch_reports.comparison import Case, Device, Failure, Metric, Side, is_ratio
+from kernelwatch_reports.findings import lower_is_worse
 from kernelwatch_reports.render.case_names import case_title
 from kernelwatch_reports.render.causes import likely_cause
 from kernelwatch_reports.render.formatting import (
@@ -15,12 +17,11 @@ from kernelwatch_reports.render.formatting import (
     format_margin,
     format_percent_change,
     format_value,
-    is_ratio,
     worded,
 )
 from kernelwatch_reports.render.kernel_changes import KernelChanges, kernel_changes
 from kernelwatch_reports.render.rates import format_rate, format_share
-from kernelwatch_reports.render.summary import leading_metric, lower_is_worse, moved_metrics
+from kernelwatch_reports.render.summary import leading_metric, metric_name
 
 MARK_MEANINGS = {
     "edited": "the benchmark or its reference differs between the revisions",
@@ -33,7 +34,6 @@ MARK_MEANINGS = {
     "peer": "it runs none of the project's code",
 }
 _IDENTICAL = "identical: both sides give the GPU the same code, launches and data."
-_METRIC_NAMES = {"launch_time": "launch", "peak_memory": "memory"}
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,7 @@ def case_row(case: Case, device: Device | None) -> Row:
         speedups=_speedups(case.head) if case.head and case.verdict != "wrong" else [],
         reason=case.reason or _failure_reason(failures),
         cause=cause.sentence if cause else "",
-        metrics=[_describe_metric(metric) for metric in moved_metrics(case)],
+        metrics=[_describe_metric(metric) for metric in _moved_metrics(case)],
         failures=failures,
         kernels=kernels,
     )
@@ -129,10 +129,8 @@ def mark_legend(cases: list[Case]) -> list[str]:
 
 def _change(case: Case) -> tuple[str, str]:
     if (metric := leading_metric(case)) and case.verdict == "unchanged":
-        name = _METRIC_NAMES.get(metric.name, "a metric")
-        return f"{name} {_metric_change(metric, metric.interval)}", format_interval(
-            metric.ratio, metric.interval
-        )
+        change = f"{metric_name(metric)} {_metric_change(metric, metric.interval)}"
+        return change, format_interval(metric.ratio, metric.interval)
     if case.identical:
         return "identical", ""
     if case.ratio is None or not is_ratio(case.ratio):
@@ -154,8 +152,15 @@ def _failure_reason(failures: list[tuple[str, Failure]]) -> str:
     return failure.message if side == "head" else f"on base: {failure.message}"
 
 
+def _moved_metrics(case: Case) -> list[Metric]:
+    found = {id(finding.metric) for finding in findings.of_case(case)}
+    return [metric for metric in case.metrics if metric.verdict == "faster" or id(metric) in found]
+
+
 def _metric_change(metric: Metric, interval: tuple[float, float] | None = None) -> str:
-    change = format_change(metric.ratio, False, metric.unit, interval)
+    higher_is_better = (metric.head > metric.base) == (metric.verdict == "faster")
+    change = format_change(metric.ratio, higher_is_better, metric.unit, interval)
+    change = worded(change, is_speed=metric.unit == "seconds")
     return f"maybe {change}" if metric.verdict == "inconclusive" else change
 
 
@@ -165,5 +170,4 @@ def _describe_metric(metric: Metric) -> str:
     extras = [] if change == NO_VALUE else [change]
     if metric.blocking and metric.verdict == "slower":
         extras.append("set to block")
-    name = metric.name.replace("_", " ")
-    return f"{name} {values}" + (f" ({', '.join(extras)})" if extras else "")
+    return f"{metric_name(metric)} {values}" + (f" ({', '.join(extras)})" if extras else "")

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from kernelwatch_reports.comparison import Case
+from kernelwatch_reports.findings import slowdown
 from kernelwatch_reports.render.case_names import natural_ranks
 from kernelwatch_reports.render.formatting import format_number
-from kernelwatch_reports.render.summary import slowdown
 from kernelwatch_reports.render.sweeps import Axis, Sweep
 
 _MAX_CURVES = 6

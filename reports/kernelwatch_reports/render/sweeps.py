@@ -11,6 +11,7 @@ from functools import cached_property
 from itertools import accumulate
 
 from kernelwatch_reports.comparison import Case
+from kernelwatch_reports.findings import slowdown
 from kernelwatch_reports.render.case_names import (
     benchmark_name,
     in_natural_order,
@@ -18,7 +19,7 @@ from kernelwatch_reports.render.case_names import (
     value_text,
 )
 from kernelwatch_reports.render.formatting import code, count_of, format_factor, join_words, worded
-from kernelwatch_reports.render.summary import Family, family_of, slowdown, to_sum_up
+from kernelwatch_reports.render.summary import Family, family_of, to_sum_up
 
 _FEWEST_CASES = 4
 _MAX_AXES = 8

@@ -8,7 +8,9 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
+from kernelwatch_reports import findings
 from kernelwatch_reports.comparison import Case, Comparison
+from kernelwatch_reports.findings import Kind
 from kernelwatch_reports.render import conditions, summary
 from kernelwatch_reports.render.formatting import one_line, printable
 from kernelwatch_reports.render.kernel_changes import KERNEL_HEADINGS
@@ -124,8 +126,7 @@ def _add_cases(page: _Page, comparison: Comparison, leads: Leads) -> None:
 
 def _is_merely_unfinished(case: Case, comparison: Comparison) -> bool:
     """A run that ends early leaves most of its cases undecided, which the error has explained."""
-    is_open = case.verdict == "inconclusive" and not (case.blocks or case.inputs_differ)
-    return comparison.error is not None and is_open and not summary.may_be_worse(case)
+    return comparison.error is not None and findings.of_case(case)[0].kind is Kind.INCONCLUSIVE
 
 
 class _Table:

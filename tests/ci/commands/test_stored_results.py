@@ -10,6 +10,7 @@ from kernelwatch.history.loading import load_history
 from kernelwatch.history.lookup import Stored
 from kernelwatch.history.store import Store
 from kernelwatch.records.result import Record, Result
+from kernelwatch_reports import findings
 from kernelwatch_reports.comparison import Failure, Revision
 from support.projects import Project
 
@@ -74,8 +75,8 @@ def test_two_stored_results_get_their_verdict(base, head, verdict):
 
 def test_only_the_command_line_narrows_the_threshold():
     sides = [stored(Result(name="a", value=value)) for value in (100, 103)]
-    assert compare_stored(*sides, Settings(factor=1.01)).exit_status == 0
-    assert compare_stored(*sides, Settings(), factor=1.02).exit_status == 1
+    assert findings.exit_status(compare_stored(*sides, Settings(factor=1.01))) == 0
+    assert findings.exit_status(compare_stored(*sides, Settings(), factor=1.02)) == 1
 
 
 def test_different_hardware_is_flagged():

@@ -15,6 +15,7 @@ from kernelwatch.formats.result_files import read_result_file
 from kernelwatch.formats.tables.columns import Hints
 from kernelwatch.history.lookup import find_stored
 from kernelwatch.history.store import Store
+from kernelwatch_reports import findings
 from support.projects import Project
 
 LONG = (
@@ -247,7 +248,7 @@ def test_a_change_counts_only_beyond_the_stored_spread(compare, deviation, verdi
 def test_a_figure_that_head_lost_is_broken(compare, gap):
     table = "N,Ours (ms),Eager (ms)\n8,{0},{1}\n9,1,1\n"
     comparison = compare(table.format(1, gap), table.format(gap, gap))
-    assert [case.label for case in comparison.blocking_cases] == ["Ours(8)"]
+    assert [each.case.label for each in findings.blocking(comparison)] == ["Ours(8)"]
     assert verdicts(comparison)["Ours(8)"] == "broken"
 
 

@@ -293,7 +293,7 @@ def test_a_run_for_a_label_wakes_a_recheck_but_posts_no_result(scene, github, na
     assert scene.headings == ["Accepted: 1 case got slower (1.04x)."]
 
 
-def test_a_comment_that_the_release_posted_is_accepted_inherited_and_updated(scene, github):
+def test_an_old_comment_is_accepted_and_updated_but_gives_the_queue_no_sizes(scene, github):
     posted = (ROOT / "tests" / "released" / "comment.txt").read_text("utf-8")
     github.add_comment(NUMBER, posted, github.login)
     github.add_label(NUMBER, LABEL, at(15))
@@ -302,9 +302,7 @@ def test_a_comment_that_the_release_posted_is_accepted_inherited_and_updated(sce
     assert scene.states() == {"kernelwatch / gpu": "success"}
 
     named = ["--name", "gpu"]
-    assert state_in_queue(scene, timed("gemm.Fp8", "slower", 1.52), options=named) == "success"
-    assert state_in_queue(scene, timed("casts.Nvfp4", "slower", 1.5), options=named) == "failure"
-    assert state_in_queue(scene, timed("gemm.Other", "slower", 1.02), options=named) == "failure"
+    assert state_in_queue(scene, timed("gemm.Fp8", "slower", 1.5), options=named) == "failure"
 
     scene.pull["labels"].clear()
     recheck(scene)

@@ -1,4 +1,3 @@
-import os
 import re
 import shutil
 import subprocess
@@ -8,14 +7,13 @@ from pathlib import Path
 
 import pytest
 
-from kernelwatch.caches import cache_folder, drop_stale_caches
 from kernelwatch.commands.init import set_up
 from kernelwatch.formats.comparison import encode_comparison
 from kernelwatch.scaffold.workflows import render_workflows
 from kernelwatch_reports.comparison import Shard
 from support.projects import Project
 from support.pull_requests import LABEL, NUMBER, at, result
-from support.workflow_steps import OURS, PATH, RELEASED, ROOT, Workflows
+from support.workflow_steps import OURS, PATH, ROOT, Workflows
 
 WORKFLOWS = OURS.folder
 
@@ -82,10 +80,7 @@ def test_the_posters_steps_report_a_run_that_uploaded_nothing(scene, tmp_path):
     assert scene.states() == {"kernelwatch / gpu": "error"}
 
 
-@pytest.mark.parametrize("workflows", [OURS, RELEASED], ids=["ours", "released"])
-def test_two_shards_measure_a_real_change_and_the_poster_reports_it(
-    scene, github, tmp_path, workflows
-):
+def test_two_shards_measure_a_real_change_and_the_poster_reports_it(scene, github, tmp_path):
     benchmarks = "import sizes\ndef track_a(): return sizes.A\ndef track_b(): return sizes.B\n"
     project = Project(tmp_path).pull_request(
         {"sizes.py": "A = B = 100", "benchmarks/sizes_of.py": benchmarks},
@@ -96,18 +91,18 @@ def test_two_shards_measure_a_real_change_and_the_poster_reports_it(
         temp = tmp_path / "shards" / str(index)
         variables = {"BASE": "main", "HEAD": head, "SHARD": f"{index}/2"}
         variables["KERNELWATCH_CACHE_DIR"] = str(tmp_path / "cache")
-        assert workflows.run("measure", "measure", "Measure", temp, project.root, **variables) == 0
+        assert OURS.run("measure", "measure", "Measure", temp, project.root, **variables) == 0
     scene.push(head)
     scene.run_completed(head)
-    assert workflows.post(tmp_path) == 0
+    assert OURS.post(tmp_path) == 0
     assert scene.headings == ["Blocked: 1 case got slower (1.50x) and 1 is unchanged."]
     assert f"against merge base `main ({project.git('rev-parse', 'main')[:8]})`" in scene.bodies[0]
     assert scene.states(head) == {"kernelwatch / gpu": "failure"}
 
     github.add_label(NUMBER, LABEL, at(30))
-    (event,) = workflows["label"][True]
+    (event,) = OURS["label"][True]
     scene.run_completed(head, 30, event=event)
-    assert workflows.run("comment", "label", "Recheck", tmp_path) == 0
+    assert OURS.run("comment", "label", "Recheck", tmp_path) == 0
     assert scene.states(head) == {"kernelwatch / gpu": "success"}
 
 
@@ -130,12 +125,11 @@ def test_a_rerun_posts_each_shards_latest_attempt(scene, tmp_path):
     assert scene.headings == ["Blocked: 1 case got slower (1.04x) and 1 got faster (1.25x)."]
 
 
-@pytest.mark.parametrize("workflows", [OURS, RELEASED], ids=["ours", "released"])
 @pytest.mark.parametrize(("failed_on", "state"), [("gpu", "error"), ("gpu-2", "success")])
 def test_a_rerun_that_uploads_nothing_does_not_pass_on_the_earlier_attempts_result(
-    scene, github, workflows, failed_on, state
+    scene, github, failed_on, state
 ):
-    name = workflows["measure"]["jobs"]["measure"]["name"].replace("${{ matrix.gpu }}", failed_on)
+    name = OURS["measure"]["jobs"]["measure"]["name"].replace("${{ matrix.gpu }}", failed_on)
     github.jobs.append({"name": name, "conclusion": "cancelled"})
     scene.run_completed(run_attempt=2, conclusion="cancelled")
     assert scene.post(result("unchanged"), "--name", "gpu").status == 0
@@ -218,15 +212,6 @@ def test_what_main_compiled_and_built_serves_a_pull_request(github, tmp_path):
     variables = {"BASE": "main", "HEAD": "HEAD", "SHARD": "1/1"}
     assert OURS.run("measure", "measure", "Measure", *where, **variables) == 0
     assert (tmp_path / "builds").read_text() == "xx"  # main's and head's
-
-
-def test_the_cache_that_each_run_hands_on_drops_old_compiles(tmp_path, monkeypatch):
-    monkeypatch.setenv("KERNELWATCH_CACHE_DIR", str(tmp_path))
-    for name in ("old", "new"):
-        (cache_folder("triton", name) / "kernel.cubin").touch()
-    os.utime(cache_folder("triton", "old"), (0, 0))
-    drop_stale_caches()
-    assert [path.parent.name for path in tmp_path.rglob("*.cubin")] == ["new"]
 
 
 def test_the_install_step_keeps_the_packages_of_a_runners_venv(tmp_path, monkeypatch):

@@ -7,6 +7,7 @@ from kernelwatch.config import Settings
 from kernelwatch.history.lookup import Stored
 from kernelwatch.records.renames import earlier_names
 from kernelwatch.records.result import Record
+from kernelwatch_reports import findings
 from kernelwatch_reports.comparison import Revision
 from support.histories import Past, timing
 
@@ -55,7 +56,7 @@ def test_stored_results_are_paired_across_a_rename_and_a_lost_one_can_block():
     base = stored(timing(1.0, "b.old"), timing(1.0, "b.lost"))
     head = stored(timing(2.0, "b.new", renamed_from="old"))
     cases = compare_stored(base, head, Settings(block_on=["lost"])).cases
-    assert {c.name: (c.verdict, c.renamed_from, c.blocks) for c in cases} == {
+    assert {c.name: (c.verdict, c.renamed_from, findings.blocks(c)) for c in cases} == {
         "b.new": ("slower", "b.old", True),
         "b.lost": ("removed", None, True),
     }

@@ -6,11 +6,11 @@ import sys
 from pathlib import Path
 
 from support.github_server import github  # noqa: F401
-from support.workflow_steps import OURS, RELEASED
+from support.workflow_steps import OURS
 
 
-def run_job(project, job, folder, workflows=OURS):
-    workflow = workflows["history"]
+def run_job(project, job, folder):
+    workflow = OURS["history"]
     project.git("clone", "--quiet", ".", str(folder / "clone"))
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     environment = {
@@ -32,11 +32,11 @@ def test_a_slowdown_at_the_newest_commit_is_confirmed_reported_and_published(
 ):
     project.environment |= github.environment
     project.costing(1)
-    run_job(project, "record", tmp_path / "first", RELEASED)
+    run_job(project, "record", tmp_path / "first")
     *_, culprit = project.costing(1, 1, 2)
     run_job(project, "record", tmp_path / "second")
     run_job(project, "report", tmp_path / "third")
-    run_job(project, "report", tmp_path / "fourth", RELEASED)
+    run_job(project, "report", tmp_path / "fourth")
 
     (issue,) = github.issues
     assert culprit in issue["body"]

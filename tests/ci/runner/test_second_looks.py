@@ -10,6 +10,7 @@ from kernelwatch.runner.outputs import note_outputs
 from kernelwatch.runner.pairing import Pairing
 from kernelwatch.runner.rechecks import with_recheck
 from kernelwatch.worker.protocol import Failed, Reading
+from kernelwatch_reports import findings
 from kernelwatch_reports.comparison import Side
 from kernelwatch_reports.render.summary import tone
 from support.comparisons import comparison, timed
@@ -60,23 +61,23 @@ def test_a_doubt_under_bases_copy_stands(verdict, fields, strict_status):
         return rechecked(timed("a.B", "unchanged", 1.0), old, **options)
 
     assert (tone(report()), report().warnings) == ("doubt", [])
-    assert report(strict=True).exit_status == strict_status
+    assert findings.exit_status(report(strict=True)) == strict_status
 
 
 @pytest.mark.parametrize("order", [1, -1])
 def test_strict_blocks_an_undecided_copy_whatever_the_other_shows(order):
     cases = timed("a.B", "inconclusive", 1.1), timed("a.B", "unchanged", 1.0, output_differs=True)
-    assert rechecked(*cases[::order], strict=True).exit_status == 1
+    assert findings.exit_status(rechecked(*cases[::order], strict=True)) == 1
 
 
 def test_a_doubt_under_bases_copy_never_replaces_a_slowdown():
     report = rechecked(timed("a.B", "slower", 1.1), timed("a.B", "inconclusive", 1.2))
-    assert (report.cases[0].verdict, report.exit_status) == ("slower", 1)
+    assert (report.cases[0].verdict, findings.exit_status(report)) == ("slower", 1)
 
 
 def test_a_benchmark_that_head_makes_binding_blocks_under_bases_copy_too():
     report = rechecked(timed("a.B", "slower", 1.5), timed("a.B", "slower", 3.0, advisory=True))
-    assert (report.cases[0].ratio, report.exit_status) == (3.0, 1)
+    assert (report.cases[0].ratio, findings.exit_status(report)) == (3.0, 1)
 
 
 @pytest.mark.parametrize("crash", [Failed("crash", "It died."), None])

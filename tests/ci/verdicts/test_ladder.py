@@ -3,6 +3,7 @@ import pytest
 from kernelwatch.config.rules import Rules
 from kernelwatch.records.result import Result
 from kernelwatch.verdicts.ladder import case_of, is_open, refuse_unmeasured
+from kernelwatch_reports import findings
 from kernelwatch_reports.comparison import Comparison, Failure, Revision
 
 SIDES = {
@@ -47,7 +48,7 @@ def test_a_case_without_two_sound_figures_needs_no_statistics(base, head, verdic
 def test_a_comparison_in_which_nothing_ran_cannot_pass(cases, status):
     comparison = Comparison(schema=1, base=Revision(), head=Revision(), cases=cases)
     refuse_unmeasured(comparison)
-    assert comparison.exit_status == status
+    assert findings.exit_status(comparison) == status
 
 
 @pytest.mark.parametrize(

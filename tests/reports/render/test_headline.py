@@ -2,6 +2,7 @@
 
 import pytest
 
+from kernelwatch_reports import findings
 from kernelwatch_reports.comparison import Case, Failure, Metric, Notice, Side
 from kernelwatch_reports.render.summary import accepted, headline, tone
 from support.comparisons import comparison, timed
@@ -19,15 +20,15 @@ def metric(name, ratio, verdict="slower"):
     [
         (
             timed("a.B", "unchanged", 1.0, metrics=metric("launch_time", 12)),
-            "costs more launch time or memory (12.0x)",
+            "got worse in launch time (12.0x)",
         ),
         (
             timed("a.B", "faster", 0.5, metrics=metric("peak_memory", 2)),
-            "costs more launch time or memory (2.00x)",
+            "got worse in peak memory (2.00x)",
         ),
         (
             timed("a.B", "unchanged", 1.0, metrics=metric("launch_time", 12, "inconclusive")),
-            "may cost more launch time or memory (12.0x)",
+            "may be worse in launch time (12.0x)",
         ),
         (timed("a.B", "inconclusive", 2.0), "may be slower (2.00x)"),
         (timed("a.B", "inconclusive", 0.5, higher_is_better=True), "may be slower (2.00x)"),
@@ -45,7 +46,7 @@ def test_what_does_not_block_but_deserves_a_look_is_amber_and_comes_first(case, 
     minor = [Case(name=verdict, verdict=verdict) for verdict in ("added", "skipped", "fixed")]
     document = comparison(SAME, *minor, case)
     assert headline(document).startswith(f"Not blocked: 1 case {clause}")
-    assert (tone(document), document.exit_status) == ("doubt", 0)
+    assert (tone(document), findings.exit_status(document)) == ("doubt", 0)
 
 
 @pytest.mark.parametrize(
@@ -71,7 +72,9 @@ def test_a_lost_case_blocks_if_it_is_required_and_the_label_can_accept_it():
     lost = Case(name="b", verdict="removed", required=True)
     sentence = headline(comparison(lost, warnings=[LOOSENED]))
     assert sentence == "Blocked: 1 case is no longer measured and the gate was loosened."
-    assert lost.is_acceptable and accepted(sentence).startswith("Accepted: 1 case is no longer")
+    assert findings.is_acceptable(lost) and accepted(sentence).startswith(
+        "Accepted: 1 case is no longer"
+    )
 
 
 @pytest.mark.parametrize(
@@ -83,7 +86,7 @@ def test_a_lost_case_blocks_if_it_is_required_and_the_label_can_accept_it():
     ],
 )
 def test_other_outputs_and_inputs_block_if_that_is_asked_for(case, status):
-    assert comparison(case).exit_status == status and case.is_acceptable
+    assert findings.exit_status(comparison(case)) == status and findings.is_acceptable(case)
 
 
 def test_it_says_how_many_unchanged_cases_are_identical():

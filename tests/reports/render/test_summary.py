@@ -33,7 +33,7 @@ LAUNCH = Metric(name="launch_time", unit="seconds", base=1, head=2, verdict="slo
         ),
         (
             comparison(timed("a.B", "unchanged", 1.0, metrics=[LAUNCH])),
-            "Blocked: 1 case costs more launch time or memory.",
+            "Blocked: 1 case got worse in launch time.",
         ),
         (comparison(error="x"), "Blocked: the comparison failed before anything was measured."),
         (
@@ -95,8 +95,8 @@ def test_a_family_is_called_slower_only_if_one_of_its_cases_changed(verdict, wor
 @pytest.mark.parametrize(
     ("fields", "section"),
     [
-        ({"metrics": [replace(LAUNCH, ratio=12.0, blocking=False)]}, "costly"),
-        ({"metrics": [replace(LAUNCH, ratio=12.0, verdict="inconclusive")]}, "costly"),
+        ({"metrics": [replace(LAUNCH, ratio=12.0, blocking=False)]}, "metric"),
+        ({"metrics": [replace(LAUNCH, ratio=12.0, verdict="inconclusive")]}, "metric"),
         ({"metrics": [replace(LAUNCH, ratio=0.5, verdict="faster")]}, "better"),
         ({"flaky": True}, "doubtful"),
         ({"dropped": True}, "doubtful"),
