@@ -107,18 +107,30 @@ def _pack(data: Tensor, scales: Tensor) -> tuple[Tensor, Tensor]:
 
 def unpack(codes: Tensor, scales: Tensor, n: int, k: int) -> Tensor:
     """One matrix's values times their block scales, without the tensor scale, exact in float32."""
+    pairs, factors = _untile(codes, scales)
+    signed = torch.tensor(_VALUES + tuple(-value for value in _VALUES), device=codes.device)
+    both = torch.cartesian_prod(signed, signed).flip(1).view(torch.int64).flatten()
+    values = both.index_select(0, pairs.flatten().int()).view(torch.float32)
+    return (values.view(*factors.shape, NVFP4_BLOCK) * factors[..., None]).flatten(1)[:n, :k]
+
+
+def unpack_parts(codes: Tensor, scales: Tensor, n: int, k: int) -> tuple[Tensor, Tensor]:
+    """One matrix's data and scales, laid out as `quantize_nvfp4` gives them."""
+    pairs, factors = _untile(codes, scales)
+    factors = factors[:n, : k // NVFP4_BLOCK].to(torch.float8_e4m3fn)
+    return pairs[:n, : k // 2].contiguous(), factors.contiguous()
+
+
+def _untile(codes: Tensor, scales: Tensor) -> tuple[Tensor, Tensor]:
+    """The padded matrix's pairs of codes, and its scales in float32."""
     down, across, _ = codes.shape
     sources = [_PLACES.index(place) for place in range(32)]
     pairs = _move_bits(codes[..., None].view(torch.uint8), sources).view(torch.uint8)
     pairs = pairs.view(down, across, 4, 8, 4, 4, 2, 2).permute(0, 2, 7, 3, 1, 5, 6, 4)
-    signed = torch.tensor(_VALUES + tuple(-value for value in _VALUES), device=codes.device)
-    both = torch.cartesian_prod(signed, signed).flip(1).view(torch.int64).flatten()
-    values = both.index_select(0, pairs.flatten().int()).view(torch.float32)
     bits = scales.view(torch.uint8).to(torch.int16) << 4 | 0x7000
     factors = bits.view(torch.bfloat16).float() * 2.0**-SCALE_EXPONENT
     factors = factors.view(down, across, 4, 8, 2, 2, 2).permute(0, 2, 5, 3, 1, 4, 6)
-    blocks = (TILE * down, 4 * across)
-    return (values.view(*blocks, NVFP4_BLOCK) * factors.reshape(*blocks, 1)).flatten(1)[:n, :k]
+    return pairs.reshape(TILE * down, 32 * across), factors.reshape(TILE * down, 4 * across)
 
 
 def _move_bits(octets: Tensor, places: Sequence[int]) -> Tensor:

@@ -30,6 +30,18 @@ class QuantizedWeight(nn.Module):
     def dequantize(self) -> Tensor:
         raise NotImplementedError
 
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
+        # torch would convert the values of another dtype, where their bits are wanted.
+        for name, ours in self.state_dict().items():
+            given = state.get(prefix + name)
+            if isinstance(given, Tensor) and given.dtype != ours.dtype:
+                raise RuntimeError(
+                    f"{prefix}{name} is {given.dtype}, but {self.recipe} keeps its bits as "
+                    f"{ours.dtype}. Load a state dict as it was saved, and a published checkpoint "
+                    "with from_pretrained(..., quantization_config=lowbit.LowbitConfig())."
+                )
+        super()._load_from_state_dict(state, prefix, *rest)
+
 
 class Fp8Weights(QuantizedWeight):
     """e4m3 with a scale for each row. The input is quantised likewise on every call."""
