@@ -226,5 +226,5 @@ def _convert(path: Path, data: Any, kind: type[_Section], prefix: str) -> _Secti
         name = (prefix + where.removesuffix("`")).removesuffix(".")
         raise UserError(
             f"The setting {name!r} in {path} is not valid: {problem}.",
-            "Correct it; docs/configuration.md lists the settings.",
+            "Correct it; docs/reference.md lists the settings.",
         ) from None

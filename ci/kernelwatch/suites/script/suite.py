@@ -97,7 +97,7 @@ class ScriptSuite(Suite):
         return UserError(
             f"{self.script.name} gave no case.",
             f"Check that `python {self.script.name}` runs in the repository's root, and that -b "
-            "matches the name of one of its cases. docs/scripts.md lists the timing functions.",
+            "matches the name of one of its cases. docs/reference.md lists the timing functions.",
         )
 
 
