@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from support.projects import Project
-from support.surface import facts
+from support.surface import ROOT, interface, stored
 
 HERE = Path(__file__).parent
 
@@ -26,10 +26,11 @@ SUITE = {
 }
 
 
-def test_every_released_name_flag_field_and_version_is_still_there():
+def test_every_documented_name_and_all_that_is_stored_is_still_there(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT)  # for the benchmarks
     released = (HERE / "surface.txt").read_text().splitlines()
     assert len(released) > 500
-    assert sorted(set(released) - set(facts())) == []
+    assert sorted(set(released) - {*dict(interface()), *stored()}) == []
 
 
 @pytest.fixture(scope="module")
