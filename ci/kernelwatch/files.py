@@ -10,7 +10,8 @@ from pathlib import Path
 from kernelwatch.errors import UserError
 
 DEFAULT_OUT = Path("kernelwatch-report")
-UNICODE = ("utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32")
+UNICODE = ("utf_8", "utf_16", "utf_32")  # the last two only with a byte-order mark
+NOT_TEXT = "not text, or is UTF-16 without a byte-order mark"
 
 
 def write_atomically(path: Path, content: bytes, *, flush: bool = True) -> None:
@@ -49,11 +50,9 @@ def decode_text(content: bytes, encodings: Sequence[str] = (*UNICODE, "cp1252"))
     """None if it is text in none of the encodings. Excel's plain CSV is in Windows-1252."""
     from charset_normalizer import from_bytes
 
-    # The library judges text as prose, and would take a short table's "µs" for another encoding.
-    fitting = from_bytes(
-        content, cp_isolation=[*encodings], threshold=1, preemptive_behaviour=False
-    )
-    match = min(
-        fitting, key=lambda m: (m.encoding != "utf_8", m.encoding != "cp1252"), default=None
-    )
+    # With no sample to judge as prose, the first encoding that fits is taken. Otherwise a short
+    # table's "µs" may become "Âµs".
+    match = from_bytes(
+        content, steps=1, chunk_size=0, cp_isolation=[*encodings], preemptive_behaviour=False
+    ).best()
     return None if match is None else str(match)

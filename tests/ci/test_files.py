@@ -19,7 +19,16 @@ def test_unicode_comes_back_as_it_was_written(encoding, text):
     assert decode_text(text.encode(encoding)) == text
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-16-le", "utf-16-be"])
 @given(lines(WORDS))
-def test_western_text_without_a_byte_order_mark_does_too(encoding, text):
+def test_excels_plain_csv_does_too(text):
+    assert decode_text(text.encode("cp1252")) == text
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize(
+    "text",
+    ["", "µ", "n,µs\na,1", "a,1\x1b[31m µs\n" * 5, "# coding: cp1252\nµs", "a,1\n" * 10**5 + "µs"],
+    ids=lambda text: ascii(text[:12]),
+)
+def test_text_that_is_unlike_prose_is_not_misread(encoding, text):
     assert decode_text(text.encode(encoding)) == text

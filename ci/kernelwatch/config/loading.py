@@ -17,7 +17,7 @@ from kernelwatch.config.project import Fetched, project_repository
 from kernelwatch.config.settings import AsvSettings, Settings
 from kernelwatch.config.spelling import ASV_KEYS, closest, unknown_keys
 from kernelwatch.errors import UserError
-from kernelwatch.files import decode_text
+from kernelwatch.files import NOT_TEXT, decode_text
 from kernelwatch.git import Repository
 
 CONFIG_NAMES = ("asv.conf.json", "asv.conf.jsonc")
@@ -179,8 +179,8 @@ def parse_config(path: Path, content: bytes) -> dict[str, Any]:
             f"{path} is larger than {MAX_CONFIG_BYTES // 1024} KiB.",
             "Check that it is the config, and shorten it.",
         )
-    if (text := decode_text(content)) is None:
-        raise UserError(f"{path} is not text.", "Save it as UTF-8.")
+    if (text := decode_text(content)) is None or "\0" in text:
+        raise UserError(f"{path} is {NOT_TEXT}.", "Save it as UTF-8.")
     try:
         try:
             raw = json.loads(text)

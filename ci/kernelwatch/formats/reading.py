@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from kernelwatch.errors import UserError
-from kernelwatch.files import decode_text
+from kernelwatch.files import NOT_TEXT, decode_text
 from kernelwatch.records.result import FORMAT
 
 # A run of 10,000 cases that keeps 300 samples of each is about 60 MiB.
@@ -88,10 +88,9 @@ def read_text(path: Path) -> str:
     for signature, (kind, remedy) in _NOT_TEXT.items():
         if content.startswith(signature):
             raise UnreadableFile(path, f"it is {kind}", remedy)
-    text = (decode_text(content) if content else "") or ""
-    text = text.lstrip("\ufeff").rstrip("\x1a\0")
+    text = (decode_text(content) or "").lstrip("\ufeff").rstrip("\x1a\0")
     if "\0" in text or (content.strip() and not text):
-        raise UnreadableFile(path, "it is not text", "Give a JSON or CSV file, saved as UTF-8.")
+        raise UnreadableFile(path, f"it is {NOT_TEXT}", "Give a JSON or CSV file, saved as UTF-8.")
     if not text.strip():
         raise UnreadableFile(path, "it is empty", "Check that the run that wrote it finished.")
     return text.replace("\r\n", "\n").replace("\r", "\n")

@@ -94,7 +94,7 @@ def test_bases_config_judges_when_head_has_none(tmp_path, monkeypatch):
     assert factors(gate) == (1.02, None)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
 def test_bases_config_is_read_however_it_was_saved(tmp_path, encoding):
     project = Project(tmp_path)
     text = '{\r\n  // Größe\r\n  "kernelwatch": {"factor": 1.1},\r\n}\r\n'

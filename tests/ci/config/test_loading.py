@@ -16,7 +16,7 @@ def load(tmp_path, content):
     return load_config(path)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 def test_comments_trailing_commas_and_windows_encodings_are_read(tmp_path, encoding):
     text = '{\r\n  // naïve\r\n  "project": "é", "kernelwatch": {"budget": 30,},\r\n}'
     config = load(tmp_path, text.encode(encoding))
@@ -28,6 +28,7 @@ def test_comments_trailing_commas_and_windows_encodings_are_read(tmp_path, encod
     [
         ('{"repo": "."\n"branches": []}', ["not valid JSON", "line 2"]),
         ("", ["not valid JSON"]),
+        ("{}".encode("utf-16-be"), ["UTF-16 without a byte-order mark", "Save it as UTF-8"]),
         ("[]", ["JSON object"]),
         (bytes(range(256)), ["not text", "UTF-8"]),
         ("[" * 50_000, ["nested too deeply"]),
