@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -11,11 +12,10 @@ from typing import Any
 
 from kernelwatch.devices.device import Device
 from kernelwatch.errors import UserError
-from kernelwatch.launchers.board import Board
 from kernelwatch.launchers.launcher import Job, Launcher
 from kernelwatch.launchers.task import DEVICE, END, Mailbox, Post, Work, write_task
-from kernelwatch.runner.progress import ProgressReader
-from kernelwatch_reports.render.formatting import clip, one_line
+from kernelwatch.runner.progress import Progress, ProgressReader
+from kernelwatch_reports.render.formatting import clip, join_words, one_line
 
 _ATTEMPTS = 2
 _POLL_SECONDS = 0.1
@@ -27,6 +27,8 @@ class _Shard:
     index: int
     mailbox: Mailbox
     attempts: int = 0
+    name: str = ""  # of its latest job
+    status: str = ""
     job: Job | None = None  # None once it has ended, or been given up
     progress: ProgressReader | None = None
     keys: set[str] = field(default_factory=set)  # of its deliveries so far
@@ -38,7 +40,8 @@ class Launch:
         self.losses: list[str] = []  # what became of each shard that was given up
         self._launcher, self._work = launcher, work
         self._shards = [_Shard(n, Mailbox(folder / f"shard-{n}")) for n in range(1, count + 1)]
-        self._board = Board()
+        self._progress = Progress()
+        self._said: set[str] = set()  # shards say much the same
 
     @contextmanager
     def running(self) -> Iterator[Launch]:
@@ -53,16 +56,22 @@ class Launch:
 
     def wait_for(self, key: str) -> dict[int, Any]:
         """Each shard's delivery, by its index. One that has ended without it is left out."""
-        with self._board.shown():
+        with self._progress.showing():
             while any(shard.job and key not in shard.keys for shard in self._shards):
                 time.sleep(_POLL_SECONDS)
                 for shard in self._shards:
                     self._follow(shard)
-                self._board.refresh()
+                self._progress.show(self._rows())
         return self.delivered(key)
 
     def delivered(self, key: str) -> dict[int, Any]:
         return {s.index: s.mailbox.read(key) for s in self._shards if key in s.keys}
+
+    def _rows(self) -> list[str]:
+        names = defaultdict(list)
+        for shard in self._shards:
+            names[shard.status].append(shard.name)
+        return [f"  {join_words(each)}: {status}" for status, each in names.items()]
 
     def _start(self, shard: _Shard) -> None:
         shard.attempts += 1
@@ -79,28 +88,29 @@ class Launch:
         news = shard.mailbox.delivered() - shard.keys
         shard.keys |= news
         for line in shard.progress.read():
-            self._board.say_once(line)
+            if line not in self._said:
+                self._said.add(line)
+                self._progress.say(line)
         for key in news:
             if key.startswith(DEVICE):
                 self._check_model(shard.mailbox.read(key))
-        self._board.show(shard.index, job.name, state.words or shard.progress.status)
+        shard.name, shard.status = job.name, state.words or shard.progress.status
         if END in news:
-            shard.job = None
-            self._board.show(shard.index, job.name, "done")
+            shard.job, shard.status = None, "done"
             if isinstance(outcome := shard.mailbox.read(END), UserError):
                 raise outcome
         elif state.phase == "over":
             shard.job = None
-            self._lost(shard, job.name, f"{state.words}{_last_words(job)}")
+            self._lost(shard, f"{state.words}{_last_words(job)}")
 
-    def _lost(self, shard: _Shard, name: str, cause: str) -> None:
+    def _lost(self, shard: _Shard, cause: str) -> None:
         if shard.attempts < _ATTEMPTS:
-            self._board.say(f"Shard {shard.index} ({name}) is run again. {cause}")
+            self._progress.say(f"Shard {shard.index} ({shard.name}) is run again. {cause}")
             self._start(shard)
         else:
-            self.losses.append(f"Shard {shard.index} ({name}) was lost twice. {cause}")
-            self._board.say(self.losses[-1])
-            self._board.show(shard.index, name, "lost")
+            self.losses.append(f"Shard {shard.index} ({shard.name}) was lost twice. {cause}")
+            self._progress.say(self.losses[-1])
+            shard.status = "lost"
 
     def _check_model(self, device: Device) -> None:
         self.device = self.device or device

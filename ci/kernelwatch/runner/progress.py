@@ -1,83 +1,87 @@
-"""Progress on standard error: a bar on a terminal, plain lines anywhere else."""
+"""Progress on standard error: rows redrawn in place on a terminal, plain lines anywhere else."""
 
 from __future__ import annotations
 
 import json
-import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from rich import progress
 from rich.console import Console
+from rich.live import Live
+from rich.text import Text
 
 from kernelwatch.runner.options import RunOptions
 
-_SECONDS_BETWEEN_LINES = 5.0
+_SECONDS_BETWEEN_LINES = 3.0
 
 
 class Progress:
     def __init__(self, *, silent: bool = False) -> None:
-        self._silent = silent
-        self._console = Console(stderr=True, markup=False, emoji=False, highlight=False)
+        self._console = Console(
+            stderr=True, markup=False, emoji=False, highlight=False, quiet=silent
+        )
+        self._live: Live | None = None
+        self._drawn: list[str] = []
+        self._next_line_at = 0.0
 
     def say(self, line: str) -> None:
-        if not self._silent:
-            self._console.print(line, soft_wrap=True)
+        self._console.print(line, soft_wrap=True)
+
+    @contextmanager
+    def showing(self) -> Iterator[None]:
+        """Within it, a terminal shows only the latest rows, and afterwards none."""
+        self._drawn, self._next_line_at = [], 0.0
+        if not self._console.is_terminal or self._console.quiet:
+            yield
+            return
+        # No refresh thread: it would compete with the samples.
+        with Live(console=self._console, auto_refresh=False, transient=True) as self._live:
+            yield
+
+    def show(self, rows: list[str]) -> None:
+        if rows == self._drawn:
+            return
+        if self._live:
+            self._live.update(Text("\n".join(rows)), refresh=True)
+        elif time.monotonic() >= self._next_line_at:
+            self._next_line_at = time.monotonic() + _SECONDS_BETWEEN_LINES
+            for row in rows:
+                if row not in self._drawn:
+                    self.say(row)
+        else:
+            return
+        self._drawn = rows
 
     @contextmanager
     def stage(self, title: str, steps: int) -> Iterator[Callable[[int], None]]:
         """Yields the function to tell how many more steps are done."""
-        clock = _Clock(steps)
-        if self._silent or not sys.stderr.isatty():
-            self.say(title)
-            yield lambda count: self._step_in_lines(clock, count)
-            return
-        columns = (
-            progress.TextColumn("{task.description}", markup=False),
-            progress.BarColumn(),
-            progress.TextColumn("{task.fields[status]}"),
-        )
-        # No refresh thread: it would compete with the samples.
-        bar = progress.Progress(*columns, console=self._console, auto_refresh=False, transient=True)
-        with bar:
-            task = bar.add_task(title, total=steps, status="")
+        estimate = _Estimate(steps)
 
-            def step(count: int) -> None:
-                clock.step(count)
-                bar.update(task, advance=count, status=clock.status(), refresh=True)
+        def step(count: int) -> None:
+            estimate.step(count)
+            if 0 < estimate.done < steps:
+                self.show([f"{title}: {estimate}"])
 
-            bar.refresh()
+        with self.showing():
+            self.show([title])
+            self._next_line_at = 0.0  # the first estimate is worth a line at once
             yield step
-
-    def _step_in_lines(self, clock: _Clock, count: int) -> None:
-        clock.step(count)
-        due = clock.done == count or time.monotonic() - clock.last_line >= _SECONDS_BETWEEN_LINES
-        if due and clock.done < clock.steps:
-            clock.last_line = time.monotonic()
-            self.say(f"  {clock.status()}")
 
 
 class _ProgressLog(Progress):
     """A launched shard's progress, as lines of JSON for a `ProgressReader`."""
 
     def __init__(self, path: Path) -> None:
+        super().__init__(silent=True)
         self._path = path
 
     def say(self, line: str) -> None:
         self._write("line", line)
 
-    @contextmanager
-    def stage(self, title: str, steps: int) -> Iterator[Callable[[int], None]]:
-        clock = _Clock(steps)
-
-        def step(count: int) -> None:
-            clock.step(count)
-            self._write("status", f"{title}: {clock.status()}")
-
-        self._write("status", title)
-        yield step
+    def show(self, rows: list[str]) -> None:
+        self._write("status", " ".join(rows))
 
     def _write(self, kind: str, text: str) -> None:
         with self._path.open("a") as log:
@@ -109,10 +113,10 @@ def progress_for(options: RunOptions) -> Progress:
     return _ProgressLog(log) if log else Progress(silent=options.silent)
 
 
-class _Clock:
+class _Estimate:
     def __init__(self, steps: int) -> None:
         self.steps, self.done = steps, 0
-        self._started = self._first_done = self.last_line = time.monotonic()
+        self._started = self._first_done = time.monotonic()
         self._first_count = 0
 
     def step(self, count: int) -> None:
@@ -120,7 +124,7 @@ class _Clock:
             self._first_done, self._first_count = time.monotonic(), count
         self.done += count
 
-    def status(self) -> str:
+    def __str__(self) -> str:
         # The first steps also start the workers, so their pace is only an upper estimate.
         if later := self.done - self._first_count:
             how, pace = "about", (time.monotonic() - self._first_done) / later
