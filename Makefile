@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: setup test test-versions lint demo
+.PHONY: setup test test-gpu test-versions lint demo
 
 setup: $(VENV)/.installed
 
@@ -18,6 +18,11 @@ test: setup
 	@# The tests start hundreds of processes, which may be forbidden to write bytecode.
 	$(BIN)/python -m compileall -q ci kernels reports tests/support
 	$(BIN)/pytest -n 2 --dist loadfile -ra
+
+test-gpu: setup
+	@# Without a GPU they would all be skipped, and pass. One at a time, since many measure.
+	$(BIN)/python -c 'import sys, torch; torch.cuda.is_available() or sys.exit("torch sees no GPU.")'
+	$(BIN)/pytest -m gpu -ra
 
 # It needs micromamba, and is no part of CI. TESTS replaces its choice of test files.
 test-versions:

@@ -40,6 +40,15 @@ def test_the_job_that_runs_a_pull_requests_code_cannot_write():
     assert "secrets." not in (WORKFLOWS / "measure.yml").read_text()
 
 
+def test_the_gpu_tests_cannot_write_and_run_no_forks_pull_request():
+    workflow = OURS["gpu-tests"]
+    (job,) = workflow["jobs"].values()
+    assert set(workflow[True]) == {"pull_request", "merge_group", "push", "workflow_dispatch"}
+    assert job["if"].endswith("pull_request.head.repo.full_name == github.repository")
+    assert job["permissions"] == {"contents": "read"}
+    assert "secrets." not in str(workflow)
+
+
 def test_the_poster_waits_for_the_right_workflows_and_gpus():
     poster, measure = OURS["comment"], OURS["measure"]
     triggers = poster[True]  # YAML 1.1 reads the key `on` as true
