@@ -6,15 +6,14 @@ Run it from the repository's root: `python -m scripts.cost_of_checks`. It prints
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from benchmarks import casts, gemm, training
 from kernelwatch.benchmark import KernelBenchmark, workload_of
-from kernelwatch.timing.agreement import disagreement
-from kernelwatch.timing.checking import check_output
+from kernelwatch.checks.agreement import disagreement
+from kernelwatch.measuring.measure import measure
 from kernelwatch.timing.hardware import synchronise
-from kernelwatch.timing.timed_outputs import check_timed_outputs
-from kernelwatch.timing.timers import build_timer
 from kernelwatch.timing.workload import Workload
 
 CASES: list[tuple[KernelBenchmark, tuple[Any, ...]]] = [
@@ -24,10 +23,10 @@ CASES: list[tuple[KernelBenchmark, tuple[Any, ...]]] = [
 ]
 
 
-def timed(function: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
+def timed(function: Callable[[], Any]) -> tuple[Any, float]:
     synchronise()
     started = time.perf_counter()
-    result = function(*arguments)
+    result = function()
     synchronise()
     return result, time.perf_counter() - started
 
@@ -42,13 +41,11 @@ def one_comparison(workload: Workload) -> float:
 
 
 def all_checks(workload: Workload) -> float:
-    check, before = timed(check_output, workload)
-    timer = build_timer(workload)
-    outputs, replay = timed(timer.timed_outputs)
-    _, after = timed(check_timed_outputs, timer.rotation, outputs, check)
-    if check.wrong or check.notes:
-        raise SystemExit(f"A check did not pass: {check.wrong or check.notes}")
-    return before + replay + after
+    """What measuring takes with them, beyond what it takes without."""
+    reading, with_checks = timed(partial(measure, workload, samples=1))
+    if reading.wrong or reading.notes:
+        raise SystemExit(f"A check did not pass: {reading.wrong or reading.notes}")
+    return with_checks - timed(partial(measure, workload, samples=1, check=False))[1]
 
 
 def main() -> None:

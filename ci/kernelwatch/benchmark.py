@@ -9,14 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 from kernelwatch.source_hashes import source_hash
 from kernelwatch.timing.errors import NotCapturable
-from kernelwatch.timing.hardware import gpu_available as gpu_available
+from kernelwatch.timing.hardware import gpu_available
 
 if TYPE_CHECKING:
     from kernelwatch.timing.workload import Workload
 
 # Part of every benchmark's version. Raise it when a change to the timers moves their readings.
 TIMER_REVISION = 1
-_ASV_SAMPLES = 9
 
 
 @dataclass(frozen=True)
@@ -98,25 +97,16 @@ def workload_of(benchmark: KernelBenchmark, params: tuple[Any, ...]) -> Workload
 
 
 def _samples_for_asv(workload: Workload) -> list[float]:
-    from kernelwatch.timing.checking import Check, check_output
-    from kernelwatch.timing.timed_outputs import check_timed_outputs
-    from kernelwatch.timing.timers import build_timer
+    from kernelwatch.measuring.measure import measure
 
-    # asv has no use for the sketches that stand in for a reference.
-    check = check_output(workload) if workload.reference else Check()
-    if check.wrong:
-        raise AssertionError(check.wrong)
     try:
-        timer = build_timer(workload, capture=workload.capture)
+        # asv has no use for the sketches that stand in for a reference.
+        reading = measure(workload, check=workload.reference is not None)
     except NotCapturable as problem:
         raise RuntimeError(
             f"The call cannot be captured in a CUDA graph: {problem}. asv would compare different "
             "timers if it fell back here, so set `capture = False` on the class."
         ) from problem
-    samples, timed = [timer.sample() for _ in range(_ASV_SAMPLES)], timer.timed_outputs()
-    rotation = timer.rotation
-    del timer
-    check_timed_outputs(rotation, timed, check)
-    if check.wrong:
-        raise AssertionError(check.wrong)
-    return samples
+    if reading.wrong:
+        raise AssertionError(reading.wrong)
+    return reading.samples

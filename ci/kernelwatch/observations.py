@@ -15,7 +15,25 @@ WORST_PART = 10
 # Calls that differ by this many tolerances do not just add their terms in another order.
 GROSS_NOISE = 4
 
-Layouts = dict[str, str]  # by a tensor's name, its dtype and shape, such as "float32[4, 8]"
+
+class TensorPath(tuple[str, ...]):
+    """The steps of the expression that reaches a value, such as `output`, `['a.b']` and `.data`."""
+
+    def __str__(self) -> str:
+        return "".join(self)
+
+    @property
+    def is_attribute(self) -> bool:
+        """Whether it lies inside an object, which may be the project's own."""
+        return any(step.startswith(".") for step in self)
+
+    @property
+    def is_private(self) -> bool:
+        """Such attributes hold workspaces and caches rather than the task."""
+        return any(step.startswith("._") for step in self)
+
+
+Layouts = dict[TensorPath, str]  # each tensor's dtype and shape, such as "float32[4, 8]"
 
 
 @dataclass(frozen=True)
@@ -40,21 +58,16 @@ class Observation:
     """What the checks saw that only a comparison with the other side can judge."""
 
     fixed_inputs: bool
-    values: dict[str, int] = field(default_factory=dict)  # a checksum of each given input
-    written: set[str] = field(default_factory=set)  # the inputs that the call changes
+    values: dict[TensorPath, int] = field(default_factory=dict)  # a checksum of each given input
+    written: set[TensorPath] = field(default_factory=set)  # the inputs that the call changes
     # Those that held data and that `reset` does not restore, each with where it was changed.
-    overwritten: dict[str, str] = field(default_factory=dict)
+    overwritten: dict[TensorPath, str] = field(default_factory=dict)
     stray_write: str | None = None  # a sentence on one beside a temporary
     follows_inputs: bool | None = None  # whether halving them changes the output, if that is clear
     stale: str | None = None  # a sentence, if that changes the reference's and not the call's
     # The rest is filled in only if there is no reference.
-    outputs: list[dict[str, Sketch]] = field(default_factory=list)  # for each input set
+    outputs: list[dict[TensorPath, Sketch]] = field(default_factory=list)  # for each input set
     timed_problem: str | None = None  # how a timed call's output differs from an untimed one's
-
-
-def is_attribute(name: str) -> bool:
-    """Whether a tensor of this name lies inside an object, which may be the project's own."""
-    return "." in name
 
 
 def describe_blocks(blocks: Sequence[int], block: int, shape: Sequence[int]) -> str:

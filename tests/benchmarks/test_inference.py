@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from kernelwatch.benchmark import workload_of
-from kernelwatch.timing.checking import check_output
+from kernelwatch.checks.before_timing import check_output
 
 
 @pytest.mark.parametrize(

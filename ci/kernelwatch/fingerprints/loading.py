@@ -10,11 +10,11 @@ import re
 import threading
 from collections import defaultdict
 from ctypes import POINTER, c_char_p, c_int, c_size_t, c_uint32, c_void_p
-from pathlib import Path
 from typing import Any
 
 from kernelwatch.fingerprints.code import Module
 from kernelwatch.fingerprints.fingerprint import NotUnderstood
+from kernelwatch.machine_code.libraries import loaded_libraries
 
 _DRIVER_CALLS, _RESOURCES = 1, 3
 _MODULE_LOADED = 6
@@ -56,7 +56,7 @@ class LoadedModules:
 
     def watch(self) -> None:
         """Call it after torch is imported, and before CUDA is started."""
-        path = next((p for p in mapped_libraries() if re.search(r"/libcupti[-.][^/]*$", p)), None)
+        path = next((p for p in loaded_libraries() if re.search(r"/libcupti[-.][^/]*$", p)), None)
         if path is None:
             raise NotUnderstood("this build of torch comes without CUPTI")
         cupti, subscriber = ctypes.CDLL(path), c_void_p()
@@ -102,8 +102,3 @@ class LoadedModules:
             self._by_handle.pop(parameters[0], None)
         elif number in _MAKE_TEXTURES:
             self.has_textures = True
-
-
-def mapped_libraries() -> list[str]:
-    maps = Path("/proc/self/maps").read_text(errors="replace")
-    return sorted(set(re.findall(r" (/.*\.so[.\d]*)$", maps, re.MULTILINE)))

@@ -20,9 +20,9 @@ import torch
 
 from kernelwatch.fingerprints import graphs
 from kernelwatch.fingerprints.fingerprint import NotUnderstood
-from kernelwatch.fingerprints.loading import mapped_libraries
 from kernelwatch.fingerprints.values import Fact, facts_of
 from kernelwatch.internals.torch import around_each_builtin_operator
+from kernelwatch.machine_code.libraries import loaded_libraries
 
 _LIBRARIES = re.compile(r"/lib(torch_cuda|cublasLt|cudnn)\.so[.\d]*$")
 _SETTINGS = ("CUBLAS", "CUDNN_", "TORCH_CUDNN_", "NVIDIA_TF32")
@@ -59,4 +59,4 @@ def torch_build() -> list[Any]:
 
 @cache
 def _library_sizes() -> list[int]:
-    return sorted(Path(p).stat().st_size for p in mapped_libraries() if _LIBRARIES.search(p))
+    return sorted(Path(p).stat().st_size for p in loaded_libraries() if _LIBRARIES.search(p))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import hashlib
+import math
 import os
 import re
 import traceback
@@ -15,20 +16,18 @@ from typing import Any
 import torch
 
 from kernelwatch.fingerprints import driver
-from kernelwatch.fingerprints.checksums import checksums
+from kernelwatch.fingerprints.data import checksum_of_regions, eager_outputs, replayed_outputs
 from kernelwatch.fingerprints.description import Attributions, describe_graph, named, vouched_for
 from kernelwatch.fingerprints.fingerprint import PARTS, Fingerprint, NotUnderstood, digest_of
 from kernelwatch.fingerprints.graphs import Function, Graph, read_graph
 from kernelwatch.fingerprints.loading import LoadedModules
 from kernelwatch.fingerprints.memory import MemoryMap
 from kernelwatch.fingerprints.operators import OperatorCall, recording_operators, torch_build
-from kernelwatch.fingerprints.outputs import eager_outputs, replayed_outputs
 from kernelwatch.fingerprints.values import facts_of
+from kernelwatch.tensors.walking import gpu_storages, held_by
 from kernelwatch.timing.errors import GraphOutOfMemory, NotCapturable
-from kernelwatch.timing.graph import GraphTimer, capture, capture_stream, storages_in
+from kernelwatch.timing.graph import GraphTimer, capture, capture_stream, segments
 from kernelwatch.timing.hardware import cuda_in_use
-from kernelwatch.timing.pools import lay_out, segments
-from kernelwatch.timing.tensors import variables_of
 from kernelwatch.timing.workload import Timer
 
 # A graph of large inputs has only a call or two, and code can act differently on its fifth.
@@ -36,6 +35,7 @@ _FEWEST_CALLS = 12
 _CACHE_LIMITS = (5, 6)  # how much L2 fetches at once, and how much of it is set aside
 _STEERS_CUDA = re.compile(r"CUDA_(DEVICE_MAX|SCALE|MPS|AUTO_BOOST|LAUNCH)|PYTORCH_.*ALLOC")
 _LARGEST_VARIABLE = 64 << 20
+_LARGEST_SMALL_BLOCK = 1 << 20  # of torch's allocator
 
 _modules: LoadedModules | NotUnderstood | None = None
 
@@ -128,7 +128,7 @@ class _Taker:
         outputs: list[Any] = [None] * len(rotation.sets)
 
         def run() -> None:
-            lay_out(self._timer.pool, min(2 * count / len(outputs), 1))
+            _lay_out(self._timer.pool, min(2 * count / len(outputs), 1))
             with recording_operators(calls) if watches else nullcontext():
                 for call in range(count):
                     index = call % len(outputs)
@@ -167,9 +167,9 @@ class _Taker:
             self._parts["arguments"].append([torch_build(), torch.cuda.initial_seed()])
         self._parts["result"].append(named(facts_of(captured.outputs), memory))
         # A kernel can reach a tensor through its distance from another.
-        held = variables_of(self._rotation.workload.call)
-        named(storages_in([self._rotation.sets, held]), memory)
-        self._parts["data"].append(checksums(memory.lasting))
+        held = held_by(self._rotation.workload.call)
+        named(gpu_storages([*self._rotation.sets, *held.values()]), memory)
+        self._parts["data"].append(checksum_of_regions(memory.lasting))
         for index, node in enumerate(graph.nodes):
             if node.function and index not in attributions:
                 self._plain.setdefault(node.function.module, node.function)
@@ -185,6 +185,21 @@ class _Taker:
 
     def _is_by_hand(self, function: Function) -> bool:
         return self._modules.was_loaded_by_hand(function.module)
+
+
+def _lay_out(model: list[dict[str, Any]], share: float) -> None:
+    """Gives the pool that is being captured into this share of another pool's memory.
+
+    Of two free blocks of one size torch takes the lower, and segments lie in another order in each
+    process. With one large segment, and small ones that are all alike, the order does not matter.
+    """
+    small, large = (
+        math.ceil(share * sum(s["total_size"] for s in model if s["segment_type"] == kind))
+        for kind in ("small", "large")
+    )
+    sizes = [_LARGEST_SMALL_BLOCK] * (small // _LARGEST_SMALL_BLOCK + 1) + [large]
+    blocks = [torch.empty(size, dtype=torch.uint8, device="cuda") for size in sizes]
+    blocks.clear()
 
 
 def _variable(module: int, name: str, size: int) -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Iterator
 from enum import Enum
 from numbers import Number
@@ -12,7 +11,8 @@ import torch
 
 from kernelwatch.fingerprints.fingerprint import NotUnderstood
 from kernelwatch.internals.torch import inner_tensors, subclass_settings
-from kernelwatch.timing.tensors import DEEPEST, members_of
+from kernelwatch.tensors.contents import checksum
+from kernelwatch.tensors.walking import DEEPEST, members_of
 
 Fact = str | int
 
@@ -55,5 +55,4 @@ def _plain_tensor(tensor: torch.Tensor) -> Iterator[Fact]:
         yield tensor.data_ptr()
     elif tensor.is_cpu:
         # torch passes a number to an operator in this form, and the kernel gets it by value.
-        flat = tensor.detach().resolve_conj().resolve_neg().reshape(-1).contiguous()
-        yield hashlib.sha256(flat.view(torch.uint8).numpy().tobytes()).hexdigest()
+        yield checksum([tensor])

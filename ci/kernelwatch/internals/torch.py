@@ -40,12 +40,6 @@ def scaled_mm() -> Any:
     return _torch()._scaled_mm
 
 
-def map_tensors(function: Callable[[Any], Any], tree: Any) -> Any:
-    torch, pytree = _torch(), import_module("torch.utils._pytree")
-    # Taken apart, a shape would come back as a plain tuple.
-    return pytree.tree_map_only(torch.Tensor, function, tree, lambda x: isinstance(x, torch.Size))
-
-
 @contextmanager
 def before_each_change_of_stream(action: Callable[[], None]) -> Iterator[None]:
     """It misses `with torch.Stream()`, whose type cannot be altered."""

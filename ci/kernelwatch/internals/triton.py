@@ -7,6 +7,8 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any
 
+from kernelwatch.closures import variables_of
+
 AUTOTUNER = "triton.runtime.autotuner"
 _COMPILER = "triton.compiler.compiler"
 _MOST_SCOPES = 16  # modules can name each other in a circle
@@ -88,9 +90,9 @@ def tuned_source(autotuner: Any) -> list[str]:
 
 def _named_by(function: Any) -> Iterator[tuple[str, Any]]:
     """Its globals and closure, and what it takes from modules other than Triton's."""
-    names, scopes = function.__code__.co_names, [function.__globals__]
-    cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
-    yield from ((name, cell.cell_contents) for name, cell in cells)
+    cells, _, named = variables_of(function)
+    yield from cells.items()
+    names, scopes = function.__code__.co_names, [named]
     for scope in scopes:
         for name in filter(scope.__contains__, names):
             if not isinstance(value := scope[name], ModuleType):

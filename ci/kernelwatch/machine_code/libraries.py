@@ -1,5 +1,6 @@
-"""The kernels that a project's native extensions hold."""
+"""The native libraries that this process has loaded, and the kernels that they hold."""
 
+import os
 import re
 import tempfile
 from collections.abc import Sequence
@@ -10,10 +11,11 @@ from kernelwatch.machine_code.cubin import Build, code_sections
 from kernelwatch.machine_code.tools import Unreadable, run_tool
 
 
-def loaded_libraries(folders: Sequence[str]) -> list[str]:
+def loaded_libraries(folders: Sequence[str] = ("/",)) -> list[str]:
     """The shared objects below these folders that this process has loaded."""
-    mapped = re.findall(r" (/.*\.so[.\d]*)$", Path("/proc/self/maps").read_text(), re.MULTILINE)
-    below = tuple(f"{Path(folder).resolve()}/" for folder in folders)
+    maps = os.fsdecode(Path("/proc/self/maps").read_bytes())
+    below = tuple(f"{Path(folder).resolve()}".rstrip("/") + "/" for folder in folders)
+    mapped = re.findall(r" (/.*\.so[.\d]*)$", maps, re.MULTILINE)
     return sorted({path for path in mapped if path.startswith(below)})
 
 

@@ -6,23 +6,17 @@ import copy
 import warnings
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import asdict
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import pytest
 import torch
 
-from kernelwatch.fingerprints.taking import take_fingerprint
-from kernelwatch.internals.torch import map_tensors
+from kernelwatch.measuring.measure import Measurer
 from kernelwatch.pytest_plugin.clock import CHECKS, MAY_CAPTURE, SampleClock
-from kernelwatch.timing.checking import Check, check_output
+from kernelwatch.tensors.walking import held_by, layouts_of, map_tensors
 from kernelwatch.timing.errors import NotCapturable
-from kernelwatch.timing.hardware import describe_device, gpu_available
-from kernelwatch.timing.stalls import mean_of_calls
-from kernelwatch.timing.tensors import layouts_of, variables_of
-from kernelwatch.timing.timed_outputs import check_timed_outputs
-from kernelwatch.timing.timers import build_timer
-from kernelwatch.timing.workload import Timer, Workload, keeping_random_state
+from kernelwatch.timing.workload import Workload, keeping_random_state
 
 _Output = TypeVar("_Output")
 
@@ -62,54 +56,35 @@ class KernelBenchmarkFixture:
         capture: bool = True,
     ) -> _Output:
         """The arguments mean what they do in a KernelBenchmark. Returns the first set's output."""
-        workload = Workload(inputs, call, reset, rotate)
-        self._time(workload, call, capture=capture)
+        workload = Workload(inputs, call, reset, rotate, capture)
+        self._time(workload, call)
         first = workload.first_inputs()
         workload.restore(first)
         return call(*first)
 
-    def _time(self, workload: Workload, function: object, *, capture: bool = True) -> None:
+    def _time(self, workload: Workload, function: object) -> None:
         if self._benchmark.disabled:
             self._benchmark.pedantic(lambda: None)  # or it warns that it was not used
             return
         # What a lambda or a local function holds is the test's. Any other is the project's own.
-        is_tests = "<" in getattr(function, "__qualname__", "")
-        held, check = layouts_of(variables_of(function)) if is_tests else {}, Check()
-        if self._config.getoption(CHECKS, False):
-            with keeping_random_state():
-                check = check_output(workload)
-        with self._turn_on_the_gpu():
-            if (may_capture := self._config.getoption(MAY_CAPTURE, None)) is None:
-                timer = _timer(workload, capture)
-            else:
-                timer = build_timer(workload, capture=capture and may_capture)
-
-            fingerprint = take_fingerprint(timer)
-            means: list[float] = []
-            self._benchmark.pedantic(self._take_sample, (timer, means), rounds=self._rounds)
-        self.extra_info["kernelwatch"] = {
-            "timer": timer.name,
-            "device": describe_device(gpu_available()),
-        }
-        if fingerprint:
-            self.extra_info["kernelwatch"]["fingerprint"] = asdict(fingerprint)
-        if may_capture is not None:
-            rotation, timed = timer.rotation, timer.timed_outputs() if check.seen else []
-            inputs = held | layouts_of(workload.named(rotation.sets[0]))
-            del timer
-            check_timed_outputs(rotation, timed, check)
-            noted = self.extra_info["kernelwatch"]
-            noted["mean"] = mean_of_calls(means, noted["timer"], rotation)
-            checked = {"inputs": inputs, "seen": check.seen, "notes": check.notes}
-            self.extra_info["kernelwatch"]["checked"] = checked
-
-    def _take_sample(self, timer: Timer, means: list[float]) -> None:
-        self._clock.seconds += timer.sample()
-        means.append(timer.mean)
+        held = layouts_of(held_by(function)) if "<" in getattr(function, "__qualname__", "") else {}
+        may_capture = self._config.getoption(MAY_CAPTURE, None)
+        in_worker = may_capture is not None
+        with nullcontext() if in_worker else self._turn_on_the_gpu(), keeping_random_state():
+            measurer = Measurer(
+                replace(workload, capture=workload.capture and may_capture is not False),
+                check=self._config.getoption(CHECKS, False),
+                fall_back=None if in_worker else _warn_of_events,
+            )
+            # pytest-benchmark asks for the samples, so that it pauses coverage around them.
+            self._benchmark.pedantic(self._clock.add, (measurer.sample,), rounds=self._rounds)
+            reading = measurer.finish()
+        noted: dict[str, Any] = {"timer": reading.timer, "device": reading.device}
+        if in_worker:
+            noted["reading"] = replace(reading, inputs=held | (reading.inputs or {}))
+        self.extra_info["kernelwatch"] = noted
 
     def _turn_on_the_gpu(self) -> AbstractContextManager[None]:
-        if self._config.getoption(MAY_CAPTURE, None) is not None:
-            return nullcontext()
         # Not above: under `continuous`, another interpreter may lack what these need.
         from kernelwatch.devices.finding import find_device
 
@@ -123,16 +98,12 @@ class KernelBenchmarkFixture:
                 terminal.write_line(message)
 
 
-def _timer(workload: Workload, capture: bool) -> Timer:
-    try:
-        return build_timer(workload, capture=capture)
-    except NotCapturable as problem:
-        message = (
-            f"The call cannot be captured in a CUDA graph ({problem}), so it is timed with "
-            "events. Give `kernel_benchmark.measure` capture=False to ask for that."
-        )
-    warnings.warn(message, stacklevel=4)
-    return build_timer(workload, capture=False)
+def _warn_of_events(problem: NotCapturable) -> None:
+    message = (
+        f"The call cannot be captured in a CUDA graph ({problem}), so it is timed with "
+        "events. Give `kernel_benchmark.measure` capture=False to ask for that."
+    )
+    warnings.warn(message, stacklevel=5)
 
 
 def _copies(arguments: Any) -> Any:

@@ -1,1 +1,1 @@
-"""Timers and checks. This package imports torch, so only measuring processes import it."""
+"""The timers. Most of this package imports torch, so only measuring processes import it."""

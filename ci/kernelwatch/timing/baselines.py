@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import torch
 
-from kernelwatch.timing.errors import NotCapturable
+from kernelwatch.timing.errors import NotCapturable, first_line
 from kernelwatch.timing.speedups import Speedup, measure_speedups
 from kernelwatch.timing.timers import build_timer
 from kernelwatch.timing.workload import Timer, Workload
@@ -43,8 +43,7 @@ class BaselineTimers:
         except (MemoryError, torch.OutOfMemoryError):
             raise
         except Exception as error:  # one baseline's fault must not cost the others
-            summary = f"{type(error).__name__}: {error}".splitlines()[0]
-            self.problems.append(f"{name} could not be timed: {summary}")
+            self.problems.append(f"{name} could not be timed: {first_line(error)}")
 
     def _pair(self, baseline: Workload, capture: bool) -> tuple[Timer, Timer]:
         """Our timer and the baseline's, always of one kind."""

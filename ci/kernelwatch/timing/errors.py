@@ -5,9 +5,9 @@ class NotCapturable(Exception):
     """The call runs, but not inside a CUDA graph."""
 
 
-class StrayWrite(Exception):
-    """The call writes outside a tensor, so running it unguarded would corrupt the process."""
-
-
 class GraphOutOfMemory(MemoryError):
     """The call fits in memory, but not beside the outputs that a graph keeps."""
+
+
+def first_line(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}".strip().partition("\n")[0]

@@ -10,8 +10,7 @@ from typing import Any
 
 import torch
 
-from kernelwatch.timing.gpu_clock import time_on_device
-from kernelwatch.timing.streams import watching_streams
+from kernelwatch.timing.gpu_clock import time_on_device, watching_streams
 from kernelwatch.timing.workload import Inputs, Rotation, Workload
 
 _CALLS_PER_SAMPLE = 3

@@ -1,11 +1,13 @@
-"""What both GPU timers do around the work: empty L2, hold the stream, read two events."""
+"""What both GPU timers do around the work: empty L2, watch the streams, read two events."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from functools import cache
 
 import torch
 
-from kernelwatch.internals.torch import spin
+from kernelwatch.internals.torch import before_each_change_of_stream, spin
 
 # The SM clock at its fastest, so that a wait in cycles is never shorter than was asked.
 _CYCLES_PER_SECOND = 2e9
@@ -39,3 +41,22 @@ def _eviction_buffer() -> torch.Tensor:
     buffer = torch.zeros(3 * l2_bytes // 4, dtype=torch.float32, device="cuda")
     torch.cuda.synchronize()
     return buffer
+
+
+@dataclass
+class StreamLog:
+    used: set[torch.cuda.Stream] = field(default_factory=set)
+    outside_capture: bool = False  # whether one of them was left while not being captured
+
+
+@contextmanager
+def watching_streams() -> Iterator[StreamLog]:
+    """Work on another stream escapes a timer. Native code's own streams are not seen."""
+    log = StreamLog()
+
+    def note_stream() -> None:
+        log.used.add(torch.cuda.current_stream())
+        log.outside_capture |= not torch.cuda.is_current_stream_capturing()
+
+    with before_each_change_of_stream(note_stream):
+        yield log

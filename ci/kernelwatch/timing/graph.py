@@ -15,11 +15,11 @@ from typing import Any
 import torch
 
 from kernelwatch.internals.torch import spin, stop_allocating_to_pool
-from kernelwatch.timing.errors import GraphOutOfMemory, NotCapturable
-from kernelwatch.timing.gpu_clock import time_on_device
-from kernelwatch.timing.pools import pool_of
-from kernelwatch.timing.streams import watching_streams
-from kernelwatch.timing.workload import Inputs, Rotation, Workload, tensors_in
+from kernelwatch.tensors.contents import storage_bytes
+from kernelwatch.tensors.walking import gpu_storages
+from kernelwatch.timing.errors import GraphOutOfMemory, NotCapturable, first_line
+from kernelwatch.timing.gpu_clock import time_on_device, watching_streams
+from kernelwatch.timing.workload import Inputs, Rotation, Workload
 
 _GRAPH_LAUNCH_SECONDS = 300e-6  # several times what launching a graph of 128 calls takes
 _MOST_REPLAYS, _REPLAYS_SECONDS = 9, 2e-3
@@ -39,7 +39,7 @@ class GraphTimer:
             # Kept, so that each call writes to memory of its own and not to lines still in L2.
             self.outputs: list[Any] = []
             self.graph = capture(self._run_calls)
-            self.pool = pool_of(self.graph)
+            self.pool = [s for s in segments() if s["segment_pool_id"] == self.graph.pool()]
             torch.cuda.synchronize()
             self._refuse_unwritten_outputs()
 
@@ -71,32 +71,29 @@ class GraphTimer:
             self.outputs[call % len(sets)] = None
             self.outputs[call % len(sets)] = self.rotation.workload.call(*sets[call % len(sets)])
 
-    def made_outputs(self, outputs: Any) -> dict[int, torch.UntypedStorage]:
-        """By address, the storages among these that the graph allocated."""
+    def made_outputs(self) -> dict[int, torch.UntypedStorage]:
+        """By address, the storages among the outputs that the graph allocated."""
         spans = [range(s["address"], s["address"] + s["total_size"]) for s in self.pool]
-        storages = storages_in(outputs).items()
+        storages = gpu_storages(self.outputs).items()
         return {at: storage for at, storage in storages if any(at in span for span in spans)}
 
     def _refuse_unwritten_outputs(self) -> None:
         """Catches native code that launches on a stream of its own."""
         # All are marked, or what a call leaves unwritten would differ in a fingerprint.
-        for storage in self.made_outputs(self.outputs).values():
-            _as_bytes(storage).fill_(_MARK)
+        made = {at: storage_bytes(storage) for at, storage in self.made_outputs().items()}
+        for output in made.values():
+            output.fill_(_MARK)
         self.sample()  # which also warms the timer up
-        firsts = map(_as_bytes, self.made_outputs(self.outputs[0]).values())
+        firsts = [made[at] for at in gpu_storages(self.outputs[:1], private=False) if at in made]
         # A few bytes can hold the mark by chance.
         if any(len(out) > 3 and int(out.min()) == _MARK == int(out.max()) for out in firsts):
             raise NotCapturable(f"the graph leaves an output unwritten, so {_LOST_WORK}")
 
 
-def _as_bytes(storage: torch.UntypedStorage) -> torch.Tensor:
-    return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
-
-
-def storages_in(value: Any) -> dict[int, torch.UntypedStorage]:
-    plain = (t for t in tensors_in(value) if type(t) in (torch.Tensor, torch.nn.Parameter))
-    storages = (t.untyped_storage() for t in plain if t.is_cuda and t.layout == torch.strided)
-    return {storage.data_ptr(): storage for storage in storages}
+def segments() -> list[dict[str, Any]]:
+    """torch's segments of this GPU's memory. Each graph has a pool of them to itself."""
+    device = torch.cuda.current_device()
+    return [segment for segment in torch.cuda.memory_snapshot() if segment["device"] == device]
 
 
 def capture(run: Callable[[], object], *, will_run: bool = True) -> torch.cuda.CUDAGraph:
@@ -119,7 +116,7 @@ def capture(run: Callable[[], object], *, will_run: bool = True) -> torch.cuda.C
             _recover(graph, pool)
             if isinstance(error, torch.OutOfMemoryError):
                 raise GraphOutOfMemory(str(error)) from error
-            raise NotCapturable(f"{type(error).__name__}: {error}".splitlines()[0]) from error
+            raise NotCapturable(first_line(error)) from error
     if streams.outside_capture:
         raise NotCapturable(_LOST_WORK)
     if any("Graph is empty" in str(warning.message) for warning in warned):

@@ -2,7 +2,7 @@
 
 import statistics
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -60,11 +60,6 @@ def launch_time(rotation: Rotation, device_seconds: float) -> float | None:
     times = [_time_call(rotation) for _ in range(calls)]
     torch.cuda.synchronize()
     return statistics.median(times)
-
-
-def usual_launch_time(tries: Sequence[float]) -> float:
-    """A low one, as a disturbance only adds. Not the lowest of many, which no twin could match."""
-    return sorted(tries)[(len(tries) - 1) // 3]
 
 
 def _time_call(rotation: Rotation) -> float:

@@ -5,14 +5,14 @@ from __future__ import annotations
 import inspect
 import random
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 import torch
 
-from kernelwatch.timing.hardware import gpu_available
+from kernelwatch.timing.hardware import gpu_available, synchronise
 
 Inputs = tuple[Any, ...]
 
@@ -72,6 +72,13 @@ class Workload:
     def restore(self, inputs: Inputs) -> None:
         if self.reset is not None:
             self.reset(*inputs)
+
+    def run(self, inputs: Inputs, function: Callable[..., Any] | None = None) -> Any:
+        """One whole untimed call on restored inputs, or one of `function` in its place."""
+        self.restore(inputs)
+        returned = (function or self.call)(*inputs)
+        synchronise()
+        return returned
 
 
 @dataclass(frozen=True)
@@ -142,16 +149,6 @@ def keeping_random_state() -> Iterator[None]:
         if numpy := sys.modules.get("numpy"):
             restore.callback(numpy.random.set_state, numpy.random.get_state())
         yield
-
-
-def tensors_in(value: Any) -> Iterator[torch.Tensor]:
-    if isinstance(value, torch.Tensor):
-        yield value
-    elif isinstance(value, Mapping):
-        yield from tensors_in(list(value.values()))
-    elif isinstance(value, tuple | list):
-        for item in value:
-            yield from tensors_in(item)
 
 
 def _parameters_of(function: Callable[..., Any]) -> tuple[str, ...]:

@@ -14,8 +14,8 @@ from kernelwatch.observations import (
     Layouts,
     Observation,
     Sketch,
+    TensorPath,
     describe_blocks,
-    is_attribute,
 )
 
 _SUMMING_ERROR = 1e-12  # of the sketches themselves, relative
@@ -26,7 +26,7 @@ def input_difference(base: Layouts, head: Layouts, *, same_benchmark: bool) -> s
     # An object of the project's may gain or lose a tensor without its task changing.
     shared = base.keys() & head.keys()
     base, head = (
-        {name: layout for name, layout in side.items() if name in shared or not is_attribute(name)}
+        {name: layout for name, layout in side.items() if name in shared or not name.is_attribute}
         for side in (base, head)
     )
     old, new = Counter(base.values()), Counter(head.values())
@@ -40,7 +40,7 @@ def input_difference(base: Layouts, head: Layouts, *, same_benchmark: bool) -> s
 def overwritten_input(base: Observation, head: Observation) -> str | None:
     """A sentence on an input that head spoils and base leaves alone, or None."""
     for name, places in head.overwritten.items():
-        if name in base.values and name not in base.written and "._" not in name:
+        if name in base.values and name not in base.written and not name.is_private:
             return f"The call overwrites its input {name}, which base leaves alone: {places}."
     return None
 
@@ -81,14 +81,16 @@ def input_with_other_values(base: Sequence[Observation], head: Sequence[Observat
     for name in head[0].values:
         old, new = ({seen.values.get(name) for seen in side} for side in (base, head))
         if len(old) == len(new) == 1 and old not in (new, {None}) and name not in written:
-            return name
+            return str(name)
     return None
 
 
-def _difference(name: str, old: Sketch | None, new: Sketch | None, written: set[str]) -> str | None:
+def _difference(
+    name: TensorPath, old: Sketch | None, new: Sketch | None, written: set[TensorPath]
+) -> str | None:
     if old is None or new is None:
         # Head may use a workspace that base does not, or change the fields of its own objects.
-        if is_attribute(name) or (old is None and not name.startswith("output")):
+        if name.is_attribute or (old is None and name[0] != "output"):
             return None
         if name in written:
             return f"base writes its input {name}, and head does not."

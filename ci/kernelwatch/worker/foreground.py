@@ -19,7 +19,7 @@ from typing import Any, NoReturn
 from asv_runner.benchmarks.mark import SkipNotImplemented
 
 from kernelwatch.errors import UserError
-from kernelwatch.timing.profiler_range import profiler_range
+from kernelwatch.profiling.profiler_range import profiler_range
 from kernelwatch.worker.case_scope import CaseScope
 from kernelwatch.worker.driver import Driver
 from kernelwatch.worker.import_guard import apply_import_rules
@@ -90,7 +90,15 @@ class _Foreground:
     def _profile(self) -> None:
         job = self._job
         if job.case.benchmark.is_kernel:
-            self._driver.open(job.case).profile(job.calls, self._call)
+            workload = self._driver.open(job.case).workload
+            inputs = workload.first_inputs()
+            workload.call(*inputs)  # it compiles and tunes, so it stays outside the range
+            workload.restore(inputs)
+            with profiler_range():
+                for number in range(job.calls):
+                    if number:
+                        workload.restore(inputs)
+                    self._call(workload.call, *inputs)
             return
         # A case that times itself cannot be taken apart, so the range holds its set-up too.
         with profiler_range():

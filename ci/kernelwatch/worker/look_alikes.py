@@ -14,6 +14,7 @@ from functools import partial
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
+from kernelwatch.closures import variables_of
 from kernelwatch.worker.protocol import LookAlike
 
 _DEEPEST = 4
@@ -70,8 +71,8 @@ def _content(value: Any, depth: int) -> Any:
 def _parts(value: Any) -> Sequence[Any]:
     match value:
         case FunctionType():
-            cells = [cell.cell_contents for cell in value.__closure__ or ()]
-            return [value.__qualname__, value.__code__, value.__defaults__, *cells]
+            cells, defaults, _ = variables_of(value)
+            return [value.__qualname__, value.__code__, [*defaults.values()], *cells.values()]
         case CodeType():
             return [value.co_code, value.co_names, *value.co_consts]
         case MethodType():

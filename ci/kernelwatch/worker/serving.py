@@ -19,8 +19,10 @@ from typing import TYPE_CHECKING, Any
 
 from asv_runner.benchmarks.mark import SkipNotImplemented
 
+from kernelwatch.checks import StrayWrite
 from kernelwatch.internals import OldLibrary, refuse_old_libraries
-from kernelwatch.timing.errors import GraphOutOfMemory, NotCapturable, StrayWrite
+from kernelwatch.metrics import LAUNCH_TIME
+from kernelwatch.timing.errors import GraphOutOfMemory, NotCapturable, first_line
 from kernelwatch.worker import protocol
 from kernelwatch.worker.case_scope import CaseScope
 from kernelwatch.worker.driver import Driver, NeedsFreshWorker, PlainFailure
@@ -116,13 +118,13 @@ class _Worker:
             case protocol.Prepare(case):
                 return self._open(case).prepare(request, self._rules.own_code)
             case protocol.GetFingerprint() if self._timed:
-                return self._timed.fingerprint
+                return self._timed.measurer.fingerprint
             case protocol.Sample() if self._timed:
                 return self._timed.sample()
             case protocol.Collect(rough_time) if self._timed:
                 return self._timed.reading(self._scope.tuning.choices(), rough_time)
             case protocol.TimeLaunches(rough_time) if self._timed:
-                return self._timed.time_launches(rough_time)
+                return self._timed.measurer.probe(LAUNCH_TIME, rough_time) or 0.0
             case protocol.PrepareBaselines(case, capture, peers):
                 return self._open(case).prepare_baselines(capture=capture, peers=peers)
             case protocol.TimeBaselines(seconds) if self._timed:
@@ -130,7 +132,7 @@ class _Worker:
             case protocol.ListLaunches(case):
                 return self._open(case).launches(self._rules.own_code)
             case protocol.StartProfiler():
-                from kernelwatch.timing.launches import start_profiler
+                from kernelwatch.profiling.launches import start_profiler
 
                 return start_profiler()
             case protocol.MeasureCeilings(maths):
@@ -176,8 +178,7 @@ class _Worker:
 
 def _failure(error: BaseException) -> Failed:
     summary = "".join(traceback.format_exception_only(error)).strip()
-    first_line = f"{type(error).__name__}: {error}".strip().partition("\n")[0]
-    message = summary.splitlines()[-1] if isinstance(error, SyntaxError) else first_line
+    message = summary.splitlines()[-1] if isinstance(error, SyntaxError) else first_line(error)
     kind: FailureKind = "error"
     if isinstance(error, PlainFailure):
         return Failed(kind, str(error))

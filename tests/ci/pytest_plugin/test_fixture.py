@@ -5,7 +5,10 @@ import textwrap
 
 import pytest
 
+from support.projects import Project
+
 ON_THE_CPU = """
+    import dataclasses
     import time
     import pytest
     import torch
@@ -30,6 +33,11 @@ ON_THE_CPU = """
             seen.add((view.stride(), view.storage_offset(), shared, weight.requires_grad))
         kernel_benchmark(call, whole[1::2].t(), whole.shape, other=whole, weight=weight)
         assert seen == {((1, 16), 8, True, True)}
+
+    def test_dataclass(kernel_benchmark):
+        state = dataclasses.make_dataclass("State", ["x"])(torch.zeros(1))
+        kernel_benchmark(lambda state: state.x.add_(1), state)
+        assert state.x == 1
 
     def test_reset(kernel_benchmark):
         def call(x):
@@ -56,6 +64,28 @@ ON_THE_GPU = """
     def test_waits_for_the_device(kernel_benchmark):
         x = torch.ones(1 << 22, device="cuda")
         assert kernel_benchmark(lambda x: x.sum().item(), x) == 1 << 22
+"""
+
+COMPARED = """
+import torch
+import sample
+from kernelwatch.measuring import measure
+from kernelwatch.metrics import MetricKind
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+if DEVICE == "cpu":  # where no metric applies
+    probe = lambda *_: sample.SCRATCH
+    measure.METRICS = [MetricKind("peak_memory", "bytes", 0, None, probe)]
+
+def test_it(kernel_benchmark):
+    kernel_benchmark(sample.negate, torch.ones(1 << 16, device=DEVICE))
+"""
+SAMPLE = """
+SCRATCH = {}
+
+def negate(x):
+    scratch = x.new_empty(SCRATCH)
+    return -x
 """
 
 
@@ -117,3 +147,21 @@ def test_the_plugin_leaves_torch_alone_and_names_a_missing_pytest_benchmark(tmp_
     run = run_pytest(tmp_path, source, "-p", "no:benchmark")
     assert "1 passed, 1 error" in run.stdout
     assert "pip install pytest-benchmark" in run.stdout
+
+
+@pytest.mark.parametrize(
+    ("names", "variables"),
+    [
+        (["peak_memory"], {"CUDA_VISIBLE_DEVICES": ""}),
+        pytest.param(["launch_time", "peak_memory"], {}, marks=pytest.mark.gpu),
+    ],
+)
+def test_a_comparison_has_the_tests_metrics_and_can_block_on_them(tmp_path, names, variables):
+    base = {"tests/test_it.py": COMPARED, "sample/__init__.py": SAMPLE.format(1 << 10)}
+    project = Project(tmp_path).pull_request(base, {"sample/__init__.py": SAMPLE.format(1 << 20)})
+    project.environment.update(variables)
+    project.configure(pytest=["tests"], block_on=["peak_memory"], factor=100)
+    run = project.continuous("main", "HEAD")
+    (case,) = run.cases.values()
+    assert [metric["name"] for metric in case["metrics"]] == names
+    assert (case["metrics"][-1]["verdict"], run.status) == ("slower", 1)

@@ -31,11 +31,11 @@ from kernelwatch import KernelBenchmark
 from kernelwatch.fingerprints import taking
 from kernelwatch.fingerprints.fingerprint import PARTS, Fingerprint
 from kernelwatch.timing.errors import NotCapturable
-from kernelwatch.timing import host
-from kernelwatch.worker import timed_case
+from kernelwatch.measuring import measure
+from kernelwatch.timing import hardware, host
 
 now = SimpleNamespace()
-real_timer = timed_case.build_timer
+real_timer = measure.build_timer
 
 
 def log(what, seconds=0.0):
@@ -72,10 +72,10 @@ def take_fingerprint(timer):
     return Fingerprint(dict.fromkeys(PARTS, "") | dict(code=now.code), origin=os.getpid())
 
 
-timed_case.build_timer, timed_case.take_fingerprint = build_timer, take_fingerprint
-timed_case.gpu_available, host.launch_time = lambda: True, lambda *_: now.launch
-timed_case.mean_of_calls = lambda means, *_: means[0]
-timed_case.describe_device = lambda _: dict(kind="gpu", name="Stand-in", versions=dict())
+measure.build_timer, measure.take_fingerprint = build_timer, take_fingerprint
+host.launch_time = lambda *_: now.launch
+measure.mean_of_calls = lambda means, *_: means[0]
+hardware.describe_device = lambda _: dict(kind="gpu", name="Stand-in", versions=dict())
 
 
 class Work(KernelBenchmark):

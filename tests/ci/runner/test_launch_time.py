@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
+from kernelwatch.measuring import measure
 from kernelwatch.runner.measurement import Measurement, SideMeasurement
 from kernelwatch.runner.options import RunOptions
 from kernelwatch.runner.sampling import sample_case
@@ -41,7 +42,7 @@ class Workers:
             return _Worker._do(self._workers[slot], request)
         case = timed_case.TimedCase(Workload(tuple, lambda: self.calls[slot].append(1)))
         case.prepare(protocol.Prepare(CASE, False, False, is_brief=True), [])
-        case._timer.sample = lambda: ON_GPU[self.slots[slot]]
+        case.measurer._timer.sample = lambda: ON_GPU[self.slots[slot]]
         scope = SimpleNamespace(tuning=SimpleNamespace(choices=dict))
         self._workers[slot] = SimpleNamespace(_timed=case, _scope=scope)
         self.calls[slot].clear()
@@ -54,8 +55,7 @@ class Workers:
 @pytest.mark.parametrize("brief_margin", [None, 0.01])
 def test_all_processes_time_equally_many_launches(monkeypatch, tmp_path, brief_margin):
     monkeypatch.setattr(host, "gpu_available", lambda: True)
-    monkeypatch.setattr(timed_case, "build_timer", lambda workload, capture: HostTimer(workload))
-    monkeypatch.setattr(timed_case, "describe_device", lambda on_gpu: {})
+    monkeypatch.setattr(measure, "build_timer", lambda workload, capture: HostTimer(workload))
     monkeypatch.setattr(torch.cuda, "synchronize", lambda: None)
     sides = (SideMeasurement(name, CASE) for name in ("head", "base"))
     measurement = Measurement("b", {}, *sides, at_once=1, brief_margin=brief_margin)

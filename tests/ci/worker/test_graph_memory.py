@@ -6,9 +6,9 @@ BENCHMARKS = """
 import torch
 from kernelwatch import KernelBenchmark
 from kernelwatch.timing.errors import GraphOutOfMemory
-from kernelwatch.worker import timed_case
+from kernelwatch.measuring import measure
 
-build_timer = timed_case.build_timer
+build_timer = measure.build_timer
 
 def build_in_little_memory(workload, capture):
     if workload.first_inputs() == ("call",):
@@ -17,7 +17,7 @@ def build_in_little_memory(workload, capture):
         raise GraphOutOfMemory("CUDA out of memory")
     return build_timer(workload)
 
-timed_case.build_timer = build_in_little_memory
+measure.build_timer = build_in_little_memory
 
 class TooLarge(KernelBenchmark):
     params = ["graph", "call"]

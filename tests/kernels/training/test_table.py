@@ -7,9 +7,9 @@ import pytest
 import torch
 
 from kernelwatch.benchmark import workload_of
+from kernelwatch.checks.before_timing import check_output
 from kernelwatch.formats.kernel_table import render_kernel_table
 from kernelwatch.records.result import Result
-from kernelwatch.timing.checking import check_output
 from kernelwatch_reports.comparison import Work
 from support.rendered_markdown import Rendered
 from training.cases import errors

@@ -7,7 +7,6 @@ import os
 import pickle
 import sys
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,10 +14,11 @@ from asv_runner.benchmarks.mark import SkipNotImplemented
 from asv_runner.benchmarks.timeraw import TimerawBenchmark
 
 from kernelwatch.internals.asv import current_params, override_attributes, wrapping_setups
+from kernelwatch.measuring.reading import finite_samples
 from kernelwatch.suites.asv import loading
 from kernelwatch.timing.hardware import cuda_in_use, describe_device
 from kernelwatch.worker.driver import Driver
-from kernelwatch.worker.protocol import CaseRef, Discover, Reading, RunWhole, finite_samples
+from kernelwatch.worker.protocol import CaseRef, Discover, Reading, RunWhole
 
 if TYPE_CHECKING:
     from kernelwatch.worker.timed_case import TimedCase
@@ -58,8 +58,8 @@ class AsvDriver(Driver):
                 importlib.util.find_spec(name)
         result = benchmark.do_run()
         values = result["samples"] if isinstance(result, dict) and "samples" in result else [result]
-        reading = Reading(finite_samples(values), "host", describe_device(cuda_in_use()))
-        return replace(reading, imported_project=is_raw)
+        device = describe_device(cuda_in_use())
+        return Reading(finite_samples(values), "host", device, imported_project=is_raw)
 
     def fill_cache(self, case: CaseRef) -> None:
         benchmark = loading.load_case(case, self.rules.own_code)

@@ -6,11 +6,12 @@ import gc
 import os
 import statistics
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
-from kernelwatch.fingerprints.fingerprint import Fingerprint
+from kernelwatch.measuring.reading import finite_samples
 from kernelwatch.records.pytest_names import condensed, split_node_id
 from kernelwatch.source_hashes import source_hash
 from kernelwatch.suites.pytest.session import Session
@@ -26,7 +27,6 @@ from kernelwatch.worker.protocol import (
     ImportRules,
     Reading,
     RunWhole,
-    finite_samples,
 )
 
 # Processes differ by more than their rounds do, so a short burst in each is enough.
@@ -86,23 +86,17 @@ class PytestDriver(Driver):
             if session.must_be_closed:
                 self._sessions.pop(key).close()
         rounds, noted = fixture.stats.stats.data, fixture.extra_info.get("kernelwatch", {})
+        reading: Reading = noted.pop("reading", None) or Reading(
+            [], "host", describe_device(cuda_in_use()), mean_of_calls=statistics.fmean(rounds)
+        )
         samples = finite_samples(condensed(rounds))
-        mean = noted.get("mean") or statistics.fmean(rounds)
         del rounds[1:]  # pytest-benchmark would keep them all for its table
         self._passed += 1
         if self._passed % _CASES_A_FREEZE == 0:
             # pytest keeps each test's reports, which every later collection would walk through.
             gc.collect()
             gc.freeze()
-        return Reading(
-            samples,
-            noted.get("timer", "host"),
-            noted.get("device") or describe_device(cuda_in_use()),
-            fingerprint=Fingerprint(**noted["fingerprint"]) if "fingerprint" in noted else None,
-            imported_project=entry.name == entry.label,
-            mean_of_calls=mean,
-            **noted.pop("checked", {}),
-        )
+        return replace(reading, samples=samples, imported_project=entry.name == entry.label)
 
     def _start(self, entry: Entry, *options: str) -> Session:
         root, scratch = self._root(entry), tempfile.mkdtemp(dir=self.scope.shared_dir)

@@ -7,14 +7,15 @@ import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
-from types import CodeType, FrameType, FunctionType, MethodType, ModuleType
+from types import FrameType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import torch
 
+from kernelwatch.closures import names_in, variables_of
 from kernelwatch.internals.torch import COMPILERS, OPERATORS
 from kernelwatch.suites.script.tree import ScriptTree
-from kernelwatch.timing.tensors import ARRAYS, variables_of
+from kernelwatch.tensors.walking import ARRAYS, held_by
 
 # A closure that holds more is taken to reach the project, which only costs time.
 _MOST_OBJECTS = 20_000
@@ -49,11 +50,11 @@ def holdings_of(closure: Callable[[], Any], tree: ScriptTree) -> Holdings:
             waiting.append((getattr(value, "grad_fn", None), False))
             continue
         if isinstance(value, FunctionType):
-            found.names = {id(x): name for name, x in variables_of(value).items()} | found.names
+            found.names = {id(x): str(name) for name, x in held_by(value).items()} | found.names
         if callable(value):
             found.callables.add(getattr(value, "__qualname__", None) or type(value).__qualname__)
         if isinstance(value, FunctionType) and tree.is_benchmark(value.__code__.co_filename):
-            found.mentions.update(_names_in(value.__code__))
+            found.mentions.update(names_in(value.__code__))
         waiting += [(part, is_scripts and own) for part, own in _parts(value, tree)]
     return found
 
@@ -124,23 +125,12 @@ def _named_by(function: FunctionType, tree: ScriptTree) -> Iterator[Any]:
     if not tree.is_benchmark(function.__code__.co_filename):
         yield getattr(function, "__wrapped__", None)
         return
-    for cell in function.__closure__ or ():
-        try:
-            yield cell.cell_contents
-        except ValueError:  # not bound yet
-            continue
-    yield from (function.__defaults__, function.__kwdefaults__)
-    names = list(dict.fromkeys(_names_in(function.__code__)))
+    cells, defaults, named = variables_of(function)
+    yield from (*cells.values(), defaults)
+    names = list(dict.fromkeys(names_in(function.__code__)))
     for name in names:
         # A name may also be that of a module which the function imports.
-        value = function.__globals__.get(name, sys.modules.get(name))
+        value = named.get(name, sys.modules.get(name))
         yield value
         if isinstance(value, ModuleType) and tree.is_benchmark(str(vars(value).get("__file__"))):
             yield from map(vars(value).get, names)
-
-
-def _names_in(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for inner in code.co_consts:
-        if isinstance(inner, CodeType):
-            yield from _names_in(inner)

@@ -35,10 +35,10 @@ from kernelwatch.suites.script.closures import Holdings, holdings_of, runs_proje
 from kernelwatch.suites.script.reports import Point, Reports
 from kernelwatch.suites.script.takeover import Takeover, Timed
 from kernelwatch.suites.script.tree import ScriptTree
+from kernelwatch.tensors.contents import Copies
+from kernelwatch.tensors.walking import named_tensors
 from kernelwatch.timing.graph import capture_stream
 from kernelwatch.timing.hardware import gpu_available, share_of_gpu_memory
-from kernelwatch.timing.tensors import named_tensors
-from kernelwatch.timing.trials import Copies
 from kernelwatch.timing.workload import Workload, keeping_random_state, seed_everything
 from kernelwatch.worker.driver import Driver, NeedsFreshWorker, PlainFailure
 from kernelwatch.worker.heap import keep_freed_memory

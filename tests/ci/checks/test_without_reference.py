@@ -10,10 +10,10 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kernelwatch.observations import Observation
-from kernelwatch.timing.checking import check_output
-from kernelwatch.timing.sketches import sketch
-from kernelwatch.timing.tensors import layouts_of
+from kernelwatch.checks.before_timing import check_output
+from kernelwatch.checks.sketches import sketch
+from kernelwatch.observations import Observation, TensorPath
+from kernelwatch.tensors.walking import layouts_of
 from kernelwatch.timing.workload import Workload
 from kernelwatch.verdicts import outputs
 from support import faulty_kernels as kernels
@@ -121,6 +121,14 @@ def test_a_different_output_is_described(device, kind, closure):
     assert said in outputs.output_difference(base, head)
 
 
+@pytest.mark.parametrize("key", ["lse", "attn.lse", "attn._lse"])
+@pytest.mark.parametrize("make", [honest, lambda x: 3], ids=["tensor", "number"])
+def test_a_lost_output_is_a_difference_whatever_its_key(device, key, make):
+    calls = (lambda x: {"out": -x, key: make(x)}), (lambda x: {"out": -x})
+    base, head = (seen(call, device) for call in calls)
+    assert outputs.output_difference(base, head) == f"output[{key!r}] is missing on head."
+
+
 def test_a_closure_that_returns_nothing_is_judged_by_what_it_leaves(device):
     def difference(*calls):
         return outputs.output_difference(*(seen(call, device, closure=True) for call in calls))
@@ -142,14 +150,14 @@ def test_a_closures_tensors_and_gradients_are_as_they_were_after_the_check(devic
         y.backward(x.add_(1), retain_graph=True)
 
     check = check_output(Workload(lambda: (x, y), closure, fixed_inputs=True))
-    assert "the gradient of (leaf 0 of inputs[1])" in check.seen.outputs[0]
+    assert "the gradient of (leaf 0 of inputs[1])" in map(str, check.seen.outputs[0])
     assert x.tolist() == weight.tolist() == [1] * 8
     assert weight.grad is gradient and gradient.tolist() == [5] * 8
 
 
 def observed(tensor, tolerance=1e-3, value=0):
-    made = {"output": sketch(tensor, tensor, tolerance)}
-    return Observation(False, {"x": value}, outputs=[made])
+    made = {TensorPath(["output"]): sketch(tensor, tensor, tolerance)}
+    return Observation(False, {TensorPath(["x"]): value}, outputs=[made])
 
 
 @settings(max_examples=60)
@@ -208,6 +216,8 @@ A, B = torch.ones(4, 8), torch.ones(8, 8)
         (A, A.half(), "x is float32[4, 8] on base and float16[4, 8] on head."),
         ([A], [A, A], "x[1] is missing on base and float32[4, 8] on head."),
         ({"q": np.ones(2)}, {"q": np.ones(3)}, "x['q'] is float64[2] on base and float64[3] on"),
+        ({"a.b": A}, {}, "x['a.b'] is float32[4, 8] on base and missing on head."),
+        ({"a._b": A}, {"a._b": B}, "x['a._b'] is"),
         (Batch(A), Batch(B), "x.tokens is"),
         (torch.nn.Linear(2, 3), torch.nn.Linear(4, 3), "x.weight is float32[3, 2] on base"),
         (A, A.T.contiguous().T, None),
@@ -255,7 +265,7 @@ def test_inputs_that_cannot_be_read_are_passed_over(device):
         return Layer(4, device=device), torch.ones(2, 3, device=device), opaque
 
     check = check_output(Workload(inputs, lambda layer, x, _: layer(x)))
-    assert check.notes == [] and list(check.seen.outputs[0]) == ["output"]
+    assert check.notes == [] and list(check.seen.outputs[0]) == [("output",)]
 
 
 def test_a_check_that_fails_leaves_a_note_and_the_case_to_the_timer():

@@ -14,35 +14,31 @@ from typing import Any
 
 import torch
 
-from kernelwatch.observations import GROSS_NOISE, Observation, Sketch
-from kernelwatch.timing.agreement import (
+from kernelwatch.checks import StrayWrite
+from kernelwatch.checks.agreement import (
+    LATER_TOLERANCES,
+    checksum_of,
     coarser_dtype,
     disagreement,
-    snapshot,
+    identical,
+    outcome_of,
     tolerance_between_revisions,
 )
-from kernelwatch.timing.errors import StrayWrite
-from kernelwatch.timing.guards import POISON, filled_allocations
+from kernelwatch.checks.guards import POISON, filled_allocations
+from kernelwatch.checks.sketches import as_comparable, distance, sketch, with_repeat
+from kernelwatch.checks.trials import CALL_SEED, Trial, Trials
+from kernelwatch.observations import GROSS_NOISE, Observation, Sketch, TensorPath
+from kernelwatch.tensors.walking import Named, leaves_behind, named_tensors
+from kernelwatch.timing.errors import first_line
 from kernelwatch.timing.hardware import forget_gpu_memory, synchronise
 from kernelwatch.timing.host import as_timed
-from kernelwatch.timing.sketches import as_comparable, distance, sketch, with_repeat
-from kernelwatch.timing.tensors import Named, checksum, leaves_behind, named_tensors, same_bits
-from kernelwatch.timing.trials import CALL_SEED, Trial, Trials
-from kernelwatch.timing.workload import (
-    Inputs,
-    Workload,
-    keeping_random_state,
-    seed_everything,
-    tensors_in,
-)
+from kernelwatch.timing.workload import Inputs, Workload, keeping_random_state, seed_everything
 
 Around = Callable[[], AbstractContextManager[None]]
 
 # From each count of calls on, the repeats end once they have taken this many seconds.
 _ENOUGH_CALLS = ((2, 2.0), (8, 0.02), (16, 0.0))
 _SLOW_REFERENCE_SECONDS = 5.0  # a slower one is asked only once
-# Only the first call is held to the tolerance itself, or one near its limit would fail by chance.
-LATER_TOLERANCES = 2
 _MOST_SKETCHES = 32
 _NO_MEMORY = "There was too little memory to finish checking its output."
 
@@ -52,7 +48,7 @@ class Check:
     wrong: str | None = None  # how the output differs from the reference's
     coarser: str | None = None  # how its dtype is less precise, if that sets the tolerance
     seen: Observation | None = None
-    first_checksums: list[int] | None = None  # of an output that agreed with the reference
+    first_checksum: str | None = None  # of an output that agreed with the reference
     notes: list[str] = field(default_factory=list)
 
 
@@ -63,19 +59,15 @@ def check_output(workload: Workload, around_reference: Around = nullcontext) -> 
         try:
             return _check(workload, around_reference, watch_memory=True)
         except RuntimeError as error:  # as from a kernel that resizes a tensor
-            cause = first_line(error)
+            cause = first_line(error)[:200]
         check = _check(workload, around_reference, watch_memory=False)
     except Exception as error:
         if workload.reference is not None or isinstance(error, StrayWrite):
             raise
         # If the fault is the call's own, timing it will show that.
-        return Check(notes=[f"Its output could not be checked: {first_line(error)}"])
+        return Check(notes=[f"Its output could not be checked: {first_line(error):.200}"])
     check.notes.append(f"It was checked without guard bytes, as it failed with them: {cause}")
     return check
-
-
-def first_line(error: Exception) -> str:
-    return f"{type(error).__name__}: {error}".partition("\n")[0][:200]
 
 
 def checking_first_call(
@@ -170,7 +162,7 @@ class _AgainstReference:
         expected = self._expected[0] = self._ask(0, around_reference)
         self._sets = 1 if time.perf_counter() - started > _SLOW_REFERENCE_SECONDS else 2
         coarser = coarser_dtype(actual, expected) if self._tolerance is None else None
-        sums = checksums_of(actual) if self._sets > 1 else None
+        sums = checksum_of(actual) if self._sets > 1 else None
         return Check(disagreement(actual, expected, self._tolerance), coarser, None, sums)
 
     def later_calls(self, wrong: str | None) -> str | None:
@@ -179,12 +171,12 @@ class _AgainstReference:
             return wrong
         for call, number in enumerate(_repeats(self._sets, self._trials), 2):
             actual = self._call(number)
-            if _identical(actual, self._agreed.get(number)):
+            if identical(actual, self._agreed.get(number)):
                 continue
             if number not in self._expected:
                 self._expected[number] = self._ask(number)
             if problem := self._disagreement(actual, self._expected[number]):
-                if number and _identical(actual, self._agreed[0]):
+                if number and identical(actual, self._agreed[0]):
                     return f"On other inputs it returns its first result again. {problem}"
                 return f"Its first call is right, but call {call} is not. {problem}"
             self._agreed[number] = actual
@@ -195,7 +187,7 @@ class _AgainstReference:
     def _try_other_values(self, number: int) -> None:
         """For a cache that goes by address. Base must decide, as only `reference` may use them."""
         actual, seen = self._call(number, halved=True), self._trials.seen
-        if not _identical(actual, self._agreed[number]):
+        if not identical(actual, self._agreed[number]):
             seen.follows_inputs = bool(self._disagreement(actual, self._agreed[number])) or None
         elif problem := self._disagreement(actual, self._ask(number, halved=True)):
             seen.stale = f"When its inputs' values change, it returns its old result. {problem}"
@@ -214,31 +206,6 @@ class _AgainstReference:
 
     def _disagreement(self, actual: Any, expected: Any) -> str | None:
         return disagreement(actual, expected, self._tolerance, scale=LATER_TOLERANCES)
-
-
-def checksums_of(result: Any) -> list[int]:
-    return [checksum(tensor) for tensor in named_tensors({"": result}, numbers=True).values()]
-
-
-def outcome_of(inputs: Inputs, returned: Any) -> Any:
-    """What a function returned; if that is nothing, its input tensors as it left them."""
-    if returned is not None:
-        return snapshot(returned)
-    if updated := list(tensors_in(snapshot(inputs))):
-        return updated
-    raise TypeError("There is nothing to check: return the result, or pass its tensors as inputs.")
-
-
-def _identical(first: Any, second: Any) -> bool:
-    """Of two snapshots."""
-    if isinstance(first, torch.Tensor) and isinstance(second, torch.Tensor):
-        is_plain = type(first) is type(second) is torch.Tensor and first.layout == torch.strided
-        return is_plain and same_bits(first, second)
-    if isinstance(first, dict) and isinstance(second, dict):
-        return list(first) == list(second) and _identical([*first.values()], [*second.values()])
-    if isinstance(first, list) and isinstance(second, list):
-        return len(first) == len(second) and all(map(_identical, first, second))
-    return type(first) is type(second) and bool(first == second)
 
 
 def _sketch_outputs(trials: Trials) -> None:
@@ -281,11 +248,11 @@ def _results(trials: Trials, trial: Trial) -> Named:
     tensors = trial.given.tensors | trial.written
     found |= {name: tensor for name, tensor in tensors.items() if name in trials.seen.written}
     leaves = leaves_behind(tensors).items()
-    found |= named_tensors({f"the gradient of {name}": leaf.grad for name, leaf in leaves})
+    found |= named_tensors({TensorPath(["the gradient of ", *n]): leaf.grad for n, leaf in leaves})
     return {name: as_comparable(tensor) for name, tensor in islice(found.items(), _MOST_SKETCHES)}
 
 
-def _follows_inputs(sketches: dict[str, Sketch], first: Named, halved: Named) -> bool | None:
+def _follows_inputs(sketches: dict[TensorPath, Sketch], first: Named, halved: Named) -> bool | None:
     gaps = [(s, distance(first[n], halved[n])) for n, s in sketches.items() if n in halved]
     if any(gap > GROSS_NOISE * (s.noise + s.tolerance * hypot(*s.norms)) for s, gap in gaps):
         return True

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from kernelwatch.timing.errors import StrayWrite
+from kernelwatch.checks import StrayWrite
 from kernelwatch.timing.workload import Workload
 from support.checks import checked
 from support.faulty_kernels import SHAPE, store

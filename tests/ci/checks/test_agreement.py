@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from kernelwatch.timing.agreement import disagreement
+from kernelwatch.checks.agreement import disagreement
 
 X = torch.randn(512, 512, generator=torch.Generator().manual_seed(0))
 

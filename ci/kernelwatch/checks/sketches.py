@@ -6,18 +6,18 @@ from math import hypot, inf
 
 import torch
 
+from kernelwatch.checks.agreement import disagreement
+from kernelwatch.checks.guards import is_poison
 from kernelwatch.observations import GROSS_NOISE, Sketch
-from kernelwatch.timing.agreement import disagreement
-from kernelwatch.timing.guards import is_poison
-from kernelwatch.timing.tensors import (
+from kernelwatch.tensors.contents import (
     CHUNK,
     bits_of,
     block_size,
     block_weights,
-    dtype_of,
     in_blocks,
     same_bits,
 )
+from kernelwatch.tensors.walking import dtype_of
 
 _ARITHMETIC = (torch.float64, torch.float32, torch.float16, torch.bfloat16)
 _CONVERTIBLE = (

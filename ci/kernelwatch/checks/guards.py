@@ -9,8 +9,9 @@ from contextlib import AbstractContextManager
 import torch
 
 from kernelwatch.internals.torch import allocating_with, empty_tensors, streams_of_inductor_graphs
+from kernelwatch.tensors.contents import bits_of
+from kernelwatch.tensors.walking import Named
 from kernelwatch.timing.hardware import gpu_available
-from kernelwatch.timing.tensors import bits_of
 
 POISON = 0xFF  # NaN in every floating-point format, and -1 in the signed integers
 _GUARD_BYTES = 16 << 10
@@ -56,10 +57,10 @@ def fill_free_memory(sizes: Iterable[int], fill: int) -> None:
     held.clear()
 
 
-def stray_write(tensors: dict[str, torch.Tensor]) -> str | None:
+def stray_write(tensors: Named) -> str | None:
     """A sentence on the first of these whose guards were written to."""
     guarded = ((name, t) for name, t in tensors.items() if is_guarded(t))
-    return _broken_guard([(n, getattr(t.untyped_storage(), _SURROUNDING)) for n, t in guarded])
+    return _broken_guard([(str(n), getattr(t.untyped_storage(), _SURROUNDING)) for n, t in guarded])
 
 
 def stray_write_among(held: list[torch.Tensor]) -> str | None:

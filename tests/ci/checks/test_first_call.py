@@ -1,12 +1,10 @@
-"""The one check of a case that is about to be fingerprinted, and its brief launch time."""
+"""The one check of a case that is about to be fingerprinted."""
 
 from contextlib import nullcontext
 
-import pytest
 import torch
 
-from kernelwatch.timing.checking import Check, checking_first_call
-from kernelwatch.timing.host import usual_launch_time
+from kernelwatch.checks.before_timing import Check, checking_first_call
 from kernelwatch.timing.workload import Rotation, Workload
 
 
@@ -35,10 +33,3 @@ def test_a_side_that_is_not_checked_makes_the_same_call_and_draws_the_same_after
         return draws, torch.rand(1).item()
 
     assert side(nullcontext) == side(None)
-
-
-@pytest.mark.parametrize(
-    ("tries", "usual"), [([9], 9), ([9, 5], 5), ([9, 5, 6], 5), ([9, 2, 6, 5], 5)]
-)
-def test_neither_a_disturbed_try_nor_one_lucky_one_sets_the_launch_time(tries, usual):
-    assert usual_launch_time(tries) == usual

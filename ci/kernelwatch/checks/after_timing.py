@@ -2,25 +2,26 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from kernelwatch.observations import GROSS_NOISE
-from kernelwatch.timing.agreement import disagreement, tolerance_between_revisions
-from kernelwatch.timing.checking import (
+from kernelwatch.checks.agreement import (
     LATER_TOLERANCES,
-    Check,
-    checksums_of,
-    first_line,
+    checksum_of,
+    disagreement,
     outcome_of,
+    tolerance_between_revisions,
 )
-from kernelwatch.timing.guards import POISON, filled_allocations, is_poison
+from kernelwatch.checks.before_timing import Check
+from kernelwatch.checks.guards import POISON, filled_allocations, is_poison
+from kernelwatch.checks.sketches import as_comparable, mix
+from kernelwatch.observations import GROSS_NOISE
+from kernelwatch.tensors.contents import same_bits
+from kernelwatch.tensors.walking import Named, named_tensors
+from kernelwatch.timing.errors import first_line
 from kernelwatch.timing.hardware import synchronise
 from kernelwatch.timing.host import as_timed
-from kernelwatch.timing.sketches import as_comparable, mix
-from kernelwatch.timing.tensors import Named, named_tensors, same_bits
 from kernelwatch.timing.workload import Inputs, Rotation, Workload
 
 TimedOutputs = list[tuple[Inputs, Any]]
@@ -40,7 +41,7 @@ def check_timed_outputs(rotation: Rotation, timed: TimedOutputs, check: Check) -
         checker = _TimedCheck(workload, check)
         problem = checker.first_problem(timed) or checker.late_problem(rotation.sets[0])
     except RuntimeError as error:  # such as too little memory for both outputs
-        cause = first_line(error)
+        cause = first_line(error)[:200]
         check.notes.append(f"The outputs of its timed calls could not be checked: {cause}")
         return
     if workload.reference is None:
@@ -55,7 +56,7 @@ def _can_reset(workload: Workload) -> bool:
 
 class _TimedCheck:
     def __init__(self, workload: Workload, check: Check) -> None:
-        self._workload, self._first_checksums = workload, check.first_checksums
+        self._workload, self._first_checksum = workload, check.first_checksum
         self._written = check.seen.written if check.seen else set()
 
     def first_problem(self, timed: TimedOutputs) -> str | None:
@@ -69,7 +70,7 @@ class _TimedCheck:
         for done, (inputs, ours) in enumerate(kept):
             if done >= _FEWEST_SETS and time.perf_counter() - started > _ENOUGH_SECONDS:
                 break
-            again = _copied(self._call(inputs))
+            again = self._call(inputs)
             if all(name in again and same_bits(ours[name], again[name]) for name in ours):
                 continue
             if self._difference(ours, again, inputs) is None:
@@ -83,33 +84,24 @@ class _TimedCheck:
     def late_problem(self, inputs: Inputs) -> str | None:
         """Of a kernel that is right only at first, so that its untimed calls are now wrong too."""
         workload = self._workload
-        if workload.reference is None or self._first_checksums is None:
+        if workload.reference is None or self._first_checksum is None:
             return None
-        actual = self._outcome(workload.call, inputs)
-        if checksums_of(actual) == self._first_checksums or self._steady_result(inputs) is None:
+        actual = outcome_of(inputs, workload.run(inputs))
+        if checksum_of(actual) == self._first_checksum or self._steady_result(inputs) is None:
             return None
-        expected = self._outcome(workload.reference, inputs)
+        expected = outcome_of(inputs, workload.run(inputs, workload.reference))
         problem = disagreement(actual, expected, workload.tolerance, scale=LATER_TOLERANCES)
         return problem and f"It is right before it is timed, but not afterwards. {problem}"
-
-    def _outcome(self, function: Callable[..., Any], inputs: Inputs) -> Any:
-        self._workload.restore(inputs)
-        returned = function(*inputs)
-        synchronise()
-        return outcome_of(inputs, returned)
 
     def _steady_result(self, inputs: Inputs) -> Named | None:
         """None if the call draws random numbers, or keeps a state."""
         with filled_allocations(POISON, guarded=False):
-            first = _copied(self._call(inputs))
-            others = (_copied(self._call(inputs)) for _ in range(_STEADY_CALLS - 1))
+            first = self._call(inputs)
+            others = (self._call(inputs) for _ in range(_STEADY_CALLS - 1))
             return None if any(self._difference(x, first, inputs) for x in others) else first
 
     def _call(self, inputs: Inputs) -> Named:
-        self._workload.restore(inputs)
-        returned = self._workload.call(*inputs)
-        synchronise()
-        return self._results(inputs, returned)
+        return _copied(self._results(inputs, self._workload.run(inputs)))
 
     def _results(self, inputs: Inputs, returned: Any) -> Named:
         # With a reference, an input that a call writes beside its output is only a workspace.

@@ -1,9 +1,9 @@
 import pytest
 import torch
 
-from kernelwatch.timing.launches import summarise_launches, summarise_trace
-from kernelwatch.timing.occupancy import Multiprocessor
-from kernelwatch.timing.triton_kernels import TritonLaunch, describe_argument
+from kernelwatch.machine_code.occupancy import Multiprocessor
+from kernelwatch.profiling.launches import summarise_launches, summarise_trace
+from kernelwatch.profiling.triton_kernels import TritonLaunch, describe_argument
 
 
 def test_a_trace_is_summarised_for_each_kernel_between_the_markers():

@@ -18,13 +18,13 @@ import torch
 from kernelwatch.internals.torch import SPIN_KERNEL, demangle, spin
 from kernelwatch.machine_code.cubin import Build, machine_code_hash
 from kernelwatch.machine_code.libraries import builds_in, loaded_libraries
-from kernelwatch.timing.gpu_clock import evict_l2
-from kernelwatch.timing.occupancy import Multiprocessor
-from kernelwatch.timing.triton_kernels import (
+from kernelwatch.machine_code.occupancy import Multiprocessor
+from kernelwatch.profiling.triton_kernels import (
     TritonLaunch,
     describe_tensor,
     recording_triton_launches,
 )
+from kernelwatch.timing.gpu_clock import evict_l2
 from kernelwatch.timing.workload import Workload
 
 _Event = dict[str, Any]

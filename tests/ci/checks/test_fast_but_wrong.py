@@ -5,7 +5,7 @@ import itertools
 import pytest
 import torch
 
-from kernelwatch.timing.errors import StrayWrite
+from kernelwatch.checks import StrayWrite
 from kernelwatch.timing.workload import Workload
 from kernelwatch.verdicts.outputs import overwritten_input
 from support import faulty_kernels as kernels
@@ -69,7 +69,7 @@ def test_an_input_may_be_overwritten_if_it_is_reset_or_is_a_workspace(device):
         return checked(Workload(inputs, call, lambda x, scratch: x.normal_())).seen
 
     head = seen(lambda x, scratch: scratch.copy_(x.mul_(2)).clone())
-    assert head.written == {"x", "scratch"}
+    assert head.written == {("x",), ("scratch",)}
     assert overwritten_input(seen(lambda x, scratch: 2 * x), head) is None
 
 

@@ -1,40 +1,36 @@
 """Untimed calls on unspoilt inputs, watched for what they return and for what else they write."""
 
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
-from math import inf
 from numbers import Number
 from types import BuiltinFunctionType, FunctionType
 from typing import Any
 
 import torch
 
-from kernelwatch.observations import Observation, describe_blocks
-from kernelwatch.timing.errors import StrayWrite
-from kernelwatch.timing.guards import (
+from kernelwatch.checks import StrayWrite
+from kernelwatch.checks.guards import (
     fill_free_memory,
     filled_allocations,
     is_guarded,
     stray_write,
     stray_write_among,
 )
-from kernelwatch.timing.hardware import share_of_gpu_memory, synchronise
-from kernelwatch.timing.tensors import (
-    Named,
+from kernelwatch.observations import Observation, TensorPath, describe_blocks
+from kernelwatch.tensors.contents import (
+    Copies,
+    block_checksums,
     block_size,
-    checksums,
-    leaves_behind,
-    named_tensors,
-    same_bits,
     size_of,
-    walk,
     without_repeats,
 )
+from kernelwatch.tensors.walking import Named, leaves_behind, named_tensors, walk
+from kernelwatch.timing.hardware import share_of_gpu_memory, synchronise
 from kernelwatch.timing.workload import Inputs, Workload, seed_everything
 
-_State = dict[str, torch.Tensor]  # each input's checksums
+_State = dict[TensorPath, torch.Tensor]  # each input's checksums
 
 CALL_SEED = 1000  # not the inputs', or a call's random numbers would be the same as theirs
 _MOST_KEPT_BYTES = 1 << 30
@@ -42,22 +38,6 @@ _LARGE_SHARE = 1 / 3
 _STATELESS = (tuple, list, dict, str, Number, type(None), torch.dtype, torch.device)
 _FUNCTIONS = (FunctionType, BuiltinFunctionType)
 _HALVED = (torch.float64, torch.float32, torch.float16, torch.bfloat16)
-
-
-class Copies:
-    """Tensors' values, to put back after calls that may change them."""
-
-    def __init__(self, tensors: Iterable[torch.Tensor] = (), most_bytes: float = inf) -> None:
-        self.pairs = []
-        for tensor in sorted(map(without_repeats, tensors), key=size_of):
-            if (most_bytes := most_bytes - size_of(tensor)) >= 0:
-                self.pairs.append((tensor, tensor.clone()))
-
-    def put_back(self) -> None:
-        with torch.inference_mode():  # the only mode in which every tensor can be written to
-            for tensor, copy in self.pairs:
-                if not same_bits(tensor, copy):
-                    tensor.copy_(copy)
 
 
 @dataclass
@@ -183,7 +163,7 @@ class Trials:
         return filled_allocations(fill, guarded=self._has_called, held=held)
 
     def _note_overwritten(
-        self, given: InputSet, changed: dict[str, list[int]], after: _State
+        self, given: InputSet, changed: dict[TensorPath, list[int]], after: _State
     ) -> None:
         # An input of zeros is a workspace or an output buffer: `empty` gives zeros here.
         names = [n for n in changed if n not in self.seen.overwritten and given.state[n].any()]
@@ -229,11 +209,11 @@ def _is_leaf(value: Any) -> bool:
 
 def _state_of(tensors: Named) -> _State:
     # Not through pinned memory: freeing that after a kernel has faulted aborts the process.
-    sums = {name: checksums(tensor) for name, tensor in tensors.items()}
+    sums = {name: block_checksums(tensor) for name, tensor in tensors.items()}
     return {name: each.cpu() for name, each in sums.items()}
 
 
-def _changed_blocks(before: _State, after: _State) -> dict[str, list[int]]:
+def _changed_blocks(before: _State, after: _State) -> dict[TensorPath, list[int]]:
     """The list is empty for a tensor whose size has changed."""
     pairs = ((name, before[name], after[name]) for name in before if name in after)
     return {

@@ -12,6 +12,7 @@ import torch
 from kernelwatch.internals.torch import InductorLaunch, after_each_static_launch
 from kernelwatch.internals.triton import before_each_launch, constexprs
 from kernelwatch.machine_code.cubin import Build
+from kernelwatch.tensors.walking import dtype_of
 
 # Options that are left out of a config unless they are set.
 _RARE_OPTIONS = {"num_ctas": 1, "maxnreg": None, "launch_pdl": False, "enable_fp_fusion": True}
@@ -82,7 +83,7 @@ def describe_argument(value: Any) -> str:
     """All that is the same in every process: never an address, nor a tensor's contents."""
     if isinstance(value, torch.Tensor):
         strides = None if value.is_contiguous() else value.stride()
-        text = describe_tensor(str(value.dtype).removeprefix("torch."), value.shape, strides)
+        text = describe_tensor(dtype_of(value), value.shape, strides)
         return f"{text} unaligned" if value.data_ptr() % 16 else text
     if isinstance(value, int | float | str | None):
         return str(value)

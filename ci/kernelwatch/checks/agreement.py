@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import torch
 
+from kernelwatch.checks.guards import is_poison
 from kernelwatch.observations import WORST_PART, describe_amount, index_of
-from kernelwatch.timing.guards import is_poison
-from kernelwatch.timing.tensors import CHUNK, DEEPEST, bits_of, members_of, same_bits
-from kernelwatch.timing.workload import tensors_in
+from kernelwatch.tensors.contents import CHUNK, bits_of, checksum, same_bits
+from kernelwatch.tensors.walking import DEEPEST, members_of, named_tensors, walk
 
 # Relative error allowed by default: a few roundings of the output's type. float32's admits tf32.
 _TOLERANCES = {
@@ -22,6 +22,8 @@ _TOLERANCES = {
     torch.float8_e4m3fn: 5e-2,
     torch.float8_e5m2: 1e-1,
 }
+# Only the first call is held to the tolerance itself, or one near its limit would fail by chance.
+LATER_TOLERANCES = 2
 
 
 def snapshot(value: Any, depth: int = 0) -> Any:
@@ -36,9 +38,39 @@ def snapshot(value: Any, depth: int = 0) -> Any:
     return list(copies.values()) if isinstance(value, tuple | list) else copies
 
 
+def outcome_of(inputs: tuple[Any, ...], returned: Any) -> Any:
+    """A snapshot of what a function returned; if that is nothing, of its input tensors."""
+    if returned is not None:
+        return snapshot(returned)
+    if updated := _tensors_in(snapshot(inputs)):
+        return updated
+    raise TypeError("There is nothing to check: return the result, or pass its tensors as inputs.")
+
+
+def _tensors_in(outcome: Any) -> list[torch.Tensor]:
+    parts = walk({"": outcome}, into_tensors=False, most=None)
+    return [part for _, part in parts if isinstance(part, torch.Tensor)]
+
+
+def checksum_of(outcome: Any) -> str:
+    return checksum(named_tensors({"": outcome}, numbers=True).values())
+
+
+def identical(first: Any, second: Any) -> bool:
+    """Of two snapshots."""
+    if isinstance(first, torch.Tensor) and isinstance(second, torch.Tensor):
+        is_plain = type(first) is type(second) is torch.Tensor and first.layout == torch.strided
+        return is_plain and same_bits(first, second)
+    if isinstance(first, dict) and isinstance(second, dict):
+        return list(first) == list(second) and identical([*first.values()], [*second.values()])
+    if isinstance(first, list) and isinstance(second, list):
+        return len(first) == len(second) and all(map(identical, first, second))
+    return type(first) is type(second) and bool(first == second)
+
+
 def coarser_dtype(actual: Any, expected: Any) -> str | None:
     """A sentence on an output that gets a wider default tolerance than the reference's type."""
-    for got, want in zip(tensors_in(actual), tensors_in(expected), strict=False):
+    for got, want in zip(_tensors_in(actual), _tensors_in(expected), strict=False):
         if _TOLERANCES.get(got.dtype, 0) > _TOLERANCES.get(want.dtype, 1):
             return f"The output is {got.dtype}; the reference's is {want.dtype}."
     return None

@@ -3,7 +3,11 @@ import runpy
 import pytest
 
 from kernelwatch.machine_code.cubin import machine_code_hash
-from kernelwatch.timing.triton_kernels import build_of, describe_config, recording_triton_launches
+from kernelwatch.profiling.triton_kernels import (
+    build_of,
+    describe_config,
+    recording_triton_launches,
+)
 
 triton = pytest.importorskip("triton")
 

@@ -1,0 +1,1 @@
+"""Checking, timing and checking again: the one way in which any workload is measured."""

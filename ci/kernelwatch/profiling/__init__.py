@@ -1,0 +1,1 @@
+"""What profilers and Triton can tell of the kernels that a call launches."""

@@ -1,0 +1,1 @@
+"""Finding the tensors in any value, and reading their bytes."""
