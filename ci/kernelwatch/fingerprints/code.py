@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import hashlib
+import re
 from functools import cached_property
 
 from kernelwatch.machine_code.elf import Elf, Symbol
 
 _PARAMETERS = ".nv.constant0."  # every kernel has such a section, and no other function does
+_OF_A_FUNCTION = re.compile(r"(\.text|\.nv\.(?:constant\d+|shared|local))\.(.+)")
 _VARIABLES = (".nv.global", ".nv.global.init", ".nv.constant3")
 
 
@@ -46,12 +48,14 @@ class Module:
     def _hash(self, kernel: str, others: frozenset[str]) -> str:
         digest = hashlib.sha256()
         for index, section in enumerate(self._elf.sections):
-            if not section.is_loaded or section.name.rpartition(".")[2] in others:
+            owned = _OF_A_FUNCTION.fullmatch(section.name)
+            if not section.is_loaded or (owned and owned[2] in others):
                 continue
             relocations = self._elf.relocations(index)
             if not others.isdisjoint(name for name, _ in relocations):  # it can launch them
                 return self._hash(kernel, frozenset())
-            facts = section.name.removesuffix(kernel), section.flags, section.size, relocations
+            name = owned[1] if owned and owned[2] == kernel else section.name
+            facts = name, section.flags, section.size, relocations
             digest.update(ascii(facts).encode())
             digest.update(section.content)
         return digest.hexdigest()

@@ -1,20 +1,33 @@
-"""The CUDA driver, through ctypes, so that a worker's interpreter needs no further package."""
+"""The CUDA driver, with the structs and enums of cuda-bindings.
+
+Its functions are called through ctypes. torch chooses the bindings' version, and theirs refuse any
+attribute that is newer than they are; 12.9.4's also give a graph's edges from freed memory.
+"""
 
 import ctypes
 import mmap
 import random
+import sys
 from functools import cache
+from importlib import import_module
 from typing import Any
 
 from kernelwatch.fingerprints.fingerprint import NotUnderstood
 
-_MEMORY_TYPE, _HOST_MEMORY = 2, 1
 # Heaps, stacks and mappings lie above this. Below it, two small numbers often look like an address.
 _LOWEST_HOST_ADDRESS = 1 << 44
 _PAGE_OF_THE_GPU = 2 << 20
 _LARGEST_SHIFT = 4 << 40
 
 _shift: list[range] = []
+
+
+@cache
+def bindings() -> Any:
+    try:
+        return import_module("cuda.bindings.driver")
+    except ImportError:
+        raise NotUnderstood(f"cuda-bindings is not installed for {sys.executable}") from None
 
 
 def attempt(name: str, *arguments: Any) -> int:
@@ -40,9 +53,9 @@ def get(name: str, *arguments: Any) -> int:
 
 def foreign_memory(address: int) -> str | None:
     """What lies at an address that is not torch's. None if nothing does, so it is a number."""
-    kind = ctypes.c_uint()
-    if not attempt("cuPointerGetAttribute", ctypes.byref(kind), _MEMORY_TYPE, address):
-        is_pinned = kind.value == _HOST_MEMORY
+    kind, wanted = ctypes.c_uint(), bindings().CUpointer_attribute.CU_POINTER_ATTRIBUTE_MEMORY_TYPE
+    if not attempt("cuPointerGetAttribute", ctypes.byref(kind), wanted, address):
+        is_pinned = kind.value == bindings().CUmemorytype.CU_MEMORYTYPE_HOST
         return "pinned host memory" if is_pinned else "GPU memory that torch did not allocate"
     if address < _LOWEST_HOST_ADDRESS or any(address in span for span in _shift):
         return None

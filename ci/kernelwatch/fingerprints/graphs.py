@@ -3,34 +3,26 @@
 from __future__ import annotations
 
 import ctypes
-import struct
-from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
+from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_uint64, c_void_p, cast
 from dataclasses import dataclass
-from itertools import count, takewhile
+from itertools import count, product, takewhile
 from typing import Any
 
 from kernelwatch.fingerprints import driver
 from kernelwatch.fingerprints.fingerprint import NotUnderstood
 
-_KERNEL, _COPY, _FILL, _EMPTY = 0, 1, 2, 5
-_OTHER_NODES = {3: "a host function", 4: "another graph", 10: "cudaMallocAsync", 13: "a condition"}
-_HOST, _ARRAY = 1, 3
-# Clusters, priorities, cache policies and the rest. Dependent launches show in the edges.
-_LAUNCH_ATTRIBUTES = (1, 2, 4, 5, 8, 9, 10, 11, 14, 16)
-# Registers, cache preference and the rest, less a limit that earlier launches may have raised.
-_FUNCTION_ATTRIBUTES = [number for number in range(16) if number != 8]
-_ARGUMENT_BUFFER, _BUFFER_SIZE = 1, 2
-
-
-class _KernelParameters(ctypes.Structure):
-    _fields_ = [
-        ("function", c_void_p),
-        ("shape", c_uint * 7),  # the grid, the block and the shared memory
-        ("arguments", POINTER(c_void_p)),
-        ("extra", POINTER(c_void_p)),
-        ("kernel", c_void_p),
-        ("context", c_void_p),
-    ]
+_OTHER_NODES = {
+    "HOST": "a host function",
+    "GRAPH": "another graph",
+    "MEM_ALLOC": "cudaMallocAsync",
+    "CONDITIONAL": "a condition",
+}
+# Every attribute counts, and the driver may know more of them than the bindings: CUDA 13.5 has 19.
+_FEWEST_ATTRIBUTES = 19
+# Dependent launches show in the edges, and the rest of these are handles.
+_IGNORED_LAUNCH_ATTRIBUTES = ("IGNORE", "SERIALIZATION", "EVENT", "UPDATABLE_KERNEL_NODE")
+# Earlier launches may have raised this limit.
+_IGNORED_FUNCTION_ATTRIBUTES = ("MAX_DYNAMIC_SHARED_SIZE_BYTES",)
 
 
 @dataclass(frozen=True)
@@ -96,38 +88,51 @@ def graph_being_captured(stream: int) -> int:
 class _NodeReader:
     def __init__(self) -> None:
         self._functions: dict[int, Function] = {}
-        self._context = driver.get("cuCtxGetCurrent")
+        self._context, self._cuda = driver.get("cuCtxGetCurrent"), driver.bindings()
+        self._kinds = {int(k): k.name.partition("_TYPE_")[2] for k in self._cuda.CUgraphNodeType}
+        self._attributes = _numbers(self._cuda.CUlaunchAttributeID, _IGNORED_LAUNCH_ATTRIBUTES)
 
     def read(self, handle: int) -> Node:
-        kind = c_int()
-        driver.call("cuGraphNodeGetType", handle, byref(kind))
-        if kind.value == _KERNEL:
-            return self._kernel(handle)
-        if kind.value == _COPY:
-            return _copy(handle)
-        if kind.value == _FILL:
-            address, *shape = _fields("cuGraphMemsetNodeGetParams", handle, "<QQIIQQ")
-            return Node(handle, "fill", shape=tuple(shape), addresses=(address,))
-        if kind.value == _EMPTY:
-            return Node(handle, "empty")
-        what = _OTHER_NODES.get(kind.value, "an event or a semaphore from outside")
+        number = c_int()
+        driver.call("cuGraphNodeGetType", handle, byref(number))
+        match kind := self._kinds.get(number.value, ""):
+            case "KERNEL":
+                return self._kernel(handle)
+            case "MEMCPY":
+                return _copy(handle)
+            case "MEMSET":
+                fill = self._cuda.CUDA_MEMSET_NODE_PARAMS()
+                driver.call("cuGraphMemsetNodeGetParams", handle, fill.getPtr())
+                shape = fill.pitch, fill.value, fill.elementSize, fill.width, fill.height
+                return Node(handle, "fill", shape=shape, addresses=(int(fill.dst),))
+            case "EMPTY":
+                return Node(handle, "empty")
+        what = _OTHER_NODES.get(kind, "an event or a semaphore from outside")
         raise NotUnderstood(f"its graph holds {what}")
 
     def _kernel(self, handle: int) -> Node:
-        launch = _KernelParameters()
-        driver.call("cuGraphKernelNodeGetParams_v2", handle, byref(launch))
-        if launch.context not in (None, self._context):
+        launch = self._cuda.CUDA_KERNEL_NODE_PARAMS()
+        driver.call("cuGraphKernelNodeGetParams_v2", handle, launch.getPtr())
+        if int(launch.ctx) not in (0, self._context):
             raise NotUnderstood("it launches a kernel in another CUDA context")
-        key = launch.function or driver.get("cuKernelGetFunction", launch.kernel)
+        key = int(launch.func) or driver.get("cuKernelGetFunction", int(launch.kern))
         if key not in self._functions:
             self._functions[key] = _function(key)
         function = self._functions[key]
-        values = (ctypes.c_char * 64 * len(_LAUNCH_ATTRIBUTES))()
-        for number, value in zip(_LAUNCH_ATTRIBUTES, values, strict=True):
+        values = (ctypes.c_char * 64 * len(self._attributes))()
+        for number, value in zip(self._attributes, values, strict=True):
             # A driver that does not know an attribute leaves it at zero.
             driver.attempt("cuGraphKernelNodeGetAttribute", handle, number, value)
-        arguments = _arguments(launch, function)
-        return Node(handle, "kernel", function, tuple(launch.shape), bytes(values), arguments)
+        sizes = (
+            getattr(launch, f"{part}Dim{axis}") for part in ("grid", "block") for axis in "XYZ"
+        )
+        shape = (*sizes, launch.sharedMemBytes)
+        return Node(handle, "kernel", function, shape, bytes(values), _arguments(launch, function))
+
+
+def _numbers(attributes: Any, ignored: tuple[str, ...]) -> list[int]:
+    left_out = {int(each) for each in attributes if each.name.endswith(ignored)}
+    return [n for n in range(max(_FEWEST_ATTRIBUTES, max(attributes) + 1)) if n not in left_out]
 
 
 def _function(handle: int) -> Function:
@@ -138,40 +143,39 @@ def _function(handle: int) -> Function:
         if driver.attempt("cuFuncGetParamInfo", handle, index, byref(offset), byref(size)):
             break
         parameters.append((offset.value, size.value))
-    return Function(
-        (name.value or b"").decode(),
-        driver.get("cuFuncGetModule", handle),
-        tuple(driver.get("cuFuncGetAttribute", number, handle) for number in _FUNCTION_ATTRIBUTES),
-        tuple(parameters),
-    )
+    numbers = _numbers(driver.bindings().CUfunction_attribute, _IGNORED_FUNCTION_ATTRIBUTES)
+    values = [c_int() for _ in numbers]
+    for number, value in zip(numbers, values, strict=True):
+        driver.attempt("cuFuncGetAttribute", byref(value), number, handle)
+    module, attributes = driver.get("cuFuncGetModule", handle), tuple(v.value for v in values)
+    return Function((name.value or b"").decode(), module, attributes, tuple(parameters))
 
 
-def _arguments(launch: _KernelParameters, function: Function) -> tuple[bytes, ...] | None:
-    if launch.arguments:
-        starts = launch.arguments[: len(function.parameters)]
-    elif not launch.extra:
+def _arguments(launch: Any, function: Function) -> tuple[bytes, ...] | None:
+    cuda = driver.bindings()
+    pointers, extra = (cast(at, POINTER(c_void_p)) for at in (launch.kernelParams, launch.extra))
+    if pointers:
+        starts = pointers[: len(function.parameters)]
+    elif not extra:
         return None if function.parameters else ()
     else:
-        keys = takewhile(lambda at: launch.extra[at], count(0, 2))
-        options = {launch.extra[at]: launch.extra[at + 1] for at in keys}
-        if options.keys() != {_ARGUMENT_BUFFER, _BUFFER_SIZE}:
+        options = {extra[at]: extra[at + 1] for at in takewhile(extra.__getitem__, count(0, 2))}
+        buffer = options.pop(cuda.CU_LAUNCH_PARAM_BUFFER_POINTER_AS_INT, None)
+        if not buffer or options.keys() != {cuda.CU_LAUNCH_PARAM_BUFFER_SIZE_AS_INT}:
             return None
-        starts = [options[_ARGUMENT_BUFFER] + offset for offset, _ in function.parameters]
+        starts = [buffer + offset for offset, _ in function.parameters]
     sizes = (size for _, size in function.parameters)
     return tuple(map(ctypes.string_at, starts, sizes))
 
 
 def _copy(handle: int) -> Node:
-    # CUDA_MEMCPY3D: for each end its place, kind, host and device address, array and pitches.
-    fields = _fields("cuGraphMemcpyNodeGetParams", handle, "<" + "4QI4x3Q8x2Q" * 2 + "3Q")
-    ends = fields[:10], fields[10:20]
-    if any(end[4] in (_HOST, _ARRAY) for end in ends):
+    copy = driver.bindings().CUDA_MEMCPY3D()
+    driver.call("cuGraphMemcpyNodeGetParams", handle, copy.getPtr())
+    if any(
+        end.name.endswith(("HOST", "ARRAY")) for end in (copy.srcMemoryType, copy.dstMemoryType)
+    ):
         raise NotUnderstood("it copies to or from the host's memory or a CUDA array")
-    shape = (*(number for end in ends for number in (*end[:4], *end[8:])), *fields[20:])
-    return Node(handle, "copy", shape=shape, addresses=tuple(end[6] for end in ends))
-
-
-def _fields(function: str, handle: int, layout: str) -> tuple[Any, ...]:
-    buffer = ctypes.create_string_buffer(struct.calcsize(layout))
-    driver.call(function, handle, buffer)
-    return struct.unpack(layout, buffer.raw)
+    fields = product(("src", "dst"), ("XInBytes", "Y", "Z", "LOD", "Pitch", "Height"))
+    ends = (getattr(copy, end + field) for end, field in fields)
+    shape = (*ends, copy.WidthInBytes, copy.Height, copy.Depth)
+    return Node(handle, "copy", shape=shape, addresses=(int(copy.srcDevice), int(copy.dstDevice)))

@@ -32,7 +32,7 @@ from kernelwatch.timing.workload import Timer
 
 # A graph of large inputs has only a call or two, and code can act differently on its fifth.
 _FEWEST_CALLS = 12
-_CACHE_LIMITS = (5, 6)  # how much L2 fetches at once, and how much of it is set aside
+_CACHE_LIMITS = ("CU_LIMIT_MAX_L2_FETCH_GRANULARITY", "CU_LIMIT_PERSISTING_L2_CACHE_SIZE")
 _STEERS_CUDA = re.compile(r"CUDA_(DEVICE_MAX|SCALE|MPS|AUTO_BOOST|LAUNCH)|PYTORCH_.*ALLOC")
 _LARGEST_VARIABLE = 64 << 20
 _LARGEST_SMALL_BLOCK = 1 << 20  # of torch's allocator
@@ -50,6 +50,7 @@ def start_watching() -> None:
             raise NotUnderstood("that needs torch 2.8 or later")
         if cuda_in_use():
             raise NotUnderstood("CUDA was started too early")
+        driver.bindings()
         driver.shift_addresses()
         _modules = LoadedModules()
         _modules.watch()
@@ -109,9 +110,10 @@ class _Taker:
             del further
         torch.cuda.empty_cache()
         self._parts["data"].append(self._variables())
+        limits = (getattr(driver.bindings().CUlimit, name) for name in _CACHE_LIMITS)
         self._parts["context"] = [
             driver.get("cuCtxGetCacheConfig"),
-            *(driver.get("cuCtxGetLimit", limit) for limit in _CACHE_LIMITS),
+            *(driver.get("cuCtxGetLimit", limit) for limit in limits),
             sorted(pair for pair in os.environ.items() if _STEERS_CUDA.match(pair[0])),
         ]
         parts = {name: digest_of(self._parts[name]) for name in PARTS}

@@ -6,7 +6,11 @@ _WARP = 32
 _REGISTER_UNIT = 256  # a warp's registers are allotted in multiples of this
 _PARTITIONS = 4  # each has a quarter of the registers, and a warp lives in one
 _SHARED_UNIT = 128
-_SMALL_CHIPS = {(7, 5): 16, (8, 6): 16, (8, 7): 16, (8, 9): 24, (12, 0): 24, (12, 1): 24}
+# The blocks that a multiprocessor holds, by compute capability, where that is not 32.
+_MOST_BLOCKS = {
+    **dict.fromkeys([(7, 5), (8, 6), (8, 7), (10, 7)], 16),
+    **dict.fromkeys([(8, 9), (10, 1), (11, 0), (12, 0), (12, 1)], 24),
+}
 
 
 @dataclass(frozen=True)
@@ -26,7 +30,7 @@ class Multiprocessor:
             "threads": self.threads // _WARP // warps,
             "registers": self.registers // _PARTITIONS // per_warp * _PARTITIONS // warps,
             "shared memory": self.shared_memory // max(per_block, 1),
-            "block size": _SMALL_CHIPS.get(self.capability, 32),
+            "block size": _MOST_BLOCKS.get(self.capability, 32),
         }
         limit = min(blocks, key=blocks.__getitem__)
         return max(blocks[limit], 1) * warps * _WARP / self.threads, limit

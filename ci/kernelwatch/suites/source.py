@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import hashlib
 import pkgutil
+import re
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -14,6 +16,7 @@ from kernelwatch.errors import UserError
 from kernelwatch.revisions.builds.cache import Install
 from kernelwatch.revisions.checkout import Checkout, digest_of
 from kernelwatch.suites.suite import Suite
+from kernelwatch.suites.toml import read_table
 from kernelwatch.worker.protocol import Entry, ImportRules
 
 CACHE = "{cache}"
@@ -82,13 +85,25 @@ def import_rules(
     project = config.asv.project.replace("-", "_")
     names |= {project, project.lower()}
     names -= {benchmark_dir.name if benchmark_dir else "", *sys.stdlib_module_names}
+    project_names = sorted(filter(str.isidentifier, names))
     return ImportRules(
         import_path=[str(folder) for folder in folders],
         benchmark_dir=str(benchmark_dir or ""),
         working_tree=str(config.repository.root),
-        project_names=sorted(filter(str.isidentifier, names)),
+        project_names=project_names,
         root=str(root),
+        versions=declared_versions(root, project_names),
     )
+
+
+def declared_versions(root: Path, packages: list[str]) -> dict[str, str]:
+    """The version that installing the revision would give its packages and its own name."""
+    declared = read_table(root / "pyproject.toml", "project") or {}
+    name, version = str(declared.get("name", "")), str(declared.get("version", ""))
+    with suppress(OSError, ValueError):
+        version = version or (root / "version.txt").read_text(encoding="utf-8-sig")
+    number = re.match(r"\s*(v?\d[\w.+!-]*)", version)
+    return dict.fromkeys(filter(None, [*packages, name]), number[1] if number else "0.0.0")
 
 
 def source_folders(config: Config, root: Path) -> list[Path]:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import hashlib
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -19,6 +19,30 @@ from kernelwatch.worker.protocol import LookAlike
 
 _DEEPEST = 4
 _MOST_ITEMS = 32
+
+
+class LookAlikes:
+    """One process's numbered labels, in groups of those that differ only in their numbers."""
+
+    def __init__(self, values: Mapping[str, Any], stem: Callable[[str], str]) -> None:
+        """`values` goes by label, and `stem` takes a label's numbers out."""
+        self._stem = stem
+        self._groups: dict[str, dict[str, str]] = defaultdict(dict)
+        for label, value in values.items():
+            if stem(label) != label:
+                self._groups[stem(label)][label] = digest(value)
+        self.by_label: dict[str, LookAlike] = {}
+        for group in self._groups.values():
+            digests = tuple(group.values())
+            self.by_label |= {label: LookAlike(digests, at) for at, label in enumerate(group)}
+
+    def as_named_here(self, label: str, wanted: LookAlike | None) -> str:
+        """The label that this process has for the wanted value. It is empty if there is none."""
+        group = self._groups.get(self._stem(label))
+        if wanted is None or group is None:
+            return label
+        position = find(wanted, list(group.values()))
+        return "" if position is None else list(group)[position]
 
 
 def digest(value: Any) -> str:

@@ -20,6 +20,7 @@ class ImportRules:
     working_tree: str
     project_names: list[str]  # top-level modules that belong to the project
     root: str  # of the tree that holds the code and its benchmarks
+    versions: dict[str, str] = field(default_factory=dict)  # for each name of the project's
 
     @property
     def own_code(self) -> list[str]:

@@ -1,6 +1,7 @@
 """The parts of a fingerprint that need no GPU."""
 
 import struct
+import subprocess
 
 import pytest
 import torch
@@ -91,6 +92,31 @@ def test_a_comment_leaves_the_machine_code_the_same_and_a_constant_does_not(tmp_
         tl.store(x, VALUE)
 
     assert digest(plain, 1) == digest(commented, 1) != digest(plain, 2)
+
+
+@pytest.mark.parametrize("neighbour", ["other", "init", "constant3"])
+def test_a_neighbours_code_is_left_out_but_shared_data_is_not_whatever_its_name(
+    tmp_path, neighbour
+):
+    def digest(text=1, constant=1, stored=1):
+        (tmp_path / "a.ptx").write_text(f"""
+            .version 8.0
+            .target sm_90
+            .address_size 64
+            .visible .global .u32 text = {text};
+            .visible .const .u32 table = {constant};
+            .visible .entry wanted() {{
+                .reg .u32 %a;
+                ld.const.u32 %a, [table];
+                st.global.u32 [text], %a;
+            }}
+            .visible .entry {neighbour}() {{ st.global.u32 [text], {stored}; }}
+        """)
+        command = [triton.knobs.nvidia.ptxas.path, "-arch=sm_90", "a.ptx", "-o", "a.cubin"]
+        subprocess.run(command, cwd=tmp_path, check=True)
+        return Module((tmp_path / "a.cubin").read_bytes()).digest("wanted")
+
+    assert digest() == digest(stored=2) not in (digest(text=2), digest(constant=2))
 
 
 def test_results_that_a_caller_could_tell_apart_have_different_facts():

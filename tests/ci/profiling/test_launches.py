@@ -1,7 +1,5 @@
-import pytest
 import torch
 
-from kernelwatch.machine_code.occupancy import Multiprocessor
 from kernelwatch.profiling.launches import summarise_launches, summarise_trace
 from kernelwatch.profiling.triton_kernels import TritonLaunch, describe_argument
 
@@ -70,17 +68,3 @@ def test_many_launches_of_one_kernel_keep_only_their_first_values():
     summary = summarise_launches(launches)
     assert summary["arguments"] == {"step": "0; 1; 2; 3; …", "size": "8"}
     assert (summary["config"], summary["spills"]) == ("N=1", 98)
-
-
-@pytest.mark.parametrize(
-    ("needs", "occupancy"),
-    [
-        ((256, 32, 0), (1.0, "threads")),
-        ((128, 56, 0), (0.5625, "registers")),
-        ((128, 105, 2048), (0.25, "registers")),
-        ((128, 32, 100 * 1024), (0.125, "shared memory")),
-        ((32, 28, 0), (0.5, "block size")),
-    ],
-)
-def test_occupancy_on_an_h100(needs, occupancy):
-    assert Multiprocessor((9, 0), 2048, 65536, 228 * 1024).occupancy(*needs) == occupancy

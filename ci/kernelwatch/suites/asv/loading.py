@@ -6,11 +6,11 @@ import importlib
 import inspect
 import itertools
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from types import ModuleType
 from typing import Any
 
@@ -18,9 +18,9 @@ from asv_runner.benchmarks.mark import SkipNotImplemented
 
 from kernelwatch.benchmark import KernelBenchmark
 from kernelwatch.internals.asv import attribute_of, build_benchmark, for_one_case, parameter_values
-from kernelwatch.worker import look_alikes
 from kernelwatch.worker.leftovers import modules_below
-from kernelwatch.worker.protocol import BenchmarkInfo, CaseRef, Entry, LookAlike
+from kernelwatch.worker.look_alikes import LookAlikes
+from kernelwatch.worker.protocol import BenchmarkInfo, CaseRef, Entry
 
 _NUMBER = re.compile(r" \(\d+\)$")
 _SPELLING = "Check the method's spelling. If it is only a base class, start its name with `_`."
@@ -40,7 +40,7 @@ def discover(entry: Entry, roots: Sequence[str]) -> list[CaseRef]:
         if not all(axes):
             cases.append(CaseRef(info, {}, None))  # so that it is reported as skipped
         names = _numbered(benchmark.param_names)
-        alike = _look_alikes(benchmark, axes)
+        alike = [each.by_label for each in _look_alikes(benchmark, axes)]
         for index, values in enumerate(itertools.product(*axes)):
             own = {n: alike[n][value] for n, value in enumerate(values) if value in alike[n]}
             params = dict(zip(names, values, strict=True))
@@ -69,9 +69,8 @@ def load_case(case: CaseRef, roots: Sequence[str]) -> Any:
     info, values = case.benchmark, tuple(case.params.values())
     benchmark, axes, alike = _with_axes(info.entry.name, info.member, tuple(roots))
     if len(values) == len(axes):
-        values = tuple(
-            map(_as_named_here, values, map(case.look_alikes.get, range(len(axes))), alike)
-        )
+        wanted = map(case.look_alikes.get, range(len(axes)))
+        values = tuple(map(LookAlikes.as_named_here, alike, values, wanted))
     positions: list[int] = []
     if len(values) == len(axes) and all(map(dict.__contains__, axes, values)):
         positions = [axis[value] for axis, value in zip(axes, values, strict=True)]
@@ -87,7 +86,7 @@ def load_case(case: CaseRef, roots: Sequence[str]) -> Any:
 @cache
 def _with_axes(
     module: str, member: tuple[str | None, str], roots: tuple[str, ...]
-) -> tuple[Any, list[dict[str, int]], list[dict[str, LookAlike]]]:
+) -> tuple[Any, list[dict[str, int]], list[LookAlikes]]:
     """The benchmark, and for each parameter the position of each value. All cases share them."""
     benchmark = _build(importlib.import_module(module), *member)
     if benchmark is None:
@@ -98,27 +97,11 @@ def _with_axes(
     return benchmark, positions, _look_alikes(benchmark, axes)
 
 
-def _look_alikes(benchmark: Any, axes: list[list[str]]) -> list[dict[str, LookAlike]]:
-    """For each parameter, the values that differ only in their number."""
-    found: list[dict[str, LookAlike]] = [{} for _ in axes]
-    for own, texts, values in zip(found, axes, parameter_values(benchmark), strict=True):
-        groups: dict[str, dict[str, str]] = defaultdict(dict)
-        for text, value in zip(texts, values, strict=True):
-            if _NUMBER.search(text):
-                groups[_NUMBER.sub("", text)][text] = look_alikes.digest(value)
-        for group in groups.values():
-            digests = tuple(group.values())
-            own |= {text: LookAlike(digests, at) for at, text in enumerate(group)}
-    return found
-
-
-def _as_named_here(text: str, wanted: LookAlike | None, alike: dict[str, LookAlike]) -> str:
-    """The text that this process has for the value. It is empty if there is no such value."""
-    if wanted is None:
-        return text
-    group = [other for other in alike if _NUMBER.sub("", other) == _NUMBER.sub("", text)]
-    position = look_alikes.find(wanted, alike[group[0]].digests if group else ())
-    return "" if position is None else group[position]
+def _look_alikes(benchmark: Any, axes: list[list[str]]) -> list[LookAlikes]:
+    return [
+        LookAlikes(dict(zip(texts, values, strict=True)), partial(_NUMBER.sub, ""))
+        for texts, values in zip(axes, parameter_values(benchmark), strict=True)
+    ]
 
 
 def kernel_benchmark_of(benchmark: Any) -> KernelBenchmark | None:

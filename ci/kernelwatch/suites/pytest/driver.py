@@ -45,7 +45,7 @@ class PytestDriver(Driver):
     def discover(self, request: Discover) -> list[CaseRef]:
         entry = request.entry
         session, cases, infos = self._start(entry), [], {}
-        alike = session.numbered.look_alikes
+        alike = session.numbered.by_label
         for node_id, item in session.benchmarks.items():
             name, case = split_node_id(node_id)
             if name not in infos:

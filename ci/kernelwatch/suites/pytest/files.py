@@ -9,7 +9,6 @@ import ast
 import configparser
 import re
 import shlex
-import sys
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
@@ -17,10 +16,7 @@ from functools import cache, partial
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
+from kernelwatch.suites.toml import read_table
 
 FIXTURES = frozenset({"benchmark", "kernel_benchmark", "codspeed_benchmark"})
 _USUAL_NAMES = ("test_*.py", "*_test.py")  # pytest's defaults
@@ -144,15 +140,12 @@ def _setting(root: Path, folder: PurePosixPath, name: str) -> list[str]:
 
 def _settings_in(folder: Path) -> Iterator[dict[str, Any]]:
     for name, section in _SECTIONS.items():
+        if name.endswith(".toml"):
+            if (table := read_table(folder / name, section)) is not None:
+                yield table.get("ini_options", table)
+            continue
         # pytest itself will say what is wrong with a file that cannot be read.
-        with suppress(OSError, ValueError, LookupError, TypeError, configparser.Error):
-            text = (folder / name).read_text(encoding="utf-8-sig")
-            if name.endswith(".toml"):
-                table = tomllib.loads(text)
-                for key in section.split("."):
-                    table = table[key]
-                yield dict(table).get("ini_options", table)
-            else:
-                parser = configparser.ConfigParser(interpolation=None, strict=False)
-                parser.read_string(text)
-                yield dict(parser[section])
+        with suppress(OSError, ValueError, LookupError, configparser.Error):
+            parser = configparser.ConfigParser(interpolation=None, strict=False)
+            parser.read_string((folder / name).read_text(encoding="utf-8-sig"))
+            yield dict(parser[section])

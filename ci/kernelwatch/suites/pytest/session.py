@@ -17,7 +17,7 @@ from asv_runner.benchmarks.mark import SkipNotImplemented
 
 from kernelwatch.internals import pytest as internals
 from kernelwatch.pytest_plugin.clock import CHECKS, MAY_CAPTURE
-from kernelwatch.suites.pytest.numbered import NumberedTests
+from kernelwatch.suites.pytest.numbered import numbered_tests
 
 # Whatever `addopts` says for ordinary test runs, the benchmarks run here, alone, and save nothing.
 _OVERRIDES: dict[str, Any] = {
@@ -65,7 +65,7 @@ class Session:
                 self._skip_if_ignored(file, self._error)
                 raise self._error
         self._selected = {item.nodeid for item in self._session.items}
-        self.numbered = NumberedTests(self.benchmarks)
+        self.numbered = numbered_tests(self.benchmarks)
 
     @property
     def must_be_closed(self) -> bool:

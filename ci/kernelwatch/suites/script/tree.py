@@ -17,8 +17,6 @@ from kernelwatch.suites.script.calls import Script
 from kernelwatch.worker.import_guard import allow_imports_from
 from kernelwatch.worker.protocol import ImportRules
 
-_DECLARED = r"""^\[project\]$[^[]*?^{}\s*=\s*["']([\w.+-]+)"""
-
 
 class ScriptTree:
     """The project's packages and submodules are only linked, so they keep their bytecode."""
@@ -90,17 +88,10 @@ class ScriptTree:
 
     def _stand_in_metadata(self) -> Path:
         """Scripts ask for the project's version, which a checkout that is not installed lacks."""
-        text = self._text("pyproject.toml")
-        name, version = (re.search(_DECLARED.format(k), text, re.M) for k in ("name", "version"))
-        version = version or re.match(r"\s*(\d[\w.+-]*)", self._text("version.txt"))
         site = self._home / "site"
-        for project in {*self._rules.project_names, *([name[1]] if name else [])}:
-            folder = site / f"{re.sub(r'[-.]', '_', project)}-0.dist-info"
+        for name, version in self._rules.versions.items():
+            folder = site / (re.sub(r"\W", "_", name) + "-0.dist-info")
             folder.mkdir(parents=True, exist_ok=True)
-            facts = f"Name: {project}\nVersion: {version[1] if version else '0.0.0'}\n"
-            (folder / "METADATA").write_text(f"Metadata-Version: 2.1\n{facts}")
+            facts = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
+            (folder / "METADATA").write_text(facts, encoding="utf-8")
         return site
-
-    def _text(self, name: str) -> str:
-        file = self.root / name
-        return file.read_text(encoding="utf-8", errors="replace") if file.is_file() else ""
