@@ -13,7 +13,7 @@ import msgspec
 from filelock import FileLock
 from platformdirs import user_cache_path
 
-from kernelwatch.errors import UserError
+from kernelwatch.errors import explaining_os_errors
 from kernelwatch.files import write_atomically
 
 T = TypeVar("T")
@@ -53,13 +53,9 @@ _JIT_CACHES = {
 def cache_folder(*parts: str) -> Path:
     root = Path(os.environ.get("KERNELWATCH_CACHE_DIR") or user_cache_path("kernelwatch"))
     folder = root.resolve().joinpath(*parts)
-    try:
+    remedy = "Set KERNELWATCH_CACHE_DIR to a folder that you can write to."
+    with explaining_os_errors(f"Cannot create the cache folder {folder}", remedy):
         folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise UserError(
-            f"Cannot create the cache folder {folder}: {error.strerror}.",
-            "Set KERNELWATCH_CACHE_DIR to a folder that you can write to.",
-        ) from None
     return folder
 
 

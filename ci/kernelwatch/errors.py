@@ -1,5 +1,7 @@
 """The one error that the command line turns into a message and exit status 2."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 
@@ -18,6 +20,15 @@ class UserError(Exception):
 
 class MachineFault(UserError):
     """It says nothing about the commit that met it, so no history may hold it against that."""
+
+
+@contextmanager
+def explaining_os_errors(failure: str, remedy: str) -> Iterator[None]:
+    """Turns an OSError into a UserError, whose cause is `failure` and the system's reason."""
+    try:
+        yield
+    except OSError as error:
+        raise UserError(f"{failure}: {error.strerror}.", remedy) from None
 
 
 def _blank(kind: type[UserError], *args: object) -> UserError:

@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from kernelwatch.errors import UserError
+from kernelwatch.errors import explaining_os_errors
 
 DEFAULT_OUT = Path("kernelwatch-report")
+OUT_REMEDY = "Give --out a folder that you can write to."
 UNICODE = ("utf_8", "utf_16", "utf_32")  # the last two only with a byte-order mark
 NOT_TEXT = "not text, or is UTF-16 without a byte-order mark"
 
@@ -30,15 +31,10 @@ def write_atomically(path: Path, content: bytes, *, flush: bool = True) -> None:
 
 def remove_reports(out: Path) -> None:
     """A run starts with this, so that even a kill leaves no earlier run's verdict behind."""
-    try:
+    with explaining_os_errors(f"Cannot remove the earlier report in {out}", OUT_REMEDY):
         for name in ("comparison.json", "comment.md", "report.html"):
             with suppress(FileNotFoundError, NotADirectoryError):
                 (out / name).unlink()
-    except OSError as error:
-        raise UserError(
-            f"Cannot remove the earlier report in {out}: {error.strerror}.",
-            "Give --out a folder that you can write to.",
-        ) from None
 
 
 def slug(name: str) -> str:

@@ -11,16 +11,13 @@ from kernelwatch.history.branch import pull_or_warn, synchronised
 from kernelwatch.history.loading import load_history
 from kernelwatch.history.store import Store
 from kernelwatch.history.traces import IssueLink, Trace, TracedCase
-from kernelwatch.records.units import may_be_speed
 from kernelwatch_reports.history import Commit
 from kernelwatch_reports.render.formatting import (
     clip,
     count_of,
-    format_change,
     format_interval,
     format_value,
     one_line,
-    worded,
 )
 from kernelwatch_reports.render.markdown_text import code_span, inline_code, prose, table_row
 
@@ -93,18 +90,11 @@ def _factor(case: TracedCase) -> float:
     return max(case.ratio, 1 / case.ratio) if case.ratio else float("inf")
 
 
-def _change(case: TracedCase) -> str:
-    change = format_change(case.ratio, case.higher_is_better, case.unit) if case.ratio else "worse"
-    return worded(change, may_be_speed(case.unit))
-
-
 def _title(commit: Commit, rows: _Rows) -> str:
     worst = rows[0][1]
     others = len({case.label for _, case in rows}) - 1
     more = f" and {others} more" if others else ""
-    return (
-        f"Regression at {commit.id[:8]}: {clip(one_line(worst.label), 140)} {_change(worst)}{more}"
-    )
+    return f"Regression at {commit.id[:8]}: {clip(one_line(worst.label), 140)} {worst.change}{more}"
 
 
 def _body(commit: Commit, rows: _Rows) -> str:
@@ -127,7 +117,7 @@ def _body(commit: Commit, rows: _Rows) -> str:
     ]
     for hardware, case in rows[:_MAX_ROWS]:
         values = (prose(format_value(value, case.unit)) for value in (case.before, case.after))
-        change = f"{_change(case)} {format_interval(case.ratio, case.interval)}".rstrip()
+        change = f"{case.change} {format_interval(case.ratio, case.interval)}".rstrip()
         lines.append(table_row(code_span(case.label), prose(clip(hardware, 80)), *values, change))
     if len(rows) > _MAX_ROWS:
         lines += ["", f"The dashboard has the other {len(rows) - _MAX_ROWS:,}."]

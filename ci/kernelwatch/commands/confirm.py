@@ -18,11 +18,10 @@ from kernelwatch.history.loading import load_history
 from kernelwatch.history.ranges import describe_commit
 from kernelwatch.history.timeline import first_parent_commits
 from kernelwatch.history.traces import Trace, TracedCase
-from kernelwatch.records.units import may_be_speed
 from kernelwatch.runner.context import keeping_server
 from kernelwatch.runner.options import RunOptions
 from kernelwatch_reports.history import Change, History, Outcome
-from kernelwatch_reports.render.formatting import count_of, format_change, join_words, worded
+from kernelwatch_reports.render.formatting import count_of, join_words
 
 _VERDICTS = {
     "environment": "no such change side by side, so it is put down to the environment",
@@ -135,6 +134,4 @@ def _traced(label: str, finding: Finding | None) -> Iterator[TracedCase]:
 def _in_words(config: Config, case: TracedCase) -> str:
     if case.commit is None:
         return _VERDICTS[case.outcome]
-    change = format_change(case.ratio, case.higher_is_better, case.unit) if case.ratio else "worse"
-    commit = describe_commit(config, case.commit)
-    return f"{worded(change, may_be_speed(case.unit))}, confirmed at {commit}"
+    return f"{case.change}, confirmed at {describe_commit(config, case.commit)}"

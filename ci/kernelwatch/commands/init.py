@@ -17,7 +17,7 @@ from kernelwatch.config.loading import (
     nearest_config,
 )
 from kernelwatch.config.unhonoured import unhonoured_settings
-from kernelwatch.errors import UserError
+from kernelwatch.errors import UserError, explaining_os_errors
 from kernelwatch.git import Repository
 from kernelwatch.runner.suites import split_script
 from kernelwatch.scaffold.project import config_text, is_free
@@ -84,13 +84,9 @@ def _example(config: Config) -> dict[Path, str]:
 def _create(path: Path, text: str) -> bool:
     if path.exists() or path.is_symlink():
         return False
-    try:
+    remedy = "Mend that and run `kernelwatch init` again; it keeps what it has written."
+    with explaining_os_errors(f"Cannot write {path}", remedy):
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("x", encoding="utf-8") as stream:
             stream.write(text)
-    except OSError as error:
-        raise UserError(
-            f"Cannot write {path}: {error.strerror}.",
-            "Mend that and run `kernelwatch init` again; it keeps what it has written.",
-        ) from None
     return True

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from kernelwatch.config import Config
 from kernelwatch.console import say, warn
-from kernelwatch.errors import UserError
-from kernelwatch.files import write_atomically
+from kernelwatch.errors import UserError, explaining_os_errors
+from kernelwatch.files import OUT_REMEDY, write_atomically
 from kernelwatch.formats.asv_writer import derive_asv_files
 from kernelwatch.history.branch import pull_or_warn
 from kernelwatch.history.loading import load_history
@@ -39,7 +39,7 @@ def publish_dashboard(config: Config, out: Path, *, asv_files: bool = False) -> 
 def write_site(history: History, out: Path) -> Path:
     """Returns the page to open."""
     page = out / PAGE
-    try:
+    with explaining_os_errors(f"Cannot write the dashboard to {out}", OUT_REMEDY):
         if page.exists() and f"{FOLDER}/".encode() not in page.read_bytes():
             raise UserError(
                 f"{page} is not a kernelwatch dashboard, so it was left as it is.",
@@ -55,9 +55,4 @@ def write_site(history: History, out: Path) -> Path:
                 (out / name).write_bytes(content)
         for path in stale:
             path.unlink()
-    except OSError as error:
-        raise UserError(
-            f"Cannot write the dashboard to {out}: {error.strerror}.",
-            "Give --out a folder that you can write to.",
-        ) from None
     return page

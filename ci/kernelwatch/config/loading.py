@@ -16,7 +16,7 @@ import msgspec
 from kernelwatch.config.project import Fetched, project_repository
 from kernelwatch.config.settings import AsvSettings, Settings
 from kernelwatch.config.spelling import ASV_KEYS, closest, unknown_keys
-from kernelwatch.errors import UserError
+from kernelwatch.errors import UserError, explaining_os_errors
 from kernelwatch.files import NOT_TEXT, decode_text
 from kernelwatch.git import Repository
 
@@ -163,13 +163,9 @@ def _find_config() -> Path:
 
 
 def _parse(path: Path) -> dict[str, Any]:
-    try:
-        with path.open("rb") as stream:
-            content = stream.read(MAX_CONFIG_BYTES + 1)
-    except OSError as error:
-        raise UserError(
-            f"Cannot read the config {path}: {error.strerror}.", "Check the path given to --config."
-        ) from None
+    remedy = "Check the path given to --config."
+    with explaining_os_errors(f"Cannot read the config {path}", remedy), path.open("rb") as stream:
+        content = stream.read(MAX_CONFIG_BYTES + 1)
     return parse_config(path, content)
 
 

@@ -91,7 +91,6 @@ class AsvSettings(Struct, kw_only=True):
     build_cache_size: int = 8  # asv's 2 would lose base whenever two branches take turns
     benchmark_dir: str = "benchmarks"
     results_dir: str = "results"
-    html_dir: str = "html"
     show_commit_url: str = "#"
     regressions_first_commits: dict[str, str | None] = {}
     default_benchmark_timeout: Seconds = 60.0

@@ -15,9 +15,14 @@ import msgspec
 from asv_runner.statistics import compute_stats
 from filelock import FileLock
 
-from kernelwatch.errors import UserError
+from kernelwatch.errors import explaining_os_errors
 from kernelwatch.files import slug, write_atomically
-from kernelwatch.formats.reading import OnUnreadable, UnreadableFile, read_document, read_json
+from kernelwatch.formats.reading import (
+    OnUnreadable,
+    UnreadableFile,
+    read_documents,
+    read_json,
+)
 from kernelwatch.records.result import OWN_SOURCE, Record, Result, plausible_date
 
 _STATISTICS = ("ci_99_a", "ci_99_b", "q_25", "q_75", "number", "repeat")
@@ -52,7 +57,8 @@ def derive_asv_files(
         for name in sorted(entry.name for entry in os.scandir(folder)):
             if name.startswith(prefixes) and name.endswith(".json"):
                 runs[derived_from(results_dir, f"{folder.name}/{name}")].append(folder / name)
-    try:
+    remedy = "The history has the results. Mend `results_dir` and run again."
+    with explaining_os_errors(f"Cannot write asv's files in {results_dir}", remedy):
         results_dir.mkdir(parents=True, exist_ok=True)
         store.mkdir(parents=True, exist_ok=True)
         with FileLock(store / ".asv.lock"):
@@ -61,11 +67,6 @@ def derive_asv_files(
                 newest = max(path.stat().st_mtime_ns for path in paths)
                 if index.is_new or not _opens(target) or target.stat().st_mtime_ns <= newest:
                     _derive(target, _own_records(paths, on_unreadable), index)
-    except OSError as error:
-        raise UserError(
-            f"Cannot write asv's files in {results_dir}: {error.strerror}.",
-            "The history has the results. Mend `results_dir` and run again.",
-        ) from None
 
 
 def _opens(path: Path) -> bool:
@@ -130,12 +131,7 @@ def _is_entry(raw: object) -> bool:
 
 
 def _own_records(paths: Iterable[Path], on_unreadable: OnUnreadable) -> list[Record]:
-    records = []
-    for path in paths:
-        try:
-            records.append(read_document(path, Record))
-        except UnreadableFile as error:
-            on_unreadable(error)
+    records = read_documents(paths, Record, on_unreadable)
     own = (record for record in records if record.source == OWN_SOURCE and record.commit)
     return sorted(own, key=lambda record: record.measured_at or 0)
 

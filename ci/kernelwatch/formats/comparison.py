@@ -12,9 +12,10 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from kernelwatch.errors import UserError
+from kernelwatch.errors import UserError, explaining_os_errors
 from kernelwatch.files import UNICODE, decode_text
-from kernelwatch_reports.comparison import WORSE, Case, Comparison, Notice, Side
+from kernelwatch_reports import findings
+from kernelwatch_reports.comparison import Case, Comparison, Notice, Side
 from kernelwatch_reports.render.formatting import clip, one_line
 
 MAX_BYTES = 64 * 2**20
@@ -60,11 +61,8 @@ def read_comparison(path: Path) -> Comparison:
 
 
 def _read_utf8(path: Path) -> bytes:
-    try:
-        with path.open("rb") as stream:
-            content = stream.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise UserError(f"Cannot read {path}: {error.strerror}.", _GIVE_THE_REAL_FILE) from None
+    with explaining_os_errors(f"Cannot read {path}", _GIVE_THE_REAL_FILE), path.open("rb") as file:
+        content = file.read(MAX_BYTES + 1)
     if len(content) > MAX_BYTES:
         raise UserError(f"{path} is larger than {MAX_BYTES // 2**20} MiB.", MEASURE_LESS)
     if (text := decode_text(content, UNICODE)) is None:
@@ -96,7 +94,7 @@ def encode_comparison(comparison: Comparison) -> bytes:
     if _is_within_limits(content := _encode(comparison)):
         return content
     cases = comparison.cases
-    by_need = sorted(cases, key=lambda c: (c.verdict not in WORSE, c.verdict == "unchanged"))
+    by_need = sorted(cases, key=lambda case: findings.of_case(case)[0].order)
     kept = set(map(id, by_need[:_CASES_KEPT_WHOLE]))
     message = (
         f"To stay readable, comparison.json has samples, kernels and tracebacks for only "

@@ -6,9 +6,11 @@ import msgspec
 
 from kernelwatch.records.result import Result
 from kernelwatch_reports.comparison import Device
+from kernelwatch_reports.render.case_names import benchmark_name, value_text
+from kernelwatch_reports.render.conditions import ceilings_note
 from kernelwatch_reports.render.formatting import NO_VALUE, format_margin, format_value
 from kernelwatch_reports.render.markdown_text import code_span, inline_code, prose, table_row
-from kernelwatch_reports.render.rates import ceiling_share, format_per_second, format_rate
+from kernelwatch_reports.render.rates import ceiling_share, format_rate
 
 
 def render_kernel_table(rows: Sequence[Result], device: Device | None) -> str:
@@ -73,7 +75,7 @@ def _steps_table(rows: list[Result]) -> str:
     for row in rows:
         lines.append(
             table_row(
-                *(code_span(_unquoted(value)) for value in row.params.values()),
+                *(code_span(value_text(value)) for value in row.params.values()),
                 format_value(row.value, "seconds"),
                 format_rate(row.work, row.value).removesuffix(" tokens/s") or NO_VALUE,
                 *_speedups(row, rivals),
@@ -105,15 +107,10 @@ def _speedups(row: Result, rivals: Iterable[str]) -> list[str]:
     return [cells.get(name, NO_VALUE) for name in rivals]
 
 
-def _unquoted(value: str) -> str:
-    """A parameter is a repr. In a column of its own, a string needs no quotes."""
-    return value[1:-1] if len(value) > 2 and value[0] == value[-1] == "'" else value
-
-
 def _kernel(row: Result) -> str:
     if ".py" in row.name:
         return row.name.rpartition("/")[2]
-    return row.name.removesuffix(".track_time").rpartition(".")[2]
+    return benchmark_name(row.name).rpartition(".")[2]
 
 
 def _conditions(device: Device | None) -> str:
@@ -122,8 +119,4 @@ def _conditions(device: Device | None) -> str:
     name = inline_code(device.name)
     versions = ", ".join(f"{library} {version}" for library, version in device.versions.items())
     where = f"the CPU, {name}, not a GPU" if device.kind == "cpu" else name
-    ceilings = [f"{format_per_second(v, 'FLOP')} {k}" for k, v in device.flops_ceilings.items()]
-    if device.bandwidth_ceiling:
-        ceilings.insert(0, format_per_second(device.bandwidth_ceiling, "B"))
-    measured = f" Measured ceilings: {', '.join(ceilings)}." if ceilings else ""
-    return f"Timed on {where} ({versions}).{measured}"
+    return " ".join([f"Timed on {where} ({versions}).", *ceilings_note(device)])

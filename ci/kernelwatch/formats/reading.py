@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -96,8 +96,14 @@ def read_text(path: Path) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def read_document(path: Path, document: type[_Document]) -> _Document:
-    return parse_document(path, read_bytes(path), document)
+def read_documents(
+    paths: Iterable[Path], document: type[_Document], on_unreadable: OnUnreadable
+) -> Iterator[_Document]:
+    for path in paths:
+        try:
+            yield parse_document(path, read_bytes(path), document)
+        except UnreadableFile as error:
+            on_unreadable(error)
 
 
 def parse_document(path: Path, content: bytes, document: type[_Document]) -> _Document:

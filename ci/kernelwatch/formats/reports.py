@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from kernelwatch.errors import UserError
-from kernelwatch.files import DEFAULT_OUT, remove_reports, write_atomically
+from kernelwatch.errors import UserError, explaining_os_errors
+from kernelwatch.files import DEFAULT_OUT, OUT_REMEDY, remove_reports, write_atomically
 from kernelwatch.formats.comparison import encode_comparison
 from kernelwatch_reports.comparison import Comparison, Revision
 from kernelwatch_reports.render.html import render_html
@@ -17,30 +17,20 @@ from kernelwatch_reports.render.markdown import render_markdown
 
 def write_reports(comparison: Comparison, out: Path) -> None:
     """Write comparison.json, comment.md and report.html. The data goes first: it has the rest."""
-    try:
+    with explaining_os_errors(f"Cannot write the reports to {out}", OUT_REMEDY):
         out.mkdir(parents=True, exist_ok=True)
         write_atomically(out / "comparison.json", encode_comparison(comparison))
         write_atomically(out / "comment.md", render_markdown(comparison).encode())
         write_atomically(out / "report.html", render_html(comparison).encode())
-    except OSError as error:
-        raise UserError(
-            f"Cannot write the reports to {out}: {error.strerror}.",
-            "Give --out a folder that you can write to.",
-        ) from None
 
 
 def check_writable(out: Path) -> None:
     """Finds a bad --out before the measuring, not after it."""
-    try:
+    with explaining_os_errors(f"Cannot write to {out}", OUT_REMEDY):
         out.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=out).close()
         if out == DEFAULT_OUT:
             (out / ".gitignore").write_text("*\n")
-    except OSError as error:
-        raise UserError(
-            f"Cannot write to {out}: {error.strerror}.",
-            "Give --out a folder that you can write to.",
-        ) from None
 
 
 @contextmanager

@@ -10,7 +10,7 @@ import msgspec
 
 from kernelwatch.github.client import GitHubError, Json
 from kernelwatch.github.pull_request import Posted, PullRequest
-from kernelwatch.github.shown import beyond
+from kernelwatch.github.shown import worse_than_shown
 from kernelwatch.github.stamp import Stamp
 from kernelwatch_reports.comparison import Comparison
 from kernelwatch_reports.render.formatting import count_of
@@ -68,7 +68,7 @@ def inherited(pull: PullRequest, posted: Posted, queued: Comparison, label: str)
     acceptance = check_label(pull, posted.stamp, label)
     if not acceptance.by:
         return Acceptance()
-    if more := beyond(posted.stamp, queued):
+    if more := worse_than_shown(posted.stamp, queued):
         first, *rest = dict.fromkeys(each.case.label if each.case else "the run" for each in more)
         others = f" and {count_of(len(rest), 'other case')}" if rest else ""
         return Acceptance(

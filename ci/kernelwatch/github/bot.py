@@ -19,10 +19,10 @@ from kernelwatch.errors import UserError
 from kernelwatch.github.acceptance import Acceptance, check_label, inherited
 from kernelwatch.github.client import GitHub, GitHubError, Json, Recheck
 from kernelwatch.github.event import Trigger
-from kernelwatch.github.finding import find_pulls
 from kernelwatch.github.message import Message, stamp_of_accepted_status
+from kernelwatch.github.pull_lookup import find_pulls
 from kernelwatch.github.pull_request import Posted, PullRequest, Superseded
-from kernelwatch.github.shown import beyond
+from kernelwatch.github.shown import worse_than_shown
 from kernelwatch.github.stamp import Stamp
 from kernelwatch_reports import findings
 from kernelwatch_reports.comparison import Comparison
@@ -229,7 +229,7 @@ def _following(existing: Posted, stamp: Stamp, comparison: Comparison) -> Stamp:
     had_result = old.shown or old.acceptable or old.worse_since or old.state == "success"
     # A run that did not finish would otherwise leave no sign that there has been a result.
     hides_result = stamp.state == "error" and not stamp.shown
-    if had_result and (hides_result or beyond(old, comparison)):
+    if had_result and (hides_result or worse_than_shown(old, comparison)):
         return _worse_from_now(stamp)
     return stamp
 

@@ -33,7 +33,7 @@ def sizes_shown(comparison: Comparison) -> dict[str, float]:
     return sizes
 
 
-def beyond(stamp: Stamp, comparison: Comparison) -> list[Finding]:
+def worse_than_shown(stamp: Stamp, comparison: Comparison) -> list[Finding]:
     """The blocking findings that the comment with this stamp did not show, or not so bad."""
 
     def is_covered(finding: Finding) -> bool:

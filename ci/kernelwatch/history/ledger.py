@@ -64,7 +64,7 @@ def has_ledger(store: Store) -> bool:
 def open_ledger(store: Store) -> Iterator[Ledger]:
     """Holds it against other processes, and saves it afterwards whatever happened."""
     path = store.root / _FILE
-    try:
+    with store.writing():
         store.root.mkdir(parents=True, exist_ok=True)
         with FileLock(store.root / ".ledger.lock"):
             ledger, saved = Ledger(), b""
@@ -75,8 +75,6 @@ def open_ledger(store: Store) -> Iterator[Ledger]:
             finally:
                 if (content := msgspec.json.encode(ledger)) != saved:
                     write_atomically(path, content)
-    except OSError as error:
-        raise store.cannot_write(error) from None
 
 
 def drop_derived_file(name: str, results_dir: Path) -> None:

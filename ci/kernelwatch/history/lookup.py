@@ -11,7 +11,7 @@ from kernelwatch.errors import UserError
 from kernelwatch.files import slug
 from kernelwatch.formats.asv_reader import asv_result_paths, read_asv_results
 from kernelwatch.formats.asv_writer import derived_path
-from kernelwatch.formats.reading import OnUnreadable, UnreadableFile, read_document
+from kernelwatch.formats.reading import OnUnreadable, read_documents
 from kernelwatch.formats.result_files import read_result_file
 from kernelwatch.formats.tables.columns import Hints
 from kernelwatch.history.branch import pull_or_warn
@@ -95,13 +95,8 @@ def _ask_git(config: Config, name: str) -> tuple[str | None, str | None]:
 def _records_of(config: Config, commit: str, on_unreadable: OnUnreadable) -> list[Record]:
     prefix = commit[:_ASV_HASH_LENGTH]
     pull_or_warn(config, [commit])
-    records = []
-    for path in Store.of(config).paths("records"):
-        if path.name.startswith(prefix):
-            try:
-                records.append(read_document(path, Record))
-            except UnreadableFile as error:
-                on_unreadable(error)
+    own = (path for path in Store.of(config).paths("records") if path.name.startswith(prefix))
+    records = list(read_documents(own, Record, on_unreadable))
     derived = {derived_path(config.results_dir, record) for record in records}
     paths = asv_result_paths(config.results_dir)
     paths = [path for path in paths if path.name.startswith(prefix) and path not in derived]

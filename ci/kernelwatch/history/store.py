@@ -10,7 +10,7 @@ import math
 import os
 import re
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import Path
@@ -19,14 +19,14 @@ from typing import TypeVar
 import msgspec
 
 from kernelwatch.config import Config
-from kernelwatch.errors import UserError
+from kernelwatch.errors import UserError, explaining_os_errors
 from kernelwatch.files import slug, write_atomically
 from kernelwatch.formats.reading import (
     NewerFormat,
     OnUnreadable,
     UnreadableFile,
     parse_document,
-    read_document,
+    read_documents,
 )
 from kernelwatch.history.traces import IssueLink, Trace
 from kernelwatch.records.result import Record, Result
@@ -91,27 +91,22 @@ class Store:
 
     def records_of(self, hardware: str, commit: str) -> Iterator[Record]:
         """Those that cannot be read are left out."""
-        for path in self.root.glob(f"records/{slug(hardware)}/{slug(commit)}-*.json"):
-            with suppress(UnreadableFile):
-                yield read_document(path, Record)
+        paths = self.root.glob(f"records/{slug(hardware)}/{slug(commit)}-*.json")
+        return read_documents(paths, Record, lambda error: None)
 
     def write(self, kind: str, hardware: str, commit: str | None, document: object) -> Path:
         content = msgspec.json.encode(document) + b"\n"
         msgspec.json.decode(content, type=type(document))  # never keep what would not open
         name = f"{slug(commit or 'none')}-{_digest(content)}.json"
         path = self.root / kind / slug(hardware) / name
-        try:
+        with self.writing():
             path.parent.mkdir(parents=True, exist_ok=True)
             write_atomically(path, content)
-        except OSError as error:
-            raise self.cannot_write(error) from None
         return path
 
-    def cannot_write(self, error: OSError) -> UserError:
-        return UserError(
-            f"Cannot write to the history at {self.root}: {error.strerror}.",
-            'Free some space, mend its permissions or set "history_dir".',
-        )
+    def writing(self) -> AbstractContextManager[None]:
+        remedy = 'Free some space, mend its permissions or set "history_dir".'
+        return explaining_os_errors(f"Cannot write to the history at {self.root}", remedy)
 
     def put(self, name: str, content: bytes) -> None:
         """For a copy from the branch. It is not flushed to the disk, as it can be fetched again."""
@@ -142,22 +137,13 @@ class Store:
                     stamps[prefix + entry.name] = status.st_size, status.st_mtime_ns
         return stamps
 
-    def paths(self, kind: str = "*", hardware: str | None = None) -> list[Path]:
-        folder = "*" if hardware is None else slug(hardware)
-        return sorted(self.root.glob(f"{kind}/{folder}/*.json"))
+    def paths(self, kind: str = "*") -> list[Path]:
+        return sorted(self.root.glob(f"{kind}/*/*.json"))
 
     def read_all(
-        self,
-        kind: str,
-        document: type[_Document],
-        on_unreadable: OnUnreadable,
-        hardware: str | None = None,
+        self, kind: str, document: type[_Document], on_unreadable: OnUnreadable
     ) -> Iterator[_Document]:
-        for path in self.paths(kind, hardware):
-            try:
-                yield read_document(path, document)
-            except UnreadableFile as error:
-                on_unreadable(error)
+        return read_documents(self.paths(kind), document, on_unreadable)
 
 
 def _finite(result: Result) -> Result:

@@ -6,7 +6,9 @@ from typing import Literal
 
 from msgspec import Struct
 
+from kernelwatch.records.units import may_be_speed
 from kernelwatch_reports.history import Outcome
+from kernelwatch_reports.render.formatting import format_change, worded
 
 
 class TracedCase(Struct, kw_only=True, omit_defaults=True):
@@ -23,6 +25,11 @@ class TracedCase(Struct, kw_only=True, omit_defaults=True):
     higher_is_better: bool = False
     before: float | None = None
     after: float | None = None
+
+    @property
+    def change(self) -> str:
+        words = format_change(self.ratio, self.higher_is_better, self.unit)
+        return worded(words, may_be_speed(self.unit)) if self.ratio else "worse"
 
 
 class Trace(Struct, kw_only=True, omit_defaults=True):

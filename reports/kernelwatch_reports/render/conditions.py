@@ -36,18 +36,19 @@ def _name(revision: Revision, fallback: str) -> str:
     return f"{label} ({commit[:8]})" if label and not commit.startswith(label) else commit[:8]
 
 
-def device_details(device: Device) -> list[str]:
+def ceilings_note(device: Device) -> list[str]:
     ceilings = [
         f"{format_per_second(rate, 'FLOP')} in {math}"
         for math, rate in device.flops_ceilings.items()
     ]
     if device.bandwidth_ceiling:
         ceilings.insert(0, format_per_second(device.bandwidth_ceiling, "B"))
-    versions = [f"{name} {version}" for name, version in device.versions.items()]
-    return [
-        *([f"Measured ceilings: {', '.join(ceilings)}."] if ceilings else []),
-        *([f"Versions: {', '.join(versions)}."] if versions else []),
-    ]
+    return [f"Measured ceilings: {', '.join(ceilings)}."] if ceilings else []
+
+
+def device_details(device: Device) -> list[str]:
+    versions = ", ".join(f"{name} {version}" for name, version in device.versions.items())
+    return ceilings_note(device) + [f"Versions: {versions}."] * bool(versions)
 
 
 def method_notes(comparison: Comparison) -> list[str]:
