@@ -1,7 +1,7 @@
 """Print a language model's loss on a text, as it is published and under each of lowbit's recipes.
 
-Every linear layer but `lm_head` is converted. For the training recipes it also compares the
-gradient of the first window's loss with the unconverted model's. It runs on a GPU if there is one.
+The head is left, as `convert` leaves it. For the training recipes it also compares the gradient of
+the first window's loss with the unconverted model's. It runs on a GPU if there is one.
 """
 
 import argparse
@@ -49,7 +49,7 @@ def main() -> None:
     print("| Recipe | Loss | Gradient's error |\n| --- | ---: | ---: |")
     print(f"| None, in fp32 | {loss(plain, windows):.4f} | |")
     for recipe in (*TRAINING, *INFERENCE):
-        model = lowbit.convert(copy.deepcopy(plain), recipe, filter=lambda n, _: n != "lm_head")
+        model = lowbit.convert(copy.deepcopy(plain), recipe)
         error = ""
         if recipe in TRAINING:
             error = f"{(gradient(model, windows[:1]) - exact).norm() / exact.norm():.1%}"

@@ -13,13 +13,17 @@ from lowbit.casts.api import (
 )
 from lowbit.gemm.api import fp8_gemm, grouped_gemm, nvfp4_gemm, nvfp4_grouped_gemm
 from lowbit.gemm.packing import Nvfp4Weight, pack_nvfp4_weight
+from lowbit.models.checkpoints.config import LowbitConfig
+from lowbit.models.checkpoints.export import export
+from lowbit.models.conversion import convert
+from lowbit.models.libraries import extend_libraries
 from lowbit.training.api import grouped_linear
-from lowbit.training.conversion import convert
 from lowbit.training.linear import Linear
 from lowbit.training.moe import MoeBlock
 
 __all__ = [
     "Linear",
+    "LowbitConfig",
     "MoeBlock",
     "Nvfp4Weight",
     "convert",
@@ -27,6 +31,7 @@ __all__ = [
     "dequantize_fp8_tensorwise",
     "dequantize_mxfp8",
     "dequantize_nvfp4",
+    "export",
     "fp8_gemm",
     "grouped_gemm",
     "grouped_linear",
@@ -39,3 +44,5 @@ __all__ = [
     "quantize_mxfp8",
     "quantize_nvfp4",
 ]
+
+extend_libraries()

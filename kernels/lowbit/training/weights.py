@@ -40,6 +40,9 @@ class QuantizedWeight(nn.Module):
                     f"{ours.dtype}. Load a state dict as it was saved, and a published checkpoint "
                     "with from_pretrained(..., quantization_config=lowbit.LowbitConfig())."
                 )
+            # With `assign`, a tensor is kept where its file was mapped.
+            if type(given) is Tensor and given.data_ptr() % 16:
+                state[prefix + name] = given.clone()
         super()._load_from_state_dict(state, prefix, *rest)
 
 

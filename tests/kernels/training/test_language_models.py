@@ -64,8 +64,7 @@ def small_llama(device, seed=0):
 @pytest.mark.parametrize("recipe", ["fp8_weights", "nvfp4_weights"])
 def test_a_converted_llama_moves_generates_and_loads(recipe, device):
     plain, ids = small_llama(device), torch.arange(3, 21, device=device).view(2, 9)
-    with pytest.warns(UserWarning, match="lm_head: its weight is tied to model.embed_tokens"):
-        model, other = (lowbit.convert(small_llama("cpu", seed), recipe) for seed in (0, 1))
+    model, other = (lowbit.convert(small_llama("cpu", seed), recipe) for seed in (0, 1))
     other.load_state_dict(model.state_dict())
     model, other = (each.to(device, torch.bfloat16).eval() for each in (model, other))
     with torch.no_grad():

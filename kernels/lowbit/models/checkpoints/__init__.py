@@ -1,0 +1,1 @@
+"""Loading and saving transformers' checkpoints: our own, and those of other libraries."""

@@ -1,0 +1,209 @@
+"""`export`: writes a model's quantised weights, as they are, in compressed-tensors' format."""
+
+import copy
+import json
+import os
+import warnings
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from lowbit.models import experts, roles
+from lowbit.models.checkpoints.codes import BLOCK, BLOCKWISE, NVFP4, ROWWISE, Codes
+from lowbit.models.conversion import as_matrices, frozen_weights
+from lowbit.training.sharded import is_sharded
+from lowbit.training.stacks import QuantizedStack
+
+_FLOAT = {"type": "float", "symmetric": True}
+_FP8_INPUT = {**_FLOAT, "num_bits": 8, "dynamic": True}
+_SCHEMES: dict[str, dict[str, Any]] = {
+    ROWWISE: {
+        "format": "float-quantized",
+        "weights": {**_FLOAT, "num_bits": 8, "strategy": "channel"},
+        "input_activations": {**_FP8_INPUT, "strategy": "token"},
+    },
+    BLOCKWISE: {
+        "format": "float-quantized",
+        "weights": {**_FLOAT, "num_bits": 8, "strategy": "block", "block_structure": [BLOCK] * 2},
+        "input_activations": {**_FP8_INPUT, "strategy": "group", "group_size": BLOCK},
+    },
+    NVFP4: {
+        "format": "nvfp4-pack-quantized",
+        "weights": {
+            **_FLOAT,
+            "num_bits": 4,
+            "strategy": "tensor_group",
+            "group_size": 16,
+            "scale_dtype": "torch.float8_e4m3fn",
+        },
+    },
+}
+
+
+def export(model: nn.Module, folder: str | os.PathLike[str]) -> None:
+    """Writes a checkpoint for compressed-tensors, with no weight rounded again.
+
+    A warning names each weight that the format has no place for, which is written dequantised.
+    """
+    from huggingface_hub import save_torch_state_dict
+
+    _check(model)
+    frozen = frozen_weights(model)
+    state = {key: t for key, t in model.state_dict().items() if ".quantized." not in f".{key}"}
+    if pretrained := roles.is_pretrained(model):
+        from transformers.modeling_utils import remove_tied_weights_from_state_dict
+
+        state = remove_tied_weights_from_state_dict(state, model)  # type: ignore[arg-type]
+    layers: dict[str, Codes] = {}
+    targets: dict[str, list[str]] = defaultdict(list)
+    widened = []
+    for key, (layer, field) in frozen.items():
+        if (found := _as_layers(model, key, layer, field)) is None:
+            state[key] = layer.dequantized(field).cpu()
+            widened.append(key)
+            continue
+        layers |= found
+        for name, codes in found.items():
+            targets[codes.recipe] += (
+                [name, key.removesuffix(".weight")] if field == "weight" else [name]
+            )
+    # Readers know a layer by the model's name for it, or by the checkpoint's.
+    ignore = _wide_layers(model, state)
+    state = _renamed(model, state)
+    ignore |= _wide_layers(model, state)
+    for name, codes in layers.items():
+        state |= {f"{name}.{field}".lstrip("."): t for field, t in _tensors(codes).items()}
+    if widened:
+        warnings.warn(
+            "lowbit exports these weights dequantised, since compressed-tensors has no place for "
+            "their codes:" + "".join(f"\n  {key}" for key in widened),
+            stacklevel=2,
+        )
+
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    save_torch_state_dict(state, Path(folder), metadata={"format": "pt"})
+    described = _describe(targets, sorted(ignore))
+    if pretrained:
+        _save_configs(model, folder, described)
+    else:
+        Path(folder, "config.json").write_text(
+            json.dumps({"quantization_config": described}, indent=2)
+        )
+
+
+def _check(model: nn.Module) -> None:
+    if not isinstance(model, nn.Module):
+        raise ValueError(f"model must be a torch.nn.Module, not {type(model).__name__}")
+    if roles.adapters(model):
+        raise ValueError("the model has adapters; export the result of merge_and_unload()")
+    if not frozen_weights(model):
+        raise ValueError("the model has no quantised weights; convert it by an inference recipe")
+    if any(t.is_meta or is_sharded(t) for t in model.state_dict().values()):
+        raise ValueError("the model is sharded or on the meta device; export one that is whole")
+
+
+def _as_layers(model: nn.Module, key: str, layer: Any, field: str) -> dict[str, Codes] | None:
+    """The weight as the linear layers of this model's checkpoints, or None if they have none."""
+    held = layer.held(field)
+    *groups, n, _ = as_matrices(layer, layer.view_of(field)).shape
+    # The weight's row numbers go through transformers' rules, which show where each row lands.
+    numbers = (
+        torch.arange(n * (groups[0] if groups else 1)).view(*groups, n, 1).repeat_interleave(2, -1)
+    )
+    if experts.is_llama4(layer):
+        parts = field.replace("gate_up", "gate_proj up").split()
+        path = next(iter(_renamed(model, {key: numbers}))).rpartition(".")[0]
+        pieces = {
+            f"{path}.{group}.{part}.weight": rows
+            for group, matrix in enumerate(numbers)
+            for part, rows in zip(parts, matrix.chunk(len(parts)), strict=True)
+        }
+    else:
+        try:
+            pieces = _renamed(model, {key: as_matrices(layer, numbers)})
+        except (KeyError, ValueError, RuntimeError):
+            return None  # a rule wants another weight beside it, or its real width
+    found, last = {}, None
+    for name, rows in pieces.items():
+        if (
+            rows.ndim != 2
+            or not torch.equal(rows, rows[:, :1].expand(-1, 2))
+            or not name.endswith("weight")
+        ):
+            return None
+        group, rows = int(rows[0, 0]) // n, rows[:, 0] % n
+        part, rows = int(rows[0]) * len(held) // n, rows % (n // len(held))
+        if last != (part, group):
+            weight, last = held[part], (part, group)
+            whole = Codes.of(weight.matrix(group) if isinstance(weight, QuantizedStack) else weight)
+        if (codes := whole.take(rows.to(whole.data.device))) is None:
+            return None
+        found[name.removesuffix("weight").rstrip(".")] = codes._replace(
+            data=codes.data.cpu(), scales=codes.scales.cpu()
+        )
+    return found
+
+
+def _renamed(model: Any, state: dict[str, Tensor]) -> dict[str, Tensor]:
+    if not roles.is_pretrained(model):
+        return state
+    from transformers.core_model_loading import revert_weight_conversion
+
+    # Without the rules that its own checkpoint happened to use, so that the usual ones apply.
+    standard = copy.copy(model)
+    standard._weight_conversions = None
+    return dict(revert_weight_conversion(standard, state))
+
+
+def _wide_layers(model: nn.Module, state: dict[str, Tensor]) -> set[str]:
+    tables = {name for name, module in model.named_modules() if isinstance(module, nn.Embedding)}
+    plain = {
+        name
+        for name, m in model.named_modules()
+        if isinstance(m, nn.Linear) and not hasattr(m, "quantized")
+    }
+    matrices = {
+        key.removesuffix(".weight")
+        for key, t in state.items()
+        if t.ndim == 2 and key.endswith(".weight")
+    }
+    return (matrices - tables) | plain
+
+
+def _tensors(codes: Codes) -> dict[str, Tensor]:
+    if codes.tensor_scale is None:
+        return {"weight": codes.data, "weight_scale": codes.scales}
+    # A matrix of zeros has a tensor scale of zero.
+    inverse = torch.where(codes.tensor_scale > 0, 1 / codes.tensor_scale, 1).reshape(1).cpu()
+    return {
+        "weight_packed": codes.data,
+        "weight_scale": codes.scales,
+        "weight_global_scale": inverse,
+    }
+
+
+def _describe(targets: dict[str, list[str]], ignore: list[str]) -> dict[str, Any]:
+    groups = [
+        {**_SCHEMES[recipe], "targets": sorted(set(names)) if len(targets) > 1 else ["Linear"]}
+        for recipe, names in targets.items()
+    ]
+    formats = {group["format"] for group in groups} or {"dense"}
+    return {
+        "quant_method": "compressed-tensors",
+        "format": formats.pop() if len(formats) == 1 else "mixed-precision",
+        "quantization_status": "compressed",
+        "config_groups": {f"group_{index}": group for index, group in enumerate(groups)},
+        "ignore": ignore,
+    }
+
+
+def _save_configs(model: Any, folder: str | os.PathLike[str], described: dict[str, Any]) -> None:
+    config = copy.deepcopy(model.config)
+    config.architectures, config.dtype = [type(model).__name__], model.dtype
+    config.quantization_config = described
+    config.save_pretrained(folder)
+    if model.can_generate():
+        model.generation_config.save_pretrained(folder)

@@ -1,0 +1,193 @@
+"""lowbit's part in `from_pretrained`."""
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers.core_model_loading import ConversionOps, WeightRenaming
+from transformers.quantizers import auto
+from transformers.quantizers.base import HfQuantizer
+
+from lowbit.models import conversion
+from lowbit.models.checkpoints.config import LowbitConfig
+from lowbit.models.checkpoints.placing import WAITING, Placing
+from lowbit.models.checkpoints.published import Files, check_config, method_of, refuse
+from lowbit.models.patches import wrap
+from lowbit.training.stacks import blank, quantize, tensors_of
+from lowbit.training.weights import WEIGHTS
+
+_CLAIMED = "lowbit_reads_this_itself"
+
+
+def teach_loading(modeling: Any) -> None:
+    auto.AUTO_QUANTIZATION_CONFIG_MAPPING[LowbitConfig.quant_method] = LowbitConfig
+    auto.register_quantizer(LowbitConfig.quant_method)(LowbitQuantizer)
+    wrap(modeling, "get_hf_quantizer", _choose_quantizer)
+    wrap(modeling.PreTrainedModel, "_adjust_missing_and_unexpected_keys", _check_keys)
+
+
+def _choose_quantizer(
+    original: Callable[..., Any], config: Any, asked: Any, *args: Any, **kwargs: Any
+) -> Any:
+    """transformers would keep a checkpoint for the library that made it, or ignore its format."""
+    holders = [
+        c
+        for c in (config, config.get_text_config(decoder=True))
+        if getattr(c, "quantization_config", None)
+    ]
+    stored = holders[0].quantization_config if holders else {}
+    stored = stored if isinstance(stored, dict) else stored.to_dict()
+    method, given = method_of(stored), asked is not None
+    if isinstance(asked, dict) and method_of(asked) == LowbitConfig.quant_method:
+        asked = LowbitConfig.from_dict(asked)
+    unclaimed = method.startswith("modelopt") and method not in auto.AUTO_QUANTIZER_MAPPING
+    if asked is None and (unclaimed or method == LowbitConfig.quant_method):
+        asked = LowbitConfig.from_dict(stored)
+    if not isinstance(asked, LowbitConfig):
+        return original(config, asked, *args, **kwargs)
+    if stored:
+        check_config(stored)
+    for holder in holders:
+        vars(holder).pop("quantization_config", None)
+    quantizer, *rest = original(config, copy.copy(asked), *args, **kwargs)
+    quantizer.was_asked, quantizer.stored = given, stored
+    return quantizer, *rest
+
+
+def _check_keys(original: Callable[..., None], model: Any, info: Any) -> None:
+    """Version 0.1.0 saved checkpoints whose configs say nothing of lowbit."""
+    if getattr(model, "quantization_method", None) == LowbitConfig.quant_method:
+        info.missing_keys -= {k for k in info.missing_keys if ".quantized." in k or WAITING in k}
+        info.unexpected_keys -= {key for key in info.unexpected_keys if _CLAIMED in key}
+    elif any(key.endswith(".quantized.codes") for key in info.unexpected_keys):
+        raise ValueError(
+            "this checkpoint holds lowbit's quantised weights, but its config does not say so; "
+            "pass quantization_config=lowbit.LowbitConfig()"
+        )
+    original(model, info)
+
+
+class LowbitQuantizer(HfQuantizer):
+    """Reads a checkpoint's quantised weights itself, or else quantises the wide ones as they come.
+
+    It leaves a model that is just like one from `convert`, with no quantizer attached.
+    """
+
+    quantization_config: Any
+    was_asked = True  # False if the checkpoint's config chose lowbit
+    stored: dict[str, Any] = {}
+    plan: conversion.Plan | None = None
+    pending: dict[str, tuple[nn.Module, str]] = {}  # the layer and field of each weight to quantise
+    is_trainable = True
+
+    def is_serializable(self) -> bool:
+        return True
+
+    def _process_model_before_weight_loading(self, model: Any, **options: Any) -> None:
+        self.paths = options.get("checkpoint_files") or []
+
+    def update_weight_conversions(self, weight_conversions: list[Any], model: Any) -> list[Any]:
+        config = self.quantization_config
+        self.placing = placing = Placing(model, Files(self.paths), weight_conversions)
+        if placing.recipes:
+            if self.was_asked and config.recipe not in (None, *placing.recipes):
+                raise ValueError(
+                    f"this checkpoint is already {' and '.join(sorted(placing.recipes))}, and "
+                    f"{config.recipe} would round it again; pass LowbitConfig() with no recipe"
+                )
+            config.recipe = config.recipe or min(placing.recipes)
+            weight_conversions = [_Claim(placing.claimed), *weight_conversions]
+        elif self.stored and not placing.files.files:
+            refuse(f"a {method_of(self.stored)} checkpoint that is not in safetensors files")
+        elif config.recipe is None:
+            raise ValueError("this checkpoint is not quantised, so LowbitConfig needs a recipe")
+        elif self.was_asked or config.recipe not in WEIGHTS:
+            self._make_plan(model, config)
+        if getattr(model.config, "distributed_config", None) and config.recipe in WEIGHTS:
+            raise ValueError(
+                f"{config.recipe} cannot be loaded with a distributed_config or a tp_plan; load "
+                "the model first, and then call fully_shard or parallelize_module"
+            )
+        return weight_conversions
+
+    def _make_plan(self, model: nn.Module, config: LowbitConfig) -> None:
+        assert config.recipe is not None
+        choose, names = config.filter, config.layers
+        if names is not None:
+            prefix = f"{model.base_model_prefix}."
+            listed = {name.removeprefix(prefix) for name in names}
+            choose = lambda name, _: name.removeprefix(prefix) in listed  # noqa: E731
+        tied = getattr(model, "all_tied_weights_keys", {})
+        self.plan = plan = conversion.make_plan(model, config.recipe, choose, tied)
+        if config.recipe in WEIGHTS:
+            layers = plan.layers.items()
+            self.pending = {
+                f"{n}.{f}": (m, f) for n, m in layers for f in conversion.weight_names(m)
+            }
+        elif choose is not None:
+            config.layers = list(plan.layers)
+        config.filter = None
+
+    def param_needs_quantization(self, model: Any, param_name: str, **_: Any) -> bool:
+        return param_name in self.pending
+
+    def param_element_size(self, model: Any, param_name: str, param: Tensor) -> float:
+        if param_name not in self.pending:
+            return param.element_size()
+        matrix = blank(self.quantization_config.recipe, tuple(param.shape[-2:]))
+        return sum(t.nbytes for t in tensors_of(matrix).values()) / param.shape[-2:].numel()
+
+    def get_quantize_ops(self) -> ConversionOps:
+        return _Quantize(self)
+
+    def _process_model_after_weight_loading(self, model: Any, **_: Any) -> Any:
+        with self.placing.files, torch.no_grad():
+            for fill in self.placing.fills:
+                fill()
+        if self.plan is not None:
+            # With whatever the checkpoint lacked, or transformers has split off another weight.
+            conversion.carry_out(self.plan)
+        elif self.placing.recipes:
+            conversion.finish(model)
+        else:
+            del model.config.quantization_config
+        model._weight_conversions = [
+            s for s in model._weight_conversions if not isinstance(s, _Claim)
+        ]
+        del model.hf_quantizer, model.quantization_method, model.is_quantized
+        return model
+
+
+class _Quantize(ConversionOps):
+    """Puts each chosen weight in its layer, quantised, and gives transformers back the others."""
+
+    def __init__(self, quantizer: LowbitQuantizer) -> None:
+        self.quantizer = quantizer
+
+    def convert(self, input_dict: dict[str, Any], *_: Any, **context: Any) -> dict[str, Any]:
+        for name in input_dict.keys() & self.quantizer.pending.keys():
+            (layer, field), wide = self.quantizer.pending[name], input_dict[name]
+            wide = wide[0] if isinstance(wide, list) else wide
+            if wide.shape != getattr(layer, field).shape:
+                del self.quantizer.pending[name]  # so that transformers reports the mismatch
+                continue
+            recipe = self.quantizer.quantization_config.recipe
+            conversion.freeze(layer, field, quantize(conversion.as_matrices(layer, wide), recipe))
+            context["missing_keys"].discard(name)
+            del input_dict[name]
+        return input_dict
+
+
+class _Claim(WeightRenaming):
+    """Keeps keys from transformers, by giving them a name that no model has."""
+
+    __slots__ = ("keys",)
+
+    def __init__(self, keys: set[str]) -> None:
+        super().__init__(_CLAIMED, _CLAIMED)
+        self.keys = keys
+
+    def rename_source_key(self, source_key: str) -> tuple[str, str | None]:
+        return _CLAIMED if source_key in self.keys else source_key, None

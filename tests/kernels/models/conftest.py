@@ -1,0 +1,1 @@
+from training.conftest import one_thread  # noqa: F401
