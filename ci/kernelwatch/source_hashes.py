@@ -7,8 +7,8 @@ import hashlib
 import inspect
 import sys
 import textwrap
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 from types import CodeType, FrameType
 from typing import Any
@@ -35,14 +35,8 @@ class CodeTrace:
         self._folders = tuple(folders)
         self._ran: dict[CodeType, dict[str, Any]] = {}
 
-    @contextmanager
-    def recording(self) -> Iterator[None]:
-        previous = sys.getprofile()
-        sys.setprofile(self._note_call)
-        try:
-            yield
-        finally:
-            sys.setprofile(previous)
+    def recording(self) -> AbstractContextManager[None]:
+        return watching_calls(self._note_call)
 
     def hash(self) -> str:
         parts = set()
@@ -61,6 +55,16 @@ class CodeTrace:
         is_function = code.co_flags & inspect.CO_NEWLOCALS and not code.co_name.startswith("<")
         if event == "call" and is_function and code.co_filename.startswith(self._folders):
             self._ran[code] = frame.f_globals
+
+
+@contextmanager
+def watching_calls(note: Callable[[FrameType, str, Any], None]) -> Iterator[None]:
+    previous = sys.getprofile()
+    sys.setprofile(note)
+    try:
+        yield
+    finally:
+        sys.setprofile(previous)
 
 
 def _normal_source(definition: type | CodeType) -> str | None:

@@ -5,6 +5,8 @@ When an upgrade breaks one, this is where to look. Importing them imports neithe
 
 import re
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from kernelwatch.errors import UserError
 
@@ -15,14 +17,22 @@ class OldLibrary(UserError):
     pass
 
 
+@contextmanager
+def replacing(owner: object, name: str, stand_in: object) -> Iterator[None]:
+    real = getattr(owner, name)
+    setattr(owner, name, stand_in)
+    try:
+        yield
+    finally:
+        setattr(owner, name, real)
+
+
 def refuse_old_libraries() -> None:
     """Only those that this process has imported count, since plain benchmarks need neither."""
     for name, oldest in _OLDEST.items():
         version = str(getattr(sys.modules.get(name), "__version__", ""))
-        if (found := re.match(r"(\d+)\.(\d+)", version)) and (
-            int(found[1]),
-            int(found[2]),
-        ) < oldest:
+        found = re.match(r"(\d+)\.(\d+)", version)
+        if found and (int(found[1]), int(found[2])) < oldest:
             raise OldLibrary(
                 f"kernelwatch needs {name} {oldest[0]}.{oldest[1]} or later, "
                 f"but {sys.executable} has {version}.",

@@ -1,13 +1,15 @@
 """asv-runner's private names. asv's own are in asv_plugin.py, which subclasses its Environment."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from types import SimpleNamespace
 from typing import Any
 
 from asv_runner._aux import update_sys_path as update_sys_path
 from asv_runner.benchmarks._base import _get_first_attr, _validate_params
 from asv_runner.discovery import _get_benchmark
+
+from kernelwatch.internals import replacing
 
 build_benchmark = _get_benchmark
 
@@ -49,11 +51,5 @@ def current_params(benchmark: Any) -> tuple[Any, ...]:
     return tuple(benchmark._build_params())
 
 
-@contextmanager
-def wrapping_setups(benchmark: Any, wrap: Callable[[Any], Any]) -> Iterator[None]:
-    setups = benchmark._setups
-    benchmark._setups = [wrap(setup) for setup in setups]
-    try:
-        yield
-    finally:
-        benchmark._setups = setups
+def wrapping_setups(benchmark: Any, wrap: Callable[[Any], Any]) -> AbstractContextManager[None]:
+    return replacing(benchmark, "_setups", list(map(wrap, benchmark._setups)))

@@ -9,6 +9,8 @@ from functools import cache, partial
 from importlib import import_module
 from typing import Any, NamedTuple
 
+from kernelwatch.internals import replacing
+
 DYNAMO = "torch._dynamo"
 _INDUCTOR_COMPILER = "torch._inductor.compile_fx"
 DYNAMO_CONFIG = "torch._dynamo.config"
@@ -61,8 +63,7 @@ def before_each_change_of_stream(action: Callable[[], None]) -> Iterator[None]:
     with ExitStack() as restore:
         for name, owner in switches.items():
             if switch := getattr(owner, name, None):  # an older torch lacks some
-                restore.callback(setattr, owner, name, switch)
-                setattr(owner, name, after_action(switch))
+                restore.enter_context(replacing(owner, name, after_action(switch)))
         yield
 
 
@@ -238,7 +239,7 @@ class InductorLaunch(NamedTuple):
 @contextmanager
 def after_each_static_launch(action: Callable[[InductorLaunch], None]) -> Iterator[None]:
     """Since torch 2.8, Inductor starts most kernels itself, without Triton's launcher."""
-    if (module := sys.modules.get("torch._inductor.runtime.triton_heuristics")) is None:
+    if (module := sys.modules.get(INDUCTOR_TUNER)) is None:
         yield
         return
     run = module.CachingAutotuner.run
@@ -251,11 +252,8 @@ def after_each_static_launch(action: Callable[[InductorLaunch], None]) -> Iterat
             action(InductorLaunch(name, config, arguments, launcher.n_spills, launcher.cache_hash))
         return result
 
-    module.CachingAutotuner.run = run_then_act
-    try:
+    with replacing(module.CachingAutotuner, "run", run_then_act):
         yield
-    finally:
-        module.CachingAutotuner.run = run
 
 
 def around_each_builtin_operator(

@@ -8,6 +8,7 @@ from types import ModuleType
 from typing import Any
 
 from kernelwatch.closures import variables_of
+from kernelwatch.internals import replacing
 
 AUTOTUNER = "triton.runtime.autotuner"
 _COMPILER = "triton.compiler.compiler"
@@ -38,11 +39,8 @@ def before_each_launch(action: Callable[[Any, dict[str, Any]], None]) -> Iterato
         action(kernel, {k: v for k, v in given.items() if not _is_address(kernel, k, v)})
         return launch_metadata(kernel, grid, stream, *values)
 
-    compiled.launch_metadata = act_then_describe
-    try:
+    with replacing(compiled, "launch_metadata", act_then_describe):
         yield
-    finally:
-        compiled.launch_metadata = launch_metadata
 
 
 def _is_address(kernel: Any, name: str, value: Any) -> bool:

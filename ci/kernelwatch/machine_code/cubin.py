@@ -3,23 +3,12 @@
 import hashlib
 from dataclasses import dataclass
 
-from kernelwatch.machine_code.elf import Elf
+from kernelwatch.machine_code.elf import Elf, Section
 
 
-@dataclass(frozen=True)
-class CodeSection:
-    instructions: memoryview
-    symbol: int  # the function's index in the symbol table
-
-
-def code_sections(cubin: bytes) -> dict[str, CodeSection]:
+def code_sections(cubin: bytes) -> dict[str, Section]:
     """Each function's instructions, by its mangled name."""
-    return {
-        # Older toolkits keep the number of registers in the top byte.
-        section.name.removeprefix(".text."): CodeSection(section.content, section.info & 0xFFFFFF)
-        for section in Elf(cubin).sections
-        if section.is_code
-    }
+    return {s.name.removeprefix(".text."): s for s in Elf(cubin).sections if s.is_code}
 
 
 @dataclass(frozen=True)
@@ -31,7 +20,7 @@ class Build:
     ttgir: str | None = None
     ptx: str | None = None
 
-    def sections(self) -> dict[str, CodeSection]:
+    def sections(self) -> dict[str, Section]:
         sections = code_sections(self.cubin)
         return sections if self.function is None else {self.function: sections[self.function]}
 
@@ -41,5 +30,5 @@ def machine_code_hash(*builds: Build) -> str:
     digest = hashlib.sha256()
     for build in builds:
         for section in build.sections().values():
-            digest.update(section.instructions)
+            digest.update(section.content)
     return digest.hexdigest()[:16]

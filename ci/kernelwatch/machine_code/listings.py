@@ -56,7 +56,8 @@ _TTGIR_RULES = _rules(
 
 def sass(build: Build) -> list[Line]:
     """Raises Unreadable if nvdisasm is missing or fails."""
-    symbols = ",".join(str(section.symbol) for section in build.sections().values())
+    # A function's index in the symbol table. Older toolkits keep its registers in the top byte.
+    symbols = ",".join(str(section.info & 0xFFFFFF) for section in build.sections().values())
     only = ("--cuda-function-index", symbols) if build.function else ()
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "kernel.cubin").write_bytes(build.cubin)

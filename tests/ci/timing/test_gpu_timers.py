@@ -2,6 +2,7 @@
 
 import statistics
 from contextlib import contextmanager
+from dataclasses import make_dataclass
 
 import pytest
 import torch
@@ -132,7 +133,8 @@ def test_a_launch_on_the_default_stream_is_counted_though_the_graph_would_write_
     assert seconds(EventTimer(workload)) > direct / 2
 
 
-def test_work_on_a_stream_that_python_never_sees_is_refused():
+@pytest.mark.parametrize("wrap", [lambda y: y, make_dataclass("Out", ["y"])], ids=["bare", "field"])
+def test_work_on_a_stream_that_python_never_sees_is_refused(wrap):
     side = torch.cuda.Stream()
 
     def like_native_code(x):
@@ -142,7 +144,7 @@ def test_work_on_a_stream_that_python_never_sees_is_refused():
         torch.cuda._sleep(10 * CYCLES)
         torch.neg(x, out=y)
         switch_to(main)
-        return y
+        return wrap(y)
 
     workload = Workload(lambda: vector(1 << 25), like_native_code)
     with pytest.raises(NotCapturable, match="unwritten"):

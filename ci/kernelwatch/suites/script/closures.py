@@ -14,6 +14,7 @@ import torch
 
 from kernelwatch.closures import names_in, variables_of
 from kernelwatch.internals.torch import COMPILERS, OPERATORS
+from kernelwatch.source_hashes import watching_calls
 from kernelwatch.suites.script.tree import ScriptTree
 from kernelwatch.tensors.walking import ARRAYS, held_by
 
@@ -74,13 +75,8 @@ def runs_project(closure: Callable[[], Any], holdings: Holdings, tree: ScriptTre
 
     closure()  # Tracing would slow a first call's compiling severalfold.
     # A backward pass otherwise runs on a thread of its own, which the trace does not see.
-    with torch.autograd.set_multithreading_enabled(False):
-        previous = sys.getprofile()
-        sys.setprofile(note)
-        try:
-            closure()
-        finally:
-            sys.setprofile(previous)
+    with torch.autograd.set_multithreading_enabled(False), watching_calls(note):
+        closure()
     return ours or (generated and holdings.reaches_project)
 
 
