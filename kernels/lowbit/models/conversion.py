@@ -162,8 +162,10 @@ def obstacle(layer: nn.Module, recipe: str) -> str | None:
     for field in fields:
         weight = getattr(layer, field, None)
         plain = type(weight) is nn.Parameter or is_sharded(weight)
-        if weight is None or not plain or "forward" in vars(layer):
+        if weight is None or not plain or not _has_own_forward(layer):
             return "something else has replaced its weight or its forward method"
+        if recipe in WEIGHTS and weight.is_meta and "_hf_hook" in vars(layer):
+            return "it is offloaded; load it with quantization_config=lowbit.LowbitConfig(recipe)"
         if weight.dtype not in WIDE_DTYPES:
             return f"its weight is {weight.dtype}"
         if weight.is_cuda:
@@ -174,6 +176,13 @@ def obstacle(layer: nn.Module, recipe: str) -> str | None:
         if experts.is_experts(layer) and (weight.ndim != 3 or len(weight) > MAX_GROUPS):
             return f"its weight is {tuple(weight.shape)}, not at most {MAX_GROUPS} matrices"
     return None
+
+
+def _has_own_forward(layer: nn.Module) -> bool:
+    """The hooks that a `device_map` adds only move tensors before they call it."""
+    hooked = type(getattr(layer, "_hf_hook", None)).__name__ == "AlignDevicesHook"
+    forward = layer._old_forward if hooked else layer.forward
+    return getattr(forward, "__func__", None) is type(layer).forward
 
 
 def _wide_names(layer: nn.Module) -> list[str]:

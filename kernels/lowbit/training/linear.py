@@ -97,3 +97,6 @@ def change_class(module: nn.Module, new: type) -> None:
     if kind is not own_class(module):
         new = type(f"FSDP{new.__name__}", (kind.__bases__[0], new), dict(vars(kind)))
     module.__class__ = new
+    # accelerate's hooks call the method that they found.
+    if getattr(vars(module).get("_old_forward"), "__func__", None) is kind.forward:
+        vars(module)["_old_forward"] = module.__class__.forward.__get__(module)

@@ -48,6 +48,23 @@ def test_each_weight_is_quantised_before_the_next_is_read(tmp_path, monkeypatch)
     assert held == [0] * len(values(model)) == [0] * 12
 
 
+@pytest.mark.parametrize("recipe", ["fp8_rowwise", "nvfp4_weights"])
+def test_layers_that_a_device_map_has_hooked_compute_by_the_recipe(recipe, tmp_path):
+    pytest.importorskip("accelerate")
+    make("llama4_text", num_hidden_layers=2).save_pretrained(tmp_path)
+    places = ["model.embed_tokens", "model.layers.0", "model.norm", "model.rotary_emb", "lm_head"]
+    places = dict.fromkeys(places, "cpu") | {"model.layers.1": "disk"}
+    options = {"device_map": places, "offload_folder": tmp_path / "offloaded"}
+    model = load(tmp_path, quantization_config=lowbit.LowbitConfig(recipe), **options)
+    assert torch.equal(logits(model), logits(lowbit.convert(load(tmp_path), recipe)))
+    hooked, plain = load(tmp_path, **options), load(tmp_path)
+    for each in (hooked, plain):
+        lowbit.convert(each.model.layers[0], recipe)
+    assert torch.equal(logits(hooked), logits(plain))
+    with pytest.warns(UserWarning, match="q_proj: it is offloaded"):
+        lowbit.convert(hooked.model.layers[1], "fp8_weights")
+
+
 def test_parts_converted_apart_and_by_different_recipes_come_back(tmp_path):
     model = make("mixtral", num_hidden_layers=2)
     lowbit.convert(model.model.layers[0], "nvfp4_weights")

@@ -1,5 +1,6 @@
 """Other libraries' checkpoints. compressed-tensors writes its own here, and reads ours."""
 
+import copy
 import json
 
 import pytest
@@ -97,6 +98,36 @@ def test_modelopts_weights_load_and_are_saved_unrounded(draw, config, family, de
     assert_holds(model, wide)
     model.save_pretrained(tmp_path / "saved")
     assert torch.equal(logits(load(tmp_path / "saved", device_map=device)), logits(model))
+
+
+def test_a_weight_that_transformers_splits_is_split_with_its_scales(tmp_path, monkeypatch):
+    from transformers import conversion_mapping, core_model_loading
+
+    halves = ["mlp.gate_proj.weight", "mlp.up_proj.weight"]
+    rule = core_model_loading.WeightConverter(
+        "mlp.in_proj.weight", halves, [core_model_loading.Chunk()]
+    )
+    rules = conversion_mapping.get_checkpoint_conversion_mapping
+    monkeypatch.setattr(
+        conversion_mapping,
+        "get_checkpoint_conversion_mapping",
+        lambda name: [copy.deepcopy(rule)] if name == "llama" else rules(name),
+    )
+    wide = publish(make("llama"), tmp_path, modelopt_nvfp4, MODELOPT_NVFP4)
+    assert "model.layers.0.mlp.in_proj.weight_scale" in load_file(tmp_path / "model.safetensors")
+    assert_holds(model := load(tmp_path), wide)
+    lowbit.export(model, tmp_path / "out")
+    again = load(tmp_path / "out", quantization_config=lowbit.LowbitConfig())
+    torch.testing.assert_close(values(again), values(model), rtol=2**-22, atol=0)
+
+
+def test_quantised_weights_under_names_that_the_model_lacks_are_refused(tmp_path):
+    publish(make("llama"), tmp_path, modelopt_nvfp4, MODELOPT_NVFP4)
+    state = load_file(tmp_path / "model.safetensors")
+    state = {key.replace("up_proj", "w3"): t.clone() for key, t in state.items()}
+    save_file(state, tmp_path / "model.safetensors")
+    with pytest.raises(ValueError, match=r"w3.weight_scale, which has no place .* no .*up_proj"):
+        load(tmp_path)
 
 
 def test_weights_that_no_kernel_takes_are_dequantised_and_named(tmp_path):
@@ -207,6 +238,12 @@ def test_transformers_loads_an_export_through_compressed_tensors(family, recipes
     assert error(logits(load(tmp_path)), logits(with_values(plain, values(model)))) < most
     again = load(tmp_path, quantization_config=lowbit.LowbitConfig())
     torch.testing.assert_close(values(again), values(model), rtol=2**-22, atol=0)
+
+
+def test_exported_nvfp4_experts_load_right_although_transformers_would_misread_them(tmp_path):
+    model = lowbit.convert(make("qwen3_moe"), "nvfp4_weights")
+    lowbit.export(model, tmp_path)
+    assert error(logits(load(tmp_path)), logits(model)) < 0.01
 
 
 def test_stacks_that_the_format_has_no_place_for_are_exported_dequantised_and_named(tmp_path):

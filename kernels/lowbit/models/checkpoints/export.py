@@ -51,6 +51,9 @@ def export(model: nn.Module, folder: str | os.PathLike[str]) -> None:
     from huggingface_hub import save_torch_state_dict
 
     _check(model)
+    # Shallow, so that the model itself keeps the rules that it was loaded by.
+    model = copy.copy(model)
+    vars(model)["_weight_conversions"] = _rules(model)
     frozen = frozen_weights(model)
     state = {key: t for key, t in model.state_dict().items() if ".quantized." not in f".{key}"}
     if pretrained := roles.is_pretrained(model):
@@ -86,6 +89,15 @@ def export(model: nn.Module, folder: str | os.PathLike[str]) -> None:
     Path(folder).mkdir(parents=True, exist_ok=True)
     save_torch_state_dict(state, Path(folder), metadata={"format": "pt"})
     described = _describe(targets, sorted(ignore))
+    stacks = (
+        part
+        for layer, field in frozen.values()
+        if field != "weight" and not experts.is_llama4(layer)
+        for part in layer.held(field)
+    )
+    if any(stack.recipe == NVFP4 for stack in stacks):
+        # transformers 5.27 drops the global scales of NVFP4 experts, so lowbit takes these loads.
+        described["reader"] = "lowbit"
     if pretrained:
         _save_configs(model, folder, described)
     else:
@@ -147,15 +159,28 @@ def _as_layers(model: nn.Module, key: str, layer: Any, field: str) -> dict[str, 
     return found
 
 
-def _renamed(model: Any, state: dict[str, Tensor]) -> dict[str, Tensor]:
+def _rules(model: Any) -> list[Any]:
+    """transformers' usual rules between this model's names and those of its checkpoints."""
     if not roles.is_pretrained(model):
+        return []
+    from transformers.conversion_mapping import get_model_conversion_mapping
+    from transformers.core_model_loading import PrefixChange, WeightConverter
+
+    def joins(rule: Any) -> bool:
+        """Weights with scales of their own cannot be joined, so they keep the model's names."""
+        targets = rule.target_patterns
+        return isinstance(rule, WeightConverter) and (len(targets) > 1 or "*" in targets[0])
+
+    rules = get_model_conversion_mapping(model, add_legacy=False)
+    return [rule for rule in rules if not isinstance(rule, PrefixChange) and not joins(rule)]
+
+
+def _renamed(model: Any, state: dict[str, Tensor]) -> dict[str, Tensor]:
+    if not model._weight_conversions:
         return state
     from transformers.core_model_loading import revert_weight_conversion
 
-    # Without the rules that its own checkpoint happened to use, so that the usual ones apply.
-    standard = copy.copy(model)
-    standard._weight_conversions = None
-    return dict(revert_weight_conversion(standard, state))
+    return dict(revert_weight_conversion(model, state))
 
 
 def _wide_layers(model: nn.Module, state: dict[str, Tensor]) -> set[str]:

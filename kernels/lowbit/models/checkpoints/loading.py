@@ -1,6 +1,7 @@
 """lowbit's part in `from_pretrained`."""
 
 import copy
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -10,7 +11,7 @@ from transformers.core_model_loading import ConversionOps, WeightRenaming
 from transformers.quantizers import auto
 from transformers.quantizers.base import HfQuantizer
 
-from lowbit.models import conversion
+from lowbit.models import conversion, roles
 from lowbit.models.checkpoints.config import LowbitConfig
 from lowbit.models.checkpoints.placing import WAITING, Placing
 from lowbit.models.checkpoints.published import Files, check_config, method_of, refuse
@@ -43,7 +44,7 @@ def _choose_quantizer(
     if isinstance(asked, dict) and method_of(asked) == LowbitConfig.quant_method:
         asked = LowbitConfig.from_dict(asked)
     unclaimed = method.startswith("modelopt") and method not in auto.AUTO_QUANTIZER_MAPPING
-    if asked is None and (unclaimed or method == LowbitConfig.quant_method):
+    if asked is None and (unclaimed or LowbitConfig.quant_method in (method, stored.get("reader"))):
         asked = LowbitConfig.from_dict(stored)
     if not isinstance(asked, LowbitConfig):
         return original(config, asked, *args, **kwargs)
@@ -57,16 +58,26 @@ def _choose_quantizer(
 
 
 def _check_keys(original: Callable[..., None], model: Any, info: Any) -> None:
-    """Version 0.1.0 saved checkpoints whose configs say nothing of lowbit."""
+    """Raises where transformers would log that it has filled quantised layers at random."""
+    original(model, info)
     if getattr(model, "quantization_method", None) == LowbitConfig.quant_method:
         info.missing_keys -= {k for k in info.missing_keys if ".quantized." in k or WAITING in k}
         info.unexpected_keys -= {key for key in info.unexpected_keys if _CLAIMED in key}
+        stray = sorted(
+            k for k in info.unexpected_keys if re.search(r"weight_scale|\.quantized\.", k)
+        )
+        heads = roles.heads(model)
+        empty = [
+            k for k in info.missing_keys if model.get_submodule(k.rpartition(".")[0]) not in heads
+        ]
+        if stray and empty:
+            refuse(f"{stray[0]}, which has no place in the model, and it found no {min(empty)}")
+    # Version 0.1.0 saved checkpoints whose configs say nothing of lowbit.
     elif any(key.endswith(".quantized.codes") for key in info.unexpected_keys):
         raise ValueError(
             "this checkpoint holds lowbit's quantised weights, but its config does not say so; "
             "pass quantization_config=lowbit.LowbitConfig()"
         )
-    original(model, info)
 
 
 class LowbitQuantizer(HfQuantizer):
@@ -126,8 +137,10 @@ class LowbitQuantizer(HfQuantizer):
             self.pending = {
                 f"{n}.{f}": (m, f) for n, m in layers for f in conversion.weight_names(m)
             }
-        elif choose is not None:
-            config.layers = list(plan.layers)
+        else:
+            # Now, since transformers' parallelism keeps the forward methods that it finds.
+            conversion.carry_out(plan)
+            config.layers = list(plan.layers) if choose else None
         config.filter = None
 
     def param_needs_quantization(self, model: Any, param_name: str, **_: Any) -> bool:
@@ -147,7 +160,7 @@ class LowbitQuantizer(HfQuantizer):
             for fill in self.placing.fills:
                 fill()
         if self.plan is not None:
-            # With whatever the checkpoint lacked, or transformers has split off another weight.
+            # For whatever the checkpoint lacked, or transformers has split off another weight.
             conversion.carry_out(self.plan)
         elif self.placing.recipes:
             conversion.finish(model)

@@ -4,11 +4,13 @@ The model is still on the meta device. Each step returns what fills the room, on
 given it a device.
 """
 
+import copy
 import functools
 import re
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -27,6 +29,7 @@ from lowbit.training.weights import WEIGHTS, QuantizedWeight
 WAITING = "lowbit_waiting_"
 _OWN = re.compile(r"(.*)\.quantized(?:\.(\w+)_stack)?\.codes")
 _ONE_EXPERT = re.compile(r"(.*)\.(\d+)\.(gate_proj|up_proj|down_proj)\.weight")
+_MOVE_ROWS = {("Chunk", 0), ("Split", 0), ("PermuteForRope", 0)}
 _DTYPES = {torch.uint8: "U8", torch.int32: "I32"}
 
 # For each projection of a weight, from its first rows to its last, each expert's matrix.
@@ -103,25 +106,14 @@ class Placing:
     def _place_published(self) -> None:
         weights: dict[str, dict[int, dict[int, Stored]]] = defaultdict(lambda: defaultdict(dict))
         for stored in find_quantized(self.files):
-            target, part, group = self._locate(stored)
-            if target is None:
-                continue  # transformers reports it as unexpected
-            self.claimed.update(stored.keys.values())
-            if stored.groups:
-                transposed = experts.trait(self._layer(target)[0], "is_transposed")
-                weights[target][0] = dict(enumerate(stored.matrices(transposed)))
-            else:
-                weights[target][part][group] = stored
+            for target, part, group, matrix in self._locate(stored):
+                self.claimed.update(stored.keys.values())
+                weights[target][part][group] = matrix
         widened = []
         for target, parts in weights.items():
             layer, field = self._layer(target)
             pieces = self._in_order(target, parts)
-            why = (
-                obstacle(layer, pieces[0][0].recipe)
-                if isinstance(layer, nn.Linear) or experts.is_experts(layer)
-                else f"it is a {type(layer).__name__}"
-            )
-            if why:
+            if why := _obstacle(layer, field, pieces):
                 widened.append(f"\n  {target}: {why}")
                 self._make_room_for_values(layer, field, pieces)
             else:
@@ -129,28 +121,43 @@ class Placing:
         if widened:
             warnings.warn(f"lowbit dequantised these weights:{''.join(widened)}", stacklevel=1)
 
-    def _locate(self, stored: Stored) -> tuple[str | None, int, int]:
-        """The weight's parameter, which of its projections this is, and which expert's."""
+    def _locate(self, stored: Stored) -> list[tuple[str, int, int, Stored]]:
+        """Each matrix in the weight, after its parameter, its projection there, and its expert."""
         target, pattern = self._target(stored.name)
-        if pattern is not None:
-            converter = next(c for c in self.converters if pattern in c.source_patterns)
-            steps = [
-                (type(step).__name__, getattr(step, "dim", None)) for step in converter.operations
-            ]
-            stacks = [("MergeModulelist", 0), ("Concatenate", 1)]
-            number = re.findall(r"\.(\d+)\.", stored.name)
-            if stored.groups or steps not in (stacks[:1], stacks, [("Concatenate", 0)]):
-                refuse(f"{stored.name}, which transformers rearranges by {steps[-1][0]}")
-            group = int(number[-1]) if steps[0] == stacks[0] else 0
-            return target, converter.source_patterns.index(pattern), group
         # transformers has no rule to stack Llama 4's experts, which others store one by one.
         if target is None and (match := _ONE_EXPERT.fullmatch(stored.name)):
             field = "down_proj" if match[3] == "down_proj" else "gate_up_proj"
             target = self._target(f"{match[1]}.{field}")[0]
-            if target and not experts.trait(self._layer(target)[0], "is_concatenated"):
-                refuse(f"{stored.name}, since the model interleaves its experts' gates")
-            return target, int(match[3] == "up_proj"), int(match[2])
-        return target, 0, 0
+            if target and experts.trait(self._layer(target)[0], "is_concatenated"):
+                return [(target, int(match[3] == "up_proj"), int(match[2]), stored)]
+            return []
+        if target is None:
+            return []
+        if pattern is None and not stored.groups:
+            return [(target, 0, 0, stored)]
+        if pattern is None:
+            transposed = experts.trait(self._layer(target)[0], "is_transposed")
+            return [(target, 0, g, one) for g, one in enumerate(stored.matrices(transposed))]
+        converter = next(c for c in self.converters if pattern in c.source_patterns)
+        steps = [(type(step).__name__, getattr(step, "dim", 0)) for step in converter.operations]
+        part, stacks = (
+            converter.source_patterns.index(pattern),
+            [("MergeModulelist", 0), ("Concatenate", 1)],
+        )
+        if not stored.groups:
+            if steps in (stacks[:1], stacks):
+                return [(target, part, int(re.findall(r"\.(\d+)\.", stored.name)[-1]), stored)]
+            if steps == [("Concatenate", 0)]:
+                return [(target, part, 0, stored)]
+            if len(converter.source_patterns) == 1 and set(steps) <= _MOVE_ROWS:
+                # Row numbers go through the converter, to show where each row lands.
+                numbers, trial = torch.arange(stored.shape[0])[:, None], copy.deepcopy(converter)
+                trial.add_tensor(target, stored.name, pattern, numbers)
+                landed = trial.convert(target, model=self.model, config=self.model.config)
+                return [
+                    (key, 0, 0, replace(stored, rows=rows[:, 0])) for key, rows in landed.items()
+                ]
+        refuse(f"{stored.name}, which transformers rearranges by {steps[-1][0]}")
 
     def _in_order(self, target: str, parts: dict[int, dict[int, Stored]]) -> Pieces:
         *groups, n, k = as_matrices(self._layer(target)[0], self.wide[target]).shape
@@ -168,8 +175,6 @@ class Placing:
     def _make_room_for_codes(self, layer: nn.Module, field: str, pieces: Pieces) -> None:
         parts = {field: pieces}
         if not _can_join(pieces):
-            if field != "gate_up_proj" or any(part[0].shape[0] % 16 for part in pieces):
-                refuse(f"{pieces[0][0].name}, whose scales do not fit those of the rows after it")
             parts = {"gate_proj": pieces[:1], "up_proj": pieces[1:]}
         weights = {}
         for name, own in parts.items():
@@ -192,6 +197,15 @@ class Placing:
             experts.freeze_stack(layer, field, parts)
         else:
             freeze_linear(layer, parts[field])
+
+
+def _obstacle(layer: nn.Module, field: str, pieces: Pieces) -> str | None:
+    if not (isinstance(layer, nn.Linear) or experts.is_experts(layer)):
+        return f"it is a {type(layer).__name__}"
+    # The halves of a gate_up_proj can be held apart.
+    if not _can_join(pieces) and (field != "gate_up_proj" or pieces[0][0].shape[0] % 16):
+        return "its parts have scales that one matrix cannot hold"
+    return obstacle(layer, pieces[0][0].recipe)
 
 
 def _can_join(pieces: Pieces) -> bool:

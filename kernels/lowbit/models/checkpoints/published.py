@@ -104,6 +104,7 @@ class Stored:
     keys: dict[str, str]  # by what follows the layer's name
     transposed: bool = False
     group: int | None = None  # which of a stack's matrices this is
+    rows: Tensor | None = None  # which of the matrix's rows this is
 
     @property
     def data(self) -> str:
@@ -124,12 +125,16 @@ class Stored:
 
     @property
     def shape(self) -> tuple[int, int]:
+        return self._whole if self.rows is None else (len(self.rows), self._whole[1])
+
+    @property
+    def _whole(self) -> tuple[int, int]:
         n, k = self.files.shape(self.data)[-2:][:: -1 if self.transposed else 1]
         return n, 2 * k if self.is_nvfp4 else k
 
     @property
     def recipe(self) -> str:
-        (n, k), shape = self.shape, self.files.shape(self.scales)
+        (n, k), shape = self._whole, self.files.shape(self.scales)
         count = max(math.prod(shape) // (self.groups or 1), 1)
         blocks = math.ceil(n / BLOCK) * math.ceil(k / BLOCK)
         if self.is_nvfp4:
@@ -152,7 +157,12 @@ class Stored:
         )
 
     def read(self, device: torch.device) -> Codes:
-        recipe, (n, k) = self.recipe, self.shape
+        codes = self._read_whole(device)
+        taken = codes if self.rows is None else codes.take(self.rows.to(device))
+        return taken or refuse(f"{self.name}, since transformers cuts through its blocks")
+
+    def _read_whole(self, device: torch.device) -> Codes:
+        recipe, (n, k) = self.recipe, self._whole
         data, scales = (self._read(key).to(device) for key in (self.data, self.scales))
         if self.transposed:
             data, scales = data.T, scales if recipe == ROWWISE else scales.T
