@@ -151,7 +151,8 @@ class Placing:
                 return [(target, part, 0, stored)]
             if len(converter.source_patterns) == 1 and set(steps) <= _MOVE_ROWS:
                 # Row numbers go through the converter, to show where each row lands.
-                numbers, trial = torch.arange(stored.shape[0])[:, None], copy.deepcopy(converter)
+                numbers: Any = torch.arange(stored.shape[0])[:, None]
+                trial = copy.deepcopy(converter)
                 trial.add_tensor(target, stored.name, pattern, numbers)
                 landed = trial.convert(target, model=self.model, config=self.model.config)
                 return [
