@@ -17,7 +17,7 @@ from lowbit.common.checks import (
     check_tensor,
 )
 from lowbit.common.dispatch import route
-from lowbit.common.formats import MX_BLOCK, NVFP4_BLOCK
+from lowbit.common.formats import FP8_BLOCK, MX_BLOCK, NVFP4_BLOCK, blocks_shape
 from lowbit.common.replay import P, R, replayed
 
 
@@ -38,10 +38,12 @@ def _route(function: Callable[P, R]) -> Callable[P, R]:
 
 _quantize_fp8_tensorwise = _route(reference.quantize_fp8_tensorwise)
 _quantize_fp8_rowwise = _route(reference.quantize_fp8_rowwise)
+_quantize_fp8_blockwise = _route(reference.quantize_fp8_blockwise)
 _quantize_mxfp8 = _route(reference.quantize_mxfp8)
 _quantize_nvfp4 = _route(reference.quantize_nvfp4)
 _nvfp4_tensor_scale = _route(reference.nvfp4_tensor_scale)
 _dequantize_fp8 = _route(reference.dequantize_fp8)
+_dequantize_fp8_blockwise = _route(reference.dequantize_fp8_blockwise)
 _dequantize_mxfp8 = _route(reference.dequantize_mxfp8)
 _dequantize_nvfp4 = _route(reference.dequantize_nvfp4)
 
@@ -63,6 +65,21 @@ def quantize_fp8_rowwise(x: Tensor, *, pow2: bool = False) -> tuple[Tensor, Tens
     """
     check_tensor("x", x, WIDE_DTYPES, min_dims=1)
     return _quantize_fp8_rowwise(x, bool(pow2))
+
+
+@replayed
+def quantize_fp8_blockwise(
+    x: Tensor, block: tuple[int, int] = (1, FP8_BLOCK), *, pow2: bool = False
+) -> tuple[Tensor, Tensor]:
+    """Cast x (..., M, K) to e4m3 with an fp32 scale for each block, as DeepSeek-V3 does.
+
+    A `block` of (1, 128), for activations, gives scales (..., M, K/128). One of (128, 128), for
+    weights, gives (..., M/128, K/128). Both round up: a block at the far edge may be partial.
+    With `pow2`, each scale is rounded up to a power of two.
+    """
+    rows = _block_rows(block)
+    check_tensor("x", x, WIDE_DTYPES, min_dims=1 if rows == 1 else 2)
+    return _quantize_fp8_blockwise(x, rows, bool(pow2))
 
 
 @replayed
@@ -129,6 +146,22 @@ def dequantize_fp8_rowwise(
 
 
 @replayed
+def dequantize_fp8_blockwise(
+    data: Tensor,
+    scales: Tensor,
+    block: tuple[int, int] = (1, FP8_BLOCK),
+    *,
+    dtype: torch.dtype = torch.float32,
+) -> Tensor:
+    """Undo `quantize_fp8_blockwise`, given the same `block`."""
+    rows = _block_rows(block)
+    check_tensor("data", data, (_E4M3,), min_dims=1 if rows == 1 else 2)
+    check_scale("scales", scales, torch.float32, blocks_shape(data.shape, rows), data)
+    check_choice("dtype", dtype, WIDE_DTYPES)
+    return _dequantize_fp8_blockwise(data, scales, rows, dtype)
+
+
+@replayed
 def dequantize_mxfp8(
     data: Tensor,
     scales: Tensor,
@@ -162,6 +195,13 @@ def dequantize_nvfp4(
     check_choice("dtype", dtype, WIDE_DTYPES)
     outer = as_tensor_scale(tensor_scale, data)
     return _dequantize_nvfp4(data, scales, outer, bool(swizzle), dtype)
+
+
+def _block_rows(block: tuple[int, int]) -> int:
+    # A checkpoint's config gives it as a list.
+    given = tuple(block) if isinstance(block, list) else block
+    check_choice("block", given, ((1, FP8_BLOCK), (FP8_BLOCK, FP8_BLOCK)))
+    return 1 if block[0] == 1 else FP8_BLOCK
 
 
 def _check_mx_blocks(name: str, x: Tensor, dtypes: tuple[torch.dtype, ...], along: str) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from lowbit.common.formats import MX_BLOCK, NVFP4_BLOCK, swizzled_size
+from lowbit.common.formats import MX_BLOCK, NVFP4_BLOCK, blocks_shape, swizzled_size
 
 _E4M3 = torch.float8_e4m3fn
 
@@ -25,6 +25,11 @@ def quantize_fp8_tensorwise(x: Tensor) -> tuple[Tensor, Tensor]:
 
 def quantize_fp8_rowwise(x: Tensor, pow2: bool = False) -> tuple[Tensor, Tensor]:
     return x.new_empty(x.shape, dtype=_E4M3), x.new_empty((*x.shape[:-1], 1), dtype=torch.float32)
+
+
+def quantize_fp8_blockwise(x: Tensor, rows: int = 1, pow2: bool = False) -> tuple[Tensor, Tensor]:
+    scales = x.new_empty(blocks_shape(x.shape, rows), dtype=torch.float32)
+    return x.new_empty(x.shape, dtype=_E4M3), scales
 
 
 def quantize_mxfp8(
@@ -49,6 +54,12 @@ def quantize_nvfp4(
 
 
 def dequantize_fp8(data: Tensor, scale: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
+    return data.new_empty(data.shape, dtype=dtype)
+
+
+def dequantize_fp8_blockwise(
+    data: Tensor, scales: Tensor, rows: int = 1, dtype: torch.dtype = torch.float32
+) -> Tensor:
     return data.new_empty(data.shape, dtype=dtype)
 
 

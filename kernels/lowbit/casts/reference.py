@@ -13,6 +13,7 @@ from lowbit.common.formats import (
     E4M3_MAX,
     E4M3_MAX_EXPONENT,
     E4M3_MIN_NORMAL,
+    FP8_BLOCK,
     FP8_MIN_AMAX,
     FP32_MAX,
     MX_BLOCK,
@@ -20,6 +21,7 @@ from lowbit.common.formats import (
     NVFP4_BLOCK,
     SWIZZLE_COLS,
     SWIZZLE_ROWS,
+    blocks_shape,
     round_up,
 )
 
@@ -37,6 +39,21 @@ def quantize_fp8_rowwise(x: Tensor, pow2: bool = False) -> tuple[Tensor, Tensor]
         multiplier = torch.where(multiplier.isnan(), multiplier, power)
     scale = torch.where(multiplier.isnan(), math.nan, _divide(1.0, multiplier))
     return _to_e4m3(x * multiplier), scale
+
+
+def quantize_fp8_blockwise(x: Tensor, rows: int = 1, pow2: bool = False) -> tuple[Tensor, Tensor]:
+    """A block is `rows` rows of 128."""
+    if rows == 1:
+        padded = torch.nn.functional.pad(x, (0, -x.shape[-1] % FP8_BLOCK))
+        data, scales = quantize_fp8_rowwise(_split(padded, FP8_BLOCK), pow2)
+        return data.flatten(-2)[..., : x.shape[-1]].contiguous(), scales.squeeze(-1)
+    height, width = x.shape[-2:]
+    padded = torch.nn.functional.pad(x, (0, -width % FP8_BLOCK, 0, -height % rows))
+    *leading, down, across = blocks_shape(x.shape, rows)
+    blocks = padded.reshape(*leading, down, rows, across, FP8_BLOCK).transpose(-3, -2)
+    data, scales = quantize_fp8_rowwise(blocks.flatten(-2), pow2)
+    data = data.view(blocks.shape).transpose(-3, -2).reshape(padded.shape)
+    return data[..., :height, :width].contiguous(), scales.squeeze(-1)
 
 
 def quantize_mxfp8(
@@ -83,6 +100,15 @@ def quantize_nvfp4(
 
 def dequantize_fp8(data: Tensor, scale: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
     return (data.contiguous().float() * scale).to(dtype)
+
+
+def dequantize_fp8_blockwise(
+    data: Tensor, scales: Tensor, rows: int = 1, dtype: torch.dtype = torch.float32
+) -> Tensor:
+    if rows > 1:
+        scales = scales.repeat_interleave(rows, -2)[..., : data.shape[-2], :]
+    scales = scales.repeat_interleave(FP8_BLOCK, -1)[..., : data.shape[-1]]
+    return dequantize_fp8(data, scales, dtype)
 
 
 def dequantize_mxfp8(

@@ -11,6 +11,8 @@ from torch import Tensor
 from lowbit.common.device import gpu_of
 from lowbit.common.replay import P, R, replayed
 
+_LIBRARY = torch.library.Library("lowbit", "FRAGMENT")
+
 
 def route(
     name: str,
@@ -18,15 +20,13 @@ def route(
     launcher: str,
     fake: Callable[..., R],
     oldest: int = 90,
-    *,
-    replay: bool = True,
 ) -> Callable[P, R]:
     """Joins three functions of the same arguments, which are positional and start with a tensor.
 
     `reference` serves the CPU and empty tensors, and `fake` only allocates the results. `launcher`
     serves GPUs from the capability `oldest` on. It is given as "module:function" and imported on
-    first use, because Triton is slow to load and CPU builds of torch come without it. With
-    `replay`, the launcher must keep the rules of that module.
+    first use, because Triton is slow to load and CPU builds of torch come without it. It must
+    keep the rules of `replay`.
     """
     plain: Callable[..., Any] = reference
     load_launcher = functools.cache(functools.partial(pkgutil.resolve_name, launcher))
@@ -41,7 +41,7 @@ def route(
         with torch.cuda.device(args[0].get_device()):
             return load_launcher()(*args)
 
-    call = as_operator(name, replayed(run) if replay else run, fake, reference)
+    call = as_operator(name, replayed(run), fake, reference)
     return cast("Callable[P, R]", call)
 
 
@@ -55,20 +55,51 @@ def as_operator(
     # Opaque to Inductor, which would otherwise trade the references' exact divisions for speed.
     schema = torch.library.infer_schema(signature or run, mutates_args=())
     direct: Callable[..., Any] = run
-    operator = torch.library.custom_op(f"lowbit::{name}", run, mutates_args=(), schema=schema)
-    operator.register_fake(fake)
+    # Not `custom_op`, whose layers of Python take longer than a small layer's kernels do.
+    _LIBRARY.define(name + schema, tags=(torch.Tag.pt2_compliant_tag,))
+    _LIBRARY.impl(name, run, "CompositeExplicitAutograd")
+    torch.library.register_fake(f"lowbit::{name}", fake, lib=_LIBRARY)
+    operator = getattr(torch.ops.lowbit, name).default
 
     def call(*args: Any) -> Any:
-        # An operator's first eager call imports torch._dynamo, and each later one adds host time.
-        # Autograd gets it too, so that backward() fails instead of dropping a gradient in silence.
-        return operator(*args) if _is_traced(args[0]) or _wants_gradient(args) else direct(*args)
+        return operator(*args) if _is_traced(args[0]) else direct(*args)
 
     return cast("Callable[P, R]", call)
 
 
+def once_differentiable(backward: Callable[P, R]) -> Callable[P, R]:
+    """As torch's, without its cost in the usual pass, which builds no graph."""
+    guarded: Callable[..., R] = torch.autograd.function.once_differentiable(cast("Any", backward))
+
+    def call(*args: P.args, **kwargs: P.kwargs) -> R:
+        return (guarded if torch.is_grad_enabled() else backward)(*args, **kwargs)
+
+    return call
+
+
+def refusing_gradients(function: Callable[P, R]) -> Callable[P, R]:
+    """Makes backward() fail, where an operator would drop a gradient with only a warning."""
+    apply: Callable[..., Any] = _WithoutGradient.apply
+    direct: Callable[..., Any] = function
+
+    def call(*args: Any) -> Any:
+        tracked = any(isinstance(x, Tensor) and x.requires_grad for x in args)
+        return apply(direct, *args) if tracked and torch.is_grad_enabled() else direct(*args)
+
+    return cast("Callable[P, R]", call)
+
+
+class _WithoutGradient(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, function: Callable[..., Tensor], *args: Any) -> Tensor:
+        return function(*args).detach()
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> Any:
+        raise RuntimeError(
+            "lowbit's GEMMs have no autograd formula. Train with grouped_linear or Linear."
+        )
+
+
 def _is_traced(x: Tensor) -> bool:
     return torch.compiler.is_compiling() or x.is_meta or type(x) not in (Tensor, torch.nn.Parameter)
-
-
-def _wants_gradient(args: tuple[object, ...]) -> bool:
-    return torch.is_grad_enabled() and any(isinstance(x, Tensor) and x.requires_grad for x in args)

@@ -46,7 +46,8 @@ def _smaller(a: tl.tensor, b: tl.tensor) -> tl.tensor:
 @triton.jit
 def _ends(offs: tl.tensor, group: tl.tensor, G: tl.tensor, M: tl.tensor) -> tl.tensor:
     """Offsets forced to rise and to stay in [0, M], so that bad ones cannot leave the tensors."""
-    given = tl.load(offs + group, mask=(group >= 0) & (group < G), other=0)
+    real = (group >= 0) & (group < G)
+    given = tl.where(real, M, 0) if offs is None else tl.load(offs + group, mask=real, other=0)
     return tl.associative_scan(tl.minimum(tl.maximum(given, 0), M), 0, _larger)
 
 
@@ -162,14 +163,19 @@ def tiling_of(x: Tensor, plan: Plan | None) -> tuple[int, tuple[Tensor | None, i
 
 
 def make_plan(offs: Tensor, rows: int) -> Plan:
-    return Plan(*_fill_plan(offs, rows))
+    return Plan(*_fill_plan(offs, rows, False))
+
+
+def whole_plan(x: Tensor) -> Plan:
+    """For one group that has all of x's rows."""
+    return Plan(*_fill_plan(x, len(x), True))
 
 
 @replayed
-def _fill_plan(offs: Tensor, rows: int) -> tuple[Tensor, Tensor]:
-    groups = len(offs)
-    tiles = offs.new_empty((layout.most_tiles(rows, groups), 3), dtype=torch.int32)
-    starts = offs.new_empty((groups + 1, 2), dtype=torch.int32)
+def _fill_plan(source: Tensor, rows: int, whole: bool) -> tuple[Tensor, Tensor]:
+    offs, groups = (None, 1) if whole else (source, len(source))
+    tiles = source.new_empty((layout.most_tiles(rows, groups), 3), dtype=torch.int32)
+    starts = source.new_empty((groups + 1, 2), dtype=torch.int32)
     slots = layout.group_slots(groups)
     launch(_plan_kernel, (len(tiles),), offs, tiles, starts, groups, rows, slots, num_warps=1)
     return tiles, starts

@@ -6,7 +6,8 @@ and a group starts on a tile however its rows are aligned. The host cannot see t
 makes room for as many tiles as any offsets could need; the spare ones are never written or read.
 """
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import torch
@@ -22,6 +23,16 @@ class Scaled(NamedTuple):
 
     data: Tensor
     scales: Tensor | None = None
+
+
+def aligned(x: Tensor) -> Tensor:
+    """Contiguous, and starting on 16 bytes, as TMA needs."""
+    x = x.contiguous()
+    return x.clone() if x.data_ptr() % 16 else x
+
+
+def as_rows(x: Tensor) -> Tensor:
+    return x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
 
 
 def group_rows(offs: Tensor, rows: int) -> Iterator[tuple[int, slice]]:
@@ -44,9 +55,15 @@ def most_tiles(rows: int, groups: int) -> int:
     return rows // TILE_ROWS + groups + 1
 
 
-def new_tiled(x: Tensor, groups: int, dtype: torch.dtype = torch.float8_e4m3fn) -> Tensor:
-    shape = (most_tiles(x.shape[0], groups), x.shape[1], TILE_ROWS)
-    return x.new_empty(shape, dtype=dtype)
+def new_tiled(
+    x: Tensor,
+    groups: int,
+    shape: Sequence[int] | None = None,
+    dtype: torch.dtype = torch.float8_e4m3fn,
+) -> Tensor:
+    """For a matrix of that shape, or else of x's."""
+    rows, columns = shape or x.shape
+    return x.new_empty((most_tiles(rows, groups), columns, TILE_ROWS), dtype=dtype)
 
 
 def new_transposed(w: Tensor) -> Tensor:
@@ -56,6 +73,11 @@ def new_transposed(w: Tensor) -> Tensor:
 def new_block_scales(tiled: Tensor) -> Tensor:
     """mxfp8's scale bytes, one for each 32 rows of a tile's column."""
     return tiled.new_empty((*tiled.shape[:2], TILE_ROWS // MX_BLOCK), dtype=torch.uint8)
+
+
+def new_tile_scales(tiled: Tensor) -> Tensor:
+    """Blockwise fp8's scales, one for each column of each tile."""
+    return tiled.new_empty(tiled.shape[:2], dtype=torch.float32)
 
 
 def new_column_scales(x: Tensor, groups: int, columns: int) -> Tensor:

@@ -12,6 +12,7 @@ E4M3_MAX = tl.constexpr(formats.E4M3_MAX)
 E2M1_MAX = tl.constexpr(formats.E2M1_MAX)
 INFINITY_BITS = tl.constexpr(0x7F800000)
 NAN_BITS = tl.constexpr(0x7FC00000)
+FP8_BLOCK = tl.constexpr(formats.FP8_BLOCK)
 MX_BLOCK = tl.constexpr(formats.MX_BLOCK)
 MX_NAN_SCALE = tl.constexpr(formats.MX_NAN_SCALE)
 

@@ -1,6 +1,6 @@
 """Every private name of torch's that lowbit depends on."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 
@@ -15,6 +15,14 @@ current_stream: Callable[[int], int] = getattr(
 empty_on_gpu: Callable[[tuple[int, ...], tuple[int, ...], torch.dtype], torch.Tensor] = (
     torch._C._dynamo.guards._empty_strided_cuda  # type: ignore[attr-defined]
 )
+
+
+def matcher(tensors: Sequence[torch.Tensor]) -> Callable[..., bool]:
+    """Tells whether others have these tensors' types, dtypes, devices, layouts and flags."""
+    guards = torch._C._dynamo.guards.TensorGuards(
+        *tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None
+    )
+    return guards.check
 
 
 def keep_gpu_busy(cycles: int) -> None:

@@ -3,6 +3,7 @@
 import copy
 import functools
 import inspect
+import operator
 from collections.abc import Callable, Sequence
 from types import SimpleNamespace
 from typing import Any
@@ -59,46 +60,60 @@ def compile_kernel(
 
 
 def relaunch(
-    compiled: Any, grid: Sequence[int], arguments: Sequence[Any], places: dict[int, int]
-) -> Callable[[list[int], int], None]:
-    """A function that repeats this launch on other addresses and a stream, and holds no tensor.
+    launches: Sequence[tuple[Any, Sequence[int], Sequence[Any]]], places: dict[int, int], count: int
+) -> Callable[[list[Any], int], None]:
+    """A function that repeats these launches on `count` other addresses and a stream.
 
-    `places` says where, among those addresses, to find what stands for each of this launch's.
-    Raises KeyError if the launch has an address that is not there.
+    `places` says where, among those addresses, to find what stands for each of the launches' own.
+    Raises KeyError if they have an address that is not there. The function holds no tensor.
     """
-    template: list[Any] = []
-    pointers, maps = [], []
-    formats = iter(getattr(compiled.metadata, "tensordesc_meta", None) or ())
-    for value in arguments:
-        if isinstance(value, TensorDescriptor):
-            place = places[value.base.data_ptr()]
-            maps.append((len(template), place, _tensor_maps(value, next(formats))))
-            template += [None, *value.shape, *value.strides]
-        elif isinstance(value, Tensor):
-            pointers.append((len(template), places[value.data_ptr()]))
-            template.append(None)
-        else:
-            template.append(value)
-    launch, fixed = _shortest_way(_flat_launcher(compiled) if maps else compiled.run, compiled)
-    size = (*grid, 1, 1)[:3]
-    # What profilers are told of the arguments: all but the tensors, each in its own position.
-    told = [0 if isinstance(x, Tensor | TensorDescriptor) else x for x in arguments]
-    runtime = triton.knobs.runtime
+    # Every argument is picked from one list: the addresses, the stream, the constants, and then
+    # the tensor maps, which are counted from the end.
+    constants: list[Any] = []
+    maps: list[tuple[int, Callable[[int], Any]]] = []
+    starts, profiled = [], []
 
-    def start(addresses: list[int], stream: int) -> None:
-        values = template.copy()
-        for slot, place in pointers:
-            values[slot] = addresses[place]
-        for slot, place, tensor_map in maps:
-            values[slot] = tensor_map(addresses[place])
+    def constant(*values: Any) -> range:
+        constants.extend(values)
+        return range(count + 1 + len(constants) - len(values), count + 1 + len(constants))
+
+    for compiled, grid, arguments in launches:
+        formats = getattr(compiled.metadata, "tensordesc_meta", None)
+        launcher, fixed = _shortest_way(
+            _flat_launcher(compiled) if formats else compiled.run, compiled
+        )
+        size, forms = (*grid, 1, 1)[:3], iter(formats or ())
+        picks = [*constant(*size), count, *constant(*fixed), *(hooks := constant(None, None, None))]
+        for value in arguments:
+            if isinstance(value, TensorDescriptor):
+                maps.insert(0, (places[value.base.data_ptr()], _tensor_maps(value, next(forms))))
+                picks += -len(maps), *constant(*value.shape, *value.strides)
+            elif isinstance(value, Tensor):
+                picks.append(places[value.data_ptr()])
+            else:
+                picks += constant(value)
+        starts.append((launcher, operator.itemgetter(*picks)))
+        # What profilers are told of the arguments: all but the tensors, each in its own position.
+        told = [0 if isinstance(x, Tensor | TensorDescriptor) else x for x in arguments]
+        profiled.append((compiled, size, told, slice(hooks.start, hooks.stop)))
+    runtime, first = triton.knobs.runtime, launches[0][0]
+
+    def start(values: list[Any], stream: int) -> None:
+        values.append(stream)
+        values += constants
+        for place, tensor_map in maps:
+            values.append(tensor_map(values[place]))
         # Profilers learn of a launch through Triton's hooks, which are chains that may be empty, or
         # by wrapping `launch_metadata`, as kernelwatch does.
-        seen = enter = leave = None
-        hooks = runtime.launch_enter_hook, runtime.launch_exit_hook
-        hooked = getattr(hooks[0], "calls", hooks[0]) or getattr(hooks[1], "calls", hooks[1])
-        if hooked or getattr(compiled.launch_metadata, "__globals__", None) is not _COMPILER:
-            seen, (enter, leave) = compiled.launch_metadata(size, stream, *told), hooks
-        launch(*size, stream, *fixed, seen, enter, leave, *values)
+        enter, leave = runtime.launch_enter_hook, runtime.launch_exit_hook
+        hooked = getattr(enter, "calls", enter) or getattr(leave, "calls", leave)
+        if hooked or getattr(first.launch_metadata, "__globals__", None) is not _COMPILER:
+            for (launcher, pick), (kernel, size, told, slots) in zip(starts, profiled, strict=True):
+                values[slots] = kernel.launch_metadata(size, stream, *told), enter, leave
+                launcher(*pick(values))
+        else:
+            for launcher, pick in starts:
+                launcher(*pick(values))
 
     return start
 

@@ -7,15 +7,23 @@ from torch import Tensor
 
 from lowbit.common import checks
 from lowbit.common.checks import WIDE_DTYPES, check_product, check_scale, check_tensor
+from lowbit.common.formats import FP8_BLOCK, blocks_shape
 from lowbit.gemm import packing
 from lowbit.gemm.packing import Nvfp4Weight
-from lowbit.gemm.problem import BF16, FP8, Operands
+from lowbit.gemm.problem import BF16, FP8, Operands, has_block_scales
 
 _REMEDY = "quantize_fp8_rowwise makes float8 data and its scales"
 
 
-def check_dense(operands: Operands, grouped: bool) -> None:
-    a, w, offs, a_scale, w_scale, bias, _ = operands
+def check_dense(
+    a: Tensor,
+    w: Tensor,
+    offs: Tensor | None,
+    a_scale: Tensor | None,
+    w_scale: Tensor | None,
+    bias: Tensor | None,
+    grouped: bool,
+) -> None:
     name = "w" if grouped else "b"
     check_tensor("a", a, (FP8.dtype, BF16.dtype) if grouped else (FP8.dtype,), remedy=_REMEDY)
     check_tensor(name, w, (a.dtype,), beside=a, remedy="it must be a's")
@@ -31,8 +39,7 @@ def check_dense(operands: Operands, grouped: bool) -> None:
     elif a_scale is None or w_scale is None:
         raise ValueError(f"float8_e4m3fn inputs need both a_scale and {name}_scale; {_REMEDY}")
     else:
-        _check_row_scales("a_scale", a_scale, a)
-        _check_row_scales(f"{name}_scale", w_scale, w)
+        _check_scales(a, a_scale, f"{name}_scale", w, w_scale)
 
 
 def check_packed(
@@ -64,7 +71,7 @@ def check_packed(
 
 def check_addresses(operands: Operands) -> None:
     """Apart from the other rules, because tensors have no address while they are being traced."""
-    a, w, offs, _, _, _, block_scales = operands
+    _, a, w, offs, _, _, _, block_scales = operands
     named = {"a": a, "b" if offs is None else "w": w}
     if block_scales is not None:
         named = {"x": a, "weight.codes": w, "weight.scales": block_scales}
@@ -79,9 +86,25 @@ def _check_offsets(offs: Tensor | None, a: Tensor) -> None:
         raise ValueError("offs must be contiguous; pass offs.contiguous()")
 
 
-def _check_row_scales(name: str, scale: Tensor, data: Tensor) -> None:
-    tensorwise = isinstance(scale, Tensor) and scale.ndim == 0
-    check_scale(name, scale, torch.float32, () if tensorwise else (*data.shape[:-1], 1), data)
+def _check_scales(a: Tensor, a_scale: Tensor, name: str, w: Tensor, w_scale: Tensor) -> None:
+    check_tensor("a_scale", a_scale, (torch.float32,), beside=a)
+    check_tensor(name, w_scale, (torch.float32,), beside=a)
+    rows, squares = (*w.shape[:-1], 1), blocks_shape(w.shape, FP8_BLOCK)
+    if w_scale.ndim and tuple(w_scale.shape) != rows and tuple(w_scale.shape) != squares:
+        raise ValueError(
+            f"{name} must have shape {rows}, not {tuple(w_scale.shape)}, or else {squares} as from "
+            "quantize_fp8_blockwise with block=(128, 128)"
+        )
+    if a_scale.ndim == 0 or tuple(a_scale.shape) == (a.shape[0], 1):
+        return
+    strips = blocks_shape(a.shape, 1)
+    if has_block_scales(w, w_scale) or w.shape[-2] == 0:
+        check_scale("a_scale", a_scale, torch.float32, strips, a)
+    else:
+        raise ValueError(
+            f"a_scale must have shape {(a.shape[0], 1)}, not {tuple(a_scale.shape)}. Block scales "
+            f"for a need block scales in {name} too, of shape {squares}."
+        )
 
 
 def _check_bias(bias: Tensor | None, n: int, a: Tensor) -> None:

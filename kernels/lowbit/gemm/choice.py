@@ -4,6 +4,7 @@ import functools
 import itertools
 
 from lowbit.common.device import Gpu
+from lowbit.common.formats import round_up
 from lowbit.gemm.config import (
     BLOCK_MS,
     FEW_ROW_TILES,
@@ -34,7 +35,9 @@ def choose_from(table: Table, problem: Problem, gpu: Gpu) -> Config:
         bound = min(bounds)
         config = table[bound]
         # A tile that fills its last wave at the bound may leave it nearly empty at a smaller M.
-        if regret(config, problem, gpu) <= _SLACK * regret(config, bound, gpu):
+        if regret(config, min(_rounded(problem), bound), gpu) <= _SLACK * regret(
+            config, bound, gpu
+        ):
             return config
     return best_guess(problem, gpu)
 
@@ -57,7 +60,7 @@ def shortlist(problem: Problem, gpu: Gpu, tiles: int) -> list[Config]:
     """The most promising tiles, each also with the steps and depths that the model cannot judge."""
     configs: list[Config | None] = []
     for config in _ranked(problem, gpu)[:tiles]:
-        block_m, block_n, _, stages = config
+        block_m, block_n, _, stages, _ = config
         # Fewer stages leave room for the whole output tile, or for the next kernel to start.
         configs += [config, config._replace(stages=max(3, stages * 3 // 4))]
         steps = steps_for(block_m, block_n, problem)
@@ -65,13 +68,29 @@ def shortlist(problem: Problem, gpu: Gpu, tiles: int) -> list[Config]:
     return [config for config in dict.fromkeys(configs) if config]
 
 
+def telling_sizes(most: int, gpu: Gpu) -> list[int]:
+    """Values of M that between them get every config that any M up to `most` gets, on any shape."""
+    sizes = {most, *range(1, 64), *(problem.m for problem in _checked_in(gpu))}
+    size = 64
+    while size < most:
+        sizes.add(size)
+        size = _round_up(size + 1, grouped=False)
+    return sorted(size for size in sizes if size <= most)
+
+
 def _ranked(problem: Problem, gpu: Gpu) -> tuple[Config, ...]:
-    if problem.grouped:
-        # A grouped M may differ on every call, and only its rough size matters. Round it up to
-        # four bits, so that the ranking is seldom worked out again.
-        unit = 1 << max(problem.m.bit_length() - 4, 0)
-        problem = problem._replace(m=-(-problem.m // unit) * unit)
-    return _sorted_menu(problem, gpu)
+    return _sorted_menu(_rounded(problem), gpu)
+
+
+def _rounded(problem: Problem) -> Problem:
+    """M may differ on every call. Rounded up, it seldom needs the ranking worked out again."""
+    return problem._replace(m=_round_up(problem.m, problem.grouped))
+
+
+def _round_up(m: int, grouped: bool) -> int:
+    # Only the rough size of a grouped M matters.
+    bits, least = (4, 1) if grouped else (6, 8)
+    return round_up(m, max(1 << max(m.bit_length() - bits, 0), least))
 
 
 @functools.lru_cache(maxsize=4096)
@@ -103,7 +122,7 @@ def _menu(kind: Problem, gpu: Gpu) -> list[Config]:
         # Longer steps read memory faster, which is what grouped calls usually wait for.
         if long and long.stages >= (3 if kind.grouped and block_n <= 128 else 4):
             menu.append(long)
-        elif short and block_m == 256 and not kind.fast_accum:
+        elif short and block_m == 256 and kind.exact:
             # Room for the whole output tile gains more here than a fourth stage does.
             menu.append(short._replace(stages=3))
         elif short:

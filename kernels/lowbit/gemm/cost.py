@@ -10,7 +10,7 @@ import math
 from collections import defaultdict
 
 from lowbit.common.device import Gpu
-from lowbit.gemm.config import Config, has_few_rows, split_rows
+from lowbit.gemm.config import Config, has_a_left, has_few_rows, split_rows
 from lowbit.gemm.problem import Problem
 
 # (how many groups, rows in each) for the groups that are not empty.
@@ -32,6 +32,10 @@ _SHORT_READ_LOSS = 0.065
 _DECODE, _DECODE_EXPOSED, _DECODE_STEP = 1.1e-3, 0.1e-3, 0.05
 # The same for a tile of few rows, whose warps also read each row of `a` for themselves.
 _FEW_DECODE, _FEW_READ, _FEW_STEP = 0.7e-3, 0.75e-3, 0.1
+# What a scale for each row of the right operand costs, and when no other consumer hides it.
+_SCALING, _SCALING_ALONE = 1.3, 2.0
+# The kernel that adds split sums, and each element that is written for it and read.
+_SPLIT, _SPLIT_SUM = 2.0, 2.5e-6
 # A tile's epilogue, and an element's share.
 _EPILOGUE, _STORE = 0.04, 2.9e-5
 
@@ -61,9 +65,10 @@ def _routings(g: int, m: int) -> tuple[Routing, ...]:
 
 
 def _time(config: Config, problem: Problem, gpu: Gpu, routing: Routing) -> float:
-    block_m, block_n, block_k, _ = config
+    block_m, block_n, block_k, _, splits = config
     _, _, n, k, m, _ = problem
-    head, tail = split_rows(block_m, problem.fast_accum)
+    a_left = has_a_left(block_m, block_n, problem)
+    head, tail = (block_m, 0) if a_left else split_rows(block_m, problem.exact)
     row_tiles: dict[int, float] = defaultdict(float)
     for groups, rows in routing:
         full, rest = divmod(rows, block_m)
@@ -71,11 +76,11 @@ def _time(config: Config, problem: Problem, gpu: Gpu, routing: Routing) -> float
         if rest:
             fitting = (tail, head, block_m) if problem.grouped else (block_m,)
             row_tiles[next(size for size in fitting if size >= rest)] += groups
-    tiles = sum(row_tiles.values()) * math.ceil(n / block_n)
+    tiles = sum(row_tiles.values()) * math.ceil(n / block_n) * splits
     waves = tiles / gpu.multiprocessors
     waves = math.ceil(waves) if len(routing) == 1 else max(waves + 0.5, 1)
     row_load = _LOAD_ALONE + (_LOAD_CROWDED - _LOAD_ALONE) * tiles / waves / gpu.multiprocessors
-    steps, step_length = math.ceil(k / block_k), block_k * problem.spec.a.width / 128
+    steps, step_length = math.ceil(k / block_k / splits), block_k * problem.spec.a.width / 128
 
     weight_rows = block_n * problem.spec.w.width / problem.spec.a.width
     packed = problem.spec.w.packed
@@ -88,6 +93,8 @@ def _time(config: Config, problem: Problem, gpu: Gpu, routing: Routing) -> float
         multiply = _MULTIPLY * block_n * (size + _NARROW_TAIL_LOSS * lacking)
         if few_rows:
             multiply = _FEW_DECODE * block_n + _FEW_READ * size
+        elif problem.spec.blockwise and not a_left:
+            multiply *= _SCALING_ALONE if block_n == 64 else _SCALING
         elif packed:
             pieces = 1 + (size > head)
             multiply = _overlapped(_MULTIPLY * size, _DECODE * pieces) + _DECODE_EXPOSED
@@ -98,7 +105,8 @@ def _time(config: Config, problem: Problem, gpu: Gpu, routing: Routing) -> float
         work += count * (loop + _EPILOGUE + _STORE * size * block_n)
     busy = waves * work / sum(row_tiles.values())
     moved = problem.bytes_moved(sum(groups for groups, _ in routing))
-    return _LAUNCH + _overlapped(busy, moved / _DRAM_BYTES * (1 + _SHORT_READ_LOSS / step_length))
+    fixed = _LAUNCH + (_SPLIT + _SPLIT_SUM * splits * m * n if splits > 1 else 0)
+    return fixed + _overlapped(busy, moved / _DRAM_BYTES * (1 + _SHORT_READ_LOSS / step_length))
 
 
 def _overlapped(one: float, other: float) -> float:

@@ -27,23 +27,35 @@ def code_pairs(words: tl.tensor) -> tl.tuple:
 
 
 @triton.jit
+def scale_pair(bits: tl.tensor) -> tl.tensor:
+    """The bytes at bits 4 and 20, as the bfloat16 scales of the upper and the lower row."""
+    return bits & 0x0FF00FF0 | 0x70007000
+
+
+@triton.jit
 def scale_pairs(words: tl.tensor) -> tl.tensor:
-    """(lines, n) words as (lines, 2·n) blocks: the bfloat16 scales of the upper and lower row."""
+    """(lines, n) words as (lines, 2·n) blocks."""
     bits = words.to(tl.uint32)
-    pairs = tl.join(bits << 4 & 0x0FF00FF0 | 0x70007000, bits >> 4 & 0x0FF00FF0 | 0x70007000)
+    pairs = tl.join(scale_pair(bits << 4), scale_pair(bits >> 4))
     return pairs.reshape(words.shape[0], 2 * words.shape[1])
 
 
 @triton.jit
-def decode(words: tl.tensor, scales: tl.tensor, MULTIPLY: tl.constexpr) -> tl.tensor:
+def decode(
+    words: tl.tensor, scales: tl.tensor, MULTIPLY: tl.constexpr, TRANSPOSED: tl.constexpr = False
+) -> tl.tensor:
     """Words (lines, 4 lanes, blocks) as a matrix of 2·lines rows and 16·blocks columns.
 
     MULTIPLY takes a pair of codes, a pair of scales and which of those to use, and returns the
     two products on a new last axis. Where each thread holds its own lane, no data moves.
+    TRANSPOSED transposes each 16 × 16 block, if MULTIPLY does so to each of its quarters.
     """
     pairs = code_pairs(words)
-    earlier = tl.join(MULTIPLY(pairs[0], scales, 0), MULTIPLY(pairs[1], scales, 1))
-    later = tl.join(MULTIPLY(pairs[2], scales, 0), MULTIPLY(pairs[3], scales, 1))
+    lower, upper = MULTIPLY(pairs[1], scales, 1), MULTIPLY(pairs[2], scales, 0)
+    if TRANSPOSED:
+        lower, upper = upper, lower
+    earlier = tl.join(MULTIPLY(pairs[0], scales, 0), lower)
+    later = tl.join(upper, MULTIPLY(pairs[3], scales, 1))
     WARPS: tl.constexpr = words.shape[0] // 8
     BLOCKS: tl.constexpr = words.shape[2]
     values = tl.join(earlier, later).reshape(WARPS, 8, 4, BLOCKS, 2, 2, 2)

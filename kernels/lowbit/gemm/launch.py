@@ -11,6 +11,7 @@ import torch
 from lowbit.common import replay
 from lowbit.common.device import Gpu, gpu_of
 from lowbit.common.triton_internals import compile_kernel
+from lowbit.gemm import epilogues
 from lowbit.gemm.checks import check_addresses
 from lowbit.gemm.choice import choose
 from lowbit.gemm.config import Config
@@ -19,8 +20,9 @@ from lowbit.gemm.problem import Operands, Problem, dense_operands, packed_operan
 from lowbit.gemm.sm90 import nvfp4
 from lowbit.gemm.sm90.pipeline import descriptor, tilings
 from lowbit.gemm.sm90.rows import hopper_gemm
+from lowbit.gemm.sm90.splits import add_splits
 
-_POINTERS = {"offs": "*i32", "a_scale": "*fp32", "w_scale": "*fp32"}
+_POINTERS = {"offs": "*i32"}
 _compiled: dict[tuple[object, ...], Any] = {}
 
 
@@ -32,54 +34,67 @@ class Launch(NamedTuple):
     constants: tuple[object, ...]
     options: dict[str, int]
     programs: int
+    # Where it leaves split sums, if it does.
+    parts: torch.Tensor | None = None
 
 
 def describe(
     operands: Operands, out: torch.Tensor, problem: Problem, config: Config, gpu: Gpu
 ) -> Launch:
-    a, w, offs, a_scale, w_scale, bias, block_scales = operands
+    _, a, w, offs, a_scale, w_scale, bias, block_scales = operands
     _, g, n, k, m, fast_accum = problem
+    spec = problem.spec
+    epilogue, parts = _epilogue(problem), None
+    if config.splits > 1:
+        parts = replay.scratch(out.new_empty((config.splits, *out.shape), dtype=torch.float32))
     scale_strides = (
-        0 if a_scale is None else a_scale.stride(0),
-        *((0, 0) if w_scale is None else (w_scale.stride(0), w_scale.stride(-2))),
+        *((0, 0) if a_scale is None else a_scale.stride()),
+        *((0, 0, 0) if w_scale is None else (w_scale.stride(0), *w_scale.stride()[-2:])),
     )
-    common = (out, offs, a_scale, w_scale, *scale_strides, g, m, n)
+    common = (out if parts is None else parts, offs, a_scale, w_scale, *scale_strides, g, m, n)
     if not problem.grouped:
         w = w.unsqueeze(0)
     # Each group, and the rows after the last, may end in a partial tile.
     row_tiles = -(-m // config.block_m) + (min(g, m) if problem.grouped else 0)
-    tiles = row_tiles * -(-n // config.block_n)
+    tiles = row_tiles * -(-n // config.block_n) * config.splits
 
     if not gpu.hopper:
         blocks = (config.block_m, config.block_n, config.block_k, config.band)
-        constants = (k, *blocks, problem.group_slots, problem.spec.a.scaled, fast_accum)
+        kind = (spec.blockwise, spec.w.transposed, fast_accum, epilogue)
+        constants = (k, *blocks, problem.group_slots, *kind)
         warps = 8 if config.block_m * config.block_n >= 128 * 128 else 4
         options = {"num_warps": warps, "num_stages": config.stages}
         arguments = (a, w, *row_strides(a), *row_strides(w)[:2], *common, bias, block_scales)
         return Launch(portable_gemm, arguments, constants, options, tiles)
 
     tiling, constant = tilings(config, problem)
-    head = descriptor(a, tiling.head, tiling.block_k)
+
+    def of_rows(x: torch.Tensor, rows: int) -> Any:
+        return descriptor(x, *[1] * (x.ndim - 2), rows, tiling.block_k)
+
+    left, right = (a, w) if tiling.a_left else (w, a)
     if block_scales is None:
-        weights, scales = descriptor(w, 1, tiling.slice_n, tiling.block_k), None
+        slices, scales = of_rows(left, tiling.slice_n), None
     else:
-        weights, scales = nvfp4.descriptors(w, block_scales, tiling)
-    descriptors = (
-        weights,
-        head,
-        descriptor(a, tiling.tail, tiling.block_k) if tiling.tail else head,
-        descriptor(out, tiling.store_rows, tiling.slice_n),
-    )
+        slices, scales = nvfp4.descriptors(w, block_scales, tiling)
+    head = of_rows(right, tiling.head)
+    tail = of_rows(right, tiling.tail) if tiling.tail else head
+    descriptors = (slices, head, tail, descriptor(out, tiling.store_rows, tiling.slice_n))
     options = {"num_warps": tiling.warps, "num_stages": config.stages, "launch_pdl": True}
     if tiling.most_registers:
         options["maxnreg"] = tiling.most_registers
     to_prefetch = (w, block_scales) if tiling.prefetched else (None, None)
-    arguments = (*descriptors, *common, k, bias, scales, *to_prefetch)
-    return Launch(hopper_gemm, arguments, (constant,), options, min(tiles, gpu.multiprocessors))
+    arguments = (*descriptors, *common, k, config.splits, bias, scales, *to_prefetch)
+    programs = min(tiles, gpu.multiprocessors)
+    return Launch(hopper_gemm, arguments, (epilogue, constant), options, programs, parts)
+
+
+def _epilogue(problem: Problem) -> Any:
+    return epilogues.after_decoding if problem.spec.w.packed else epilogues.scale_and_bias
 
 
 def compile_launch(launch: Launch, problem: Problem, gpu: Gpu) -> Any:
-    kernel, arguments, constants, options, _ = launch
+    kernel, arguments, constants, options, *_ = launch
     types = _POINTERS | {name: "i64" for name in kernel.arg_names if name.endswith("stride")}
     # What the argument checks guarantee: addresses in bytes, the rest in elements.
     divisors = dict.fromkeys(("a", "w", "out", "N", "block_scales"), 16)
@@ -91,7 +106,15 @@ def compile_launch(launch: Launch, problem: Problem, gpu: Gpu) -> Any:
 def binary_key(problem: Problem, config: Config, gpu: Gpu) -> tuple[object, ...]:
     """Equal for the calls that one compiled kernel serves."""
     k = None if gpu.hopper else problem.k
-    return gpu, config, problem.op, problem.fast_accum, problem.group_slots, k
+    return (
+        gpu,
+        config[:4],
+        config.splits > 1,
+        problem.op,
+        problem.fast_accum,
+        problem.group_slots,
+        k,
+    )
 
 
 def run(operands: Operands, out: torch.Tensor, problem: Problem, config: Config, gpu: Gpu) -> None:
@@ -105,6 +128,8 @@ def run(operands: Operands, out: torch.Tensor, problem: Problem, config: Config,
     grid, arguments = (launch.programs, 1, 1), (*launch.arguments, *launch.constants)
     _compiled[key][grid](*arguments)
     replay.note_launch(_compiled[key], grid, arguments)
+    if launch.parts is not None:
+        add_splits(launch.parts, operands.w_scale, operands.bias, out, _epilogue(problem))
 
 
 def dense(*args: Any) -> torch.Tensor:

@@ -1,30 +1,52 @@
 """What a GEMM multiplies: the formats, the sizes that decide how to run it, and the tensors."""
 
-import math
 from typing import Literal, NamedTuple
 
 import torch
 
-from lowbit.common.layout import group_slots
+from lowbit.common.formats import FP8_BLOCK, blocks_shape
+from lowbit.common.layout import as_rows, group_slots
 
-Op = Literal["rowwise", "grouped_fp8", "grouped_bf16", "nvfp4", "grouped_nvfp4"]
+Op = Literal[
+    "rowwise",
+    "grouped_fp8",
+    "grouped_bf16",
+    "nvfp4",
+    "grouped_nvfp4",
+    "nvfp4_transposed",
+    "blockwise",
+    "grouped_blockwise",
+]
+
+
+class Granularity(NamedTuple):
+    """The elements that share a scale: some rows, to a depth along K. A depth of 0 is all of K."""
+
+    rows: int
+    depth: int
+
+
+ROW, STRIP, SQUARE = Granularity(1, 0), Granularity(1, FP8_BLOCK), Granularity(FP8_BLOCK, FP8_BLOCK)
 
 
 class Format(NamedTuple):
     dtype: torch.dtype
     # The bytes that the main loop loads for an element.
     width: float
-    # Whether the epilogue multiplies by a scale for each row.
-    scaled: bool
+    # The epilogue applies the scales of whole rows, and the main loop any others.
+    scales: Granularity | None
     # The least compute capability whose tensor cores take it.
     oldest: int
     # Whether it has the layout of `packing`, and is decoded in the main loop.
     packed: bool = False
+    # Whether it is stored as (K, N).
+    transposed: bool = False
 
 
-FP8 = Format(torch.float8_e4m3fn, width=1, scaled=True, oldest=89)
-BF16 = Format(torch.bfloat16, width=2, scaled=False, oldest=80)
-NVFP4 = Format(torch.int32, width=1 / 2 + 1 / 16, scaled=True, oldest=80, packed=True)
+FP8 = Format(torch.float8_e4m3fn, width=1, scales=ROW, oldest=89)
+FP8_STRIPS, FP8_SQUARES = FP8._replace(scales=STRIP), FP8._replace(scales=SQUARE)
+BF16 = Format(torch.bfloat16, width=2, scales=None, oldest=80)
+NVFP4 = Format(torch.int32, width=1 / 2 + 1 / 16, scales=ROW, oldest=80, packed=True)
 
 
 class GemmSpec(NamedTuple):
@@ -36,6 +58,10 @@ class GemmSpec(NamedTuple):
     # The lengths, in elements, that a step along K may have.
     steps: tuple[int, ...]
 
+    @property
+    def blockwise(self) -> bool:
+        return self.a.scales == STRIP
+
 
 SPECS: dict[Op, GemmSpec] = {
     "rowwise": GemmSpec(FP8, FP8, grouped=False, steps=(128, 256, 512)),
@@ -43,6 +69,11 @@ SPECS: dict[Op, GemmSpec] = {
     "grouped_bf16": GemmSpec(BF16, BF16, grouped=True, steps=(64, 128, 256)),
     "nvfp4": GemmSpec(BF16, NVFP4, grouped=False, steps=(64, 128, 256, 512)),
     "grouped_nvfp4": GemmSpec(BF16, NVFP4, grouped=True, steps=(64, 128, 256, 512)),
+    "nvfp4_transposed": GemmSpec(
+        BF16, NVFP4._replace(transposed=True), grouped=False, steps=(64, 128, 256)
+    ),
+    "blockwise": GemmSpec(FP8_STRIPS, FP8_SQUARES, grouped=False, steps=(128, 256)),
+    "grouped_blockwise": GemmSpec(FP8_STRIPS, FP8_SQUARES, grouped=True, steps=(128, 256)),
 }
 OPS = tuple(SPECS)
 
@@ -66,6 +97,11 @@ class Problem(NamedTuple):
         return self.spec.grouped
 
     @property
+    def exact(self) -> bool:
+        """Whether the sum moves to float32 every 128 products, as it must under block scales."""
+        return self.spec.blockwise or not self.fast_accum
+
+    @property
     def group_slots(self) -> int:
         return group_slots(self.g) if self.grouped else 0
 
@@ -82,9 +118,10 @@ class Problem(NamedTuple):
 class Operands(NamedTuple):
     """Checked inputs. Without `offs`, the weight's tensors have no group axis.
 
-    Scales have the shape (..., rows, 1), with strides of 0 where one scale serves many rows.
+    Scales have the shape that the op's formats give them, with strides of 0 where one serves many.
     """
 
+    op: Op
     a: torch.Tensor
     w: torch.Tensor
     offs: torch.Tensor | None
@@ -96,17 +133,14 @@ class Operands(NamedTuple):
 
     @property
     def n(self) -> int:
-        return (self.w if self.w_scale is None else self.w_scale).shape[-2]
+        packed = SPECS[self.op].w.packed
+        return (self.w_scale if packed and self.w_scale is not None else self.w).shape[-2]
 
     def problem(self, fast_accum: bool = True) -> Problem:
         m, k = self.a.shape
-        grouped = self.offs is not None
-        g = len(self.w) if grouped else 1
-        if self.block_scales is not None:
-            return Problem("grouped_nvfp4" if grouped else "nvfp4", g, self.n, k, m)
-        if self.a_scale is None:
-            return Problem("grouped_bf16", g, self.n, k, m)
-        return Problem("grouped_fp8" if grouped else "rowwise", g, self.n, k, m, fast_accum)
+        spec = SPECS[self.op]
+        g = len(self.w) if spec.grouped else 1
+        return Problem(self.op, g, self.n, k, m, fast_accum or spec.a != FP8)
 
     def new_output(self) -> torch.Tensor:
         return self.a.new_empty((self.a.shape[0], self.n), dtype=torch.bfloat16)
@@ -120,10 +154,21 @@ def dense_operands(
     w_scale: torch.Tensor | None,
     bias: torch.Tensor | None,
 ) -> Operands:
-    """From the arguments of the fp8 and bf16 GEMMs, whose scales may be tensorwise."""
+    """From the arguments of the fp8 and bf16 GEMMs. The weight's scales say which one it is."""
+    op: Op = "grouped_bf16"
     if a_scale is not None and w_scale is not None:
-        a_scale, w_scale = a_scale.expand(a.shape[0], 1), w_scale.expand(*w.shape[:-1], 1)
-    return Operands(a, w, offs, a_scale, w_scale, bias)
+        if has_block_scales(w, w_scale):
+            op = "blockwise" if offs is None else "grouped_blockwise"
+            a_scale = a_scale.expand(blocks_shape(a.shape, 1))
+        else:
+            op = "rowwise" if offs is None else "grouped_fp8"
+            a_scale, w_scale = a_scale.expand(a.shape[0], 1), w_scale.expand(*w.shape[:-1], 1)
+    return Operands(op, a, w, offs, a_scale, w_scale, bias)
+
+
+def has_block_scales(w: torch.Tensor, w_scale: torch.Tensor) -> bool:
+    """N is a multiple of 16, so it never has as many blocks as rows."""
+    return w_scale.ndim == w.ndim and w_scale.shape[-2] != w.shape[-2]
 
 
 def packed_operands(
@@ -134,11 +179,12 @@ def packed_operands(
     offs: torch.Tensor | None,
     bias: torch.Tensor | None,
     n: int,
+    transposed: bool = False,
 ) -> Operands:
-    """From the arguments of the nvfp4 GEMMs."""
-    a = x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
+    """From the arguments of the nvfp4 GEMMs. `n` is the result's width."""
+    op: Op = "nvfp4_transposed" if transposed else "nvfp4" if offs is None else "grouped_nvfp4"
     w_scale = tensor_scale[..., None, None].expand(*tensor_scale.shape, n, 1)
-    return Operands(a, codes, offs, None, w_scale, bias, scales)
+    return Operands(op, as_rows(x), codes, offs, None, w_scale, bias, scales)
 
 
 def row_strides(tensor: torch.Tensor) -> list[int]:

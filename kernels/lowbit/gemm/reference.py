@@ -6,9 +6,10 @@ they fit beside weights that fill most of a GPU.
 
 import torch
 
+from lowbit.common.formats import FP8_BLOCK, blocks_shape
 from lowbit.common.layout import group_rows
 from lowbit.gemm.packing import Nvfp4Weight, unpack
-from lowbit.gemm.problem import Operands
+from lowbit.gemm.problem import SPECS, Operands, has_block_scales
 
 
 def fp8_gemm(
@@ -18,6 +19,9 @@ def fp8_gemm(
     b_scale: torch.Tensor,
     bias: torch.Tensor | None = None,
 ) -> torch.Tensor:
+    if has_block_scales(b, b_scale):
+        left, right = _times_blocks(a, a_scale, 1), _times_blocks(b, b_scale, FP8_BLOCK)
+        return _finish(left @ right.T, bias)
     product = a.double() @ b.double().T
     return _finish(product.mul_(a_scale).mul_(b_scale.reshape(1, -1)), bias)
 
@@ -27,6 +31,11 @@ def nvfp4_gemm(
 ) -> torch.Tensor:
     values = unpack(weight.codes, weight.scales, *weight.shape)
     return _finish((x.double() @ values.double().T).mul_(weight.tensor_scale), bias)
+
+
+def nvfp4_input_gradient(grad: torch.Tensor, weight: Nvfp4Weight) -> torch.Tensor:
+    values = unpack(weight.codes, weight.scales, *weight.shape)
+    return _finish((grad.double() @ values.double()).mul_(weight.tensor_scale), None)
 
 
 def nvfp4_grouped_gemm(x: torch.Tensor, weight: Nvfp4Weight, offs: torch.Tensor) -> torch.Tensor:
@@ -57,18 +66,26 @@ def grouped_gemm(
 
 
 def evaluate(operands: Operands) -> torch.Tensor:
-    a, w, offs, a_scale, w_scale, bias, block_scales = operands
+    op, a, w, offs, a_scale, w_scale, bias, block_scales = operands
     if a.numel() == 0 or w.numel() == 0:
         # The offsets go unread, so that a CUDA graph can hold such a call.
         return _finish(operands.new_output().zero_(), bias)
     if block_scales is not None and w_scale is not None:
         shape = (*w_scale.shape[:-1], a.shape[1])
         weight = Nvfp4Weight(w, block_scales, w_scale[..., 0, 0], shape)
+        if SPECS[op].w.transposed:
+            return nvfp4_input_gradient(a, weight._replace(shape=shape[::-1]))
         return nvfp4_gemm(a, weight, bias) if offs is None else nvfp4_grouped_gemm(a, weight, offs)
     if offs is not None:
         return grouped_gemm(a, w, offs, a_scale, w_scale)
     assert a_scale is not None and w_scale is not None
     return fp8_gemm(a, w, a_scale, w_scale, bias)
+
+
+def _times_blocks(data: torch.Tensor, scales: torch.Tensor, block_rows: int) -> torch.Tensor:
+    rows, columns = data.shape
+    scales = scales.expand(blocks_shape(data.shape, block_rows)).repeat_interleave(block_rows, 0)
+    return data.double().mul_(scales[:rows].repeat_interleave(FP8_BLOCK, 1)[:, :columns])
 
 
 def _finish(product: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:

@@ -18,7 +18,7 @@ MAX_TABLE_BYTES = 4 * 2**20
 _Size = Annotated[int, msgspec.Meta(gt=0)]
 
 
-class _Entry(msgspec.Struct, forbid_unknown_fields=True):
+class _Entry(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
     op: Op
     g: _Size
     n: _Size
@@ -28,6 +28,7 @@ class _Entry(msgspec.Struct, forbid_unknown_fields=True):
     block_n: _Size
     block_k: _Size
     stages: _Size
+    splits: _Size = 1
 
 
 class _Document(msgspec.Struct, forbid_unknown_fields=True):
@@ -63,7 +64,7 @@ def _entries(document: _Document, gpu: Gpu) -> Table:
     table: Table = {}
     for entry in document.entries:
         problem = Problem(entry.op, entry.g, entry.n, entry.k, entry.max_m)
-        config = Config(entry.block_m, entry.block_n, entry.block_k, entry.stages)
+        config = Config(entry.block_m, entry.block_n, entry.block_k, entry.stages, entry.splits)
         try:
             if problem in table:
                 raise ValueError("there are two entries")

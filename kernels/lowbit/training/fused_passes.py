@@ -12,10 +12,11 @@ from torch import Tensor
 from lowbit.casts.kernels.sources import Source, gathered, swiglu, swiglu_gradient
 from lowbit.casts.kernels.visits import scatter, scatter_gradient, sort_visits
 from lowbit.common.groups import Plan, make_plan
+from lowbit.common.layout import aligned
 from lowbit.common.replay import replayed
 from lowbit.training import recipes
 from lowbit.training.overlaps import Unsummed
-from lowbit.training.recipes import Layer, dense, filled
+from lowbit.training.recipes import Layer, filled
 
 
 def forward(
@@ -28,7 +29,7 @@ def forward(
 ) -> list[Tensor]:
     """The output, and then what the backward pass takes from the end of the list, in turn."""
     order, inverse, *groups = _route(choices.contiguous(), weights[0].shape[0])
-    tokens = dense(tokens)
+    tokens = aligned(tokens)
     routed, shared = _layers(groups, weights, recipe, wanted)
     x, gated = tokens.bfloat16(), gathered(tokens, order, gates.contiguous())
     shared_in, routed_in = recipes.two_outputs(Source(x), shared[0], gated, routed[0])
@@ -57,7 +58,7 @@ def backward(
 ) -> list[Tensor]:
     """The gradients of the tokens, the gates and the weights. It empties `kept` to free memory."""
     order, inverse, *groups = _route(choices.contiguous(), weights[0].shape[0])
-    grad, tokens = dense(grad), dense(tokens)
+    grad, tokens = aligned(grad), aligned(tokens)
     routed, shared = _layers(groups, weights, recipe, wanted)
     chain = _Chain(kept, tokens)
     of_shared = chain.pass_experts(Source(grad), *shared)
@@ -85,8 +86,8 @@ def _layers(
     pairs = []
     for i, (ends, tiles, starts) in (0, groups[:3]), (2, groups[3:]):
         plan, (for_first, for_second) = Plan(tiles, starts), for_weights[i : i + 2]
-        first = Layer(dense(weights[i]), ends, plan, recipe, for_x, for_first)
-        second = Layer(dense(weights[i + 1]), ends, plan, recipe, for_x or for_first, for_second)
+        first = Layer(aligned(weights[i]), ends, plan, recipe, for_x, for_first)
+        second = Layer(aligned(weights[i + 1]), ends, plan, recipe, for_x or for_first, for_second)
         pairs.append((first, second))
     return pairs
 

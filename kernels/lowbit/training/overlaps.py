@@ -15,7 +15,7 @@ from lowbit.common.device import gpu_of
 from lowbit.common.groups import Plan
 from lowbit.common.layout import Scaled, new_transposed
 from lowbit.common.replay import replayed, scratch
-from lowbit.gemm.api import grouped_gemm
+from lowbit.gemm.api import fp8_gemm, grouped_gemm
 from lowbit.gemm.launch import run_tuned
 from lowbit.gemm.problem import Operands
 from lowbit.gemm.sm90.weight_gradient import hopper_weight_gradient
@@ -36,13 +36,21 @@ class Unsummed(NamedTuple):
     rows: int
 
 
+def multiply(a: Scaled, w: Scaled, offs: Tensor | None, bias: Tensor | None = None) -> Tensor:
+    """a · wᵀ. Without `offs`, the stack holds one fp8 weight."""
+    if offs is not None:
+        return grouped_gemm(a.data, w.data, offs, a.scales, w.scales)
+    assert a.scales is not None and w.scales is not None
+    return fp8_gemm(a.data, w.data[0], a.scales, w.scales[0], bias=bias)
+
+
 @replayed
 def multiply_beside_row_cast(
     w: Tensor, a: Scaled, offs: Tensor, later: Tensor
 ) -> tuple[Tensor, ...]:
     """a · wᵀ and the scales of w's columns, then `cast_weight_rows` of the `later` weight."""
     rows, row_scales, column_scales = grouped_rows.cast_weight_rows(w)
-    product = Operands(a.data, scratch(rows), offs, a.scales, scratch(row_scales))
+    product = Operands("grouped_fp8", a.data, rows, offs, a.scales, row_scales)
     zeroed = grouped_rows.zeroed_column_scales(Source(later), None)
     cast = *outputs.quantize_fp8_rowwise(later), zeroed
     out = run_tuned(product, True, _spared(later, a.data.numel() * product.n))
@@ -52,7 +60,7 @@ def multiply_beside_row_cast(
 
 @replayed
 def both_gradients(
-    w: Tensor, w_scales: Tensor, grad: Scaled, offs: Tensor, unsummed: Unsummed
+    w: Tensor, w_scales: Tensor, grad: Scaled, offs: Tensor | None, unsummed: Unsummed
 ) -> tuple[Tensor, Tensor]:
     """grad · w, and the gradient of any weight, which is summed while `w` is cast."""
     left, right, plan, rows = unsummed
@@ -61,7 +69,7 @@ def both_gradients(
     every = gpu_of(w.device).multiprocessors
     grad_w = hopper_weight_gradient(*left, right, plan, every, _spared(w, products))
     grouped_columns.cast_weight_columns_early(w, w_scales, transposed)
-    return grouped_gemm(grad.data, transposed, offs, grad.scales, w_scales[:, :, None]), grad_w
+    return multiply(grad, Scaled(transposed, w_scales[:, :, None]), offs), grad_w
 
 
 def _spared(w: Tensor, products: int) -> int:

@@ -8,6 +8,7 @@ Every matrix enters two products, and is scaled along a different axis for each:
 
 The forward pass casts `a` both ways and keeps only the columns, which take half of `a`'s memory.
 Of `w` it keeps at most the columns' scales: the backward pass casts the weight itself again.
+Blockwise scales cover 128 elements along those axes, and a weight's cover 128 of the other too.
 
 Hopper has no block-scaled tensor cores. There, mxfp8's casts write the values that the format
 holds, which are exact in bf16, and the bf16 kernels multiply them. Only the kept `a` is in mxfp8.
@@ -18,49 +19,64 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from lowbit.casts.api import dequantize_mxfp8, quantize_fp8_rowwise, quantize_mxfp8
-from lowbit.casts.kernels import grouped_columns, grouped_rows
+from lowbit.casts.api import (
+    dequantize_mxfp8,
+    quantize_fp8_blockwise,
+    quantize_fp8_rowwise,
+    quantize_mxfp8,
+)
+from lowbit.casts.kernels import grouped_blocks, grouped_columns, grouped_rows
 from lowbit.casts.kernels.mxfp8 import round_to_mxfp8
 from lowbit.casts.kernels.sources import Source, evaluate
 from lowbit.common.device import gpu_of
-from lowbit.common.groups import Plan, make_plan
-from lowbit.common.layout import Scaled
+from lowbit.common.formats import FP8_BLOCK
+from lowbit.common.groups import Plan, make_plan, whole_plan
+from lowbit.common.layout import Scaled, aligned, as_rows
 from lowbit.gemm.api import grouped_gemm
 from lowbit.gemm.portable.planned_rows import multiply_mxfp8, multiply_untransposed
 from lowbit.gemm.portable.weight_gradient import portable_weight_gradient
 from lowbit.gemm.sm90.weight_gradient import hopper_weight_gradient
 from lowbit.training import overlaps
-from lowbit.training.overlaps import Unsummed
+from lowbit.training.overlaps import Unsummed, multiply
 
 # An output, and what the backward pass takes: `a`, its scales, and the scales of `w`'s columns.
 Output = tuple[Tensor, Tensor | None, Tensor | None, Tensor | None]
 
 
 class Layer(NamedTuple):
-    """A grouped product, and which of its gradients are wanted."""
+    """A product with a stack of weights, and which of its gradients are wanted."""
 
     w: Tensor
-    offs: Tensor
+    # None for a dense fp8 layer, which has one weight and may have a bias.
+    offs: Tensor | None
     plan: Plan
     recipe: str
     for_a: bool
     for_w: bool
+    bias: Tensor | None = None
 
 
 def forward(
-    a: Tensor, w: Tensor, offs: Tensor, recipe: str, for_a: bool, for_w: bool
+    a: Tensor,
+    w: Tensor,
+    offs: Tensor | None,
+    recipe: str,
+    for_a: bool,
+    for_w: bool,
+    bias: Tensor | None = None,
 ) -> tuple[Tensor, ...]:
-    a, w, offs = dense(a), dense(w), offs.contiguous()
-    if recipe == "bf16":
-        return filled(a, grouped_gemm(a, w, offs), None, None, None)
-    layer = Layer(w, offs, make_plan(offs, len(a)), recipe, for_a, for_w)
-    return filled(a, *output(Source(a), layer))
+    rows, w = as_rows(aligned(a)), aligned(w)
+    if recipe == "bf16" and offs is not None:
+        return filled(a, grouped_gemm(rows, w, offs.contiguous()), None, None, None)
+    bias = None if bias is None else bias.contiguous()
+    out, *kept = output(Source(rows), Layer(*_groups(rows, w, offs), recipe, for_a, for_w, bias))
+    return filled(a, out.view(*a.shape[:-1], -1), *kept)
 
 
 def backward(
     grad: Tensor,
     w: Tensor,
-    offs: Tensor,
+    offs: Tensor | None,
     kept_a: Tensor,
     a_scales: Tensor,
     w_scales: Tensor,
@@ -68,10 +84,19 @@ def backward(
     for_a: bool,
     for_w: bool,
 ) -> tuple[Tensor, ...]:
+    matrix = as_rows(aligned(grad))
+    layer = Layer(*_groups(matrix, aligned(w) if for_a else w, offs), recipe, for_a, for_w)
+    rows, unsummed = cast_gradient(Source(matrix), layer, kept_a, a_scales)
+    grad_a, grad_w = gradients(rows, layer, w_scales, unsummed)
+    grad_a = None if grad_a is None else grad_a.view(*grad.shape[:-1], -1)
+    return filled(w, grad_a, None if grad_w is None else grad_w.view(w.shape))
+
+
+def _groups(x: Tensor, w: Tensor, offs: Tensor | None) -> tuple[Tensor, Tensor | None, Plan]:
+    if offs is None:
+        return w[None], None, whole_plan(x)
     offs = offs.contiguous()
-    layer = Layer(dense(w) if for_a else w, offs, make_plan(offs, len(grad)), recipe, for_a, for_w)
-    rows, unsummed = cast_gradient(Source(dense(grad)), layer, kept_a, a_scales)
-    return filled(w, *gradients(rows, layer, w_scales, unsummed))
+    return w, offs, make_plan(offs, len(x))
 
 
 def output(a: Source, layer: Layer, w: tuple[Scaled, Tensor] | None = None) -> Output:
@@ -84,7 +109,9 @@ def output(a: Source, layer: Layer, w: tuple[Scaled, Tensor] | None = None) -> O
 def two_outputs(a: Source, layer: Layer, b: Source, later: Layer) -> tuple[Output, Output]:
     """As two calls of `output`, with the later weight cast during the first product."""
     is_one_pass = later.w.shape[2] <= grouped_rows.LONGEST_FUSED_ROW
-    if not (_may_overlap(later) and layer.for_a and later.for_a and is_one_pass):
+    if layer.offs is None or not (
+        _may_overlap(later) and layer.for_a and later.for_a and is_one_pass
+    ):
         return output(a, layer), output(b, later)
     rows, kept_a, a_scales = _cast_input(a, layer)
     out, w_scales, *cast = overlaps.multiply_beside_row_cast(layer.w, rows, layer.offs, later.w)
@@ -99,7 +126,7 @@ def cast_gradient(
     rows, columns = _cast(grad, layer, rows=layer.for_a, keep=False)
     if columns is None:
         return rows, None
-    a = Scaled(dense(kept_a)) if layer.recipe == "bf16" else Scaled(kept_a, a_scales)
+    a = Scaled(aligned(kept_a)) if layer.recipe == "bf16" else Scaled(kept_a, a_scales)
     return rows, Unsummed(columns, a, layer.plan, grad.shape[0])
 
 
@@ -122,17 +149,11 @@ def weight_gradient(unsummed: Unsummed, recipe: str) -> Tensor:
     if recipe == "mxfp8" and a.scales is not None:
         scales = a.scales.view(torch.float8_e8m0fnu)
         a = Scaled(dequantize_mxfp8(a.data, scales, dtype=torch.bfloat16))
-    return hopper_weight_gradient(*grad, a, plan, gpu.multiprocessors)
+    return hopper_weight_gradient(*grad, a, plan, gpu.multiprocessors, 0, recipe == "fp8_blockwise")
 
 
 def filled(like: Tensor, *results: Tensor | None) -> tuple[Tensor, ...]:
     return tuple(like.new_empty(0) if result is None else result for result in results)
-
-
-def dense(x: Tensor) -> Tensor:
-    """The kernels take only contiguous tensors that start on 16 bytes."""
-    x = x.contiguous()
-    return x.clone() if x.data_ptr() % 16 else x
 
 
 def _may_overlap(layer: Layer) -> bool:
@@ -150,7 +171,7 @@ def _cast_weight(layer: Layer) -> tuple[Scaled, Tensor | None]:
     if layer.recipe == "fp8_rowwise" and layer.for_a:
         *rows, column_scales = grouped_rows.cast_weight_rows(layer.w)
         return Scaled(*rows), column_scales
-    return _cast_rows(layer.w, layer.recipe), None
+    return _cast_rows(layer.w, layer.recipe, FP8_BLOCK), None
 
 
 def _cast(
@@ -161,6 +182,9 @@ def _cast(
     if recipe == "fp8_rowwise" and rows and layer.for_w:
         cast = grouped_columns.cast_both_ways(*source, plan)
         return Scaled(*cast[:2]), Scaled(*cast[2:])
+    if recipe == "fp8_blockwise" and layer.for_w:
+        cast = grouped_blocks.cast_both_ways(*source, plan, rows)
+        return Scaled(*cast[2:]) if rows else None, Scaled(*cast[:2])
     x = evaluate(source)
     columns = _cast_columns(x, plan, recipe, keep) if layer.for_w else None
     return _cast_rows(x, recipe) if rows else None, columns
@@ -176,11 +200,13 @@ def _cast_columns(x: Tensor, plan: Plan, recipe: str, keep: bool) -> Scaled:
     return grouped_columns.cast_columns_mxfp8(x, plan)
 
 
-def _cast_rows(x: Tensor, recipe: str) -> Scaled:
+def _cast_rows(x: Tensor, recipe: str, block_rows: int = 1) -> Scaled:
     if recipe == "bf16":
         return Scaled(x)
     if recipe == "fp8_rowwise":
         return Scaled(*quantize_fp8_rowwise(x, pow2=True))
+    if recipe == "fp8_blockwise":
+        return Scaled(*quantize_fp8_blockwise(x, (block_rows, FP8_BLOCK), pow2=True))
     if gpu_of(x.device).hopper:
         return Scaled(round_to_mxfp8(x))
     data, scales = quantize_mxfp8(x, mode="rceil")
@@ -190,7 +216,7 @@ def _cast_rows(x: Tensor, recipe: str) -> Scaled:
 def _multiply(a: Scaled, w: Scaled, layer: Layer) -> Tensor:
     if layer.recipe == "mxfp8" and a.scales is not None:
         return multiply_mxfp8(a, w, layer.plan)
-    return grouped_gemm(a.data, w.data, layer.offs, a.scales, w.scales)
+    return multiply(a, w, layer.offs, layer.bias)
 
 
 def _input_gradient(grad: Scaled, layer: Layer, w_scales: Tensor) -> Tensor:
@@ -198,6 +224,8 @@ def _input_gradient(grad: Scaled, layer: Layer, w_scales: Tensor) -> Tensor:
         return multiply_untransposed(grad.data, layer.w, layer.plan)
     if layer.recipe == "mxfp8":
         transposed = _cast_rows(layer.w.mT, layer.recipe)
+    elif layer.recipe == "fp8_blockwise":
+        transposed = Scaled(*grouped_blocks.cast_weight_transposed(layer.w))
     else:
         transposed = grouped_columns.cast_weight_columns_fp8(layer.w, w_scales)
     return _multiply(grad, transposed, layer)

@@ -10,14 +10,16 @@ import torch
 from torch import Tensor
 
 from lowbit.casts import reference as casts
-from lowbit.common.formats import MX_BLOCK
+from lowbit.common.formats import FP8_BLOCK, MX_BLOCK
 from lowbit.common.layout import group_rows
 
 
-def output(a: Tensor, w: Tensor, offs: Tensor, recipe: str) -> Tensor:
+def output(a: Tensor, w: Tensor, offs: Tensor, recipe: str, bias: Tensor | None = None) -> Tensor:
     out = a.new_zeros((a.shape[0], w.shape[1]))
+    if bias is not None:
+        out += bias
     for group, rows in _groups(offs, a, out):
-        out[rows] = _product(a[rows], w[group], recipe)
+        out[rows] = _product(a[rows], w[group], recipe, FP8_BLOCK) + (0 if bias is None else bias)
     return out
 
 
@@ -28,7 +30,7 @@ def input_gradient(grad: Tensor, w: Tensor, offs: Tensor, recipe: str) -> Tensor
 def weight_gradient(grad: Tensor, a: Tensor, offs: Tensor, recipe: str) -> Tensor:
     out = a.new_zeros((offs.shape[0], grad.shape[1], a.shape[1]))
     for group, rows in _groups(offs, a, out):
-        out[group] = _product(grad[rows].T, a[rows].T, recipe)
+        out[group] = _product(grad[rows].T, a[rows].T, recipe, 1)
     return out
 
 
@@ -59,14 +61,17 @@ def _groups(offs: Tensor, a: Tensor, out: Tensor) -> Iterable[tuple[int, slice]]
     return group_rows(offs, a.shape[0]) if a.numel() and out.numel() else ()
 
 
-def _product(left: Tensor, right: Tensor, recipe: str) -> Tensor:
-    return _rounded(left, recipe).double() @ _rounded(right, recipe).double().T
+def _product(left: Tensor, right: Tensor, recipe: str, block_rows: int) -> Tensor:
+    return _rounded(left, recipe, 1).double() @ _rounded(right, recipe, block_rows).double().T
 
 
-def _rounded(x: Tensor, recipe: str) -> Tensor:
+def _rounded(x: Tensor, recipe: str, block_rows: int) -> Tensor:
     """The values that the recipe's format holds for x, scaled along the last axis."""
     if recipe == "fp8_rowwise":
         return casts.dequantize_fp8(*casts.quantize_fp8_rowwise(x, pow2=True))
+    if recipe == "fp8_blockwise":
+        quantized = casts.quantize_fp8_blockwise(x, block_rows, pow2=True)
+        return casts.dequantize_fp8_blockwise(*quantized, block_rows)
     if recipe == "mxfp8":
         length = x.shape[-1]
         padded = torch.nn.functional.pad(x, (0, -length % MX_BLOCK))

@@ -5,13 +5,19 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.autograd.function import once_differentiable
 
 from lowbit.casts import api as casts
-from lowbit.common.replay import replayed, scratch
-from lowbit.gemm.api import fp8_gemm, nvfp4_gemm
+from lowbit.common.checks import check_scale, check_tensor
+from lowbit.common.dispatch import as_operator, once_differentiable
+from lowbit.common.formats import FP8_BLOCK, blocks_shape
+from lowbit.common.layout import aligned, as_rows
+from lowbit.common.replay import replayed
+from lowbit.gemm.api import fp8_gemm, nvfp4_gemm, nvfp4_input_gradient
 from lowbit.gemm.packing import Nvfp4Weight, pack_nvfp4_weight, unpack
-from lowbit.training.dense import as_rows, result_dtype
+from lowbit.gemm.problem import has_block_scales
+from lowbit.training.dense import result_dtype
+
+_E4M3, _SQUARE = torch.float8_e4m3fn, (FP8_BLOCK, FP8_BLOCK)
 
 
 class QuantizedWeight(nn.Module):
@@ -29,6 +35,15 @@ class QuantizedWeight(nn.Module):
 
     def dequantize(self) -> Tensor:
         raise NotImplementedError
+
+    def input_gradient(self, grad: Tensor) -> Tensor:
+        """grad @ weight, in bfloat16."""
+        raise NotImplementedError
+
+    def _read(self, name: str) -> Any:
+        # Much quicker than an attribute, which serves once FSDP has made it a parameter.
+        found = self._buffers.get(name)
+        return getattr(self, name) if found is None else found
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
         # torch would convert the values of another dtype, where their bits are wanted.
@@ -52,17 +67,50 @@ class Fp8Weights(QuantizedWeight):
     recipe = "fp8_weights"
 
     def __init__(self, weight: Tensor) -> None:
+        self._hold(*casts.quantize_fp8_rowwise(weight))
+
+    def multiply(self, x: Tensor, bias: Tensor | None) -> Tensor:
+        return _fp8_product(x, self._read("codes"), self._read("scales"), bias)
+
+    def dequantize(self) -> Tensor:
+        data, scales = self._floats()
+        return data.float() * scales
+
+    def input_gradient(self, grad: Tensor) -> Tensor:
+        return grad @ casts.dequantize_fp8_rowwise(*self._floats(), dtype=grad.dtype)
+
+    def _hold(self, data: Tensor, scales: Tensor) -> None:
         super().__init__()
-        self.shape = tuple(weight.shape)
-        data, scales = casts.quantize_fp8_rowwise(weight)
+        self.shape = tuple(data.shape)
         self.codes = nn.Buffer(data.view(torch.uint8))
         self.scales = nn.Buffer(scales.view(torch.int32))
 
-    def multiply(self, x: Tensor, bias: Tensor | None) -> Tensor:
-        return _fp8_product(x.contiguous(), self.codes, self.scales, bias)
+    def _floats(self) -> tuple[Tensor, Tensor]:
+        return self.codes.view(_E4M3), self.scales.view(torch.float32)
+
+
+class Fp8BlockwiseWeights(Fp8Weights):
+    """e4m3 with a scale for each 128 × 128 block. The input has one for each 1 × 128."""
+
+    recipe = "fp8_blockwise_weights"
+
+    def __init__(self, weight: Tensor) -> None:
+        self._hold(*casts.quantize_fp8_blockwise(weight, _SQUARE))
+
+    @classmethod
+    def from_codes(cls, data: Tensor, scales: Tensor) -> "Fp8BlockwiseWeights":
+        """Holds a checkpoint's e4m3 matrix and its blocks' fp32 scales as they are."""
+        check_tensor("data", data, (_E4M3,), min_dims=2)
+        check_scale("scales", scales, torch.float32, blocks_shape(data.shape, FP8_BLOCK), data)
+        weight = cls.__new__(cls)
+        weight._hold(data.detach().contiguous(), scales.detach().contiguous())
+        return weight
 
     def dequantize(self) -> Tensor:
-        return self.codes.view(torch.float8_e4m3fn).float() * self.scales.view(torch.float32)
+        return casts.dequantize_fp8_blockwise(*self._floats(), _SQUARE)
+
+    def input_gradient(self, grad: Tensor) -> Tensor:
+        return grad @ casts.dequantize_fp8_blockwise(*self._floats(), _SQUARE, dtype=grad.dtype)
 
 
 class Nvfp4Weights(QuantizedWeight):
@@ -79,47 +127,76 @@ class Nvfp4Weights(QuantizedWeight):
         self.tensor_scale = nn.Buffer(outer.view(torch.int32))
 
     def multiply(self, x: Tensor, bias: Tensor | None) -> Tensor:
-        x = x.bfloat16().contiguous()
-        return _nvfp4_product(x, self.codes, self.scales, self.tensor_scale, bias, self.shape)
+        parts = self._read("codes"), self._read("scales"), self._read("tensor_scale")
+        return _nvfp4_product(x, *parts, bias, self.shape[0], False)
+
+    def input_gradient(self, grad: Tensor) -> Tensor:
+        parts = self._read("codes"), self._read("scales"), self._read("tensor_scale")
+        return _nvfp4_product(grad, *parts, None, self.shape[1], True)
 
     def dequantize(self) -> Tensor:
         return unpack(self.codes, self.scales, *self.shape) * self.tensor_scale.view(torch.float32)
 
 
-# Replayed whole, so that an eager call pays for no view and for one look at its arguments.
-@replayed
-def _fp8_product(x: Tensor, codes: Tensor, scales: Tensor, bias: Tensor | None) -> Tensor:
-    a, a_scale = map(scratch, casts.quantize_fp8_rowwise(as_rows(x)))
-    w, w_scale = codes.view(torch.float8_e4m3fn), scales.view(torch.float32)
-    return fp8_gemm(a, w, a_scale, w_scale, bias=bias).view(*x.shape[:-1], w.shape[0])
+def _multiply_fp8(x: Tensor, codes: Tensor, scales: Tensor, bias: Tensor | None) -> Tensor:
+    w, w_scales = codes.view(_E4M3), scales.view(torch.float32)
+    cast = (
+        casts.quantize_fp8_blockwise
+        if has_block_scales(w, w_scales)
+        else casts.quantize_fp8_rowwise
+    )
+    a, a_scales = cast(as_rows(x))
+    return fp8_gemm(a, w, a_scales, w_scales, bias=bias).view(*x.shape[:-1], w.shape[0])
 
 
-@replayed
-def _nvfp4_product(
+def _multiply_nvfp4(
     x: Tensor,
     codes: Tensor,
     scales: Tensor,
     outer: Tensor,
     bias: Tensor | None,
-    shape: tuple[int, ...],
+    width: int,
+    backward: bool,
 ) -> Tensor:
-    return nvfp4_gemm(x, Nvfp4Weight(codes, scales, outer.view(torch.float32), shape), bias=bias)
+    """`width` is the result's."""
+    x, shape = aligned(x.bfloat16()), (x.shape[-1], width) if backward else (width, x.shape[-1])
+    weight = Nvfp4Weight(codes, scales, outer.view(torch.float32), shape)
+    return nvfp4_input_gradient(x, weight) if backward else nvfp4_gemm(x, weight, bias=bias)
 
+
+def _trace_fp8(x: Tensor, codes: Tensor, *_: Any) -> Tensor:
+    return x.new_empty((*x.shape[:-1], codes.shape[0]), dtype=torch.bfloat16)
+
+
+def _trace_nvfp4(x: Tensor, *rest: Any) -> Tensor:
+    return x.new_empty((*x.shape[:-1], rest[-2]), dtype=torch.bfloat16)
+
+
+# Each is replayed whole, and is one operator when traced. So a call pays for no view, and for one
+# look at its arguments.
+_fp8_product = as_operator("fp8_weights", replayed(_multiply_fp8), _trace_fp8, _multiply_fp8)
+_nvfp4_product = as_operator(
+    "nvfp4_weights", replayed(_multiply_nvfp4), _trace_nvfp4, _multiply_nvfp4
+)
 
 WEIGHTS: dict[str, Callable[[Tensor], QuantizedWeight]] = {
-    kind.recipe: kind for kind in (Fp8Weights, Nvfp4Weights)
+    kind.recipe: kind for kind in (Fp8Weights, Fp8BlockwiseWeights, Nvfp4Weights)
 }
 
 
 def frozen_linear(x: Tensor, weight: QuantizedWeight, bias: Tensor | None) -> Tensor:
     """x @ weight.T + bias, in x's dtype or autocast's. Gradients pass to x and the bias."""
-    dtype = result_dtype(x, weight.shape[-1])
-    tracked = x.requires_grad or (bias is not None and bias.requires_grad)
-    if tracked and torch.is_grad_enabled():
+    # Decoding waits for the host, so the usual input is told apart in the fewest steps.
+    usual = type(x) is Tensor and x.dtype == torch.bfloat16 and x.shape[-1:] == weight.shape[-1:]
+    if usual and x.is_cuda and not torch.is_autocast_enabled("cuda"):
+        dtype = torch.bfloat16
+    else:
+        dtype = result_dtype(x, weight.shape[-1])
+    if torch.is_grad_enabled() and (x.requires_grad or (bias is not None and bias.requires_grad)):
         apply: Callable[..., Tensor] = _FrozenProduct.apply
-        # Copied, since autograd lets nobody change a custom function's view in place.
-        return apply(x, bias, weight).to(dtype, copy=True)
-    out = weight.multiply(x, bias)
+        out = apply(x, bias, weight)
+    else:
+        out = weight.multiply(x, bias)
     return out if dtype == out.dtype else out.to(dtype)
 
 
@@ -129,11 +206,12 @@ class _FrozenProduct(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, bias: Tensor | None, weight: QuantizedWeight) -> Tensor:
         ctx.weight = weight
-        return weight.multiply(x, bias)
+        # Autograd lets nobody change a custom function's result in place if that is a view.
+        return weight.multiply(x, bias).detach()
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, Tensor | None, None]:
         for_x, for_bias, _ = ctx.needs_input_grad
-        grad_x = grad @ ctx.weight.dequantize().to(grad.dtype) if for_x else None
+        grad_x = ctx.weight.input_gradient(grad) if for_x else None
         return grad_x, as_rows(grad).sum(0, dtype=torch.float32) if for_bias else None, None

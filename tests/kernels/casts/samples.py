@@ -11,6 +11,8 @@ VARIANTS = {
     "tensorwise": ("fp8_tensorwise", {}),
     "rowwise": ("fp8_rowwise", {}),
     "rowwise-pow2": ("fp8_rowwise", {"pow2": True}),
+    "strips": ("fp8_blockwise", {}),
+    "squares-pow2": ("fp8_blockwise", {"block": (128, 128), "pow2": True}),
     "dim0": ("mxfp8", {}),
     "dim0-rceil-swizzled": ("mxfp8", {"mode": "rceil", "swizzle": True}),
     "dim1-rceil": ("mxfp8", {"along": "dim1", "mode": "rceil"}),
@@ -28,22 +30,25 @@ class Cast:
         self.format, self.options = VARIANTS[name]
 
     def quantize(self, module, x):
-        return getattr(module, f"quantize_{self.format}")(x, **self._options(x.device))
+        return getattr(module, f"quantize_{self.format}")(x, **self._options(module, x.device))
 
     def dequantize(self, module, data, scales, dtype=torch.float32):
         function = getattr(module, f"dequantize_{self.format}", None) or module.dequantize_fp8
-        options = {k: v for k, v in self._options(data.device).items() if k not in ("pow2", "mode")}
+        options = self._options(module, data.device)
+        options = {k: v for k, v in options.items() if k not in ("pow2", "mode")}
         return function(data, scales, **options, dtype=dtype)
 
     def orient(self, x):
         """x, laid so that this cast's blocks run along what was its last dimension."""
         return x.mT.contiguous() if self.options.get("along") == "dim1" else x
 
-    def _options(self, device):
-        return {
-            key: torch.full((), value, device=device) if key == "tensor_scale" else value
-            for key, value in self.options.items()
-        }
+    def _options(self, module, device):
+        options = dict(self.options)
+        if "tensor_scale" in options:
+            options["tensor_scale"] = torch.full((), options["tensor_scale"], device=device)
+        if "block" in options and module.__name__ != "lowbit":
+            options["rows"] = options.pop("block")[0]
+        return options
 
 
 def each_cast(*prefixes):

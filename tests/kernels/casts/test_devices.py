@@ -20,13 +20,16 @@ PACKED, STACK = (
     lowbit.pack_nvfp4_weight(*(t[None] for t in NVFP4)),
 )
 
+LAUNCH_NOTHING = {"LowbitConfig", "Nvfp4Weight", "export"}
 CALLS = {
     "Linear": lambda: LAYER(X),
     "convert": lambda: lowbit.convert(LAYER, "bf16"),
     "nvfp4_gemm": lambda: lowbit.nvfp4_gemm(X, PACKED),
     "nvfp4_grouped_gemm": lambda: lowbit.nvfp4_grouped_gemm(X, STACK, OFFS),
     "pack_nvfp4_weight": lambda: lowbit.pack_nvfp4_weight(*NVFP4),
+    "warm_up": lambda: lowbit.warm_up(LAYER, 4),
     "MoeBlock": lambda: BLOCK(X),
+    "dequantize_fp8_blockwise": lambda: lowbit.dequantize_fp8_blockwise(*ROWWISE),
     "dequantize_fp8_rowwise": lambda: lowbit.dequantize_fp8_rowwise(*ROWWISE),
     "dequantize_fp8_tensorwise": lambda: lowbit.dequantize_fp8_tensorwise(*TENSORWISE),
     "dequantize_mxfp8": lambda: lowbit.dequantize_mxfp8(*MXFP8),
@@ -35,6 +38,7 @@ CALLS = {
     "grouped_gemm": lambda: lowbit.grouped_gemm(X, X[None], OFFS),
     "grouped_linear": lambda: lowbit.grouped_linear(X, X[None], OFFS, recipe="bf16"),
     "nvfp4_tensor_scale": lambda: lowbit.nvfp4_tensor_scale(X),
+    "quantize_fp8_blockwise": lambda: lowbit.quantize_fp8_blockwise(X),
     "quantize_fp8_rowwise": lambda: lowbit.quantize_fp8_rowwise(X),
     "quantize_fp8_tensorwise": lambda: lowbit.quantize_fp8_tensorwise(X),
     "quantize_mxfp8": lambda: lowbit.quantize_mxfp8(X),
@@ -56,7 +60,7 @@ def pretend(monkeypatch):
     gpu_of.cache_clear()
 
 
-@pytest.mark.parametrize("name", sorted({*lowbit.__all__} - {"Nvfp4Weight"}))
+@pytest.mark.parametrize("name", sorted({*lowbit.__all__} - LAUNCH_NOTHING))
 def test_on_rocm_everything_public_refuses_though_the_gpu_claims_hoppers_capability(name, pretend):
     pretend("AMD Instinct MI250X", 9, 0, hip="7.0")
     with pytest.raises(ValueError, match=r"NVIDIA GPU, and cannot run on ROCm \(AMD Instinct"):

@@ -111,6 +111,12 @@ def test_ragged_tiles_leading_dimensions_and_scale_padding_are_all_written(cast,
     check(cast, cast.orient(normal(*shape)).to(DEVICE))
 
 
+@each_cast("strips", "squares")
+@pytest.mark.parametrize("width", [1, 7, 130])
+def test_blockwise_fp8_takes_any_width(cast, width):
+    check(cast, normal(2, 19, width).to(DEVICE))
+
+
 @each_cast("rowwise-pow2")
 @pytest.mark.parametrize("width", [1, 7, 1025, 5000, 5120, 14336, 32768, 32769, 50000])
 def test_a_row_of_any_width_finds_an_amax_at_either_end(cast, width):

@@ -101,6 +101,25 @@ def test_a_round_trip_loses_only_the_formats_precision(cast):
     assert error < (0.11 if cast.format == "nvfp4" else 0.035)
 
 
+@pytest.mark.parametrize("rows", [1, 128])
+def test_each_block_is_cast_as_it_would_be_alone_even_at_a_ragged_edge(rows):
+    x = normal(2, 130, 300) * torch.arange(1, 301)
+    data, scales = lowbit.quantize_fp8_blockwise(x, [rows, 128])
+    restored = lowbit.dequantize_fp8_blockwise(data, scales, (rows, 128))
+    assert scales.shape == (2, math.ceil(130 / rows), 3)
+    for down, across in (0, 0), (0, 2), (scales.shape[1] - 1, 1):
+        block = 1, slice(down * rows, (down + 1) * rows), slice(across * 128, (across + 1) * 128)
+        alone = lowbit.quantize_fp8_tensorwise(x[block])
+        assert_same_bits((data[block], scales[1, down, across]), alone)
+        assert torch.equal(restored[block], lowbit.dequantize_fp8_tensorwise(*alone))
+
+
+@pytest.mark.parametrize("block", [128, (128, 1), (1, 32), None], ids=str)
+def test_any_other_block_is_refused(block):
+    with pytest.raises(ValueError, match=r"block must be \(1, 128\) or \(128, 128\)"):
+        lowbit.quantize_fp8_blockwise(normal(4, 256), block)
+
+
 @given(rows=st.integers(1, 300), cols=st.integers(1, 9))
 def test_swizzled_scales_lie_at_their_documented_offsets_among_zeros(rows, cols):
     scales = (torch.arange(rows * cols) % 251 + 1).to(torch.uint8).view(rows, cols)
@@ -117,7 +136,7 @@ def torchao_cast():
     return runpy.run_path(Path(__file__).parents[3] / "benchmarks/_torchao_casts.py")["load"]
 
 
-@each_cast()
+@each_cast("tensorwise", "rowwise", "dim", "nvfp4")
 @pytest.mark.parametrize("dtype", WIDE_DTYPES, ids=str)
 def test_finite_data_quantises_as_in_torchao(cast, dtype, torchao_cast):
     x = torch.cat([hard_rows(dtype), normal(256, 128, dtype=dtype)])

@@ -13,8 +13,8 @@ FP8 = torch.float8_e4m3fn
 H100 = Gpu("NVIDIA H100 80GB HBM3", 90, 132, hopper=True)
 B200 = Gpu("NVIDIA B200", 100, 148, hopper=False)
 L40S = Gpu("NVIDIA L40S", 89, 142, hopper=False)
-OPS = ["rowwise", "grouped_fp8", "grouped_bf16"]
-GROUPED = OPS[1:]
+OPS = ["rowwise", "grouped_fp8", "grouped_bf16", "grouped_blockwise", "blockwise"]
+GROUPED, BLOCKWISE = OPS[1:4], OPS[3:]
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 
 RAGGED_SIZES = [
@@ -51,27 +51,37 @@ def make(op, sizes, n, k, device="cpu", *, unused=0, exact=True):
     def scale(*rows):
         if dtype != FP8:
             return None
+        shape = (*rows, -(-k // 128) if op in BLOCKWISE else 1)
         if exact:
-            return 2.0 ** torch.randint(-3, 4, (*rows, 1), generator=source)
-        return 0.01 + torch.rand(*rows, 1, generator=source) / 50
+            return 2.0 ** torch.randint(-2 if op in BLOCKWISE else -3, 4, shape, generator=source)
+        return 0.01 + torch.rand(shape, generator=source) / 50
 
     m = sum(sizes) + unused
-    w_rows = (n,) if op == "rowwise" else (len(sizes), n)
+    groups = (len(sizes),) if op in GROUPED else ()
     ends = torch.tensor(list(itertools.accumulate(sizes)), dtype=torch.int32)
-    tensors = data(m), data(*w_rows), None if op == "rowwise" else ends, scale(m), scale(*w_rows)
-    return Operands(*(None if each is None else each.to(device) for each in tensors))
+    tensors = data(m), data(*groups, n), ends if groups else None, scale(m)
+    tensors += (scale(*groups, -(-n // 128) if op in BLOCKWISE else n),)
+    return Operands(op, *(None if each is None else each.to(device) for each in tensors))
 
 
 def call(x, **options):
     if x.offs is None:
         return fp8_gemm(x.a, x.w, x.a_scale, x.w_scale, bias=x.bias, **options)
-    return grouped_gemm(*x[:5], **options)
+    return grouped_gemm(*x[1:6], **options)
+
+
+def _scaled(data, scales):
+    if scales is None or scales.ndim == 0:
+        return data.double() * (1 if scales is None else scales.double())
+    rows, columns = (torch.arange(size, device=data.device) for size in data.shape[-2:])
+    rows = rows if scales.shape[-2] == len(rows) else rows // 128
+    columns = columns // 128 * (scales.shape[-1] > 1)
+    return data.double() * scales.double()[..., rows[:, None], columns]
 
 
 def oracle(x, ends=None):
     """In float64: dequantise first, multiply all rows by every weight, then pick."""
-    a = x.a.double() * (1 if x.a_scale is None else x.a_scale.double())
-    w = x.w.double() * (1 if x.w_scale is None else x.w_scale.double())
+    a, w = _scaled(x.a, x.a_scale), _scaled(x.w, x.w_scale)
     if x.offs is None:
         return a @ w.T + (0 if x.bias is None else x.bias.double())
     rows = torch.arange(len(a), device=a.device)[:, None]

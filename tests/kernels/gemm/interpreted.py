@@ -33,6 +33,7 @@ def check(x, ends=None):
 def check_nvfp4():
     case, bias = nvfp4_cases.make(19, 80, 144), torch.arange(80.0)
     launch_and_compare(case.operands(bias), case.oracle() + bias, (16, 32, 128))
+    launch_and_compare(*case.transposed(), (16, 64, 64))
     case = nvfp4_cases.make([3, 0, 17], 80, 80, unused=2)
     launch_and_compare(case.operands(), case.oracle(), (16, 128, 64))
     case = nvfp4_cases.every_code_under_every_scale()
@@ -52,6 +53,8 @@ if __name__ == "__main__":
     check_nvfp4()
     check(make("rowwise", [83], 80, 48)._replace(bias=torch.arange(80.0)))
     check(make("grouped_fp8", [0] * 31 + [3], 16, 16, unused=2))
+    check(make("blockwise", [19], 144, 144)._replace(bias=torch.arange(144.0)))
+    check(make("grouped_blockwise", [3, 0, 2], 144, 144, unused=2))
     check_any_groups()
     for offsets, ends in BAD_OFFSETS:
         x = make("grouped_fp8", [25] * 4, 16, 16)

@@ -25,6 +25,12 @@ class Case(NamedTuple):
     def operands(self, bias=None):
         return packed_operands(self.x, *self.weight[:3], self.offs, bias, self.weight.shape[-2])
 
+    def transposed(self):
+        """The operands of the input's gradient, and its value."""
+        grad = make(len(self.x), 16, len(self.values), self.x.device).x
+        operands = packed_operands(grad, *self.weight[:3], None, None, self.x.shape[1], True)
+        return operands, grad.double() @ self.values
+
     def oracle(self, ends=None):
         x = self.x.double()
         if self.offs is None:

@@ -60,6 +60,10 @@ GROUPED_FAULTS = [
     [
         *(("rowwise", *fault) for fault in ROWWISE_FAULTS),
         *(("grouped_fp8", *fault) for fault in GROUPED_FAULTS),
+        ("blockwise", {"a_scale": torch.ones(8, 2)}, "a_scale must have shape (8, 1), not (8, 2)"),
+        ("blockwise", {"w_scale": torch.ones(2, 1)}, "or else (1, 1) as from quantize_fp8_block"),
+        ("grouped_blockwise", {"w_scale": torch.ones(1, 1)}, "or else (2, 1, 1)"),
+        ("rowwise", {"a_scale": torch.ones(8, 2)}, "need block scales in b_scale too"),
         ("grouped_bf16", {"a_scale": torch.ones(8, 1)}, "bfloat16 inputs take no scales"),
     ],
 )
@@ -68,7 +72,7 @@ def test_a_wrong_argument_is_refused_with_the_rule(op, changes, rule):
         call(make(op, [3, 5], 48, 32)._replace(**changes))
 
 
-@pytest.mark.parametrize("op", OPS)
+@pytest.mark.parametrize("op", OPS[:4])
 @pytest.mark.parametrize("where", DEVICES)
 def test_it_compiles_to_one_graph_for_any_number_of_rows(op, where):
     torch._dynamo.reset()

@@ -7,13 +7,23 @@ from hypothesis import strategies as st
 
 from gemm.cases import B200, H100, L40S
 from lowbit.common.device import Gpu
-from lowbit.gemm.choice import best_guess, choose, choose_from, shortlist
+from lowbit.gemm.choice import best_guess, choose, choose_from, shortlist, telling_sizes
 from lowbit.gemm.config import Config, check_config
-from lowbit.gemm.problem import OPS, SPECS, Problem
+from lowbit.gemm.problem import FP8, OPS, SPECS, Problem
 from lowbit.gemm.table import MAX_TABLE_BYTES, format_table, read_table, table_path, write_table
 
 SMALL, LARGE = Config(16, 64, 128, 5), Config(64, 64, 128, 7)
-ENTRY = {"op": "rowwise", "g": 1, "n": 4096, "k": 5120, "max_m": 16, **SMALL._asdict()}
+ENTRY = {
+    "op": "rowwise",
+    "g": 1,
+    "n": 4096,
+    "k": 5120,
+    "max_m": 16,
+    "block_m": 16,
+    "block_n": 64,
+    "block_k": 128,
+    "stages": 5,
+}
 
 
 def rowwise(m, **changes):
@@ -64,7 +74,7 @@ def test_an_entry_always_serves_its_own_bound_however_poor_it_looks():
 )
 def test_every_shape_gets_configs_that_the_kernel_can_run(gpu, op, g, nk, m, fast):
     g = g if SPECS[op].grouped else 1
-    problem = Problem(op, g, 16 * nk[0], 16 * nk[1], m, fast or not SPECS[op].a.scaled)
+    problem = Problem(op, g, 16 * nk[0], 16 * nk[1], m, fast or SPECS[op].a != FP8)
     configs = shortlist(problem, gpu, tiles=3)
     assert configs[0] == best_guess(problem, gpu)
     for config in [choose(problem, gpu), *configs]:
@@ -82,6 +92,19 @@ def test_the_heuristic_keeps_most_multiprocessors_busy(m):
 def test_a_narrow_nvfp4_weight_is_still_spread_over_the_gpu(m):
     config = best_guess(Problem("nvfp4", 1, 4096, 14336, m), H100)
     assert config.block_m >= m and 4096 // config.block_n == 128
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [rowwise(1), Problem("nvfp4", 1, 4096, 5120, 1), Problem("grouped_fp8", 16, 2048, 5120, 1)],
+    ids=str,
+)
+def test_the_telling_sizes_get_every_config_that_any_size_gets(shape):
+    def chosen(sizes):
+        return {choose(shape._replace(m=m), H100) for m in sizes}
+
+    sizes = telling_sizes(1500, H100)
+    assert len(sizes) < 200 and chosen(sizes) == chosen(range(1, 1501))
 
 
 def test_a_gpu_without_fp8_is_told_so_but_runs_bf16():
@@ -104,7 +127,7 @@ def test_retuning_one_shape_changes_one_line():
     after = format_table({rowwise(64): LARGE, rowwise(16): SMALL, rowwise(128): LARGE}, H100)
     pairs = zip(before.splitlines(), after.splitlines(), strict=True)
     assert [json.loads(new.rstrip(",")) for old, new in pairs if old != new] == [
-        {**ENTRY, "max_m": 64, **LARGE._asdict()}
+        {**ENTRY, "max_m": 64, "block_m": 64, "stages": 7}
     ]
 
 

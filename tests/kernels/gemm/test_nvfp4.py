@@ -13,6 +13,7 @@ from gemm.cases import BAD_OFFSETS, DEVICES, FP8, RAGGED_SIZES, assert_exact, re
 from gemm.nvfp4_cases import Case, every_code_under_every_scale, make
 from lowbit.common.device import gpu_of
 from lowbit.gemm import launch
+from lowbit.gemm.api import nvfp4_input_gradient
 from lowbit.gemm.config import Config
 
 FEW_ROWS = [
@@ -185,6 +186,44 @@ def test_each_kind_of_tiling_is_exact_over_many_tiles_a_program(sizes, config):
     launch.run(case.operands(), guarded[1:-1], case.operands().problem(), config, gpu)
     assert_exact(guarded[1:-1], case.oracle())
     assert (guarded[[0, -1]] == 7).all()
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    "config", [Config(16, 32, 1024, 4, 5), Config(48, 128, 256, 4, 2)], ids=str
+)
+def test_a_split_sum_is_exact_even_if_a_part_has_no_step(config):
+    case, bias = make(101, 528, 2192, "cuda"), torch.arange(528.0, device="cuda")
+    gpu, operands = gpu_of(bias.device)._replace(multiprocessors=3), case.operands(bias)
+    if not gpu.hopper:
+        pytest.skip("needs a Hopper GPU")
+    guarded = torch.full((103, 528), 7.0, dtype=torch.bfloat16, device="cuda")
+    launch.run(operands, guarded[1:-1], operands.problem(), config, gpu)
+    assert_exact(guarded[1:-1], case.oracle() + bias)
+    assert (guarded[[0, -1]] == 7).all()
+
+
+@pytest.mark.parametrize("m, n, k", RAGGED_SIZES)
+def test_the_inputs_gradient_is_exact_at_ragged_sizes(device, m, n, k):
+    case = make(m, n, k, device)
+    operands, expected = case.transposed()
+    assert_exact(nvfp4_input_gradient(operands.a, case.weight), expected)
+
+
+def test_the_inputs_gradient_meets_every_code_under_every_scale(device):
+    case = every_code_under_every_scale(device)
+    assert_exact(nvfp4_input_gradient(case.x, case.weight), case.x.double() @ case.values)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("config", [Config(16, 64, 256, 6), *MANY_ROWS[1:]], ids=str)
+def test_each_kind_of_transposed_tiling_is_exact(config):
+    operands, expected = make(700, 2192, 528, "cuda").transposed()
+    gpu, out = gpu_of(expected.device)._replace(multiprocessors=3), operands.new_output()
+    if not gpu.hopper:
+        pytest.skip("needs a Hopper GPU")
+    launch.run(operands, out, operands.problem(), config, gpu)
+    assert_exact(out, expected)
 
 
 @pytest.mark.gpu

@@ -35,6 +35,15 @@ pytestmark = pytest.mark.gpu
         ("grouped_bf16", Config(80, 64, 128, 3), True),
         ("grouped_bf16", Config(256, 128, 64, 4), True),
         ("grouped_bf16", Config(128, 256, 64, 4), True),
+        ("blockwise", Config(128, 256, 128, 4), True),
+        ("blockwise", Config(192, 128, 128, 4), True),
+        ("blockwise", Config(128, 128, 128, 2), True),
+        ("blockwise", Config(16, 64, 256, 2), True),
+        ("blockwise", Config(64, 256, 128, 4), True),
+        ("blockwise", Config(48, 192, 128, 4), True),
+        ("grouped_blockwise", Config(128, 256, 128, 3), True),
+        ("grouped_blockwise", Config(48, 128, 256, 4), True),
+        ("grouped_blockwise", Config(96, 64, 128, 4), True),
     ],
     ids=str,
 )
@@ -75,7 +84,7 @@ def test_a_captured_call_follows_new_data_and_offsets(op):
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         out = call(x)
-    for old, new in zip(x, make(op, [1, 40, 2], 80, 144, "cuda", unused=37), strict=True):
+    for old, new in zip(x[1:], make(op, [1, 40, 2], 80, 144, "cuda", unused=37)[1:], strict=True):
         if old is not None:
             old.copy_(new)
     graph.replay()

@@ -3,6 +3,7 @@ import torch
 
 from gemm.cases import (
     BAD_OFFSETS,
+    BLOCKWISE,
     GROUPED,
     OPS,
     RAGGED_SIZES,
@@ -14,9 +15,10 @@ from gemm.cases import (
 )
 
 
+@pytest.mark.parametrize("op", ["rowwise", "blockwise"])
 @pytest.mark.parametrize("m, n, k", RAGGED_SIZES)
-def test_rowwise_is_exact_at_ragged_sizes(device, m, n, k):
-    x = make("rowwise", [m], n, k, device)
+def test_a_dense_product_is_exact_at_ragged_sizes(device, op, m, n, k):
+    x = make(op, [m], n, k, device)
     assert_exact(call(x), oracle(x))
 
 
@@ -71,7 +73,15 @@ def test_a_nan_spoils_its_own_row_alone(device, op):
     assert_exact(call(x), expected)
 
 
-@pytest.mark.parametrize("op", OPS)
+@pytest.mark.parametrize("op", BLOCKWISE)
+def test_block_scales_may_have_any_strides_and_a_may_have_coarser_ones(device, op):
+    x = make(op, [9, 150], 272, 400, device)
+    by_column = {name: getattr(x, name).mT.contiguous().mT for name in ("a_scale", "w_scale")}
+    for changes in (by_column, {"a_scale": x.a_scale[:, :1]}, {"a_scale": x.a_scale[0, 0]}):
+        assert_exact(call(x._replace(**changes)), oracle(x._replace(**changes)))
+
+
+@pytest.mark.parametrize("op", OPS[:3])
 def test_slices_of_larger_tensors_are_read_in_place(device, op):
     x = make(op, [9, 30], 96, 128, device, unused=41)
     x = x._replace(a=x.a[::2, 16:96], w=x.w[..., 32:80, 48:])
@@ -98,8 +108,9 @@ def test_a_tensorwise_scale_is_taken_as_its_cast_returns_it(device, op):
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32], ids=str)
 @pytest.mark.parametrize("m, n, k", [(7, 48, 144), (300, 272, 32), (3, 16, 0)])
-def test_a_bias_is_added_before_the_result_is_rounded(device, dtype, m, n, k):
-    x = make("rowwise", [m], n, k, device)
+@pytest.mark.parametrize("op", ["rowwise", "blockwise"])
+def test_a_bias_is_added_before_the_result_is_rounded(device, op, dtype, m, n, k):
+    x = make(op, [m], n, k, device)
     x = x._replace(bias=(torch.arange(n, device=device) / 8 - 3).to(dtype))
     assert_exact(call(x), oracle(x))
 
@@ -121,7 +132,7 @@ def test_a_single_row_may_have_any_stride(device):
 def test_normal_data_is_within_the_documented_error(device, op, fast_accum):
     x = make(op, [40, 23], 128, 5120, device, exact=False)
     # Rounding to bfloat16 alone costs 0.17%.
-    bound = 0.005 if fast_accum and op != "grouped_bf16" else 0.0018
+    bound = 0.005 if fast_accum and op in OPS[:2] else 0.0018
     assert relative_error(call(x, fast_accum=fast_accum), oracle(x)) < bound
 
 

@@ -124,7 +124,7 @@ assert repr(Model.from_pretrained(sys.argv[1])).count("fp8_weights") == 7
     subprocess.run([sys.executable, "-c", program, tmp_path], check=True)
 
 
-@pytest.mark.parametrize("damage", [lambda t: None, lambda t: t[:1], lambda t: t.float()])
+@pytest.mark.parametrize("damage", [lambda t: None, lambda t: t[:3], lambda t: t.float()])
 def test_damaged_tensors_are_refused(damage, tmp_path):
     lowbit.convert(make("llama"), "fp8_weights").save_pretrained(tmp_path)
     state = {key: t.clone() for key, t in load_file(tmp_path / "model.safetensors").items()}

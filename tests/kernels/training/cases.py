@@ -9,7 +9,7 @@ import torch
 from lowbit import MoeBlock, grouped_linear
 from lowbit.training.moe import run_block
 
-RECIPES = ["bf16", "fp8_rowwise", "mxfp8"]
+RECIPES = ["bf16", "fp8_rowwise", "mxfp8", "fp8_blockwise"]
 QUANTIZED = RECIPES[1:]
 each_recipe = pytest.mark.parametrize("recipe", RECIPES)
 each_device = pytest.mark.parametrize(

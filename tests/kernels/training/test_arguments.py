@@ -15,7 +15,7 @@ A, W, OFFS, _ = make([3, 5], 32, 64)
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"recipe": "fp8"}, "recipe must be 'bf16' or 'fp8_rowwise' or 'mxfp8', not 'fp8'"),
+        ({"recipe": "fp8"}, "recipe must be 'bf16' or 'fp8_rowwise' or .* or 'mxfp8', not 'fp8'"),
         ({"recipe": ["bf16"]}, "recipe must be"),
         ({"a": A.float()}, "a must be torch.bfloat16, not torch.float32; pass a.bfloat16"),
         ({"w": W.half()}, "w must be torch.bfloat16"),

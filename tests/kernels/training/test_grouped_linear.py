@@ -36,13 +36,16 @@ def test_the_output_and_gradients_are_within_five_percent_of_bf16(recipe, device
 
 def test_fp8_rowwise_stands_in_for_mxfp8_to_within_half_a_percent(device):
     inputs = make([200, 56, 300], N, K, device)
-    rowwise, blockwise = (run(grouped_linear, *inputs, recipe=recipe) for recipe in QUANTIZED)
+    rowwise, blockwise = (run(grouped_linear, *inputs, recipe=recipe) for recipe in QUANTIZED[:2])
     assert max(errors(rowwise, blockwise)) < 0.005
 
 
 @pytest.mark.parametrize("recipe", QUANTIZED)
 def test_each_product_scales_its_operands_along_the_contracted_axis(recipe, device):
-    def rounded(x):
+    def rounded(x, block=(1, 128)):
+        if recipe == "fp8_blockwise":
+            quantized = lowbit.quantize_fp8_blockwise(x.cpu(), block, pow2=True)
+            return lowbit.dequantize_fp8_blockwise(*quantized, block).double()
         if recipe == "mxfp8":
             return lowbit.dequantize_mxfp8(*lowbit.quantize_mxfp8(x.cpu(), mode="rceil")).double()
         return lowbit.dequantize_fp8_rowwise(
@@ -54,7 +57,7 @@ def test_each_product_scales_its_operands_along_the_contracted_axis(recipe, devi
     out, grad_a, grad_w = run(grouped_linear, a, w, offs, grad, recipe=recipe)
     a, w, grad = a[5:], w[1], grad[5:]
     for result, left, right in ((out[5:], a, w), (grad_a[5:], grad, w.T), (grad_w[1], grad.T, a.T)):
-        left, right = rounded(left), rounded(right)
+        left, right = rounded(left), rounded(right, (1 if len(result) == N else 128, 128))
         # Element by element, since a norm would see only the largest rows.
         assert ((result.cpu() - left @ right.T).abs() <= 0.008 * left.abs() @ right.abs().T).all()
 

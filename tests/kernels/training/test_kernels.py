@@ -9,7 +9,7 @@ import torch
 
 from casts.samples import assert_same_values, hard_rows
 from lowbit.casts import reference as casts
-from lowbit.casts.kernels import grouped_columns, grouped_rows
+from lowbit.casts.kernels import grouped_blocks, grouped_columns, grouped_rows
 from lowbit.casts.kernels.mxfp8 import round_to_mxfp8
 from lowbit.casts.kernels.sources import Source
 from lowbit.casts.kernels.visits import sort_visits
@@ -161,6 +161,30 @@ def test_either_gradient_can_be_had_alone(recipe):
     assert_exact((*only_a, only_out, only_w), (out, grad_a, out, grad_w))
 
 
+@pytest.mark.parametrize("recipe", ["fp8_rowwise", "fp8_blockwise"])
+def test_a_dense_layer_takes_leading_dimensions_and_a_bias(recipe):
+    a, w, _, grad = inputs = make([6], 32, 48, DEVICE, exact=True)
+    a, grad, bias = a.view(2, 3, -1), grad.view(2, 3, -1), torch.arange(32.0, device=DEVICE) / 8
+    out, *kept = recipes.forward(a, w[0], None, recipe, True, True, bias)
+    results = out, *recipes.backward(grad, w[0], None, *kept, recipe, True, True)
+    out, grad_a, grad_w = oracle(*inputs)
+    assert_exact(results, (out.view(2, 3, -1) + bias, grad_a.view(2, 3, -1), grad_w[0]))
+
+
+def test_blockwise_casts_match_the_reference_bit_for_bit_along_both_axes():
+    x, w, offs, _ = make([3, 0, 130], 144, 144, DEVICE, unused=5)
+    x, w = spread(x), spread(w[:2])
+    *by_column, data, scales = grouped_blocks.cast_both_ways(*Source(x), make_plan(offs, 138), True)
+    expected = casts.quantize_fp8_blockwise(x[:133], 1, True)
+    assert all(map(same_bits, (data[:133], scales[:133]), expected))
+    groups = tiled_groups(offs, by_column[0]), tiled_groups(offs, by_column[1][..., None])
+    for (_, rows, data), (_, _, scales) in zip(*groups, strict=True):
+        expected = casts.quantize_fp8_blockwise(padded_transpose(x[rows]), 1, True)
+        assert all(map(same_bits, (data, scales), expected))
+    expected = casts.quantize_fp8_blockwise(w.mT, 128, True)
+    assert all(map(same_bits, grouped_blocks.cast_weight_transposed(w), expected))
+
+
 @pytest.mark.parametrize(("tokens", "top_k"), [(1, 1), (1500, 3)])
 def test_visits_are_sorted_as_torchs_stable_sort_has_them(tokens, top_k):
     # The first expert and the last get none.
@@ -174,10 +198,16 @@ def test_visits_are_sorted_as_torchs_stable_sort_has_them(tokens, top_k):
 
 @pytest.mark.parametrize(
     ("recipe", "top_k", "frozen"),
-    [("fp8_rowwise", 3, []), ("bf16", 1, ["down"]), ("mxfp8", 1, ["x", "router", "gate_up"])],
+    [
+        ("fp8_rowwise", 3, []),
+        ("bf16", 1, ["down"]),
+        ("mxfp8", 1, ["x", "router", "gate_up"]),
+        ("fp8_blockwise", 2, []),
+    ],
 )
 def test_the_fused_passes_match_the_block_on_torchs_operators(recipe, top_k, frozen, monkeypatch):
-    block, x, grad = make_block(recipe, (32, 96), tokens=6, top_k=top_k, device=DEVICE)
+    widths = 32, 128 if recipe == "fp8_blockwise" else 96
+    block, x, grad = make_block(recipe, widths, tokens=6, top_k=top_k, device=DEVICE)
     for name, tensor in [("x", x), *block.named_parameters()]:
         tensor.requires_grad_(name not in frozen)
     expected = unfused_step(block, x, grad)

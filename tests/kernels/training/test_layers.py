@@ -14,8 +14,9 @@ from training.cases import each_device, errors
 
 # Each recipe, and bounds on the error of one product of normal data. The lower one shows that the
 # recipe was applied.
-TRAINING = {"bf16": (0, 0.006), "fp8_rowwise": (0.03, 0.045), "mxfp8": (0.03, 0.045)}
-INFERENCE = {"fp8_weights": (0.03, 0.045), "nvfp4_weights": (0.08, 0.11)}
+FP8 = (0.03, 0.045)
+TRAINING = {"bf16": (0, 0.006), "fp8_rowwise": FP8, "mxfp8": FP8, "fp8_blockwise": FP8}
+INFERENCE = {"fp8_weights": FP8, "fp8_blockwise_weights": FP8, "nvfp4_weights": (0.08, 0.11)}
 ERRORS = TRAINING | INFERENCE
 each_recipe = pytest.mark.parametrize("recipe", ERRORS)
 pytestmark = pytest.mark.filterwarnings("error:lowbit")

@@ -47,7 +47,7 @@ def test_every_kernel_compiles_and_mxfp8_is_native_only_on_blackwell(gpu, monkey
         for _, build in compiled
         for size in re.findall(r"barrier_expect %\w+, (\d+)", build.asm["ttgir"])
     }
-    assert expected == ({str((128 + 256) * 128)} if gpu.hopper else set())
+    assert expected == ({str((128 + 256) * 128), str((128 + 128) * 128)} if gpu.hopper else set())
 
     native = sum("kind::mxf8f6f4.block_scale" in build.asm["ptx"] for _, build in compiled)
     assert native == (0 if gpu.hopper else 3), "out, grad_a and grad_w"

@@ -43,7 +43,7 @@ def cast_pieces(
     return scale
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["rows"])
 def _resident_rows_kernel(
     x_ptr: tl.tensor,
     data_ptr: tl.tensor,

@@ -9,7 +9,7 @@ import triton.language as tl
 from torch import Tensor
 
 from lowbit.casts.kernels.grouped_rows import cast_rows_and_scale_columns
-from lowbit.casts.kernels.sources import Source
+from lowbit.casts.kernels.sources import Source, read
 from lowbit.casts.kernels.tiles import await_earlier_launch
 from lowbit.common import layout
 from lowbit.common.formats import MX_BLOCK
@@ -29,12 +29,50 @@ from lowbit.common.replay import launch, replayed, scratch
 _FP8_TILE, _MX_TILE = (128, 16, 8), (64, MX_BLOCK, 2)
 
 
+@triton.jit
+def runs_of_rows(DOWN: tl.constexpr) -> tl.tensor:
+    """A tile's rows, as (runs, DOWN, 1).
+
+    Triton deals threads to the last axis, then the first, so each holds DOWN neighbouring rows.
+    The transposition then moves whole words through shared memory, not single bytes.
+    """
+    return (tl.arange(0, TILE_ROWS // DOWN)[:, None] * DOWN + tl.arange(0, DOWN)[None, :])[
+        :, :, None
+    ]
+
+
+@triton.jit
+def store_transposed(
+    data: tl.tensor,
+    cast: tl.tensor,
+    tiles: tl.tensor | None,
+    tile: tl.tensor,
+    group: tl.tensor,
+    group_rows: tl.tensor,
+    count: tl.tensor,
+    col: tl.tensor,
+    cols: tl.constexpr,
+) -> None:
+    """Into the tiles of `layout`, or without `tiles` into a transposed stack."""
+    transposed = cast.reshape(TILE_ROWS, col.shape[0]).trans()
+    row, col = tl.arange(0, TILE_ROWS)[None, :], col[:, None]
+    if tiles is None:
+        offsets = (group * cols + col) * group_rows + (group_rows - count) + row
+        tl.store(data + offsets, transposed, (col < cols) & (row < count))
+    else:
+        tl.store(data + (tile.to(tl.int64) * cols + col) * TILE_ROWS + row, transposed, col < cols)
+
+
 @triton.jit(do_not_specialize=["G"])
 def _column_cast_kernel(
     x: tl.tensor,
+    other: tl.tensor | None,
+    order: tl.tensor | None,
     data: tl.tensor,
     scales: tl.tensor | None,
+    KIND: tl.constexpr,
     cols: tl.constexpr,
+    VISITS: tl.constexpr,
     tiles: tl.tensor | None,
     G: tl.tensor,
     group_rows: tl.tensor,
@@ -52,46 +90,35 @@ def _column_cast_kernel(
     group, first, count = rows_of_tile(tiles, tile, G, group_rows)
     if count <= 0:
         return
-    col = tl.program_id(0) % strips * COLS + tl.arange(0, COLS)
-
-    # Triton deals threads to the last axis, then the first, so each holds DOWN neighbouring rows.
-    # The transposition then moves whole words through shared memory, not single bytes.
-    run = tl.arange(0, TILE_ROWS // DOWN)
-    within = (run[:, None] * DOWN + tl.arange(0, DOWN)[None, :])[:, :, None]
-    pointers = x + first * cols + col[None, None, :] + within.to(tl.int64) * cols
-    inside = (within < count) & (col < cols)[None, None, :]
-    values = tl.load(tl.max_contiguous(pointers, (1, 1, ACROSS)), inside, other=0.0)
-    column = tile.to(tl.int64) * cols + col[:, None]
+    col = tl.max_contiguous(tl.program_id(0) % strips * COLS + tl.arange(0, COLS), ACROSS)
+    within = runs_of_rows(DOWN)
+    (values,) = read(
+        x, other, order, first + within, within < count, col[None, None, :], KIND, cols, VISITS
+    )
     if MX:
         multiplier, exponents = mx_scaling(tl.max(magnitude_bits(values), axis=1), True)
         cast = to_e4m3(values, multiplier[:, None, :])
         cast = mx_values(cast, exponents[:, None, :], data.dtype.element_ty)
         if scales is not None:
-            offsets = column * (TILE_ROWS // DOWN) + run[None, :]
+            run = tl.arange(0, TILE_ROWS // DOWN)
+            offsets = (tile.to(tl.int64) * cols + col[:, None]) * (TILE_ROWS // DOWN) + run[None, :]
             tl.store(scales + offsets, exponents.trans(), col[:, None] < cols)
     else:
         scale = tl.load(scales + group * cols + col, col < cols)
         cast = to_e4m3(values, pow2_multiplier(as_bits(scale))[None, None, :])
-    transposed = cast.reshape(TILE_ROWS, COLS).trans()
-
-    row = tl.arange(0, TILE_ROWS)[None, :]
-    if tiles is None:
-        offsets = (group * cols + col[:, None]) * group_rows + (group_rows - count) + row
-        tl.store(data + offsets, transposed, (col[:, None] < cols) & (row < count))
-    else:
-        tl.store(data + column * TILE_ROWS + row, transposed, col[:, None] < cols)
+    store_transposed(data, cast, tiles, tile, group, group_rows, count, col, cols)
 
 
 def _launch(
-    x: Tensor, plan: Plan | None, data: Tensor, scales: Tensor | None, early: bool = False
+    source: Source, plan: Plan | None, data: Tensor, scales: Tensor | None, early: bool = False
 ) -> Tensor:
     blockwise = scales is None or scales.dtype == torch.uint8
     width, down, across = _MX_TILE if blockwise else _FP8_TILE
-    cols = x.shape[-1]
-    tiles, tiling = tiling_of(x, plan)
+    tiles, tiling = tiling_of(source.x, plan)
     launch(
-        _column_cast_kernel, (tiles * -(-cols // width),),
-        x, data, scales, cols, *tiling, blockwise, width, down, across, early, launch_pdl=early,
+        _column_cast_kernel, (tiles * -(-source.shape[-1] // width),),
+        *source[:3], data, scales, *source.constants, *tiling,
+        blockwise, width, down, across, early, launch_pdl=early,
     )  # fmt: skip
     return data
 
@@ -99,7 +126,7 @@ def _launch(
 @replayed
 def _cast_fp8(x: Tensor, plan: Plan | None, scales: Tensor) -> Tensor:
     data = layout.new_transposed(x) if plan is None else layout.new_tiled(x, plan.groups)
-    return _launch(x, plan, data, scales)
+    return _launch(Source(x), plan, data, scales)
 
 
 def cast_columns_fp8(x: Tensor, plan: Plan, scales: Tensor) -> Scaled:
@@ -111,19 +138,25 @@ def cast_both_ways(
     x: Tensor, other: Tensor | None, order: Tensor | None, kind: str, plan: Plan
 ) -> tuple[Tensor, ...]:
     """A `Source` in fp8: by rows and their scales, then by columns and theirs."""
-    *rows, scales, values = cast_rows_and_scale_columns(Source(x, other, order, kind), plan)
-    return *rows, _cast_fp8(x if values is x else scratch(values), plan, scales), scales
+    *rows, scales, again = cast_rows_and_scale_columns(Source(x, other, order, kind), plan)
+    if again.x is not x:
+        scratch(again.x)
+    return (
+        *rows,
+        _launch(again, plan, layout.new_tiled(x, plan.groups, again.shape), scales),
+        scales,
+    )
 
 
 def cast_columns_mxfp8(x: Tensor, plan: Plan) -> Scaled:
     data = layout.new_tiled(x, plan.groups)
     scales = layout.new_block_scales(data)
-    return Scaled(_launch(x, plan, data, scales), scales)
+    return Scaled(_launch(Source(x), plan, data, scales), scales)
 
 
 def round_columns_to_mxfp8(x: Tensor, plan: Plan) -> Tensor:
     """The values that `cast_columns_mxfp8` stands for, in the same tiles but in bf16."""
-    return _launch(x, plan, layout.new_tiled(x, plan.groups, torch.bfloat16), None)
+    return _launch(Source(x), plan, layout.new_tiled(x, plan.groups, dtype=torch.bfloat16), None)
 
 
 def cast_weight_columns_fp8(w: Tensor, scales: Tensor) -> Scaled:
@@ -132,4 +165,4 @@ def cast_weight_columns_fp8(w: Tensor, scales: Tensor) -> Scaled:
 
 def cast_weight_columns_early(w: Tensor, scales: Tensor, into: Tensor) -> None:
     """The same, as a kernel that may start early."""
-    _launch(w, None, into, scales, early=True)
+    _launch(Source(w), None, into, scales, early=True)

@@ -2,7 +2,8 @@
 
 A program walks a few rows of one group, holding the columns' maxima in registers, and merges them
 into the group's scales with one atomic a column. Rows past the last offset are left unwritten.
-A source that is not stored yet is written out too, for the cast of its columns to read.
+SwiGLU's values are written out too, for the cast of the columns to read. That cast gathers rows
+for itself, since the tokens are few enough to stay in L2.
 """
 
 import torch
@@ -10,7 +11,6 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from lowbit.casts import outputs
 from lowbit.casts.kernels.fp8_rowwise import cast_pieces, quantize_fp8_rowwise, row_pieces
 from lowbit.casts.kernels.sources import Source, evaluate, read
 from lowbit.casts.kernels.tiles import await_earlier_launch
@@ -155,20 +155,26 @@ def column_scales(x: Tensor, plan: Plan | None) -> Tensor:
     return scales
 
 
-def cast_rows_and_scale_columns(source: Source, plan: Plan | None) -> tuple[Tensor, ...]:
-    """The cast rows, their scales, the columns' scales, and the matrix itself."""
+def cast_rows_and_scale_columns(
+    source: Source, plan: Plan | None
+) -> tuple[Tensor, Tensor, Tensor, Source]:
+    """The cast rows, their scales, the columns' scales, and where to read the matrix again."""
     longest = _LONGEST_FUSED_SWIGLU if source.kind == "swiglu" else LONGEST_FUSED_ROW
     # Rows wait in shared memory, where those in fp32 take twice the room.
     if source.shape[-1] * source.x.itemsize > 2 * longest:
         source = Source(evaluate(source))
-    x, values = source.x, None
-    if source.shape[-1] > LONGEST_FUSED_ROW:
-        return *quantize_fp8_rowwise(x, pow2=True), column_scales(x, plan), x
-    if source.kind != "stored":
-        x = values = x.new_empty(source.shape, dtype=torch.bfloat16)
-    cast, scales = outputs.quantize_fp8_rowwise(x), zeroed_column_scales(source, plan)
-    _launch(source, plan, scales, (*cast, values), *row_pieces(x.shape[-1] // source.halves))
-    return *cast, scales, x
+    x, shape, values = source.x, source.shape, None
+    if shape[-1] > LONGEST_FUSED_ROW:
+        return *quantize_fp8_rowwise(x, pow2=True), column_scales(x, plan), source
+    if source.kind.startswith("swiglu"):
+        values = x.new_empty(shape, dtype=torch.bfloat16)
+    data = x.new_empty(shape, dtype=torch.float8_e4m3fn)
+    row_scales = x.new_empty((*shape[:-1], 1), dtype=torch.float32)
+    scales = zeroed_column_scales(source, plan)
+    _launch(
+        source, plan, scales, (data, row_scales, values), *row_pieces(shape[-1] // source.halves)
+    )
+    return data, row_scales, scales, source if values is None else Source(values)
 
 
 @replayed

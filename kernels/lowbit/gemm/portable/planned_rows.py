@@ -11,6 +11,7 @@ from torch import Tensor
 from lowbit.common.groups import TILE_ROWS, Plan, read_tile, tile_corner
 from lowbit.common.layout import Scaled
 from lowbit.common.numerics import MX_BLOCK
+from lowbit.common.replay import launch
 
 # Row tiles that run together, so that they share the weight in L2.
 _BAND = tl.constexpr(8)
@@ -70,7 +71,8 @@ def _launch(a: Scaled, w: Scaled, plan: Plan, n: int, tile: tuple[int, int, int]
     out = a.data.new_empty((m, n), dtype=torch.bfloat16)
     block_n, block_k, warps = tile
     tiles = len(plan.tiles)
-    _rows_gemm_kernel[(tiles * -(-n // block_n),)](
+    launch(
+        _rows_gemm_kernel, (tiles * -(-n // block_n),),
         *a, *w, out, plan.tiles, tiles, plan.groups, n, k, block_n, block_k,
         num_warps=warps, num_stages=3,
     )  # fmt: skip

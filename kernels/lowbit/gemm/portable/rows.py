@@ -8,8 +8,9 @@ import triton
 import triton.language as tl
 
 from lowbit.common.groups import find_group, read_groups, tile_corner
-from lowbit.common.numerics import as_float
-from lowbit.gemm.decoding import GAIN, TILE, decode, scale_pairs
+from lowbit.common.numerics import FP8_BLOCK, as_float
+from lowbit.gemm.decoding import TILE, decode, scale_pairs
+from lowbit.gemm.epilogues import Terms
 
 
 @triton.jit
@@ -27,22 +28,21 @@ def _load_nvfp4(
     column: tl.tensor,
     k: tl.tensor,
     N: tl.tensor,
-    K: tl.constexpr,
+    K: tl.tensor,
     BLOCK_N: tl.constexpr,
     BLOCK_K: tl.constexpr,
 ) -> tl.tensor:
     """(BLOCK_N, BLOCK_K) of a weight in the layout of `packing`, with zeros past its edges."""
-    ACROSS: tl.constexpr = (K + TILE - 1) // TILE
-    down = tl.cdiv(N, TILE)
+    down, across = (N + TILE - 1) // TILE, (K + TILE - 1) // TILE
     line = (column // 2 + tl.arange(0, BLOCK_N // 2))[:, None]
-    first_tile = (group * down + line // 32) * ACROSS + k // TILE
+    first_tile = (group * down + line // 32) * across + k // TILE
     # A line's words in each tile along K: two of scales, and four of codes for each lane.
     word = tl.arange(0, BLOCK_K // 32)[None, :]
-    inside = (line // 32 < down) & (k // TILE + word // 2 < ACROSS)
+    inside = (line // 32 < down) & (k // TILE + word // 2 < across)
     at = (first_tile + word // 2) * 64 + line % 32 * 2 + word % 2
     pairs = scale_pairs(tl.load(scales + at, inside, other=0))
     word = tl.arange(0, BLOCK_K // 16)[None, :]
-    inside = (line // 32 < down) & (k // TILE + word // 4 < ACROSS)
+    inside = (line // 32 < down) & (k // TILE + word // 4 < across)
     at = (first_tile + word // 4) * 512 + line % 32 * 16 + word % 4
     lanes = 4 * tl.arange(0, 4)[None, :, None]
     words = tl.load(codes + at[:, None, :] + lanes, inside[:, None, :], other=0)
@@ -61,8 +61,10 @@ def portable_gemm(
     a_scale: tl.tensor,
     w_scale: tl.tensor,
     a_scale_stride: tl.tensor,
+    a_scale_block_stride: tl.tensor,
     w_scale_group_stride: tl.tensor,
     w_scale_stride: tl.tensor,
+    w_scale_block_stride: tl.tensor,
     G: tl.tensor,
     M: tl.tensor,
     N: tl.tensor,
@@ -74,8 +76,10 @@ def portable_gemm(
     BLOCK_K: tl.constexpr,
     BAND: tl.constexpr,
     GROUP_SLOTS: tl.constexpr,
-    SCALED: tl.constexpr,
+    BLOCKWISE: tl.constexpr,
+    TRANSPOSED: tl.constexpr,
     FAST_ACCUM: tl.constexpr,
+    EPILOGUE: tl.constexpr,
 ) -> None:
     tile = tl.program_id(0)
     column_tiles = tl.cdiv(N, BLOCK_N)
@@ -89,9 +93,15 @@ def portable_gemm(
     rows = (start + row + tl.arange(0, BLOCK_M)).to(tl.int64)[:, None]
     columns = (column + tl.arange(0, BLOCK_N)).to(tl.int64)[None, :]
 
+    group_index, used = tl.cast(group, tl.int64), group < G
+    if w_scale is not None:
+        w_rows = columns // FP8_BLOCK if BLOCKWISE else columns
+        w_scales = w_scale + group_index * w_scale_group_stride + w_rows * w_scale_stride
+    if a_scale is not None:
+        a_scales = a_scale + rows * a_scale_stride
+
     acc = tl.zeros([BLOCK_M, BLOCK_N], tl.float32)
-    if group < G:
-        group_index = tl.cast(group, tl.int64)
+    if used:
         ks = tl.arange(0, BLOCK_K)
         a_tile = a + rows * a_stride + ks[None, :]
         w_tile = w + group_index * w_group_stride + columns * w_stride + ks[:, None]
@@ -99,17 +109,25 @@ def portable_gemm(
             left = tl.load(a_tile + k, mask=(rows < end) & (ks[None, :] < K - k), other=0.0)
             if block_scales is None:
                 right = tl.load(w_tile + k, mask=(columns < N) & (ks[:, None] < K - k), other=0.0)
+            elif TRANSPOSED:
+                right = _load_nvfp4(w, block_scales, group_index, k, column, K, N, BLOCK_K, BLOCK_N)
             else:
                 right = _load_nvfp4(
                     w, block_scales, group_index, column, k, N, K, BLOCK_N, BLOCK_K
                 ).T
-            acc = tl.dot(left, right, acc, max_num_imprecise_acc=None if FAST_ACCUM else BLOCK_K)
-        offsets = group_index * w_scale_group_stride + columns * w_scale_stride
-        if block_scales is not None:
-            acc *= tl.load(w_scale + offsets, mask=columns < N, other=0.0) * GAIN
-        if SCALED:
-            acc *= tl.load(w_scale + offsets, mask=columns < N, other=0.0)
-            acc *= tl.load(a_scale + rows * a_scale_stride, mask=rows < end, other=0.0)
-    if bias is not None:
-        acc += tl.load(bias + columns, mask=columns < N, other=0.0).to(tl.float32)
+            if BLOCKWISE:
+                by_row = tl.load(a_scales + k // FP8_BLOCK * a_scale_block_stride, rows < end)
+                by_column = tl.load(w_scales + k // FP8_BLOCK * w_scale_block_stride, columns < N)
+                acc += tl.dot(left, right) * (by_row * by_column)
+            else:
+                acc = tl.dot(
+                    left, right, acc, max_num_imprecise_acc=None if FAST_ACCUM else BLOCK_K
+                )
+    # Rows past the last offset must come out zero, whatever their scales hold.
+    terms = Terms(
+        None if w_scale is None or BLOCKWISE else tl.load(w_scales, used & (columns < N), 0.0),
+        None if a_scale is None or BLOCKWISE else tl.load(a_scales, used & (rows < end), 0.0),
+        None if bias is None else tl.load(bias + columns, columns < N, 0.0),
+    )
+    acc = EPILOGUE(acc, terms)
     tl.store(out + rows * N + columns, acc.to(tl.bfloat16), mask=(rows < end) & (columns < N))

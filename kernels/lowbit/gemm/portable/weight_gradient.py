@@ -11,6 +11,7 @@ from torch import Tensor
 from lowbit.common.groups import TILE_ROWS, Plan, read_group, tile_corner
 from lowbit.common.layout import Scaled
 from lowbit.common.numerics import MX_BLOCK
+from lowbit.common.replay import launch
 
 _BAND = tl.constexpr(8)
 # The output tile, the rows summed in a step, and warps.
@@ -70,6 +71,10 @@ def _weight_gradient_kernel(
                 x_scales = _load_step(grad_scales, step, n, N, STEP, MX_BLOCK)
                 y_scales = _load_step(a_scales, step, k, K, STEP, MX_BLOCK)
                 total = tl.dot_scaled(x, x_scales, "e4m3", y.T, y_scales, "e4m3", total)
+            elif RECIPE == "fp8_blockwise":
+                x_scales = _load_step(grad_scales, step, n, N, STEP, TILE_ROWS)
+                y_scales = _load_step(a_scales, step, k, K, STEP, TILE_ROWS)
+                total += tl.dot(x, y.T) * x_scales * y_scales.T
             else:
                 total = tl.dot(x, y.T, total, max_num_imprecise_acc=STEP)
     if RECIPE == "fp8_rowwise":
@@ -84,7 +89,8 @@ def portable_weight_gradient(grad: Scaled, a: Scaled, plan: Plan, recipe: str) -
     out = a.data.new_empty((plan.groups, n, k), dtype=torch.bfloat16)
     tile = _BF16_TILE if recipe == "bf16" else _FP8_TILE
     block_n, block_k, step, warps = tile
-    _weight_gradient_kernel[-(-n // block_n) * -(-k // block_k), plan.groups](
+    launch(
+        _weight_gradient_kernel, (-(-n // block_n) * -(-k // block_k), plan.groups),
         *grad, *a, out, plan.starts, n, k, recipe, block_n, block_k, step,
         num_warps=warps, num_stages=3,
     )  # fmt: skip

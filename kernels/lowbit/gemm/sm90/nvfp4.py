@@ -2,6 +2,7 @@
 
 wgmma takes its left operand from registers, and the weight is packed so that each thread loads
 exactly its own share of a 64 × 64 tile. It decodes one tile while the one before is multiplied.
+To multiply by the weight's transpose, a warp decodes 16 of a tile's columns and transposes them.
 """
 
 from typing import Any, NamedTuple
@@ -34,6 +35,12 @@ mov.b32 {{$0, $1}}, product;
 }}""")
     for row in ("upper", "lower")
 )
+_TRANSPOSE = gl.constexpr("""{
+.reg .b32 pair;
+mov.b32 pair, {$2, $3};
+movmatrix.sync.aligned.m8n8.trans.b16 pair, pair;
+mov.b32 {$0, $1}, pair;
+}""")
 _WORDS = gl.constexpr((packing.CODE_WORDS, packing.SCALE_WORDS))
 _PREFETCH = gl.constexpr("""{
 .reg .pred first;
@@ -50,7 +57,7 @@ class Packed(NamedTuple):
 
 def descriptors(codes: Tensor, scales: Tensor, tiling: HopperTiling) -> tuple[Any, Any]:
     """The strips of 64 rows lie along the first axis, those of every group in turn."""
-    across, tiles = codes.shape[-2], tiling.block_k // packing.TILE
+    across, tiles = codes.shape[-2], 1 if tiling.transposed else tiling.block_k // packing.TILE
 
     def plain(part: Tensor) -> Any:
         strips = part.view(-1, across, part.shape[-1])
@@ -66,7 +73,8 @@ def descriptors(codes: Tensor, scales: Tensor, tiling: HopperTiling) -> tuple[An
 
 @gluon.jit
 def staged(codes: tma.tensor_descriptor, scales: tma.tensor_descriptor, C: gl.constexpr) -> Packed:
-    COUNT: gl.constexpr = C.stages * C.consumers
+    # A transposed step's tiles lie in different strips, so each has a buffer of its own.
+    COUNT: gl.constexpr = C.stages * C.consumers * (C.block_k // TILE if C.transposed else 1)
     return Packed(pipeline.staged(codes, COUNT), pipeline.staged(scales, COUNT))
 
 
@@ -84,14 +92,28 @@ def load_weight(
     for i in gl.static_range(C.consumers):
         strip = tile.group * gl.cdiv(N, TILE) + tile.column // TILE + i
         slot = stage * C.consumers + i
-        if C.slice_n < TILE:
+        if C.transposed:
+            for t in gl.static_range(C.block_k // TILE):
+                along, own = tile.column // TILE + i, slot * (C.block_k // TILE) + t
+                _load(w, [first + t, along * _TILE_ROWS, 0], [first + t, along, 0], own, done)
+        elif C.slice_n < TILE:
             # A row has eight words of codes in a tile, and one of scales.
             row = tile.column % TILE
-            codes_at, scales_at = [strip, first, 8 * row], [strip, first, row]
+            _load(w, [strip, first, 8 * row], [strip, first, row], slot, done)
         else:
-            codes_at, scales_at = [strip, first * _TILE_ROWS, 0], [strip, first, 0]
-        tma_load(w.codes.desc, codes_at, done, w.codes.buffers.index(slot))
-        tma_load(w.scales.desc, scales_at, done, w.scales.buffers.index(slot))
+            _load(w, [strip, first * _TILE_ROWS, 0], [strip, first, 0], slot, done)
+
+
+@gluon.jit
+def _load(
+    w: Packed,
+    codes_at: gl.tuple,
+    scales_at: gl.tuple,
+    slot: gl.tensor,
+    done: gl.shared_memory_descriptor,
+) -> None:
+    tma_load(w.codes.desc, codes_at, done, w.codes.buffers.index(slot))
+    tma_load(w.scales.desc, scales_at, done, w.scales.buffers.index(slot))
 
 
 @gluon.jit
@@ -121,6 +143,15 @@ def times(codes: gl.tensor, scales: gl.tensor, LOWER: gl.constexpr) -> gl.tensor
 
 
 @gluon.jit
+def _times_transposed(codes: gl.tensor, scales: gl.tensor, LOWER: gl.constexpr) -> gl.tensor:
+    even, odd = times(codes, scales, LOWER).split()
+    even, odd = gl.inline_asm_elementwise(
+        _TRANSPOSE, "=h,=h,h,h", [even, odd], (gl.bfloat16, gl.bfloat16), True, 1
+    )
+    return gl.join(even, odd)
+
+
+@gluon.jit
 def _cut(x: gl.tensor, PARTS: gl.constexpr) -> gl.tuple:
     """Equal runs of rows. Each thread must hold a share of every run, so that no data moves."""
     if PARTS == 1:
@@ -139,6 +170,27 @@ def _scale_layout(tiles: int) -> Any:
 
 
 @gluon.jit
+def _read_columns(w: Packed, slot: gl.tensor) -> gl.tuple:
+    """A tile's words and scales, with the roles of `packing`'s warp and block exchanged."""
+    BY_BLOCK: gl.constexpr = gl.DistributedLinearLayout(
+        [[4, 0], [8, 0]], [[0, 4], [0, 8], [0, 16], [1, 0], [2, 0]], [[0, 1], [0, 2]], [], [16, 32]
+    )
+    words = w.codes.buffers.index(slot).load(BY_BLOCK).reshape(4, 8, 4, 4).permute(3, 1, 2, 0)
+    # Two warps share each word of scales, and take different bytes of it.
+    BY_HALF: gl.constexpr = gl.DistributedLinearLayout(
+        [[0, 16], [0, 32]], [[0, 0], [0, 0], [0, 2], [0, 4], [0, 8]], [[0, 0], [0, 1]], [], [1, 64]
+    )
+    OWN: gl.constexpr = gl.SliceLayout(
+        3, gl.BlockedLayout([1, 1, 1, 1, 4], [1, 1, 8, 4, 1], [2, 2, 1, 1, 1], [4, 3, 2, 1, 0])
+    )
+    shared = w.scales.buffers.index(slot).load(BY_HALF).reshape(4, 8, 2).permute(2, 1, 0)
+    shared = gl.convert_layout(shared, gl.SliceLayout(1, OWN), assert_trivial=True)[:, None, :, :]
+    odd = gl.arange(0, 2, gl.SliceLayout(0, gl.SliceLayout(2, gl.SliceLayout(3, OWN))))
+    scales = decoding.scale_pair(shared >> 8 * odd[None, :, None, None] << 4).to(gl.uint32)
+    return words, scales.reshape(32, 4)
+
+
+@gluon.jit
 def multiply_stage(
     w: Packed,
     pieces: gl.tuple,
@@ -151,13 +203,19 @@ def multiply_stage(
     OWN_WORDS: gl.constexpr = gl.BlockedLayout([1, 4], [4, 8], [4, 1], [1, 0])
     LANES: gl.constexpr = gl.BlockedLayout([1, 1, 4], [8, 4, 1], [4, 1, 1], [2, 1, 0])
     slot = stage * C.consumers + CONSUMER
-    words = _cut(w.codes.buffers.index(slot).load(OWN_WORDS), TILES)
-    scale_words = _cut(w.scales.buffers.index(slot).load(_scale_layout(TILES)), TILES)
+    if not C.transposed:
+        words = _cut(w.codes.buffers.index(slot).load(OWN_WORDS), TILES)
+        scale_words = _cut(w.scales.buffers.index(slot).load(_scale_layout(TILES)), TILES)
     for t in gl.static_range(TILES):
-        own = gl.convert_layout(words[t].reshape(32, 4, 4), LANES, assert_trivial=True)
-        scales = decoding.scale_pairs(scale_words[t].reshape(32, 2))
+        if C.transposed:
+            own, scales = _read_columns(w, slot * TILES + t)
+        else:
+            own, scales = words[t], decoding.scale_pairs(scale_words[t].reshape(32, 2))
+        own = gl.convert_layout(own.reshape(32, 4, 4), LANES, assert_trivial=True)
         scales = gl.convert_layout(scales, gl.SliceLayout(1, LANES), assert_trivial=True)
-        values = decoding.decode(own, scales[:, None, :], times)
+        values = decoding.decode(
+            own, scales[:, None, :], _times_transposed if C.transposed else times, C.transposed
+        )
         products: gl.tuple = ()
         for i in gl.static_range(len(pieces)):
             left = gl.convert_layout(

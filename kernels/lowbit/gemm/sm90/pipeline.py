@@ -3,7 +3,8 @@
 A stage holds one step along the summed axis: a slice of wgmma's left operand for each consumer
 warpgroup, and the right operand in one or two pieces, which they share. Its `filled` barrier counts
 bytes in, and its `drained` barrier counts consumers out. Each kernel supplies the functions that
-load and multiply one stage. C is a `HopperTiling`.
+load and multiply one stage. Block scales travel in the stage of the data that they belong to. C is
+a `HopperTiling`.
 """
 
 import dataclasses
@@ -13,6 +14,7 @@ from typing import Any, NamedTuple
 from torch import Tensor
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
+from triton.experimental.gluon.language.nvidia.ampere import async_copy
 from triton.experimental.gluon.language.nvidia.hopper import (
     mbarrier,
     tma,
@@ -20,6 +22,7 @@ from triton.experimental.gluon.language.nvidia.hopper import (
     warpgroup_mma_wait,
 )
 
+from lowbit.common.numerics import FP8_BLOCK
 from lowbit.common.triton_internals import Descriptor, thread_barrier
 from lowbit.gemm.config import Config, HopperTiling, hopper_tiling
 from lowbit.gemm.problem import Problem, row_strides
@@ -30,6 +33,8 @@ class Staged(NamedTuple):
 
     desc: tma.tensor_descriptor
     buffers: gl.shared_memory_descriptor
+    # For each buffer and each block along the summed axis: a scale for each row, or one for all.
+    scales: gl.shared_memory_descriptor | gl.tuple
 
 
 class Ring(NamedTuple):
@@ -56,20 +61,47 @@ def descriptor(tensor: Tensor, *block: int) -> Any:
 
 
 @functools.lru_cache(maxsize=4096)
-def tilings(config: Config, problem: Problem) -> tuple[HopperTiling, HopperTiling]:
+def tilings(config: Config, problem: Problem, **changes: Any) -> tuple[HopperTiling, HopperTiling]:
     """The tiling for the host, and again with fields that Gluon takes as constants."""
-    tiling = hopper_tiling(config, problem)
+    tiling = dataclasses.replace(hopper_tiling(config, problem), **changes)
     fields = {name: gl.constexpr(value) for name, value in vars(tiling).items()}
     return tiling, dataclasses.replace(tiling, **fields)
 
 
 @gluon.jit
-def staged(desc: tma.tensor_descriptor, COUNT: gl.constexpr) -> Staged:
+def staged(
+    desc: tma.tensor_descriptor,
+    COUNT: gl.constexpr,
+    BLOCKS: gl.constexpr = 0,
+    SHARING: gl.constexpr = 1,
+) -> Staged:
     shape: gl.constexpr = [COUNT, desc.block_shape[-2], desc.block_shape[-1]]
     layout: gl.constexpr = gl.NVMMASharedLayout(
         desc.layout.swizzle_byte_width, desc.dtype.primitive_bitwidth
     )
-    return Staged(desc, gl.allocate_shared_memory(desc.dtype, shape, layout))
+    buffers = gl.allocate_shared_memory(desc.dtype, shape, layout)
+    if BLOCKS:
+        vectors: gl.constexpr = [COUNT * BLOCKS, (desc.block_shape[-2] + SHARING - 1) // SHARING]
+        plain: gl.constexpr = gl.SwizzledSharedLayout(1, 1, 1, [0])
+        return Staged(desc, buffers, gl.allocate_shared_memory(gl.float32, vectors, plain))
+    else:
+        return Staged(desc, buffers, ())
+
+
+@gluon.jit
+def load_scales(
+    into: gl.shared_memory_descriptor,
+    scales: gl.tensor,
+    stride: gl.tensor,
+    first: gl.tensor,
+    rows: gl.tensor,
+    SHARING: gl.constexpr,
+) -> None:
+    """Those of the rows from `first` on. Past the last of `rows`, whose data is zero, its own."""
+    row = first + gl.arange(0, into.shape[0], gl.BlockedLayout([1], [32], [1], [0]))
+    row = gl.minimum(row, rows - 1).to(gl.uint32) // SHARING
+    # Not by TMA, which would ask for aligned strides.
+    async_copy.async_copy_global_to_shared(into, scales + row.to(gl.int64) * stride)
 
 
 @gluon.jit
@@ -77,7 +109,8 @@ def new_ring(left: gl.tuple, C: gl.constexpr) -> Ring:
     filled = gl.allocate_shared_memory(gl.int64, [C.stages, 1], mbarrier.MBarrierLayout())
     drained = gl.allocate_shared_memory(gl.int64, [C.stages, 1], mbarrier.MBarrierLayout())
     for stage in gl.static_range(C.stages):
-        mbarrier.init(filled.index(stage), count=1)
+        # Each of the producer's threads arrives once its scales have.
+        mbarrier.init(filled.index(stage), count=33 if C.blocks else 1)
         mbarrier.init(drained.index(stage), count=C.consumers)
     return Ring(left, filled, drained)
 
@@ -135,8 +168,10 @@ def load_steps(
         done = ring.filled.index(cursor.stage)
         # A fresh barrier counts as having just finished phase 1, so the first lap does not wait.
         mbarrier.wait(ring.drained.index(cursor.stage), cursor.phase ^ 1)
-        mbarrier.expect(done, BYTES + C.weight_bytes)
+        mbarrier.expect(done, BYTES + C.left_bytes)
         LOAD(work, pieces, tile, step, cursor.stage, done, C)
+        if C.blocks:
+            async_copy.mbarrier_arrive(done, increment_count=False)
         cursor = advance(cursor, C.stages)
     return cursor
 
@@ -149,6 +184,22 @@ def zero_sum(piece: Staged, ROWS: gl.constexpr, C: gl.constexpr) -> gl.tensor:
 
 
 @gluon.jit
+def _operands(
+    left: Staged,
+    piece: Staged,
+    stage: gl.tensor,
+    BLOCK: gl.constexpr,
+    CONSUMER: gl.constexpr,
+    C: gl.constexpr,
+) -> gl.tuple:
+    own, right = left.buffers.index(stage * C.consumers + CONSUMER), piece.buffers.index(stage)
+    if C.blocks > 1:
+        own = own.slice(BLOCK * FP8_BLOCK, FP8_BLOCK, dim=1)
+        right = right.slice(BLOCK * FP8_BLOCK, FP8_BLOCK, dim=1)
+    return own, right.permute((1, 0))
+
+
+@gluon.jit
 def multiply_stage(
     left: Staged,
     pieces: gl.tuple,
@@ -157,13 +208,55 @@ def multiply_stage(
     CONSUMER: gl.constexpr,
     C: gl.constexpr,
 ) -> gl.tuple:
-    """Starts the products of operands that are contiguous along the summed axis."""
-    own = left.buffers.index(stage * C.consumers + CONSUMER)
+    """Starts the products of operands that are contiguous along the summed axis.
+
+    There is one for each piece, or under block scales one for each block of each piece.
+    """
     products: gl.tuple = ()
     for i in gl.static_range(len(pieces)):
-        right = pieces[i].buffers.index(stage).permute((1, 0))
-        products += (warpgroup_mma(own, right, sums[i], use_acc=C.fast_accum, is_async=True),)
+        for block in gl.static_range(max(C.blocks, 1)):
+            own, right = _operands(left, pieces[i], stage, block, CONSUMER, C)
+            products += (warpgroup_mma(own, right, sums[i], use_acc=C.fast_accum, is_async=True),)
     return products
+
+
+@gluon.jit
+def _read_scales(
+    left: Staged,
+    pieces: gl.tuple,
+    stage: gl.tensor,
+    sums: gl.tuple,
+    CONSUMER: gl.constexpr,
+    C: gl.constexpr,
+) -> gl.tuple:
+    """For each piece, and each of its blocks in this stage, the factors of its product."""
+    every: gl.tuple = ()
+    for i in gl.static_range(len(pieces)):
+        blocks: gl.tuple = ()
+        for block in gl.static_range(C.blocks):
+            down = left.scales.index((stage * C.consumers + CONSUMER) * C.blocks + block)
+            down = down.load(gl.SliceLayout(1, sums[i].type.layout))[:, None]
+            across = pieces[i].scales.index(stage * C.blocks + block)
+            across = across.load(gl.SliceLayout(0, sums[i].type.layout))[None, :]
+            # Two vectors' product would take as many registers as the sum.
+            blocks += ((down, across) if C.left_sharing == C.right_sharing else (down * across,),)
+        every += (blocks,)
+    return every
+
+
+@gluon.jit
+def _add(total: gl.tensor, products: gl.tuple, factors: gl.tuple) -> gl.tensor:
+    """Moves one piece's products to fp32."""
+    for block in gl.static_range(len(products)):
+        product = products[block]
+        if len(factors):
+            for i in gl.static_range(len(factors[block])):
+                product *= factors[block][i]
+        total += product
+    if len(factors):
+        # LLVM would otherwise put this off until after the next product, and hold both at once.
+        total = gl.inline_asm_elementwise("", "=f,0", [total], gl.float32, False, 1)
+    return total
 
 
 @gluon.jit
@@ -202,15 +295,27 @@ def multiply_in_turn(
     for step in range(steps):
         following = advance(cursor, C.stages)
         totals: gl.tuple = ()
+        done: gl.tuple = ()
         for i in gl.static_range(len(pieces)):
-            product = multiply_stage(ring.left, (pieces[i],), cursor.stage, (sums[i],), CONSUMER, C)
+            if i and C.blocks:
+                # It takes the last product as its sum, under a condition that never holds. ptxas
+                # would otherwise start it early in other registers, and spill.
+                own, right = _operands(ring.left, pieces[i], cursor.stage, 0, CONSUMER, C)
+                never = cursor.stage < 0
+                product = (warpgroup_mma(own, right, done[0], use_acc=never, is_async=True),)
+            else:
+                product = multiply_stage(
+                    ring.left, (pieces[i],), cursor.stage, (sums[i],), CONSUMER, C
+                )
             if i == 0:
+                factors = _read_scales(ring.left, pieces, cursor.stage, sums, CONSUMER, C)
                 _release_previous(ring.drained, cursor.stage, step > 0)
                 thread_barrier()
             if i == len(pieces) - 1:
                 filled = ring.filled.index(following.stage)
                 mbarrier.wait(filled, following.phase, pred=step + 1 < steps)
-            totals += (sums[i] + await_products(product, 0)[0],)
+            done = await_products(product, 0)
+            totals += (_add(sums[i], done, factors[i]),)
         sums, cursor = totals, following
     _release_previous(ring.drained, cursor.stage, steps > 0)
     return sums, cursor
@@ -228,9 +333,11 @@ def multiply_steps(
     C: gl.constexpr,
 ) -> gl.tuple:
     """Adds to `sums`, one for each piece. Returns them, and the cursor after the last step."""
+    EACH: gl.constexpr = max(C.blocks, 1)
     for step in range(steps):
         mbarrier.wait(ring.filled.index(cursor.stage), cursor.phase)
         products = MULTIPLY(ring.left, pieces, cursor.stage, sums, CONSUMER, C)
+        factors = _read_scales(ring.left, pieces, cursor.stage, sums, CONSUMER, C)
         if C.overlap_steps:
             done = await_products(products, 1)
             _release_previous(ring.drained, cursor.stage, step > 0)
@@ -239,7 +346,10 @@ def multiply_steps(
             mbarrier.arrive(ring.drained.index(cursor.stage))
         totals: gl.tuple = ()
         for i in gl.static_range(len(pieces)):
-            totals += (done[i] if C.fast_accum else sums[i] + done[i],)
+            if C.fast_accum:
+                totals += (done[i],)
+            else:
+                totals += (_add(sums[i], done[i * EACH : (i + 1) * EACH], factors[i]),)
         sums = totals
         cursor = advance(cursor, C.stages)
     if C.overlap_steps:

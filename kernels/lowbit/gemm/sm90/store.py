@@ -1,8 +1,8 @@
-"""The Hopper kernel's epilogue: scale a transposed accumulator and write it out as bf16.
+"""The end of a Hopper tile: the vectors that its epilogue takes, and writing it out as bf16.
 
-The accumulator is (columns, rows). It leaves in chunks of rows, through shared-memory buffers,
-so that TMA writes one tile while the tensor cores start on the next. TMA clips at the
-tensor's edge but not at a group's, so a chunk that crosses one takes masked stores instead.
+The accumulator is (columns, rows), unless `a` is the left operand. It leaves in chunks, through
+shared-memory buffers, so that TMA writes one tile while the tensor cores start on the next. TMA
+clips at the tensor's edge but not at a group's, so a chunk that crosses one takes masked stores.
 """
 
 from typing import NamedTuple
@@ -21,14 +21,19 @@ class Tile(NamedTuple):
     end: gl.tensor
     column: gl.tensor
     steps: gl.tensor
+    # Which part of a split sum it is, and the step that it starts at.
+    part: gl.tensor
+    first_step: gl.tensor
 
 
 class Scales(NamedTuple):
     a: gl.tensor
     a_stride: gl.tensor
+    a_block_stride: gl.tensor
     w: gl.tensor
     w_group_stride: gl.tensor
     w_stride: gl.tensor
+    w_block_stride: gl.tensor
 
 
 class Output(NamedTuple):
@@ -38,31 +43,28 @@ class Output(NamedTuple):
 
 
 @gluon.jit
-def column_scales(scales: Scales, tile: Tile, N: gl.tensor, like: gl.tensor) -> gl.tensor:
-    columns = tile.column + gl.arange(0, like.shape[0], gl.SliceLayout(1, like.type.layout))
-    group = gl.cast(tile.group, gl.int64)
-    pointers = scales.w + (group * scales.w_group_stride + columns.to(gl.int64) * scales.w_stride)
-    # Rows past the last offset take no steps. They must come out zero, whatever their scales hold.
-    return gl.load(pointers, mask=(columns < N) & (tile.steps > 0), other=0.0)
+def load_vector(
+    vector: gl.tensor,
+    stride: gl.tensor,
+    first: gl.tensor,
+    end: gl.tensor,
+    like: gl.tensor,
+    AXIS: gl.constexpr,
+) -> gl.tensor:
+    """A value for each place along one axis of the sum, from `first` on, and zeros from `end`."""
+    # Spread over the threads for now: along the sum's second axis they would take 64 registers.
+    SPREAD: gl.constexpr = gl.BlockedLayout([1], [32], [4], [0])
+    layout: gl.constexpr = SPREAD if AXIS else gl.SliceLayout(1, like.type.layout)
+    places = first + gl.arange(0, like.shape[AXIS], layout)
+    return gl.load(vector + places.to(gl.int64) * stride, mask=places < end, other=0.0)
 
 
 @gluon.jit
-def column_bias(bias: gl.tensor, tile: Tile, N: gl.tensor, like: gl.tensor) -> gl.tensor:
-    columns = tile.column + gl.arange(0, like.shape[0], gl.SliceLayout(1, like.type.layout))
-    return gl.load(bias + columns, mask=columns < N, other=0.0)
-
-
-@gluon.jit
-def row_scales(scales: Scales, tile: Tile, OFFSET: gl.constexpr, like: gl.tensor) -> gl.tensor:
-    # Spread over the threads for now: in the sum's layout they would take up to 64 registers.
-    rows = tile.row + OFFSET + gl.arange(0, like.shape[1], gl.BlockedLayout([1], [32], [4], [0]))
-    used = (rows < tile.end) & (tile.steps > 0)
-    return gl.load(scales.a + rows.to(gl.int64) * scales.a_stride, mask=used, other=0.0)
-
-
-@gluon.jit
-def scale_rows(sums: gl.tensor, factors: gl.tensor) -> gl.tensor:
-    return sums * gl.convert_layout(factors, gl.SliceLayout(0, sums.type.layout))[None, :]
+def along(vector: gl.tensor, like: gl.tensor, AXIS: gl.constexpr) -> gl.tensor:
+    """What `load_vector` gave, to broadcast over the sum."""
+    return gl.convert_layout(vector, gl.SliceLayout(1 - AXIS, like.type.layout)).expand_dims(
+        1 - AXIS
+    )
 
 
 @gluon.jit
@@ -78,13 +80,17 @@ def cut_rows(values: gl.tensor, ROWS: gl.constexpr) -> gl.tuple:
 
 @gluon.jit
 def _store_masked(
-    buffer: gl.shared_memory_descriptor, out: Output, row: gl.tensor, tile: Tile
+    buffer: gl.shared_memory_descriptor,
+    out: Output,
+    row: gl.tensor,
+    column: gl.tensor,
+    end: gl.tensor,
 ) -> None:
     layout: gl.constexpr = gl.BlockedLayout([1, 8], [4, 8], [4, 1], [1, 0])
     rows = row + gl.arange(0, buffer.shape[0], gl.SliceLayout(1, layout))[:, None]
-    columns = tile.column + gl.arange(0, buffer.shape[1], gl.SliceLayout(0, layout))[None, :]
+    columns = column + gl.arange(0, buffer.shape[1], gl.SliceLayout(0, layout))[None, :]
     pointers = out.pointer + rows.to(gl.int64) * out.width + columns
-    gl.store(pointers, buffer.load(layout), mask=(rows < tile.end) & (columns < out.width))
+    gl.store(pointers, buffer.load(layout), mask=(rows < end) & (columns < out.width))
 
 
 @gluon.jit
@@ -93,20 +99,22 @@ def store_chunks(
     buffers: gl.shared_memory_descriptor,
     out: Output,
     tile: Tile,
-    GROUPED: gl.constexpr,
+    C: gl.constexpr,
 ) -> None:
+    GROUPED: gl.constexpr = C.group_slots > 0
     BUFFERS: gl.constexpr = buffers.shape[0]
     ROWS: gl.constexpr = buffers.shape[1]
     tma.store_wait(0)
     for i in gl.static_range(len(chunks)):
-        first = tile.row + i * ROWS
+        first = tile.row if C.a_left else tile.row + i * ROWS
+        column = tile.column + i * ROWS if C.a_left else tile.column
         if not GROUPED or first < tile.end:
             if i >= BUFFERS:
                 tma.store_wait(BUFFERS - 1)
             buffer = buffers.index(i % BUFFERS)
-            buffer.store(chunks[i])
+            buffer.store(chunks[i].permute(1, 0) if C.a_left else chunks[i])
             if not GROUPED or first + ROWS <= tile.end:
                 fence_async_shared()
-                tma_store(out.desc, [first, tile.column], buffer)
+                tma_store(out.desc, [first, column], buffer)
             else:
-                _store_masked(buffer, out, first, tile)
+                _store_masked(buffer, out, first, column, tile.end)

@@ -1,6 +1,7 @@
 """out[g] = grad[rows of g]ᵀ · a[rows of g] on Hopper, in fp8 or bf16: a persistent Gluon kernel.
 
 Two consumers each sum 64 rows of a 128×256 tile over the group's tokens. An empty group gives 0.
+Under block scales, which each column has for each tile of tokens, the tile is 128×128.
 
 Rounded operands come in the zero-padded tiles of `layout`. Others are read in place, transposed by
 the tensor cores, through a descriptor with two row axes: the group's start, and the row within the
@@ -23,6 +24,7 @@ from lowbit.common.numerics import INFINITY_BITS, as_bits, as_float
 from lowbit.common.replay import launch, replayed
 from lowbit.common.triton_internals import tma_load, tma_store
 from lowbit.gemm.config import Config
+from lowbit.gemm.epilogues import Terms, scale_and_bias
 from lowbit.gemm.problem import Problem
 from lowbit.gemm.sm90 import pipeline, store
 from lowbit.gemm.sm90.pipeline import Cursor, Ring, Staged
@@ -89,10 +91,18 @@ def _load_stage(
     C: gl.constexpr,
 ) -> None:
     grad, a = work.ring.left, pieces[0]
+    # The tile of tokens, which has a row of block scales.
+    line = (tile.first_tile + step).to(gl.int64)
     for i in gl.static_range(C.consumers):
-        corner = _corner(work, tile, step, tile.row + i * C.slice_n, C)
-        tma_load(grad.desc, corner, done, grad.buffers.index(stage * C.consumers + i))
+        first, slot = tile.row + i * C.slice_n, stage * C.consumers + i
+        tma_load(grad.desc, _corner(work, tile, step, first, C), done, grad.buffers.index(slot))
+        if C.blocks:
+            scales = work.grad_scales + line * work.N
+            pipeline.load_scales(grad.scales.index(slot), scales, 1, first, work.N, 1)
     tma_load(a.desc, _corner(work, tile, step, tile.column, C), done, a.buffers.index(stage))
+    if C.blocks:
+        scales = work.a_scales + line * work.K
+        pipeline.load_scales(a.scales.index(stage), scales, 1, tile.column, work.K, 1)
 
 
 @gluon.jit
@@ -156,15 +166,14 @@ def _consume(work: Work, CONSUMER: gl.constexpr, C: gl.constexpr) -> None:
         tile = _locate(number, work, C)
         row = tile.row + CONSUMER * C.slice_n
         if C.a_scaled:
-            # These loads fly during the main loop, the columns' spread out to spare registers.
-            like = pipeline.zero_sum(work.pieces[0], C.block_m, C)
-            rows = row + gl.arange(0, C.slice_n, gl.SliceLayout(1, like.type.layout))
-            columns = tile.column + gl.arange(0, C.block_m, gl.BlockedLayout([2], [32], [4], [0]))
-            group = tile.group.to(gl.int64)
-            by_row = gl.load(work.grad_scales + group * work.N + rows, rows < work.N)
-            by_column = gl.load(work.a_scales + group * work.K + columns, columns < work.K)
+            # These loads fly during the main loop.
+            like, group = pipeline.zero_sum(work.pieces[0], C.block_m, C), tile.group.to(gl.int64)
+            down = store.load_vector(work.grad_scales + group * work.N, 1, row, work.N, like, 0)
+            of_group = work.a_scales + group * work.K
+            across = store.load_vector(of_group, 1, tile.column, work.K, like, 1)
             total, cursor = _sum_in_runs(work, tile.steps, cursor, CONSUMER, C)
-            total = store.scale_rows(total * by_row[:, None], by_column)
+            terms = Terms(store.along(down, total, 0), store.along(across, total, 1), None)
+            total = scale_and_bias(total, terms)
         else:
             total, cursor = _sum_run(work, tile.steps, cursor, CONSUMER, C)
 
@@ -194,8 +203,8 @@ def _hopper_weight_gradient_kernel(
 ) -> None:
     # Lets a cast that asks for it run beside this kernel, on the multiprocessors left free.
     gdc_launch_dependents()
-    ring = pipeline.new_ring(pipeline.staged(grad_desc, C.stages * C.consumers), C)
-    pieces = (pipeline.staged(a_desc, C.stages),)
+    ring = pipeline.new_ring(pipeline.staged(grad_desc, C.stages * C.consumers, C.blocks), C)
+    pieces = (pipeline.staged(a_desc, C.stages, C.blocks),)
     # Not assigned to a name, which would make run-time values of the constants.
     pipeline.start_roles(
         _produce, _consume,
@@ -219,13 +228,18 @@ def hopper_weight_gradient(
     plan: Plan,
     multiprocessors: int,
     spared: int = 0,
+    blockwise: bool = False,
 ) -> Tensor:
     """Leaves about `spared` of the multiprocessors free for the next kernel."""
     n, k = grad.shape[1], a.data.shape[1]
     out = grad.new_empty((plan.groups, n, k), dtype=torch.bfloat16)
     # The gradient stands where the weight does in a grouped GEMM, and a's columns are its rows.
-    kind = Problem("grouped_bf16" if a.scales is None else "grouped_fp8", 1, 16, 16, 1)
-    tiling, constant = pipeline.tilings(Config(256, 128, 128 // grad.itemsize, 4), kind)
+    if blockwise:
+        kind = Problem("grouped_blockwise", 1, 16, 16, 1)
+        tiling, constant = pipeline.tilings(Config(128, 128, 128, 5), kind, right_sharing=1)
+    else:
+        kind = Problem("grouped_bf16" if a.scales is None else "grouped_fp8", 1, 16, 16, 1)
+        tiling, constant = pipeline.tilings(Config(256, 128, 128 // grad.itemsize, 4), kind)
     tiles = plan.groups * -(-n // tiling.block_n) * -(-k // tiling.block_m)
     # No more programs than fill a whole number of waves.
     waves = max(-(-tiles // multiprocessors), tiles // (multiprocessors - spared))
