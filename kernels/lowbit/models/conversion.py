@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from lowbit.common.checks import MAX_GROUPS, WIDE_DTYPES, check_choice
 from lowbit.common.device import gpu_of
-from lowbit.models import experts, meta, roles
+from lowbit.models import experts, meta, released, roles
 from lowbit.models.parallel import Shards, make_shardable
 from lowbit.training.api import ALIGNMENTS
 from lowbit.training.linear import Linear, QuantizedLinear, change_class, freeze_linear, own_class
@@ -105,6 +105,7 @@ def carry_out(plan: Plan) -> None:
             for _, layer, field in holders:
                 freeze(layer, field, shards.spread(quantized, layer, wide))
                 shards.adopt(layer, field)
+        released.accept_state_dicts(model)
     else:
         for layer in plan.layers.values():
             if experts.is_experts(layer):

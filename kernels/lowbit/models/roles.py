@@ -53,7 +53,7 @@ def _routers_of(block: nn.Module) -> Iterator[nn.Module]:
 
 
 def _experts_in(name: str, module: Any) -> int:
-    if is_experts(module):
+    if is_experts(module) and hasattr(module, "down_proj"):
         return int(module.down_proj.shape[0])
     listed = isinstance(module, nn.ModuleList | nn.ModuleDict) and "experts" in name
     return len(module) if listed else 0

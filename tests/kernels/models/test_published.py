@@ -246,6 +246,14 @@ def test_exported_nvfp4_experts_load_right_although_transformers_would_misread_t
     assert error(logits(load(tmp_path)), logits(model)) < 0.01
 
 
+def test_wide_experts_are_exported_whole_over_an_earlier_checkpoint(tmp_path):
+    make("mixtral", initializer_range=0.01).save_pretrained(tmp_path, max_shard_size="50KB")
+    model = lowbit.convert(make("mixtral"), "fp8_weights", filter=lambda name, _: "attn" in name)
+    lowbit.export(model, tmp_path)
+    again = load(tmp_path, quantization_config=lowbit.LowbitConfig())
+    assert_same_bits(again.state_dict(), model.state_dict())
+
+
 def test_stacks_that_the_format_has_no_place_for_are_exported_dequantised_and_named(tmp_path):
     model = lowbit.convert(make("gpt_oss"), "fp8_weights")
     with pytest.warns(UserWarning, match=r"(?s)dequantised.*experts.gate_up_proj"):

@@ -8,6 +8,7 @@ from safetensors.torch import load_file
 from torch import nn
 
 import lowbit
+from models.families import FROZEN, assert_same_bits, logits, make
 
 # For each recipe, version 0.1.0's state dict of `two_layers`, and what it computed from it.
 RELEASED = Path(__file__).with_name("saved_by_0.1.0.safetensors")
@@ -26,6 +27,18 @@ def test_a_released_state_dict_loads_bit_for_bit(recipe):
     if recipe.endswith("weights"):
         assert torch.equal(model[0].quantized.dequantize(), saved[f"{recipe}.values"])
         assert torch.equal(model(saved["input"]), saved[f"{recipe}.output"])
+
+
+@pytest.mark.parametrize("recipe", FROZEN)
+def test_a_state_dict_with_a_quantised_head_and_wide_experts_still_loads(recipe):
+    def as_released(_, layer):
+        return isinstance(layer, nn.Linear)
+
+    saved = lowbit.convert(make("mixtral"), recipe, filter=as_released)
+    model = lowbit.convert(make("mixtral", initializer_range=0.01), recipe)
+    model.load_state_dict(saved.state_dict())
+    assert_same_bits(model.state_dict(), saved.state_dict())
+    assert torch.equal(logits(model), logits(saved))
 
 
 @pytest.mark.parametrize("assign", [False, True])

@@ -54,56 +54,45 @@ def export(model: nn.Module, folder: str | os.PathLike[str]) -> None:
     # Shallow, so that the model itself keeps the rules that it was loaded by.
     model = copy.copy(model)
     vars(model)["_weight_conversions"] = _rules(model)
-    frozen = frozen_weights(model)
-    state = {key: t for key, t in model.state_dict().items() if ".quantized." not in f".{key}"}
-    if pretrained := roles.is_pretrained(model):
-        from transformers.modeling_utils import remove_tied_weights_from_state_dict
-
-        state = remove_tied_weights_from_state_dict(state, model)  # type: ignore[arg-type]
-    layers: dict[str, Codes] = {}
-    targets: dict[str, list[str]] = defaultdict(list)
-    widened = []
-    for key, (layer, field) in frozen.items():
-        if (found := _as_layers(model, key, layer, field)) is None:
-            state[key] = layer.dequantized(field).cpu()
+    wide, widened = _wide_state(model), []
+    quantized: dict[str, Tensor] = {}
+    # Readers know a layer by the model's name for it or by the checkpoint's, so both are listed.
+    targets: dict[str, set[str]] = defaultdict(set)
+    described: dict[str, Any] = {}
+    for key, (layer, field) in frozen_weights(model).items():
+        if not (found := _as_layers(model, key, layer, field)):
+            wide[key] = layer.dequantized(field).cpu()
             widened.append(key)
-            continue
-        layers |= found
         for name, codes in found.items():
-            targets[codes.recipe] += (
-                [name, key.removesuffix(".weight")] if field == "weight" else [name]
-            )
-    # Readers know a layer by the model's name for it, or by the checkpoint's.
-    ignore = _wide_layers(model, state)
-    state = _renamed(model, state)
-    ignore |= _wide_layers(model, state)
-    for name, codes in layers.items():
-        state |= {f"{name}.{field}".lstrip("."): t for field, t in _tensors(codes).items()}
+            quantized |= {f"{name}.{part}".lstrip("."): t for part, t in _tensors(codes).items()}
+            targets[codes.recipe] |= {
+                name,
+                key.removesuffix(".weight") if field == "weight" else name,
+            }
+            if codes.recipe == NVFP4 and field != "weight" and not experts.is_llama4(layer):
+                # transformers 5.27 drops these layers' global scales, so lowbit takes the load.
+                described["reader"] = "lowbit"
     if widened:
         warnings.warn(
             "lowbit exports these weights dequantised, since compressed-tensors has no place for "
             "their codes:" + "".join(f"\n  {key}" for key in widened),
             stacklevel=2,
         )
-
+    # Copied, since safetensors refuses the views that the rules cut from a stack.
+    renamed = {key: t.to("cpu", copy=True) for key, t in _renamed(model, wide).items()}
+    described |= _describe(targets, _wide_layers(model, wide | renamed))
     Path(folder).mkdir(parents=True, exist_ok=True)
-    save_torch_state_dict(state, Path(folder), metadata={"format": "pt"})
-    described = _describe(targets, sorted(ignore))
-    stacks = (
-        part
-        for layer, field in frozen.values()
-        if field != "weight" and not experts.is_llama4(layer)
-        for part in layer.held(field)
-    )
-    if any(stack.recipe == NVFP4 for stack in stacks):
-        # transformers 5.27 drops the global scales of NVFP4 experts, so lowbit takes these loads.
-        described["reader"] = "lowbit"
-    if pretrained:
-        _save_configs(model, folder, described)
-    else:
-        Path(folder, "config.json").write_text(
-            json.dumps({"quantization_config": described}, indent=2)
-        )
+    save_torch_state_dict(renamed | quantized, Path(folder), metadata={"format": "pt"})
+    _save_configs(model, Path(folder), described)
+
+
+def _wide_state(model: Any) -> dict[str, Tensor]:
+    state = {key: t for key, t in model.state_dict().items() if ".quantized." not in f".{key}"}
+    if not roles.is_pretrained(model):
+        return state
+    from transformers.modeling_utils import remove_tied_weights_from_state_dict
+
+    return remove_tied_weights_from_state_dict(state, model)
 
 
 def _check(model: nn.Module) -> None:
@@ -117,8 +106,8 @@ def _check(model: nn.Module) -> None:
         raise ValueError("the model is sharded or on the meta device; export one that is whole")
 
 
-def _as_layers(model: nn.Module, key: str, layer: Any, field: str) -> dict[str, Codes] | None:
-    """The weight as the linear layers of this model's checkpoints, or None if they have none."""
+def _as_layers(model: nn.Module, key: str, layer: Any, field: str) -> dict[str, Codes]:
+    """The weight as the linear layers of this model's checkpoints, if they have any for it."""
     held = layer.held(field)
     *groups, n, _ = as_matrices(layer, layer.view_of(field)).shape
     # The weight's row numbers go through transformers' rules, which show where each row lands.
@@ -137,7 +126,7 @@ def _as_layers(model: nn.Module, key: str, layer: Any, field: str) -> dict[str, 
         try:
             pieces = _renamed(model, {key: as_matrices(layer, numbers)})
         except (KeyError, ValueError, RuntimeError):
-            return None  # a rule wants another weight beside it, or its real width
+            return {}  # a rule wants another weight beside it, or its real width
     found, last = {}, None
     for name, rows in pieces.items():
         if (
@@ -145,14 +134,14 @@ def _as_layers(model: nn.Module, key: str, layer: Any, field: str) -> dict[str, 
             or not torch.equal(rows, rows[:, :1].expand(-1, 2))
             or not name.endswith("weight")
         ):
-            return None
+            return {}
         group, rows = int(rows[0, 0]) // n, rows[:, 0] % n
         part, rows = int(rows[0]) * len(held) // n, rows % (n // len(held))
         if last != (part, group):
             weight, last = held[part], (part, group)
             whole = Codes.of(weight.matrix(group) if isinstance(weight, QuantizedStack) else weight)
         if (codes := whole.take(rows.to(whole.data.device))) is None:
-            return None
+            return {}
         found[name.removesuffix("weight").rstrip(".")] = codes._replace(
             data=codes.data.cpu(), scales=codes.scales.cpu()
         )
@@ -210,9 +199,9 @@ def _tensors(codes: Codes) -> dict[str, Tensor]:
     }
 
 
-def _describe(targets: dict[str, list[str]], ignore: list[str]) -> dict[str, Any]:
+def _describe(targets: dict[str, set[str]], ignore: set[str]) -> dict[str, Any]:
     groups = [
-        {**_SCHEMES[recipe], "targets": sorted(set(names)) if len(targets) > 1 else ["Linear"]}
+        {**_SCHEMES[recipe], "targets": sorted(names) if len(targets) > 1 else ["Linear"]}
         for recipe, names in targets.items()
     ]
     formats = {group["format"] for group in groups} or {"dense"}
@@ -221,11 +210,15 @@ def _describe(targets: dict[str, list[str]], ignore: list[str]) -> dict[str, Any
         "format": formats.pop() if len(formats) == 1 else "mixed-precision",
         "quantization_status": "compressed",
         "config_groups": {f"group_{index}": group for index, group in enumerate(groups)},
-        "ignore": ignore,
+        "ignore": sorted(ignore),
     }
 
 
-def _save_configs(model: Any, folder: str | os.PathLike[str], described: dict[str, Any]) -> None:
+def _save_configs(model: Any, folder: Path, described: dict[str, Any]) -> None:
+    if not roles.is_pretrained(model):
+        text = json.dumps({"quantization_config": described}, indent=2)
+        (folder / "config.json").write_text(text, "utf-8")
+        return
     config = copy.deepcopy(model.config)
     config.architectures, config.dtype = [type(model).__name__], model.dtype
     config.quantization_config = described

@@ -24,6 +24,11 @@ def _save(original: Callable[..., Any], model: Any, *args: Any, **kwargs: Any) -
         del model.config.quantization_config  # every weight has been written to since
     if not frozen or getattr(model, "_hf_peft_config_loaded", False):
         return original(model, *args, **kwargs)
+    if getattr(model, "hf_quantizer", None) is not None:
+        raise ValueError(
+            "lowbit and another library have each quantised part of this model, which no config "
+            "can say; save its state dict instead"
+        )
     call = inspect.signature(original).bind(model, *args, **kwargs)
     state = call.arguments.get("state_dict") or model.state_dict()
     key, (layer, field) = next(iter(frozen.items()))
