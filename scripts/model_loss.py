@@ -15,8 +15,8 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import lowbit
 
-TRAINING = ("bf16", "fp8_rowwise", "mxfp8")
-INFERENCE = ("fp8_weights", "nvfp4_weights")
+TRAINING = ("bf16", "fp8_rowwise", "fp8_blockwise", "mxfp8")
+INFERENCE = ("fp8_weights", "fp8_blockwise_weights", "nvfp4_weights")
 WINDOWS, WINDOW = 8, 512
 
 
@@ -34,6 +34,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M")
     parser.add_argument("--text", type=Path, help="by default, Python's language reference")
+    recipes = (*TRAINING, *INFERENCE)
+    parser.add_argument("--recipes", nargs="+", choices=recipes, default=recipes)
     options = parser.parse_args()
     text = options.text.read_text("utf-8") if options.text else "\n".join(topics.values())
     tokens = AutoTokenizer.from_pretrained(options.model)(text, return_tensors="pt").input_ids[0]
@@ -48,7 +50,7 @@ def main() -> None:
     print(f"{options.model} on {windows.numel()} tokens, on the {device}\n")
     print("| Recipe | Loss | Gradient's error |\n| --- | ---: | ---: |")
     print(f"| None, in fp32 | {loss(plain, windows):.4f} | |")
-    for recipe in (*TRAINING, *INFERENCE):
+    for recipe in options.recipes:
         model = lowbit.convert(copy.deepcopy(plain), recipe)
         error = ""
         if recipe in TRAINING:

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from lowbit.common.checks import MAX_GROUPS, WIDE_DTYPES, check_choice
 from lowbit.common.device import gpu_of
+from lowbit.common.formats import FP8_BLOCK
 from lowbit.models import experts, meta, released, roles
 from lowbit.models.parallel import Shards, make_shardable
 from lowbit.training.api import ALIGNMENTS
@@ -101,9 +102,9 @@ def carry_out(plan: Plan) -> None:
         for holders in _holders(plan.layers).values():
             _, layer, field = holders[0]
             wide = getattr(layer, field)
-            quantized = quantize(as_matrices(layer, shards.gather(wide)), recipe)
+            parts = quantize_weight(layer, field, shards.gather(wide), recipe)
             for _, layer, field in holders:
-                freeze(layer, field, shards.spread(quantized, layer, wide))
+                freeze(layer, field, {n: shards.spread(q, layer, wide) for n, q in parts.items()})
                 shards.adopt(layer, field)
         released.accept_state_dicts(model)
     else:
@@ -144,11 +145,24 @@ def as_matrices(layer: nn.Module, weight: Tensor) -> Tensor:
     return experts.as_stack(layer, weight) if experts.is_experts(layer) else weight
 
 
-def freeze(layer: nn.Module, field: str, quantized: QuantizedWeight) -> None:
+def quantize_weight(
+    layer: nn.Module, field: str, wide: Tensor, recipe: str
+) -> dict[str, QuantizedWeight]:
+    """The weight under its field, or as halves if a block would span an expert's projections."""
+    matrices = as_matrices(layer, wide)
+    fused = field == "gate_up_proj" and experts.trait(layer, "is_concatenated")
+    if fused and recipe == "fp8_blockwise_weights":
+        gate, up = matrices.chunk(2, -2)
+        if gate.shape[-2] % FP8_BLOCK:
+            return {"gate_proj": quantize(gate, recipe), "up_proj": quantize(up, recipe)}
+    return {field: quantize(matrices, recipe)}
+
+
+def freeze(layer: nn.Module, field: str, parts: dict[str, QuantizedWeight]) -> None:
     if experts.is_experts(layer):
-        experts.freeze_stack(layer, field, {field: quantized})
+        experts.freeze_stack(layer, field, parts)
     else:
-        freeze_linear(layer, quantized)
+        freeze_linear(layer, parts[field])
 
 
 def obstacle(layer: nn.Module, recipe: str) -> str | None:

@@ -9,6 +9,7 @@ from torch.autograd.function import once_differentiable
 
 from lowbit.casts import api as casts
 from lowbit.common.dispatch import as_operator
+from lowbit.common.formats import FP8_BLOCK
 from lowbit.gemm.api import grouped_gemm, nvfp4_grouped_gemm
 from lowbit.gemm.packing import TILE, Nvfp4Weight, unpack
 from lowbit.training.api import grouped_linear
@@ -74,6 +75,8 @@ class QuantizedStack(QuantizedWeight):
                 self.codes, self.scales, outer, self.shape[1], self.shape[2], dtype
             )
         data, scales = self.codes.view(torch.float8_e4m3fn), self.scales.view(torch.float32)
+        if self.recipe == "fp8_blockwise_weights":
+            return casts.dequantize_fp8_blockwise(data, scales, (FP8_BLOCK, FP8_BLOCK), dtype=dtype)
         return casts.dequantize_fp8_rowwise(data, scales, dtype=dtype)
 
     def multiply_groups(self, a: Tensor, offs: Tensor) -> Tensor:
@@ -115,7 +118,8 @@ def _multiply_groups(a: Tensor, offs: Tensor, stack: QuantizedStack) -> Tensor:
         return nvfp4_grouped_gemm(
             a, Nvfp4Weight(stack.codes, stack.scales, outer, stack.shape), offs
         )
-    data, scales = casts.quantize_fp8_rowwise(a)
+    blockwise = stack.recipe == "fp8_blockwise_weights"
+    data, scales = (casts.quantize_fp8_blockwise if blockwise else casts.quantize_fp8_rowwise)(a)
     w, w_scales = stack.codes.view(torch.float8_e4m3fn), stack.scales.view(torch.float32)
     return grouped_gemm(data, w, offs, scales, w_scales)
 

@@ -27,7 +27,7 @@ _OWN = {
     },
 }  # fmt: skip
 MOES = list(_OWN)[1:]
-FROZEN = ["fp8_weights", "nvfp4_weights"]
+FROZEN = ["fp8_weights", "nvfp4_weights", "fp8_blockwise_weights"]
 IDS = torch.randint(3, 96, (2, 12), generator=torch.Generator().manual_seed(0))
 
 

@@ -17,7 +17,14 @@ from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, 
 
 import lowbit
 
-RECIPES = ["bf16", "fp8_rowwise", "fp8_weights", "nvfp4_weights"]
+RECIPES = [
+    "bf16",
+    "fp8_blockwise",
+    "fp8_rowwise",
+    "fp8_weights",
+    "fp8_blockwise_weights",
+    "nvfp4_weights",
+]
 ORDERS = ["converted first", "sharded first"]
 
 

@@ -45,7 +45,7 @@ each_order = pytest.mark.parametrize("order", ["peft first", "convert first"])
 @each_device
 @each_order
 @pytest.mark.parametrize("family", ["llama", "qwen3_moe"])
-@pytest.mark.parametrize("recipe", ["bf16", "fp8_rowwise", "mxfp8", *FROZEN])
+@pytest.mark.parametrize("recipe", ["bf16", "fp8_rowwise", "fp8_blockwise", "mxfp8", *FROZEN])
 def test_lora_trains_and_merges(recipe, family, order, device):
     plain = make(family, moe_intermediate_size=32).to(device)
     model = in_order(order, copy.deepcopy(plain), recipe, target_modules="all-linear")

@@ -36,7 +36,8 @@ def gradients(model):
 @each_device
 @each_moe
 @pytest.mark.parametrize(
-    ("recipe", "least", "most"), [("bf16", 0, 0.015), ("fp8_rowwise", 0.02, 0.12)]
+    ("recipe", "least", "most"),
+    [("bf16", 0, 0.015), ("fp8_rowwise", 0.02, 0.12), ("fp8_blockwise", 0.02, 0.12)],
 )
 def test_experts_train_within_their_recipes_error(family, recipe, least, most, device):
     plain = make(family).to(device)
@@ -49,7 +50,10 @@ def test_experts_train_within_their_recipes_error(family, recipe, least, most, d
 
 @each_device
 @each_moe
-@pytest.mark.parametrize(("recipe", "most"), [("fp8_weights", 0.08), ("nvfp4_weights", 0.015)])
+@pytest.mark.parametrize(
+    ("recipe", "most"),
+    [("fp8_weights", 0.08), ("fp8_blockwise_weights", 0.08), ("nvfp4_weights", 0.015)],
+)
 def test_quantised_experts_act_as_their_values_do_and_pass_gradients(family, recipe, most, device):
     plain = make(family).to(device)
     model = lowbit.convert(copy.deepcopy(plain), recipe, filter=only_experts)
@@ -87,7 +91,8 @@ def test_any_class_in_the_registry_works_with_no_gate_a_bias_a_norm_and_keywords
 
     torch.manual_seed(0)
     plain = Experts(transformers.PreTrainedConfig(experts_implementation="batched_mm"))
-    plain.has_post_expert_norm = plain._is_expert_parallel = True
+    plain.has_post_expert_norm = hasattr(plain, "has_post_expert_norm")  # where transformers has it
+    plain._is_expert_parallel = True
     ours = lowbit.convert(copy.deepcopy(plain), recipe)
     # Expert 3 stands for one on another rank.
     x, chosen = torch.randn(20, 32), torch.randint(4, (20, 2))

@@ -100,6 +100,29 @@ def test_modelopts_weights_load_and_are_saved_unrounded(draw, config, family, de
     assert torch.equal(logits(load(tmp_path / "saved", device_map=device)), logits(model))
 
 
+@each_device
+@pytest.mark.parametrize("expert_width", [128, 144])
+def test_deepseeks_blocks_load_unrounded_though_the_last_ones_are_partial(
+    expert_width, device, tmp_path
+):
+    config = {
+        "quant_method": "fp8",
+        "activation_scheme": "dynamic",
+        "weight_block_size": [128, 128],
+    }
+    plain = make("deepseek_v3", hidden_size=272, moe_intermediate_size=expert_width)
+    wide = publish(plain, tmp_path, deepseek, config)
+    model = load(tmp_path, quantization_config=lowbit.LowbitConfig(), device_map=device)
+    assert_holds(model, wide)
+    model.save_pretrained(tmp_path / "saved")
+    lowbit.export(model, tmp_path / "exported")
+    for folder in ("saved", "exported"):
+        again = load(
+            tmp_path / folder, quantization_config=lowbit.LowbitConfig(), device_map=device
+        )
+        assert_same_bits(again.state_dict(), model.state_dict())
+
+
 def test_a_weight_that_transformers_splits_is_split_with_its_scales(tmp_path, monkeypatch):
     from transformers import conversion_mapping, core_model_loading
 
@@ -182,7 +205,7 @@ def read_back(folder):
         own = [key for key in state if key.startswith(f"{layer}.") and not key.endswith("bias")]
         tensors = {key.split(".")[-1]: state.pop(key) for key in own}
         compressor = BaseCompressor.get_value_from_registry(scheme.format or config.format)
-        state[f"{layer}.weight"] = compressor.decompress(tensors, scheme)["weight"]
+        state[f"{layer}.weight"] = compressor.decompress(tensors, scheme)["weight"].contiguous()
     (folder / "wide").mkdir()
     (folder / "wide/config.json").write_text(json.dumps(stated))
     save_file(state, folder / "wide/model.safetensors")
@@ -191,10 +214,17 @@ def read_back(folder):
 
 @pytest.mark.parametrize(
     ("scheme", "recipe"),
-    [("NVFP4", "nvfp4_weights"), ("FP8", "fp8_weights"), ("FP8_DYNAMIC", "fp8_weights")],
+    [
+        ("NVFP4", "nvfp4_weights"),
+        ("FP8", "fp8_weights"),
+        ("FP8_DYNAMIC", "fp8_weights"),
+        ("FP8_BLOCK", "fp8_blockwise_weights"),
+    ],
 )
 def test_what_compressed_tensors_writes_loads_as_it_would_read_it(scheme, recipe, tmp_path):
-    wide = compress(make("llama"), scheme, tmp_path)
+    wide = compress(
+        make("llama", hidden_size=256, intermediate_size=128, head_dim=32), scheme, tmp_path
+    )
     model = load(tmp_path, quantization_config=lowbit.LowbitConfig(recipe))
     # It decodes nvfp4 in bfloat16.
     assert_holds(model, wide, rtol=2**-7 if scheme == "NVFP4" else 0)
@@ -215,8 +245,9 @@ def test_an_export_reads_back_in_compressed_tensors_and_in_lowbit(family, recipe
     ("family", "recipes"),
     [
         ("llama", FROZEN[:1]),
-        ("llama", FROZEN),
-        ("llama4_text", FROZEN[1:]),
+        ("llama", FROZEN[:2]),
+        ("llama", FROZEN[2:]),
+        ("llama4_text", FROZEN[1:2]),
         ("mixtral", FROZEN[:1]),
     ],
 )

@@ -8,7 +8,7 @@ from safetensors.torch import load_file
 from torch import nn
 
 import lowbit
-from models.families import FROZEN, assert_same_bits, logits, make
+from models.families import assert_same_bits, logits, make
 
 # For each recipe, version 0.1.0's state dict of `two_layers`, and what it computed from it.
 RELEASED = Path(__file__).with_name("saved_by_0.1.0.safetensors")
@@ -29,7 +29,7 @@ def test_a_released_state_dict_loads_bit_for_bit(recipe):
         assert torch.equal(model(saved["input"]), saved[f"{recipe}.output"])
 
 
-@pytest.mark.parametrize("recipe", FROZEN)
+@pytest.mark.parametrize("recipe", ["fp8_weights", "nvfp4_weights"])
 def test_a_state_dict_with_a_quantised_head_and_wide_experts_still_loads(recipe):
     def as_released(_, layer):
         return isinstance(layer, nn.Linear)

@@ -6,13 +6,14 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from lowbit.casts.api import dequantize_nvfp4
+from lowbit.casts.api import dequantize_fp8_blockwise, dequantize_nvfp4
+from lowbit.common.formats import FP8_BLOCK
 from lowbit.gemm.packing import pack_nvfp4_weight, unpack_parts
 from lowbit.training.stacks import build, tensors_of
 from lowbit.training.weights import QuantizedWeight
 
 ROWWISE, BLOCKWISE, NVFP4 = "fp8_weights", "fp8_blockwise_weights", "nvfp4_weights"
-BLOCK = 128
+BLOCK = FP8_BLOCK
 
 
 class Codes(NamedTuple):
@@ -58,7 +59,6 @@ class Codes(NamedTuple):
         """In fp32, whatever the sizes are."""
         if self.recipe == NVFP4:
             return dequantize_nvfp4(self.data, self.scales, tensor_scale=self.tensor_scale)
-        scales, (n, k) = self.scales, self.data.shape
         if self.recipe == BLOCKWISE:
-            scales = scales.repeat_interleave(BLOCK, 0).repeat_interleave(BLOCK, 1)[:n, :k]
-        return self.data.float() * scales
+            return dequantize_fp8_blockwise(self.data, self.scales, (BLOCK, BLOCK))
+        return self.data.float() * self.scales

@@ -59,6 +59,7 @@ def export(model: nn.Module, folder: str | os.PathLike[str]) -> None:
     # Readers know a layer by the model's name for it or by the checkpoint's, so both are listed.
     targets: dict[str, set[str]] = defaultdict(set)
     described: dict[str, Any] = {}
+    ragged = False
     for key, (layer, field) in frozen_weights(model).items():
         if not (found := _as_layers(model, key, layer, field)):
             wide[key] = layer.dequantized(field).cpu()
@@ -69,6 +70,7 @@ def export(model: nn.Module, folder: str | os.PathLike[str]) -> None:
                 name,
                 key.removesuffix(".weight") if field == "weight" else name,
             }
+            ragged |= codes.recipe == BLOCKWISE and codes.data.shape[1] % BLOCK > 0
             if codes.recipe == NVFP4 and field != "weight" and not experts.is_llama4(layer):
                 # transformers 5.27 drops these layers' global scales, so lowbit takes the load.
                 described["reader"] = "lowbit"
@@ -80,7 +82,7 @@ def export(model: nn.Module, folder: str | os.PathLike[str]) -> None:
         )
     # Copied, since safetensors refuses the views that the rules cut from a stack.
     renamed = {key: t.to("cpu", copy=True) for key, t in _renamed(model, wide).items()}
-    described |= _describe(targets, _wide_layers(model, wide | renamed))
+    described |= _describe(targets, _wide_layers(model, wide | renamed), ragged)
     Path(folder).mkdir(parents=True, exist_ok=True)
     save_torch_state_dict(renamed | quantized, Path(folder), metadata={"format": "pt"})
     _save_configs(model, Path(folder), described)
@@ -199,9 +201,15 @@ def _tensors(codes: Codes) -> dict[str, Tensor]:
     }
 
 
-def _describe(targets: dict[str, set[str]], ignore: set[str]) -> dict[str, Any]:
+def _describe(targets: dict[str, set[str]], ignore: set[str], ragged: bool) -> dict[str, Any]:
+    """`ragged` says that a row ends inside a block, where readers could not scale its input."""
+    schemes = (
+        _SCHEMES | {BLOCKWISE: _SCHEMES[BLOCKWISE] | {"input_activations": None}}
+        if ragged
+        else _SCHEMES
+    )
     groups = [
-        {**_SCHEMES[recipe], "targets": sorted(names) if len(targets) > 1 else ["Linear"]}
+        {**schemes[recipe], "targets": sorted(names) if len(targets) > 1 else ["Linear"]}
         for recipe, names in targets.items()
     ]
     formats = {group["format"] for group in groups} or {"dense"}

@@ -16,7 +16,7 @@ from lowbit.models.checkpoints.config import LowbitConfig
 from lowbit.models.checkpoints.placing import WAITING, Placing
 from lowbit.models.checkpoints.published import Files, check_config, method_of, refuse
 from lowbit.models.patches import wrap
-from lowbit.training.stacks import blank, quantize, tensors_of
+from lowbit.training.stacks import blank, tensors_of
 from lowbit.training.weights import WEIGHTS
 
 _CLAIMED = "lowbit_reads_this_itself"
@@ -97,10 +97,10 @@ class LowbitQuantizer(HfQuantizer):
         return True
 
     def _process_model_before_weight_loading(self, model: Any, **options: Any) -> None:
-        self.paths = options.get("checkpoint_files") or []
+        self.model, self.paths = model, options.get("checkpoint_files") or []
 
-    def update_weight_conversions(self, weight_conversions: list[Any], model: Any) -> list[Any]:
-        config = self.quantization_config
+    def update_weight_conversions(self, weight_conversions: list[Any], *_: Any) -> list[Any]:
+        config, model = self.quantization_config, self.model
         self.placing = placing = Placing(model, Files(self.paths), weight_conversions)
         if placing.recipes:
             if self.was_asked and config.recipe not in (None, *placing.recipes):
@@ -187,7 +187,7 @@ class _Quantize(ConversionOps):
                 del self.quantizer.pending[name]  # so that transformers reports the mismatch
                 continue
             recipe = self.quantizer.quantization_config.recipe
-            conversion.freeze(layer, field, quantize(conversion.as_matrices(layer, wide), recipe))
+            conversion.freeze(layer, field, conversion.quantize_weight(layer, field, wide, recipe))
             context["missing_keys"].discard(name)
             del input_dict[name]
         return input_dict

@@ -20,8 +20,7 @@ from transformers.core_model_loading import WeightConverter, WeightRenaming, ren
 from lowbit.models import experts
 from lowbit.models.checkpoints.codes import BLOCK, BLOCKWISE, Codes
 from lowbit.models.checkpoints.published import Files, Stored, find_quantized, refuse
-from lowbit.models.conversion import as_matrices, obstacle
-from lowbit.training.linear import freeze_linear
+from lowbit.models.conversion import as_matrices, freeze, obstacle
 from lowbit.training.stacks import blank, fill, tensors_of
 from lowbit.training.weights import WEIGHTS, QuantizedWeight
 
@@ -194,10 +193,7 @@ class Placing:
 
     def _freeze(self, layer: nn.Module, field: str, parts: dict[str, QuantizedWeight]) -> None:
         self.recipes.update(weight.recipe for weight in parts.values())
-        if experts.is_experts(layer):
-            experts.freeze_stack(layer, field, parts)
-        else:
-            freeze_linear(layer, parts[field])
+        freeze(layer, field, parts)
 
 
 def _obstacle(layer: nn.Module, field: str, pieces: Pieces) -> str | None:
