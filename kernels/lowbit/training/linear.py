@@ -59,10 +59,11 @@ class QuantizedLinear(Frozen, nn.Linear):
     def __setattr__(self, name: str, value: Any) -> None:
         if name != "weight":
             super().__setattr__(name, value)
+        elif isinstance(value, WeightView) and value.source.owner is self and value.part is None:
+            pass  # peft assigns a layer its own weight when it unwraps it
         elif isinstance(value, nn.Parameter):
             self.widen(name, value)
-        # peft assigns a layer its own weight when it unwraps it.
-        elif not (isinstance(value, WeightView) and value.source.owner is self):
+        else:
             raise TypeError(f"weight must be an nn.Parameter, not a {type(value).__name__}")
 
     def held(self, name: str) -> list[QuantizedWeight]:
