@@ -97,11 +97,11 @@ def test_only_the_call_that_got_slower_is_slower(swept):
     assert case(run, "toy", 8)["head"]["value"] > 0.02 and case(run, "toy", 8)["edited"]
 
 
-def test_a_peer_is_marked_and_the_second_of_its_family_is_not_timed(swept):
+def test_a_peer_is_marked_and_is_timed_at_every_size(swept):
     _, run = swept
     assert [case(run, "torch", 4)["peer"], case(run, "toy", 4)["peer"]] == [True, False]
     second = case(run, "torch", 8)
-    assert (second["peer"], second["verdict"], second["head"]["samples"]) == (True, "unchanged", [])
+    assert second["peer"] and second["head"]["samples"] and second["base"]["samples"]
 
 
 def test_what_a_script_writes_stays_out_of_the_users_tree(swept):

@@ -5,7 +5,7 @@ import pytest
 from kernelwatch.config import Settings
 from kernelwatch.config.rules import rules_for
 from kernelwatch.config.settings import BenchmarkSettings
-from kernelwatch.runner.selection import affected_patterns
+from kernelwatch.runner.plan.selection import affected_patterns
 from support.projects import Project
 
 BASE = {

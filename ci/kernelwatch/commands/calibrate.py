@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from kernelwatch.config import Config
-from kernelwatch.runner.comparison import compare_and_keep_measurements
-from kernelwatch.runner.judge import Judge
+from kernelwatch.runner.comparison import compare_revisions
+from kernelwatch.runner.decide.policy import Policy
 from kernelwatch.runner.options import RunOptions
 from kernelwatch.verdicts.sensitivity import process_spread, smallest_detectable_change
 from kernelwatch_reports.comparison import Comparison
@@ -18,11 +18,11 @@ def calibrate_revision(
     config: Config, commit: str | None, options: RunOptions
 ) -> tuple[Comparison, list[CaseNoise]]:
     options = replace(options, min_waves=_WAVES, measure_all=True, baselines=False, explain=False)
-    comparison, measurements = compare_and_keep_measurements(config, commit, commit, options)
-    plan = Judge.for_cases(config.settings, options, len(measurements)).plan
-    noises = []
-    for measurement, case in zip(measurements, comparison.cases, strict=True):
-        spread = process_spread(*(side.medians() for side in measurement.sides))
+    compared = compare_revisions(config, commit, commit, options)
+    comparison, noises = compared.comparison, []
+    plan = Policy.for_comparison(config.settings, options, len(compared.states)).plan
+    for state, case in zip(compared.states, comparison.cases, strict=False):
+        spread = process_spread(*(side.medians() for side in state.sides))
         if spread is not None and case.threshold is not None and case.head is not None:
             noises.append(
                 CaseNoise(

@@ -18,7 +18,7 @@ from kernelwatch.history.loading import load_history
 from kernelwatch.history.ranges import describe_commit
 from kernelwatch.history.timeline import first_parent_commits
 from kernelwatch.history.traces import Trace, TracedCase
-from kernelwatch.runner.context import keeping_server
+from kernelwatch.runner.execute.workers import keeping_server
 from kernelwatch.runner.options import RunOptions
 from kernelwatch_reports.history import Change, History, Outcome
 from kernelwatch_reports.render.formatting import count_of, join_words

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from functools import partial
 from pathlib import Path
 
 from kernelwatch.config import load_config
@@ -46,9 +45,11 @@ def compare_named(
     _label(on_failure, base, head, run)
     check_writable(out)
     launcher = launcher_for(config, run)
-    compare = partial(compare_on, launcher) if launcher else compare_revisions
     try:
-        comparison = compare(config, base_commit, head_commit, run)
+        if launcher:
+            comparison = compare_on(launcher, config, base_commit, head_commit, run)
+        else:
+            comparison = compare_revisions(config, base_commit, head_commit, run).comparison
     except Interrupted as interruption:
         comparison = interruption.comparison
     _label(comparison, base, head, run)

@@ -17,7 +17,7 @@ from kernelwatch.devices.finding import describe_gpus, find_device, visible_gpus
 from kernelwatch.errors import UserError
 from kernelwatch.git import UNSHALLOW_REMEDY
 from kernelwatch.runner.options import RunOptions
-from kernelwatch.runner.single_revision import measure_revision
+from kernelwatch.runner.recording import measure_revision
 from kernelwatch.worker.machine_faults import EXCLUSIVE_REMEDY
 
 _LITTLE_DISK_BYTES = 1 << 30

@@ -15,9 +15,9 @@ from kernelwatch.history.bisection import COMPARED, Finding, Identify, Measure, 
 from kernelwatch.history.ranges import commits_in, describe_commit, with_starting_point
 from kernelwatch.history.store import Store
 from kernelwatch.runner.comparison import compare_revisions
-from kernelwatch.runner.context import keeping_server
+from kernelwatch.runner.execute.workers import keeping_server
 from kernelwatch.runner.options import RunOptions
-from kernelwatch.runner.single_revision import measure_revision
+from kernelwatch.runner.recording import measure_revision
 from kernelwatch_reports.comparison import WORSE, Case
 from kernelwatch_reports.render.formatting import (
     count_of,
@@ -64,7 +64,7 @@ def paired(config: Config, options: RunOptions) -> Measure:
         patterns = options.patterns if labels is None else exactly(labels)
         run = replace(options, patterns=patterns, baselines=False, explain=False)
         try:
-            cases = compare_revisions(config, base, head, run).cases
+            cases = compare_revisions(config, base, head, run).comparison.cases
         except UserError as error:
             if labels is not None and not isinstance(error, MachineFault):
                 say(f"  Stepping over it: {error.cause}")

@@ -19,7 +19,7 @@ from kernelwatch.config.loading import (
 from kernelwatch.config.unhonoured import unhonoured_settings
 from kernelwatch.errors import UserError, explaining_os_errors
 from kernelwatch.git import Repository
-from kernelwatch.runner.suites import split_script
+from kernelwatch.runner.plan.suites import split_script
 from kernelwatch.scaffold.project import config_text, is_free
 from kernelwatch.scaffold.workflows import is_local, own_requirement, workflow_files
 from kernelwatch.suites.script.finding import find_scripts, how_to_run

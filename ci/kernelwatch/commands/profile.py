@@ -7,6 +7,8 @@ import pickle
 import re
 import shutil
 import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -19,9 +21,11 @@ from kernelwatch.files import write_atomically
 from kernelwatch.formats.ncu import read_counters
 from kernelwatch.formats.reports import check_writable
 from kernelwatch.runner.context import Run, open_run
-from kernelwatch.runner.discovery import discover, nothing_selected
+from kernelwatch.runner.execute.executor import ProcessExecutor, open_executor
+from kernelwatch.runner.execute.workers import Workers
 from kernelwatch.runner.options import RunOptions
-from kernelwatch.runner.sources import HeadDoesNotBuild, Sources, source_alone
+from kernelwatch.runner.plan.selection import nothing_selected
+from kernelwatch.runner.plan.sources import HeadDoesNotBuild, Sources, source_alone
 from kernelwatch.suites.source import Source
 from kernelwatch.worker import foreground
 from kernelwatch.worker.protocol import CaseRef, Failed
@@ -44,10 +48,10 @@ class Request:
 def profile_here(request: Request, *, debug: bool) -> None:
     config = _config(request)
     commit = config.repository.resolve(request.revision) if request.revision else None
-    with open_run(config, request.options) as run:
+    with _opened(config, request) as (run, executor):
         source = source_alone(run, commit)
-        label, case = _only_case(run, source)
-        job = _job(run, source, case, request.calls)
+        label, case = _only_case(executor, request, source)
+        job = _job(executor.workers, source, case, request.calls)
         run.progress.say(f"Running {label} of {request.revision or 'the working tree'}")
         foreground.run(replace(job, debug=debug))
 
@@ -61,16 +65,16 @@ def profile_both_sides(request: Request, base: str | None, out: Path) -> None:
     else:
         base_commit = repository.merge_base(config.main_branch, head or "HEAD")
     check_writable(out)
-    with open_run(config, request.options) as run:
+    with _opened(config, request) as (run, executor):
         try:
             sources = Sources.check_out(run, Gate(config, config), base_commit, head_commit)
         except HeadDoesNotBuild as error:
             raise error.failure from None
-        label, case = _only_case(run, sources.head)
+        label, case = _only_case(executor, request, sources.head)
         profiles = []
         for side, source in (("base", sources.base), ("head", sources.head)):
             run.progress.say(f"Profiling {label} on {side}")
-            job = _job(run, source, replace(case, index=None), request.calls)
+            job = _job(executor.workers, source, replace(case, index=None), request.calls)
             profiles.append(_under_ncu(ncu, job, source.python, out.resolve() / side))
     say(f"{label}: {head or 'the working tree'} against {base_commit[:8]}")
     say(render_counters(*profiles))
@@ -82,10 +86,16 @@ def _config(request: Request) -> Config:
     return load_config(request.config_path, optional=bool(options.pytest or options.scripts))
 
 
-def _only_case(run: Run, source: Source) -> tuple[str, CaseRef]:
-    (pattern,) = run.options.patterns
+@contextmanager
+def _opened(config: Config, request: Request) -> Iterator[tuple[Run, ProcessExecutor]]:
     # A name pasted from a report holds brackets, which a regular expression reads otherwise.
-    listed = discover(replace(run, options=replace(run.options, patterns=())), source)
+    options = replace(request.options, patterns=())
+    with open_run(config, options) as run, open_executor(run) as executor:
+        yield run, executor
+
+
+def _only_case(executor: ProcessExecutor, request: Request, source: Source) -> tuple[str, CaseRef]:
+    (pattern,), (listed,) = request.options.patterns, executor.list_cases(source)
     labels = [
         label
         for label, case in listed.cases.items()
@@ -105,12 +115,12 @@ def _only_case(run: Run, source: Source) -> tuple[str, CaseRef]:
     return case_title(case.benchmark.name, case.params), case
 
 
-def _job(run: Run, source: Source, case: CaseRef, calls: int) -> foreground.Job:
-    ready = run.workers.with_setup_cache(source, case)
+def _job(workers: Workers, source: Source, case: CaseRef, calls: int) -> foreground.Job:
+    ready = workers.with_setup_cache(source, case)
     if not isinstance(ready, CaseRef):
         problem = f"{ready.message}\n{ready.details}" if isinstance(ready, Failed) else ready.reason
         raise UserError(f"The case's setup_cache did not finish: {problem}", "Mend it first.")
-    return foreground.Job(run.workers.setup_apart(source), ready, calls)
+    return foreground.Job(workers.setup_apart(source), ready, calls)
 
 
 def _find_ncu() -> str:

@@ -25,9 +25,10 @@ from kernelwatch.launchers.launch import device_of
 from kernelwatch.launchers.launcher import Launcher
 from kernelwatch.launchers.recording import Outcome, measure_on
 from kernelwatch.records.result import OWN_SOURCE, Record
-from kernelwatch.runner.context import keeping_server, within_budget
+from kernelwatch.runner.context import within_budget
+from kernelwatch.runner.execute.workers import keeping_server
 from kernelwatch.runner.options import RunOptions
-from kernelwatch.runner.single_revision import RevisionResults, measure_revision
+from kernelwatch.runner.recording import RevisionResults, measure_revision
 from kernelwatch_reports.comparison import Failure
 from kernelwatch_reports.render.formatting import count_of, format_duration, one_line
 

@@ -9,7 +9,7 @@ from kernelwatch.files import write_atomically
 from kernelwatch.formats.kernel_table import encode_kernel_table, render_kernel_table
 from kernelwatch.formats.reports import check_writable
 from kernelwatch.runner.options import RunOptions
-from kernelwatch.runner.single_revision import measure_revision
+from kernelwatch.runner.recording import measure_revision
 
 
 def print_table(config: Config, options: RunOptions, processes: int, out: Path | None) -> int:

@@ -26,11 +26,6 @@ class Rules:
             return 0.0
         return HOST_THRESHOLD if timer == "host" else DEVICE_THRESHOLD
 
-    def held_to(self, base: Rules, timer: str, *, exact: bool = False) -> Rules:
-        """The stricter of the two in each respect. Neither direction is, so base's stands."""
-        tighter = min(self, base, key=lambda rules: rules.threshold(timer, exact=exact))
-        return Rules(tighter.factor, self.advisory and base.advisory, base.higher_is_better)
-
 
 def earlier_name(settings: Settings, label: str, attribute: str | None) -> str | None:
     """The case's `renamed_from`: that of the config's entry for it, or else the benchmark's."""

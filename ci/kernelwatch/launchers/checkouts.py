@@ -10,7 +10,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from kernelwatch.files import write_atomically
-from kernelwatch.runner.shares import Checkouts, Prepared
+from kernelwatch.runner.plan.shares import Checkouts, Prepared
 
 
 def prepared_once(

@@ -23,10 +23,10 @@ from kernelwatch.runner.comparison import (
     describe_revision,
     gate_of,
 )
-from kernelwatch.runner.costs import Costs, known_costs
 from kernelwatch.runner.options import RunOptions
-from kernelwatch.runner.shares import Prepared, Share, prepare
-from kernelwatch.runner.sources import Sources
+from kernelwatch.runner.plan.costs import Costs, known_costs
+from kernelwatch.runner.plan.shares import Prepared, Share, prepare
+from kernelwatch.runner.plan.sources import Sources
 from kernelwatch.verdicts.shards import merge
 from kernelwatch_reports.comparison import Comparison, Shard
 
@@ -86,10 +86,11 @@ class _Compare:
         options = replace(self.options, shard=shard, progress_log=post.progress_log)
         share = Share(post.index, post.count, self.costs, self.prepare(post.device, options))
         try:
-            comparison = compare_revisions(self.config, self.base, self.head, options, share)
+            compared = compare_revisions(self.config, self.base, self.head, options, share)
         except Interrupted as stop:
             post.mailbox.deliver(_UNFINISHED, _Part(stop.comparison, share.listed, post.count))
             raise
+        comparison = compared.comparison
         if not share.listed:  # a build that failed stands as one case, which every shard reports
             share.listed = [case.label for case in comparison.cases]
             comparison.cases = comparison.cases if post.index == 1 else []

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from kernelwatch.devices.finding import choose_gpus
 from kernelwatch.launchers.launcher import Job, JobState, Launcher
-from kernelwatch.runner.processes import describe_exit
+from kernelwatch.runner.execute.processes import describe_exit
 
 
 class GpuLauncher(Launcher):

@@ -20,11 +20,11 @@ from kernelwatch.launchers.launch import Launch
 from kernelwatch.launchers.launcher import Launcher
 from kernelwatch.launchers.task import END, Post
 from kernelwatch.runner.context import within_budget
-from kernelwatch.runner.costs import Costs, known_costs
 from kernelwatch.runner.options import RunOptions
-from kernelwatch.runner.shares import Share, prepare
-from kernelwatch.runner.single_revision import RevisionResults, measure_revision
-from kernelwatch.runner.sources import source_alone
+from kernelwatch.runner.plan.costs import Costs, known_costs
+from kernelwatch.runner.plan.shares import Share, prepare
+from kernelwatch.runner.plan.sources import source_alone
+from kernelwatch.runner.recording import RevisionResults, measure_revision
 from kernelwatch.verdicts.shards import merge_devices
 
 Outcome = RevisionResults | UserError

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from kernelwatch.caches import sweep
 from kernelwatch.config import Config
@@ -15,14 +16,11 @@ from kernelwatch.config.gate import Gate
 from kernelwatch.devices.device import Device
 from kernelwatch.devices.finding import find_device
 from kernelwatch.runner.options import RunOptions
-from kernelwatch.runner.processes import KeptServer, scratch_folder
 from kernelwatch.runner.progress import Progress, progress_for
-from kernelwatch.runner.workers import Workers
 from kernelwatch.signals import interruptible
-from kernelwatch.worker.protocol import Entry
 from kernelwatch_reports.comparison import Notice
 
-_kept_server: ContextVar[KeptServer | None] = ContextVar("kept_server", default=None)
+_scratch: ContextVar[Path | None] = ContextVar("scratch", default=None)
 
 
 class Budget:
@@ -71,10 +69,8 @@ class Run:
     progress: Progress
     device: Device
     budget: Budget
-    workers: Workers
+    gate: Gate | None = None
     notices: list[Notice] = field(default_factory=list)
-    peer_families: set[tuple[Entry, str | None]] = field(default_factory=set)
-    ceilings: dict[str, float | None] = field(default_factory=dict)
 
     def warn(self, *notices: Notice) -> None:
         for notice in notices:
@@ -83,31 +79,23 @@ class Run:
 
 
 @contextmanager
-def keeping_server() -> Iterator[None]:
-    """The runs on a GPU that are opened meanwhile share one import of torch."""
-    with ExitStack() as cleanup:
-        cleanup.callback(_kept_server.reset, _kept_server.set(KeptServer(cleanup)))
-        yield
+def open_run(config: Config, options: RunOptions, gate: Gate | None = None) -> Iterator[Run]:
+    """Holds the device's lock, and leaves no file behind."""
+    sweep()
+    progress, device = progress_for(options), find_device()
+    with interruptible(), scratch_folder() as folder, device.held(progress.say):
+        device.note_state(busy=False)
+        budget = Budget(config.settings.budget if options.budget is None else options.budget)
+        yield Run(config, options, folder, progress, device, budget, gate)
 
 
 @contextmanager
-def open_run(config: Config, options: RunOptions, gate: Gate | None = None) -> Iterator[Run]:
-    """Holds the device's lock, and leaves neither a process nor a file behind."""
-    sweep()
-    progress, device = progress_for(options), find_device()
-    # Workers take their server's hash seed and addresses, which could move a CPU's timings.
-    kept = _kept_server.get() if device.identity else None
-    with (
-        interruptible(),
-        scratch_folder(kept.folder if kept else None) as folder,
-        device.held(progress.say),
-    ):
-        device.note_state(busy=False)
-        scratch = Path(folder).resolve()
-        budget = Budget(config.settings.budget if options.budget is None else options.budget)
-        # Many variables are read only when a process starts, or when it imports torch.
-        configs = (gate.base, gate.head) if gate else (config,)
-        variables = [{**c.settings.env, **own} for c in configs for own in options.environments]
-        alike = not options.pythons and all(each == variables[0] for each in variables)
-        with closing(Workers(config, scratch, device, share_server=alike, kept=kept)) as workers:
-            yield Run(config, options, scratch, progress, device, budget, workers)
+def scratch_folder() -> Iterator[Path]:
+    """One that is opened inside another lies in it, so that removing the outer one removes all."""
+    outer = _scratch.get()
+    with TemporaryDirectory(prefix="kernelwatch-", dir=outer, ignore_cleanup_errors=True) as name:
+        token = _scratch.set(folder := Path(name).resolve())
+        try:
+            yield folder
+        finally:
+            _scratch.reset(token)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import filecmp
 import hashlib
 import pkgutil
 import re
@@ -39,6 +40,12 @@ class Source:
     @property
     def root(self) -> Path:
         return Path(self.rules.root)
+
+    def shares(self, file: str, other: Source) -> bool:
+        """Whether the other has the same bytes in the place of this file of ours."""
+        folders = zip(self.rules.own_code, other.rules.own_code, strict=False)
+        twin = next((b + file.removeprefix(a) for a, b in folders if file.startswith(a)), "")
+        return Path(twin).is_file() and filecmp.cmp(file, twin, shallow=False)
 
     def entries(self) -> list[Entry]:
         return [entry for suite in self.suites for entry in suite.entries(self.root)]

@@ -145,6 +145,10 @@ def typical(waves: Waves) -> float:
     return exp(trimmed_mean(np.log(values)))
 
 
+def differ(one: float, other: float, margin: float) -> bool:
+    return max(one, other) > (1 + margin) * min(one, other)
+
+
 def is_exact(base: Waves, head: Waves) -> bool:
     """Whether each side gave one whole number in all of several processes: a count or a size."""
     sides = [[value for wave in side for value in wave] for side in (base, head)]

@@ -37,6 +37,31 @@ def input_difference(base: Layouts, head: Layouts, *, same_benchmark: bool) -> s
     return f"{name} is {base.get(name, 'missing')} on base and {head.get(name, 'missing')} on head."
 
 
+def lasting_input_difference(
+    base: Sequence[Layouts | None], head: Sequence[Layouts | None], *, same_benchmark: bool
+) -> str | None:
+    """One that every pair of processes shows."""
+    found = None
+    for old, new in product(base, head):
+        if old is None or new is None:
+            return None
+        if not (found := input_difference(old, new, same_benchmark=same_benchmark)):
+            return None
+    return found
+
+
+def new_fault(base: Observation, head: Observation) -> str | None:
+    """A sentence, if head does something that is a fault only because base does not."""
+    if head.stray_write and not base.stray_write:
+        return head.stray_write
+    if head.stale and base.follows_inputs:
+        return head.stale
+    # A script's closure can have no `reset`, so there it counts only as a differing output.
+    if head.fixed_inputs or not (problem := overwritten_input(base, head)):
+        return None
+    return f"{problem} If that is meant, give the benchmark a `reset` for it."
+
+
 def overwritten_input(base: Observation, head: Observation) -> str | None:
     """A sentence on an input that head spoils and base leaves alone, or None."""
     for name, places in head.overwritten.items():

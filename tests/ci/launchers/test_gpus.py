@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kernelwatch.devices.device import Device
-from kernelwatch.runner.measurement import Measurement
-from kernelwatch.runner.shares import deal
+from kernelwatch.runner.plan.shares import deal
+from support.executors import plan_of
 from support.shards import LABELS, VERDICTS, places_of, sized_project, visits
 from support.slurm import wait_until
 
@@ -15,7 +15,7 @@ TWO = "H100,H100"
 
 
 def cases(labels):
-    return [Measurement(label, {}, None) for label in labels]
+    return [plan_of(label) for label in labels]
 
 
 @given(st.lists(st.floats(0.01, 100), max_size=30), st.integers(1, 8), st.randoms())
@@ -32,7 +32,7 @@ def test_shards_get_like_work_in_listed_order_whatever_that_order_is(seconds, co
 
 
 def test_a_new_case_is_taken_to_cost_what_its_benchmarks_others_do():
-    dear = [Measurement("dear", {"n": n}, None) for n in "12"]
+    dear = [plan_of("dear", {"n": n}) for n in "12"]
     costs = {"dear(1)": 9.0, "a": 1.0, "b": 1.0, "c": 1.0}
     shards = deal([*dear, *cases("abc")], 3, costs)
     assert [len(shard) for shard in shards] == [1, 1, 3]

@@ -10,8 +10,8 @@ from kernelwatch.machine_code.cubin import Build, code_sections, machine_code_ha
 from kernelwatch.machine_code.diff import diff_listings
 from kernelwatch.machine_code.listings import Line
 from kernelwatch.profiling.triton_kernels import build_of
-from kernelwatch.runner import code_changes
-from kernelwatch.runner.code_changes import CodeChanges
+from kernelwatch.runner.execute import code_changes
+from kernelwatch.runner.execute.code_changes import CodeChanges
 from kernelwatch_reports.render.instructions import mix_differences
 
 triton = pytest.importorskip("triton", minversion="3.3")

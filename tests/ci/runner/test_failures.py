@@ -10,7 +10,7 @@ import pytest
 
 from kernelwatch.errors import UserError
 from kernelwatch.formats.comparison import read_comparison
-from kernelwatch.runner.retries import refuse_fault_of_machine
+from kernelwatch.runner.faults import refuse_fault_of_machine
 from kernelwatch.worker.machine_faults import is_fault_of_machine
 from kernelwatch.worker.protocol import Failed
 from kernelwatch_reports.render.conditions import base_name, head_name

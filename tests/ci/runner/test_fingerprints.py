@@ -11,10 +11,12 @@ from kernelwatch.config import load_config
 from kernelwatch.devices.device import Device
 from kernelwatch.history.store import Store
 from kernelwatch.records.result import Record
-from kernelwatch.runner import context, lanes
+from kernelwatch.runner import context
 from kernelwatch.runner.comparison import compare_revisions
+from kernelwatch.runner.execute import lanes
+from kernelwatch.runner.execute.workers import keeping_server
 from kernelwatch.runner.options import RunOptions
-from kernelwatch.runner.single_revision import measure_revision
+from kernelwatch.runner.recording import measure_revision
 from support.histories import timing
 from support.projects import Project
 
@@ -135,7 +137,8 @@ def project(tmp_path_factory):
 
 def compare(project, **options):
     (project.folder / "log").write_text("")
-    report = compare_revisions(project.config, *project.ends, RunOptions(explain=False, **options))
+    options = RunOptions(explain=False, **options)
+    report = compare_revisions(project.config, *project.ends, options).comparison
     log = [line.split() for line in (project.folder / "log").read_text().splitlines()]
     return {case.params["param1"].strip("'"): case for case in report.cases}, log
 
@@ -241,7 +244,7 @@ def test_a_search_asks_the_history_before_it_takes_a_fingerprint(project, compar
 
 def test_runs_that_keep_their_server_share_one_and_leave_nothing_behind(project):
     (log := project.folder / "log.servers").write_text("")
-    with context.keeping_server():
+    with keeping_server():
         for commit in project.ends:
             measure_revision(project.config, commit, RunOptions(patterns=["'same"], quick=True))
         (server,) = set(log.read_text().split())

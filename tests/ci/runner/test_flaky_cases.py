@@ -2,57 +2,27 @@
 
 import random
 from collections import Counter
-from types import SimpleNamespace
 
 import pytest
 
-from kernelwatch.config import Settings
-from kernelwatch.runner import waves
-from kernelwatch.runner.cases import case_of
-from kernelwatch.runner.context import Budget
-from kernelwatch.runner.judge import Judge
-from kernelwatch.runner.measurement import Measurement, SideMeasurement
-from kernelwatch.runner.options import RunOptions
-from kernelwatch.runner.progress import Progress
-from kernelwatch.runner.retries import note_result
-from kernelwatch.worker.protocol import BenchmarkInfo, CaseRef, Entry, Failed, Reading
-
-CASE = CaseRef(BenchmarkInfo(name="b", entry=Entry("", "b", "b"), version=""), {}, None)
+from kernelwatch.worker.protocol import Failed, Reading
+from support.executors import concluded
 
 
 @pytest.fixture
-def outcomes(monkeypatch):
+def outcomes():
     rng = random.Random(0)
-    monkeypatch.setattr(waves, "shuffle", rng.shuffle)
 
     def count(times, base_fails, head_fails, slowdown=1.0, kind="error", quick=False):
-        def sample_case(pool, measurement):
-            for name in pool.slots:
-                side = getattr(measurement, name)
-                if side and side.outcome is None:
-                    is_head = name == "head"
-                    value = rng.lognormvariate(0, 0.01) * (slowdown if is_head else 1)
-                    fails = rng.random() < (head_fails if is_head else base_fails)
-                    result = Failed(kind, "No.") if fails else Reading([value], "host", {})
-                    note_result(side, result, is_base=not is_head)
+        def answer(variant, step, checks):
+            value = rng.lognormvariate(0, 0.01) * (1 if variant.is_base else slowdown)
+            fails = rng.random() < (base_fails if variant.is_base else head_fails)
+            return Failed(kind, "No.") if fails else Reading([value], "host", {})
 
-        monkeypatch.setattr(waves, "sample_case", sample_case)
-        cases = [judged(RunOptions(quick=quick)) for _ in range(times)]
+        cases = [concluded(answer, None, rng.shuffle, cases=10, quick=quick) for _ in range(times)]
         return Counter("preexisting" if c.preexisting else c.verdict for c in cases)
 
     return count
-
-
-def judged(options):
-    judge, budget = Judge.for_cases(Settings(), options, 10), Budget(1e9)
-    config = SimpleNamespace(settings=judge.settings)
-    run = SimpleNamespace(
-        config=config, options=options, budget=budget, progress=Progress(silent=True), ceilings={}
-    )
-    measurement = Measurement("b", {}, *(SideMeasurement(name, CASE) for name in ("head", "base")))
-    while due := judge.next_wave([measurement], budget):
-        waves.run_wave(run, due, judge.plan.waves[measurement.waves_done], "")
-    return case_of(measurement, judge, edited=False, reproduce="")
 
 
 @pytest.mark.parametrize(("rate", "kind"), [(0.1, "error"), (0.4, "error"), (0.2, "crash")])

@@ -6,12 +6,13 @@ import time
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kernelwatch.runner.lanes import CaseQueue, Floor
-from kernelwatch.runner.measurement import Measurement
+from kernelwatch.runner.execute.jobs import Job, Needs
+from kernelwatch.runner.execute.lanes import CaseQueue, ReadWriteLock
+from support.executors import plan_of
 
 
-def test_the_floor_is_shared_by_many_or_held_by_one():
-    floor, inside, seen = Floor(), [], set()
+def test_the_lock_is_shared_by_many_or_held_by_one():
+    lock, inside, seen = ReadWriteLock(), [], set()
 
     def visit(way):
         inside.append(way)
@@ -21,11 +22,11 @@ def test_the_floor_is_shared_by_many_or_held_by_one():
 
     def lane():
         for _ in range(20):
-            with floor.shared():
+            with lock.shared():
                 visit("shared")
-            floor.take()
+            lock.take()
             visit("alone")
-            floor.leave()
+            lock.leave()
 
     threads = [threading.Thread(target=lane) for _ in range(4)]
     for step in (threading.Thread.start, threading.Thread.join):
@@ -36,7 +37,7 @@ def test_the_floor_is_shared_by_many_or_held_by_one():
 
 
 def queue_of(footprints):
-    return CaseQueue([Measurement(name, {}, None) for name in footprints], footprints, room=1)
+    return CaseQueue([Job(plan_of(name), None, Needs()) for name in footprints], footprints, room=1)
 
 
 def take_all_that_fit(queue):
@@ -48,23 +49,23 @@ def take_all_that_fit(queue):
 
 def test_the_module_of_the_largest_case_goes_first_and_begins_with_its_smallest():
     queue = queue_of({"a.A.t": 0.02, "b.Large.t": 0.2, "a.B.t": 0.01, "b.Small.t": 0.1})
-    names = [case.name for case in take_all_that_fit(queue)]
+    names = [case.plan.name for case in take_all_that_fit(queue)]
     assert names == ["b.Small.t", "b.Large.t", "a.B.t", "a.A.t"]
 
 
 def test_small_cases_fill_the_gaps_but_never_keep_a_large_one_waiting():
     queue = queue_of({"a.A.t": 0.15, "a.B.t": 0.4} | {f"b.C{n}.t": 0.04 for n in range(9)})
     first, *small = take_all_that_fit(queue)
-    assert (first.name, len(small)) == ("a.A.t", 2)
+    assert (first.plan.name, len(small)) == ("a.A.t", 2)
     queue.finish(first, was_crowded=False)
-    assert [case.name for case in take_all_that_fit(queue)] == ["a.B.t"]
+    assert [case.plan.name for case in take_all_that_fit(queue)] == ["a.B.t"]
 
 
 @given(st.dictionaries(st.from_regex(r"[ab]\.[A-H]\.t", fullmatch=True), st.floats(0, 0.9)))
 def test_every_case_runs_once_and_only_a_lone_one_may_exceed_the_room(footprints):
     queue, running, done = queue_of(footprints), [], []
     while running := running + take_all_that_fit(queue):
-        assert len(running) == 1 or sum(2 * footprints[case.name] for case in running) < 1.0001
+        assert len(running) == 1 or sum(2 * footprints[case.plan.name] for case in running) < 1.0001
         done.append(running.pop())
         queue.finish(done[-1], was_crowded=False)
-    assert sorted(case.name for case in done) == sorted(footprints)
+    assert sorted(case.plan.name for case in done) == sorted(footprints)

@@ -1,19 +1,22 @@
 """A kernel that got slower on the GPU must not seem slower to launch as well."""
 
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
 import torch
 
 from kernelwatch.measuring import measure
-from kernelwatch.runner.measurement import Measurement, SideMeasurement
+from kernelwatch.runner.execute.jobs import Job, Needs
+from kernelwatch.runner.execute.sampling import sample_case
 from kernelwatch.runner.options import RunOptions
-from kernelwatch.runner.sampling import sample_case
+from kernelwatch.runner.steps import Fingerprint, Wave
 from kernelwatch.timing import host
 from kernelwatch.timing.host import HostTimer
 from kernelwatch.timing.workload import Workload
 from kernelwatch.worker import protocol, timed_case
 from kernelwatch.worker.serving import _Worker
+from support.executors import plan_of
 
 ON_GPU = {"base": 220e-6, "head": 400e-6}
 INFO = protocol.BenchmarkInfo(
@@ -25,14 +28,14 @@ CASE = protocol.CaseRef(INFO, {}, None)
 class Workers:
     """A pool whose workers run in this process, with made-up times on the GPU."""
 
-    has_neighbours = False
+    shares_gpu = False
 
     def __init__(self, slots, folder):
         self.slots, self.calls, self._workers = slots, [[] for _ in slots], {}
-        workers = SimpleNamespace(with_setup_cache=lambda _, case: case, timeout=lambda _: 1)
+        self.workers = SimpleNamespace(with_setup_cache=lambda _, case: case, timeout=lambda _: 1)
         device = SimpleNamespace(note_state=lambda busy: None)
         options = RunOptions()
-        self.run = SimpleNamespace(workers=workers, device=device, options=options, scratch=folder)
+        self.run = SimpleNamespace(device=device, options=options, scratch=folder)
 
     def ask(self, requests, timeout):
         return {slot: self._answer(slot, request) for slot, request in requests.items()}
@@ -42,7 +45,7 @@ class Workers:
             return _Worker._do(self._workers[slot], request)
         case = timed_case.TimedCase(Workload(tuple, lambda: self.calls[slot].append(1)))
         case.prepare(protocol.Prepare(CASE, False, False, is_brief=True), [])
-        case.measurer._timer.sample = lambda: ON_GPU[self.slots[slot]]
+        case.measurer._timer.sample = lambda: ON_GPU[self.slots[slot].name]
         scope = SimpleNamespace(tuning=SimpleNamespace(choices=dict))
         self._workers[slot] = SimpleNamespace(_timed=case, _scope=scope)
         self.calls[slot].clear()
@@ -52,14 +55,14 @@ class Workers:
         return {}
 
 
-@pytest.mark.parametrize("brief_margin", [None, 0.01])
-def test_all_processes_time_equally_many_launches(monkeypatch, tmp_path, brief_margin):
+@pytest.mark.parametrize("kind", [partial(Wave, number=0), partial(Fingerprint, margin=0.01)])
+def test_all_processes_time_equally_many_launches(monkeypatch, tmp_path, kind):
     monkeypatch.setattr(host, "gpu_available", lambda: True)
     monkeypatch.setattr(measure, "build_timer", lambda workload, capture: HostTimer(workload))
     monkeypatch.setattr(torch.cuda, "synchronize", lambda: None)
-    sides = (SideMeasurement(name, CASE) for name in ("head", "base"))
-    measurement = Measurement("b", {}, *sides, at_once=1, brief_margin=brief_margin)
-    pool = Workers([side.source for side in measurement.sides] * 2, tmp_path)
-    assert sample_case(pool, measurement)
+    plan = plan_of(info={"is_kernel": True})
+    job = Job(plan, kind(variants=plan.variants, processes=2), Needs(at_once=1))
+    pool = Workers([variant.source for variant in plan.variants] * 2, tmp_path)
+    assert sample_case(pool, job)
     assert set(map(len, pool.calls)) in ({5}, {9})
-    assert all(side.unfinished_wave[0].metrics["launch_time"] for side in measurement.sides)
+    assert all(job.results[variant][0].metrics["launch_time"] for variant in plan.variants)

@@ -4,7 +4,7 @@ import statistics
 
 import pytest
 
-from kernelwatch.runner.pacing import wants_round, workers_that_fit
+from kernelwatch.runner.execute.pacing import wants_round, workers_that_fit
 from kernelwatch.verdicts.decision import decide
 from kernelwatch.verdicts.plan import Plan
 from kernelwatch.worker.protocol import Sampled

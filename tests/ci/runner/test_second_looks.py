@@ -1,24 +1,26 @@
 """A second measurement that fails to clear a case must not leave it green."""
 
-from types import SimpleNamespace
-
 import pytest
 
 from kernelwatch.observations import Observation
-from kernelwatch.runner.measurement import Measurement, SideMeasurement
-from kernelwatch.runner.outputs import note_outputs
-from kernelwatch.runner.pairing import Pairing
-from kernelwatch.runner.rechecks import with_recheck
+from kernelwatch.runner.decide.rechecks import with_recheck
+from kernelwatch.runner.steps import Confirm
 from kernelwatch.worker.protocol import Failed, Reading
 from kernelwatch_reports import findings
 from kernelwatch_reports.comparison import Side
 from kernelwatch_reports.render.summary import tone
 from support.comparisons import comparison, timed
+from support.executors import FakeExecutor, concluded, measure, plan_of
 
 
 def rechecked(case, old, *, was_forced=False, strict=False):
-    measurement = Measurement(case.name, case.params, None)
-    case, notice = with_recheck(case, old, measurement, was_forced=was_forced, strict=strict)
+    def answer(variant, step, checks):
+        return (
+            Failed("error", "No.") if was_forced and variant.is_base else Reading([1], "host", {})
+        )
+
+    (state,) = measure([plan_of()], FakeExecutor(answer)).states.values()
+    case, notice = with_recheck(case, old, state, state, strict=strict)
     return comparison(case, warnings=[notice] if notice else [], strict=strict)
 
 
@@ -31,14 +33,6 @@ def test_bases_copy_that_head_now_declines_to_run_is_named():
     assert (tone(report), report.cases[0].verdict) == ("doubt", "unchanged")
     assert "no longer runs on head" in report.warnings[0].message
     assert "Too large." in report.cases[0].notes[0]
-
-
-@pytest.mark.parametrize("is_untimed", [True, False])
-def test_a_call_that_becomes_an_untimed_peer_is_no_change_of_interface(is_untimed):
-    pairing = SimpleNamespace(sources=SimpleNamespace(base="base"))
-    measurement = Measurement("a.B", {}, None, SideMeasurement("base", None))
-    measurement.is_untimed = is_untimed
-    assert Pairing.passes_on_base(pairing, measurement) == is_untimed
 
 
 def test_that_is_no_news_after_a_change_of_interface_or_if_base_declines_too():
@@ -83,14 +77,12 @@ def test_a_benchmark_that_head_makes_binding_blocks_under_bases_copy_too():
 @pytest.mark.parametrize("crash", [Failed("crash", "It died."), None])
 @pytest.mark.parametrize(("block_on", "expected"), [([], "doubt"), (["output"], "bad")])
 def test_a_differing_output_that_cannot_be_checked_again_stands(crash, block_on, expected):
-    def side(follows_inputs):
-        seen = Observation(fixed_inputs=False, follows_inputs=follows_inputs)
-        return SideMeasurement(None, None, waves=[[Reading([1.0], "graph", {}, seen=seen)] * 4])
+    def answer(variant, step, checks):
+        if isinstance(step, Confirm) and not variant.is_base:
+            return crash or Reading([1.0], "graph", {})
+        seen = Observation(fixed_inputs=False, follows_inputs=variant.is_base)
+        return Reading([1.0], "graph", {}, seen=seen)
 
-    again = Measurement("a.B", {}, SideMeasurement(None, None, crash), side(True))
-    case = timed("a.B", "unchanged", 1.0)
-    note_outputs(
-        case, Measurement("a.B", {}, side(False), side(True), confirmation=again), block_on
-    )
+    case = concluded(answer, settings={"block_on": block_on})
     assert (tone(comparison(case)), case.flaky) == (expected, bool(crash))
     assert "checking again failed: it stays the same" in case.notes[0]

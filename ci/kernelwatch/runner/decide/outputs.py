@@ -1,0 +1,60 @@
+"""Whether a case's two sides gave the same output, where there is no reference to say."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from kernelwatch.observations import Observation
+from kernelwatch.runner.cases import Variant
+from kernelwatch.runner.decide.failures import Tries, tries_of
+from kernelwatch.runner.decide.state import CaseState
+from kernelwatch.runner.steps import Confirm
+from kernelwatch.verdicts import outputs
+
+CONFIRMING_PROCESSES = 4  # a side
+_FEWEST_TO_CONFIRM = 2
+_MOST_ROUNDS = 3
+
+
+@dataclass(frozen=True)
+class OutputVerdict:
+    differs: bool | None = None  # None: not compared
+    note: str | None = None
+    is_flaky: bool = False
+
+
+def wants_confirming(state: CaseState) -> dict[Variant, int]:
+    """Each variant's patience, if their outputs seem to differ and more processes can tell."""
+    if len(state.live) < 2 or not state.output_difference:
+        return {}
+    rounds, tries, seen = _confirmation(state)
+    is_enough = min(map(len, seen)) >= _FEWEST_TO_CONFIRM
+    if is_enough or rounds >= _MOST_ROUNDS or any(each.outcome for each in tries.values()):
+        return {}
+    return {variant: each.patience for variant, each in tries.items()}
+
+
+def compare_outputs(state: CaseState) -> OutputVerdict:
+    rounds, tries, seen = _confirmation(state)
+    if not rounds:
+        is_clear = (pair := state.observations) and outputs.are_comparable(*pair)
+        return OutputVerdict(False if is_clear and not state.output_difference else None)
+    head, base = seen
+    if min(len(base), len(head)) < _FEWEST_TO_CONFIRM:
+        # Nothing has cleared what the first processes showed, so that stands.
+        note = "Its output differs from base's in one process a side, and checking again failed"
+        has_failed = any(each.outcome or each.failures for each in tries.values())
+        return OutputVerdict(True, f"{note}: {state.output_difference}", has_failed)
+    if not (difference := outputs.lasting_difference(base, head)):
+        return OutputVerdict()
+    if name := outputs.input_with_other_values(base, head):
+        note = f"The outputs are not compared, as {name} has other values on head."
+        return OutputVerdict(None, note)
+    return OutputVerdict(True, f"Its output differs from base's: {difference}")
+
+
+def _confirmation(state: CaseState) -> tuple[int, dict[Variant, Tries], list[list[Observation]]]:
+    rounds = [samples for samples in state.samples if isinstance(samples.step, Confirm)]
+    variants = state.plan.variants
+    seen = [[r.seen for s in rounds for r in s.readings(variant) if r.seen] for variant in variants]
+    return len(rounds), tries_of(variants, rounds), seen

@@ -1,0 +1,37 @@
+"""How far one run measures its cases."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from kernelwatch.config import Settings
+from kernelwatch.metrics import METRICS
+from kernelwatch.runner.options import RunOptions
+from kernelwatch.verdicts.plan import Plan
+
+
+@dataclass(frozen=True, kw_only=True)
+class Policy:
+    settings: Settings
+    options: RunOptions
+    whole: Plan  # the waves, and the evidence that a verdict needs, if every case is measured
+    plan: Plan  # the same for the cases that the fingerprints have left
+    has_gpu: bool = False
+    is_record: bool = False  # one revision alone
+    fingerprints: bool = True
+
+    @classmethod
+    def for_comparison(
+        cls, settings: Settings, options: RunOptions, cases: int, *, has_gpu: bool = False
+    ) -> Policy:
+        # A metric that blocks is one more chance of a false alarm.
+        metrics = sum(metric.name in settings.block_on for metric in METRICS)
+        plan = Plan.quick() if options.quick else Plan.for_comparison(cases, metrics)
+        return cls(
+            settings=settings,
+            options=options,
+            whole=plan,
+            plan=plan,
+            has_gpu=has_gpu,
+            fingerprints=not (options.measure_all or options.quick),
+        )

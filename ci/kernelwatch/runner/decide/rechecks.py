@@ -1,0 +1,120 @@
+"""What head has relaxed for a case: in its rules, or by an edit that base's copy of it shows up."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
+
+from kernelwatch.config.gate import loosening
+from kernelwatch.runner.decide.conclusion import final_state
+from kernelwatch.runner.decide.state import CaseState
+from kernelwatch.runner.plan.loosening import loosened_check, some_of
+from kernelwatch_reports import findings
+from kernelwatch_reports.comparison import Case, Notice
+from kernelwatch_reports.findings import Harm, slowdown
+
+_MUCH_WORSE = 1.25
+_BASES_COPY = "Base's copy of it judged this comparison."
+
+
+def loosened_rules(states: Sequence[CaseState]) -> Iterator[Notice]:
+    benchmarks: dict[str, list[str]] = defaultdict(list)
+    for state in states:
+        for change in () if state.plan.is_dropped else _looser_rules(state):
+            benchmarks[change].append(state.plan.name)
+    for change, names in benchmarks.items():
+        yield loosening(f"{change} for {some_of(names)}")
+
+
+def _looser_rules(state: CaseState) -> Iterator[str]:
+    old, new = state.plan.base_rules, state.plan.rules
+    if (now := state.threshold(new)) > (was := state.threshold(old)):
+        yield f"raises the threshold (factor) from {was * 100:g}% to {now * 100:g}%"
+    if new.advisory and not old.advisory:
+        yield "sets advisory"
+    if new.higher_is_better != old.higher_is_better:
+        yield "reverses the direction (higher_is_better)"
+    if change := loosened_check(state.plan):
+        yield change
+
+
+def with_recheck(
+    case: Case, old: Case, state: CaseState, recheck: CaseState, *, strict: bool
+) -> tuple[Case, Notice | None]:
+    """`old` is the case under base's benchmark. It stands if it is the worse of the two."""
+    # Base's copy knows nothing of a tightening.
+    old = replace(old, edited=True, advisory=old.advisory and case.advisory)
+    if case.verdict == "skipped" and case.base is None:
+        case = replace(case, base=old.base)  # so that it is lost, if it ran there
+    ran_on_base_alone = old.is_lost or (old.verdict == "broken" and not old.preexisting)
+    if case.verdict == "added" and ran_on_base_alone:
+        change = f"rewrites {case.name} to measure something else"
+        return case, loosening(change, "Neither copy runs on both sides, so it was not compared.")
+    if not _is_worse(old, case):
+        return _in_place_of(case, old) if _is_less_sure(old, case, strict) else case, None
+    if old.verdict in ("wrong", "broken", "skipped") and not old.preexisting:
+        return _with_failed_recheck(case, old, state, recheck)
+    change = f"edits {case.name} or its set-up in a way that hides a change"
+    if _is_less_sure(case, old, strict):
+        return case, loosening(change, "Head's copy of it is inconclusive.")
+    return _in_place_of(case, old), loosening(change, _BASES_COPY)
+
+
+def _with_failed_recheck(
+    case: Case, old: Case, state: CaseState, recheck: CaseState
+) -> tuple[Case, Notice | None]:
+    tried, was_forced = recheck.head, not _passes_on_base(state)
+    if old.verdict == "wrong" and loosened_check(state.plan):
+        return _in_place_of(case, old), None  # the looser check has been named already
+    if old.verdict == "wrong" or (tried and tried.failure and tried.failure.is_assertion):
+        # A check that passes both revisions, where the old one passed only base, is a looser one.
+        if not was_forced:
+            return _in_place_of(case, old), loosening(
+                f"relaxes what {case.name} checks", _BASES_COPY
+            )
+        change, effect = f"changes what {case.name} expects", "rejects head's output"
+    elif was_forced:
+        return case, None
+    else:
+        change, effect = f"edits {case.name}", "no longer runs on head"
+    case = replace(
+        case, notes=[*case.notes, f"Base's copy of the benchmark {effect}. {old.reason}"]
+    )
+    return case, loosening(change, f"Base's copy of that benchmark {effect}.")
+
+
+def _passes_on_base(state: CaseState) -> bool:
+    """Whether head's benchmark passed on base. If not, a change of interface forced the edit."""
+    base, plan = final_state(state).base, state.plan
+    if not (base and base.first) or base.outcome or plan.keeps_old_helper:
+        return False
+    return base.variant.case is not plan.original
+
+
+def _in_place_of(case: Case, old: Case) -> Case:
+    note = f"This is under base's copy of the benchmark. Head's gives {case.verdict}."
+    return replace(old, excused=findings.is_acceptable(case), notes=[*old.notes, note])
+
+
+def _is_worse(old: Case, case: Case) -> bool:
+    if _severity(old) != _severity(case):
+        return _severity(old) > _severity(case)
+    # A slight slowdown, which a maintainer would accept, must not stand for a large one.
+    is_much_slower = (slowdown(old) or 0) >= _MUCH_WORSE * (slowdown(case) or 1)
+    return is_much_slower and _severity(old) in (Harm.WARNING, Harm.REGRESSION)
+
+
+def _is_less_sure(one: Case, other: Case, strict: bool) -> bool:
+    """A doubt outweighs a clean result. With `strict` it outweighs all that does not block."""
+    if other.verdict == "inconclusive":
+        return False
+    if one.verdict == "inconclusive":
+        return _severity(other) < (Harm.REGRESSION if strict else Harm.WARNING)
+    return one.flaky and not other.flaky and _severity(other) < Harm.WARNING
+
+
+def _severity(case: Case) -> Harm:
+    """Doubts are weighed apart."""
+    return max(findings.harm(case), Harm.DOUBT)

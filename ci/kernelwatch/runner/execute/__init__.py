@@ -1,0 +1,1 @@
+"""The executor, which owns the worker processes and carries steps out in them."""

@@ -1,0 +1,98 @@
+"""The executor that runs cases in worker processes."""
+
+from __future__ import annotations
+
+import statistics
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+
+from kernelwatch.caches import Memo
+from kernelwatch.runner.cases import CaseList, CasePlan
+from kernelwatch.runner.context import Run
+from kernelwatch.runner.execute import extras
+from kernelwatch.runner.execute.jobs import Job, Needs
+from kernelwatch.runner.execute.lanes import run_in_lanes
+from kernelwatch.runner.execute.listing import list_cases
+from kernelwatch.runner.execute.pool import Pool
+from kernelwatch.runner.execute.processes import core_count
+from kernelwatch.runner.execute.waves import run_wave
+from kernelwatch.runner.execute.workers import Workers
+from kernelwatch.runner.steps import Baselines, Deliver, Explain, Fingerprint, Sampling, Step
+from kernelwatch.suites.source import Source
+from kernelwatch.worker.protocol import Failed, MeasureCeilings
+
+
+@contextmanager
+def open_executor(run: Run) -> Iterator[ProcessExecutor]:
+    """Leaves no process behind."""
+    with closing(Workers(run)) as workers:
+        yield ProcessExecutor(workers)
+
+
+class ProcessExecutor:
+    def __init__(self, workers: Workers) -> None:
+        self.workers, self._run = workers, workers.run
+        self._needs: dict[tuple[CasePlan, bool], Needs] = defaultdict(Needs)  # for each timer
+        self._bandwidth: float | None = None
+        self._flops: dict[str, float | None] | None = None  # None until the ceilings are measured
+
+    def expect(self, source: Source) -> None:
+        self.workers.warm_up(source)
+
+    def list_cases(self, *sources: Source) -> Sequence[CaseList]:
+        return list_cases(self.workers, sources)
+
+    def run(self, steps: Mapping[CasePlan, Step], title: str, deliver: Deliver) -> None:
+        needs = {plan: self._needs[plan, step.capture] for plan, step in steps.items()}
+        jobs = [Job(p, step, needs[p]) for p, step in steps.items() if isinstance(step, Sampling)]
+        if jobs and jobs[0].step.takes_fingerprints:
+            self._take_fingerprints(jobs, title, deliver)
+        elif jobs:
+            run_wave(self.workers, jobs, title, deliver, self._measure_ceilings)
+        elif isinstance(next(iter(steps.values())), Explain):
+            extras.list_launches(self.workers, steps, title, deliver)
+        else:
+            timed = {plan: step for plan, step in steps.items() if isinstance(step, Baselines)}
+            extras.time_baselines(self.workers, timed, needs, title, deliver)
+
+    def ceilings(self) -> tuple[float | None, dict[str, float]]:
+        return self._bandwidth, {math: rate for math, rate in (self._flops or {}).items() if rate}
+
+    def _take_fingerprints(self, jobs: list[Job], title: str, deliver: Deliver) -> None:
+        """The memory that each case took is kept for next time. A wrong figure only costs a try."""
+        run, step = self._run, jobs[0].step
+        memo = Memo("footprints", dict[str, float], run.config.asv.project, run.device.model)
+        known = memo.read() or {}
+        try:
+            if isinstance(step, Fingerprint):
+                run_in_lanes(self.workers, jobs, known, title, deliver, self._measure_ceilings)
+            else:
+                # With cores to spare, no worker need go ahead to compile or to show how many fit.
+                for job in jobs if core_count() >= 2 * step.processes else ():
+                    job.needs.footprint = known.get(job.plan.label)
+                run_wave(self.workers, jobs, title, deliver, self._measure_ceilings)
+        finally:
+            for job in jobs:
+                readings = [job.readings(variant) for variant in job.step.variants]
+                if shares := [side[0].most_memory for side in readings if side]:
+                    known[job.plan.label] = statistics.mean(shares)
+                # Of the rest, nothing holds without the fingerprint's work and the other lanes.
+                footprint = job.needs.footprint if all(readings) else None
+                self._needs[job.plan, job.step.capture] = Needs(footprint)
+            memo.update(known)
+
+    def _measure_ceilings(self, pool: Pool, jobs: Sequence[Job]) -> None:
+        """Those that these cases' rates need, in a worker that is there anyway."""
+        readings = [r for job in jobs for v in job.step.variants for r in job.readings(v)]
+        works = [reading.work for reading in readings if reading.work and reading.timer != "host"]
+        maths = sorted({work["math"] for work in works if "flops" in work} - {*(self._flops or ())})
+        if self._run.options.quick or not works or (self._flops is not None and not maths):
+            return
+        reply = pool.ask({0: MeasureCeilings(maths)}, extras.SHORTEST_TIMEOUT)[0]
+        pool.release([0], extras.SHORTEST_TIMEOUT, "Measuring the ceilings")
+        if isinstance(reply, Failed):
+            self._run.progress.say(f"The GPU's ceilings could not be measured: {reply.message}")
+            reply = self._bandwidth, {}
+        self._bandwidth = reply[0]
+        self._flops = {**(self._flops or {}), **dict.fromkeys(maths), **reply[1]}

@@ -1,0 +1,206 @@
+"""A wave of one process a side, in which several pairs of workers take different cases.
+
+Setting a case up is mostly the host's work, so the lanes do that together. As in any wave, all
+else stands still while one worker is timed.
+"""
+
+from __future__ import annotations
+
+import statistics
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from typing import Any
+
+from kernelwatch.runner.execute.jobs import Job
+from kernelwatch.runner.execute.pacing import share_for_cases
+from kernelwatch.runner.execute.pool import Pool, renew_together
+from kernelwatch.runner.execute.processes import core_count, in_background
+from kernelwatch.runner.execute.sampling import sample_case
+from kernelwatch.runner.execute.waves import Finish, run_wave
+from kernelwatch.runner.execute.workers import Workers
+from kernelwatch.runner.steps import Deliver
+from kernelwatch.suites.source import Source
+from kernelwatch.worker.protocol import GetFingerprint, Sample, TimeLaunches
+
+_MOST_LANES = 5
+_CORES_A_LANE = 3
+_CASES_A_LANE = 4  # fewer would not repay the start of two workers
+_GUESSED_FOOTPRINT = 0.075
+
+
+def run_in_lanes(
+    workers: Workers,
+    jobs: list[Job],
+    footprints: Mapping[str, float],
+    title: str,
+    deliver: Deliver,
+    finish: Finish,
+) -> None:
+    """The cases that cannot run beside others go afterwards."""
+    run, sources = workers.run, statistics.mode(map(_sources, jobs))
+    together = [job for job in jobs if _sources(job) == sources and _can_run_beside_others(job)]
+    limits = core_count() // _CORES_A_LANE, len(together) // _CASES_A_LANE
+    lanes = min(*limits, _MOST_LANES, run.config.settings.workers)
+    if lanes > 1:
+        queue, lock = CaseQueue(together, footprints, share_for_cases(2 * lanes)), ReadWriteLock()
+        pools = [_LanePool(workers, sources, lock) for _ in range(lanes)]
+        with run.progress.stage(title, len(together)) as advance, closing(queue):
+            for lane in [in_background(_run_lane, p, queue, deliver, advance) for p in pools]:
+                lane.result()
+        finish(pools[0], together)
+        renew_together(pools)
+        jobs = [job for job in jobs if job not in together]
+        title = f"  and of {len(jobs):,} more alone"
+    if jobs:
+        run_wave(workers, jobs, title, deliver, finish)
+
+
+class ReadWriteLock:
+    """A lock that many may share, or one may hold alone. One who waits for it alone goes first."""
+
+    def __init__(self) -> None:
+        self._changed = threading.Condition()
+        self._sharing = self._wanting = 0
+        self._is_taken = False
+
+    @contextmanager
+    def shared(self) -> Iterator[None]:
+        with self._changed:
+            self._changed.wait_for(lambda: not self._wanting)
+            self._sharing += 1
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._sharing -= 1
+                self._changed.notify_all()
+
+    def take(self) -> None:
+        with self._changed:
+            self._wanting += 1
+            self._changed.wait_for(lambda: not (self._sharing or self._is_taken))
+            self._is_taken = True
+
+    def leave(self) -> None:
+        with self._changed:
+            self._wanting, self._is_taken = self._wanting - 1, False
+            self._changed.notify_all()
+
+
+class _LanePool(Pool):
+    """It holds the lock alone from a case's first sample until its last."""
+
+    def __init__(self, workers: Workers, slots: Sequence[Source], lock: ReadWriteLock) -> None:
+        super().__init__(workers, slots, fingerprints=True)
+        self._lock, self._is_locked = lock, False
+
+    def ask(self, requests: dict[int, Any], timeout: float) -> dict[int, Any]:
+        if not any(
+            isinstance(r, GetFingerprint | Sample | TimeLaunches) for r in requests.values()
+        ):
+            self.unlock()
+            with self._lock.shared():
+                return super().ask(requests, timeout)
+        if not self._is_locked:
+            self._lock.take()
+            self._is_locked = True
+        return super().ask(requests, timeout)
+
+    def renew(self) -> None:
+        self.unlock()
+        with self._lock.shared():
+            super().renew()
+
+    def unlock(self) -> None:
+        if self._is_locked:
+            self._lock.leave()
+            self._is_locked = False
+
+
+class CaseQueue:
+    """Hands out cases as the GPU's memory allows.
+
+    Every timing waits for the slowest lane, and a worker's first case of a module is slow, because
+    it loads that module's kernels. So the modules go one by one, each with its smallest cases
+    first: all lanes then load together.
+    """
+
+    def __init__(self, jobs: list[Job], known: Mapping[str, float], room: float) -> None:
+        self._room = room
+        self._needs = {job: 2 * known.get(job.plan.label, _GUESSED_FOOTPRINT) for job in jobs}
+        modules: dict[str, list[Job]] = {}
+        for job in sorted(jobs, key=self._needs.__getitem__):
+            modules.setdefault(job.plan.name.rsplit(".", 2)[0], []).append(job)
+        # Small cases can fill the gaps beside large ones only if they are left for later.
+        largest_first = sorted(modules.values(), key=lambda cases: -self._needs[cases[-1]])
+        self._waiting = [job for cases in largest_first for job in cases]
+        self._running: dict[Job, bool] = {}  # whether each went before its turn
+        self._changed = threading.Condition()
+
+    def fills_gpu(self, job: Job) -> bool:
+        return self._needs[job] > self._room
+
+    def take(self) -> Job | None:
+        with self._changed:
+            self._changed.wait_for(lambda: not self._waiting or self.next_case())
+            if job := self.next_case():
+                self._running[job] = job is not self._waiting[0]
+                self._waiting.remove(job)
+            return job
+
+    def next_case(self) -> Job | None:
+        """The first in line, or else a later one that would not keep that waiting."""
+        if not self._waiting:
+            return None
+        first, needs = self._waiting[0], self._needs
+        free = self._room - sum(needs[each] for each in self._running)
+        if needs[first] <= free or not self._running:
+            return first
+        early = sum(needs[each] for each, is_early in self._running.items() if is_early)
+        spare = min(free, self._room - needs[first] - early)
+        return next((each for each in self._waiting if needs[each] <= spare), None)
+
+    def finish(self, job: Job, *, was_crowded: bool) -> None:
+        with self._changed:
+            del self._running[job]
+            if was_crowded:
+                self._needs[job] = 1
+                self._waiting.append(job)
+            self._changed.notify_all()
+
+    def close(self) -> None:
+        with self._changed:
+            self._waiting.clear()
+            self._changed.notify_all()
+
+
+def _run_lane(
+    pool: _LanePool, queue: CaseQueue, deliver: Deliver, advance: Callable[[int], None]
+) -> None:
+    try:
+        while job := queue.take():
+            pool.shares_gpu = not queue.fills_gpu(job)
+            # With a limit one side goes ahead, so that the sides' peaks do not meet.
+            job.needs.footprint, job.needs.at_once = None, None if pool.shares_gpu else 2
+            is_done = sample_case(pool, job)
+            queue.finish(job, was_crowded=not is_done)
+            if is_done:
+                deliver(job.plan, job.samples())
+                advance(1)
+    except BaseException:
+        queue.close()
+        raise
+    finally:
+        pool.unlock()
+
+
+def _sources(job: Job) -> tuple[Source, ...]:
+    return tuple(variant.source for variant in job.step.variants)
+
+
+def _can_run_beside_others(job: Job) -> bool:
+    info = job.plan.benchmark
+    if info is None or job.plan.script:
+        return False
+    return info.is_kernel and not (info.own_process or info.setup_cache_key)

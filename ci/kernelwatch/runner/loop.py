@@ -1,0 +1,57 @@
+"""The one loop in which every case is measured: choose steps, take them, keep the evidence."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Mapping, Sequence
+
+from kernelwatch.runner.cases import CasePlan
+from kernelwatch.runner.context import Budget
+from kernelwatch.runner.decide.fingerprints import sharing_bound
+from kernelwatch.runner.decide.next_step import next_step
+from kernelwatch.runner.decide.policy import Policy
+from kernelwatch.runner.decide.state import state_of
+from kernelwatch.runner.steps import Executor, Extras, Samples, Step, Wave
+from kernelwatch_reports.render.formatting import count_of
+
+
+class Measuring:
+    """After an interrupt, `states` still holds all that was finished."""
+
+    def __init__(self, plans: Sequence[CasePlan], policy: Policy) -> None:
+        self.policy = policy
+        self.states = {plan: state_of(plan, ()) for plan in plans}
+
+    def run(self, executor: Executor, budget: Budget) -> None:
+        waiting, has_sampled = list(self.states), False
+        while steps := self._next_steps(waiting, budget):
+            waiting, due = list(steps), _due(steps, budget)
+            first = max(due.values(), key=lambda step: len(step.variants))
+            executor.run(due, first.title(count_of(len(due), "case")), self._deliver)
+            # The sizes of the waves are fixed before the first one, as the bound needs.
+            has_sampled |= first.stage()[0] > 0
+            if not has_sampled:
+                self.policy = sharing_bound(self.policy, list(self.states.values()))
+
+    def _next_steps(self, plans: Sequence[CasePlan], budget: Budget) -> dict[CasePlan, Step]:
+        is_spent = budget.is_spent
+        steps = {p: next_step(self.states[p], self.policy, is_spent=is_spent) for p in plans}
+        return {plan: step for plan, step in steps.items() if step}
+
+    def _deliver(self, plan: CasePlan, found: Samples | Extras) -> None:
+        self.states[plan] = state_of(plan, (*self.states[plan].evidence, found))
+
+
+def _due(steps: Mapping[CasePlan, Step], budget: Budget) -> dict[CasePlan, Step]:
+    """Those of the earliest stage. When time is short, the likeliest regressions go first."""
+    waiting = list(steps.items())
+    if budget.is_short and any(isinstance(s, Wave) and s.is_urgent for s in steps.values()):
+        waiting = [(plan, step) for plan, step in waiting if step.is_urgent]
+    stage = min(step.stage() for _, step in waiting)
+    due = [(plan, step) for plan, step in waiting if step.stage() == stage]
+    if isinstance(first := due[0][1], Wave) and first.number:
+        # A new order each time, so that no case always inherits the same one's leavings.
+        random.SystemRandom().shuffle(due)
+        if not budget.is_short:
+            return dict(sorted(due, key=lambda pair: not pair[1].is_urgent))
+    return dict(sorted(due, key=lambda pair: pair[1].priority))

@@ -1,0 +1,1 @@
+"""From revisions to the plans of their cases."""

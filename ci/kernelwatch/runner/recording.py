@@ -1,0 +1,86 @@
+"""One revision on its own: for the history, and for the table of kernels beside their peers."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from kernelwatch.config import Config
+from kernelwatch.config.loading import matcher
+from kernelwatch.config.rules import rules_for
+from kernelwatch.records.result import Result
+from kernelwatch.runner.cases import CasePlan, Variant
+from kernelwatch.runner.context import Run, open_run
+from kernelwatch.runner.decide.conclusion import final_state, result_of
+from kernelwatch.runner.decide.policy import Policy
+from kernelwatch.runner.execute.executor import open_executor
+from kernelwatch.runner.loop import Measuring
+from kernelwatch.runner.options import RunOptions
+from kernelwatch.runner.plan.peers import with_speedups
+from kernelwatch.runner.plan.selection import selected
+from kernelwatch.runner.plan.shares import Share
+from kernelwatch.runner.plan.sources import source_alone
+from kernelwatch.runner.summary import describe_run
+from kernelwatch.suites.source import Source
+from kernelwatch.verdicts.plan import Plan
+from kernelwatch_reports.comparison import Device, Notice, case_label
+
+
+@dataclass(frozen=True)
+class RevisionResults:
+    device: Device | None  # None if nothing ran
+    results: list[Result]
+    duration: float
+    warnings: list[Notice]
+
+
+def measure_revision(
+    config: Config,
+    commit: str | None,
+    options: RunOptions,
+    *,
+    processes: int = 4,
+    kernels_only: bool = False,
+    at_most: int | None = None,
+    share: Share[Source] | None = None,
+    fingerprints: bool = False,
+) -> RevisionResults:
+    """Measures a commit, or with None the working tree, under its own benchmarks.
+
+    `kernels_only` and `at_most` narrow the selected cases, but keep unimportable modules.
+    """
+    matcher(options.patterns)  # refuses a bad pattern before any work is done
+    with open_run(config, options) as run, open_executor(run) as executor:
+        source = share.prepared.use(run) if share else source_alone(run, commit)
+        (listed,) = executor.list_cases(source)
+        cases = listed.cases.values()
+        plans = [_plan(run, c.benchmark.name, c.params, Variant(source, c)) for c in cases]
+        for entry, problem in listed.unimportable.items():
+            plans.append(_plan(run, entry.label, {}, Variant(source, problem=problem)))
+        plans = selected(plans, options.patterns, listed, source)
+        kept = [p for p in plans if p.benchmark and (p.benchmark.is_kernel or not kernels_only)]
+        plans = kept[:at_most] + [plan for plan in plans if not plan.benchmark]
+        one_wave = Plan((1 if options.quick else processes,), 0.0)
+        policy = Policy(
+            settings=config.settings,
+            options=options,
+            whole=one_wave,
+            plan=one_wave,
+            has_gpu=bool(run.device.identity),
+            is_record=True,
+            fingerprints=fingerprints,
+        )
+        measuring = Measuring(share.take(plans) if share else plans, policy)
+        measuring.run(executor, run.budget)
+        run.device.note_state(busy=False)
+        states = list(map(final_state, measuring.states.values()))
+        results = with_speedups([(result_of(s, s.sides[0]), s.is_peer) for s in states])
+        run.warn(*listed.notices)
+        device = describe_run(run, executor, states)
+        return RevisionResults(device, results, run.budget.elapsed, run.notices)
+
+
+def _plan(run: Run, name: str, params: dict[str, str], variant: Variant) -> CasePlan:
+    info, label = variant.case and variant.case.benchmark, case_label(name, params)
+    unit = info.unit if info else ""
+    rules = rules_for(run.config.settings, label, unit, run.options.factor, info)
+    return CasePlan(name=name, params=params, variants=(variant,), rules=rules, base_rules=rules)

@@ -1,0 +1,147 @@
+"""A case's life, from its plan to its verdict, on an executor that starts no process."""
+
+import itertools
+import random
+from dataclasses import replace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from kernelwatch.runner.decide.conclusion import conclude
+from kernelwatch.runner.steps import Baselines, Explain, Retry, Wave
+from kernelwatch.worker.protocol import Failed, Reading, Skipped
+from kernelwatch_reports import findings
+from support.executors import FakeExecutor, concluded, measure, plan_of, variant_of
+
+KERNEL = {"is_kernel": True}
+
+
+def reading(seconds=1.0, step=None, **fields):
+    timer = "host" if step is None else "graph" if step.capture else "events"
+    return Reading([float(seconds)], timer, {}, **fields)
+
+
+def steps_taken(plans, answer, **keywords):
+    measure(plans, executor := FakeExecutor(answer), **keywords)
+    return executor.taken
+
+
+def test_a_slower_kernel_gets_two_waves_and_then_its_extras():
+    def answer(variant, step, checks):
+        return reading(1 if variant.is_base else 2, step, has_baselines=True)
+
+    steps = [step for _, step in steps_taken([plan_of(info=KERNEL)], answer)]
+    assert list(map(type, steps)) == [Wave, Wave, Explain, Baselines]
+    assert [len(step.checked) for step in steps[:2]] == [2, 0]
+
+
+def test_only_the_failing_side_is_tried_again_and_the_others_wave_stands():
+    def answer(variant, step, checks):
+        return reading() if variant.is_base else Failed("timeout", "Too long.")
+
+    steps = [step for _, step in steps_taken([plan_of()], answer)]
+    assert [(type(step), len(step.variants)) for step in steps] == [(Wave, 2), (Retry, 1)]
+    case = concluded(answer)
+    assert (case.verdict, len(case.base.samples)) == ("broken", 4)
+
+
+def test_a_side_that_recovers_alone_is_measured_again_beside_the_other():
+    failures = [Failed("error", "Once.")]
+
+    def answer(variant, step, checks):
+        if variant.is_base and failures:
+            return failures.pop()
+        return reading(9 if isinstance(step, Retry) else 1)
+
+    case = concluded(answer)
+    assert (case.verdict, case.flaky, case.base.samples) == ("unchanged", True, [[1]] * 4)
+
+
+def test_both_sides_start_again_with_events_if_one_cannot_be_captured():
+    def answer(variant, step, checks):
+        fails = step.capture and not variant.is_base
+        return Failed("uncapturable", "it waits") if fails else reading(2 - step.capture, step)
+
+    case = concluded(answer, plan_of(info=KERNEL))
+    assert (case.verdict, case.timer, case.base.value, case.flaky) == (
+        "unchanged",
+        "events",
+        2,
+        False,
+    )
+    assert case.notes[0].startswith("Head can no longer be captured in a CUDA graph, though base")
+
+
+@pytest.mark.parametrize(
+    ("base_wrongs", "head_wrongs", "verdict", "blocks"),
+    [
+        (0, 1, "wrong", True),
+        (2, 9, "wrong", True),
+        (9, 9, "wrong", False),
+        (9, 0, "fixed", False),
+        (1, 0, "unchanged", False),
+    ],
+)
+def test_a_wrong_head_counts_at_once_but_a_wrong_base_only_after_three_checks(
+    base_wrongs, head_wrongs, verdict, blocks
+):
+    left = {True: base_wrongs, False: head_wrongs}
+
+    def answer(variant, step, checks):
+        left[variant.is_base] -= checks
+        return reading(wrong="It is off." if checks and left[variant.is_base] >= 0 else None)
+
+    case = concluded(answer)
+    assert (case.verdict, findings.blocks(case)) == (verdict, blocks)
+
+
+def test_base_falls_back_to_its_own_benchmark_only_once_heads_has_failed_there_for_good():
+    plan, own = plan_of(), variant_of("base")
+    fallback = replace(plan, variants=(plan.head, own), original=own.case)
+    tried = []
+
+    def answer(variant, step, checks):
+        tried.append(variant)
+        return Failed("error", "No such name.") if variant is plan.variants[1] else reading()
+
+    case = concluded(answer, replace(plan, fallback=fallback))
+    assert (case.verdict, case.edited, case.flaky) == ("unchanged", True, False)
+    assert (tried.count(plan.variants[1]), tried.count(own)) == (5, 4)
+
+
+def test_a_spent_budget_stops_doubtful_cases_but_not_a_likely_regression():
+    spread = {is_base: itertools.cycle([1, 2, 3, 4]) for is_base in (True, False)}
+
+    def answer(variant, step, checks):
+        if variant.case.benchmark.name == "wide":
+            return reading(next(spread[variant.is_base]))
+        return reading(1 if variant.is_base else 2)
+
+    measuring = measure([plan_of("wide"), plan_of("slow")], FakeExecutor(answer), budget=0)
+    wide, slow = (conclude(state, measuring.policy) for state in measuring.states.values())
+    assert (wide.verdict, len(wide.head.samples), slow.verdict) == ("inconclusive", 4, "slower")
+
+
+OUTCOMES = [
+    None,
+    "wrong",
+    Skipped("Not here."),
+    *(Failed(kind, "No.") for kind in ("error", "crash", "timeout", "wrong", "uncapturable")),
+]
+
+
+@given(st.lists(st.sampled_from(OUTCOMES), min_size=1), st.lists(st.sampled_from(OUTCOMES)))
+def test_any_mix_of_outcomes_ends_and_a_doubled_time_is_never_unchanged(on_head, on_base):
+    rng = random.Random(0)
+
+    def answer(variant, step, checks):
+        outcome = rng.choice((on_base or [None]) if variant.is_base else on_head)
+        if isinstance(outcome, Failed | Skipped):
+            return outcome
+        return reading(1 if variant.is_base else 2, step, wrong=outcome if checks else None)
+
+    case = concluded(answer, plan_of(info=KERNEL))
+    assert case.verdict not in ("unchanged", "faster")
+    if case.verdict == "slower":
+        assert case.ratio == 2
