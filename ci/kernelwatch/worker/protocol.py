@@ -93,7 +93,6 @@ class CaseRef:
     imposes_tolerance: bool = False  # `benchmark.tolerance` is base's, and replaces the class's own
     order: int | None = None  # among the calls of a script, which must be run to reach them
     footprint: float = 0.0  # the share of the GPU's memory that the script takes up to there
-    family: str | None = None  # if one of a family is a peer, all are
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,7 @@
 """Telling a peer from the project's own code, and Inductor's timers."""
 
 import json
-from types import SimpleNamespace
 
-import torch
-
-from kernelwatch.suites.script.calls import TimingCall
-from kernelwatch.suites.script.closures import holdings_of
-from kernelwatch.suites.script.driver import _family
 from support.projects import Project
 
 LIBRARY = """
@@ -70,16 +64,3 @@ def test_only_calls_that_run_nothing_of_the_project_are_peers(tmp_path):
     assert run.status == 0, run.stdout
     peers = ["torch", "compiled torch", "branch not taken"]
     assert [list(row["speedups"]) for row in rows] == [[]] * 3 + [peers] * 4
-
-
-def test_a_family_holds_other_sizes_of_one_call_and_no_other_call():
-    tree = SimpleNamespace(is_benchmark=__file__.__eq__, is_project=lambda _: False)
-
-    def families(size):
-        x = torch.ones(size)
-        closures = lambda: x.sum(), lambda: x.sum().backward()
-        return [_family(TimingCall("point", {}), holdings_of(f, tree)) for f in closures]
-
-    forward, backward = families(4)
-    assert families(8) == [forward, backward] and None not in (forward, backward)
-    assert forward != backward

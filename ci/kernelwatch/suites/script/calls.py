@@ -62,7 +62,6 @@ class TimingCall:
     benchmark: str  # a plot's name, a Timer's label or a function of the script; may be empty
     facts: Facts
     is_point: bool = False  # of a `perf_report`, whose facts all go into its name
-    family: str | None = None
     footprint: float = 0.0
 
     def fits(self, benchmark: str, facts: Facts) -> bool:
@@ -107,10 +106,7 @@ def name_calls(script: Script, calls: Sequence[TimingCall]) -> list[CaseRef]:
                 is_plain = order == alike[-1] if is_point else repeat == 0
                 case = ScriptCase(info, params, None, group=benchmark, facts=facts, repeat=repeat)
                 case = case if is_plain else replace(case, params=numbered(params, repeat))
-                call = calls[order]
-                cases.append(
-                    replace(case, order=order, family=call.family, footprint=call.footprint)
-                )
+                cases.append(replace(case, order=order, footprint=calls[order].footprint))
     return sorted(cases, key=lambda case: case.order or 0)
 
 

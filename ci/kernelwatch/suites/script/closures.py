@@ -29,8 +29,6 @@ _TORCHS_OWN_OPERATORS = ("aten", "prims", "inductor", "profiler")
 class Holdings:
     tensors: list[Any] = field(default_factory=list)  # and arrays, that the script names
     names: dict[int, str] = field(default_factory=dict)  # by id, of those that have a variable
-    callables: set[str] = field(default_factory=set)
-    mentions: set[str] = field(default_factory=set)  # the names in the script's own functions
     reaches_project: bool = False
 
 
@@ -52,10 +50,6 @@ def holdings_of(closure: Callable[[], Any], tree: ScriptTree) -> Holdings:
             continue
         if isinstance(value, FunctionType):
             found.names = {id(x): str(name) for name, x in held_by(value).items()} | found.names
-        if callable(value):
-            found.callables.add(getattr(value, "__qualname__", None) or type(value).__qualname__)
-        if isinstance(value, FunctionType) and tree.is_benchmark(value.__code__.co_filename):
-            found.mentions.update(names_in(value.__code__))
         waiting += [(part, is_scripts and own) for part, own in _parts(value, tree)]
     return found
 

@@ -8,7 +8,6 @@ forward, so a call that it has passed needs a fresh worker. Importing this modul
 from __future__ import annotations
 
 import ast
-import hashlib
 import re
 import sys
 from collections.abc import Iterator, Mapping
@@ -130,12 +129,13 @@ class ScriptDriver(Driver):
         return self._tree.file
 
     def timing_call(self, timed: Timed, caller: FrameType) -> None:
-        holdings = holdings_of(timed.closure, self._tree)
         if point := self._point:
             call = TimingCall(point.benchmark, point.facts, is_point=True)
         else:
-            call = self._describe(timed, holdings, self._stack(caller))
-        self._made(replace(call, family=_family(call, holdings)), timed)
+            call = self._describe(
+                timed, holdings_of(timed.closure, self._tree), self._stack(caller)
+            )
+        self._made(call, timed)
 
     def run_report(self, mark: Any, options: Mapping[str, Any]) -> None:
         for point in self._reports.points(mark, options):
@@ -282,12 +282,3 @@ def _distinct(names: list[str | None]) -> tuple[str, ...]:
         name if name and names.count(name) == 1 else f"{name or 'inputs'}[{index}]"
         for index, name in enumerate(names)
     )
-
-
-def _family(call: TimingCall, holdings: Holdings) -> str | None:
-    """Names the calls that differ only in numbers, if they hold nothing of the project's."""
-    if holdings.reaches_project:
-        return None
-    words = [value for value in call.facts.values() if value and re.search("[a-zA-Z]{2}", value)]
-    traits = [call.benchmark, words, sorted(holdings.callables), sorted(holdings.mentions)]
-    return hashlib.sha256(ascii(traits).encode()).hexdigest()[:16]
