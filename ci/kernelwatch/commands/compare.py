@@ -185,7 +185,7 @@ def _cases(base: _Track, head: _Track, settings: Settings, factor: float | None)
             rules = replace(rules, factor=1 + widest)
         case = case_of(was, head.results.get(label), rules, from_table=from_table)
         case.renamed_from = was.name if was and label in earlier else None
-        case.required = "lost" in settings.block_on
+        case.required = settings.blocks("lost")
         yield case
 
 

@@ -8,6 +8,7 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from kernelwatch.config.loading import CONFIG_NAMES, Config, config_from_data, parse_config
+from kernelwatch.config.settings import FINDING_NAMES
 from kernelwatch.errors import UserError
 from kernelwatch_reports.comparison import Notice
 
@@ -63,6 +64,7 @@ class Gate:
             return self.head
         values["kernelwatch", "budget"] = max(old.budget, new.budget)
         values["kernelwatch", "block_on"] = list(dict.fromkeys([*old.block_on, *new.block_on]))
+        values["kernelwatch", "allow"] = [name for name in new.allow if name in old.allow]
         if self._narrows_native_sources:
             values["kernelwatch", "native_sources"] = []  # so the sides share no build
         timeouts = (config.asv.default_benchmark_timeout for config in (self.base, self.head))
@@ -87,9 +89,12 @@ class Gate:
             yield self.problem
         if new.budget < old.budget:
             yield loosening(f"lowers budget from {old.budget:g} to {new.budget:g} s")
-        for name in dict.fromkeys(old.block_on):
-            if name not in new.block_on:
-                yield loosening(f"takes {name} out of block_on")
+        for name in FINDING_NAMES:
+            if old.blocks(name) and not new.blocks(name):
+                is_new = name in new.allow and name not in old.allow
+                yield loosening(
+                    f"adds {name} to allow" if is_new else f"takes {name} out of block_on"
+                )
         if self._narrows_native_sources and old.native_sources:
             yield loosening("takes files out of native_sources")
 

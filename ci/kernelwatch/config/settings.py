@@ -12,10 +12,13 @@ Factor = Annotated[float, Meta(gt=1)]
 Seconds = Annotated[float, Meta(gt=0)]
 VariableName = Annotated[str, Meta(pattern=r"^[^=\x00]+\Z")]
 VariableValue = Annotated[str, Meta(pattern=r"^[^\x00]*\Z")]
+# The findings that `block_on` and `allow` can name, and those that block if neither does.
+FINDING_NAMES = (*(metric.name for metric in METRICS), "lost", "output", "unmeasured")
+_BLOCKING_BY_DEFAULT = ("output",)
 if TYPE_CHECKING:
     FindingName = str
 else:
-    FindingName = Literal[(*(metric.name for metric in METRICS), "lost", "output")]
+    FindingName = Literal[FINDING_NAMES]
 
 SOURCE_DIRS_REMEDY = (
     'Name the folders that hold the code under test in "kernelwatch": {"source_dirs": [...]} '
@@ -65,6 +68,7 @@ class Settings(Struct, kw_only=True, forbid_unknown_fields=True):
     budget: Seconds = 600.0
     advisory: bool = False
     block_on: list[FindingName] = []
+    allow: list[FindingName] = []
     baselines: bool = True
     workers: Annotated[int, Meta(ge=1, le=32)] = 8
     preload: list[str] | None = None
@@ -76,6 +80,11 @@ class Settings(Struct, kw_only=True, forbid_unknown_fields=True):
     slurm: dict[str, str | int | bool | None] = {}
     comment: CommentSettings = CommentSettings()
     benchmarks: dict[str, BenchmarkSettings] = {}
+
+    def blocks(self, finding: FindingName) -> bool:
+        """Whether it fails a comparison. If both settings name it, it does."""
+        by_default = finding in _BLOCKING_BY_DEFAULT and finding not in self.allow
+        return by_default or finding in self.block_on
 
 
 class AsvSettings(Struct, kw_only=True):

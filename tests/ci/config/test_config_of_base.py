@@ -33,6 +33,8 @@ def factors(gate):
     [
         ("budget", 900, 1, 900, "lowers budget from 900 to 1 s"),
         ("block_on", ["lost", "launch_time"], ["lost"], ["lost", "launch_time"], "launch_time out"),
+        ("allow", ["lost"], ["output", "lost"], ["lost"], "adds output to allow"),
+        ("block_on", ["unmeasured"], [], ["unmeasured"], "takes unmeasured out of block_on"),
         ("native_sources", ["csrc", "gen"], ["csrc"], [], "out of native_sources"),
     ],
 )
@@ -45,6 +47,12 @@ def test_a_looser_setting_is_named_and_a_tighter_one_applies(
     assert notice.loosened and words in notice.message
     tighter = gate_of(changed(tmp_path / "tighter", {name: lenient}, {name: strict}))
     assert getattr(tighter.strictest.settings, name) == strict and not list(tighter.loosened())
+
+
+def test_naming_a_finding_that_blocks_as_before_loosens_nothing(tmp_path):
+    gate = gate_of(changed(tmp_path, {"block_on": ["output"]}, {"allow": ["unmeasured"]}))
+    assert not list(gate.loosened())
+    assert gate.strictest.settings.blocks("output")
 
 
 def test_an_uncommitted_edit_applies_to_both_sides_and_only_to_its_own_setting(tmp_path):

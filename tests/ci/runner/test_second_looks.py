@@ -75,14 +75,14 @@ def test_a_benchmark_that_head_makes_binding_blocks_under_bases_copy_too():
 
 
 @pytest.mark.parametrize("crash", [Failed("crash", "It died."), None])
-@pytest.mark.parametrize(("block_on", "expected"), [([], "doubt"), (["output"], "bad")])
-def test_a_differing_output_that_cannot_be_checked_again_stands(crash, block_on, expected):
+@pytest.mark.parametrize(("allow", "expected"), [(["output"], "doubt"), ([], "bad")])
+def test_a_differing_output_that_cannot_be_checked_again_stands(crash, allow, expected):
     def answer(variant, step, checks):
         if isinstance(step, Confirm) and not variant.is_base:
             return crash or Reading([1.0], "graph", {})
         seen = Observation(fixed_inputs=False, follows_inputs=variant.is_base)
         return Reading([1.0], "graph", {}, seen=seen)
 
-    case = concluded(answer, settings={"block_on": block_on})
+    case = concluded(answer, settings={"allow": allow})
     assert (tone(comparison(case)), case.flaky) == (expected, bool(crash))
     assert "checking again failed: it stays the same" in case.notes[0]

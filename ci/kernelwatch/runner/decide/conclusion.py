@@ -101,11 +101,11 @@ def conclude(state: CaseState, policy: Policy, *, was_stopped: bool = False) -> 
         measured_because=measured_because,
         renamed_from=renamed_from,
         dropped=is_dropped,
-        required="lost" in policy.settings.block_on,
+        required=policy.settings.blocks("lost"),
         flaky=is_flaky or output.is_flaky,
         inputs_differ=is_compared and bool(state.input_difference),
         output_differs=output.differs,
-        output_required=is_compared and "output" in policy.settings.block_on,
+        output_required=is_compared and policy.settings.blocks("output"),
     )
     return replace(case, excused=findings.blocks(case) and (is_dropped or plan.rules.advisory))
 

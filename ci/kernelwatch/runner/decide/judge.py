@@ -71,6 +71,6 @@ def _metric(
         verdict=decision.verdict,
         ratio=decision.ratio,
         interval=decision.interval,
-        blocking=kind.name in policy.settings.block_on,
+        blocking=policy.settings.blocks(kind.name),
     )
     return metric, decision

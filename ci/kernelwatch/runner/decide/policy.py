@@ -25,7 +25,7 @@ class Policy:
         cls, settings: Settings, options: RunOptions, cases: int, *, has_gpu: bool = False
     ) -> Policy:
         # A metric that blocks is one more chance of a false alarm.
-        metrics = sum(metric.name in settings.block_on for metric in METRICS)
+        metrics = sum(settings.blocks(metric.name) for metric in METRICS)
         plan = Plan.quick() if options.quick else Plan.for_comparison(cases, metrics)
         return cls(
             settings=settings,
