@@ -3,10 +3,11 @@
 import os
 import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cache, partial
 from importlib import import_module
+from types import CodeType
 from typing import Any, NamedTuple
 
 from kernelwatch.internals import replacing
@@ -128,6 +129,28 @@ def around_inductor_tuning(tuner: Any, around: Callable[..., Any]) -> None:
 def dynamo_has_work_to_forget() -> bool:
     compiler = sys.modules.get(DYNAMO_COMPILER) if DYNAMO in sys.modules else None
     return bool(compiler and (compiler.input_codes.seen or _INDUCTOR_COMPILER in sys.modules))
+
+
+@contextmanager
+def reading_of_dynamo(lines: Mapping[CodeType, set[int]], kernels: set[CodeType]) -> Iterator[None]:
+    """Adds the lines that Dynamo reads, and the Triton kernels that it finds launched."""
+    reader = sys.modules["torch._dynamo.symbolic_convert"].InstructionTranslatorBase
+    table = import_module("torch._higher_order_ops.triton_kernel_wrap").KernelSideTable
+    starts_line, add_kernel = reader.starts_line, table.add_kernel
+
+    def note_line(self: Any, line: int) -> None:
+        lines[self.f_code].add(line)
+        starts_line(self, line)
+
+    def note_kernel(self: Any, kernel: Any) -> Any:
+        function = kernel
+        while hasattr(function, "fn"):  # inside an autotuner, and then a JITFunction
+            function = function.fn
+        kernels.update(filter(None, [getattr(function, "__code__", None)]))
+        return add_kernel(self, kernel)
+
+    with replacing(reader, "starts_line", note_line), replacing(table, "add_kernel", note_kernel):
+        yield
 
 
 def wrap_dynamo_compile(compiler: Any, wrap: Decorator) -> None:

@@ -1,16 +1,20 @@
 """Triton's private names, from version 3.2 on."""
 
+import os
+import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib import import_module
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import Any
 
 from kernelwatch.closures import variables_of
 from kernelwatch.internals import replacing
 
 AUTOTUNER = "triton.runtime.autotuner"
+LAUNCH_FUNCTION = "launch_metadata"  # it is called for each launch
+_LOCATION = re.compile(r'"([^"\n]+)":(\d+):\d+')
 _COMPILER = "triton.compiler.compiler"
 _MOST_SCOPES = 16  # modules can name each other in a circle
 
@@ -41,6 +45,24 @@ def before_each_launch(action: Callable[[Any, dict[str, Any]], None]) -> Iterato
 
     with replacing(compiled, "launch_metadata", act_then_describe):
         yield
+
+
+def kernel_launched_in(frame: FrameType) -> Any:
+    """The compiled kernel, if the frame is of Triton's own `LAUNCH_FUNCTION`."""
+    return frame.f_locals["self"] if frame.f_globals.get("__name__") == _COMPILER else None
+
+
+def source_lines(kernel: Any) -> dict[str, set[int]]:
+    """By file, those that the front end made code of. A branch on a constant leaves none."""
+    lines: dict[str, set[int]] = {}
+    stage = next(filter(kernel.asm.__contains__, ("source", "ttir", "ttgir")), None)
+    for file, line in _LOCATION.findall(kernel.asm[stage] if stage else ""):
+        lines.setdefault(file, set()).add(int(line))
+    return lines
+
+
+def folder() -> str:
+    return os.path.join(sys.modules["triton"].__path__[0], "")  # noqa: PTH118
 
 
 def _is_address(kernel: Any, name: str, value: Any) -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 
 from kernelwatch.fingerprints.fingerprint import Fingerprint
 from kernelwatch.observations import Layouts, Observation
+from kernelwatch.tracing.trace import Trace
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Reading:
     has_baselines: bool = False
     has_peers: bool = False
     fingerprint: Fingerprint | None = None
+    trace: Trace | None = None
     most_memory: float = 0.0  # the largest share of the GPU's that it held, in its checks too
     mean_of_calls: float | None = None  # where each sample is the median of several calls
 

@@ -44,6 +44,7 @@ class Sampling(Step):
     patience: Mapping[Variant, int] = field(default_factory=dict)
     is_peer: bool | None = None  # of a script's call; None has it found out
     spares_peer: bool = False  # whether a peer gets only one process for each variant
+    traces: bool = False  # whether the cases that kernelwatch times are traced on the way
 
     def checks(self, variant: Variant, *, is_first: bool) -> bool:
         return is_first and variant in self.checked
@@ -130,6 +131,19 @@ class Confirm(Sampling):
 
     def title(self, cases: str) -> str:
         return f"Checking the outputs of {cases} again"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tracing(Sampling):
+    """Traces a case that times itself, in a process whose timings are thrown away."""
+
+    traces: bool = True
+
+    def stage(self) -> tuple[int, int]:
+        return 3, 1
+
+    def title(self, cases: str) -> str:
+        return f"Tracing {cases}"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -13,6 +13,7 @@ from typing import Any, Protocol
 import torch
 
 from kernelwatch.timing.hardware import gpu_available, synchronise
+from kernelwatch.tracing.tracer import TRACER
 
 Inputs = tuple[Any, ...]
 
@@ -53,7 +54,8 @@ class Workload:
     def first_inputs(self, seed: int = 0) -> Inputs:
         """The same values in every process."""
         seed_everything(seed)
-        return self.next_inputs()
+        with TRACER.set_up():
+            return self.next_inputs()
 
     def next_inputs(self) -> Inputs:
         made = self.make_inputs()
@@ -64,10 +66,11 @@ class Workload:
         return {names[i] if i < len(names) else f"inputs[{i}]": x for i, x in enumerate(inputs)}
 
     def warm_up(self, inputs: Inputs) -> None:
-        if self.first_call is None:
-            self.call(*inputs)
-        else:
-            self.first_call(inputs)
+        with TRACER.call():
+            if self.first_call is None:
+                self.call(*inputs)
+            else:
+                self.first_call(inputs)
 
     def restore(self, inputs: Inputs) -> None:
         if self.reset is not None:

@@ -13,6 +13,7 @@ from pathlib import Path
 from types import ModuleType
 
 from kernelwatch.internals.asv import update_sys_path
+from kernelwatch.tracing.tracer import TRACER
 from kernelwatch.worker.protocol import ImportRules
 
 _OUR_PACKAGES = frozenset({"kernelwatch", "kernelwatch_reports"})
@@ -38,6 +39,7 @@ def apply_import_rules(rules: ImportRules) -> None:
 
 def allow_imports_from(folder: str) -> None:
     """For a further copy of the revision."""
+    TRACER.add_root(folder)
     for guard in sys.meta_path:
         if isinstance(guard, _Guard):
             guard.checkout += (_prefix(folder),)

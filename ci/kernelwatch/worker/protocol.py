@@ -36,6 +36,7 @@ class WorkerSetup:
     shared_dir: str  # for the locks that all workers of a run share
     tuning_dir: str  # for autotuners' timings, which outlive the run
     takes_fingerprints: bool = field(default=False, kw_only=True)
+    traces: bool = field(default=False, kw_only=True)
     libraries_file: str  # where it notes the libraries that listing the benchmarks imported
 
 
@@ -143,6 +144,7 @@ class RunWhole:
     quick: bool
     capture: bool = True  # for a pytest test that uses the device timer
     check: bool = False  # likewise
+    trace: bool = False  # its samples then mean nothing
 
 
 @dataclass(frozen=True)

@@ -21,8 +21,10 @@ from asv_runner.benchmarks.mark import SkipNotImplemented
 
 from kernelwatch.checks import StrayWrite
 from kernelwatch.internals import OldLibrary, refuse_old_libraries
+from kernelwatch.internals.torch import DYNAMO_COMPILER
 from kernelwatch.metrics import LAUNCH_TIME
 from kernelwatch.timing.errors import GraphOutOfMemory, NotCapturable, first_line
+from kernelwatch.tracing.tracer import TRACER
 from kernelwatch.worker import protocol
 from kernelwatch.worker.case_scope import CaseScope
 from kernelwatch.worker.driver import Driver, NeedsFreshWorker, PlainFailure
@@ -53,6 +55,9 @@ def serve(connection: Connection, setup: WorkerSetup) -> None:
     apply_import_rules(setup.rules)
     if setup.takes_fingerprints:
         when_imported("torch", lambda _: resolve_name(_START_WATCHING)())
+    if setup.traces:
+        TRACER.start(setup.rules.root, setup.rules.import_path)
+        when_imported(DYNAMO_COMPILER, TRACER.watch_dynamo)
     _Worker(connection, setup).serve_until(lambda case: False)
 
 
@@ -65,10 +70,10 @@ class _Worker:
         self._libraries = LibraryLog(setup.rules.own_code, setup.libraries_file)
         self._drivers: dict[str, Driver] = {}
         self._timed: TimedCase | None = None
-        self._imported_project = False
+        self._imported_project, self._traces = False, setup.traces
 
     def serve_until(self, is_next: Callable[[CaseRef], bool]) -> CaseRef:
-        with self._scope.tuning.holding_gpu(fcntl.LOCK_UN):
+        with self._scope.tuning.holding_gpu(fcntl.LOCK_UN), TRACER.paused():
             while True:
                 self._send(self.answer(self._request))
                 self._request = self._connection.recv()
@@ -111,10 +116,15 @@ class _Worker:
                 return [each for driver in self._drivers.values() for each in driver.warnings()]
             case protocol.FillCache(case):
                 return self._driver(case.benchmark.entry).fill_cache(case)
+            case protocol.RunWhole(case, trace=True):
+                with TRACER.set_up():
+                    reply = self._driver(case.benchmark.entry).run(request)
+                return reply if isinstance(reply, Failed) else replace(reply, trace=TRACER.take())
             case protocol.RunWhole(case):
                 return self._driver(case.benchmark.entry).run(request)
             case protocol.Reach(case, classify):
-                return self._driver(case.benchmark.entry).reach(case, classify=classify)
+                with TRACER.set_up():
+                    return self._driver(case.benchmark.entry).reach(case, classify=classify)
             case protocol.Prepare(case):
                 return self._open(case).prepare(request, self._rules.own_code)
             case protocol.GetFingerprint() if self._timed:
@@ -122,7 +132,8 @@ class _Worker:
             case protocol.Sample() if self._timed:
                 return self._timed.sample()
             case protocol.Collect(rough_time) if self._timed:
-                return self._timed.reading(self._scope.tuning.choices(), rough_time)
+                reading = self._timed.reading(self._scope.tuning.choices(), rough_time)
+                return replace(reading, trace=TRACER.take() if self._traces else None)
             case protocol.TimeLaunches(rough_time) if self._timed:
                 return self._timed.measurer.probe(LAUNCH_TIME, rough_time) or 0.0
             case protocol.PrepareBaselines(case, capture, peers):
@@ -152,7 +163,8 @@ class _Worker:
         return self._drivers[entry.driver]
 
     def _open(self, case: CaseRef) -> TimedCase:
-        self._timed = self._driver(case.benchmark.entry).open(case)
+        with TRACER.set_up():
+            self._timed = self._driver(case.benchmark.entry).open(case)
         return self._timed
 
     def _noting_imports(self, reading: protocol.Reading) -> protocol.Reading:
@@ -163,6 +175,7 @@ class _Worker:
 
     def _release(self) -> Failed | protocol.Leftovers | None:
         self._timed = None
+        TRACER.forget_call()
         try:
             self._scope.tear_down()
             failure = None

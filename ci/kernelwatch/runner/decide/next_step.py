@@ -23,6 +23,7 @@ from kernelwatch.runner.steps import (
     FingerprintedWave,
     Retry,
     Step,
+    Tracing,
     Wave,
 )
 
@@ -32,14 +33,21 @@ def next_step(state: CaseState, policy: Policy, *, is_spent: bool = False) -> St
     if not (state.head and state.live):
         return None
     if settled := settled_by_fingerprints(state):
-        return _baselines(settled, policy) if policy.is_record else None
+        return _tracing(settled, policy) or (
+            _baselines(settled, policy) if policy.is_record else None
+        )
     if step := _fingerprints(state, policy) or _first_wave(state, policy):
         return step
     judgement = judge(state, policy)
     wave = _later_wave(state, policy, judgement) if judgement else None
     if wave and (wave.is_urgent or not is_spent):
         return wave
-    return _confirm(state) or _explain(state, policy, judgement) or _baselines(state, policy)
+    return (
+        _confirm(state)
+        or _tracing(state, policy)
+        or _explain(state, policy, judgement)
+        or _baselines(state, policy)
+    )
 
 
 def _fingerprints(state: CaseState, policy: Policy) -> Step | None:
@@ -98,6 +106,7 @@ def _sampling(
         "capture": state.capture,
         "checked": variants if checks else (),
         "patience": {side.variant: side.tries.patience for side in sides},
+        "traces": policy.traces and checks,
         "is_peer": state.is_peer,
         "spares_peer": may_spare and checks,
     }
@@ -113,6 +122,13 @@ def _confirm(state: CaseState) -> Step | None:
         patience=patience,
         is_peer=False,
     )
+
+
+def _tracing(state: CaseState, policy: Policy) -> Step | None:
+    untraced = [side.variant for side in state.sides if side.first and not state.traces(side)]
+    if not (policy.traces and untraced) or any(isinstance(s.step, Tracing) for s in state.samples):
+        return None
+    return Tracing(variants=tuple(untraced), capture=state.capture, processes=1, is_peer=False)
 
 
 def _explain(state: CaseState, policy: Policy, judgement: Judgement | None) -> Step | None:

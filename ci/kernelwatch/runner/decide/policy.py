@@ -19,6 +19,7 @@ class Policy:
     has_gpu: bool = False
     is_record: bool = False  # one revision alone
     fingerprints: bool = True
+    traces: bool = False
 
     @classmethod
     def for_comparison(
@@ -33,5 +34,6 @@ class Policy:
             whole=plan,
             plan=plan,
             has_gpu=has_gpu,
+            traces=options.gate,
             fingerprints=not (options.measure_all or options.quick),
         )

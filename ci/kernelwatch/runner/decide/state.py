@@ -11,13 +11,15 @@ from kernelwatch.observations import Observation
 from kernelwatch.records import units
 from kernelwatch.runner.cases import CasePlan, Variant
 from kernelwatch.runner.decide.failures import Tries, is_uncapturable, tries_of, wrong_output
-from kernelwatch.runner.steps import Confirm, Evidence, Extras, Samples
+from kernelwatch.runner.steps import Confirm, Evidence, Extras, Samples, Tracing
+from kernelwatch.tracing.trace import Trace
 from kernelwatch.verdicts import outputs
 from kernelwatch.verdicts.decision import is_exact
 from kernelwatch.worker.protocol import Failed, Reading, Skipped
 
 # One process a side is off by far less, so beyond this a peer is measured in full after all.
 _LARGEST_DISAGREEMENT = 1.1
+_APART = (Confirm, Tracing)  # their timings are not kept
 
 
 @dataclass(frozen=True)
@@ -117,6 +119,11 @@ class CaseState:
         """What one process a side suggests. It is reported only once others have confirmed it."""
         return outputs.output_difference(*pair) if (pair := self.observations) else None
 
+    def traces(self, side: SideState) -> list[Trace]:
+        """Every process's. One may miss what an earlier case of its worker has cached."""
+        readings = (r for samples in self.samples for r in samples.readings(side.variant))
+        return [reading.trace for reading in readings if reading.trace]
+
     def threshold(self, rules: Rules) -> float:
         """The default depends on the timer, and on whether the values are exact."""
         info, measured = self.plan.benchmark, [side for side in self.sides if side.first]
@@ -141,7 +148,7 @@ class CaseState:
 def state_of(plan: CasePlan, evidence: Evidence) -> CaseState:
     """By the waves. No fault met while a fingerprint is taken counts, but for a wrong output."""
     samples = [found for found in evidence if isinstance(found, Samples)]
-    waves = [s for s in samples if not (s.step.takes_fingerprints or isinstance(s.step, Confirm))]
+    waves = [s for s in samples if not (s.step.takes_fingerprints or isinstance(s.step, _APART))]
     state = _state(plan, evidence, waves)
     if plan.fallback and any(_gives_way(side, plan.fallback) for side in state.sides):
         return state_of(plan.fallback, evidence)

@@ -19,7 +19,7 @@ from kernelwatch.runner.execute.processes import core_count, in_background
 from kernelwatch.runner.execute.sampling import sample_case
 from kernelwatch.runner.execute.waves import Finish, run_wave
 from kernelwatch.runner.execute.workers import Workers
-from kernelwatch.runner.steps import Deliver
+from kernelwatch.runner.steps import Deliver, Sampling
 from kernelwatch.suites.source import Source
 from kernelwatch.worker.protocol import GetFingerprint, Sample, TimeLaunches
 
@@ -44,7 +44,7 @@ def run_in_lanes(
     lanes = min(*limits, _MOST_LANES, run.config.settings.workers)
     if lanes > 1:
         queue, lock = CaseQueue(together, footprints, share_for_cases(2 * lanes)), ReadWriteLock()
-        pools = [_LanePool(workers, sources, lock) for _ in range(lanes)]
+        pools = [_LanePool(workers, sources, jobs[0].step, lock) for _ in range(lanes)]
         with run.progress.stage(title, len(together)) as advance, closing(queue):
             for lane in [in_background(_run_lane, p, queue, deliver, advance) for p in pools]:
                 lane.result()
@@ -91,8 +91,10 @@ class ReadWriteLock:
 class _LanePool(Pool):
     """It holds the lock alone from a case's first sample until its last."""
 
-    def __init__(self, workers: Workers, slots: Sequence[Source], lock: ReadWriteLock) -> None:
-        super().__init__(workers, slots, fingerprints=True)
+    def __init__(
+        self, workers: Workers, slots: Sequence[Source], step: Sampling, lock: ReadWriteLock
+    ) -> None:
+        super().__init__(workers, slots, step)
         self._lock, self._is_locked = lock, False
 
     def ask(self, requests: dict[int, Any], timeout: float) -> dict[int, Any]:

@@ -7,6 +7,7 @@ from typing import Any
 
 from kernelwatch.runner.execute.processes import Worker, ask_all, dismiss
 from kernelwatch.runner.execute.workers import Workers
+from kernelwatch.runner.steps import Sampling
 from kernelwatch.suites.source import Source
 from kernelwatch.worker.protocol import Failed, Reach, Release, TooLate
 
@@ -15,11 +16,11 @@ class Pool:
     """One slot for each source given. A slot's worker starts when it is first needed."""
 
     def __init__(
-        self, workers: Workers, slots: Sequence[Source], *, fingerprints: bool = False
+        self, workers: Workers, slots: Sequence[Source], step: Sampling | None = None
     ) -> None:
         self.workers, self.run, self.slots = workers, workers.run, slots
         self.shares_gpu = False  # whether other pools hold cases meanwhile
-        self._fingerprints = fingerprints
+        self._step = step
         self._workers: dict[int, Worker] = {}
 
     def __enter__(self) -> Pool:
@@ -31,7 +32,7 @@ class Pool:
     def worker(self, slot: int) -> Worker:
         if slot not in self._workers:
             source = self.slots[slot]
-            self._workers[slot] = self.workers.start(source, fingerprints=self._fingerprints)
+            self._workers[slot] = self.workers.start(source, self._step)
         return self._workers[slot]
 
     def ask(self, requests: dict[int, Any], timeout: float) -> dict[int, Any]:

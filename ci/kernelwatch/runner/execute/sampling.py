@@ -19,7 +19,7 @@ from kernelwatch.runner.execute.pacing import (
 )
 from kernelwatch.runner.execute.pool import Pool
 from kernelwatch.runner.faults import refuse_fault_of_machine, refuse_outside_code
-from kernelwatch.runner.steps import Fingerprint, Result
+from kernelwatch.runner.steps import Fingerprint, Result, Tracing
 from kernelwatch.worker.protocol import (
     CaseRef,
     Collect,
@@ -112,9 +112,9 @@ class _Group:
         slot, (_, case) = next(iter(self._waiting.items()))
         if not case.benchmark.is_kernel:
             # Its `setup` may use files or ports, so as under asv nothing runs beside it.
-            self._ask(
-                {slot: RunWhole(case, pool.run.options.quick, step.capture, self._seat(slot))}
-            )
+            is_traced = isinstance(step, Tracing)
+            quick = pool.run.options.quick or is_traced
+            self._ask({slot: RunWhole(case, quick, step.capture, self._seat(slot), is_traced)})
         elif isinstance(step, Fingerprint):
             # Head's reference needs the most room. Each side has its own code to compile.
             order = sorted(self._waiting, key=lambda slot: self._waiting[slot][0].is_base)

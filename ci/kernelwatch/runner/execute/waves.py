@@ -22,7 +22,7 @@ def run_wave(
     turns = [(group, slots, slots is pools[-1]) for group, pools in groups for slots in pools]
     with workers.run.progress.stage(title, sum(len(group) for group, _, _ in turns)) as advance:
         for group, slots, is_last in turns:
-            with Pool(workers, slots, fingerprints=group[0].step.takes_fingerprints) as pool:
+            with Pool(workers, slots, group[0].step) as pool:
                 for job in group:
                     if is_whole := job.step.is_urgent or not workers.run.budget.is_spent:
                         sample_case(pool, job)

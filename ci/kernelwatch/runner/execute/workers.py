@@ -31,6 +31,7 @@ from kernelwatch.runner.execute.preloading import (
     remembered_libraries,
 )
 from kernelwatch.runner.execute.processes import ForkServer, KeptServer, Worker, ask, dismiss
+from kernelwatch.runner.steps import Sampling
 from kernelwatch.suites.source import CACHE, Source
 from kernelwatch.worker.protocol import CaseRef, Failed, FillCache, Skipped, WorkerSetup
 
@@ -107,10 +108,14 @@ class Workers:
             remember_libraries(source, libraries_in(self._library_logs[source]))
         self._share(sources)
 
-    def start(self, source: Source, *, fingerprints: bool = False) -> Worker:
-        """With `fingerprints`, it puts one in each reading."""
+    def start(self, source: Source, step: Sampling | None = None) -> Worker:
         with self._starting:
-            return self._start(source, replace(self.setup(source), takes_fingerprints=fingerprints))
+            setup = self.setup(source)
+            if step:
+                setup = replace(
+                    setup, takes_fingerprints=step.takes_fingerprints, traces=step.traces
+                )
+            return self._start(source, setup)
 
     def _share(self, sources: Sequence[Source]) -> bool:
         """False if the sources' libraries are not known."""

@@ -7,6 +7,7 @@ import os
 import pickle
 import sys
 from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +18,7 @@ from kernelwatch.internals.asv import current_params, override_attributes, wrapp
 from kernelwatch.measuring.reading import finite_samples
 from kernelwatch.suites.asv import loading
 from kernelwatch.timing.hardware import cuda_in_use, describe_device
+from kernelwatch.tracing.tracer import TRACER
 from kernelwatch.worker.driver import Driver
 from kernelwatch.worker.protocol import CaseRef, Discover, Reading, RunWhole
 
@@ -56,7 +58,8 @@ class AsvDriver(Driver):
             # Its interpreter has no guard, so ask ours where the project would come from.
             for name in set(self.rules.project_names) - sys.modules.keys():
                 importlib.util.find_spec(name)
-        result = benchmark.do_run()
+        with TRACER.call() if request.trace else nullcontext():
+            result = benchmark.do_run()
         values = result["samples"] if isinstance(result, dict) and "samples" in result else [result]
         device = describe_device(cuda_in_use())
         return Reading(finite_samples(values), "host", device, imported_project=is_raw)

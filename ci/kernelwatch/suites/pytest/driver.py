@@ -6,16 +6,22 @@ import gc
 import os
 import statistics
 import tempfile
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import pytest
+from pytest_benchmark.fixture import BenchmarkFixture
 
+from kernelwatch.internals import replacing
 from kernelwatch.measuring.reading import finite_samples
 from kernelwatch.records.pytest_names import condensed, split_node_id
 from kernelwatch.source_hashes import source_hash
 from kernelwatch.suites.pytest.session import Session
 from kernelwatch.timing.hardware import cuda_in_use, describe_device
+from kernelwatch.tracing.tracer import TRACER
 from kernelwatch.worker.case_scope import CaseScope
 from kernelwatch.worker.driver import Controller, Driver
 from kernelwatch.worker.protocol import (
@@ -78,7 +84,8 @@ class PytestDriver(Driver):
         os.chdir(self._root(entry))
         self.scope.begin(case)
         try:
-            fixture = session.run(node_id, capture=request.capture, check=request.check)
+            with _tracing_timed_calls() if request.trace else nullcontext():
+                fixture = session.run(node_id, capture=request.capture, check=request.check)
         except AssertionError as error:
             message = str(error).strip().partition("\n")[0][:300]
             return Failed("wrong", f"The test's assertion fails: {message}", session.traceback)
@@ -105,6 +112,20 @@ class PytestDriver(Driver):
     def _root(self, entry: Entry) -> Path:
         """The checkout's, unless the entry names its file in a repository apart."""
         return Path(self.rules.root, entry.name.removesuffix(entry.label))
+
+
+@contextmanager
+def _tracing_timed_calls() -> Iterator[None]:
+    def tracing(name: str) -> AbstractContextManager[None]:
+        time = getattr(BenchmarkFixture, name)
+
+        def time_traced(fixture: Any, target: Any, *args: Any, **kwargs: Any) -> Any:
+            return time(fixture, TRACER.call()(target), *args, **kwargs)
+
+        return replacing(BenchmarkFixture, name, time_traced)
+
+    with tracing("__call__"), tracing("pedantic"):
+        yield
 
 
 def _timeout_of(item: pytest.Item) -> float | None:

@@ -1,0 +1,1 @@
+"""The one record of what a case ran, opened and launched."""

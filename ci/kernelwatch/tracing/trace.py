@@ -1,0 +1,43 @@
+"""A trace as the controller sees it. Files are named by their paths from the revision's root."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+
+class Lines(dict[str, int]):
+    """Line numbers by file. Each file's are the bits of one number, which travels cheaply."""
+
+    def add(self, file: str, line: int) -> None:
+        self[file] = self.get(file, 0) | 1 << line
+
+    def add_all(self, other: Lines) -> None:
+        for file, bits in other.items():
+            self[file] = self.get(file, 0) | bits
+
+    def has(self, file: str, first: int, last: int | None = None) -> bool:
+        """Whether it has that line, or any from there to the last."""
+        return bool(self.get(file, 0) >> first & (1 << (last or first) - first + 1) - 1)
+
+    @classmethod
+    def union(cls, parts: Iterable[Lines]) -> Lines:
+        lines = cls()
+        for part in parts:
+            lines.add_all(part)
+        return lines
+
+
+@dataclass(frozen=True)
+class Trace:
+    """What one process saw of one case, outside its timed samples."""
+
+    called: Lines = field(default_factory=Lines)  # the Python lines that the timed call ran
+    # Those that ran beforehand on its behalf: on import, in a constructor, or in an earlier call
+    # of one of its functions, which may have cached what they did.
+    prepared: Lines = field(default_factory=Lines)
+    compiled: Lines = field(default_factory=Lines)  # those in the code of its Triton kernels
+    # The first lines of the Triton kernels that it gave to torch.compile, which hides their lines.
+    wrapped: Lines = field(default_factory=Lines)
+    set_up: frozenset[str] = frozenset()  # the files of any code that its worker has run to set up
+    opened: frozenset[str] = frozenset()  # the files that its worker has opened or listed

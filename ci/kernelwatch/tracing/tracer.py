@@ -1,0 +1,224 @@
+"""Taking a trace, in a worker. It is off but for set-up and one untimed call of each case."""
+
+from __future__ import annotations
+
+import builtins
+import io
+import os
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import cache, wraps
+from pathlib import PurePosixPath
+from types import CodeType, FrameType
+from typing import Any
+
+from kernelwatch.internals import replacing
+from kernelwatch.internals import torch as torch_internals
+from kernelwatch.internals import triton as triton_internals
+from kernelwatch.internals.triton import LAUNCH_FUNCTION, kernel_launched_in
+from kernelwatch.tracing.trace import Lines, Trace
+
+# An audit hook would see more, but it cannot be removed, and would slow the timed calls.
+_OPENERS = ((builtins, "open"), (io, "open"), (os, "open"), (os, "scandir"), (os, "listdir"))
+_CONSTRUCTORS = ("__init__", "__post_init__", "__new__")
+
+
+class _Record:
+    """What ran, by the project's function that ran it."""
+
+    def __init__(self) -> None:
+        self.lines: dict[CodeType, set[int]] = defaultdict(set)
+        self.callees: dict[CodeType, set[CodeType]] = defaultdict(set)
+        self.kernels: dict[CodeType | None, set[Any]] = defaultdict(set)
+        self.wrapped: set[CodeType] = set()
+
+    def reached_from(self, starts: Iterable[CodeType]) -> set[CodeType]:
+        reached = set(waiting := list(starts))
+        while waiting:
+            waiting += (new := self.callees.get(waiting.pop(), set()) - reached)
+            reached |= new
+        return reached
+
+
+class Tracer:
+    """A process has one, `TRACER`, which does nothing until it is started."""
+
+    def __init__(self) -> None:
+        self._roots: list[str] = []
+        self._installed: list[str] = []
+        self._source_folders: list[str] = []
+        self._set_up, self._call = _Record(), _Record()
+        self._record: _Record | None = None  # the one that is being added to
+        self._opened: set[str] = set()
+        self._watching = ExitStack()
+        self.name_of = cache(self._find_name)
+        self._lines_of = cache(self._find_lines)
+
+    def start(self, root: str, import_path: Sequence[str]) -> None:
+        """Folders of the import path that lie outside the root hold what its build installed."""
+        inside = [folder for folder in import_path if PurePosixPath(folder).is_relative_to(root)]
+        self._source_folders = [os.path.relpath(folder, root) for folder in inside]
+        self._installed = [folder for folder in import_path if folder not in inside]
+        self._roots = [root]
+        self.name_of.cache_clear()
+
+    def add_root(self, copy: str) -> None:
+        """For a further copy of the revision."""
+        if self._roots:
+            self._roots.append(copy)
+            self.name_of.cache_clear()
+
+    def set_up(self) -> AbstractContextManager[None]:
+        """Inside a call, it is still the call."""
+        return self._recording(self._record or self._set_up)
+
+    @contextmanager
+    def call(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            if self._roots and (torch := sys.modules.get("torch")):
+                # A backward pass otherwise runs on a thread of its own, which no trace sees.
+                stack.enter_context(torch.autograd.set_multithreading_enabled(False))
+            stack.enter_context(self._recording(self._call))
+            yield
+
+    def paused(self) -> AbstractContextManager[None]:
+        return self._recording(None)
+
+    def forget_call(self) -> None:
+        """Ends a case. What its worker has set up stays, since it may serve the next one too."""
+        self._call = _Record()
+
+    def take(self) -> Trace:
+        call, before = self._call, self._set_up
+        earlier_calls = before.reached_from(call.lines)
+        prepared = earlier_calls | before.reached_from(filter(self._prepares, before.lines))
+        # A library may replay the launches of an earlier call, out of Triton's sight.
+        launches = call.kernels.values() or [before.kernels.get(c, ()) for c in earlier_calls]
+        wrapped = call.wrapped | (before.wrapped if call.lines.keys() & earlier_calls else set())
+        return Trace(
+            called=self._named((code, call.lines[code]) for code in call.lines),
+            prepared=self._named((code, before.lines.get(code, ())) for code in prepared),
+            compiled=Lines.union(self._lines_of(k) for kernels in launches for k in kernels),
+            wrapped=self._named((code, [code.co_firstlineno]) for code in wrapped),
+            set_up=frozenset(filter(None, (self.name_of(c.co_filename) for c in before.lines))),
+            opened=frozenset(self._opened),
+        )
+
+    def watch_dynamo(self, compiler: Any) -> None:
+        """It reads the lines that it compiles instead of running them, and tracing slows it."""
+
+        def untraced(compile_frame: Callable[..., Any]) -> Callable[..., Any]:
+            @wraps(compile_frame)
+            def compile_untraced(*args: Any, **kwargs: Any) -> Any:
+                record = self._record or _Record()
+                with self.paused(), torch_internals.reading_of_dynamo(record.lines, record.wrapped):
+                    return compile_frame(*args, **kwargs)
+
+            return compile_untraced
+
+        torch_internals.wrap_dynamo_compile(compiler, untraced)
+
+    @contextmanager
+    def _recording(self, record: _Record | None) -> Iterator[None]:
+        if not self._roots:
+            yield
+            return
+        before, function = self._record, sys.gettrace()
+        self._switch(record, self._on_call if record else None)
+        try:
+            yield
+        finally:
+            self._switch(before, function)
+
+    def _switch(self, record: _Record | None, function: Any) -> None:
+        if record is None:
+            self._watching.close()
+        elif self._record is None:
+            for owner, name in _OPENERS:
+                self._watching.enter_context(replacing(owner, name, self._noting(owner, name)))
+        self._record = record
+        sys.settrace(function)
+
+    def _noting(self, owner: object, name: str) -> Callable[..., Any]:
+        real = getattr(owner, name)
+
+        def opener(*args: Any, **kwargs: Any) -> Any:
+            path = next(iter([*args, *kwargs.values()]), ".")
+            if isinstance(path, str | bytes | os.PathLike):
+                self._opened.update(filter(None, [self._find_name(os.fsdecode(path))]))
+            return real(*args, **kwargs)
+
+        # shutil asks these sets whether a function takes file descriptors.
+        for supported in (os.supports_dir_fd, os.supports_fd):
+            supported.update([opener] if real in supported else [])
+        return opener
+
+    def _on_call(self, frame: FrameType, event: str, _: object) -> Any:
+        code, record = frame.f_code, self._record
+        if record is None:
+            return None
+        if code.co_name == LAUNCH_FUNCTION and (kernel := kernel_launched_in(frame)):
+            record.kernels[self._caller(frame)].add(kernel)
+        if not self.name_of(code.co_filename):
+            return None
+        if caller := self._caller(frame):
+            record.callees[caller].add(code)
+        lines = record.lines[code]
+
+        def on_line(frame: FrameType, event: str, _: object) -> Any:
+            if event == "line":
+                lines.add(frame.f_lineno)
+            return on_line
+
+        return on_line
+
+    def _caller(self, frame: FrameType) -> CodeType | None:
+        """The nearest of the project's functions that has led to this frame."""
+        caller = frame.f_back
+        while caller and not self.name_of(caller.f_code.co_filename):
+            caller = caller.f_back
+        return caller.f_code if caller else None
+
+    def _prepares(self, code: CodeType) -> bool:
+        is_script = code.co_filename == getattr(sys.modules.get("__main__"), "__file__", None)
+        return code.co_name in _CONSTRUCTORS or (code.co_name == "<module>" and not is_script)
+
+    def _named(self, found: Iterable[tuple[CodeType, Iterable[int]]]) -> Lines:
+        lines = Lines()
+        for code, numbers in found:
+            if name := self.name_of(code.co_filename):
+                lines.add_all(Lines({name: sum(1 << number for number in numbers if number)}))
+        return lines
+
+    def _find_name(self, file: str) -> str | None:
+        """None unless it is the revision's."""
+        if file.startswith("<"):
+            return None
+        path = PurePosixPath(os.path.abspath(file))  # noqa: PTH100, as links must not be followed
+        for root in filter(path.is_relative_to, self._roots):
+            return path.relative_to(root).as_posix()
+        for folder in filter(path.is_relative_to, self._installed):
+            below = path.relative_to(folder).as_posix()
+            return self._in_source(below) or below
+        return None
+
+    def _in_source(self, name: str) -> str | None:
+        names = (os.path.normpath(f"{folder}/{name}") for folder in (".", *self._source_folders))
+        return next((n for n in names if os.access(f"{self._roots[0]}/{n}", os.F_OK)), None)
+
+    def _find_lines(self, kernel: Any) -> Lines:
+        """A cached kernel names the files of whichever checkout first compiled it."""
+        lines = Lines()
+        for file, numbers in triton_internals.source_lines(kernel).items():
+            parts = PurePosixPath(file).parts
+            endings = ("/".join(parts[start:]) for start in range(1, len(parts)))
+            is_tritons = file.startswith(triton_internals.folder())
+            name = self.name_of(file) or next(filter(None, map(self._in_source, endings)), None)
+            for number in numbers if name and not is_tritons else ():
+                lines.add(str(name), number)
+        return lines
+
+
+TRACER = Tracer()

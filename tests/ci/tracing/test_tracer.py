@@ -1,0 +1,140 @@
+"""What the tracer sees of a small project that is imported into this process."""
+
+import builtins
+import importlib
+import shutil
+import sys
+import textwrap
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from kernelwatch.tracing.trace import Lines
+from kernelwatch.tracing.tracer import Tracer
+
+SOURCE = textwrap.dedent("""\
+    import functools, pathlib, torch, triton, triton.language as tl
+
+    @functools.cache
+    def choose():
+        return pathlib.Path(__file__).with_name("table.txt").read_text()  # cached
+
+    def launch(x):
+        choose()
+        if x.numel() > 4:
+            return x + 1  # large
+        return x + 2  # small
+
+    def make_inputs():
+        return torch.ones(2)  # inputs
+
+    class Twice(torch.autograd.Function):
+        forward = staticmethod(lambda ctx, x: 2 * x)
+
+        @staticmethod
+        def backward(ctx, grad):
+            return 2 * grad  # backward
+
+    @triton.jit
+    def kernel(x, FAST: tl.constexpr):
+        if FAST:
+            tl.store(x, 1.0)  # fast
+        else:
+            tl.store(x, tl.sin(tl.load(x)))  # slow
+""")
+
+
+def marks(lines):
+    numbered = enumerate(SOURCE.splitlines(), 1)
+    return {
+        text.split("# ")[1] for n, text in numbered if "# " in text and lines.has("traced.py", n)
+    }
+
+
+@pytest.fixture
+def tracer(tmp_path, monkeypatch):
+    (tmp_path / "traced.py").write_text(SOURCE)
+    (tmp_path / "table.txt").write_text("1")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path.with_suffix(".cache")))
+    tracer = Tracer()
+    tracer.start(str(tmp_path), [str(tmp_path)])
+    with tracer.set_up():
+        tracer.project = importlib.import_module("traced")
+    yield tracer
+    del sys.modules["traced"]
+
+
+def test_set_up_counts_only_where_it_serves_the_call(tracer):
+    with tracer.set_up():
+        tracer.project.launch(x := tracer.project.make_inputs())
+    with tracer.call():
+        tracer.project.launch(x)
+    trace = tracer.take()
+    assert (marks(trace.called), marks(trace.prepared)) == ({"small"}, {"small", "cached"})
+    assert "table.txt" in trace.opened and trace.set_up == {"traced.py"}
+
+
+def test_it_leaves_nothing_behind_to_slow_the_timed_calls(tracer, tmp_path):
+    before = sys.gettrace(), builtins.open
+    with tracer.set_up(), tracer.call():
+        with tracer.paused():
+            assert (sys.gettrace(), builtins.open) == (None, before[1])
+            tracer.project.launch(torch.ones(8))
+        shutil.rmtree(shutil.copytree(tmp_path, tmp_path.with_suffix(".copy")))
+    assert (sys.gettrace(), builtins.open) == before and not tracer.take().called
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_a_backward_pass_is_seen(tracer, device):
+    with tracer.call():
+        tracer.project.Twice.apply(torch.ones(1, device=device, requires_grad=True)).backward()
+    assert marks(tracer.take().called) == {"backward"}
+
+
+def test_the_lines_that_torch_compile_reads_are_seen(tracer, monkeypatch):
+    compiler = importlib.import_module("torch._dynamo.convert_frame")
+    monkeypatch.setattr(compiler, "_compile", compiler._compile)
+    monkeypatch.setattr(tracer.project, "choose", lambda: None)
+    tracer.watch_dynamo(compiler)
+    with tracer.call():
+        torch.compile(tracer.project.launch, backend="eager", fullgraph=True)(torch.ones(8))
+    assert marks(tracer.take().called) == {"large"}
+
+
+@pytest.mark.parametrize(("is_fast", "mark"), [(True, "fast"), (False, "slow")])
+def test_a_kernel_has_only_the_branch_that_was_compiled(tracer, is_fast, mark):
+    triton = pytest.importorskip("triton", minversion="3.3")
+    signature = {"x": "*fp32", "FAST": "constexpr"}
+    source = triton.compiler.ASTSource(tracer.project.kernel, signature, {"FAST": is_fast})
+    kernel = triton.compile(source, target=triton.backends.compiler.GPUTarget("cuda", 90, 32))
+    kernel._init_handles = lambda: None  # there may be no GPU to load it on
+    with tracer.call():
+        kernel.launch_metadata((1,), None)
+    assert marks(tracer.take().compiled) == {mark}
+
+
+@pytest.mark.gpu
+def test_a_kernel_under_torch_compile_is_seen(tracer, monkeypatch):
+    compiler = importlib.import_module("torch._dynamo.convert_frame")
+    monkeypatch.setattr(compiler, "_compile", compiler._compile)
+    tracer.watch_dynamo(compiler)
+    kernel = tracer.project.kernel
+
+    def launch(x):
+        kernel[(1,)](x, True)
+
+    with tracer.call():
+        torch.compile(launch, fullgraph=True)(torch.ones(1, device="cuda"))
+    assert tracer.take().wrapped.has("traced.py", kernel.fn.__code__.co_firstlineno)
+
+
+@given(st.sets(st.integers(1, 80)), st.integers(1, 80), st.integers(0, 9))
+def test_lines_behave_as_a_set(numbers, first, more):
+    lines = Lines()
+    for number in numbers:
+        lines.add("a", number)
+    expected = any(first <= number <= first + more for number in numbers)
+    assert Lines.union([lines, Lines()]).has("a", first, first + more) == expected
