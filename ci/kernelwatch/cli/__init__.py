@@ -1,1 +1,1 @@
-"""The command line: one module a command. Each imports its work lazily, so --help is quick."""
+"""The command line. Each command imports its work only when it runs, so --help is quick."""

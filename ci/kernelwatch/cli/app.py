@@ -9,42 +9,28 @@ import typer
 
 from kernelwatch.bytecode import cache_bytecode
 from kernelwatch.caches import cache_folder
-from kernelwatch.cli.alert import alert
-from kernelwatch.cli.calibrate import calibrate
-from kernelwatch.cli.comment import comment
-from kernelwatch.cli.compare import compare
-from kernelwatch.cli.confirm import confirm
-from kernelwatch.cli.continuous import continuous
-from kernelwatch.cli.doctor import doctor
-from kernelwatch.cli.find import find
-from kernelwatch.cli.import_results import import_results
-from kernelwatch.cli.init import init
-from kernelwatch.cli.merge import merge
+from kernelwatch.cli import history, measuring, results, setting_up
 from kernelwatch.cli.pipes import forgive_closed_pipes
-from kernelwatch.cli.profile import profile
-from kernelwatch.cli.publish import publish
 from kernelwatch.cli.reporting import MeasuringCommand, ReportingCommand
-from kernelwatch.cli.run import run
-from kernelwatch.cli.table import table
 from kernelwatch.errors import UserError
 from kernelwatch.signals import interruptible
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-app.command()(init)
-app.command(cls=MeasuringCommand)(continuous)
-app.command(cls=ReportingCommand)(compare)
-app.command()(profile)
-app.command(cls=MeasuringCommand)(calibrate)
-app.command()(table)
-app.command()(doctor)
-app.command(cls=ReportingCommand)(merge)
-app.command()(comment)
-app.command()(run)
-app.command()(find)
-app.command()(confirm)
-app.command()(alert)
-app.command()(publish)
-app.command("import")(import_results)
+app.command()(setting_up.init)
+app.command(cls=MeasuringCommand)(measuring.continuous)
+app.command(cls=ReportingCommand)(results.compare)
+app.command()(measuring.profile)
+app.command(cls=MeasuringCommand)(measuring.calibrate)
+app.command()(measuring.table)
+app.command()(setting_up.doctor)
+app.command(cls=ReportingCommand)(results.merge)
+app.command()(results.comment)
+app.command("run")(history.record)
+app.command()(history.find)
+app.command()(history.confirm)
+app.command()(history.alert)
+app.command()(history.publish)
+app.command("import")(results.import_results)
 
 
 def _print_version(wanted: bool) -> None:

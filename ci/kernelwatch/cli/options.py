@@ -1,9 +1,19 @@
 """Options that several commands share."""
 
+import inspect
+from collections.abc import Callable
+from functools import wraps
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+
+from kernelwatch.runner.options import RunOptions
+
+if TYPE_CHECKING:
+    from kernelwatch.config import Config
+
+_Command = Callable[..., None]
 
 
 def above_one(factor: float | None) -> float | None:
@@ -24,31 +34,6 @@ Bench = Annotated[
         "--bench", "-b", metavar="REGEX", help="Only the cases that match. May be repeated."
     ),
 ]
-Factor = Annotated[
-    float | None,
-    typer.Option(
-        "--factor",
-        "-f",
-        callback=above_one,
-        help="The smallest change that matters, as a ratio. [default: 1.01 on a GPU, else 1.05]",
-    ),
-]
-Budget = Annotated[
-    float | None,
-    typer.Option(
-        metavar="SECONDS",
-        callback=_not_negative,
-        help="After this long, measure only likely regressions further.",
-    ),
-]
-Scripts = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--script",
-        metavar="'PATH [ARG...]'",
-        help="Run this benchmark script; each timing call in it is a case. May be repeated.",
-    ),
-]
 Out = Annotated[Path, typer.Option(metavar="DIR", help="Where the reports go.")]
 ConfigPath = Annotated[
     Path | None,
@@ -57,27 +42,7 @@ ConfigPath = Annotated[
 IgnoredMachine = Annotated[
     str | None, typer.Option("--machine", "-m", help="Accepted as in asv; nothing is stored.")
 ]
-Quick = Annotated[
-    bool,
-    typer.Option("--quick", "-q", help="Run each case once: finds faults, but judges no speed."),
-]
-ShowStderr = Annotated[
-    bool, typer.Option("--show-stderr", "-e", help="Show what the benchmarks print.")
-]
-Baselines = Annotated[bool, typer.Option(help="Time each kernel's baselines too.")]
-MeasureAll = Annotated[
-    bool,
-    typer.Option("--measure-all", help="Time in full even the cases whose GPU work is unchanged."),
-]
 Strict = Annotated[bool, typer.Option("--strict", help="Exit 1 on an inconclusive case too.")]
-Gpus = Annotated[
-    str | None,
-    typer.Option(metavar="all|LIST", help="Share the cases among these GPUs, as in 0,1,3."),
-]
-Slurm = Annotated[
-    int | None,
-    typer.Option(metavar="N", min=1, max=256, help="Share the cases among N Slurm jobs."),
-]
 Keys = Annotated[
     list[str] | None,
     typer.Option(
@@ -102,3 +67,94 @@ HigherIsBetter = Annotated[
         help="For results whose unit does not say which way is better.",
     ),
 ]
+
+# By the field of RunOptions that each sets, whose default is the option's.
+RUN_OPTIONS = {
+    "patterns": Bench,
+    "scripts": Annotated[
+        list[str],
+        typer.Option(
+            "--script",
+            metavar="'PATH [ARG...]'",
+            help="Run this benchmark script; each timing call in it is a case. May be repeated.",
+        ),
+    ],
+    "pytest": Annotated[
+        list[str],
+        typer.Option(metavar="PATH", help="Run this pytest-benchmark suite. May be repeated."),
+    ],
+    "factor": Annotated[
+        float | None,
+        typer.Option(
+            "--factor",
+            "-f",
+            callback=above_one,
+            help="The smallest change that matters, as a ratio. "
+            "[default: 1.01 on a GPU, else 1.05]",
+        ),
+    ],
+    "budget": Annotated[
+        float | None,
+        typer.Option(
+            metavar="SECONDS",
+            callback=_not_negative,
+            help="After this long, measure only likely regressions further.",
+        ),
+    ],
+    "strict": Strict,
+    "exact": Annotated[
+        bool, typer.Option("--exact", help="Compare with BASE itself, not with the merge base.")
+    ],
+    "quick": Annotated[
+        bool,
+        typer.Option(
+            "--quick", "-q", help="Run each case once: finds faults, but judges no speed."
+        ),
+    ],
+    "measure_all": Annotated[
+        bool,
+        typer.Option(
+            "--measure-all", help="Time in full even the cases whose GPU work is unchanged."
+        ),
+    ],
+    "baselines": Annotated[bool, typer.Option(help="Time each kernel's baselines too.")],
+    "gpus": Annotated[
+        str | None,
+        typer.Option(metavar="all|LIST", help="Share the cases among these GPUs, as in 0,1,3."),
+    ],
+    "slurm": Annotated[
+        int | None,
+        typer.Option(metavar="N", min=1, max=256, help="Share the cases among N Slurm jobs."),
+    ],
+    "show_stderr": Annotated[
+        bool, typer.Option("--show-stderr", "-e", help="Show what the benchmarks print.")
+    ],
+}
+
+
+def of_the_run(*names: str) -> Callable[[_Command], _Command]:
+    """Gives a command these of RUN_OPTIONS. They reach it together, as its first argument."""
+
+    def decorate(command: _Command) -> _Command:
+        @wraps(command)
+        def gathering(**given: Any) -> None:
+            run = RunOptions(**{name: given.pop(name) for name in names})
+            command(run, **given)
+
+        _, *own = inspect.signature(command).parameters.values()
+        kind = inspect.Parameter.KEYWORD_ONLY
+        shared = [
+            inspect.Parameter(n, kind, default=getattr(RunOptions, n), annotation=RUN_OPTIONS[n])
+            for n in names
+        ]
+        gathering.__signature__ = inspect.Signature([*own, *shared])  # type: ignore[attr-defined]
+        return gathering
+
+    return decorate
+
+
+def load(path: Path | None, run: RunOptions | None = None) -> "Config":
+    """A run that names its own scripts or tests needs no config."""
+    from kernelwatch.config import load_config
+
+    return load_config(path, optional=bool(run and (run.scripts or run.pytest)))

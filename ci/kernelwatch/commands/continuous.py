@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-from kernelwatch.config import load_config
+from kernelwatch.config import Config
 from kernelwatch.errors import UserError
 from kernelwatch.formats.reports import check_writable
 from kernelwatch.launchers.choice import launcher_for
@@ -16,7 +16,7 @@ from kernelwatch_reports.comparison import Comparison
 
 
 def compare_named(
-    config_path: Path | None,
+    config: Config,
     base: str | None,
     head: str | None,
     run: RunOptions,
@@ -25,7 +25,6 @@ def compare_named(
 ) -> Comparison:
     """`on_failure` is the report that an error would leave. It gets the revisions' names."""
     base, head = _split_range(base, head)
-    config = load_config(config_path, optional=bool(run.pytest or run.scripts))
     base_commit: str | None
     if run.pythons and head is None:
         head = base

@@ -31,7 +31,19 @@ class Finding:
     remedy: str | None = None
 
 
-def run_checks(config_path: Path | None) -> Iterator[Finding]:
+def print_checks(config_path: Path | None) -> int:
+    """Returns the exit status."""
+    seen = set()
+    for finding in _checks(config_path):
+        if finding not in seen:
+            seen.add(finding)
+            print(f"{finding.level:8}{finding.message}", flush=True)
+            if finding.remedy:
+                print(f"{'':8}{finding.remedy}", flush=True)
+    return 2 if any(finding.level == "error" for finding in seen) else 0
+
+
+def _checks(config_path: Path | None) -> Iterator[Finding]:
     gpu = find_device()
     yield from _gpu(gpu)
     try:

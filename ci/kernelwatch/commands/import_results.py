@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from kernelwatch.config import Config
@@ -15,42 +15,36 @@ from kernelwatch.history.store import Store
 from kernelwatch.records.result import Record, Result
 from kernelwatch.verdicts.stored import direction_notices, lacks_direction
 from kernelwatch_reports.comparison import Notice
+from kernelwatch_reports.render.formatting import count_of
 
 _SUFFIXES = (".json", ".jsonl", ".ndjson", ".csv", ".tsv")
 _ASV_INDEXES = ("machine.json", "benchmarks.json")
 
 
-@dataclass
-class Imported:
-    runs: int = 0
-    results: int = 0
-    known: int = 0  # runs that the history already had
-    without_commit: int = 0
-    unreadable: list[UnreadableFile] = field(default_factory=list)
-    notices: list[Notice] = field(default_factory=list)
-
-
 def import_paths(
     config: Config, paths: Sequence[Path], revision: str | None, machine: str | None, hints: Hints
-) -> Imported:
-    """A file that cannot be read costs only itself."""
-    store, outcome = Store.of(config), Imported()
+) -> int:
+    """Returns the exit status. A file that cannot be read costs only itself."""
+    store, known = Store.of(config), 0
     commit = config.repository.resolve(revision) if revision else None
+    added: list[tuple[str | None, int]] = []  # each run's commit, and its number of results
     undirected: list[Result] = []
+    notices: list[Notice] = []
+    unreadable = []
     present = set(store.paths("records"))
     for path in [found for named in paths for found in _files(named)]:
         try:
             file = read_result_file(path, hints)
         except UnreadableFile as error:
-            outcome.unreadable.append(error)
+            unreadable.append(error)
             continue
         # The history reads asv's files in results_dir where they lie.
         if file.records[0].source == "asv" and path.resolve().is_relative_to(
             config.results_dir.resolve()
         ):
-            outcome.known += 1
+            known += 1
             continue
-        outcome.notices += [notice for notice in file.notices if notice not in outcome.notices]
+        notices += [notice for notice in file.notices if notice not in notices]
         for record in file.records:
             record.results = [with_hints(result, hints) for result in record.results]
             undirected += [r for r in record.results if lacks_direction(record, r, config.settings)]
@@ -61,14 +55,22 @@ def import_paths(
                 record.hardware = machine
             _place(record, config, path, commit)
             if (stored := store.add(record)) in present:
-                outcome.known += 1
-                continue
-            present.add(stored)
-            outcome.runs += 1
-            outcome.results += len(record.results)
-            outcome.without_commit += record.commit is None
-    outcome.notices += direction_notices([(result.label, result.unit) for result in undirected])
-    return outcome
+                known += 1
+            else:
+                present.add(stored)
+                added.append((record.commit, len(record.results)))
+    results = count_of(sum(count for _, count in added), "result")
+    print(f"Imported {count_of(len(added), 'run')} with {results}.")
+    if known:
+        print(f"The history already had {count_of(known, 'run')}.")
+    if without_commit := sum(commit is None for commit, _ in added):
+        runs = count_of(without_commit, "run")
+        print(f"{runs} named no commit and will be placed by date; --commit gives one.")
+    for notice in notices + direction_notices([(r.label, r.unit) for r in undirected]):
+        print(f"kernelwatch: {notice.message}\n{notice.remedy}", file=sys.stderr)
+    for problem in unreadable:
+        print(f"kernelwatch: {problem.cause}\n{problem.remedy}", file=sys.stderr)
+    return 2 if unreadable else 0
 
 
 def _files(path: Path) -> Iterator[Path]:

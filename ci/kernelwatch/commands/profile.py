@@ -7,12 +7,10 @@ import pickle
 import re
 import shutil
 import subprocess
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from kernelwatch.config import Config, load_config
+from kernelwatch.config import Config
 from kernelwatch.config.gate import Gate
 from kernelwatch.config.loading import matcher
 from kernelwatch.console import say
@@ -20,7 +18,7 @@ from kernelwatch.errors import UserError
 from kernelwatch.files import write_atomically
 from kernelwatch.formats.ncu import read_counters
 from kernelwatch.formats.reports import check_writable
-from kernelwatch.runner.context import Run, open_run
+from kernelwatch.runner.context import open_run
 from kernelwatch.runner.execute.executor import ProcessExecutor, open_executor
 from kernelwatch.runner.execute.workers import Workers
 from kernelwatch.runner.options import RunOptions
@@ -39,16 +37,17 @@ _NCU_OPTIONS = ("--profile-from-start", "off", "--clock-control", "none", "--set
 
 @dataclass(frozen=True)
 class Request:
-    config_path: Path | None
+    config: Config
+    options: RunOptions
+    pattern: str  # not among the options, since it may be a name with brackets, from a report
     revision: str | None
     calls: int
-    options: RunOptions
 
 
 def profile_here(request: Request, *, debug: bool) -> None:
-    config = _config(request)
+    config = request.config
     commit = config.repository.resolve(request.revision) if request.revision else None
-    with _opened(config, request) as (run, executor):
+    with open_run(config, request.options) as run, open_executor(run) as executor:
         source = source_alone(run, commit)
         label, case = _only_case(executor, request, source)
         job = _job(executor.workers, source, case, request.calls)
@@ -57,7 +56,7 @@ def profile_here(request: Request, *, debug: bool) -> None:
 
 
 def profile_both_sides(request: Request, base: str | None, out: Path) -> None:
-    config, ncu = _config(request), _find_ncu()
+    config, ncu = request.config, _find_ncu()
     repository, head = config.repository, request.revision
     head_commit = repository.resolve(head) if head else None
     if base:
@@ -65,7 +64,7 @@ def profile_both_sides(request: Request, base: str | None, out: Path) -> None:
     else:
         base_commit = repository.merge_base(config.main_branch, head or "HEAD")
     check_writable(out)
-    with _opened(config, request) as (run, executor):
+    with open_run(config, request.options) as run, open_executor(run) as executor:
         try:
             sources = Sources.check_out(run, Gate(config, config), base_commit, head_commit)
         except HeadDoesNotBuild as error:
@@ -81,21 +80,8 @@ def profile_both_sides(request: Request, base: str | None, out: Path) -> None:
     say(f"\nFor Nsight Compute's window: {out / 'base.ncu-rep'} and {out / 'head.ncu-rep'}")
 
 
-def _config(request: Request) -> Config:
-    options = request.options
-    return load_config(request.config_path, optional=bool(options.pytest or options.scripts))
-
-
-@contextmanager
-def _opened(config: Config, request: Request) -> Iterator[tuple[Run, ProcessExecutor]]:
-    # A name pasted from a report holds brackets, which a regular expression reads otherwise.
-    options = replace(request.options, patterns=())
-    with open_run(config, options) as run, open_executor(run) as executor:
-        yield run, executor
-
-
 def _only_case(executor: ProcessExecutor, request: Request, source: Source) -> tuple[str, CaseRef]:
-    (pattern,), (listed,) = request.options.patterns, executor.list_cases(source)
+    pattern, (listed,) = request.pattern, executor.list_cases(source)
     labels = [
         label
         for label, case in listed.cases.items()

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from os.path import realpath
 from pathlib import Path
 
 from kernelwatch.errors import UserError, explaining_os_errors
@@ -34,13 +35,16 @@ def check_writable(out: Path) -> None:
 
 
 @contextmanager
-def reporting_failure(out: Path) -> Iterator[Comparison]:
+def reporting_failure(out: Path, inputs: Iterable[Path | str] = ()) -> Iterator[Comparison]:
     """Whoever reads that folder next finds the cause of a failure, and never an earlier verdict.
 
     It gives the report that a failure would leave, so that the revisions can be named once known.
     """
-    remove_reports(out)
     failed = Comparison(schema=1, base=Revision(), head=Revision(), cases=[])
+    if realpath(out / "comparison.json") in map(realpath, inputs):
+        yield failed  # a report that is one of the inputs must outlive its refusal
+        return
+    remove_reports(out)
     try:
         yield failed
     except Exception as error:

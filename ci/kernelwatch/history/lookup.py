@@ -11,7 +11,7 @@ from kernelwatch.errors import UserError
 from kernelwatch.files import slug
 from kernelwatch.formats.asv_reader import asv_result_paths, read_asv_results
 from kernelwatch.formats.asv_writer import derived_path
-from kernelwatch.formats.reading import OnUnreadable, read_documents
+from kernelwatch.formats.reading import UnreadableFile, read_documents
 from kernelwatch.formats.result_files import read_result_file
 from kernelwatch.formats.tables.columns import Hints
 from kernelwatch.history.branch import pull_or_warn
@@ -43,9 +43,7 @@ class Stored:
         return self if kept == records else replace(self, records=kept, keyed=self.keyed and kept)
 
 
-def find_stored(
-    name: str, config: Config | None, on_unreadable: OnUnreadable, hints: Hints
-) -> Stored:
+def find_stored(name: str, config: Config | None, hints: Hints) -> Stored:
     """A file wins over a commit of the same name."""
     path = Path(name)
     if _is_file(path):
@@ -63,7 +61,7 @@ def find_stored(
             f"{name} is neither a file nor a commit that git knows.",
             "Name a result file, or a commit, branch or tag that has stored results.",
         )
-    records = _records_of(config, commit or name.lower(), on_unreadable)
+    records = _records_of(config, commit or name.lower())
     commits = {record.commit or "" for record in records}
     if not commits:
         raise UserError(
@@ -92,13 +90,17 @@ def _ask_git(config: Config, name: str) -> tuple[str | None, str | None]:
     return commit, repository.subject(commit) if commit else None
 
 
-def _records_of(config: Config, commit: str, on_unreadable: OnUnreadable) -> list[Record]:
+def _refuse(error: UnreadableFile) -> None:
+    raise error
+
+
+def _records_of(config: Config, commit: str) -> list[Record]:
     prefix = commit[:_ASV_HASH_LENGTH]
     pull_or_warn(config, [commit])
     own = (path for path in Store.of(config).paths("records") if path.name.startswith(prefix))
-    records = list(read_documents(own, Record, on_unreadable))
+    records = list(read_documents(own, Record, _refuse))
     derived = {derived_path(config.results_dir, record) for record in records}
     paths = asv_result_paths(config.results_dir)
     paths = [path for path in paths if path.name.startswith(prefix) and path not in derived]
-    records += read_asv_results(config.results_dir, on_unreadable, paths)
+    records += read_asv_results(config.results_dir, _refuse, paths)
     return [r for r in records if r.commit and r.commit[: len(commit)] == commit[: len(r.commit)]]

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from kernelwatch_reports.comparison import LaunchedKernel
-from kernelwatch_reports.render.formatting import format_factor, format_value, one_line
+from kernelwatch_reports.render.formatting import aligned, format_factor, format_value, one_line
 from kernelwatch_reports.render.kernel_names import match_kernels, short_name
 
 _TIME = "gpu__time_duration.sum"
@@ -71,12 +71,7 @@ def render_counters(base: list[ProfiledKernel], head: list[ProfiledKernel]) -> s
     ]
     pairs.sort(key=lambda pair: -abs(pair[1].seconds - pair[0].seconds))
     rows = [("", "base", "head", ""), *(row for pair in pairs for row in _rows(*pair))]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = (
-        f"{name:<{widths[0]}}  {old:>{widths[1]}}  {new:>{widths[2]}}  {change}".rstrip()
-        for name, old, new, change in rows
-    )
-    return "\n".join(lines)
+    return aligned(rows, "<>><")
 
 
 def _rows(base: ProfiledKernel, head: ProfiledKernel) -> Iterator[tuple[str, str, str, str]]:

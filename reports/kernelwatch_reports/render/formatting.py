@@ -55,6 +55,13 @@ def join_words(parts: Sequence[str], conjunction: str = "and") -> str:
     return f" {conjunction} ".join(filter(None, (", ".join(parts[:-1]), *parts[-1:])))
 
 
+def aligned(rows: Sequence[Sequence[str]], sides: str) -> str:
+    """A table in plain text. `sides` has "<" or ">" for each column."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    formats = [f"{side}{width}" for side, width in zip(sides, widths, strict=True)]
+    return "\n".join("  ".join(map(format, row, formats)).rstrip() for row in rows)
+
+
 def format_number(value: float, digits: int = 3) -> str:
     """`digits` significant digits, or all those before the point."""
     if value == 0 or not 1e-4 <= abs(value) < 1e15:

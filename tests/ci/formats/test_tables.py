@@ -46,7 +46,7 @@ def compare(folder):
         sides = []
         for name, text in (("base", base), ("head", head)):
             (folder / name).write_text(text, encoding="utf-8")
-            sides.append(find_stored(str(folder / name), None, print, Hints(**hints)))
+            sides.append(find_stored(str(folder / name), None, Hints(**hints)))
         return compare_stored(*sides, config or Settings(), hints=Hints(**hints))
 
     return comparison

@@ -1,4 +1,4 @@
-"""`kernelwatch init`."""
+"""The commands that make a repository and a machine ready."""
 
 from typing import Annotated
 
@@ -37,3 +37,17 @@ def init(
 
     for line in set_up(config, workflows, requirement, script or ()):
         print(line)
+
+
+def doctor(config: options.ConfigPath = None) -> None:
+    """Check that this machine and this repository are fit to measure.
+
+    Exits 2 if something would stop a run; warnings alone exit 0.
+
+    \b
+    Example:
+      kernelwatch doctor
+    """
+    from kernelwatch.commands.doctor import print_checks
+
+    raise typer.Exit(print_checks(config))
