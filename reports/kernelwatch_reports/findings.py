@@ -44,6 +44,12 @@ class Kind(Enum):
     METRIC_MAYBE_WORSE = Harm.WARNING, "metric", "may be worse in {metrics}"
     LOOSENED = Harm.DOUBT, "", "the gate was loosened"
     ONLY_PEERS = Harm.DOUBT, "", "none of the project's own code was compared"
+    STOPPED = (
+        Harm.DOUBT,
+        "preexisting",
+        "is a script left unfinished",
+        "are scripts left unfinished",
+    )
     INPUTS = Harm.DOUBT, "inconclusive", "has different inputs", "have different inputs"
     DROPPED = Harm.DOUBT, "doubtful", "lost its benchmark", "lost their benchmarks"
     FLAKY = Harm.DOUBT, "doubtful", "is flaky", "are flaky"
@@ -120,7 +126,8 @@ def of_case(case: Case, *, strict: bool = False) -> list[Finding]:
 
 def _of_verdict(case: Case, strict: bool) -> Iterator[Finding]:
     was_failing = case.preexisting and case.verdict in WORSE
-    kind = Kind.PREEXISTING if was_failing else Kind[case.verdict.upper()]
+    excuse = Kind.STOPPED if case.stopped else Kind.PREEXISTING
+    kind = excuse if was_failing else Kind[case.verdict.upper()]
     gated = kind.harm >= Harm.REGRESSION or (strict and kind is Kind.INCONCLUSIVE)
     ratio = slowdown(case)
     if case.is_lost or (case.inputs_differ and case.verdict not in WORSE):

@@ -13,7 +13,7 @@ from kernelwatch_reports.render.rows import case_row
 from kernelwatch_reports.render.summary import headline, sections, tone
 from support.comparisons import comparison, timed
 
-FLAGS = "advisory preexisting dropped required flaky excused output_differs output_required"
+FLAGS = "stopped advisory preexisting dropped required flaky excused output_differs output_required"
 RATIOS = st.sampled_from([None, 0.0, 0.5, 1.0, 1.1, 3.0])
 VERDICTS = st.sampled_from(get_args(Verdict))
 METRICS = st.builds(Metric, verdict=VERDICTS, ratio=RATIOS, blocking=st.booleans())

@@ -18,6 +18,11 @@ class CaseList:
     unimportable: dict[Entry, Failed | Skipped] = field(default_factory=dict)
     notices: list[Notice] = field(default_factory=list)
 
+    def stopped_scripts(self) -> dict[str, bool]:
+        """By its label, whether each script that stopped early had given a case by then."""
+        given = {case.benchmark.entry for case in self.cases.values()}
+        return {entry.label: entry in given for entry in self.unimportable if entry.is_script}
+
     def import_problem(self, entry: Entry) -> Failed | Skipped | None:
         """Why this entry, or a package above it, could not be imported."""
         return next((p for other, p in self.unimportable.items() if other.contains(entry)), None)

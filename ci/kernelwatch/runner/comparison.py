@@ -31,7 +31,7 @@ from kernelwatch.runner.plan.shares import Share, deal
 from kernelwatch.runner.plan.sources import HeadDoesNotBuild, Sources
 from kernelwatch.runner.steps import Executor
 from kernelwatch.runner.summary import describe_run
-from kernelwatch.verdicts.ladder import NO_PROJECT_CODE, refuse_unmeasured
+from kernelwatch.verdicts.ladder import NO_PROJECT_CODE, refuse_empty_scripts, refuse_unmeasured
 from kernelwatch.verdicts.plan import FALSE_ALARM_BOUND
 from kernelwatch_reports.comparison import Comparison, Revision, Shard
 
@@ -116,6 +116,7 @@ class _Comparer:
         else:
             sources = Sources.check_out(run, gate, *commits, expect=executor.expect)
         head, base = executor.list_cases(sources.head, sources.base_own)
+        self._stopped = head.stopped_scripts()
         pairing = Pairing(gate, options, sources, head, base)
         wanted = selected(pairing.plans(), options.patterns, head, sources.head)
         plans = affected(wanted, gate, sources) if options.use_paths else wanted
@@ -155,13 +156,16 @@ class _Comparer:
                 case, notice = with_recheck(case, old, state, recheck, strict=report.strict)
                 run.warn(*filter(None, [notice]))
             command = command_for(plan, run, report.base, report.head) if plan.head else None
-            report.cases.append(replace(case, reproduce=command))
+            report.cases.append(
+                replace(case, reproduce=command, stopped=plan.name in self._stopped)
+            )
         report.device = describe_run(run, self._executor, states)
         report.duration = round(run.budget.elapsed, 1)
         report.warnings += run.notices
         heads = [(s.head.first, s.is_peer) for s in states if s.head and s.head.first]
         if heads and not any(first.imported_project and not is_peer for first, is_peer in heads):
             report.warnings.append(NO_PROJECT_CODE)
+        refuse_empty_scripts(report, [name for name, gave in self._stopped.items() if not gave])
         if not report.shard:
             refuse_unmeasured(report)
         return Compared(report, states)

@@ -6,6 +6,7 @@ from kernelwatch.config.rules import Rules
 from kernelwatch.config.settings import SOURCE_DIRS_REMEDY
 from kernelwatch.records.result import Result
 from kernelwatch.records.units import may_be_speed
+from kernelwatch.verdicts.failures import is_same_failure
 from kernelwatch_reports import findings
 from kernelwatch_reports.comparison import Case, Comparison, Notice, Side, Verdict
 
@@ -32,7 +33,7 @@ def case_of(base: Result | None, head: Result | None, rules: Rules) -> Case:
         higher_is_better=rules.higher_is_better,
         timer=next((result.timer for result in results if result.timer), None),
         advisory=rules.advisory,
-        preexisting=bool(base and base.failure and head and head.failure),
+        preexisting=bool(base and head and is_same_failure(base, head)),
         work=next((result.work for result in results if result.work), None),
         base=_side(base) if base else None,
         head=_side(head) if head else None,
@@ -54,11 +55,21 @@ def refuse_unmeasured(comparison: Comparison) -> None:
         )
 
 
+def refuse_empty_scripts(comparison: Comparison, labels: list[str]) -> None:
+    """A script that was named and gave no case is an error, even if it gave none on base."""
+    for case in comparison.cases:
+        if case.name in labels and not (findings.blocks(case) or comparison.error):
+            comparison.error = f"{case.name} gave no case. {case.reason}"
+
+
 def _verdict(base: Result | None, head: Result | None) -> tuple[Verdict, str | None]:
     if head is None:
         return "removed", None
     if head.failure:
-        return "wrong" if head.wrong else "broken", head.failure.message
+        reason = head.failure.message
+        if base and base.failure and not is_same_failure(base, head):
+            reason = f"{reason.rstrip('.')}. Base fails too, but otherwise: {base.failure.message}"
+        return "wrong" if head.wrong else "broken", reason
     if head.skipped is not None:
         if base is None or base.value is None:
             return "skipped", head.skipped

@@ -6,7 +6,7 @@ They travel over a socket of their own, so nothing that a benchmark prints can d
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from kernelwatch.measuring.reading import Reading as Reading
 
@@ -48,6 +48,7 @@ class Entry:
     name: str
     label: str  # stands for its cases if they cannot be listed
     timeout: float | None = None
+    is_script: ClassVar[bool] = False
 
     def contains(self, other: Entry) -> bool:
         return self.driver == other.driver and f"{other.name}.".startswith(f"{self.name}.")

@@ -25,7 +25,7 @@ from kernelwatch_reports.render.summary import leading_metric, metric_name
 
 MARK_MEANINGS = {
     "edited": "the benchmark or its reference differs between the revisions",
-    "preexisting": "fails on base too, so it does not block",
+    "preexisting": "fails on base too, in the same way, so it does not block",
     "advisory": "reported, but set not to block",
     "base's rules": "head's own rules and benchmarks would pass it, so the label can accept it",
     "other inputs": "its inputs differ in shape or dtype, so the sides are not compared",

@@ -20,8 +20,9 @@ def selected(
     plans: Sequence[CasePlan], patterns: Sequence[str], listed: CaseList, source: Source
 ) -> list[CasePlan]:
     is_wanted = matcher(patterns)
-    if wanted := [plan for plan in plans if any(map(is_wanted, plan.labels))]:
-        return wanted
+    if wanted := {plan for plan in plans if any(map(is_wanted, plan.labels))}:
+        stopped = listed.stopped_scripts()  # the calls that they never made may be wanted too
+        return [plan for plan in plans if plan in wanted or plan.name in stopped]
     raise nothing_selected(patterns, listed, source)
 
 

@@ -26,6 +26,8 @@ class TimerSpec(NamedTuple):
 
 @dataclass(frozen=True)
 class Script(Entry):
+    is_script = True
+
     path: str = ""  # from the repository's root, as is `folder`
     arguments: tuple[str, ...] = ()
     folder: str | None = None  # holds it and its helpers
