@@ -14,7 +14,7 @@ from pathlib import Path
 from kernelwatch.errors import UserError
 
 # A git hook exports these for its own repository; they would redirect our calls.
-_HOOK_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX")
+_HOOK_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX", "GIT_COMMON_DIR")
 _ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta/history")
 
 NO_PROMPT = {"GIT_TERMINAL_PROMPT": "0"}  # for commands that talk to a remote
@@ -46,13 +46,12 @@ class Repository:
 
     def git(self, *arguments: str, env: Mapping[str, str] | None = None, stdin: bytes = b"") -> str:
         """Git's output, less the final newline."""
-        inherited = {k: v for k, v in os.environ.items() if k not in _HOOK_VARIABLES}
         try:
             done = subprocess.run(
                 ["git", "-C", str(self.root), *arguments],
                 capture_output=True,
                 input=stdin,
-                env={**inherited, "GIT_OPTIONAL_LOCKS": "0", **(env or {})},
+                env={**environment_outside_hooks(), "GIT_OPTIONAL_LOCKS": "0", **(env or {})},
             )
         except FileNotFoundError:
             raise UserError("git is not installed.", "Install it and put it on PATH.") from None
@@ -156,6 +155,10 @@ class Repository:
     def subject(self, commit: str) -> str:
         subject = self.git("log", "-1", "--no-show-signature", "--format=%s", commit)
         return os.fsencode(subject).decode(errors="replace")
+
+
+def environment_outside_hooks() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if name not in _HOOK_VARIABLES}
 
 
 def _links_to_environment(path: Path) -> bool:

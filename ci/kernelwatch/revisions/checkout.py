@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import os
 import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -41,9 +42,13 @@ def check_out(repository: Repository, commit: str | None, folder: Path) -> Check
     folder.mkdir(parents=True)
     if commit is None:
         parts = tuple(_copy_working_tree(repository, folder, Path()))
-        return Checkout(folder, None, str(digest_of(folder)), parts)
-    parts = tuple(_write_commit(Part(".", git_dir_of(repository), commit), folder, repository))
-    return Checkout(folder, commit, repository.git("rev-parse", f"{commit}^{{tree}}"), parts)
+        content_id = str(digest_of(folder))
+    else:
+        parts = tuple(_write_commit(Part(".", git_dir_of(repository), commit), folder, repository))
+        content_id = repository.git("rev-parse", f"{commit}^{{tree}}")
+    for part in filter(lambda part: part.git_dir, parts):
+        _add_repository(part, folder)
+    return Checkout(folder, commit, content_id, parts)
 
 
 def changed_paths(base: Checkout, head: Checkout) -> list[str]:
@@ -61,7 +66,8 @@ def _file_digests(folder: Path) -> dict[str, str]:
     return {
         path.relative_to(folder).as_posix(): hashlib.sha256(_content(path)).hexdigest()
         for path in sorted(folder.rglob("*"))
-        if (path.is_file() or path.is_symlink()) and "__pycache__" not in path.parts
+        if path.is_file() or path.is_symlink()
+        if {"__pycache__", ".git"}.isdisjoint(path.relative_to(folder).parts)
     }
 
 
@@ -82,6 +88,27 @@ def _write_commit(part: Part, root: Path, repository: Repository) -> Iterator[Pa
     part.git(root, *whole, "checkout-index", "--all", env=index)
     for submodule in submodules_of(part, root, repository):
         yield from _write_commit(submodule, root, repository)
+
+
+def _add_repository(part: Part, root: Path) -> None:
+    """Builds and benchmarks ask git for their commit.
+
+    It reads the user's objects, but has no remote and refs of its own, so no command in it changes
+    the user's repository. `git clone --shared` would miss commits of a shallow clone.
+    """
+    own, folder = Repository(root / part.path), root / part.path / ".git"
+    hashing = part.git(root, "rev-parse", "--show-object-format")
+    plain = {"GIT_DEFAULT_REF_FORMAT": "files"}
+    own.git("init", "--quiet", "--template=", f"--object-format={hashing}", env=plain)
+    paths = part.git(root, "rev-parse", "--git-path", "objects", "--git-path", "shallow")
+    objects, shallow = (own.root / path for path in paths.splitlines())
+    (folder / "objects/info/alternates").write_bytes(bytes(objects) + b"\n")
+    if shallow.is_file():
+        shutil.copy(shallow, folder)
+    refs = part.git(root, "for-each-ref", "--format=%(objectname) %(refname)%0a")
+    (folder / "packed-refs").write_bytes(os.fsencode(refs.replace("\n\n", "\n")))
+    (folder / "HEAD").write_text(f"{part.commit}\n")
+    own.git("-c", "core.fsmonitor=", "read-tree", "--no-recurse-submodules", "HEAD")
 
 
 def _copy_working_tree(repository: Repository, root: Path, path: Path) -> Iterator[Part]:

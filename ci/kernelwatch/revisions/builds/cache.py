@@ -15,7 +15,6 @@ import msgspec
 from kernelwatch.caches import cache_folder, entry_lock, keep_newest
 from kernelwatch.config import Config
 from kernelwatch.files import write_atomically
-from kernelwatch.git import Repository
 from kernelwatch.revisions.builds.commands import Builder
 from kernelwatch.revisions.builds.environment import BuildEnvironment
 from kernelwatch.revisions.builds.products import Products, list_products, place_products
@@ -69,7 +68,6 @@ class BuildCache:
         shutil.rmtree(entry, ignore_errors=True)
         (entry / "wheels").mkdir(parents=True)
         shutil.copytree(checkout.root, source, symlinks=True)
-        _add_git_folders(checkout, source)
         environment = BuildEnvironment(entry / "env", python, self.variables)
         environment.create()
         commit = checkout.parts[0].commit if checkout.parts else ""
@@ -91,14 +89,3 @@ def _place_from_cache(entry: Path, checkout: Checkout, site: Path) -> bool:
         return False
     place_products(products, entry, checkout, site)
     return True
-
-
-def _add_git_folders(checkout: Checkout, source: Path) -> None:
-    """Builds ask git for a version, and for submodules. These clones borrow the user's objects."""
-    for part in checkout.parts:
-        if part.git_dir is not None:
-            clone = Repository(source / part.path)
-            clone.git("clone", "--quiet", "--shared", "--bare", str(part.git_dir), ".git")
-            clone.git("config", "core.bare", "false")
-            clone.git("update-ref", "--no-deref", "HEAD", part.commit)
-            clone.git("read-tree", "--no-recurse-submodules", "HEAD")

@@ -23,6 +23,7 @@ from pathlib import Path
 
 from kernelwatch.caches import cache_folder, compiler_environment, revision_cache
 from kernelwatch.files import slug
+from kernelwatch.git import environment_outside_hooks
 from kernelwatch.runner.context import Run, scratch_folder
 from kernelwatch.runner.execute.preloading import (
     libraries_in,
@@ -222,7 +223,7 @@ class Workers:
 
 def _at_start(source: Source) -> dict[str, str]:
     """The variables of a fork server."""
-    return {**_DEFAULT_VARIABLES, **os.environ, **source.fixed_variables}
+    return {**_DEFAULT_VARIABLES, **environment_outside_hooks(), **source.fixed_variables}
 
 
 def _sets_variables(source: Source) -> bool:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import shutil
 import sys
 import tempfile
 from collections.abc import Sequence
@@ -13,6 +12,7 @@ from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import ModuleType
 
+from kernelwatch.revisions.linked_copy import copy_on_write, link_tree
 from kernelwatch.suites.script.calls import Script
 from kernelwatch.worker.import_guard import allow_imports_from
 from kernelwatch.worker.protocol import ImportRules
@@ -31,7 +31,8 @@ class ScriptTree:
 
     def enter(self) -> None:
         """Makes this process what `python SCRIPT` in the repository's root would be."""
-        self._copy(self._shared, self.root, self._linked())
+        files = link_tree(self._shared, self.root, self._linked())
+        copy_on_write(self.root, files, Path(self.file).parent)
         allow_imports_from(str(self.root))
         sys.meta_path.insert(0, self)
         sys.path.insert(0, str(Path(self.file).parent))
@@ -75,16 +76,6 @@ class ScriptTree:
         ]
         folders += [self._shared / name for name in self._script.submodules]
         return {folder for folder in folders if not script.is_relative_to(folder)}
-
-    def _copy(self, source: Path, target: Path, linked: set[Path]) -> None:
-        target.mkdir()
-        for path in source.iterdir():
-            if path in linked:
-                (target / path.name).symlink_to(path)
-            elif path.is_dir() and not path.is_symlink():
-                self._copy(path, target / path.name, linked)
-            else:
-                shutil.copy2(path, target / path.name, follow_symlinks=False)
 
     def _stand_in_metadata(self) -> Path:
         """Scripts ask for the project's version, which a checkout that is not installed lacks."""
