@@ -3,6 +3,10 @@ import os
 import pytest
 from hypothesis import settings
 
+# Tests run side by side, where the spinning of an idle pool of threads takes another's core.
+for _library in ("OMP", "OPENBLAS", "MKL"):
+    os.environ.setdefault(f"{_library}_NUM_THREADS", "1")
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

@@ -35,7 +35,7 @@ def test_only_what_the_benchmarks_need_is_preloaded(tmp_path, statements, settin
     project = Project(tmp_path, **settings)
     text = BENCHMARK.format(module=FOR_BACKWARD, statements=statements)
     project.pull_request({"benchmarks/b.py": text}, {})
-    run = project.continuous("main", "HEAD", "--quick")
+    run = project.continuous("main", "HEAD", "--quick", cold=True)
     assert run.cases["b.track_loaded"]["head"]["value"] == loaded
 
 

@@ -8,6 +8,10 @@ import textwrap
 from dataclasses import dataclass
 from pathlib import Path
 
+from support.warm_starts import can_start_warm, run_warm
+
+_LONGEST_RUN = 500
+
 
 @dataclass
 class Run:
@@ -98,10 +102,13 @@ class Project:
             **options,
         )
 
-    def run(self, *arguments, out=None, **options):
-        with self.start(*arguments, **options) as process:
+    def run(self, *arguments, out=None, cwd=None, cold=False, **options):
+        """`cold` starts a new interpreter, as users do."""
+        if not cold and not options and can_start_warm(self.environment):
+            return Run(*run_warm(arguments, cwd or self.root, self.environment, _LONGEST_RUN), out)
+        with self.start(*arguments, cwd=cwd, **options) as process:
             try:
-                stdout, stderr = process.communicate(timeout=500)
+                stdout, stderr = process.communicate(timeout=_LONGEST_RUN)
             finally:
                 process.kill()
         return Run(process.returncode, stdout, stderr, out)

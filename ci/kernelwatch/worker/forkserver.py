@@ -29,16 +29,15 @@ _PR_SET_PDEATHSIG = 1
 _USUAL_DRIVER = "kernelwatch.suites.asv.driver"
 
 
-def main(control_fd: int, scratch: str) -> None:
+def main(control_fd: int, scratch: str, preload: list[str]) -> None:
     control = Connection(control_fd)
     children: set[int] = set()
     try:
+        with _keeping_everything():
+            _preload(preload)
         while True:
             command, argument = control.recv()
-            if command == "preload":
-                with _keeping_everything():
-                    _preload(argument)
-            elif command == "share":
+            if command == "share":
                 with _keeping_everything():
                     control.send(import_for_workers(*argument))
             elif command == "fork":
@@ -135,5 +134,5 @@ if __name__ == "__main__":
     if not getattr(sys.flags, "safe_path", False):
         del sys.path[0]
     cache_bytecode(Path(sys.argv[3]))
-    main(int(sys.argv[1]), sys.argv[2])
+    main(int(sys.argv[1]), sys.argv[2], sys.argv[4:])
     os._exit(0)  # unloading torch takes a second

@@ -27,9 +27,11 @@ _OUTPUT_KEPT_BYTES = 8000
 
 
 class ForkServer:
-    def __init__(self, python: str, scratch: Path, env: dict[str, str]) -> None:
+    def __init__(
+        self, python: str, scratch: Path, env: dict[str, str], preload: Sequence[str] = ()
+    ) -> None:
         self._socket, theirs = socket.socketpair()
-        arguments = [str(theirs.fileno()), str(scratch), str(cache_folder("bytecode"))]
+        arguments = [str(theirs.fileno()), str(scratch), str(cache_folder("bytecode")), *preload]
         self._log = scratch / "forkserver.log"
         with theirs, self._log.open("ab") as log:
             # In a session of its own, Ctrl-C reaches only the controller, which reports first.
@@ -43,14 +45,10 @@ class ForkServer:
                 start_new_session=True,
             )
         self._control = Connection(os.dup(self._socket.fileno()))
-        self.recipe: list[Any] = [python, env]  # and then what it has preloaded
+        self.recipe: list[Any] = [python, env, list(preload)]
         self.libraries: set[str] = set()
         self._reply_due = False
         self._turn = threading.RLock()  # both sides are listed at once, each from its own thread
-
-    def preload(self, modules: list[str]) -> None:
-        self.recipe.append(modules)
-        self._control.send(("preload", modules))
 
     def share(self, modules: list[str], project: list[str]) -> str | None:
         """Imports libraries. Returns one that has left the server unfit to fork workers."""

@@ -87,8 +87,8 @@ class Workers:
         modules = modules_to_preload(source) if chosen is None else chosen
         server = kept.take([source.python, variables, modules]) if kept else None
         if server is None:
-            server = ForkServer(source.python, kept.folder if kept else self._scratch, variables)
-            server.preload(modules)
+            folder = kept.folder if kept else self._scratch
+            server = ForkServer(source.python, folder, variables, modules)
         self._shared, self._servers[server] = server, None
 
     @contextmanager
