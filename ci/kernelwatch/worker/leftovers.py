@@ -21,7 +21,8 @@ _added_lazily: set[tuple[str, str]] = set()
 
 def modules_below(folders: Sequence[str]) -> list[ModuleType]:
     prefixes = tuple(f"{folder}/" for folder in folders if folder)
-    modules = [m for m in list(sys.modules.values()) if isinstance(m, ModuleType)]
+    # cffi's libraries pass `isinstance`, but have no globals.
+    modules = [m for m in list(sys.modules.values()) if issubclass(type(m), ModuleType)]
     return [module for module in dict.fromkeys(modules) if _file_of(module).startswith(prefixes)]
 
 
