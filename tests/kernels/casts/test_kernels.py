@@ -9,6 +9,7 @@ import torch
 import triton.language as tl
 from triton.runtime import interpreter
 
+from casts.quick_interpreter import hasten_interpreter
 from casts.samples import (
     WIDE_DTYPES,
     Cast,
@@ -43,6 +44,8 @@ def convert_as_hardware_does(array, source, target, rounding):
 def faithful_interpreter(monkeypatch):
     """The interpreter's own conversions round wrongly; all else in the kernels runs as written."""
     monkeypatch.setattr(interpreter, "_convert_float", convert_as_hardware_does)
+    if INTERPRETED:
+        hasten_interpreter(monkeypatch)
 
 
 @pytest.fixture(autouse=True)

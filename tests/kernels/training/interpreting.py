@@ -6,6 +6,7 @@ import triton.language as tl
 from triton.language.extra import libdevice
 from triton.runtime import interpreter
 
+from casts.quick_interpreter import hasten_interpreter
 from casts.test_kernels import convert_as_hardware_does
 
 
@@ -29,6 +30,7 @@ def _dot_scaled(left, left_scales, left_format, right, right_scales, right_forma
 
 
 def mend_interpreter(monkeypatch):
+    hasten_interpreter(monkeypatch)
     patch_tensor = interpreter._patch_lang_tensor
 
     def with_loop_bounds(tensor, scope):
