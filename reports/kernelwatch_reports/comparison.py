@@ -157,6 +157,16 @@ class Notice(Struct, kw_only=True):
     loosened: bool = False  # it names a rule that head relaxes, and that base's value still decided
 
 
+class Unmeasured(Struct, kw_only=True):
+    """A change that no case reached."""
+
+    file: str
+    # "function", "branch", "kernel", "compiled_out", "removed", "constant", "native", "data", "pin"
+    kind: str
+    name: str | None = None  # of the function, kernel or constant; for a pin, its move
+    lines: list[int] = []  # head's; base's for lines that were removed
+
+
 class Shard(Struct, kw_only=True):
     index: int  # from 1
     count: int
@@ -180,6 +190,9 @@ class Comparison(Struct, kw_only=True):
     started_at: str | None = None  # ISO 8601, UTC
     duration: float | None = None  # seconds
     exact: bool = False  # base is the revision that was named, and not a merge base
+    unmeasured: list[Unmeasured] = []
+    unmeasured_required: bool = False  # whether those fail the comparison
+    same_code: bool = False  # the sides have the same files, interpreter and variables
 
 
 def is_ratio(ratio: float | None) -> TypeGuard[float]:

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import Enum, IntEnum
 
-from kernelwatch_reports.comparison import WORSE, Case, Comparison, Metric, is_ratio
+from kernelwatch_reports.comparison import WORSE, Case, Comparison, Metric, Unmeasured, is_ratio
 
 TIMED = ("slower", "faster", "unchanged", "inconclusive")
 # A change of this factor is named even where no verdict confirms it.
@@ -42,6 +42,8 @@ class Kind(Enum):
     LOST = Harm.WARNING, "lost", "is no longer measured", "are no longer measured"
     MAYBE_SLOWER = Harm.WARNING, "doubtful", "may be slower"
     METRIC_MAYBE_WORSE = Harm.WARNING, "metric", "may be worse in {metrics}"
+    SAME_CODE = Harm.DOUBT, "", "both sides are the same code"
+    UNMEASURED = Harm.DOUBT, "", "1 change was not measured", "{count:,} changes were not measured"
     LOOSENED = Harm.DOUBT, "", "the gate was loosened"
     ONLY_PEERS = Harm.DOUBT, "", "none of the project's own code was compared"
     STOPPED = (
@@ -78,6 +80,7 @@ class Finding:
     metric: Metric | None = None
     factor: float = 1.0  # the size of the change, either way; infinite if it is from or to zero
     gated: bool = False  # the settings ask it to block, which an exempt case still does not
+    change: Unmeasured | None = None
 
     @property
     def blocks(self) -> bool:
@@ -105,6 +108,10 @@ def of(comparison: Comparison) -> list[Finding]:
 
 
 def of_run(comparison: Comparison) -> Iterator[Finding]:
+    if comparison.same_code:
+        yield Finding(Kind.SAME_CODE)
+    for change in comparison.unmeasured:
+        yield Finding(Kind.UNMEASURED, gated=comparison.unmeasured_required, change=change)
     if any(warning.loosened for warning in comparison.warnings):
         yield Finding(Kind.LOOSENED)
     timed = [case for case in comparison.cases if case.verdict in TIMED]

@@ -121,6 +121,25 @@ def table(
     raise typer.Exit(print_table(options.load(config, run), run, processes, out))
 
 
+@options.of_the_run("patterns", "scripts", "pytest", "show_stderr")
+def coverage(
+    run: RunOptions,
+    every_case: Annotated[
+        bool, typer.Option("--all", help="Name all of a kernel's cases, and not only three.")
+    ] = False,
+    config: options.ConfigPath = None,
+) -> None:
+    """List the working tree's kernels, the cases that launch each, and those that have none.
+
+    \b
+    Example:
+      kernelwatch coverage --script benchmarks/bench_softmax.py
+    """
+    from kernelwatch.commands.coverage import print_coverage
+
+    print_coverage(options.load(config, run), run, every_case=every_case)
+
+
 @options.of_the_run("pytest", "scripts")
 def profile(
     run: RunOptions,

@@ -118,7 +118,9 @@ class _Taker:
         ]
         parts = {name: digest_of(self._parts[name]) for name in PARTS}
         checksum = None if outputs is None else digest_of([outputs, eager_outputs(rotation)])
-        return Fingerprint(parts, checksum, min(segment["address"] for segment in segments()))
+        symbols = frozenset(node.function.name for node in timed.graph.nodes if node.function)
+        origin = min(segment["address"] for segment in segments())
+        return Fingerprint(parts, checksum, origin, kernels=symbols)
 
     def _further_calls(self, count: int, *, watches: bool) -> _Capture:
         """Another graph, which is never run. It shows later calls, and torch's operators.

@@ -29,6 +29,7 @@ from kernelwatch.runner.plan.reproducing import command_for
 from kernelwatch.runner.plan.selection import affected, selected
 from kernelwatch.runner.plan.shares import Share, deal
 from kernelwatch.runner.plan.sources import HeadDoesNotBuild, Sources
+from kernelwatch.runner.reaching import note_unmeasured
 from kernelwatch.runner.steps import Executor
 from kernelwatch.runner.summary import describe_run
 from kernelwatch.verdicts.ladder import NO_PROJECT_CODE, refuse_empty_scripts, refuse_unmeasured
@@ -79,6 +80,7 @@ def compare_revisions(
         with open_run(gate.strictest, options, gate) as run, executor_for(run) as executor:
             comparer = _Comparer(run, executor, gate, report, share)
             comparer.measure()
+            compared = comparer.concluded()
     except HeadDoesNotBuild as error:
         run.progress.say(f"{error.failure.cause}\n{error.failure.remedy}")
         report_broken_build(report, error.failure, gate, options)
@@ -86,7 +88,7 @@ def compare_revisions(
     except KeyboardInterrupt:
         report.error = INTERRUPTED
         raise Interrupted(comparer.concluded().comparison if comparer else report) from None
-    return comparer.concluded()
+    return compared
 
 
 def gate_of(config: Config, base: str | None, head: str | None, options: RunOptions) -> Gate:
@@ -116,6 +118,7 @@ class _Comparer:
         else:
             sources = Sources.check_out(run, gate, *commits, expect=executor.expect)
         head, base = executor.list_cases(sources.head, sources.base_own)
+        self._gate, self._sources = gate, sources
         self._stopped = head.stopped_scripts()
         pairing = Pairing(gate, options, sources, head, base)
         wanted = selected(pairing.plans(), options.patterns, head, sources.head)
@@ -146,7 +149,7 @@ class _Comparer:
         states = [final_state(self._measuring.states[plan]) for plan in self._plans]
         left_out = [state_of(plan, ()) for plan in self._left_out]
         run.warn(*loosened_rules([*states, *left_out]))
-        was_stopped = report.error is not None
+        was_stopped, report.cases = report.error is not None, []
         for plan in self._plans:
             state = self._measuring.states[plan]
             case = conclude(state, policy, was_stopped=was_stopped)
@@ -159,6 +162,9 @@ class _Comparer:
             report.cases.append(
                 replace(case, reproduce=command, stopped=plan.name in self._stopped)
             )
+        if run.options.gate and not was_stopped:
+            cases = list(zip(states, report.cases, strict=True))
+            note_unmeasured(report, run, self._gate, self._sources, cases)
         report.device = describe_run(run, self._executor, states)
         report.duration = round(run.budget.elapsed, 1)
         report.warnings += run.notices

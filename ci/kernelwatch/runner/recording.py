@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from kernelwatch.config import Config
 from kernelwatch.config.loading import matcher
 from kernelwatch.config.rules import rules_for
+from kernelwatch.reach.coverage import KernelCoverage
 from kernelwatch.records.result import Result
 from kernelwatch.runner.cases import CasePlan, Variant
 from kernelwatch.runner.context import Run, open_run
@@ -19,6 +21,7 @@ from kernelwatch.runner.plan.peers import with_speedups
 from kernelwatch.runner.plan.selection import selected
 from kernelwatch.runner.plan.shares import Share
 from kernelwatch.runner.plan.sources import source_alone
+from kernelwatch.runner.reaching import covered_kernels
 from kernelwatch.runner.summary import describe_run
 from kernelwatch.suites.source import Source
 from kernelwatch.verdicts.plan import Plan
@@ -31,6 +34,7 @@ class RevisionResults:
     results: list[Result]
     duration: float
     warnings: list[Notice]
+    kernels: Sequence[KernelCoverage] = ()
 
 
 def measure_revision(
@@ -43,10 +47,12 @@ def measure_revision(
     at_most: int | None = None,
     share: Share[Source] | None = None,
     fingerprints: bool = False,
+    covers: bool = False,
 ) -> RevisionResults:
     """Measures a commit, or with None the working tree, under its own benchmarks.
 
-    `kernels_only` and `at_most` narrow the selected cases, but keep unimportable modules.
+    `kernels_only` and `at_most` narrow the selected cases, but keep unimportable modules. With
+    `covers`, the cases are traced, and the result lists the project's kernels.
     """
     matcher(options.patterns)  # refuses a bad pattern before any work is done
     with open_run(config, options) as run, open_executor(run) as executor:
@@ -68,6 +74,7 @@ def measure_revision(
             has_gpu=bool(run.device.identity),
             is_record=True,
             fingerprints=fingerprints,
+            traces=covers,
         )
         measuring = Measuring(share.take(plans) if share else plans, policy)
         measuring.run(executor, run.budget)
@@ -76,7 +83,8 @@ def measure_revision(
         results = with_speedups([(result_of(s, s.sides[0]), s.is_peer) for s in states])
         run.warn(*listed.notices)
         device = describe_run(run, executor, states)
-        return RevisionResults(device, results, run.budget.elapsed, run.notices)
+        kernels = covered_kernels(source, states) if covers else ()
+        return RevisionResults(device, results, run.budget.elapsed, run.notices, kernels)
 
 
 def _plan(run: Run, name: str, params: dict[str, str], variant: Variant) -> CasePlan:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import inspect
 import io
 import os
 import sys
@@ -166,6 +167,8 @@ class Tracer:
         if caller := self._caller(frame):
             record.callees[caller].add(code)
         lines = record.lines[code]
+        if not code.co_flags & inspect.CO_OPTIMIZED:
+            return None  # running a module's `def` is not running that function
 
         def on_line(frame: FrameType, event: str, _: object) -> Any:
             if event == "line":

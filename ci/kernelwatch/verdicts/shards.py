@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from kernelwatch.errors import UserError
 from kernelwatch.verdicts.ladder import NO_PROJECT_CODE, refuse_unmeasured
-from kernelwatch_reports.comparison import Comparison, Device, Notice, Revision
+from kernelwatch_reports.comparison import Comparison, Device, Notice, Revision, Unmeasured
 from kernelwatch_reports.render.formatting import clip, count_of, join_words, one_line
 
 ONE_COMPARISON = "Merge only the shards of one comparison, each once."
@@ -43,6 +43,7 @@ def merge(
         strict=any(part.strict for part in parts),
         error=" ".join(dict.fromkeys(errors)) if errors else None,
         left_out=left_out,
+        unmeasured=_reached_by_none([part for part in parts if part.error is None]),
         started_at=min((part.started_at for part in parts if part.started_at), default=None),
         duration=max((part.duration for part in parts if part.duration is not None), default=None),
     )
@@ -67,6 +68,24 @@ def merge_devices(devices: Sequence[Device]) -> Device | None:
 
 def failed_comparison(error: str, head: str | None) -> Comparison:
     return Comparison(schema=1, base=Revision(), head=Revision(commit=head), cases=[], error=error)
+
+
+def _reached_by_none(parts: Sequence[Comparison]) -> list[Unmeasured]:
+    """A shard that entered a function may still have missed some of its lines."""
+    found = parts[0].unmeasured if parts else []
+    for part in parts[1:]:
+        theirs = {(each.file, each.name): each for each in part.unmeasured}
+        pairs = [(each, theirs[key]) for each in found if (key := (each.file, each.name)) in theirs]
+        found = list(filter(None, (_in_common(*pair) for pair in pairs)))
+    return found
+
+
+def _in_common(one: Unmeasured, other: Unmeasured) -> Unmeasured | None:
+    narrower, wider = sorted((one, other), key=lambda each: each.kind in ("function", "kernel"))
+    if narrower.kind == "removed" != wider.kind:  # their lines are those of different revisions
+        return narrower
+    lines = sorted(set(one.lines) & set(other.lines))
+    return replace(narrower, lines=lines) if lines or not one.lines else None
 
 
 def _check_they_belong_together(parts: Sequence[Comparison]) -> None:

@@ -14,7 +14,7 @@ from markupsafe import Markup
 
 from kernelwatch_reports.comparison import Case, Comparison
 from kernelwatch_reports.findings import slowdown
-from kernelwatch_reports.render import conditions, summary
+from kernelwatch_reports.render import conditions, summary, unmeasured
 from kernelwatch_reports.render.case_names import case_address, in_natural_order, params_text
 from kernelwatch_reports.render.code_diffs import CodeDiffs
 from kernelwatch_reports.render.formatting import printable
@@ -99,6 +99,7 @@ def _template() -> jinja2.Template:
         "picture_of": picture_of,
         "samples_json": samples_json,
         "slowdown": slowdown,
+        "unmeasured": unmeasured,
     }
     parts = ("sweep.html.j2", "case.html.j2", "report.html.j2")
     return environment.from_string("".join(map(_asset, parts)), globals=names)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 
 from kernelwatch_reports.comparison import Case, Comparison, Device, Notice
-from kernelwatch_reports.render import conditions, summary
+from kernelwatch_reports.render import conditions, summary, unmeasured
 from kernelwatch_reports.render.case_names import benchmark_name, params_text
 from kernelwatch_reports.render.formatting import clip, count_of, join_words, one_line
 from kernelwatch_reports.render.kernel_changes import KERNEL_HEADINGS
@@ -53,6 +53,7 @@ def render_details(comparison: Comparison, limit: int, links: Sequence[str] = ()
     listings = [
         Listing("causes", len(said), first, ""),
         _warnings(comparison.warnings),
+        _unmeasured(comparison),
         *(table for section in sections if not section.folded for table in tables[section.key]),
         _families(comparison),
         _explanations(comparison, leads),
@@ -89,6 +90,26 @@ def _warnings(warnings: list[Notice]) -> Listing:
         f"- **Warning:** {_text(w.message)} {_text(w.remedy or '')}".rstrip() for w in warnings
     )
     return Listing("warnings", len(warnings), items, "")
+
+
+def _unmeasured(comparison: Comparison) -> Listing:
+    rows = (
+        table_row(
+            code_span(clip(unmeasured.place(each), _MAX_SIGNATURE)),
+            code_span(clip(each.name, _MAX_SIGNATURE)) if each.name else "",
+            unmeasured.reason(each),
+        )
+        for each in comparison.unmeasured
+    )
+    is_long = len(comparison.unmeasured) > _OPEN_ROWS
+    heading = (
+        _fold(unmeasured.title(comparison)) if is_long else f"**{unmeasured.title(comparison)}**\n"
+    )
+    opening = f"{heading}\n| Where | What | Why |\n| :-- | :-- | :-- |"
+    closing = f"\n{unmeasured.REMEDY}{_END_FOLD * is_long}"
+    return Listing(
+        "changes that were not measured", len(comparison.unmeasured), rows, opening, closing
+    )
 
 
 def _lead(lead: Lead, device: Device | None, with_kernels: bool) -> str:

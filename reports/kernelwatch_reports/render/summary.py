@@ -165,7 +165,11 @@ def _clauses(found: list[Finding]) -> list[str]:
     clauses = [_clause(kind, by_kind[kind], is_first=kind is of_cases[0]) for kind in of_cases]
     # What is said of the run goes near the front, as a commit status shows only 140 characters.
     front = int(bool(found and found[0].blocks and found[0].case))
-    of_run = [kind.of_one for kind in by_kind if not kind.section]
+    of_run = [
+        (kind.of_several if each[1:] else kind.of_one).format(count=len(each))
+        for kind, each in by_kind.items()
+        if not kind.section
+    ]
     return [*clauses[:front], *of_run, *clauses[front:]]
 
 

@@ -11,7 +11,7 @@ from rich.text import Text
 from kernelwatch_reports import findings
 from kernelwatch_reports.comparison import Case, Comparison
 from kernelwatch_reports.findings import Kind
-from kernelwatch_reports.render import conditions, summary
+from kernelwatch_reports.render import conditions, summary, unmeasured
 from kernelwatch_reports.render.formatting import one_line, printable
 from kernelwatch_reports.render.kernel_changes import KERNEL_HEADINGS
 from kernelwatch_reports.render.leads import Leads
@@ -38,6 +38,8 @@ def print_comparison(comparison: Comparison, console: Console) -> None:
     for lead in leads.worth_saying:
         page.line()
         page.say(lead.text.replace("`", ""), _STYLES[lead.tone])
+    if comparison.unmeasured:
+        _add_unmeasured(page, comparison)
     _add_cases(page, comparison, leads)
     page.line()
     if comparison.left_out:
@@ -82,6 +84,17 @@ def _add_conditions(page: _Page, comparison: Comparison) -> None:
         page.say(f"Error: {comparison.error}", "red")
     for warning in comparison.warnings:
         page.say(f"Warning: {warning.message} {warning.remedy or ''}", "yellow")
+
+
+def _add_unmeasured(page: _Page, comparison: Comparison) -> None:
+    page.line()
+    page.line(unmeasured.title(comparison), "bold yellow")
+    for change in comparison.unmeasured[:_MAX_FOLDED_ROWS]:
+        where = " ".join(filter(None, [unmeasured.place(change), change.name]))
+        page.say(f"{where}: {unmeasured.reason(change)}", indent=_GAP)
+    if unlisted := len(comparison.unmeasured[_MAX_FOLDED_ROWS:]):
+        page.say(f"{unlisted:,} more are listed in report.html.", "dim", _GAP)
+    page.say(unmeasured.REMEDY, "dim", _GAP)
 
 
 def _add_cases(page: _Page, comparison: Comparison, leads: Leads) -> None:

@@ -21,7 +21,7 @@ PIP_BUILD = "python -m pip wheel -v --no-deps --no-build-isolation -w {build_cac
 PIP_INSTALL = "in-dir={env_dir} python -m pip install --no-deps --no-index {wheel_file}"
 
 NATIVE_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".cu", ".hip", ".pyx", ".rs", ".f90")
-_INCLUDED_SUFFIXES = (
+INCLUDED_SUFFIXES = (
     *(".h", ".hh", ".hpp", ".hxx", ".cuh", ".inl", ".inc", ".ipp", ".tpp"),
     *(".pxd", ".pxi", ".ptx", ".s", ".S"),
 )
@@ -97,7 +97,7 @@ def _sources(config: Config, recipe: Recipe, checkout: Checkout) -> dict[str, st
             'Give folders or globs from the project\'s root, such as ["csrc", "*.cu"].',
         )
     # A header or a build script that the setting forgot must not leave a change unmeasured.
-    endings = (*NATIVE_SUFFIXES, *_INCLUDED_SUFFIXES, *_BUILD_FILES)
+    endings = (*NATIVE_SUFFIXES, *INCLUDED_SUFFIXES, *_BUILD_FILES)
     in_commands = set(re.findall(r"[\w.+-]+", " ".join([*recipe.build, *(recipe.install or [])])))
     return native | {
         name: digest
@@ -114,7 +114,7 @@ def _is_link_to_native(checkout: Checkout, name: str, native: dict[str, str]) ->
         return False
     folder = os.path.relpath(link.resolve(), checkout.root.resolve())
     below = (other for other in checkout.digests if PurePosixPath(other).is_relative_to(folder))
-    endings = (*NATIVE_SUFFIXES, *_INCLUDED_SUFFIXES)
+    endings = (*NATIVE_SUFFIXES, *INCLUDED_SUFFIXES)
     return any(other in native or other.endswith(endings) for other in below)
 
 

@@ -14,7 +14,7 @@ from dataclasses import replace
 from kernelwatch.fingerprints.fingerprint import NO_GRAPH, OTHER_OUTPUTS, difference
 from kernelwatch.metrics import METRICS
 from kernelwatch.runner.decide.policy import Policy
-from kernelwatch.runner.decide.state import CaseState
+from kernelwatch.runner.decide.state import CaseState, SideState
 from kernelwatch.runner.steps import Fingerprint, Samples
 from kernelwatch.verdicts.decision import differ
 from kernelwatch.worker.protocol import Reading
@@ -82,6 +82,12 @@ def digests(state: CaseState) -> list[str | None]:
     readings = [latest.readings(side.variant) if latest else [] for side in state.sides]
     found = [{r.fingerprint.digest if r.fingerprint else None for r in side} for side in readings]
     return [side.pop() if len(side) == 1 else None for side in found]
+
+
+def kernel_symbols(state: CaseState, side: SideState) -> frozenset[str] | None:
+    readings = latest.readings(side.variant) if (latest := _latest(state)) else []
+    found = readings[0].fingerprint if readings else None
+    return found.kernels if found and not found.unknown else None
 
 
 def sharing_bound(policy: Policy, states: Sequence[CaseState]) -> Policy:

@@ -1,0 +1,1 @@
+"""What a change touched, set against what the cases reached."""

@@ -1,0 +1,71 @@
+"""The versions of torch and triton that a repository asks for."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import PurePosixPath
+
+from kernelwatch_reports.comparison import Unmeasured
+
+_HOLDS_PINS = re.compile(
+    r"(^|/)((requirements|constraints)[^/]*/.*\.(txt|in)|[^/]*(requirements|constraints)[^/]*"
+    r"|pyproject\.toml|pixi\.toml|setup\.(py|cfg)|tox\.ini|Pipfile|[^/]*\.lock|pylock[^/]*\.toml"
+    r"|[^/]*(env|conda|meta)[^/]*\.ya?ml|[^/]*[Dd]ockerfile[^/]*|Makefile|workflows/[^/]*\.ya?ml)$"
+)
+# A file that holds nothing but a version or a commit, as PyTorch's own build has.
+_IS_A_PIN = re.compile(r"(torch|triton)[\w-]*\.txt")
+_PIN = re.compile(
+    r"""(?ix) (?<![a-z0-9]) (?:py)?(?P<package>torch|triton) (?:_version|-nightly)? (?:\[[^\]]*\])?
+    ["']?\s* (?: \n version \s* | [:=] \s* \{ \s* "?version"? \s* )? (?:[:=]\s*["'])? \s*
+    (?P<wanted> (?: (?:[<>=~!^:]+\s*)? ["']? v? \d[\w.+*-]* (?:\s*,\s*(?=[<>=~!]))? )+
+    | @\s*\S+ )"""
+)
+_FOR_READERS = re.compile(r"(docs?|examples?|tutorials?)/")
+_LOWER_BOUND = re.compile(r">=?([\d.]+)")
+
+
+def moved_pins(file: str, base: str, head: str) -> Iterator[tuple[str, set[str], set[str]]]:
+    """Each package whose pins differ between the file's two texts, with base's and head's."""
+    if _FOR_READERS.match(file):
+        return
+    if (found := _IS_A_PIN.fullmatch(PurePosixPath(file).name)) and len(head.split()) == 1:
+        if base.split() != head.split():
+            yield found[1], set(base.split()), set(head.split())
+    elif base and head and _HOLDS_PINS.search(file):
+        for package in ("torch", "triton"):
+            if (old := _pins(base, package)) != (new := _pins(head, package)):
+                yield package, old, new
+
+
+def unmeasured_pin(
+    file: str, package: str, old: set[str], new: set[str], ran: tuple[Mapping[str, str], ...]
+) -> Unmeasured | None:
+    """`ran` holds the versions that base and head had installed."""
+    base, head = (versions.get(package, "").partition("+")[0] for versions in ran)
+    # Raising the oldest version that is supported changes nothing for the one that ran.
+    bounds = [_LOWER_BOUND.fullmatch(pin) for pin in old ^ new]
+    if head and all(bound and _numbers(bound[1]) <= _numbers(head) for bound in bounds):
+        return None
+    if base != head and _allows(old - new, base) and _allows(new - old, head):
+        return None
+    was, now = (", ".join(sorted(pins)) or "any" for pins in (old - new, new - old))
+    return Unmeasured(file=file, name=f"{package} {was} → {now}", kind="pin")
+
+
+def _pins(text: str, package: str) -> set[str]:
+    code = re.sub(r"(?m)(^|\s)#.*", "", text)
+    found = (pin["wanted"] for pin in _PIN.finditer(code) if pin["package"].lower() == package)
+    return {
+        re.sub(r"""[\s"']""", "", part).lstrip("=:") for pin in found for part in pin.split(",")
+    }
+
+
+def _allows(pins: set[str], version: str) -> bool:
+    """Only an exact pin says which version a side must have run."""
+    exact = [_numbers(pin.partition("+")[0]) for pin in pins if pin[:1].isdigit()]
+    return not exact or any(_numbers(version)[: len(pin)] == pin for pin in exact)
+
+
+def _numbers(version: str) -> list[int]:
+    return [int(part) for part in re.findall(r"\d{1,9}", version)[:3]]

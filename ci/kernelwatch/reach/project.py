@@ -1,0 +1,195 @@
+"""Which of a revision's files are the project's own code, and which of that bears on the GPU."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from functools import cache, cached_property
+from pathlib import Path, PurePosixPath
+
+from kernelwatch.reach.python_code import Function, Module
+
+_GPU_LIBRARIES = frozenset(
+    {"torch", "triton", "jax", "cupy", "cuda", "cutlass", "helion", "tilelang", "numba", "warp"}
+)
+# Of these libraries' names, those that do no work and choose none.
+_IDLE = re.compile(r"torch\.(Tensor|Size|dtype|device|version\S*|__version__|b?float\w*|u?int\w*)")
+_TENSOR_METHODS = frozenset(
+    {".contiguous", ".view", ".reshape", ".stride", ".transpose", ".permute", ".data_ptr", ".to"}
+)
+_PLAIN_METHODS = frozenset(name for kind in (str, dict, list, set) for name in dir(kind))
+_DESCRIBES_ITSELF = ("__repr__", "__str__", "extra_repr")
+_TEST_FILE = re.compile(r"test_.*\.py|.*_test\.py|conftest\.py")
+# A package that no case imports is taken for the project's, unless it has one of these names.
+_BESIDE_THE_LIBRARY = re.compile(
+    r"(bench\w*|examples?|docs?|scripts?|tools?|tutorials?|setup)(\.py)?"
+)
+_MOST_CALLS_AWAY = 3
+
+
+class Project:
+    """One revision. Files are named by their paths from its root."""
+
+    def __init__(
+        self,
+        root: Path,
+        files: Collection[str],
+        source_folders: Sequence[str],
+        benchmarks: Sequence[str],
+        imported: Collection[str],
+    ) -> None:
+        """`benchmarks` are the suites' files and folders, and `imported` what the cases ran."""
+        self._root, self.files, self._benchmarks = root, files, benchmarks
+        self._folders = sorted(source_folders, key=len, reverse=True)
+        tops = {self._top(file) for file in imported}
+        # A suite's folder holds other benchmarks and their helpers, unless it is all there is.
+        self._imported_tops = (tops - set(map(self._top, benchmarks))) or tops
+        self._imported = imported
+        self.module = cache(lambda file: Module(self.read(file)))
+        self.text = cache(lambda file: self.read(file).decode(errors="replace"))
+
+    def read(self, file: str) -> bytes:
+        path = self._root / file
+        return path.read_bytes() if path.is_file() else b""
+
+    def is_benchmark(self, file: str) -> bool:
+        return any(PurePosixPath(file).is_relative_to(path) for path in self._benchmarks)
+
+    def is_test(self, file: str) -> bool:
+        """By pytest's own rule, and whatever lies in a folder of such files and no library."""
+        path = PurePosixPath(file)
+        is_among_tests = any(folder in self._test_folders for folder in path.parents)
+        return is_among_tests or bool(_TEST_FILE.fullmatch(path.name))
+
+    def is_own(self, file: str) -> bool:
+        """Whether it is part of the library, as tests, benchmarks and examples are not."""
+        if self.is_benchmark(file) or self.is_test(file) or not (top := self._top(file)):
+            return False
+        if top in self._imported_tops:
+            return True
+        is_module = top.endswith(".py") and not re.search("__main__|argparse", self.text(top))
+        is_importable = is_module or f"{top}/__init__.py" in self.files
+        return is_importable and not _BESIDE_THE_LIBRARY.fullmatch(PurePosixPath(top).name)
+
+    def is_beside_the_library(self, file: str) -> bool:
+        top = PurePosixPath(file).parts[0]
+        is_beside = top not in self._imported_tops and _BESIDE_THE_LIBRARY.fullmatch(top)
+        return bool(is_beside) or self.is_test(file) or self.is_benchmark(file)
+
+    @cached_property
+    def own_modules(self) -> list[str]:
+        return [file for file in self.files if file.endswith(".py") and self.is_own(file)]
+
+    def mentioning(self, name: str, files: Iterable[str] | None = None) -> list[str]:
+        word = re.compile(rf"\b{re.escape(name)}\b")
+        texts = ((f, self.text(f)) for f in (self.own_modules if files is None else files))
+        return [file for file, text in texts if name in text and word.search(text)]
+
+    def users(self, file: str, name: str) -> Iterator[tuple[str, Function]]:
+        """The functions that use what this file defines under that name."""
+        for other in dict.fromkeys([file, *self.mentioning(name)]):
+            module = self.module(other)
+            is_imported = name in module.bindings and module.bindings[name].origin
+            spellings = {f".{name}", name} if other == file or is_imported else {f".{name}"}
+            yield from ((other, f) for f in module.functions.values() if f.names & spellings)
+
+    def bears_on_gpu(self, file: str, function: Function) -> bool:
+        """Whether it gives the GPU work, or helps a function that does to choose that work."""
+        if function.node.name in _DESCRIBES_ITSELF:
+            return False
+        return self._gives_work(file, function, _MOST_CALLS_AWAY) or self._helps_a_launch(
+            file, function, _MOST_CALLS_AWAY
+        )
+
+    def uses_gpu_library(self, file: str, text: str) -> bool:
+        bindings = self.module(file).bindings
+        for dotted in re.findall(r"(?<![\w.'\"])[A-Za-z_][\w.]*", text):
+            origin = (found := bindings.get(dotted.partition(".")[0])) and found.origin
+            if (
+                origin
+                and origin.partition(".")[0] in _GPU_LIBRARIES
+                and not _IDLE.fullmatch(dotted)
+            ):
+                return True
+        return False
+
+    def _gives_work(self, file: str, function: Function, depth: int) -> bool:
+        texts = [*(each.text for each in function.statements), *map(ast.unparse, function.bases)]
+        if function.is_kernel or function.names & _TENSOR_METHODS or _takes_tensors(function):
+            return True
+        if self.uses_gpu_library(file, "\n".join(texts)):
+            return True
+        origins = {
+            str(each.origin).partition(".")[0] for each in self.module(file).bindings.values()
+        }
+        if origins & _GPU_LIBRARIES and _computes_with_unknowns(function):
+            return True
+        used = (pair for name in function.names for pair in self.definitions(file, name))
+        return depth > 0 and any(self._gives_work(*pair, depth - 1) for pair in used)
+
+    def _helps_a_launch(self, file: str, function: Function, depth: int) -> bool:
+        if "." in function.name:  # too many classes have a method of each name
+            outer = self.module(file).functions.get(function.name.rpartition(".")[0])
+            return outer is not None and self.bears_on_gpu(file, outer)
+        return any(
+            self._launches(*user) or (depth > 0 and self._helps_a_launch(*user, depth - 1))
+            for user in self.users(file, function.name)
+            if user[1] is not function
+        )
+
+    def _launches(self, file: str, function: Function) -> bool:
+        used = (f for name in function.names for _, f in self.definitions(file, name))
+        is_native = {"torch", ".ops"} <= function.names
+        return function.is_kernel or is_native or any(each.is_kernel for each in used)
+
+    def definitions(self, file: str, name: str) -> Iterator[tuple[str, Function]]:
+        """The project's function of that name, or the methods of its class."""
+        module, bare = self.module(file), name.removeprefix(".")
+        is_elsewhere = name != bare or (bare in module.bindings and module.bindings[bare].origin)
+        for home in self._homes.get(bare, ()) if is_elsewhere else [file]:
+            functions = self.module(home).functions.items()
+            yield from ((home, f) for key, f in functions if key.partition(".")[0] == bare)
+
+    @cached_property
+    def _homes(self) -> Mapping[str, list[str]]:
+        """By name, the files that define it. Finding that needs none of them parsed."""
+        homes: dict[str, list[str]] = {}
+        for file in self.own_modules:
+            for name in re.findall(r"^(?:def|class) (\w+)", self.text(file), re.MULTILINE):
+                homes.setdefault(name, []).append(file)
+        return homes
+
+    @cached_property
+    def _test_folders(self) -> set[PurePosixPath]:
+        """Tests may also lie beside the code that they test, which the cases then import."""
+        paths = [path for path in map(PurePosixPath, self.files) if _TEST_FILE.fullmatch(path.name)]
+        folders = {path.parent for path in paths if path.name != "conftest.py"}
+        folders |= {up for f in folders for up in f.parents if up.name.startswith("test")}
+        libraries = {up for file in self._imported for up in PurePosixPath(file).parents}
+        named = {folder for folder in folders if folder.name.startswith("test")}
+        return named | (folders - libraries - {PurePosixPath()})
+
+    def _top(self, file: str) -> str | None:
+        """The package or module of a source folder that holds the file."""
+        path = PurePosixPath(file)
+        folder = next((f for f in self._folders if path.parent.is_relative_to(f)), None)
+        return folder and str(PurePosixPath(folder, path.relative_to(folder).parts[0]))
+
+
+def _takes_tensors(function: Function) -> bool:
+    return "Tensor" in ast.unparse(function.node.args)
+
+
+def _computes_with_unknowns(function: Function) -> bool:
+    """Whether it treats a parameter that has no annotation as it might a tensor."""
+    parameters = [*function.node.args.posonlyargs, *function.node.args.args]
+    unknown = {each.arg for each in parameters if not each.annotation} - {"self", "cls"}
+    operands = []
+    for node in (part for statement in function.node.body for part in ast.walk(statement)):
+        match node:
+            case ast.BinOp(left, _, right):
+                operands += [left, right]
+            case ast.Call(ast.Attribute(value, name)) if name not in _PLAIN_METHODS:
+                operands.append(value)
+    return any(isinstance(each, ast.Name) and each.id in unknown for each in operands)

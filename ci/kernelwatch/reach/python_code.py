@@ -1,0 +1,249 @@
+"""A Python file as statements that can be compared and traced, without its comments or layout."""
+
+from __future__ import annotations
+
+import ast
+import copy
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+Span = tuple[int, int]  # its first line and its last
+_Definition = ast.FunctionDef | ast.AsyncFunctionDef
+
+_MAKES_KERNEL = re.compile(r"\b(jit|kernel|prim_func)$")
+_TRITONS_JIT = re.compile(r"(.*\b(triton|gluon|gl|tl)\b.*\.)?(triton_|gluon_)?jit")
+_ONLY_SPEAKS = re.compile(
+    r"print|(.*\.)?(warn\w*|static_print|static_assert|device_assert)|.*log.*\.\w+"
+)
+# A check that reads a tensor's values waits for the GPU, so it is more than an error path.
+_READS_VALUES = frozenset({"item", "all", "any", "max", "min", "sum", "cpu", "tolist", "equal"})
+
+
+@dataclass(frozen=True)
+class Statement:
+    """A simple statement, the head of a compound one, or a function's signature."""
+
+    text: str  # with the heads of the statements around it
+    span: Span
+    # Code that cannot run without its branch. If that calls nothing, it may leave no line in a
+    # kernel's machine code, so this is the branch around it.
+    stretch: Span
+    names: frozenset[str]
+    is_signature: bool = False
+
+
+@dataclass(eq=False)
+class Function:
+    name: str  # with its classes and outer functions
+    node: _Definition
+    bases: Sequence[ast.expr] = ()  # of its class
+    statements: list[Statement] = field(default_factory=list)  # without error paths
+
+    @property
+    def span(self) -> Span:
+        return _span(self.node)
+
+    @cached_property
+    def _decorators(self) -> list[str]:
+        found = (d.func if isinstance(d, ast.Call) else d for d in self.node.decorator_list)
+        return [name for name in map(ast.unparse, found) if not name.startswith("torch.")]
+
+    @property
+    def is_kernel(self) -> bool:
+        return any(map(_MAKES_KERNEL.search, self._decorators))
+
+    @property
+    def is_triton(self) -> bool:
+        return any(map(_TRITONS_JIT.fullmatch, self._decorators))
+
+    @cached_property
+    def names(self) -> frozenset[str]:
+        return frozenset().union(*(statement.names for statement in self.statements))
+
+    @cached_property
+    def shape(self) -> str:
+        """The same for two functions that differ only in their names and their variables'."""
+        nodes = list(ast.walk(self.node))
+        own = {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
+        own |= {node.arg for node in nodes if isinstance(node, ast.arg)}
+        numbers: dict[str, int] = {}
+        return re.sub(
+            r"(?<![\w.'\"])\w+",
+            lambda w: f"${numbers.setdefault(w[0], len(numbers))}" if w[0] in own else w[0],
+            "\n".join(statement.text for statement in self.statements),
+        )
+
+
+@dataclass(frozen=True)
+class Binding:
+    """A name that a module or a class sets outside any function."""
+
+    text: str
+    names: frozenset[str]
+    is_table: bool
+    origin: str | None = None  # the module that it is imported from
+
+
+class Module:
+    """One that cannot be parsed is empty. Whatever imports it is broken, and is reported so."""
+
+    def __init__(self, source: bytes) -> None:
+        self.functions: dict[str, Function] = {}
+        self.classes: dict[str, ast.ClassDef] = {}
+        self.bindings: dict[str, Binding] = {}
+        self.actions: list[Statement] = []  # whatever else it does on import
+        try:
+            self._add(ast.parse(source).body, "", (), "")
+        except (SyntaxError, ValueError, RecursionError):
+            self.functions.clear()
+
+    def _add(
+        self, body: Sequence[ast.stmt], prefix: str, bases: Sequence[ast.expr], within: str
+    ) -> None:
+        for node in filter(_does_work, body):
+            if isinstance(node, _Definition):
+                self._add_function(node, prefix, bases)
+            elif isinstance(node, ast.ClassDef):
+                self.classes[node.name] = node
+                self._add(node.body, f"{prefix}{node.name}.", node.bases, within)
+            elif blocks := _blocks(node):
+                if not re.search(r"TYPE_CHECKING|__main__", head := _text(node)):
+                    for number, block in enumerate(blocks):
+                        self._add(block, prefix, bases, f"{within}{head} {number} ")
+            else:
+                self._add_simple(node, within)
+
+    def _add_simple(self, node: ast.stmt, within: str) -> None:
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            for alias in node.names:
+                origin = getattr(node, "module", alias.name) or "."
+                name = alias.asname or alias.name.partition(".")[0]
+                self.bindings[name] = Binding(f"{origin} {alias.name}", frozenset(), False, origin)
+            return
+        targets = getattr(node, "targets", None) or [getattr(node, "target", None)]
+        parts = [part for target in targets for part in getattr(target, "elts", [target])]
+        owners = [part.value if isinstance(part, ast.Subscript) else part for part in parts]
+        if not all(isinstance(owner, ast.Name) for owner in owners):
+            self.actions.append(_statement(node, within, _span(node)))
+            return
+        is_table = any(isinstance(n, ast.Dict | ast.List) for n in ast.walk(node))
+        for name in map(ast.unparse, owners):
+            earlier = self.bindings.get(name, Binding("", frozenset(), False))
+            text, names = f"{earlier.text}{within}{_text(node)}\n", earlier.names | _names(node)
+            self.bindings[name] = Binding(text, names - {name}, earlier.is_table or is_table)
+
+    def _add_function(self, node: _Definition, prefix: str, bases: Sequence[ast.expr]) -> None:
+        name = f"{prefix}{node.name}"
+        while name in self.functions:  # as for each of two platforms, or a property's setter
+            name += "'"
+        function = self.functions[name] = Function(name, node, bases)
+        arguments = copy.deepcopy(node.args)
+        for argument in ast.walk(arguments):
+            # An annotation changes a kernel's code, and no other function's.
+            if isinstance(argument, ast.arg) and not function.is_kernel:
+                argument.annotation = None
+        parts = [*node.decorator_list, arguments]
+        text, names = " ".join(map(ast.unparse, parts)), frozenset().union(*map(_names, parts))
+        signature = (function.span[0], node.lineno)
+        function.statements.append(Statement(text, signature, function.span, names, True))
+        function.statements += self._statements(function, node.body, "", function.span)
+
+    def _statements(
+        self, function: Function, body: Sequence[ast.stmt], within: str, outer: Span
+    ) -> Iterator[Statement]:
+        for nodes in _until_each_return(body):
+            calls = any(isinstance(part, ast.Call) for node in nodes for part in ast.walk(node))
+            is_start = not within and nodes[0] is body[0]
+            stretch = (_span(nodes[0])[0], _span(body[-1])[1]) if calls and not is_start else outer
+            for node in filter(_does_work, nodes):
+                if isinstance(node, _Definition):
+                    self._add_function(node, f"{function.name}.", ())
+                elif isinstance(node, ast.ClassDef):
+                    self._add(node.body, f"{function.name}.{node.name}.", node.bases, "")
+                elif not isinstance(node, ast.Import | ast.ImportFrom):
+                    if not isinstance(node, ast.Try):
+                        yield _statement(node, within, stretch)
+                    for number, block in enumerate(_blocks(node)):
+                        inside = f"{within}{type(node).__name__}{number} "
+                        yield from self._statements(function, block, inside, stretch)
+
+
+def _until_each_return(body: Sequence[ast.stmt]) -> Iterator[list[ast.stmt]]:
+    nodes = []
+    for node in body:
+        nodes.append(node)
+        if node is body[-1] or any(isinstance(part, ast.Return) for part in ast.walk(node)):
+            yield nodes
+            nodes = []
+
+
+def _blocks(node: ast.stmt) -> list[list[ast.stmt]]:
+    """Those of a compound statement. Its handlers, and a block that ends by raising, are empty."""
+    cases = [case.body for case in getattr(node, "cases", ())]
+    blocks = [
+        getattr(node, name) for name in ("body", "orelse", "finalbody") if hasattr(node, name)
+    ]
+    return [[] if _fails(block) else block for block in (*blocks, *cases)]
+
+
+def _fails(block: Sequence[ast.stmt]) -> bool:
+    return bool(block) and isinstance(block[-1], ast.Raise)
+
+
+def _does_work(node: ast.stmt) -> bool:
+    """False for docstrings, messages and error paths."""
+    match node:
+        case ast.Raise() | ast.Pass() | ast.Global() | ast.Nonlocal() | ast.AnnAssign(value=None):
+            return False
+        case ast.Expr(value=ast.Call(func)):
+            return not _ONLY_SPEAKS.fullmatch(ast.unparse(func)) or _reads_values(node)
+        case ast.Expr(value=ast.Constant()):
+            return False
+        case ast.Assert(test):
+            return _reads_values(test)
+        case ast.If(test):
+            return _reads_values(test) or any(_does_work(n) for b in _blocks(node) for n in b)
+    return True
+
+
+def _reads_values(node: ast.AST) -> bool:
+    methods = (part.func for part in ast.walk(node) if isinstance(part, ast.Call))
+    return any(isinstance(each, ast.Attribute) and each.attr in _READS_VALUES for each in methods)
+
+
+def _statement(node: ast.stmt, within: str, stretch: Span) -> Statement:
+    head, (first, last) = _head(node), _span(node)
+    if inner := getattr(node, "body", None) or [c.pattern for c in getattr(node, "cases", ())]:
+        last = max(first, inner[0].lineno - 1)
+    return Statement(within + _text(node), (first, last), stretch, _names(head))
+
+
+def _head(node: ast.stmt) -> ast.AST:
+    """The statement without its blocks, an assertion's message, or an annotation."""
+    if isinstance(node, ast.AnnAssign) and node.value:
+        return ast.copy_location(ast.Assign([node.target], node.value), node)
+    if isinstance(node, ast.Assert | ast.Match):
+        return node.test if isinstance(node, ast.Assert) else node.subject
+    head = copy.copy(node)
+    for name in ("body", "orelse", "finalbody", "handlers"):
+        if hasattr(head, name):
+            setattr(head, name, [])
+    return head
+
+
+def _text(node: ast.stmt) -> str:
+    return ast.unparse(_head(node))
+
+
+def _names(node: ast.AST) -> frozenset[str]:
+    """The variables that it reads or sets, and the attributes, which begin with a dot."""
+    parts = list(ast.walk(node))
+    attributes = (f".{part.attr}" for part in parts if isinstance(part, ast.Attribute))
+    return frozenset([*(part.id for part in parts if isinstance(part, ast.Name)), *attributes])
+
+
+def _span(node: ast.stmt) -> Span:
+    first = min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
+    return first, node.end_lineno or first

@@ -1,0 +1,94 @@
+"""What one side's cases reached, all together."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from kernelwatch.reach.project import Project
+from kernelwatch.reach.python_code import Function, Statement
+from kernelwatch.tracing.trace import Lines, Trace
+
+_NATIVE_KERNEL = re.compile(r"__global__[^;{]*?(\w+)\s*\((?:[^(){};]|\([^()]*\))*\)\s*\{")
+
+
+@dataclass(frozen=True)
+class Seen:
+    """One case, on one side."""
+
+    traces: Sequence[Trace]
+    kernels: frozenset[str] | None = None  # their symbols, if it has a fingerprint
+    has_other_work: bool = False  # whether anything shows that the sides did not do the same
+
+
+def imported_by(cases: Iterable[Seen]) -> set[str]:
+    traces = [trace for case in cases for trace in case.traces]
+    return {file for t in traces for file in (*t.set_up, *t.called, *t.compiled)}
+
+
+def native_kernels(source: str) -> list[str]:
+    return _NATIVE_KERNEL.findall(source)
+
+
+class Reached:
+    def __init__(self, project: Project, cases: Sequence[Seen]) -> None:
+        self.project, self.cases = project, cases
+        self._traces = [trace for case in cases for trace in case.traces]
+        self.called = Lines.union(trace.called for trace in self._traces)
+        self._ran = Lines.union([self.called, *(trace.prepared for trace in self._traces)])
+        self._compiled = Lines.union([self._ran, *(trace.compiled for trace in self._traces)])
+        self.imported = imported_by(cases)
+
+    @cached_property
+    def with_other_work(self) -> Reached:
+        return Reached(self.project, [case for case in self.cases if case.has_other_work])
+
+    def opened(self, file: str) -> bool:
+        return any(file in trace.opened for trace in self._traces)
+
+    def may_launch(self, names: Sequence[str]) -> bool:
+        """Whether a case launched one of these native kernels, as far as fingerprints can tell."""
+        return any(
+            case.kernels is None or any(name in symbol for symbol in case.kernels for name in names)
+            for case in self.cases
+        )
+
+    def function(self, file: str, function: Function) -> bool:
+        if not function.is_kernel:
+            return self._ran.has(file, function.node.body[0].lineno, function.span[1])
+        return self._compiled.has(file, *function.span) or self._is_whole(file, function)
+
+    def statement(self, file: str, function: Function, statement: Statement) -> bool:
+        if statement.is_signature:
+            return self.function(file, function)
+        if not function.is_kernel:
+            return self._ran.has(file, *statement.span)
+        # Arithmetic on constants leaves no line in a kernel's code, so its neighbours speak for it.
+        return self._compiled.has(file, *statement.stretch) or self._is_whole(file, function)
+
+    def _is_whole(self, file: str, function: Function) -> bool:
+        """Whether it is a kernel that was launched, but whose lines cannot be seen."""
+        if function in self._wrapped:
+            return True
+        if function.is_triton or self._compiled.has(file, *function.span):
+            return False
+        # Other compilers read a kernel without running it. Code that ran must have named it.
+        callers = self.with_other_work.called
+        return bool(self.project.mentioning(function.node.name, callers))
+
+    @cached_property
+    def _wrapped(self) -> set[Function]:
+        """The kernels that torch.compile was given, and all that they call."""
+        project, lines = self.project, Lines.union(trace.wrapped for trace in self._traces)
+        found = [
+            (file, function)
+            for file in lines
+            for function in project.module(file).functions.values()
+            if lines.has(file, *function.span)
+        ]
+        for file, function in found:
+            used = (pair for name in function.names for pair in project.definitions(file, name))
+            found += {pair for pair in used if pair[1].is_kernel}.difference(found)
+        return {function for _, function in found}

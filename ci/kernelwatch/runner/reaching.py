@@ -1,0 +1,78 @@
+"""Setting a run's traces against the revisions' files."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from kernelwatch.config.gate import Gate
+from kernelwatch.reach.coverage import KernelCoverage, coverage
+from kernelwatch.reach.project import Project
+from kernelwatch.reach.reached import Reached, Seen, imported_by
+from kernelwatch.reach.unmeasured import unmeasured_changes
+from kernelwatch.revisions.builds.recipe import recipe_of
+from kernelwatch.revisions.checkout import changed_paths
+from kernelwatch.revisions.interpreters import describe_python
+from kernelwatch.runner.context import Run
+from kernelwatch.runner.decide.fingerprints import digests, kernel_symbols
+from kernelwatch.runner.decide.state import CaseState, SideState
+from kernelwatch.runner.plan.selection import affected_patterns
+from kernelwatch.runner.plan.sources import Sources
+from kernelwatch.suites.source import Source
+from kernelwatch_reports.comparison import Case, Comparison
+
+
+def note_unmeasured(
+    report: Comparison,
+    run: Run,
+    gate: Gate,
+    sources: Sources,
+    cases: Sequence[tuple[CaseState, Case]],
+) -> None:
+    """The checkouts must still be there."""
+    options, old, new = run.options, gate.base.settings, gate.head.settings
+    files = changed_paths(sources.base.checkout, sources.head.checkout)
+    pythons, (base_variables, head_variables) = set(options.pythons or ()), options.environments
+    report.same_code = not files and len(pythons) < 2 and base_variables == head_variables
+    is_advisory = old.advisory and new.advisory
+    report.unmeasured_required = run.config.settings.blocks("unmeasured") and not is_advisory
+    changed = [f for f in files if any(affected_patterns(s.paths, [f]) != [] for s in (old, new))]
+    moved = [(state, _has_other_work(state, case)) for state, case in cases]
+    base = [_seen_on(state, state.base, is_other) for state, is_other in moved if state.base]
+    head = [_seen_on(state, state.head, is_other) for state, is_other in moved if state.head]
+    report.unmeasured = unmeasured_changes(
+        changed,
+        Reached(_project_of(sources.base_own, base), base),
+        Reached(_project_of(sources.head, head), head),
+        lambda: tuple(describe_python(s.python).versions for s in (sources.base, sources.head)),
+        # A project that sets "none" compiles its sources when it is imported.
+        is_built=recipe_of(gate.head) is not None or new.build is not None,
+    )
+
+
+def covered_kernels(source: Source, states: Sequence[CaseState]) -> list[KernelCoverage]:
+    cases = {state.plan.label: _seen_on(state, state.sides[0], True) for state in states}
+    return coverage(_project_of(source, list(cases.values())), cases)
+
+
+def _seen_on(state: CaseState, side: SideState, has_other_work: bool) -> Seen:
+    return Seen(state.traces(side), kernel_symbols(state, side), has_other_work)
+
+
+def _project_of(source: Source, cases: Sequence[Seen]) -> Project:
+    def inside(paths: Sequence[str | Path]) -> list[str]:
+        return [
+            os.path.relpath(p, source.root) for p in paths if Path(p).is_relative_to(source.root)
+        ]
+
+    folders, benchmarks = inside(source.rules.import_path), inside(source.benchmark_paths())
+    files = source.checkout.digests
+    return Project(source.checkout.root, files, [*folders, "."], benchmarks, imported_by(cases))
+
+
+def _has_other_work(state: CaseState, case: Case) -> bool:
+    if len(fingerprints := digests(state)) == 2 and all(fingerprints):
+        return len(set(fingerprints)) > 1 or case.verdict in ("slower", "faster")
+    is_moved = case.verdict not in ("unchanged", "inconclusive", "skipped")
+    return is_moved or bool(case.output_differs)

@@ -1,0 +1,268 @@
+"""Which changes are named as unmeasured. A line that ends in `# ran` stands for one in a trace."""
+
+import textwrap
+
+import pytest
+
+from kernelwatch.reach.coverage import coverage
+from kernelwatch.reach.project import Project
+from kernelwatch.reach.reached import Reached, Seen, imported_by
+from kernelwatch.reach.unmeasured import unmeasured_changes
+from kernelwatch.tracing.trace import Lines, Trace
+from kernelwatch.verdicts.shards import merge
+from kernelwatch_reports.comparison import Shard, Unmeasured
+from support.comparisons import comparison, timed
+
+OPS = '''
+    """Operators."""
+    import logging, torch, triton, triton.language as tl
+    from .other import fast as chosen
+
+    BLOCK = 128
+    SPARE = 4
+    TILES = {64: 1, 4096: 8}
+    AUTHORS = ["a"]
+
+    @triton.jit
+    def add_kernel(x, EVEN: tl.constexpr):  # compiled
+        WIDTH: tl.constexpr = 8
+        if EVEN:
+            v = tl.load(x)  # compiled
+        else:
+            v = tl.load(x, mask=x < WIDTH)
+        tl.store(x, twice(v))  # compiled
+        if EVEN:
+            return
+        tl.store(x + 1, v)
+
+    @triton.jit
+    def twice(v):  # compiled
+        return v * 2  # compiled
+
+    @triton.jit
+    def rope_kernel(x):
+        tl.store(x, tl.cos(x) * SPARE)
+
+    def warps(n):
+        return 4 if n < 99 else 8
+
+    def add(x):
+        if x.ndim != 2:  # ran
+            raise ValueError("Two, please.")
+        if x.numel() < 64:  # ran
+            return x + 1
+        try:
+            add_kernel[(TILES[4096],)](x, BLOCK)  # ran
+        except OSError:
+            logging.info("No.")
+        return x  # ran
+
+    def rope(x):
+        rope_kernel[(1,)](x, num_warps=warps(len(x)))
+        return chosen(x)
+
+    def wrapper(x):
+        return rope(x)
+
+    def version():
+        return "1"
+
+    class Block(torch.nn.Module):
+        def forward(self, x):
+            return self.a(x)
+
+        def extra_repr(self):
+            return "a"
+'''
+CUDA = """
+    // Two kernels.
+    __global__ void __launch_bounds__(256) copy(float* x) {
+        x[0] = 1;
+    }
+    __global__ void scan(float* x) {
+        x[0] = 2;
+    }
+"""
+FILES = {
+    "lib/__init__.py": "",
+    "lib/ops.py": OPS,
+    "lib/other.py": "def fast(x): return x\ndef slow(x): return x",
+    "lib/table.json": '{"tile": 64}',
+    "lib/README.md": "Words.",
+    "csrc/ops.cu": CUDA,
+    "tests/test_ops.py": "import torch\ndef test_it(): torch.ones(1)",
+    "tests/utils.py": "import torch\ndef make(): return torch.ones(1)",
+    "examples/train.py": "import torch\ndef train(): return torch.ones(1)",
+    "benchmarks/b.py": "import torch\ndef unused(): return torch.ones(1)",
+    ".github/labels.yml": "a: 1",
+    "requirements.txt": "triton==3.6.0\ntorch>=2.4\ntorchvision==0.1",
+}
+
+
+def side(folder, files, **seen):
+    called, compiled = Lines(), Lines()
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text := textwrap.dedent(text))
+        for number, line in enumerate(text.splitlines(), 1):
+            for mark, lines in (("# ran", called), ("# compiled", compiled)):
+                if line.endswith(mark):
+                    lines.add(name, number)
+    trace = Trace(called=called, compiled=compiled, opened=frozenset({"lib/table.json"}))
+    cases = [Seen([trace], **seen)]
+    return Reached(Project(folder, files, ["."], ["benchmarks"], imported_by(cases)), cases)
+
+
+@pytest.fixture
+def named(tmp_path):
+    def find(edits, files=FILES, ran=("3.6.0", "3.6.0"), is_built=True, **seen):
+        after = dict(files)
+        for file, old, new in edits:
+            assert old in after.get(file, "")
+            after[file] = after.get(file, "").replace(old, new)
+        base, head = side(tmp_path / "base", files, **seen), side(tmp_path / "head", after, **seen)
+        versions = tuple({"triton": version, "torch": "2.11.0+cu130"} for version in ran)
+        changed = [file for file in after if after[file] != files.get(file)]
+        found = unmeasured_changes(changed, base, head, lambda: versions, is_built=is_built)
+        return [(each.kind, each.name) for each in found]
+
+    return find
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "expected"),
+    [
+        ("tl.cos(x)", "tl.cos(tl.sin(x))", ("kernel", "rope_kernel")),
+        ("x < WIDTH", "x <= WIDTH", ("compiled_out", "add_kernel")),
+        ("tl.store(x + 1, v)", "tl.store(x + 2, v)", ("compiled_out", "add_kernel")),
+        ("return x + 1", "return (x + 1).clone()", ("branch", "add")),
+        ("        if x.numel() < 64:  # ran\n            return x + 1\n", "", ("removed", "add")),
+        ("def version", "def gelu(x): return x * x\n    def version", ("function", "gelu")),
+        ("4 if n", "1 if n", ("function", "warps")),
+        ("return rope(x)", "return rope(rope(x))", ("function", "wrapper")),
+        ("self.a(x)", "self.a(self.a(x))", ("function", "Block.forward")),
+        ("SPARE = 4", "SPARE = 5", ("constant", "SPARE")),
+        ("64: 1", "64: 2", ("data", "TILES")),
+        ("fast as chosen", "slow as chosen", ("constant", "chosen")),
+        (
+            "@triton.jit\n    def rope",
+            "@triton.jit(debug=True)\n    def rope",
+            ("kernel", "rope_kernel"),
+        ),
+        ("return chosen(x)", "assert x.max() < 9\n        return chosen(x)", ("function", "rope")),
+        ("def version", "def new(x): return torch.sin(x)\n    def version", ("function", "new")),
+    ],
+)
+def test_a_change_that_no_case_reached_is_named(named, old, new, expected):
+    assert named([("lib/ops.py", old, new)]) == [expected]
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new"),
+    [
+        ("lib/ops.py", "v * 2", "v + v"),
+        ("lib/ops.py", "constexpr = 8", "constexpr = 16"),
+        ("lib/ops.py", "BLOCK = 128", "BLOCK = 256"),
+        ("lib/ops.py", "return x  # ran", "return x.clone()  # ran"),
+        ("lib/ops.py", "def rope(x):", 'def rope(x: torch.Tensor):\n        """Turns."""  # Why.'),
+        ("lib/ops.py", "tl.cos(x) * SPARE)", "(\n tl.cos(x)\n) * SPARE)"),
+        (
+            "lib/ops.py",
+            "def warps(n):\n        return 4 if n",
+            "def warps(m):\n        return 4 if m",
+        ),
+        ("lib/ops.py", "def wrapper", "def renamed"),
+        ("lib/ops.py", "    def wrapper(x):\n        return rope(x)\n", ""),
+        ("lib/ops.py", "Two, please.", "It needs two."),
+        ("lib/ops.py", 'logging.info("No.")', "return None"),
+        ("lib/ops.py", "return chosen", "assert x.ndim, 'No.'\n        return chosen"),
+        ("lib/ops.py", "return chosen", "if not x.ndim: raise TypeError\n        return chosen"),
+        ("lib/ops.py", "return chosen", "logging.warning('Slow.')\n        return chosen"),
+        ("lib/ops.py", 'return "1"', 'return "2"'),
+        ("lib/ops.py", 'return "a"', 'return "b"'),
+        ("lib/ops.py", '["a"]', '["a", "b"]'),
+        ("lib/ops.py", "def version():", "def version(:"),
+        ("lib/README.md", "Words", "More words"),
+        ("lib/table.json", ": 64", ":\n  64"),
+        ("csrc/ops.cu", "Two kernels.", "A pair. /* Yes. */"),
+        ("tests/test_ops.py", "ones", "zeros"),
+        ("tests/utils.py", "ones", "zeros"),
+        ("examples/train.py", "ones", "zeros"),
+        ("benchmarks/b.py", "ones", "zeros"),
+        (".github/labels.yml", "1", "2"),
+        ("requirements.txt", "torch>=2.4", "torch>=2.6"),
+        ("requirements.txt", "vision==0.1", "vision==0.2"),
+    ],
+)
+def test_what_was_reached_or_cannot_bear_on_the_gpu_is_not(named, file, old, new):
+    assert named([(file, old, new)]) == []
+
+
+def test_a_kernel_that_moves_to_another_file_is_the_same_code(named):
+    kernel = "    @triton.jit\n    def rope_kernel(x):\n        tl.store(x, tl.cos(x) * SPARE)\n"
+    assert named([("lib/ops.py", kernel, ""), ("lib/rope.py", "", kernel)]) == []
+
+
+@pytest.mark.parametrize("edit", [("lib/table.json", "64", "32"), ("lib/ops.py", "64: 1", "64: 2")])
+def test_a_table_is_measured_only_if_some_cases_work_changed(named, edit):
+    assert [kind for kind, _ in named([edit])] == ["data"]
+    assert named([edit], has_other_work=True) == []
+
+
+def test_a_table_that_no_case_opens_is_named_whatever_else_changed(named):
+    assert named([("lib/b200.json", "", "{}")], has_other_work=True) == [("data", None)]
+
+
+def test_a_native_kernel_is_measured_only_if_it_was_built_and_launched(named):
+    edits = [("csrc/ops.cu", "= 1", "= 3"), ("csrc/ops.cu", "= 2", "= 4")]
+    seen = {"has_other_work": True, "kernels": frozenset({"_Z4copyPf"})}
+    assert named(edits[:1], **seen) == []
+    assert named(edits, **seen) == [("native", "scan")]
+    assert named(edits[:1], **seen, is_built=False) == named(edits[:1]) == [("native", None)]
+
+
+@pytest.mark.parametrize(
+    ("file", "text"),
+    [
+        ("requirements.txt", "triton==3.6.0  # pinned"),
+        ("requirements/cuda.txt", "triton == 3.6.0; sys_platform == 'linux'"),
+        ("constraints.txt", "pytorch-triton==3.6.0"),
+        ("pyproject.toml", 'dependencies = ["numpy", "triton~=3.6.0"]'),
+        ("pyproject.toml", 'triton = { version = "3.6.0" }'),
+        ("pyproject.toml", 'triton = "^3.6.0"'),
+        ("setup.py", 'setup(install_requires=["triton>=3.0,<=3.6.0"])'),
+        ("uv.lock", '[[package]]\nname = "triton"\nversion = "3.6.0"'),
+        ("Pipfile.lock", '"triton": {"version": "==3.6.0"}'),
+        ("environment.yml", "dependencies:\n  - triton=3.6.0"),
+        ("docker/Dockerfile.cuda", "ARG TRITON_VERSION=3.6.0"),
+        (".github/workflows/ci.yml", "run: pip install triton==3.6.0"),
+        (".ci/docker/triton_version.txt", "3.6.0\n"),
+    ],
+)
+def test_a_moved_pin_is_unmeasured_unless_the_sides_ran_those_versions(named, file, text):
+    edit, files = [(file, "3.6.0", "3.7.1")], {file: text}
+    assert [kind for kind, _ in named(edit, files)] == ["pin"]
+    assert [kind for kind, _ in named(edit, files, ran=("3.7.1", "3.7.1"))] == ["pin"]
+    assert named(edit, files, ran=("3.6.0", "3.7.1")) == []
+
+
+def test_other_versions_than_the_pinned_ones_do_not_measure_the_move(named):
+    found = named([("requirements.txt", "3.6.0", "3.7.1")], ran=("3.6.0", "3.9.0"))
+    assert found == [("pin", "triton 3.6.0 → 3.7.1")]
+
+
+def test_shards_leave_only_what_none_of_them_reached():
+    def shard(index, **lines):
+        found = [Unmeasured(file="a.py", name=n, kind="branch", lines=x) for n, x in lines.items()]
+        part = Shard(index=index, count=2, total_cases=2)
+        return comparison(timed(f"b{index}", "unchanged", 1.0), shard=part, unmeasured=found)
+
+    merged = merge([shard(1, f=[1, 2], g=[5], h=[7]), shard(2, f=[2, 3], h=[8])])
+    assert [(each.name, each.lines) for each in merged.unmeasured] == [("f", [2])]
+
+
+def test_coverage_lists_each_kernel_that_the_host_can_launch(tmp_path):
+    reached = side(tmp_path, FILES, kernels=frozenset({"_Z4copyPf"}))
+    found = coverage(reached.project, {"add": reached.cases[0]})
+    expected = {"copy": ["add"], "scan": [], "add_kernel": ["add"], "rope_kernel": []}
+    assert {kernel.name: kernel.cases for kernel in found} == expected
