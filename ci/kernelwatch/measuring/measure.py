@@ -4,6 +4,7 @@ import gc
 import statistics
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 
 from kernelwatch.checks.after_timing import check_timed_outputs
 from kernelwatch.checks.before_timing import Around, Check, check_output, checking_first_call
@@ -16,6 +17,7 @@ from kernelwatch.timing.errors import NotCapturable
 from kernelwatch.timing.stalls import mean_of_calls
 from kernelwatch.timing.timers import build_timer
 from kernelwatch.timing.workload import Workload
+from kernelwatch.tracing.tracer import TRACER
 
 Warn = Callable[[NotCapturable], object]
 
@@ -60,7 +62,8 @@ class Measurer:
             around = around_reference if check else None
             workload = checking_first_call(workload, around, self._check)
         elif check:
-            self._check = check_output(workload, around_reference)
+            traced = replace(workload, call=TRACER.first_call_of(workload.call))
+            self._check = check_output(traced, around_reference)
         if check:
             # The reference's temporaries are not part of what each worker must hold.
             hardware.forget_gpu_memory()

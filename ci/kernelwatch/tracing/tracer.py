@@ -84,6 +84,12 @@ class Tracer:
             stack.enter_context(self._recording(self._call))
             yield
 
+    def first_call_of(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """Traces the first call that is made of it, which may fill caches that later ones use."""
+        first = [self.call()(function)]
+        once = wraps(function)(lambda *args: (first.pop() if first else function)(*args))
+        return once if self._roots else function
+
     def paused(self) -> AbstractContextManager[None]:
         return self._recording(None)
 

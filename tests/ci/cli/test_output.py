@@ -118,5 +118,5 @@ def test_a_run_that_ended_early_lists_only_the_undecided_cases_that_look_worse(s
     undecided = [timed(f"a.Open{n}", "inconclusive", 1.01) for n in range(20)]
     cases = [*undecided, timed("a.Doubled", "inconclusive", 2.0)]
     text = shown(comparison(*cases, error="The run was interrupted."))
-    assert "a.Doubled" in text and "a.Open" not in text and "20 more are listed" in text
+    assert "a.Doubled" in text and "a.Open" not in text and "(20): listed in report" in text
     assert shown(comparison(*cases)).count("a.Open") == 20
