@@ -77,10 +77,10 @@ def nvfp4_grouped_gemm(x: Tensor, weight: Nvfp4Weight, offs: Tensor) -> Tensor:
     return _packed(x, codes, scales, tensor_scale, offs, None, shape[-2], False)
 
 
-def nvfp4_input_gradient(grad: Tensor, weight: Nvfp4Weight) -> Tensor:
-    """grad @ weight, for a contiguous bfloat16 `grad` (..., N) of `nvfp4_gemm`'s result."""
+def nvfp4_input_gradient(grad: Tensor, weight: Nvfp4Weight, offs: Tensor | None = None) -> Tensor:
+    """grad @ weight, for a contiguous bfloat16 `grad` of either nvfp4 GEMM's result."""
     codes, scales, tensor_scale, shape = weight
-    return _packed(grad, codes, scales, tensor_scale, None, None, shape[-1], True)
+    return _packed(grad, codes, scales, tensor_scale, offs, None, shape[-1], True)
 
 
 def _dense_in_plain_torch(

@@ -11,16 +11,44 @@ from lowbit.gemm.config import (
     Config,
     check_config,
     hopper_widths,
+    splits_for,
     steps_for,
 )
 from lowbit.gemm.cost import estimate
-from lowbit.gemm.problem import Problem
+from lowbit.gemm.problem import Op, Problem
 from lowbit.gemm.table import Table, read_table, table_path
 
 # More than this many stages hide no more latency.
 _DEEPEST = 8
 # How much worse than at its own bound an entry may be expected to do, and still be used.
 _SLACK = 1.03
+# Each tile is a kernel to compile, so a dense layer's guess comes from these few. By the cost
+# model, the others would gain 1% on average over common models' shapes. The tuner tries them all.
+_USUAL_WIDTHS: dict[Op, dict[int, tuple[int, ...]]] = {
+    # For each height of a tile.
+    "rowwise": {
+        16: (64,),
+        32: (64,),
+        64: (64, 128, 192),
+        128: (64, 128, 192, 256),
+        160: (128, 256),
+        192: (256,),
+    },
+    "blockwise": {16: (64,), 32: (64,), 64: (64, 128), 128: (64, 128, 256), 192: (128,)},
+    "nvfp4": {
+        8: (32, 64),
+        16: (32,),
+        32: (64,),
+        64: (64, 128),
+        128: (64, 128, 192),
+        160: (192,),
+        256: (128,),
+    },
+    "nvfp4_transposed": {32: (64,), 64: (64,), 128: (64, 128), 192: (128,), 256: (64, 128)},
+}
+# The tiles whose sums may be split, which is another kernel, and how many ways.
+_SPLIT_TILES, _SPLITS = ((32, 128), (64, 128), (128, 192), (256, 128)), (2, 3, 4, 6)
+_MOST_SPLIT_BYTES = 64 * 2**20
 
 
 @functools.lru_cache(maxsize=65536)
@@ -48,7 +76,7 @@ def _checked_in(gpu: Gpu) -> Table:
 
 
 def best_guess(problem: Problem, gpu: Gpu) -> Config:
-    return _ranked(problem, gpu)[0]
+    return _ranked(_rounded(problem), gpu, usual=True)[0]
 
 
 def regret(config: Config, problem: Problem, gpu: Gpu) -> float:
@@ -58,8 +86,8 @@ def regret(config: Config, problem: Problem, gpu: Gpu) -> float:
 
 def shortlist(problem: Problem, gpu: Gpu, tiles: int) -> list[Config]:
     """The most promising tiles, each also with the steps and depths that the model cannot judge."""
-    configs: list[Config | None] = []
-    for config in _ranked(problem, gpu)[:tiles]:
+    configs: list[Config | None] = [best_guess(problem, gpu)]
+    for config in _ranked(_rounded(problem), gpu, usual=False)[:tiles]:
         block_m, block_n, _, stages, _ = config
         # Fewer stages leave room for the whole output tile, or for the next kernel to start.
         configs += [config, config._replace(stages=max(3, stages * 3 // 4))]
@@ -78,10 +106,6 @@ def telling_sizes(most: int, gpu: Gpu) -> list[int]:
     return sorted(size for size in sizes if size <= most)
 
 
-def _ranked(problem: Problem, gpu: Gpu) -> tuple[Config, ...]:
-    return _sorted_menu(_rounded(problem), gpu)
-
-
 def _rounded(problem: Problem) -> Problem:
     """M may differ on every call. Rounded up, it seldom needs the ranking worked out again."""
     return problem._replace(m=_round_up(problem.m, problem.grouped))
@@ -94,14 +118,31 @@ def _round_up(m: int, grouped: bool) -> int:
 
 
 @functools.lru_cache(maxsize=4096)
-def _sorted_menu(problem: Problem, gpu: Gpu) -> tuple[Config, ...]:
-    menu = _menu(problem._replace(g=1, n=16, k=16, m=1), gpu)
+def _ranked(problem: Problem, gpu: Gpu, usual: bool) -> tuple[Config, ...]:
+    menu = _choices(problem._replace(g=1, n=16, k=16, m=1), gpu, usual)
+    most_splits = max(_MOST_SPLIT_BYTES // (4 * problem.m * problem.n), 1)
+    menu = [config for config in menu if config.splits <= most_splits]
     return tuple(sorted(menu, key=lambda config: estimate(config, problem, gpu)))
 
 
 @functools.cache
+def _choices(kind: Problem, gpu: Gpu, usual: bool) -> list[Config]:
+    """`kind` gives the operation; its sizes do not matter."""
+    menu = _menu(kind, gpu)
+    if not gpu.hopper:
+        return menu
+    split = [
+        config._replace(splits=ways)
+        for config, ways in itertools.product(menu, _SPLITS)
+        if config[:2] in _SPLIT_TILES and ways in splits_for(kind)
+    ]
+    if usual and kind.fast_accum and (widths := _USUAL_WIDTHS.get(kind.op)):
+        menu = [config for config in menu if config.block_n in widths.get(config.block_m, ())]
+    return menu + split
+
+
 def _menu(kind: Problem, gpu: Gpu) -> list[Config]:
-    """One config for each tile size. `kind` gives the operation; its sizes do not matter."""
+    """One config for each tile size."""
     if not gpu.hopper:
         # These fit the 99 KiB of shared memory of the smallest GPUs that we support.
         return [Config(m, n, kind.spec.steps[0], 3) for m in (16, 32, 64, 128) for n in (64, 128)]

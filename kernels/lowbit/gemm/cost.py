@@ -1,7 +1,8 @@
 """How long a config is expected to take, in microseconds.
 
-The constants come from timings on an H100. Those for fp8 and bf16 are a least-squares fit to 500,
-with a median error of 4%. Only the order of the estimates matters, so they serve on other GPUs too.
+The constants are least-squares fits to timings on an H100: 500 for fp8 and bf16, 400 for nvfp4 and
+70 under block scales, each with a median error of 4% or less. Only the order of the estimates
+matters, so they serve on other GPUs too.
 """
 
 import functools
@@ -27,15 +28,18 @@ _NARROW_TAIL_LOSS = 0.4
 # A step's synchronisation, and the bandwidth lost by reading only 128 bytes of a row at a time.
 _STEP = 0.023
 _SHORT_READ_LOSS = 0.065
-# A packed weight's row is decoded no faster than this for each 128 bytes of K. Some of that is
-# never hidden, and each step waits for its first words.
-_DECODE, _DECODE_EXPOSED, _DECODE_STEP = 1.1e-3, 0.1e-3, 0.05
+# A packed weight's row is decoded no faster than this for each 128 bytes of K, or that many times
+# slower if it is transposed too. Some of that is never hidden. Its products and loads have
+# constants of their own.
+_DECODE, _TRANSPOSING, _DECODE_EXPOSED, _DECODE_STEP = 0.84e-3, 2.2, 0.52e-3, 0.017
+_PACKED_MULTIPLY, _PACKED_LOAD = 1.54e-5, 1.23
 # The same for a tile of few rows, whose warps also read each row of `a` for themselves.
-_FEW_DECODE, _FEW_READ, _FEW_STEP = 0.7e-3, 0.75e-3, 0.1
-# What a scale for each row of the right operand costs, and when no other consumer hides it.
-_SCALING, _SCALING_ALONE = 1.3, 2.0
+_FEW_DECODE, _FEW_READ = 0.89e-3, 1.05e-3
+# Under block scales: a step, and the product's factor with `a` on the left, with one consumer, and
+# otherwise.
+_SCALING_STEP, _SCALING_LEFT, _SCALING_ALONE, _SCALING = 0.14, 0.91, 1.25, 1.59
 # The kernel that adds split sums, and each element that is written for it and read.
-_SPLIT, _SPLIT_SUM = 2.0, 2.5e-6
+_SPLIT, _SPLIT_SUM = 1.8, 2.0e-6
 # A tile's epilogue, and an element's share.
 _EPILOGUE, _STORE = 0.04, 2.9e-5
 
@@ -83,9 +87,10 @@ def _time(config: Config, problem: Problem, gpu: Gpu, routing: Routing) -> float
     steps, step_length = math.ceil(k / block_k / splits), block_k * problem.spec.a.width / 128
 
     weight_rows = block_n * problem.spec.w.width / problem.spec.a.width
-    packed = problem.spec.w.packed
-    few_rows = has_few_rows(block_m, block_n, problem)
-    sync = _FEW_STEP if few_rows else _DECODE_STEP if packed else _STEP
+    packed, transposed = problem.spec.w.packed, problem.spec.w.transposed
+    few_rows, blockwise = has_few_rows(block_m, block_n, problem), problem.spec.blockwise
+    sync = _DECODE_STEP if packed else _SCALING_STEP if blockwise else _STEP
+    row_load *= _PACKED_LOAD if packed else 1
 
     work = 0.0
     for size, count in row_tiles.items():
@@ -93,11 +98,11 @@ def _time(config: Config, problem: Problem, gpu: Gpu, routing: Routing) -> float
         multiply = _MULTIPLY * block_n * (size + _NARROW_TAIL_LOSS * lacking)
         if few_rows:
             multiply = _FEW_DECODE * block_n + _FEW_READ * size
-        elif problem.spec.blockwise and not a_left:
-            multiply *= _SCALING_ALONE if block_n == 64 else _SCALING
+        elif blockwise:
+            multiply *= _SCALING_LEFT if a_left else _SCALING_ALONE if block_n == 64 else _SCALING
         elif packed:
-            pieces = 1 + (size > head)
-            multiply = _overlapped(_MULTIPLY * size, _DECODE * pieces) + _DECODE_EXPOSED
+            decode = _DECODE * (1 + (size > head)) * (_TRANSPOSING if transposed else 1)
+            multiply = _overlapped(_PACKED_MULTIPLY * size, decode) + _DECODE_EXPOSED
             multiply *= block_n
         # TMA takes about three times as long over a row outside the tensor.
         load = row_load * (size + weight_rows + 2 * max(size - m, 0))

@@ -14,6 +14,7 @@ Op = Literal[
     "nvfp4",
     "grouped_nvfp4",
     "nvfp4_transposed",
+    "grouped_nvfp4_transposed",
     "blockwise",
     "grouped_blockwise",
 ]
@@ -47,6 +48,7 @@ FP8 = Format(torch.float8_e4m3fn, width=1, scales=ROW, oldest=89)
 FP8_STRIPS, FP8_SQUARES = FP8._replace(scales=STRIP), FP8._replace(scales=SQUARE)
 BF16 = Format(torch.bfloat16, width=2, scales=None, oldest=80)
 NVFP4 = Format(torch.int32, width=1 / 2 + 1 / 16, scales=ROW, oldest=80, packed=True)
+NVFP4_TRANSPOSED = NVFP4._replace(transposed=True)
 
 
 class GemmSpec(NamedTuple):
@@ -69,8 +71,9 @@ SPECS: dict[Op, GemmSpec] = {
     "grouped_bf16": GemmSpec(BF16, BF16, grouped=True, steps=(64, 128, 256)),
     "nvfp4": GemmSpec(BF16, NVFP4, grouped=False, steps=(64, 128, 256, 512)),
     "grouped_nvfp4": GemmSpec(BF16, NVFP4, grouped=True, steps=(64, 128, 256, 512)),
-    "nvfp4_transposed": GemmSpec(
-        BF16, NVFP4._replace(transposed=True), grouped=False, steps=(64, 128, 256)
+    "nvfp4_transposed": GemmSpec(BF16, NVFP4_TRANSPOSED, grouped=False, steps=(64, 128, 256)),
+    "grouped_nvfp4_transposed": GemmSpec(
+        BF16, NVFP4_TRANSPOSED, grouped=True, steps=(64, 128, 256)
     ),
     "blockwise": GemmSpec(FP8_STRIPS, FP8_SQUARES, grouped=False, steps=(128, 256)),
     "grouped_blockwise": GemmSpec(FP8_STRIPS, FP8_SQUARES, grouped=True, steps=(128, 256)),
@@ -182,7 +185,9 @@ def packed_operands(
     transposed: bool = False,
 ) -> Operands:
     """From the arguments of the nvfp4 GEMMs. `n` is the result's width."""
-    op: Op = "nvfp4_transposed" if transposed else "nvfp4" if offs is None else "grouped_nvfp4"
+    op: Op = "nvfp4" if offs is None else "grouped_nvfp4"
+    if transposed:
+        op = "nvfp4_transposed" if offs is None else "grouped_nvfp4_transposed"
     w_scale = tensor_scale[..., None, None].expand(*tensor_scale.shape, n, 1)
     return Operands(op, as_rows(x), codes, offs, None, w_scale, bias, scales)
 

@@ -27,23 +27,22 @@ def fp8_gemm(
 
 
 def nvfp4_gemm(
-    x: torch.Tensor, weight: Nvfp4Weight, bias: torch.Tensor | None = None
+    x: torch.Tensor, weight: Nvfp4Weight, bias: torch.Tensor | None = None, transposed: bool = False
 ) -> torch.Tensor:
-    values = unpack(weight.codes, weight.scales, *weight.shape)
-    return _finish((x.double() @ values.double().T).mul_(weight.tensor_scale), bias)
+    values = unpack(weight.codes, weight.scales, *weight.shape).double()
+    return _finish(
+        (x.double() @ (values if transposed else values.T)).mul_(weight.tensor_scale), bias
+    )
 
 
-def nvfp4_input_gradient(grad: torch.Tensor, weight: Nvfp4Weight) -> torch.Tensor:
-    values = unpack(weight.codes, weight.scales, *weight.shape)
-    return _finish((grad.double() @ values.double()).mul_(weight.tensor_scale), None)
-
-
-def nvfp4_grouped_gemm(x: torch.Tensor, weight: Nvfp4Weight, offs: torch.Tensor) -> torch.Tensor:
+def nvfp4_grouped_gemm(
+    x: torch.Tensor, weight: Nvfp4Weight, offs: torch.Tensor, transposed: bool = False
+) -> torch.Tensor:
     codes, scales, tensor_scale, shape = weight
-    out = x.new_zeros((x.shape[0], shape[1]))
+    out = x.new_zeros((x.shape[0], shape[2 if transposed else 1]))
     for g, rows in group_rows(offs, x.shape[0]):
         out[rows] = nvfp4_gemm(
-            x[rows], Nvfp4Weight(codes[g], scales[g], tensor_scale[g], shape[1:])
+            x[rows], Nvfp4Weight(codes[g], scales[g], tensor_scale[g], shape[1:]), None, transposed
         )
     return out
 
@@ -71,11 +70,12 @@ def evaluate(operands: Operands) -> torch.Tensor:
         # The offsets go unread, so that a CUDA graph can hold such a call.
         return _finish(operands.new_output().zero_(), bias)
     if block_scales is not None and w_scale is not None:
-        shape = (*w_scale.shape[:-1], a.shape[1])
+        transposed, sizes = SPECS[op].w.transposed, (operands.n, a.shape[1])
+        shape = (*w_scale.shape[:-2], *(sizes[::-1] if transposed else sizes))
         weight = Nvfp4Weight(w, block_scales, w_scale[..., 0, 0], shape)
-        if SPECS[op].w.transposed:
-            return nvfp4_input_gradient(a, weight._replace(shape=shape[::-1]))
-        return nvfp4_gemm(a, weight, bias) if offs is None else nvfp4_grouped_gemm(a, weight, offs)
+        if offs is None:
+            return nvfp4_gemm(a, weight, bias, transposed)
+        return nvfp4_grouped_gemm(a, weight, offs, transposed)
     if offs is not None:
         return grouped_gemm(a, w, offs, a_scale, w_scale)
     assert a_scale is not None and w_scale is not None

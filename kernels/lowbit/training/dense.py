@@ -13,15 +13,16 @@ from lowbit.training.api import check_recipe, differentiable_product, grouped_li
 # fp8 gains where the products take longer than the casts and the launches. Fitted on an H100: the
 # least M·N·K, and the least M·N·K for each element of the three matrices.
 _LEAST_PRODUCTS = 40 * 10**9
-_LEAST_REUSE = 800
+_LEAST_REUSE = {"fp8_rowwise": 800, "fp8_blockwise": 1100}
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None, recipe: str) -> Tensor:
     """x @ weight.T + bias, in x's dtype or autocast's."""
     n, k = weight.shape
     dtype = result_dtype(x, k)
-    x, weight = x.bfloat16(), weight.bfloat16()
-    m = math.prod(x.shape[:-1])
+    if not x.dtype == weight.dtype == torch.bfloat16:
+        x, weight = x.bfloat16(), weight.bfloat16()
+    m = x.numel() // k if k else math.prod(x.shape[:-1])
     # A wider result takes its bias afterwards, so that neither it nor its gradient is rounded.
     fused = bias if dtype == torch.bfloat16 else None
     if x.is_cuda and stays_in_bf16(m, n, k, recipe):
@@ -44,13 +45,17 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None, recipe: str) -> Tenso
 
 def stays_in_bf16(m: int, n: int, k: int, recipe: str) -> bool:
     """Whether a GPU leaves the layer to torch. mxfp8 is chosen for its rounding, so never."""
-    if recipe not in ("fp8_rowwise", "fp8_blockwise"):
+    if recipe not in _LEAST_REUSE:
         return recipe == "bf16"
     products = m * n * k
-    return products < _LEAST_PRODUCTS or products < _LEAST_REUSE * (m * n + m * k + n * k)
+    return products < _LEAST_PRODUCTS or products < _LEAST_REUSE[recipe] * (m * n + m * k + n * k)
 
 
 def result_dtype(x: Tensor, width: int) -> torch.dtype:
+    # Small layers wait for the host, so the usual input is told apart in the fewest steps.
+    usual = type(x) is Tensor and x.dtype == torch.bfloat16 and x.is_cuda and x.ndim
+    if usual and x.shape[-1] == width and not torch.is_autocast_enabled("cuda"):
+        return torch.bfloat16
     check_tensor("the input", x, WIDE_DTYPES, min_dims=1)
     if x.shape[-1] != width:
         raise ValueError(f"the input must have shape (..., {width}), not {tuple(x.shape)}")

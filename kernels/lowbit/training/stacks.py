@@ -10,7 +10,7 @@ from torch.autograd.function import once_differentiable
 from lowbit.casts import api as casts
 from lowbit.common.dispatch import as_operator
 from lowbit.common.formats import FP8_BLOCK
-from lowbit.gemm.api import grouped_gemm, nvfp4_grouped_gemm
+from lowbit.gemm.api import grouped_gemm, nvfp4_grouped_gemm, nvfp4_input_gradient
 from lowbit.gemm.packing import TILE, Nvfp4Weight, unpack
 from lowbit.training.api import grouped_linear
 from lowbit.training.weights import WEIGHTS, QuantizedWeight
@@ -111,13 +111,16 @@ def _trace_unpack(
 _unpack_stack = as_operator("unpack_nvfp4_stack", _unpack, _trace_unpack)
 
 
+def _packed(stack: QuantizedStack) -> Nvfp4Weight:
+    return Nvfp4Weight(
+        stack.codes, stack.scales, stack.tensor_scale.view(torch.float32), stack.shape
+    )
+
+
 def _multiply_groups(a: Tensor, offs: Tensor, stack: QuantizedStack) -> Tensor:
     a = a.contiguous()
     if stack.recipe == "nvfp4_weights":
-        outer = stack.tensor_scale.view(torch.float32)
-        return nvfp4_grouped_gemm(
-            a, Nvfp4Weight(stack.codes, stack.scales, outer, stack.shape), offs
-        )
+        return nvfp4_grouped_gemm(a, _packed(stack), offs)
     blockwise = stack.recipe == "fp8_blockwise_weights"
     data, scales = (casts.quantize_fp8_blockwise if blockwise else casts.quantize_fp8_rowwise)(a)
     w, w_scales = stack.codes.view(torch.float8_e4m3fn), stack.scales.view(torch.float32)
@@ -134,5 +137,8 @@ class _FrozenGroups(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
+        if ctx.stack.recipe == "nvfp4_weights":
+            weight = _packed(ctx.stack)
+            return nvfp4_input_gradient(grad.contiguous(), weight, *ctx.saved_tensors), None, None
         wide = ctx.stack.dequantize(torch.bfloat16)
         return grouped_linear(grad, wide.mT, *ctx.saved_tensors, recipe="bf16"), None, None

@@ -186,12 +186,7 @@ WEIGHTS: dict[str, Callable[[Tensor], QuantizedWeight]] = {
 
 def frozen_linear(x: Tensor, weight: QuantizedWeight, bias: Tensor | None) -> Tensor:
     """x @ weight.T + bias, in x's dtype or autocast's. Gradients pass to x and the bias."""
-    # Decoding waits for the host, so the usual input is told apart in the fewest steps.
-    usual = type(x) is Tensor and x.dtype == torch.bfloat16 and x.shape[-1:] == weight.shape[-1:]
-    if usual and x.is_cuda and not torch.is_autocast_enabled("cuda"):
-        dtype = torch.bfloat16
-    else:
-        dtype = result_dtype(x, weight.shape[-1])
+    dtype = result_dtype(x, weight.shape[-1])
     if torch.is_grad_enabled() and (x.requires_grad or (bias is not None and bias.requires_grad)):
         apply: Callable[..., Tensor] = _FrozenProduct.apply
         out = apply(x, bias, weight)

@@ -47,7 +47,7 @@ def _with_packed_weight(
     source: torch.Generator,
 ) -> Operands:
     """Any bits are valid codes, so they are drawn as they lie. The scales are from 64 to 448."""
-    tiles = packing.tiles_of(shape[::-1] if form.transposed else shape)
+    tiles = packing.tiles_of((*shape[:-2], shape[-1], shape[-2]) if form.transposed else shape)
     codes, scales = (
         a.new_empty((*tiles, 4 * words), dtype=torch.uint8)
         .random_(*limits, generator=source)

@@ -36,6 +36,7 @@ def check_nvfp4():
     launch_and_compare(*case.transposed(), (16, 64, 64))
     case = nvfp4_cases.make([3, 0, 17], 80, 80, unused=2)
     launch_and_compare(case.operands(), case.oracle(), (16, 128, 64))
+    launch_and_compare(*case.transposed(), (16, 64, 64))
     case = nvfp4_cases.every_code_under_every_scale()
     launch_and_compare(case.operands(), case.values.T, (256, 256, 256))
 

@@ -27,9 +27,9 @@ class Case(NamedTuple):
 
     def transposed(self):
         """The operands of the input's gradient, and its value."""
-        grad = make(len(self.x), 16, len(self.values), self.x.device).x
-        operands = packed_operands(grad, *self.weight[:3], None, None, self.x.shape[1], True)
-        return operands, grad.double() @ self.values
+        grad = make(len(self.x), 16, self.values.shape[-2], self.x.device).x
+        operands = packed_operands(grad, *self.weight[:3], self.offs, None, self.x.shape[1], True)
+        return operands, self._replace(x=grad, values=self.values.mT).oracle()
 
     def oracle(self, ends=None):
         x = self.x.double()

@@ -64,6 +64,18 @@ def test_large_exact_sums_get_the_tallest_tile_and_spill_nothing(op):
     assert sum(int(x) % 2 == int(y) % 2 for x, y in additions) < len(additions) / 8
 
 
+def test_block_scales_cost_the_largest_tile_one_instruction_an_element_and_no_spill():
+    problem = Problem("blockwise", 1, 8192, 5120, 16384)
+    config = choose(problem, H100)
+    kernel = compile_config(problem, config, H100)
+    code = kernel.asm["sass"]
+    assert config[:2] == (128, 256) and kernel.metadata.shared <= 227 * KIB
+    assert code.count("FFMA") == 2 * 128 and code.count("FMUL") <= 8 and "STL" not in code
+    # A stage that is promised more arrivals than the producer's lanes make would hang the GPU.
+    assert re.search(r"mbarrier\.init\S* \S+ 33;", kernel.asm["ptx"])
+    assert "cp.async.mbarrier.arrive.noinc" in kernel.asm["ptx"]
+
+
 def test_configs_never_share_a_cached_binary():
     problem = Problem("rowwise", 1, 64, 64, 9)
     config = Config(16, 64, 128, 4)

@@ -9,6 +9,7 @@ from gemm.cases import B200, H100, L40S
 from lowbit.common.device import Gpu
 from lowbit.gemm.choice import best_guess, choose, choose_from, shortlist, telling_sizes
 from lowbit.gemm.config import Config, check_config
+from lowbit.gemm.launch import binary_key
 from lowbit.gemm.problem import FP8, OPS, SPECS, Problem
 from lowbit.gemm.table import MAX_TABLE_BYTES, format_table, read_table, table_path, write_table
 
@@ -91,7 +92,7 @@ def test_the_heuristic_keeps_most_multiprocessors_busy(m):
 @pytest.mark.parametrize("m", [1, 16, 32])
 def test_a_narrow_nvfp4_weight_is_still_spread_over_the_gpu(m):
     config = best_guess(Problem("nvfp4", 1, 4096, 14336, m), H100)
-    assert config.block_m >= m and 4096 // config.block_n == 128
+    assert config.block_m >= m and 4096 // config.block_n * config.splits == 128
 
 
 @pytest.mark.parametrize(
@@ -105,6 +106,19 @@ def test_the_telling_sizes_get_every_config_that_any_size_gets(shape):
 
     sizes = telling_sizes(1500, H100)
     assert len(sizes) < 200 and chosen(sizes) == chosen(range(1, 1501))
+
+
+@pytest.mark.parametrize("op", ["rowwise", "blockwise", "nvfp4"])
+def test_a_models_layers_share_few_kernels_at_every_size(op):
+    shapes = [(5120, 5120), (1024, 5120), (17408, 5120), (5120, 17408)]
+    problems = (Problem(op, 1, *shape, m) for shape in shapes for m in telling_sizes(4096, H100))
+    assert len({binary_key(problem, choose(problem, H100), H100) for problem in problems}) <= 15
+
+
+def test_a_long_sum_is_split_where_whole_tiles_would_leave_multiprocessors_idle():
+    assert best_guess(Problem("nvfp4", 1, 5120, 25600, 64), H100).splits > 1
+    assert best_guess(Problem("nvfp4", 1, 16384, 4096, 64), H100).splits == 1
+    assert best_guess(Problem("nvfp4", 1, 5120, 2**20, 2048), H100).splits == 1, "80 MiB of parts"
 
 
 def test_a_gpu_without_fp8_is_told_so_but_runs_bf16():

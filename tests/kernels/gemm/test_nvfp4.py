@@ -210,6 +210,13 @@ def test_the_inputs_gradient_is_exact_at_ragged_sizes(device, m, n, k):
     assert_exact(nvfp4_input_gradient(operands.a, case.weight), expected)
 
 
+def test_a_stacks_input_gradient_reads_no_other_experts_weight(device):
+    case = make([40, 0, 7, 0, 130], 144, 80, device, unused=9)
+    operands, expected = case.transposed()
+    case.weight.scales[1::2] = -1
+    assert_exact(nvfp4_input_gradient(operands.a, case.weight, case.offs), expected)
+
+
 def test_the_inputs_gradient_meets_every_code_under_every_scale(device):
     case = every_code_under_every_scale(device)
     assert_exact(nvfp4_input_gradient(case.x, case.weight), case.x.double() @ case.values)
@@ -217,8 +224,9 @@ def test_the_inputs_gradient_meets_every_code_under_every_scale(device):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("config", [Config(16, 64, 256, 6), *MANY_ROWS[1:]], ids=str)
-def test_each_kind_of_transposed_tiling_is_exact(config):
-    operands, expected = make(700, 2192, 528, "cuda").transposed()
+@pytest.mark.parametrize("sizes", [700, [0, 300, 1, 0, 47]], ids=str)
+def test_each_kind_of_transposed_tiling_is_exact(sizes, config):
+    operands, expected = make(sizes, 2192, 528, "cuda", unused=33).transposed()
     gpu, out = gpu_of(expected.device)._replace(multiprocessors=3), operands.new_output()
     if not gpu.hopper:
         pytest.skip("needs a Hopper GPU")

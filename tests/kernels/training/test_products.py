@@ -6,6 +6,7 @@ from torch import nn
 
 import lowbit
 from lowbit.common import dispatch
+from lowbit.training import stacks
 from lowbit.training.dense import stays_in_bf16
 from lowbit.training.weights import WEIGHTS, Fp8BlockwiseWeights, frozen_linear
 from training.cases import assert_exact, each_device, errors, make, oracle
@@ -104,6 +105,15 @@ def test_a_graph_holds_the_backward_pass_through_a_frozen_weight(recipe):
     grad.normal_()
     graph.replay()
     assert errors([grad_x], [grad.double() @ layer.quantized.dequantize().double()])[0] < 0.003
+
+
+@each_device
+@pytest.mark.parametrize("recipe", WEIGHTS)
+def test_frozen_experts_pass_the_gradient_through_their_own_values(recipe, device):
+    a, w, offs, grad = make([40, 0, 150], 160, 288, device, unused=3)
+    stack = stacks.quantize(w, recipe)
+    results = torch.autograd.grad(stack.multiply_groups(a.requires_grad_(), offs), a, grad)
+    assert errors(results, [oracle(a, stack.dequantize(), offs, grad)[1]])[0] < 0.003
 
 
 @pytest.mark.gpu

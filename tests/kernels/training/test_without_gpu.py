@@ -9,6 +9,8 @@ import torch
 from casts import offline
 from gemm.cases import B200, H100
 from lowbit.casts.kernels import sources
+from lowbit.gemm.epilogues import after_decoding
+from lowbit.gemm.sm90.splits import add_splits
 from lowbit.training import fused_passes, overlaps, recipes
 from support.interpreter import assert_passes_in_tritons_interpreter
 from training.cases import RECIPES, make
@@ -25,6 +27,7 @@ def launch_everything():
     _, *kept = fused_passes.forward(*inputs, "fp8_rowwise", [True] * 5)
     fused_passes.backward(grad, *inputs, kept, "fp8_rowwise", [True] * 5)
     sources.evaluate(sources.swiglu(a))
+    add_splits(w.float(), torch.ones(()), None, w[0], after_decoding)
 
 
 @pytest.mark.parametrize("gpu", [H100, B200], ids=["sm_90", "sm_100"])

@@ -83,6 +83,7 @@ def load_weight(
     w: Packed,
     tile: Tile,
     N: gl.tensor,
+    K: gl.tensor,
     step: gl.tensor,
     stage: gl.tensor,
     done: gl.shared_memory_descriptor,
@@ -95,7 +96,10 @@ def load_weight(
         if C.transposed:
             for t in gl.static_range(C.block_k // TILE):
                 along, own = tile.column // TILE + i, slot * (C.block_k // TILE) + t
-                _load(w, [first + t, along * _TILE_ROWS, 0], [first + t, along, 0], own, done)
+                # Past the last strip `a` is zero, but the next group's weight may not be finite.
+                strips = gl.cdiv(K, TILE)
+                strip = tile.group * strips + gl.minimum(first + t, strips - 1)
+                _load(w, [strip, along * _TILE_ROWS, 0], [strip, along, 0], own, done)
         elif C.slice_n < TILE:
             # A row has eight words of codes in a tile, and one of scales.
             row = tile.column % TILE

@@ -144,7 +144,7 @@ def _load_stage(
 ) -> None:
     left, step = work.ring.left, tile.first_step + step
     if C.packed:
-        nvfp4.load_weight(left, tile, work.out.width, step, stage, done, C)
+        nvfp4.load_weight(left, tile, work.out.width, work.K, step, stage, done, C)
     else:
         for i in gl.static_range(C.consumers):
             _load_rows(work, left, stage * C.consumers + i, tile, i * C.slice_n, step, done, C)
