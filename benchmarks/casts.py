@@ -80,6 +80,31 @@ class Fp8Rowwise(_Cast):
     element_bytes = FP8_BYTES
 
 
+class _Blockwise(_Cast):
+    kernel = "quantize_fp8_blockwise"
+    rows: int
+
+    def call(self, *inputs: Any) -> Any:
+        return lowbit.quantize_fp8_blockwise(inputs[0], (self.rows, 128))
+
+    def reference(self, *inputs: Any) -> Any:
+        return reference.quantize_fp8_blockwise(inputs[0], self.rows)
+
+    def peers(self, shape: Shape) -> Calls:
+        return {}
+
+
+class Fp8Strips(_Blockwise):
+    params = [EVERY]
+    rows = 1
+    element_bytes = FP8_BYTES + 4 / 128
+
+
+class Fp8Squares(_Blockwise):
+    rows = 128
+    element_bytes = FP8_BYTES
+
+
 class Mxfp8Dim0(_Cast):
     params = [EVERY]
     kernel = "quantize_mxfp8"

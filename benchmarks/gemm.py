@@ -21,10 +21,16 @@ if gpu_available():
     UNTUNED = [(1, 8192, 8192), (200, 7168, 2048), (2000, 14336, 4096)]
     EXACT = [(4096, 4096, 5120), (4096, 7168, 16384)]
     EXACT_GROUPED = [(16384, 8192, 5120)]
+    BLOCKWISE = [
+        *((m, 4096, 5120) for m in (16, 128, 896)),
+        *EXACT,
+        (64, 7168, 2048),
+        (2000, 14336, 4096),
+    ]
     GROUPS = [16, 128]
     GROUPED = [(2048, n, k) for n, k in ((2048, 5120), (5120, 1024), (16384, 5120), (5120, 8192))]
 else:
-    ROWWISE = UNTUNED = EXACT = EXACT_GROUPED = GROUPED = [(64, 256, 256)]
+    ROWWISE = UNTUNED = EXACT = EXACT_GROUPED = BLOCKWISE = GROUPED = [(64, 256, 256)]
     GROUPS = [4]
 
 
@@ -40,6 +46,11 @@ def _data(shape: tuple[int, ...], fp8: bool, device: str) -> Tensor:
 
 def _scale(data: Tensor) -> Tensor:
     return torch.empty((*data.shape[:-1], 1), device=data.device).uniform_(0.01, 0.02)
+
+
+def _block_scales(data: Tensor, rows: int) -> Tensor:
+    *groups, n, k = data.shape
+    return torch.empty((*groups, n // rows, k // 128), device=data.device).uniform_(0.01, 0.02)
 
 
 def _group_sizes(m: int, groups: int, routing: str) -> Tensor:
@@ -132,14 +143,22 @@ class ExactRowwise(Fp8Rowwise):
 
     def baselines(self, shape: Shape) -> Rivals:
         def with_block_scales() -> tuple[Tensor, ...]:
-            (m, n, k), (a, b, *_) = shape, self.inputs(shape)
-            a_scales = torch.rand(k // 128, m, device=self.device)
-            b_scales = torch.rand(n // 128, k // 128, device=self.device)
-            return a, b.T, a_scales.T, b_scales.T
+            a, b, *_ = self.inputs(shape)
+            return a, b.T, _block_scales(a, 1).T.contiguous().T, _block_scales(b, 128).T
 
         multiply = functools.partial(torch._scaled_mm, out_dtype=torch.bfloat16)
         peer = Baseline(multiply, with_block_scales)
         return {"block-scaled _scaled_mm": peer} if self.device == "cuda" else {}
+
+
+class Blockwise(ExactRowwise):
+    """A scale for each 1 × 128 of `a` and 128 × 128 of the weight. No table has these shapes."""
+
+    params = [BLOCKWISE]
+
+    def inputs(self, shape: Shape, fp8: bool = True) -> tuple[Tensor, ...]:
+        a, b, *_ = super().inputs(shape)
+        return a, b, _block_scales(a, 1), _block_scales(b, 128)
 
 
 class _Grouped(_Gemm):
@@ -180,6 +199,16 @@ class ExactGrouped(_Grouped):
 
     def baselines(self, shape: Shape, groups: int, routing: str = "even") -> Rivals:
         return {"fast_accum": lowbit.grouped_gemm} if self.device == "cuda" else {}
+
+
+class GroupedBlockwise(ExactGrouped):
+    def inputs(self, shape: Shape, groups: int, routing: str = "even") -> tuple[Tensor, ...]:
+        a, w, offs, *_ = super().inputs(shape, groups, routing)
+        return a, w, offs, _block_scales(a, 1), _block_scales(w, 128)
+
+    def baselines(self, shape: Shape, groups: int, routing: str = "even") -> Rivals:
+        rowwise = Baseline(lowbit.grouped_gemm, lambda: self._inputs(shape, groups, routing, True))
+        return {"rowwise": rowwise} if self.device == "cuda" else {}
 
 
 class GroupedBf16(_Grouped):

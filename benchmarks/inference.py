@@ -19,17 +19,22 @@ Rivals = dict[str, Baseline | Callable[..., Any]]
 
 if gpu_available():
     DENSE = [(m, n, k) for n, k in ((8192, 8192), (4096, 5120)) for m in (1, 16, 64, 256, 4096)]
+    # Qwen2.5-7B's and Qwen3-32B's, which no table holds.
+    UNTUNED = [
+        (m, n, k) for n, k in ((4608, 3584), (3584, 18944), (5120, 25600)) for m in (16, 256, 777)
+    ]
     GROUPED, GROUPS = [(2048, 2048, 5120), (2048, 5120, 1024)], 128
     # Llama 3 8B's: the width, the feed-forward width, query heads and key heads.
     WIDTH, HIDDEN, HEADS, KEY_HEADS = 4096, 14336, 32, 8
     LAYERS, CONTEXT, BATCHES = 4, 1024, [1, 16]
 else:
     DENSE, GROUPED, GROUPS = [(16, 128, 256)], [(64, 128, 256)], 4
+    UNTUNED = DENSE
     WIDTH, HIDDEN, HEADS, KEY_HEADS = 128, 256, 4, 2
     LAYERS, CONTEXT, BATCHES = 2, 16, [4]
 
 
-def _normal(*shape: int) -> Tensor:
+def normal(*shape: int) -> Tensor:
     return torch.randn(shape, dtype=torch.bfloat16, device="cuda" if gpu_available() else "cpu")
 
 
@@ -52,9 +57,9 @@ def _humming_inputs(shape: Shape) -> tuple[Any, ...]:
     m, n, k = shape
     nvfp4 = {"dtype": "float4e2m1", "group_size": 16, "scale_dtype": "float8e4m3"}
     layer = HummingLayer(n, k, {**nvfp4, "scale_2_type": "tensor"}, torch_dtype=torch.bfloat16)
-    layer.cuda().load_from_unquantized(_normal(n, k))
+    layer.cuda().load_from_unquantized(normal(n, k))
     layer.transform()
-    return layer, _normal(m, k), get_heuristics_config(layer.humming_config, m)
+    return layer, normal(m, k), get_heuristics_config(layer.humming_config, m)
 
 
 class _Nvfp4(KernelBenchmark):
@@ -88,17 +93,21 @@ class Nvfp4Gemm(_Nvfp4):
 
     def inputs(self, shape: Shape) -> tuple[Any, ...]:
         m, n, k = shape
-        return _normal(m, k), _packed(_normal(n, k))
+        return normal(m, k), _packed(normal(n, k))
 
     def baselines(self, shape: Shape) -> Rivals:
         m, n, k = shape
-        return {"bf16": Baseline(linear, lambda: (_normal(m, k), _normal(n, k)))}
+        return {"bf16": Baseline(linear, lambda: (normal(m, k), normal(n, k)))}
 
     def peers(self, shape: Shape) -> Rivals:
         if self.device != "cuda" or not importlib.util.find_spec("humming"):
             return {}
         inputs = functools.partial(_humming_inputs, shape)
         return {"Humming": Baseline(lambda layer, x, how: layer(x, tuning_config=how), inputs)}
+
+
+class UntunedNvfp4(Nvfp4Gemm):
+    params = [UNTUNED]
 
 
 class GroupedNvfp4(_Nvfp4):
@@ -116,7 +125,7 @@ class GroupedNvfp4(_Nvfp4):
         m, n, k = shape
         experts = torch.randint(GROUPS, (m,), generator=torch.Generator().manual_seed(0))
         offs = experts.bincount(minlength=GROUPS).cumsum(0).to(self.device, torch.int32)
-        return _normal(m, k), _normal(GROUPS, n, k), offs
+        return normal(m, k), normal(GROUPS, n, k), offs
 
     def baselines(self, shape: Shape) -> Rivals:
         def inputs() -> tuple[Tensor, ...]:
@@ -127,27 +136,29 @@ class GroupedNvfp4(_Nvfp4):
         return {"lowbit fp8": Baseline(lowbit.grouped_gemm, inputs)}
 
 
-class _DecoderLayer(nn.Module):
+class DecoderLayer(nn.Module):
     """Llama's layer for one new token a sequence, without rotary embedding or norm gains."""
 
-    def __init__(self, batch: int, device: str) -> None:
+    def __init__(
+        self, batch: int, device: str, width: int = WIDTH, hidden: int = HIDDEN, heads: int = HEADS
+    ) -> None:
         super().__init__()
         layer = functools.partial(nn.Linear, bias=False, device=device, dtype=torch.bfloat16)
-        narrow = WIDTH // HEADS * KEY_HEADS
-        self.query, self.out = layer(WIDTH, WIDTH), layer(WIDTH, WIDTH)
-        self.key, self.value = layer(WIDTH, narrow), layer(WIDTH, narrow)
-        self.gate, self.up = layer(WIDTH, HIDDEN), layer(WIDTH, HIDDEN)
-        self.down = layer(HIDDEN, WIDTH)
-        self.cache = nn.Buffer(_normal(2, batch, KEY_HEADS, CONTEXT, WIDTH // HEADS))
+        narrow = width // heads * KEY_HEADS
+        self.query, self.out = layer(width, width), layer(width, width)
+        self.key, self.value = layer(width, narrow), layer(width, narrow)
+        self.gate, self.up = layer(width, hidden), layer(width, hidden)
+        self.down = layer(hidden, width)
+        self.cache = nn.Buffer(normal(2, batch, KEY_HEADS, CONTEXT, width // heads))
 
     def forward(self, x: Tensor) -> Tensor:
-        normed, (keys, values) = rms_norm(x, (WIDTH,)), self.cache
+        normed, (keys, values) = rms_norm(x, x.shape[-1:]), self.cache
         keys[:, :, -1] = self.key(normed).view(len(x), KEY_HEADS, -1)
         values[:, :, -1] = self.value(normed).view(len(x), KEY_HEADS, -1)
         # The queries that share a key head attend together, as a short sequence.
-        queries = self.query(normed).view(len(x), KEY_HEADS, HEADS // KEY_HEADS, -1)
+        queries = self.query(normed).view(len(x), KEY_HEADS, -1, keys.shape[-1])
         x = x + self.out(scaled_dot_product_attention(queries, keys, values).flatten(1))
-        normed = rms_norm(x, (WIDTH,))
+        normed = rms_norm(x, x.shape[-1:])
         out: Tensor = x + self.down(silu(self.gate(normed)) * self.up(normed))
         return out
 
@@ -161,9 +172,9 @@ class Decoding(KernelBenchmark):
     tolerance = 0.03
 
     def inputs(self, recipe: str | None, batch: int) -> tuple[Any, ...]:
-        layers = [_DecoderLayer(batch, self.device) for _ in range(LAYERS)]
+        layers = [DecoderLayer(batch, self.device) for _ in range(LAYERS)]
         model = nn.Sequential(*layers).requires_grad_(False)
-        return lowbit.convert(model, recipe) if recipe else model, _normal(batch, WIDTH)
+        return lowbit.convert(model, recipe) if recipe else model, normal(batch, WIDTH)
 
     def call(self, model: nn.Module, x: Tensor) -> Any:
         return model(x)
@@ -206,7 +217,7 @@ class LaunchCost:
     def setup(self, function: str) -> None:
         if not gpu_available():
             raise NotImplementedError("there is no launch without a GPU")
-        x, w, offs = _normal(16, 1024), _normal(1024, 1024), torch.tensor([16]).int().cuda()
+        x, w, offs = normal(16, 1024), normal(1024, 1024), torch.tensor([16]).int().cuda()
         a, b, a_scale, b_scale = fp8 = _in_fp8(x, w)
         call = functools.partial
         ours: tuple[Any, ...] = (x,)

@@ -10,13 +10,13 @@ from torch import Tensor
 from torch.optim.adamw import adamw
 
 import lowbit
-from kernelwatch import KernelBenchmark, gpu_available
+from kernelwatch import Baseline, KernelBenchmark, gpu_available
 
 Shape = tuple[int, int, int, int]
 Calls = dict[str, Callable[..., Any]]
 
 # The label travels with the case into every report.
-RECIPES = ["bf16", "fp8_rowwise", "mxfp8 (emulated on Hopper)"]
+RECIPES = ["bf16", "fp8_rowwise", "fp8_blockwise", "mxfp8 (emulated on Hopper)"]
 # Routed experts that the GPU holds. Under 16-way expert parallelism its share is one.
 EXPERTS = {"1 of 16": 1, "all 16": 16}
 # A tiny rate, so that the routing stays the same from one sample to the next.
@@ -24,17 +24,17 @@ ADAMW: dict[str, Any] = {"lr": 1e-8, "eps": 1e-8, "weight_decay": 0.1}
 
 if gpu_available():
     SHAPE, TOKENS, WIDTHS = (16, 16640, 8192, 5120), 8192, (5120, 8192)
-    DENSE_SHAPE = (8192, 14336, 4096)
+    DENSE_SHAPE, FROZEN_SHAPE = (8192, 14336, 4096), (512, 12288, 4096)
 else:
     SHAPE, TOKENS, WIDTHS = (4, 256, 128, 64), 128, (64, 128)
-    DENSE_SHAPE = (128, 128, 64)
+    DENSE_SHAPE = FROZEN_SHAPE = (128, 128, 64)
 
 
 def _recipe(label: str) -> str:
     return label.split()[0]
 
 
-def _torch_bf16(a: Tensor, w: Tensor, offs: Tensor) -> Tensor:
+def torch_bf16(a: Tensor, w: Tensor, offs: Tensor) -> Tensor:
     # A lone group holds every row here, and a plain product is torch's fastest way to do it.
     return a @ w.squeeze(0).T if len(w) == 1 else torch._grouped_mm(a, w.mT, offs)
 
@@ -61,7 +61,7 @@ class GroupedLinear(KernelBenchmark):
     tolerance = 0.01
 
     def setup(self, label: str, shape: Shape) -> None:
-        self.math = "fp8" if label == "fp8_rowwise" else "bf16"
+        self.math = "fp8" if label.startswith("fp8") else "bf16"
 
     def inputs(self, label: str, shape: Shape) -> tuple[Any, ...]:
         g, m, n, k = shape
@@ -86,7 +86,7 @@ class GroupedLinear(KernelBenchmark):
         return 6 * m * n * k
 
     def baselines(self, label: str, shape: Shape) -> Calls:
-        return {"torch bf16": lambda _, *tensors: _forward_and_backward(_torch_bf16, *tensors)}
+        return {"torch bf16": lambda _, *tensors: _forward_and_backward(torch_bf16, *tensors)}
 
     def peers(self, label: str, shape: Shape) -> Calls:
         if label != "fp8_rowwise" or self.device != "cuda":
@@ -134,6 +134,36 @@ class DenseLinear(KernelBenchmark):
             return _forward_and_backward(lambda x, w, _: x @ w.T, x, layer.weight, x, grad)
 
         return {"torch bf16": bf16}
+
+
+class FrozenLinear(KernelBenchmark):
+    """The output and the input's gradient through an nvfp4 weight, as under an adapter."""
+
+    params = [[FROZEN_SHAPE]]
+    param_names = ["shape"]
+    tolerance = 0.01
+
+    def inputs(self, shape: tuple[int, int, int], quantized: bool = True) -> tuple[Any, ...]:
+        m, n, k = shape
+        place: dict[str, Any] = {"dtype": torch.bfloat16, "device": self.device}
+        layer = torch.nn.Linear(k, n, bias=False, **place).requires_grad_(False)
+        layer = lowbit.convert(layer, "nvfp4_weights") if quantized else layer
+        return layer, torch.randn(m, k, **place).requires_grad_(), torch.randn(m, n, **place)
+
+    def call(self, layer: Any, x: Tensor, grad: Tensor) -> Any:
+        out = layer(x)
+        return out.detach(), *torch.autograd.grad(out, x, grad)
+
+    def reference(self, layer: Any, x: Tensor, grad: Tensor) -> Any:
+        weight = layer.quantized.dequantize().bfloat16()
+        return x.detach() @ weight.T, grad @ weight
+
+    def flops(self, shape: tuple[int, int, int]) -> int:
+        m, n, k = shape
+        return 4 * m * n * k
+
+    def baselines(self, shape: tuple[int, int, int]) -> dict[str, Baseline]:
+        return {"torch bf16": Baseline(self.call, lambda: self.inputs(shape, quantized=False))}
 
 
 class _Trainer:
@@ -189,4 +219,4 @@ class OneMoeBlockOnOneGpu(KernelBenchmark):
         return TOKENS
 
     def baselines(self, label: str, experts: str) -> Calls:
-        return {"torch bf16": lambda trainer, x, grad: trainer.step(x, grad, _torch_bf16)}
+        return {"torch bf16": lambda trainer, x, grad: trainer.step(x, grad, torch_bf16)}

@@ -12,7 +12,15 @@ from kernelwatch.checks.before_timing import check_output
 
 @pytest.mark.parametrize(
     "name",
-    ["inference.Nvfp4Gemm", "inference.GroupedNvfp4", "inference.Decoding", "training.DenseLinear"],
+    [
+        "inference.Nvfp4Gemm",
+        "inference.GroupedNvfp4",
+        "inference.Decoding",
+        "training.DenseLinear",
+        "training.FrozenLinear",
+        "gemm.Blockwise",
+        "gemm.GroupedBlockwise",
+    ],
 )
 def test_each_case_matches_its_reference_and_its_baselines_run(name, monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parents[2])
