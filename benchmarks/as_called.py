@@ -16,7 +16,7 @@ import lowbit
 from kernelwatch import gpu_available
 from lowbit.training.moe import run_block
 
-from .inference import DecoderLayer, normal
+from .inference import _DecoderLayer, _normal
 from .training import torch_bf16
 
 MODES = ["eager", "compiled"]
@@ -62,7 +62,7 @@ def _in_mode(function: Callable[..., Any], mode: str) -> Callable[..., Any]:
 
 
 def _both_passes(layer: nn.Module, call: Callable[..., Any], m: int, n: int, k: int) -> Step:
-    x, grad = normal(m, k).requires_grad_(), normal(m, n)
+    x, grad = _normal(m, k).requires_grad_(), _normal(m, n)
     trained = [x, *(weight for weight in layer.parameters() if weight.requires_grad)]
     return lambda: torch.autograd.grad(call(x), trained, grad)
 
@@ -111,9 +111,9 @@ class Decoding(_Loop):
 
     def step(self, ours: bool, *params: Any) -> Step:
         recipe, mode = params
-        model = nn.Sequential(*(DecoderLayer(1, "cuda", 5120, 17408, 40) for _ in range(2)))
+        model = nn.Sequential(*(_DecoderLayer(1, "cuda", 5120, 17408, 40) for _ in range(2)))
         model = lowbit.convert(model, recipe) if ours else model
-        return torch.no_grad()(functools.partial(_in_mode(model, mode), normal(1, 5120)))
+        return torch.no_grad()(functools.partial(_in_mode(model, mode), _normal(1, 5120)))
 
 
 class MoeStep(_Loop):
@@ -142,7 +142,7 @@ class WarmUp:
             raise NotImplementedError("nothing is compiled without a GPU")
         from triton import knobs
 
-        layer = lowbit.convert(DecoderLayer(1, "cuda", 5120, 17408, 40), recipe).eval()
+        layer = lowbit.convert(_DecoderLayer(1, "cuda", 5120, 17408, 40), recipe).eval()
         self.kernels: list[object] = []
         with knobs.compilation.scope():
             knobs.compilation.listener = lambda **made: self.kernels.append(made["src"])

@@ -34,7 +34,7 @@ else:
     LAYERS, CONTEXT, BATCHES = 2, 16, [4]
 
 
-def normal(*shape: int) -> Tensor:
+def _normal(*shape: int) -> Tensor:
     return torch.randn(shape, dtype=torch.bfloat16, device="cuda" if gpu_available() else "cpu")
 
 
@@ -57,9 +57,9 @@ def _humming_inputs(shape: Shape) -> tuple[Any, ...]:
     m, n, k = shape
     nvfp4 = {"dtype": "float4e2m1", "group_size": 16, "scale_dtype": "float8e4m3"}
     layer = HummingLayer(n, k, {**nvfp4, "scale_2_type": "tensor"}, torch_dtype=torch.bfloat16)
-    layer.cuda().load_from_unquantized(normal(n, k))
+    layer.cuda().load_from_unquantized(_normal(n, k))
     layer.transform()
-    return layer, normal(m, k), get_heuristics_config(layer.humming_config, m)
+    return layer, _normal(m, k), get_heuristics_config(layer.humming_config, m)
 
 
 class _Nvfp4(KernelBenchmark):
@@ -93,11 +93,11 @@ class Nvfp4Gemm(_Nvfp4):
 
     def inputs(self, shape: Shape) -> tuple[Any, ...]:
         m, n, k = shape
-        return normal(m, k), _packed(normal(n, k))
+        return _normal(m, k), _packed(_normal(n, k))
 
     def baselines(self, shape: Shape) -> Rivals:
         m, n, k = shape
-        return {"bf16": Baseline(linear, lambda: (normal(m, k), normal(n, k)))}
+        return {"bf16": Baseline(linear, lambda: (_normal(m, k), _normal(n, k)))}
 
     def peers(self, shape: Shape) -> Rivals:
         if self.device != "cuda" or not importlib.util.find_spec("humming"):
@@ -125,7 +125,7 @@ class GroupedNvfp4(_Nvfp4):
         m, n, k = shape
         experts = torch.randint(GROUPS, (m,), generator=torch.Generator().manual_seed(0))
         offs = experts.bincount(minlength=GROUPS).cumsum(0).to(self.device, torch.int32)
-        return normal(m, k), normal(GROUPS, n, k), offs
+        return _normal(m, k), _normal(GROUPS, n, k), offs
 
     def baselines(self, shape: Shape) -> Rivals:
         def inputs() -> tuple[Tensor, ...]:
@@ -136,7 +136,7 @@ class GroupedNvfp4(_Nvfp4):
         return {"lowbit fp8": Baseline(lowbit.grouped_gemm, inputs)}
 
 
-class DecoderLayer(nn.Module):
+class _DecoderLayer(nn.Module):
     """Llama's layer for one new token a sequence, without rotary embedding or norm gains."""
 
     def __init__(
@@ -149,7 +149,7 @@ class DecoderLayer(nn.Module):
         self.key, self.value = layer(width, narrow), layer(width, narrow)
         self.gate, self.up = layer(width, hidden), layer(width, hidden)
         self.down = layer(hidden, width)
-        self.cache = nn.Buffer(normal(2, batch, KEY_HEADS, CONTEXT, width // heads))
+        self.cache = nn.Buffer(_normal(2, batch, KEY_HEADS, CONTEXT, width // heads))
 
     def forward(self, x: Tensor) -> Tensor:
         normed, (keys, values) = rms_norm(x, x.shape[-1:]), self.cache
@@ -172,9 +172,9 @@ class Decoding(KernelBenchmark):
     tolerance = 0.03
 
     def inputs(self, recipe: str | None, batch: int) -> tuple[Any, ...]:
-        layers = [DecoderLayer(batch, self.device) for _ in range(LAYERS)]
+        layers = [_DecoderLayer(batch, self.device) for _ in range(LAYERS)]
         model = nn.Sequential(*layers).requires_grad_(False)
-        return lowbit.convert(model, recipe) if recipe else model, normal(batch, WIDTH)
+        return lowbit.convert(model, recipe) if recipe else model, _normal(batch, WIDTH)
 
     def call(self, model: nn.Module, x: Tensor) -> Any:
         return model(x)
@@ -217,7 +217,7 @@ class LaunchCost:
     def setup(self, function: str) -> None:
         if not gpu_available():
             raise NotImplementedError("there is no launch without a GPU")
-        x, w, offs = normal(16, 1024), normal(1024, 1024), torch.tensor([16]).int().cuda()
+        x, w, offs = _normal(16, 1024), _normal(1024, 1024), torch.tensor([16]).int().cuda()
         a, b, a_scale, b_scale = fp8 = _in_fp8(x, w)
         call = functools.partial
         ours: tuple[Any, ...] = (x,)

@@ -16,7 +16,7 @@ Shape = tuple[int, int, int, int]
 Calls = dict[str, Callable[..., Any]]
 
 # The label travels with the case into every report.
-RECIPES = ["bf16", "fp8_rowwise", "fp8_blockwise", "mxfp8 (emulated on Hopper)"]
+RECIPES = ["bf16", "fp8_rowwise", "mxfp8 (emulated on Hopper)"]
 # Routed experts that the GPU holds. Under 16-way expert parallelism its share is one.
 EXPERTS = {"1 of 16": 1, "all 16": 16}
 # A tiny rate, so that the routing stays the same from one sample to the next.
@@ -61,7 +61,7 @@ class GroupedLinear(KernelBenchmark):
     tolerance = 0.01
 
     def setup(self, label: str, shape: Shape) -> None:
-        self.math = "fp8" if label.startswith("fp8") else "bf16"
+        self.math = "fp8" if label == "fp8_rowwise" else "bf16"
 
     def inputs(self, label: str, shape: Shape) -> tuple[Any, ...]:
         g, m, n, k = shape
@@ -94,6 +94,13 @@ class GroupedLinear(KernelBenchmark):
         if not importlib.util.find_spec("torchao"):
             return {}
         return {"torchao fp8": lambda _, *tensors: _forward_and_backward(_torchao_fp8, *tensors)}
+
+
+class BlockwiseGroupedLinear(GroupedLinear):
+    params = [["fp8_blockwise"], [SHAPE]]
+
+    def setup(self, label: str, shape: Shape) -> None:
+        self.math = "fp8"
 
 
 def _forward_and_backward(linear: Callable[..., Tensor], *tensors: Tensor) -> tuple[Tensor, ...]:

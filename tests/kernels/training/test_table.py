@@ -89,7 +89,7 @@ def test_only_fp8_is_set_against_the_fp8_ceiling(suite):
     for label in suite.RECIPES:
         benchmark.setup(label, suite.SHAPE)
         ceilings.append(benchmark.math)
-    assert ceilings == ["bf16", "fp8", "fp8", "bf16"]
+    assert ceilings == ["bf16", "fp8", "bf16"]
 
 
 def test_the_benchmarks_step_is_adamws(suite):
