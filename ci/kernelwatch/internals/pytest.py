@@ -2,14 +2,20 @@
 
 from collections.abc import Sequence
 
+import _pytest.config
 import pytest
 from _pytest.config import ConftestImportFailure, _prepareconfig
+
+from kernelwatch.internals import replacing
 
 
 def configure(arguments: list[str], plugins: Sequence[object]) -> pytest.Config:
     """Reads the settings and the first conftest files. Options may still be changed."""
     try:
-        return _prepareconfig(arguments, [*plugins])
+        # Where no bytecode may be written, every worker would spend most of its life rewriting
+        # the assertions of installed plugins. Those of tests and conftest files still are.
+        with replacing(_pytest.config, "_iter_rewritable_modules", lambda files: ()):
+            return _prepareconfig(arguments, [*plugins])
     except ConftestImportFailure as failure:
         raise (failure.__cause__ or failure) from None
 
