@@ -7,7 +7,9 @@ import pytest
 
 @pytest.fixture(scope="module")
 def browser():
-    executable = shutil.which("chromium") or shutil.which("chromium-browser")
+    # The whole browser takes seconds to build a window for each test, where the shell has none.
+    names = ("chromium-headless-shell", "chromium", "chromium-browser")
+    executable = next(filter(None, map(shutil.which, names)), None)
     if executable is None:
         pytest.skip("needs chromium on PATH")
     api = pytest.importorskip("playwright.sync_api")
