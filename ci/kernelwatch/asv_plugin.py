@@ -54,11 +54,13 @@ class CheckoutEnvironment(environment.Environment):  # type: ignore[misc]
     def run(self, args: list[str], **kwargs: Any) -> Any:
         benchmarks = (self._config.folder / self._config.asv.benchmark_dir).resolve()
         rules = import_rules(self._config, Path(self._build_root), benchmarks)
+        # An environment's name stands for the variables that asv's matrix gives it.
+        revision = f"asv-{self.hashname}-{self.installed_commit_hash}"
         variables = {
             **(kwargs.pop("env", None) or os.environ),
             **self._global_env_vars,
             "TORCH_EXTENSIONS_DIR": str(Path(self._path, "extensions", self.installed_commit_hash)),
-            **compiler_environment(f"asv-{self.installed_commit_hash}"),
+            **compiler_environment(revision, sys.executable, self._global_env_vars),
         }
         launcher = [
             "-m",

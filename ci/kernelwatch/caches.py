@@ -3,8 +3,9 @@
 import hashlib
 import os
 import shutil
+import site
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Generic, TypeVar
@@ -90,16 +91,30 @@ def entry_lock(entry: Path) -> FileLock:
     return FileLock(entry.with_suffix(".lock"))
 
 
-def compiler_environment(content_id: str) -> dict[str, str]:
-    """Triton's cache is keyed by source, so it is shared. Other libraries' may not be."""
+def compiler_environment(content_id: str, python: str, chosen: Mapping[str, str]) -> dict[str, str]:
+    """Gives a revision caches of its own, even inside a folder that `chosen` names for one.
+
+    The user's folder for Triton holds the store that `worker/own_kernels.py` shares.
+    """
     own, inductor = revision_cache(content_id), cache_folder("inductor", content_id)
     inductor.touch()
-    triton = os.environ.get("TRITON_CACHE_DIR") or cache_folder("triton")
-    return {
-        **{name: str(own / folder) for name, folder in _JIT_CACHES.items()},
-        "TORCHINDUCTOR_CACHE_DIR": str(inductor),
-        "TRITON_CACHE_DIR": str(Path(triton).resolve()),
-    }
+    folders = {name: own / folder for name, folder in _JIT_CACHES.items()}
+    folders["TORCHINDUCTOR_CACHE_DIR"] = inductor
+    for name in filter(chosen.get, list(folders)):
+        folder = Path(chosen[name])
+        folders[name] = folder if folder.is_relative_to(own) else folder / content_id
+    store = chosen.get("TRITON_CACHE_DIR") or os.environ.get("TRITON_CACHE_DIR")
+    folders["_KERNELWATCH_TRITON_STORE"] = Path(store or cache_folder("triton")).resolve()
+    folders["TRITON_CACHE_DIR"] = revision_cache(f"{content_id}-triton-{_surroundings(python)}")
+    return {name: str(folder) for name, folder in folders.items()}
+
+
+def _surroundings(python: str) -> str:
+    """A kernel's constants may also come from variables and from installed packages."""
+    theirs = Path(python).parent.parent.glob("lib/*/site-packages")
+    packages = [*theirs, *map(Path, [*site.getsitepackages(), site.getusersitepackages()])]
+    facts = sorted(os.environ.items()), list(map(_changed_at, packages))
+    return hashlib.sha256(ascii(facts).encode()).hexdigest()[:12]
 
 
 def revision_cache(content_id: str) -> Path:

@@ -4,25 +4,16 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from importlib import import_module
-from types import FrameType, ModuleType
+from contextlib import contextmanager, suppress
+from types import FrameType
 from typing import Any
 
-from kernelwatch.closures import variables_of
 from kernelwatch.internals import replacing
 
 AUTOTUNER = "triton.runtime.autotuner"
 LAUNCH_FUNCTION = "launch_metadata"  # it is called for each launch
 _LOCATION = re.compile(r'"([^"\n]+)":(\d+):\d+')
 _COMPILER = "triton.compiler.compiler"
-_MOST_SCOPES = 16  # modules can name each other in a circle
-
-
-def hash_own_library() -> None:
-    """Triton does this, and keeps the result, before a process's first launch."""
-    key = getattr(import_module("triton.runtime.cache"), "triton_key", None)
-    (key or import_module(_COMPILER).triton_key)()
 
 
 @contextmanager
@@ -87,35 +78,41 @@ def wrap_autotuner_timing(module: Any, wrap: Callable[[Any], Any]) -> None:
     module.Autotuner.check_disk_cache = lambda _, key, configs, tune: bool(tune())
 
 
-def tuned_source(autotuner: Any) -> list[str]:
-    """The source of the kernel and all that it calls, and the constants that they name.
+class _Seen(Exception):
+    """Ends a trial just before its kernel would run."""
 
-    Triton's own key also has the line number, which an edit elsewhere in the file moves.
+
+def launches_of_trial(autotuner: Any, bench: Callable[[], Any]) -> tuple[list[Any], Any]:
+    """Each kernel, grid and arguments that `bench` would time, after the heuristics and hooks.
+
+    The tuned kernel is compiled, but not run. If it does not compile, the second result is the
+    timing that says so.
     """
-    kernel = autotuner.fn
-    while not hasattr(kernel, "src") and hasattr(kernel, "fn"):
-        kernel = kernel.fn
-    if not hasattr(kernel, "src"):
-        return [autotuner.base_fn.__qualname__]
-    parts, functions = [], [kernel]
-    for function in functions:
-        parts.append(function.src)
-        for name, value in _named_by(function.fn):
-            if isinstance(value, int | float | str) or type(value).__name__ == "constexpr":
-                parts.append(f"{name} = {value!r}")
-            elif hasattr(type(value), "cache_key") and all(value is not f for f in functions):
-                functions.append(value)
-    return parts
+    tuned = autotuner.fn
+    while not hasattr(tuned, "src") and hasattr(tuned, "fn"):
+        tuned = tuned.fn
+    compiled, launches = sys.modules[_COMPILER].CompiledKernel, []
+    launch_metadata = compiled.launch_metadata
+
+    def note(kernel: Any, grid: Any, stream: Any, *values: Any) -> Any:
+        launches.append((kernel, tuple(grid), values))
+        if getattr(kernel.src, "fn", None) is tuned:
+            raise _Seen
+        return launch_metadata(kernel, grid, stream, *values)
+
+    def call_once(call: Callable[[], Any], **_: Any) -> None:
+        with suppress(_Seen):
+            call()
+
+    with replacing(compiled, "launch_metadata", note), replacing(autotuner, "do_bench", call_once):
+        return launches, bench()
 
 
-def _named_by(function: Any) -> Iterator[tuple[str, Any]]:
-    """Its globals and closure, and what it takes from modules other than Triton's."""
-    cells, _, named = variables_of(function)
-    yield from cells.items()
-    names, scopes = function.__code__.co_names, [named]
-    for scope in scopes:
-        for name in filter(scope.__contains__, names):
-            if not isinstance(value := scope[name], ModuleType):
-                yield name, value
-            elif value.__name__.partition(".")[0] != "triton" and len(scopes) < _MOST_SCOPES:
-                scopes.append(vars(value))
+def launch_settings(kernel: Any) -> list[Any]:
+    """Its warps, shared memory, compiler's options and the like."""
+    return sorted(item for item in kernel.metadata._asdict().items() if item[0] != "hash")
+
+
+def timed_functions(autotuner: Any, config: Any) -> list[Any]:
+    """What a trial runs besides the kernel."""
+    return [config.pre_hook, autotuner.pre_hook, autotuner.post_hook, autotuner.do_bench]

@@ -17,7 +17,7 @@ class CaseScope:
     """It covers at most one case at a time."""
 
     def __init__(self, shared_dir: Path, own_code: list[str], tuning_dir: str) -> None:
-        self.tuning = Tuning(shared_dir, Path(tuning_dir))
+        self.tuning = Tuning(shared_dir, Path(tuning_dir), own_code)
         self.teardown: Callable[[], None] | None = None  # the case's own
         self.shared_dir, self._own_code = shared_dir, own_code
         self._isolation = Isolation()

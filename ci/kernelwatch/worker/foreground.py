@@ -23,6 +23,7 @@ from kernelwatch.profiling.profiler_range import profiler_range
 from kernelwatch.worker.case_scope import CaseScope
 from kernelwatch.worker.driver import Driver
 from kernelwatch.worker.import_guard import apply_import_rules
+from kernelwatch.worker.own_kernels import keep_to_own_kernels
 from kernelwatch.worker.protocol import CaseRef, Failed, RunWhole, WorkerSetup
 
 
@@ -41,6 +42,7 @@ class _Finished(BaseException):
 def run(job: Job) -> None:
     os.environ.update(job.setup.environment)
     apply_import_rules(job.setup.rules)
+    keep_to_own_kernels(job.setup.rules, real_paths=True)
     home = Path.cwd()
     try:
         _Foreground(job).run()

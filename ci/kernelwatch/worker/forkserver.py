@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from kernelwatch.bytecode import cache_bytecode
-from kernelwatch.internals.triton import hash_own_library
+from kernelwatch.internals.triton_cache import own_library_key
 from kernelwatch.worker.libraries import import_for_workers
 from kernelwatch.worker.protocol import WorkerSetup
 from kernelwatch.worker.serving import serve
@@ -78,7 +78,7 @@ def _preload(modules: list[str]) -> None:
             importlib.import_module("kernelwatch.worker.timed_case")
     if "triton" in sys.modules and Path("/dev/nvidiactl").exists():
         with suppress(Exception):
-            hash_own_library()
+            own_library_key()
 
 
 def _fork(control: Connection, setup: WorkerSetup) -> int:

@@ -17,6 +17,7 @@ from kernelwatch.tracing.tracer import TRACER
 from kernelwatch.worker.protocol import ImportRules
 
 _OUR_PACKAGES = frozenset({"kernelwatch", "kernelwatch_reports"})
+copies_of_revision: list[str] = []
 
 
 class OutsideCheckout(ModuleNotFoundError):
@@ -40,6 +41,7 @@ def apply_import_rules(rules: ImportRules) -> None:
 def allow_imports_from(folder: str) -> None:
     """For a further copy of the revision."""
     TRACER.add_root(folder)
+    copies_of_revision.append(folder)
     for guard in sys.meta_path:
         if isinstance(guard, _Guard):
             guard.checkout += (_prefix(folder),)

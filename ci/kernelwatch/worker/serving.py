@@ -34,6 +34,7 @@ from kernelwatch.worker.import_hooks import when_imported
 from kernelwatch.worker.leftovers import modules_below
 from kernelwatch.worker.libraries import LibraryLog
 from kernelwatch.worker.machine_faults import is_fault_of_machine, refusal_by_gpu
+from kernelwatch.worker.own_kernels import keep_to_own_kernels
 from kernelwatch.worker.protocol import CaseRef, Failed, FailureKind, Skipped, WorkerSetup
 
 if TYPE_CHECKING:
@@ -53,6 +54,7 @@ def serve(connection: Connection, setup: WorkerSetup) -> None:
     scatter_heap()
     os.environ.update(setup.environment)
     apply_import_rules(setup.rules)
+    keep_to_own_kernels(setup.rules)
     if setup.takes_fingerprints:
         when_imported("torch", lambda _: resolve_name(_START_WATCHING)())
     if setup.traces:

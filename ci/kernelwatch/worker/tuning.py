@@ -1,38 +1,49 @@
 """Autotuners under measurement: alone on the GPU, once for each case, and the same on both sides.
 
 Workers prepare at the same time, holding a shared lock that an autotuner trades for an
-exclusive one. Its timings are kept across runs, keyed by the kernel's source, so two sides with
-the same kernel choose the same config rather than differ by the tuner's noise.
+exclusive one. Its timings are kept across runs, keyed by the code that it would launch, so two
+sides with the same kernel choose the same config rather than differ by the tuner's noise. Where
+that code cannot be seen, timings serve one revision only.
 """
 
 import fcntl
 import hashlib
+import inspect
 import json
 import os
 import re
 import sys
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import wraps
+from enum import Enum
+from functools import partial, wraps
 from pathlib import Path
 from typing import Any
 
 from kernelwatch.files import write_atomically
+from kernelwatch.fingerprints.code import Module
+from kernelwatch.internals import helion, quack
 from kernelwatch.internals import torch as torch_internals
 from kernelwatch.internals import triton as triton_internals
 from kernelwatch.worker.import_hooks import when_imported
 
 _STEERS_TRITON = re.compile(r"TRITON_(?!CACHE_DIR)|PTXAS_|DISABLE_(LLVM|MMA|PTXAS)")
+_OPAQUE = "an object of type"
 
 
 class Tuning:
-    def __init__(self, shared_dir: Path, records: Path) -> None:
-        self._records = records
+    def __init__(self, shared_dir: Path, records: Path, own_code: Sequence[str]) -> None:
+        self._records, self._own_code = records, (*own_code, str(shared_dir))
+        self._own_records = Path(os.environ["TRITON_CACHE_DIR"])  # which is this revision's
+        self._trials: Counter[str] = Counter()
         self._lock = (shared_dir / "gpu.lock").open("a")
         self._held = fcntl.LOCK_UN
         self._case = ""
         self._autotuners: dict[int, Any] = {}
         when_imported(triton_internals.AUTOTUNER, self._manage_triton)
+        when_imported(helion.TUNER_CACHE, self._manage_helion)
+        when_imported(quack.AUTOTUNER, self._manage_quack)
         when_imported(torch_internals.INDUCTOR_TIMERS, self._manage_inductor)
         when_imported(torch_internals.INDUCTOR_TUNER, self._manage_inductor_tuner)
         when_imported(torch_internals.DYNAMO_COMPILER, self._manage_dynamo)
@@ -45,6 +56,7 @@ class Tuning:
         for autotuner in self._autotuners.values():
             autotuner.cache.clear()
         self._autotuners.clear()
+        self._trials.clear()
 
     def choices(self) -> dict[str, str]:
         return {
@@ -69,17 +81,53 @@ class Tuning:
             self._held = mode
 
     def _manage_triton(self, module: Any) -> None:
-        triton_internals.wrap_autotuner_timing(module, self._timing_once)
+        triton_internals.wrap_autotuner_timing(module, partial(_around, self._triton_trial))
 
-    def _timing_once(self, bench: Callable[..., Any]) -> Callable[..., Any]:
-        @wraps(bench)
-        def bench_once(autotuner: Any, *args: Any, config: Any, **meta: Any) -> Any:
-            self._autotuners[id(autotuner)] = autotuner
-            source = triton_internals.tuned_source(autotuner)
-            record = self._record(source, config, [*args, *meta.values()])
-            return self._once(record, lambda: bench(autotuner, *args, config=config, **meta))
+    def _triton_trial(self, tuner: Any, config: Any, given: Any, bench: Callable[[], Any]) -> Any:
+        """A revision looks once at what a trial launches, and notes which record that leads to."""
+        self._autotuners[id(tuner)] = tuner
+        with self._own_record(tuner.base_fn, config, given) as note:
+            known = _read(note)
+            if (timing := _read(Path(known)) if isinstance(known, str) else known) is not None:
+                return timing
+            launches, failure = triton_internals.launches_of_trial(tuner, bench)
+            if not launches:
+                return self._once(note, lambda: failure or bench())
+            hooks = map(_source_of, triton_internals.timed_functions(tuner, config))
+            record = self._record([*map(_describe_launch, launches), *hooks], config, [])
+            timing = self._once(record, bench)
+            write_atomically(note, json.dumps(str(record)).encode(), flush=False)
+            return timing
 
-        return bench_once
+    def _manage_helion(self, module: Any) -> None:
+        def record(code: str, values: list[Any]) -> Path:
+            if _OPAQUE in ascii(described := _describe(values)):
+                return self._own_records / _digest([code, described, self._records])
+            return self._records / _digest([code, described, _compiler("helion")])
+
+        helion.manage_searches(module, record, partial(self.holding_gpu, fcntl.LOCK_EX))
+
+    def _manage_quack(self, module: Any) -> None:
+        quack.wrap_autotuner_timing(module, partial(_around, self._quack_trial))
+
+    def _quack_trial(self, tuner: Any, config: Any, given: Any, bench: Callable[[], Any]) -> Any:
+        """Only an installed library's function, on plain arguments, is the same on both sides."""
+        function = inspect.unwrap(tuner.fn)
+        file = getattr(getattr(function, "__code__", None), "co_filename", "")
+        is_installed = Path(file).is_file() and not file.startswith(self._own_code)
+        if is_installed and _OPAQUE not in ascii(_describe(given)):
+            source = file, Path(file).stat().st_mtime, function.__qualname__
+            return self._once(self._record(source, config, [given]), bench)
+        with self._own_record(function, config, given) as record:
+            return self._once(record, bench)
+
+    @contextmanager
+    def _own_record(self, function: Any, config: Any, given: Any) -> Iterator[Path]:
+        """For this revision alone. Trials that look alike are told apart by their order."""
+        name = [getattr(function, part, None) for part in ("__module__", "__qualname__")]
+        trial = self._record([self._records, name], config, [given]).name
+        yield self._own_records / f"{trial}.{self._trials[trial]}.trial"
+        self._trials[trial] += 1
 
     def _manage_inductor(self, module: Any) -> None:
         torch_internals.wrap_inductor_timer(module, self.holding_gpu(fcntl.LOCK_EX))
@@ -103,10 +151,27 @@ class Tuning:
         return timing
 
     def _record(self, source: Any, config: Any, arguments: Sequence[Any]) -> Path:
-        compiler = [sys.executable, sys.modules["triton"].__version__]
-        variables = sorted(pair for pair in os.environ.items() if _STEERS_TRITON.match(pair[0]))
-        facts = [self._case, compiler, variables, source, str(config), *map(_describe, arguments)]
-        return self._records / hashlib.sha256(ascii(facts).encode()).hexdigest()
+        facts = [self._case, _compiler("torch"), source, str(config), _describe(list(arguments))]
+        return self._records / _digest(facts)
+
+
+def _around(trial: Callable[..., Any], bench: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(bench)
+    def bench_through(tuner: Any, *args: Any, config: Any, **meta: Any) -> Any:
+        measure = partial(bench, tuner, *args, config=config, **meta)
+        return trial(tuner, config, [args, list(meta.items())], measure)
+
+    return bench_through
+
+
+def _compiler(library: str) -> list[Any]:
+    versions = [getattr(sys.modules.get(name), "__version__", "") for name in ("triton", library)]
+    variables = sorted(pair for pair in os.environ.items() if _STEERS_TRITON.match(pair[0]))
+    return [sys.executable, versions, variables]
+
+
+def _digest(facts: list[Any]) -> str:
+    return hashlib.sha256(ascii(facts).encode()).hexdigest()
 
 
 def _read(record: Path) -> Any:
@@ -115,8 +180,33 @@ def _read(record: Path) -> Any:
     return None
 
 
-def _describe(argument: Any) -> Any:
-    if isinstance(argument, int | float | str | None):
-        return argument
-    strides = argument.stride() if hasattr(argument, "stride") else None
-    return [strides, *(str(getattr(argument, name, None)) for name in ("dtype", "shape"))]
+def _describe_launch(launch: Any) -> list[Any]:
+    """Without line numbers, which an edit elsewhere in the file moves."""
+    kernel, grid, arguments = launch
+    code = Module(kernel.kernel).digest(kernel.name) if "cubin" in kernel.asm else kernel.kernel
+    return [code, triton_internals.launch_settings(kernel), _describe([grid, arguments])]
+
+
+def _source_of(function: Any) -> str:
+    with suppress(OSError, TypeError):
+        return inspect.getsource(function)
+    return type(function).__name__
+
+
+def _describe(value: Any) -> Any:
+    """The same in every process: never an address, nor a tensor's contents."""
+    kind = type(value).__name__
+    if isinstance(value, int | float | str | None):
+        return value
+    if isinstance(value, tuple | list):
+        return [_describe(item) for item in value]
+    if kind == "dtype" or isinstance(value, Enum):
+        return str(value)
+    if kind == "constexpr":
+        return _describe(value.value)
+    if hasattr(value, "block_shape") and hasattr(value, "base"):  # a TMA descriptor
+        return _describe([value.base, value.shape, value.strides, value.block_shape])
+    if hasattr(value, "dtype") and hasattr(value, "shape"):
+        strides = value.stride() if hasattr(value, "stride") else None
+        return [str(value.dtype), str(value.shape), strides]
+    return f"{_OPAQUE} {kind} {getattr(value, '__qualname__', '')}"

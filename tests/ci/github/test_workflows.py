@@ -212,7 +212,7 @@ def test_what_main_compiled_and_built_serves_a_pull_request(github, tmp_path):
     project.pull_request({"benchmarks/b.py": benchmark}, {"change.py": ""})
     where = tmp_path / "temp", project.root
     assert OURS.run("history", "record", "Measure", *where, KERNELWATCH_HISTORY_BRANCH="") == 0
-    assert list(cached.glob("*/kernel"))
+    assert list(cached.rglob("kernel"))
 
     shutil.make_archive(tmp_path / "saved", "tar", cached)
     shutil.rmtree(tmp_path / "temp")

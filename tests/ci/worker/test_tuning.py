@@ -1,89 +1,159 @@
-"""Triton's real Autotuner under a worker's management, with its kernel and its clock faked."""
-
-import runpy
-import subprocess
-import sys
+"""Autotuners under a worker's management. Triton's is real, with only the GPU and clock faked."""
 
 import pytest
 
-from kernelwatch.internals.triton import tuned_source
-
 pytest.importorskip("triton")
 
-SCRIPT = """
-import fcntl, sys
+from support.triton_workers import Workers
+
+MANAGED = """
+import fcntl
 from pathlib import Path
 from kernelwatch.worker.tuning import Tuning
 
-folder = Path(sys.argv[1])
-tuning = Tuning(folder, folder)
+folder = Path(__file__).parent.parent
+tuning = Tuning(folder, folder, [str(Path(__file__).parent)])
+timed = []
 
-import triton
-import triton.language as tl
-
-@triton.jit
-def kernel(m, k, BLOCK: tl.constexpr):
-    pass
-
-launches = []
-kernel.run = lambda m, k, BLOCK, **_: launches.append((m, BLOCK))
-
-def clock(launch, quantiles):
+def note_timing():
     try:
         fcntl.flock((folder / "gpu.lock").open(), fcntl.LOCK_SH | fcntl.LOCK_NB)
     except BlockingIOError:
-        print("alone", end=" ")
+        timed.append("alone")
+    else:
+        timed.append("disturbed")
+"""
+TUNED = """
+import sizes
+{above}
+@triton.jit
+def kernel(x, m, K: tl.constexpr, EXTRA: tl.constexpr, TYPE: tl.constexpr, BLOCK: tl.constexpr):
+    tl.static_assert(BLOCK <= sizes.MOST)
+    at = x + tl.arange(0, BLOCK)
+    tl.store(at, (tl.load(at) * sizes.FACTOR + EXTRA).to(TYPE))
+
+def clock(launch, quantiles):
+    note_timing()
     launch()
-    m, block = launches[-1]
-    return [abs(m - block)] * 3
+    return [abs(m - blocks[-1])] * 3
 
-configs = [triton.Config({"BLOCK": block}) for block in (16, 128)]
-# Triton 3.2's `autotune` drops `do_bench`, and then asks for a GPU.
-tuned = triton.runtime.Autotuner(kernel, kernel.arg_names, configs, ["k"], [], [], do_bench=clock)
-for m in (16, 128):
-    tuning.begin_case(f"m={m}")
+def hook(arguments):
+    blocks.append(arguments["BLOCK"]){hook}
+
+blocks, choices = [], []
+configs = [triton.Config(dict(BLOCK=block), pre_hook=hook) for block in (16, 128)]
+inner = triton.heuristics(dict(EXTRA=lambda _: {extra}))(kernel)
+# Triton 3.2's `autotune` drops `do_bench`.
+tuned = triton.runtime.Autotuner(inner, kernel.arg_names, configs, ["K"], [], [], do_bench=clock)
+tuned.cache_results = True
+for m in {sizes}:
+    tuning.begin_case(f"m={{m}}")
     with tuning.holding_gpu():
-        tuned.run(m, 64)
-    print(tuning.choices()["kernel"].split(",")[0])
+        tuned[({grid},)](X, m, 64, TYPE=tl.{dtype})
+    choices.append(tuning.choices()["kernel"].split(",")[0])
     tuning.end_case()
+result = dict(timed=timed, choices=choices, launches=len(seen.launches), trials=len(blocks))
+"""
+USUAL = {"above": "", "hook": "", "extra": 1, "sizes": [128], "grid": 1, "dtype": "float16"}
+
+
+def revision(factor=2, most=128, **changes):
+    sizes = f"FACTOR, MOST = tl.constexpr({factor}), tl.constexpr({most})"
+    return {"main.py": MANAGED + TUNED.format(**USUAL | changes), "sizes.py": sizes}
+
+
+@pytest.fixture
+def work(tmp_path, monkeypatch):
+    return Workers(tmp_path, monkeypatch)
+
+
+def test_each_case_tunes_for_itself_alone_and_later_workers_reuse_it(work):
+    first, second = (work(revision(sizes=[16, 128])) for _ in range(2))
+    assert first["choices"] == second["choices"] == ["BLOCK: 16", "BLOCK: 128"]
+    assert first["timed"] == ["alone"] * 4
+    assert (second["timed"], second["trials"]) == ([], 2)
+
+
+def test_timings_follow_what_is_launched_but_not_its_line(work):
+    work(revision())
+    moved = work(revision(above="\n# Moved down.\n"))
+    assert (moved["timed"], moved["launches"]) == ([], 1)
+    edits = {"factor": 3, "extra": 2, "dtype": "bfloat16", "grid": 2, "hook": "; X.zero_()"}
+    timed = {name: len(work(revision(**{name: value}))["timed"]) for name, value in edits.items()}
+    assert timed == dict.fromkeys(edits, 2)
+
+
+def test_a_config_that_now_compiles_can_win(work):
+    choices = [work(revision(most=most))["choices"] for most in (16, 16, 128)]
+    assert choices == [["BLOCK: 16"], ["BLOCK: 16"], ["BLOCK: 128"]]
+
+
+QUACK = """
+import sys, types
+from importlib import import_module
+
+class Autotuner:
+    def _bench(self, *args, config, **meta):
+        note_timing()
+        return [1.0] * 3
+
+sys.modules["quack.autotuner"] = types.SimpleNamespace(Autotuner=Autotuner)
+tuning = Tuning(folder, folder, [str(Path(__file__).parent)])
+tuner = Autotuner()
+tuner.fn = {function}
+tuner._bench(X, config="one", epilogue={epilogue})
+result = timed
 """
 
 
-def test_each_case_tunes_for_itself_alone_and_later_workers_reuse_it(tmp_path):
-    (tmp_path / "worker.py").write_text(SCRIPT)
-    command = [sys.executable, tmp_path / "worker.py", tmp_path]
-    first, second = (subprocess.check_output(command, text=True).splitlines() for _ in range(2))
-    assert first == ["alone alone BLOCK: 16", "alone alone BLOCK: 128"]
-    assert second == ["BLOCK: 16", "BLOCK: 128"]
+@pytest.mark.parametrize(
+    ("function", "epilogue", "is_shared"),
+    [
+        ("triton.testing.do_bench", "'relu'", True),
+        ("triton.testing.do_bench", "note_timing", False),
+        ("note_timing", "'relu'", False),
+    ],
+)
+def test_quacks_timings_serve_another_revision_only_without_the_projects_code(
+    work, function, epilogue, is_shared
+):
+    base = {"main.py": MANAGED + QUACK.format(function=function, epilogue=epilogue)}
+    timed = [work(files) for files in (base, base, base | {"README": ""})]
+    assert timed == [["alone"], [], [] if is_shared else ["alone"]]
 
 
-KERNELS = """
-import triton
-import triton.language as tl
-{comment}
-WIDTH = tl.constexpr({width})
+HELION = """
+import types, helion, helion.language as hl
+from helion.autotuner import LocalAutotuneCache, RandomSearch
+{above}
+SCALE = {scale}
 
-@triton.jit
-def innermost(x):
-    return x + {addend}
+def activation(x):
+    return torch.{activation}(x)
 
-@triton.jit
-def inner(x):
-    return innermost(x) * WIDTH
-
-@triton.jit
+@helion.kernel(config=None)
 def kernel(x):
-    tl.store(x, inner(tl.load(x)))
+    y = torch.empty_like(x)
+    for tile in hl.tile(x.size(0)):
+        y[tile] = activation(x[tile]) * SCALE
+    return y
 
-kernel = triton.runtime.Autotuner(kernel, ["x"], [triton.Config({{}})], [], [], [], do_bench=print)
+class Search(RandomSearch):
+    def autotune(self, **_):
+        note_timing()
+        return self.config_spec.default_config()
+
+x = torch.zeros(1024)
+# Helion's own key, which needs a GPU, has only the kernel's text and arguments.
+LocalAutotuneCache._generate_key = lambda _: types.SimpleNamespace(stable_hash=lambda: "kernel")
+LocalAutotuneCache(Search(kernel.bind((x,)), (x,), 2)).autotune()
+result = timed
 """
 
 
-def test_kept_timings_follow_all_that_a_kernel_calls_and_names_but_not_its_line(tmp_path):
-    def source(**changes):
-        file = tmp_path / f"{next(iter(changes), 'plain')}.py"
-        file.write_text(KERNELS.format(**{"comment": "", "width": 4, "addend": 1, **changes}))
-        return tuned_source(runpy.run_path(str(file))["kernel"])
-
-    assert source() == source(comment="\n# Moved down.\n")
-    assert source(addend=2) != source() != source(width=8)
+def test_helion_searches_alone_and_once_for_the_same_generated_code(work):
+    pytest.importorskip("helion")
+    usual = {"above": "", "scale": 2.0, "activation": "relu"}
+    edits = [{}, {"above": "\n\n"}, {"scale": 3.0}, {"activation": "sigmoid"}]
+    timed = [work({"main.py": MANAGED + HELION.format(**usual | edit)}) for edit in edits]
+    assert timed == [["alone"], [], ["alone"], ["alone"]]

@@ -74,6 +74,7 @@ class Workers:
         self._tuning = cache_folder("tuning", slug(f"{run.device.model} {run.device.driver}"))
         self._starting = threading.Lock()
         self._library_logs: dict[Source, list[Path]] = defaultdict(list)
+        self._compilers: dict[Source, dict[str, str]] = {}
         self._shared: ForkServer | None = None
         self._servers: dict[ForkServer, Worker | None] = {}  # each with its only worker, if so
         self._numbers = itertools.count()
@@ -192,15 +193,18 @@ class Workers:
 
     def _variables(self, source: Source) -> dict[str, str]:
         cache = str(revision_cache(source.content_id))
+        chosen = {name: value.replace(CACHE, cache) for name, value in source.variables.items()}
+        if source not in self._compilers:  # once, so that all of a side's workers agree
+            self._compilers[source] = compiler_environment(source.content_id, source.python, chosen)
         return {
-            **compiler_environment(source.content_id),
             # torch names a JIT-built extension's folder after the extension alone.
             "TORCH_EXTENSIONS_DIR": str(self._scratch / "extensions" / source.content_id),
             "ASV_ENV_NAME": f"existing-py{source.python.replace(os.sep, '_')}",
             "ASV_ENV_TYPE": "existing",
             "ASV_ENV_DIR": str(Path(source.python).parent.parent),
             **source.environment,
-            **{name: value.replace(CACHE, cache) for name, value in source.variables.items()},
+            **chosen,
+            **self._compilers[source],
             "ASV_CONF_DIR": str(self._config.folder),
             "ASV_PROJECT": self._config.asv.project,
             "ASV_BUILD_DIR": str(source.checkout.root),
