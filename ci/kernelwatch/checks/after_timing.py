@@ -16,6 +16,7 @@ from kernelwatch.checks.agreement import (
 from kernelwatch.checks.before_timing import Check
 from kernelwatch.checks.guards import POISON, filled_allocations, is_poison
 from kernelwatch.checks.sketches import as_comparable, mix
+from kernelwatch.internals.aten import stock_operators
 from kernelwatch.observations import GROSS_NOISE
 from kernelwatch.tensors.contents import same_bits
 from kernelwatch.tensors.walking import Named, named_tensors
@@ -31,9 +32,10 @@ _STEADY_CALLS = 4  # that must agree with each other before the timed one is bla
 
 
 @as_timed()
+@stock_operators()
 def check_timed_outputs(rotation: Rotation, timed: TimedOutputs, check: Check) -> None:
     """Adds what it finds to `check`."""
-    workload = rotation.workload
+    workload = rotation.workload.for_checks()
     # An input that was overwritten and not reset no longer holds what the timed call saw.
     if check.wrong or not check.seen or (check.seen.written and not _can_reset(workload)):
         return

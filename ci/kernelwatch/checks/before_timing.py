@@ -27,6 +27,7 @@ from kernelwatch.checks.agreement import (
 from kernelwatch.checks.guards import POISON, filled_allocations
 from kernelwatch.checks.sketches import as_comparable, distance, sketch, with_repeat
 from kernelwatch.checks.trials import CALL_SEED, Trial, Trials
+from kernelwatch.internals.aten import stock_operators
 from kernelwatch.observations import GROSS_NOISE, Observation, Sketch, TensorPath
 from kernelwatch.tensors.walking import Named, leaves_behind, named_tensors
 from kernelwatch.timing.errors import first_line
@@ -53,8 +54,10 @@ class Check:
 
 
 @as_timed()
+@stock_operators()
 def check_output(workload: Workload, around_reference: Around = nullcontext) -> Check:
     """Raises StrayWrite, and whatever a benchmark with a reference does."""
+    workload = workload.for_checks()
     try:
         try:
             return _check(workload, around_reference, watch_memory=True)
@@ -78,6 +81,7 @@ def checking_first_call(
     It uses the call that warms the timer up. The reference goes before that, so that the two
     never hold their inputs at once. With None it is left out, but the call is made alike.
     """
+    timed, workload = workload, workload.for_checks()
 
     @as_timed()
     def outcome(function: Any, inputs: Inputs, around: AbstractContextManager[None]) -> Any:
@@ -91,6 +95,7 @@ def checking_first_call(
     def ask(around: Around) -> Any:
         return outcome(workload.reference, workload.first_inputs(), around())
 
+    @stock_operators()
     def first_call(inputs: Inputs) -> None:
         with keeping_random_state():
             actual = outcome(workload.call, inputs, filled_allocations(POISON, guarded=False))
@@ -102,12 +107,12 @@ def checking_first_call(
         forget_gpu_memory()
 
     if workload.reference is None:
-        return workload
+        return timed
     early = []
     if around_reference:
-        with _unless_refused():
+        with stock_operators(), _unless_refused():
             early.append(ask(around_reference))
-    return replace(workload, first_call=first_call)
+    return replace(timed, first_call=first_call)
 
 
 def _check(workload: Workload, around_reference: Around, *, watch_memory: bool) -> Check:

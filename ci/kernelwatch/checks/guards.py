@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager
 
 import torch
 
+from kernelwatch.internals.aten import stock_operators
 from kernelwatch.internals.torch import allocating_with, empty_tensors, streams_of_inductor_graphs
 from kernelwatch.tensors.contents import bits_of
 from kernelwatch.tensors.walking import Named
@@ -91,8 +92,9 @@ def _allocate(size: int, device: torch.device, *, fill: int, guarded: bool) -> t
         return torch.UntypedStorage(size, device=device)
     start = _GUARD_BYTES if guarded else 0
     storage = torch.UntypedStorage(start + size + _GUARD_BYTES, device=device)
-    whole = empty_tensors(device.type)[torch.uint8].data.set_(storage).fill_(_GUARD_MARK)
-    whole[start : start + size].fill_(fill)
+    whole = empty_tensors(device.type)[torch.uint8].data.set_(storage)
+    with stock_operators(only="fill_"):
+        whole.fill_(_GUARD_MARK)[start : start + size].fill_(fill)
     if not guarded:
         return storage
     inner: torch.UntypedStorage = storage[start : start + size]

@@ -1,4 +1,4 @@
-"""The private names of other libraries that kernelwatch depends on, in one module a library.
+"""The private names of other libraries that kernelwatch depends on, by library.
 
 When an upgrade breaks one, this is where to look. Importing them imports neither torch nor triton.
 """

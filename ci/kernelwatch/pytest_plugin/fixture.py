@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import pytest
 import torch
 
+from kernelwatch.internals.aten import stock_operators
 from kernelwatch.measuring.measure import Measurer
 from kernelwatch.pytest_plugin.clock import CHECKS, MAY_CAPTURE, SampleClock
 from kernelwatch.tensors.walking import held_by, layouts_of, map_tensors
@@ -106,6 +107,7 @@ def _warn_of_events(problem: NotCapturable) -> None:
     warnings.warn(message, stacklevel=5)
 
 
+@stock_operators()
 def _copies(arguments: Any) -> Any:
     """Unlike `clone`, this keeps strides, offsets, and which tensors share their memory."""
     memo: dict[int, Any] = {}

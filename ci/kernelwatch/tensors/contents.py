@@ -9,6 +9,10 @@ from typing import Any
 import numpy as np
 import torch
 
+from kernelwatch.internals.aten import record_overrides, stock_operators
+
+record_overrides()  # a worker has done so earlier
+
 CHUNK = 1 << 24  # elements worked on at once, which bounds the temporaries
 _MOST_BLOCKS = 1024
 _BATCH_BYTES = 4 * CHUNK
@@ -38,6 +42,7 @@ def bits_of(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.view(widths[tensor.element_size()])
 
 
+@stock_operators()
 def same_bits(first: torch.Tensor, second: torch.Tensor) -> bool:
     alike = (first.shape, first.dtype, first.device) == (second.shape, second.dtype, second.device)
     if not alike or not first.numel():
@@ -71,6 +76,7 @@ def _weights(block: int) -> np.ndarray[Any, Any]:
     return np.random.PCG64(0).random_raw(block).view(np.int64) | 1
 
 
+@stock_operators()
 def block_checksums(tensor: torch.Tensor) -> torch.Tensor:
     """One for each block of `without_repeats(tensor)`. A block of zeros has 0.
 
@@ -90,6 +96,7 @@ def block_checksums(tensor: torch.Tensor) -> torch.Tensor:
     return torch.cat(sums)
 
 
+@stock_operators()
 def checksum(tensors: Iterable[torch.Tensor]) -> str:
     """Of all their bytes and sizes. Small ones are joined, since each launch costs the same."""
     batches: list[list[torch.Tensor]] = []
@@ -109,12 +116,14 @@ def checksum(tensors: Iterable[torch.Tensor]) -> str:
 class Copies:
     """Tensors' values, to put back after calls that may change them."""
 
+    @stock_operators()
     def __init__(self, tensors: Iterable[torch.Tensor] = (), most_bytes: float = inf) -> None:
         self.pairs = []
         for tensor in sorted(map(without_repeats, tensors), key=size_of):
             if (most_bytes := most_bytes - size_of(tensor)) >= 0:
                 self.pairs.append((tensor, tensor.clone()))
 
+    @stock_operators()
     def put_back(self) -> None:
         with torch.inference_mode():  # the only mode in which every tensor can be written to
             for tensor, copy in self.pairs:

@@ -7,6 +7,7 @@ from functools import cache
 
 import torch
 
+from kernelwatch.internals.aten import stock_operators
 from kernelwatch.internals.torch import before_each_change_of_stream, spin
 
 # The SM clock at its fastest, so that a wait in cycles is never shorter than was asked.
@@ -32,10 +33,13 @@ def time_on_device(enqueue: Callable[[], object], hold: float) -> float:
 
 def evict_l2() -> None:
     # Reading leaves clean lines. Writing would leave the timed kernel to flush dirty ones.
-    _eviction_buffer().sum()
+    buffer = _eviction_buffer()
+    with stock_operators(only="sum"):
+        buffer.sum()
 
 
 @cache
+@stock_operators()
 def _eviction_buffer() -> torch.Tensor:
     l2_bytes = torch.cuda.get_device_properties(torch.cuda.current_device()).L2_cache_size
     buffer = torch.zeros(3 * l2_bytes // 4, dtype=torch.float32, device="cuda")

@@ -14,6 +14,7 @@ from typing import Any
 
 import torch
 
+from kernelwatch.internals.aten import stock_operators
 from kernelwatch.internals.torch import spin, stop_allocating_to_pool
 from kernelwatch.tensors.contents import storage_bytes
 from kernelwatch.tensors.walking import gpu_storages
@@ -81,13 +82,15 @@ class GraphTimer:
         """Catches native code that launches on a stream of its own."""
         # All are marked, or what a call leaves unwritten would differ in a fingerprint.
         made = {at: storage_bytes(storage) for at, storage in self.made_outputs().items()}
-        for output in made.values():
-            output.fill_(_MARK)
+        with stock_operators():
+            for output in made.values():
+                output.fill_(_MARK)
         self.sample()  # which also warms the timer up
         firsts = [made[at] for at in gpu_storages(self.outputs[:1], private=False) if at in made]
-        # A few bytes can hold the mark by chance.
-        if any(len(out) > 3 and int(out.min()) == _MARK == int(out.max()) for out in firsts):
-            raise NotCapturable(f"the graph leaves an output unwritten, so {_LOST_WORK}")
+        with stock_operators():
+            # A few bytes can hold the mark by chance.
+            if any(len(out) > 3 and int(out.min()) == _MARK == int(out.max()) for out in firsts):
+                raise NotCapturable(f"the graph leaves an output unwritten, so {_LOST_WORK}")
 
 
 def segments() -> list[dict[str, Any]]:

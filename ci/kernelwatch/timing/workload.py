@@ -7,11 +7,13 @@ import random
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Protocol
 
 import torch
 
+from kernelwatch.internals.aten import project_operators
 from kernelwatch.timing.hardware import gpu_available, synchronise
 from kernelwatch.tracing.tracer import TRACER
 
@@ -64,6 +66,17 @@ class Workload:
     def named(self, inputs: Inputs) -> dict[str, Any]:
         names = self.input_names or _parameters_of(self.call)
         return {names[i] if i < len(names) else f"inputs[{i}]": x for i, x in enumerate(inputs)}
+
+    def for_checks(self) -> Workload:
+        """To run inside `stock_operators`. Only its reference goes without the project's."""
+        return replace(
+            self,
+            make_inputs=project_operators()(self.make_inputs),
+            call=project_operators()(self.call),
+            reset=self.reset and project_operators()(self.reset),
+            reference=self.reference and partial(_on_stock_operators, self.reference),
+            input_names=self.input_names or _parameters_of(self.call),
+        )
 
     def warm_up(self, inputs: Inputs) -> None:
         with TRACER.call():
@@ -152,6 +165,14 @@ def keeping_random_state() -> Iterator[None]:
         if numpy := sys.modules.get("numpy"):
             restore.callback(numpy.random.set_state, numpy.random.get_state())
         yield
+
+
+def _on_stock_operators(reference: Callable[..., Any], *inputs: Any) -> Any:
+    try:
+        return reference(*inputs)
+    except NotImplementedError:  # only the project has a kernel for this type
+        with project_operators():
+            return reference(*inputs)
 
 
 def _parameters_of(function: Callable[..., Any]) -> tuple[str, ...]:

@@ -13,6 +13,7 @@ from typing import Any
 
 from kernelwatch.internals import refuse_old_libraries
 from kernelwatch.internals import torch as internals
+from kernelwatch.internals.aten import record_overrides
 from kernelwatch.timing.hardware import cuda_in_use
 from kernelwatch.worker.import_hooks import when_imported
 
@@ -27,6 +28,7 @@ class Isolation:
     def __init__(self) -> None:
         self._undo = ExitStack()
         self._in_case = False
+        when_imported("torch", lambda _: record_overrides())
         when_imported("torch", self._torch_arrived)
         when_imported(internals.INDUCTOR_TASKS, internals.keep_tritons_assembler)
         for name in _COMPILER_CONFIGS:

@@ -11,7 +11,7 @@ import pytest
 from kernelwatch.errors import UserError
 from kernelwatch.formats.comparison import read_comparison
 from kernelwatch.runner.faults import refuse_fault_of_machine
-from kernelwatch.worker.machine_faults import is_fault_of_machine
+from kernelwatch.worker.machine_faults import is_fault_of_machine, refusal_by_gpu
 from kernelwatch.worker.protocol import Failed
 from kernelwatch_reports.render.conditions import base_name, head_name
 from support.projects import Project
@@ -132,6 +132,10 @@ def test_a_killed_run_leaves_no_earlier_report(project, out):
     assert process.returncode == -9 and list(out.iterdir()) == []
 
 
+def compiler_error(output):
+    return subprocess.CalledProcessError(1, "nvcc", output)
+
+
 def wrapped(cause):
     error = RuntimeError("Compiling failed.")
     error.__cause__ = cause
@@ -145,11 +149,22 @@ def wrapped(cause):
         (subprocess.CalledProcessError(1, "ptxas", stderr="No space left on device"), True),
         (RuntimeError("CUDA error: uncorrectable ECC error encountered"), True),
         (RuntimeError("CUDA error: an illegal memory access was encountered"), False),
+        (RuntimeError("Triton Error [CUDA]: uncorrectable ECC error encountered\nHint."), True),
+        (wrapped(compiler_error(b"a.cu:9: fatal error: closing a.s: Disk quota exceeded\n")), True),
+        (compiler_error("OSError: [Errno 5] Input/output error: '/tmp/a'"), True),
+        (compiler_error("  7 |   return 1  // reason: Input/output error"), False),
+        (compiler_error("ValueError: Input/output error"), False),
+        (ValueError("Input/output error: shapes differ"), False),
+        (RuntimeError("Input/output error"), False),
+        (OSError("No space left on device for this tile"), False),
+        (AssertionError("CUDA error: uncorrectable ECC error encountered"), False),
+        (RuntimeError("The GPU is lost in a loop, and its queue is busy or unavailable"), False),
         (wrapped(FileNotFoundError(errno.ENOENT, "")), False),
     ],
 )
 def test_the_machines_faults_are_told_from_the_codes(error, is_machines):
     assert is_fault_of_machine(error) is is_machines
+    assert refusal_by_gpu(error) is None
 
 
 def test_a_crash_on_a_full_disk_is_the_machines(tmp_path, monkeypatch):
