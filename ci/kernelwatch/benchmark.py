@@ -100,7 +100,7 @@ def _samples_for_asv(workload: Workload) -> list[float]:
     from kernelwatch.measuring.measure import measure
 
     try:
-        # asv has no use for the sketches that stand in for a reference.
+        # asv has no use for sketches, as it has no base to compare them with.
         reading = measure(workload, check=workload.reference is not None)
     except NotCapturable as problem:
         raise RuntimeError(

@@ -8,12 +8,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 from math import prod
 
 # A norm hides one bad tile in a large tensor, so no part may be off by this many tolerances.
 WORST_PART = 10
 # Calls that differ by this many tolerances do not just add their terms in another order.
 GROSS_NOISE = 4
+
+OUTPUT, GRADIENT, LEAF = "output", "the gradient of ", "(leaf "  # how paths begin
 
 
 class TensorPath(tuple[str, ...]):
@@ -28,9 +31,24 @@ class TensorPath(tuple[str, ...]):
         return any(step.startswith(".") for step in self)
 
     @property
+    def is_result(self) -> bool:
+        """Whether it is returned or a gradient, and so cannot be a workspace among the inputs."""
+        return self[0] in (OUTPUT, GRADIENT)
+
+    @property
+    def is_numbered(self) -> bool:
+        """Whether only its place in an autograd graph names it."""
+        return any(step.startswith(LEAF) for step in self)
+
+    @property
+    def owner(self) -> tuple[str, ...]:
+        """The steps before the first private one."""
+        return tuple(takewhile(lambda step: not step.startswith("._"), self))
+
+    @property
     def is_private(self) -> bool:
         """Such attributes hold workspaces and caches rather than the task."""
-        return any(step.startswith("._") for step in self)
+        return self.owner != self
 
 
 Layouts = dict[TensorPath, str]  # each tensor's dtype and shape, such as "float32[4, 8]"
@@ -51,6 +69,10 @@ class Sketch:
     tolerance: float
     noise: float = 0.0  # the largest norm of a difference between two calls on equal inputs
     unsteady: str | None = None  # a sentence on that difference, if it is far over the tolerance
+    sizes: tuple[float, ...] = ()  # the whole norm, of each call that gave other values
+    # How far other random numbers or roundings move `sums`: all together, and the furthest one.
+    scatter: float = 0.0
+    block_scatter: float = 0.0
 
 
 @dataclass
@@ -65,9 +87,9 @@ class Observation:
     stray_write: str | None = None  # a sentence on one beside a temporary
     follows_inputs: bool | None = None  # whether halving them changes the output, if that is clear
     stale: str | None = None  # a sentence, if that changes the reference's and not the call's
-    # The rest is filled in only if there is no reference.
     outputs: list[dict[TensorPath, Sketch]] = field(default_factory=list)  # for each input set
-    timed_problem: str | None = None  # how a timed call's output differs from an untimed one's
+    # How a timed call's output differs from an untimed one's. With a reference that is `wrong`.
+    timed_problem: str | None = None
 
 
 def describe_blocks(blocks: Sequence[int], block: int, shape: Sequence[int]) -> str:

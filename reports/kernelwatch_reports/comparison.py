@@ -134,8 +134,9 @@ class Case(Struct, kw_only=True):
     flaky: bool = False  # it failed in some of a side's processes and ran in others
     excused: bool = False  # only base's rules or benchmarks make it block; head's own would not
     inputs_differ: bool = False  # in shape or dtype, so the case is `inconclusive`
-    output_differs: bool | None = None  # from base's, with no reference. None: not compared
+    output_differs: bool | None = None  # from base's. None: not compared
     output_required: bool = False  # whether a differing output fails the comparison
+    output_unchecked: bool = False  # base has an output, and head's could not be compared with it
 
     @property
     def label(self) -> str:

@@ -53,6 +53,7 @@ class Kind(Enum):
         "are scripts left unfinished",
     )
     INPUTS = Harm.DOUBT, "inconclusive", "has different inputs", "have different inputs"
+    UNCHECKED = Harm.DOUBT, "doubtful", "has an unchecked output", "have unchecked outputs"
     DROPPED = Harm.DOUBT, "doubtful", "lost its benchmark", "lost their benchmarks"
     FLAKY = Harm.DOUBT, "doubtful", "is flaky", "are flaky"
     INCONCLUSIVE = Harm.DOUBT, "inconclusive", "is inconclusive", "are inconclusive"
@@ -124,6 +125,8 @@ def of_case(case: Case, *, strict: bool = False) -> list[Finding]:
     found = [*_of_verdict(case, strict), *_of_metrics(case)]
     if case.output_differs:
         found.append(Finding(Kind.OUTPUT, case, gated=case.output_required))
+    if case.output_unchecked:
+        found.append(Finding(Kind.UNCHECKED, case))
     if case.dropped and case.verdict != "removed":
         found.append(Finding(Kind.DROPPED, case))
     if case.flaky:

@@ -109,7 +109,7 @@ NAMES = {
 def run(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("outputs"))
     suites = {"pytest": ["speed"], "scripts": ["perf/bench.py"]}
-    project.configure({"benchmark_dir": "benchmarks"}, block_on=["output"], **suites)
+    project.configure({"benchmark_dir": "benchmarks"}, **suites)
     (project.root / "support").mkdir()
     for name in ("faulty_kernels.py", "triton_store.py"):
         shutil.copy(Path(__file__).parents[1] / "support" / name, project.root / "support")

@@ -120,7 +120,7 @@ class _TimedCheck:
             if (got.shape, got.dtype) == (want.shape, want.dtype):
                 got = mix(_is_undefined(want), want, got)
             if tolerance is None:
-                tolerance = tolerance_between_revisions(got.dtype, dtypes)
+                tolerance = tolerance_between_revisions(want, dtypes)
             where, other = f"After a timed call, {name}", "an untimed call"
             if problem := disagreement(got, want, tolerance, where, other, scale=GROSS_NOISE):
                 return problem

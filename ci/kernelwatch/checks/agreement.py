@@ -1,6 +1,7 @@
 """Whether a kernel's output agrees with its reference's, and where it does not."""
 
-from collections.abc import Iterable, Mapping
+from collections import deque
+from collections.abc import Collection, Mapping
 from math import sqrt
 from numbers import Number
 from typing import Any
@@ -35,7 +36,7 @@ def snapshot(value: Any, depth: int = 0) -> Any:
     if depth > DEEPEST or (members := members_of(value)) is None:
         return value
     copies = {key: snapshot(member, depth + 1) for key, member in members.items()}
-    return list(copies.values()) if isinstance(value, tuple | list) else copies
+    return list(copies.values()) if isinstance(value, tuple | list | deque) else copies
 
 
 def outcome_of(inputs: tuple[Any, ...], returned: Any) -> Any:
@@ -48,12 +49,12 @@ def outcome_of(inputs: tuple[Any, ...], returned: Any) -> Any:
 
 
 def _tensors_in(outcome: Any) -> list[torch.Tensor]:
-    parts = walk({"": outcome}, into_tensors=False, most=None)
+    parts = walk({"": outcome}, into_tensors=False, whole=True)
     return [part for _, part in parts if isinstance(part, torch.Tensor)]
 
 
 def checksum_of(outcome: Any) -> str:
-    return checksum(named_tensors({"": outcome}, numbers=True).values())
+    return checksum(named_tensors({"": outcome}, results=True).values())
 
 
 def identical(first: Any, second: Any) -> bool:
@@ -76,9 +77,17 @@ def coarser_dtype(actual: Any, expected: Any) -> str | None:
     return None
 
 
-def tolerance_between_revisions(output: torch.dtype, inputs: Iterable[torch.dtype]) -> float:
+def default_tolerances(outcome: Any) -> tuple[float, ...]:
+    found = named_tensors({"": outcome}, results=True).values()
+    return tuple(sorted({_TOLERANCES.get(tensor.dtype.to_real(), 0.0) for tensor in found}))
+
+
+def tolerance_between_revisions(output: torch.Tensor, inputs: Collection[torch.dtype]) -> float:
     """A wide output of 16-bit inputs is usually computed through 16-bit values."""
-    own = _TOLERANCES.get(output, 0.0)
+    own = _TOLERANCES.get(output.dtype, 0.0)
+    is_from_python = output.dtype == torch.float64 and output.is_cpu  # as by `item` or `tolist`
+    if is_from_python and torch.float64 not in inputs and torch.equal(output.float(), output):
+        own = _TOLERANCES[torch.float32]
     halves = [_TOLERANCES[dtype] for dtype in inputs if dtype in (torch.float16, torch.bfloat16)]
     return max([own, *halves]) if own else 0.0
 

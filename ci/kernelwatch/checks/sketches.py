@@ -1,7 +1,9 @@
 """Boiling an output down to a `Sketch`, so that two revisions' can be compared at any size."""
 
 from array import array
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
 from math import hypot, inf
 
 import torch
@@ -37,10 +39,17 @@ def sketch(first: torch.Tensor, second: torch.Tensor, tolerance: float) -> Sketc
         unwritten = _left_unwritten(first, second)
     block = block_size(first.numel())
     figures = _figures(first, unwritten, block)
-    sums, norms, specials, counts = (array("d", figure) for figure in figures)
+    sums, norms, specials, counts = (array("d", f) if any(f) else _zeros(len(f)) for f in figures)
     shape = tuple(first.shape)
     made = Sketch(shape, dtype_of(first), block, sums, norms, specials, counts, tolerance)
+    made = replace(made, sizes=(hypot(*norms) if unwritten is None else _size(first),))
     return with_repeat(made, first, second if unwritten is None else mix(unwritten, first, second))
+
+
+@cache
+def _zeros(count: int) -> Sequence[float]:
+    """Shared, so that a process sends them once however many outputs it has."""
+    return (0.0,) * count
 
 
 def _figures(tensor: torch.Tensor, left_out: torch.Tensor | None, block: int) -> list[list[float]]:
@@ -78,12 +87,39 @@ def mix(mask: torch.Tensor, marked: torch.Tensor, others: torch.Tensor) -> torch
 
 def with_repeat(known: Sketch, first: torch.Tensor, later: torch.Tensor) -> Sketch:
     """Takes in how far a later call's output lies from the first's."""
-    if known.noise == inf or (noise := distance(first, later)) <= known.noise:
+    if known.noise == inf or not (noise := distance(first, later)):
+        return known
+    known = replace(known, sizes=(*known.sizes, _size(later)))
+    if noise <= known.noise:
         return known
     unsteady = known.unsteady or disagreement(
         later, first, known.tolerance, "A later output", "the first", scale=GROSS_NOISE
     )
     return replace(known, noise=noise, unsteady=unsteady)
+
+
+def with_variation(
+    known: Sketch, first: torch.Tensor, varied: torch.Tensor, share: float
+) -> Sketch:
+    """Takes in an output that is as right as the first. `share` is how much of it counts."""
+    if (first.shape, first.dtype) != (varied.shape, varied.dtype) or same_bits(first, varied):
+        return known
+    sums, norms, specials, _ = _figures(varied, None, known.block)
+    if specials != list(known.specials):  # NaN or infinity excuses nothing
+        return known
+    old = _figures(first, None, known.block)[0] if any(known.unwritten) else known.sums
+    gaps = [abs(one - other) for one, other in zip(old, sums, strict=True)]
+    return replace(
+        known,
+        sizes=(*known.sizes, hypot(*norms)),
+        scatter=max(known.scatter, share * hypot(*gaps)),
+        block_scatter=max(known.block_scatter, *gaps),
+    )
+
+
+def _size(tensor: torch.Tensor) -> float:
+    pieces = (piece.double().nan_to_num(0, 0, 0) for piece in tensor.view(-1).split(CHUNK))
+    return hypot(*(float(torch.linalg.vector_norm(piece)) for piece in pieces))
 
 
 def as_comparable(tensor: torch.Tensor) -> torch.Tensor:

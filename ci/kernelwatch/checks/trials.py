@@ -1,5 +1,6 @@
 """Untimed calls on unspoilt inputs, watched for what they return and for what else they write."""
 
+import time
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -31,13 +32,22 @@ from kernelwatch.timing.hardware import share_of_gpu_memory, synchronise
 from kernelwatch.timing.workload import Inputs, Workload, seed_everything
 
 _State = dict[TensorPath, torch.Tensor]  # each input's checksums
+Change = Callable[[torch.Tensor], torch.Tensor]  # of an input's values
 
 CALL_SEED = 1000  # not the inputs', or a call's random numbers would be the same as theirs
+# From each count of calls on, the repeats end once they have taken this many seconds.
+_ENOUGH_CALLS = ((2, 2.0), (8, 0.02), (16, 0.0))
 _MOST_KEPT_BYTES = 1 << 30
 _LARGE_SHARE = 1 / 3
 _STATELESS = (tuple, list, dict, str, Number, type(None), torch.dtype, torch.device)
 _FUNCTIONS = (FunctionType, BuiltinFunctionType)
-_HALVED = (torch.float64, torch.float32, torch.float16, torch.bfloat16)
+# A last digit of the 16-bit types. The others get what many roundings add up to.
+_ROUNDINGS = {
+    torch.float64: 2**-36,
+    torch.float32: 2**-16,
+    torch.float16: 2**-10,
+    torch.bfloat16: 2**-7,
+}
 
 
 @dataclass
@@ -82,31 +92,34 @@ class Trials:
                 leaf.grad = gradient
 
     @contextmanager
-    def calling(self, number: int, fill: int, *, halved: bool = False) -> Iterator[Trial]:
+    def calling(
+        self, number: int, fill: int, *, change: Change | None = None, seed: int = 0
+    ) -> Iterator[Trial]:
         """A call on that input set, whose result holds within the context. Raises StrayWrite.
 
-        Whatever the call allocates is first filled with the byte `fill`.
+        Whatever the call allocates is first filled with the byte `fill`. Each `seed` gives the
+        call other random numbers.
         """
         given = self._reusable.pop(number, None) or self._make(number)
-        with _halving(given) if halved else nullcontext(given) as used:
-            returned = self._guarded_call(used, fill)
+        with _changing(given, change) as used:
+            returned = self._guarded_call(used, fill, seed)
             tensors = self._tensors_in(used.inputs)
             after = _state_of(tensors)
             changed = _changed_blocks(used.state, after)
             self.seen.written.update(changed)
             yield Trial(used, returned, {name: tensors[name] for name in changed})
-            if changed and not halved:
+            if changed and not change:
                 self._note_overwritten(used, changed, after)
         if not changed and self._can_reuse(given):
             self._reusable[number] = given
 
     @contextmanager
     def asking(
-        self, function: Callable[..., Any], number: int, *, halved: bool = False
+        self, function: Callable[..., Any], number: int, *, change: Change | None = None
     ) -> Iterator[tuple[Inputs, Any]]:
         """An unwatched call of another function on that input set, and what it returns."""
         given = self._reusable.pop(number, None) or self._make(number)
-        with _halving(given) if halved else nullcontext():
+        with _changing(given, change):
             yield given.inputs, self._run(function, given, nullcontext())
         is_intact = not _changed_blocks(given.state, _state_of(given.tensors))
         if is_intact and self._can_reuse(given):
@@ -130,10 +143,10 @@ class Trials:
             self.has_large_inputs = sum(map(size_of, tensors.values())) > _MOST_KEPT_BYTES
         return InputSet(number, inputs, tensors, state)
 
-    def _guarded_call(self, given: InputSet, fill: int) -> Any:
+    def _guarded_call(self, given: InputSet, fill: int, seed: int) -> Any:
         fill_free_memory(self._unseen_outputs, fill)
         held: list[torch.Tensor] = []
-        returned = self._run(self.workload.call, given, self._allocations(fill, held))
+        returned = self._run(self.workload.call, given, self._allocations(fill, held), seed)
         outputs = named_tensors({"output": returned})
         if problem := stray_write(outputs | given.tensors):
             raise StrayWrite(problem)
@@ -143,9 +156,13 @@ class Trials:
         return returned
 
     def _run(
-        self, function: Callable[..., Any], given: InputSet, around: AbstractContextManager[None]
+        self,
+        function: Callable[..., Any],
+        given: InputSet,
+        around: AbstractContextManager[None],
+        seed: int = 0,
     ) -> Any:
-        seed_everything(CALL_SEED + given.number)
+        seed_everything(CALL_SEED * (1 + seed) + given.number)
         synchronise()
         with around:
             returned = function(*given.inputs)
@@ -189,18 +206,54 @@ class Trials:
         return named_tensors(self.workload.named(inputs))
 
 
+def halved(values: torch.Tensor) -> torch.Tensor:
+    """They keep their signs, their order and their zeros."""
+    return values * 0.5
+
+
+def rounded_otherwise(values: torch.Tensor) -> torch.Tensor:
+    """They keep their range, and the whole numbers, which may be indices."""
+    if not values.numel():
+        return values
+    steps = torch.empty_like(values).uniform_(-1, 1).mul_(_ROUNDINGS[values.dtype])
+    moved = values.addcmul(values, steps).clamp_(*values.nan_to_num().aminmax())
+    return values.where(values == values.round(), moved)
+
+
 @contextmanager
-def _halving(given: InputSet) -> Iterator[InputSet]:
-    """The same tensors with other values, which keep their signs, their order and their zeros."""
-    floats = (tensor for tensor in given.tensors.values() if tensor.dtype in _HALVED)
+def _changing(given: InputSet, change: Change | None) -> Iterator[InputSet]:
+    """The same tensors, with other values in those of floating point."""
+    if change is None:
+        yield given
+        return
+    floats = (tensor for tensor in given.tensors.values() if tensor.dtype in _ROUNDINGS)
     copies = Copies(floats, _MOST_KEPT_BYTES)
     try:
         with torch.inference_mode():
             for tensor, copy in copies.pairs:
-                torch.mul(copy, 0.5, out=tensor)
+                tensor.copy_(change(copy))
         yield InputSet(given.number, given.inputs, given.tensors, _state_of(given.tensors))
     finally:
         copies.put_back()
+
+
+def repeats(sets: int, trials: Trials) -> Iterator[int]:
+    """The input set of each call. They alternate, so that a stale result is a wrong one."""
+    started, calls = time.perf_counter(), 0
+    while not any(calls >= n and time.perf_counter() - started >= s for n, s in _ENOUGH_CALLS):
+        calls += 1
+        yield sets - 1 if trials.has_large_inputs else calls % sets
+
+
+@contextmanager
+def unless_refused() -> Iterator[None]:
+    """For a try that may be invalid, as when halved probabilities no longer add up to one."""
+    try:
+        yield
+    except (StrayWrite, torch.OutOfMemoryError):
+        raise
+    except Exception:
+        synchronise()  # it raises again if the GPU itself has faulted
 
 
 def _is_leaf(value: Any) -> bool:

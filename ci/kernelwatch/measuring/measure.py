@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 
+from kernelwatch.checks import Checking
 from kernelwatch.checks.after_timing import check_timed_outputs
 from kernelwatch.checks.before_timing import Around, Check, check_output, checking_first_call
 from kernelwatch.fingerprints.taking import take_fingerprint
@@ -27,7 +28,11 @@ _ASSUMED_TIME, _SAMPLES_A_TRY = 400e-6, 5
 
 
 def measure(
-    workload: Workload, *, samples: int = 9, check: bool = True, fall_back: Warn | None = None
+    workload: Workload,
+    *,
+    samples: int = 9,
+    check: Checking | bool = True,
+    fall_back: Warn | None = None,
 ) -> Reading:
     """Checks the output, times the call, and checks the timed outputs."""
     measurer = Measurer(workload, check=check, fall_back=fall_back)
@@ -43,7 +48,7 @@ class Measurer:
         self,
         workload: Workload,
         *,
-        check: bool = True,
+        check: Checking | bool = True,
         brief: bool = False,
         fall_back: Warn | None = None,
         around_reference: Around = nullcontext,
@@ -63,7 +68,8 @@ class Measurer:
             workload = checking_first_call(workload, around, self._check)
         elif check:
             traced = replace(workload, call=TRACER.first_call_of(workload.call))
-            self._check = check_output(traced, around_reference)
+            is_thorough = check is Checking.THOROUGH
+            self._check = check_output(traced, around_reference, thorough=is_thorough)
         if check:
             # The reference's temporaries are not part of what each worker must hold.
             hardware.forget_gpu_memory()
@@ -120,6 +126,7 @@ class Measurer:
             metrics={name: usual(values) for name, values in self._tries.items() if values},
             wrong=check.wrong,
             coarser_than_reference=check.coarser,
+            default_tolerances=check.default_tolerances,
             inputs=layouts_of(rotation.workload.named(rotation.sets[0])),
             seen=check.seen,
             notes=check.notes,

@@ -21,6 +21,7 @@ class Reading:
     metrics: dict[str, float] = field(default_factory=dict)  # those of `METRICS` that apply
     wrong: str | None = None
     coarser_than_reference: str | None = None  # how the output's dtype is
+    default_tolerances: tuple[float, ...] = ()  # of the outputs that a reference checked
     imported_project: bool = False
     inputs: Layouts | None = None
     seen: Observation | None = None  # by the process that checked the output

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar, Protocol
 
+from kernelwatch.checks import Checking
 from kernelwatch.runner.cases import CaseList, CasePlan, Variant
 from kernelwatch.suites.source import Source
 from kernelwatch.worker.protocol import Failed, Reading, Skipped
@@ -37,6 +38,7 @@ class Sampling(Step):
     """Fresh processes for each variant set the case up and time it."""
 
     takes_fingerprints: ClassVar[bool] = False
+    checking: ClassVar[Checking] = Checking.USUAL  # in the processes that check
 
     processes: int  # for each variant
     checked: tuple[Variant, ...] = ()  # those whose first process checks the output
@@ -122,6 +124,8 @@ class Wave(Sampling):
 @dataclass(frozen=True, kw_only=True)
 class Confirm(Sampling):
     """Every process checks the output, since those of one process a side seemed to differ."""
+
+    checking = Checking.THOROUGH
 
     def checks(self, variant: Variant, *, is_first: bool) -> bool:
         return True

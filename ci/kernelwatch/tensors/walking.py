@@ -3,10 +3,10 @@
 import copy
 import dataclasses
 import operator
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from enum import Enum
-from itertools import islice
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -16,7 +16,7 @@ from torch.nn.parameter import is_lazy
 
 from kernelwatch.closures import variables_of
 from kernelwatch.internals.torch import inner_tensors
-from kernelwatch.observations import Layouts, TensorPath
+from kernelwatch.observations import LEAF, Layouts, TensorPath
 
 Named = dict[TensorPath, torch.Tensor]
 Roots = Mapping[str, Any] | Mapping[TensorPath, Any]  # the values at which a walk starts
@@ -24,6 +24,8 @@ Roots = Mapping[str, Any] | Mapping[TensorPath, Any]  # the values at which a wa
 ARRAYS = (torch.Tensor, np.ndarray)
 DEEPEST = 8  # objects may refer to each other in a circle
 _MOST_PARTS = 10_000  # an input may lead to any object in the process
+_MOST_LONE_NUMBERS = 16
+_PLAIN_KEYS = (str, bytes, int, float, type(None), Enum, torch.dtype)
 
 
 def members_of(value: Any) -> Mapping[Any, Any] | None:
@@ -32,7 +34,7 @@ def members_of(value: Any) -> Mapping[Any, Any] | None:
         return inner_tensors(value) or None
     if isinstance(value, Mapping):
         return value
-    if isinstance(value, tuple | list):
+    if isinstance(value, tuple | list | deque):
         return dict(enumerate(value))
     if isinstance(value, torch.nn.Module):
         return dict([*value.named_parameters(), *value.named_buffers()])
@@ -44,24 +46,43 @@ def members_of(value: Any) -> Mapping[Any, Any] | None:
 
 
 def walk(
-    roots: Roots, *, into_tensors: bool = True, most: int | None = _MOST_PARTS
+    roots: Roots, *, into_tensors: bool = True, whole: bool = False
 ) -> Iterator[tuple[TensorPath, Any]]:
-    """Each value and all of its parts, up to `most` of them for each."""
+    """Each value and its parts. With `whole`, only what lies inside objects can be cut short."""
 
     def parts(path: TensorPath, value: Any, above: tuple[int, ...]) -> Iterator[Any]:
+        nonlocal room
         yield path, value
+        is_limited = path.is_attribute or not whole
+        room -= is_limited and not isinstance(value, ARRAYS)
         is_closed = isinstance(value, torch.Tensor) and not into_tensors
-        if len(above) > DEEPEST or id(value) in above or is_closed:
+        if is_closed or id(value) in above or (is_limited and len(above) > DEEPEST):
             return
-        is_indexed = isinstance(value, tuple | list | Mapping)
+        if _is_list_of_numbers(value):
+            yield from [(path, np.array(value))] if whole else []
+            return
+        is_indexed = isinstance(value, tuple | list | deque | Mapping)
         for place, (key, member) in enumerate((members_of(value) or {}).items()):
-            key = key if isinstance(key, str | int) else place  # an optimizer's keys are tensors
-            step = f"[{key!r}]" if is_indexed else f".{key}"
+            if is_limited and room <= 0:
+                return
+            step = f"[{_key_text(key, place)}]" if is_indexed else f".{key}"
             yield from parts(TensorPath((*path, step)), member, (*above, id(value)))
 
     for root, value in roots.items():
-        path = root if isinstance(root, TensorPath) else TensorPath([root])
-        yield from islice(parts(path, value, ()), most)
+        room = _MOST_PARTS
+        yield from parts(root if isinstance(root, TensorPath) else TensorPath([root]), value, ())
+
+
+def _is_list_of_numbers(value: Any) -> bool:
+    """A long one, which is better taken as one array."""
+    is_long = isinstance(value, tuple | list) and len(value) > _MOST_LONE_NUMBERS
+    return is_long and set(map(type, value)) in ({int}, {float}, {bool})
+
+
+def _key_text(key: Any, place: int) -> str:
+    """The same in every process. An optimizer's keys are tensors, which only their order names."""
+    is_plain = all(isinstance(p, _PLAIN_KEYS) for p in (key if isinstance(key, tuple) else [key]))
+    return repr(key) if is_plain else f"#{place}"
 
 
 def map_tensors(function: Callable[[torch.Tensor], Any], value: Any, depth: int = 0) -> Any:
@@ -81,22 +102,39 @@ def map_tensors(function: Callable[[torch.Tensor], Any], value: Any, depth: int 
     return twin
 
 
-def named_tensors(roots: Roots, *, numbers: bool = False) -> Named:
-    """The dense ones, with arrays as tensors, and numbers too if they are asked for."""
+def named_tensors(roots: Roots, *, results: bool = False) -> Named:
+    """The dense ones, with arrays as tensors. Of `results`, all that can be made into one."""
     found = {}
-    for path, part in walk(roots):
+    for path, part in walk(roots, whole=results):
         if isinstance(part, torch.Tensor):
             if _is_dense(part):
                 found[path] = part
-        # An object's numbers are as likely to be handles or counters as results.
-        elif isinstance(part, np.ndarray) or (
-            numbers and isinstance(part, np.number | int | float) and not path.is_attribute
-        ):
-            array = np.asarray(part)
+            elif results:
+                found |= {TensorPath((*path, step)): t for step, t in _dense_parts(part).items()}
+        elif isinstance(part, np.ndarray) or (results and _is_numeric_result(path, part)):
+            array = np.frombuffer(part, np.uint8) if isinstance(part, bytes) else np.asarray(part)
             can_share = array.flags.writeable and min(array.strides, default=0) >= 0
             with suppress(TypeError, ValueError):  # torch lacks the dtype
                 found[path] = torch.from_numpy(array if can_share else array.copy())
     return found
+
+
+def _is_numeric_result(path: TensorPath, value: Any) -> bool:
+    # An object's other numbers are as likely to be handles or counters as results.
+    if path.is_attribute:
+        return isinstance(value, float | np.floating) and not path.is_private
+    return isinstance(value, np.number | np.bool_ | int | float | complex | bytes)
+
+
+def _dense_parts(tensor: torch.Tensor) -> dict[str, torch.Tensor]:
+    if type(tensor) is not torch.Tensor or tensor.is_meta:
+        return {}
+    if tensor.is_nested:
+        return {f"[{place}]": part for place, part in enumerate(tensor.unbind())}
+    if tensor.is_quantized or tensor.is_mkldnn:
+        return {"": tensor.dequantize() if tensor.is_quantized else tensor.to_dense()}
+    sparse = tensor.detach().to_sparse_coo().coalesce()
+    return {"[indices]": sparse.indices(), "[values]": sparse.values()}
 
 
 def _is_dense(tensor: torch.Tensor) -> bool:
@@ -150,6 +188,6 @@ def leaves_behind(tensors: Named) -> Named:
             seen.add(node)
             waiting += [earlier for earlier, _ in reversed(node.next_functions)]
             if (leaf := getattr(node, "variable", None)) is not None and not node.next_functions:
-                leaves.setdefault(id(leaf), (TensorPath([f"(leaf {count} of ", *name, ")"]), leaf))
+                leaves.setdefault(id(leaf), (TensorPath([f"{LEAF}{count} of ", *name, ")"]), leaf))
                 count += 1
     return dict(leaves.values())

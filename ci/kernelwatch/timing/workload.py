@@ -14,6 +14,7 @@ from typing import Any, Protocol
 import torch
 
 from kernelwatch.internals.aten import project_operators
+from kernelwatch.observations import OUTPUT
 from kernelwatch.timing.hardware import gpu_available, synchronise
 from kernelwatch.tracing.tracer import TRACER
 
@@ -65,6 +66,7 @@ class Workload:
 
     def named(self, inputs: Inputs) -> dict[str, Any]:
         names = self.input_names or _parameters_of(self.call)
+        names = tuple(f"{name} (given)" if name == OUTPUT else name for name in names)
         return {names[i] if i < len(names) else f"inputs[{i}]": x for i, x in enumerate(inputs)}
 
     def for_checks(self) -> Workload:

@@ -8,6 +8,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
+from kernelwatch.checks import Checking
 from kernelwatch.measuring.reading import Reading as Reading
 
 
@@ -144,7 +145,7 @@ class RunWhole:
     case: CaseRef
     quick: bool
     capture: bool = True  # for a pytest test that uses the device timer
-    check: bool = False  # likewise
+    check: Checking = Checking.NONE  # likewise
     trace: bool = False  # its samples then mean nothing
 
 
@@ -154,7 +155,7 @@ class Prepare:
 
     case: CaseRef
     capture: bool
-    check: bool
+    check: Checking
     is_brief: bool = False  # its fingerprint will stand for most of the checks
 
 

@@ -9,7 +9,7 @@ from kernelwatch.records.result import Result
 from kernelwatch.runner.decide.failures import chance_of_only_head_failing, flaky_notes
 from kernelwatch.runner.decide.fingerprints import digests, settled_by_fingerprints, why_measured
 from kernelwatch.runner.decide.judge import Judgement, judge
-from kernelwatch.runner.decide.outputs import OutputVerdict, compare_outputs
+from kernelwatch.runner.decide.outputs import OutputVerdict, compare_outputs, worse_than_wrong_base
 from kernelwatch.runner.decide.policy import Policy
 from kernelwatch.runner.decide.state import CaseState, SideState, timer_note
 from kernelwatch.verdicts import ladder
@@ -78,16 +78,17 @@ def conclude(state: CaseState, policy: Policy, *, was_stopped: bool = False) -> 
     verdict, reason = _verdict(state, by_outcomes, judgement, policy, was_stopped)
     is_compared = verdict not in _NOT_COMPARED
     output = compare_outputs(state) if is_compared else OutputVerdict()
+    worse = worse_than_wrong_base(state) if verdict == "wrong" and by_outcomes.preexisting else None
     own = plan.original.benchmark.name if plan.original else None
     renamed_from = own if own != plan.name else None
     is_dropped = plan.is_dropped and plan.head is not None
     is_flaky = verdict != "broken" and any(side.tries.is_flaky for side in state.sides)
-    notes = [*_notes(state), _history_note(renamed_from, is_dropped, verdict), output.note]
+    notes = [*_notes(state), _history_note(renamed_from, is_dropped, verdict), output.note, worse]
     case = replace(
         by_outcomes,
         verdict=verdict,
         reason=reason,
-        preexisting=by_outcomes.preexisting and verdict != "removed",
+        preexisting=by_outcomes.preexisting and verdict != "removed" and not worse,
         ratio=judgement and judgement.decision.ratio,
         interval=judgement and judgement.decision.interval,
         threshold=judgement and judgement.threshold,
@@ -105,6 +106,7 @@ def conclude(state: CaseState, policy: Policy, *, was_stopped: bool = False) -> 
         flaky=is_flaky or output.is_flaky,
         inputs_differ=is_compared and bool(state.input_difference),
         output_differs=output.differs,
+        output_unchecked=output.is_unchecked,
         output_required=is_compared and policy.settings.blocks("output"),
     )
     return replace(case, excused=findings.blocks(case) and (is_dropped or plan.rules.advisory))

@@ -1,4 +1,4 @@
-"""Whether a case's two sides gave the same output, where there is no reference to say."""
+"""Whether a case's two sides gave the same output."""
 
 from __future__ import annotations
 
@@ -21,6 +21,7 @@ class OutputVerdict:
     differs: bool | None = None  # None: not compared
     note: str | None = None
     is_flaky: bool = False
+    is_unchecked: bool = False  # base has an output that head's could not be held to
 
 
 def wants_confirming(state: CaseState) -> dict[Variant, int]:
@@ -37,6 +38,8 @@ def wants_confirming(state: CaseState) -> dict[Variant, int]:
 def compare_outputs(state: CaseState) -> OutputVerdict:
     rounds, tries, seen = _confirmation(state)
     if not rounds:
+        if _is_seen_on_base_alone(state):
+            return OutputVerdict(is_unchecked=True)  # the check's own note says why
         is_clear = (pair := state.observations) and outputs.are_comparable(*pair)
         return OutputVerdict(False if is_clear and not state.output_difference else None)
     head, base = seen
@@ -46,11 +49,28 @@ def compare_outputs(state: CaseState) -> OutputVerdict:
         has_failed = any(each.outcome or each.failures for each in tries.values())
         return OutputVerdict(True, f"{note}: {state.output_difference}", has_failed)
     if not (difference := outputs.lasting_difference(base, head)):
+        if passing := outputs.passing_difference(base, head):
+            note = f"Its output differs from base's in some processes only: {passing}"
+            return OutputVerdict(None, note, is_flaky=True)
         return OutputVerdict()
-    if name := outputs.input_with_other_values(base, head):
+    name = outputs.input_with_other_values(base, head)
+    if name and not (difference := outputs.lasting_difference(base, head, gross=True)):
         note = f"The outputs are not compared, as {name} has other values on head."
-        return OutputVerdict(None, note)
+        return OutputVerdict(None, note, is_unchecked=True)
     return OutputVerdict(True, f"Its output differs from base's: {difference}")
+
+
+def worse_than_wrong_base(state: CaseState) -> str | None:
+    """A base that fails its reference does not excuse a head that loses an output or gives NaN."""
+    difference = (pair := state.observations) and outputs.output_difference(*pair, gross=True)
+    return f"Base is wrong too, but not in this way: {difference}" if difference else None
+
+
+def _is_seen_on_base_alone(state: CaseState) -> bool:
+    base, head = (side and side.first for side in (state.base, state.head))
+    if not (base and base.seen and any(base.seen.outputs) and head) or state.input_difference:
+        return False
+    return not (head.seen and head.seen.outputs)
 
 
 def _confirmation(state: CaseState) -> tuple[int, dict[Variant, Tries], list[list[Observation]]]:

@@ -36,8 +36,13 @@ def _looser_rules(state: CaseState) -> Iterator[str]:
         yield "sets advisory"
     if new.higher_is_better != old.higher_is_better:
         yield "reverses the direction (higher_is_better)"
-    if change := loosened_check(state.plan):
+    if change := _loosened_check(state):
         yield change
+
+
+def _loosened_check(state: CaseState) -> str | None:
+    readings = (side.first for side in final_state(state).sides if side.first)
+    return loosened_check(state.plan, [t for each in readings for t in each.default_tolerances])
 
 
 def with_recheck(
@@ -66,7 +71,7 @@ def _with_failed_recheck(
     case: Case, old: Case, state: CaseState, recheck: CaseState
 ) -> tuple[Case, Notice | None]:
     tried, was_forced = recheck.head, not _passes_on_base(state)
-    if old.verdict == "wrong" and loosened_check(state.plan):
+    if old.verdict == "wrong" and _loosened_check(state):
         return _in_place_of(case, old), None  # the looser check has been named already
     if old.verdict == "wrong" or (tried and tried.failure and tried.failure.is_assertion):
         # A check that passes both revisions, where the old one passed only base, is a looser one.

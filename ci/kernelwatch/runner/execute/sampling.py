@@ -7,6 +7,7 @@ import random
 import time
 from typing import Any
 
+from kernelwatch.checks import Checking
 from kernelwatch.fingerprints.fingerprint import difference
 from kernelwatch.metrics import LAUNCH_TIME
 from kernelwatch.runner.cases import Variant
@@ -151,15 +152,15 @@ class _Group:
             if slot in self._checking and not job.readings(variant):
                 unchecked.add(variant)
 
-    def _seat(self, slot: int) -> bool:
-        """Returns whether its process checks the output. A peer's is not the project's."""
+    def _seat(self, slot: int) -> Checking:
+        """Returns how far its process checks the output. A peer's is not the project's."""
         job, variant = self._job, self._waiting[slot][0]
         has_seat = any(self._waiting[other][0] is variant for other in self._seated)
         self._seated.append(slot)
         is_first = not (has_seat or job.readings(variant))
         if job.step.checks(variant, is_first=is_first) and not job.is_peer:
             self._checking.append(slot)
-        return slot in self._checking
+        return job.step.checking if slot in self._checking else Checking.NONE
 
     def _prepare(self, slots: list[int], ahead: int) -> None:
         needs = self._needs

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from math import inf
 
 from kernelwatch.config.gate import Gate, loosening
 from kernelwatch.runner.cases import CasePlan
@@ -12,8 +13,7 @@ from kernelwatch_reports.comparison import Notice
 from kernelwatch_reports.render.formatting import join_words
 
 _NAMES_SHOWN = 3
-# The controller does not know an output's dtype, so it takes the default for float32.
-_USUAL_TOLERANCE = 1e-3
+_ANY_DEFAULT = (0.0, inf)
 
 
 def loosened_selection(
@@ -39,15 +39,17 @@ def loosened_selection(
         yield loosening(f"narrows paths, so that some changes no longer measure {some_of(names)}")
 
 
-def loosens_tolerance(old: BenchmarkInfo, new: BenchmarkInfo) -> bool:
+def loosens_tolerance(
+    old: BenchmarkInfo, new: BenchmarkInfo, defaults: Sequence[float] = _ANY_DEFAULT
+) -> bool:
+    """For any output. `defaults` has the tolerances of their dtypes; until those are known, all."""
     if not (old.has_reference and new.has_reference) or old.tolerance == new.tolerance:
         return False
-    if new.tolerance is None:
-        return (old.tolerance or 0) < 10 * _USUAL_TOLERANCE
-    return new.tolerance > (_USUAL_TOLERANCE if old.tolerance is None else old.tolerance)
+    was = min(defaults) if old.tolerance is None else old.tolerance
+    return (max(defaults) if new.tolerance is None else new.tolerance) > was
 
 
-def loosened_check(plan: CasePlan) -> str | None:
+def loosened_check(plan: CasePlan, defaults: Sequence[float]) -> str | None:
     """How head relaxes the check of the case's output, if it does."""
     own, case = plan.original, plan.head and plan.head.case
     if not (own and case):
@@ -55,7 +57,7 @@ def loosened_check(plan: CasePlan) -> str | None:
     old, new = own.benchmark, case.benchmark
     if old.has_reference and not new.has_reference:
         return "removes the reference"
-    if loosens_tolerance(old, new):
+    if loosens_tolerance(old, new, defaults or _ANY_DEFAULT):
         was, now = (
             "the default" if t is None else f"{t:g}" for t in (old.tolerance, new.tolerance)
         )

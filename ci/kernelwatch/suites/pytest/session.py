@@ -15,6 +15,7 @@ from typing import Any
 import pytest
 from asv_runner.benchmarks.mark import SkipNotImplemented
 
+from kernelwatch.checks import Checking
 from kernelwatch.internals import pytest as internals
 from kernelwatch.pytest_plugin.clock import CHECKS, MAY_CAPTURE
 from kernelwatch.suites.pytest.numbered import numbered_tests
@@ -80,7 +81,7 @@ class Session:
     def close(self) -> None:
         internals.end_session(self._session)
 
-    def run(self, node_id: str, *, capture: bool, check: bool) -> Any:
+    def run(self, node_id: str, *, capture: bool, check: Checking) -> Any:
         """The test's `benchmark` fixture, once it has run. Raises the first error or skip."""
         if node_id not in self.benchmarks:
             raise LookupError("This revision has no such test.")
