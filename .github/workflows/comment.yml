@@ -5,14 +5,16 @@ name: Comment
 on:
   workflow_run: # zizmor: ignore[dangerous-triggers] nothing from the pull request is run
     workflows: [Measure, Label]
-    types: [completed]
+    types: [requested, completed]
 
 permissions: {}
 
 jobs:
   comment:
     name: Post the result for ${{ matrix.gpu }}
-    if: github.event.workflow_run.name == 'Measure'
+    if: >-
+      github.event.workflow_run.name == 'Measure' && github.event.action == 'completed' &&
+      github.event.workflow_run.conclusion != 'skipped'
     strategy:
       fail-fast: false
       matrix:
@@ -48,14 +50,14 @@ jobs:
         continue-on-error: true
         run: |
           kernelwatch merge "$RUNNER_TEMP/shards" --out "$RUNNER_TEMP/report" > /dev/null || true
-          cp "$RUNNER_TEMP/report/report.html" "$RUNNER_TEMP/report-$GPU.html"
+          cp "$RUNNER_TEMP/report/report.html" "$RUNNER_TEMP/report-$GPU-$GITHUB_RUN_ATTEMPT.html"
       - uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
         id: report
         continue-on-error: true
         with:
-          path: ${{ runner.temp }}/report-${{ matrix.gpu }}.html
+          # The file's name is the artifact's, and a re-run keeps the earlier attempts'.
+          path: ${{ runner.temp }}/report-${{ matrix.gpu }}-${{ github.run_attempt }}.html
           archive: false
-          overwrite: true
 
       - name: Post
         env:
@@ -65,7 +67,10 @@ jobs:
 
   label:
     name: Recheck the accept label
-    if: github.event.workflow_run.name == 'Label'
+    # A fork's run may wait for approval, so its request is enough.
+    if: >-
+      github.event.workflow_run.name == 'Label' && (github.event.action == 'completed' ||
+      github.event.workflow_run.head_repository.full_name != github.repository)
     runs-on: ubuntu-latest
     timeout-minutes: 20
     permissions:

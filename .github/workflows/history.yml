@@ -9,9 +9,7 @@ name: History
 on:
   push:
     branches: [main]
-  schedule:
-    - cron: "17 3 * * *" # for commits that a dropped run or the budget left behind
-  workflow_dispatch:
+  workflow_dispatch: # schedule.yml starts it every night
 
 permissions: {}
 
@@ -139,3 +137,20 @@ jobs:
         id: deploy
         with:
           artifact_name: ${{ needs.report.outputs.artifact }}
+
+  schedule:
+    name: Enable the schedule after a quiet time
+    if: github.event_name == 'push' && github.event.repository.visibility == 'public'
+    runs-on: ubuntu-latest
+    timeout-minutes: 5
+    permissions:
+      actions: write # to enable it
+    steps:
+      - name: Enable
+        env:
+          GH_TOKEN: ${{ github.token }}
+        run: |
+          workflow="repos/$GITHUB_REPOSITORY/actions/workflows/schedule.yml"
+          if [ "$(gh api "$workflow" --jq .state)" = disabled_inactivity ]; then
+            gh api --method PUT "$workflow/enable"
+          fi

@@ -1,9 +1,9 @@
-# Wakes comment.yml when a label changes. On `pull_request`, a fork's run would wait for
-# approval. This trigger does not, so never check out or run anything of the pull request's here.
+# Wakes comment.yml when a label changes. A pull request can rewrite this file, so nothing that
+# it does is believed: that workflow asks GitHub for the labels, and schedule.yml asks again.
 name: Label
 
 on:
-  pull_request_target: # zizmor: ignore[dangerous-triggers] it has no permissions, and only echoes
+  pull_request:
     types: [labeled, unlabeled]
 
 permissions: {}

@@ -4,17 +4,20 @@ name: Measure
 
 on:
   pull_request:
+    types: [opened, synchronize, reopened, edited]
   merge_group:
 
 permissions: {}
 
 concurrency:
-  group: measure-${{ github.ref }}
+  # An edit of the title or the text measures nothing, so it must cancel nothing.
+  group: measure-${{ github.ref }}-${{ github.event.action != 'edited' || github.event.changes.base != null }}
   cancel-in-progress: true
 
 jobs:
   measure:
     name: Measure on ${{ matrix.gpu }}, shard ${{ matrix.shard }}
+    if: github.event.action != 'edited' || github.event.changes.base != null
     strategy:
       fail-fast: false
       matrix:

@@ -37,7 +37,7 @@ class Workflows:
         return subprocess.run(command, env=environment, cwd=cwd).returncode
 
     def post(self, temp):
-        self.run("comment", "comment", "Merge the shards", temp, GPU="gpu")
+        self.run("comment", "comment", "Merge the shards", temp, GPU="gpu", GITHUB_RUN_ATTEMPT="2")
         return self.run("comment", "comment", "Post", temp, GPU="gpu", REPORT_URL="")
 
 

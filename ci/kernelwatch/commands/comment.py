@@ -39,8 +39,8 @@ def post(
 ) -> None:
     settings = _settings(config)
     trigger = read_trigger(number)
-    if trigger.nothing_to_do or trigger.for_label:
-        print(f"Nothing to post: {trigger.nothing_to_do or 'the run was for a label'}.")
+    if trigger.nothing_to_do:
+        print(f"Nothing to post: {trigger.nothing_to_do}.")
         return
     comparison, problems = _result_for(trigger, file)
     stamp = stamp_for(comparison, trigger, name, url)
@@ -62,9 +62,9 @@ def post(
 
 
 def recheck_label(number: int | None, config: Path | None) -> None:
-    trigger = read_trigger(number)
-    if trigger.nothing_to_do or trigger.in_merge_queue:
-        print(f"Nothing to post: {trigger.nothing_to_do or 'the merge queue has no labels'}.")
+    trigger = read_trigger(number, needs_subject=False)
+    if trigger.in_merge_queue:
+        print("Nothing to post: the merge queue has no labels.")
         return
     bot = Bot(GitHub.from_environment(), trigger, _settings(config))
     try:

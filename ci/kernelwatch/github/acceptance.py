@@ -1,4 +1,4 @@
-"""Whether a maintainer's label accepts the slowdown of this very head."""
+"""Whether a maintainer's label accepts what blocks this very head."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ def check_label(pull: PullRequest, stamp: Stamp, label: str) -> Acceptance:
         if given is None:
             return Acceptance(
                 remark=f"{the_label} was given before this head, so it does not count. "
-                "To accept this slowdown, remove it and add it again."
+                "To accept this result, remove it and add it again."
             )
         if stamp.worse_since and _time_of(given) < stamp.worse_since:
             return Acceptance(
@@ -50,7 +50,8 @@ def check_label(pull: PullRequest, stamp: Stamp, label: str) -> Acceptance:
                 "count. To accept this one, remove it and add it again."
             )
         login = (given.get("actor") or {}).get("login")
-        if not login or not _can_write(pull, login):
+        # A pull request can steer a bot: by its own workflows, or by a title that a labeller reads.
+        if not login or login.endswith("[bot]") or not _can_write(pull, login):
             return Acceptance(remark=f"{the_label} counts only from someone with write access.")
     except GitHubError as error:
         cause = prose(error.cause, in_table=False)

@@ -7,7 +7,7 @@ job looks again before each try of a write and after its last, and whichever end
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime, timezone
 from functools import partial
@@ -20,7 +20,7 @@ from kernelwatch.github.acceptance import Acceptance, check_label, inherited
 from kernelwatch.github.client import GitHub, GitHubError, Json, Recheck
 from kernelwatch.github.event import Trigger
 from kernelwatch.github.message import Message, stamp_of_accepted_status
-from kernelwatch.github.pull_lookup import find_pulls
+from kernelwatch.github.pull_lookup import find_pulls, recent_pulls
 from kernelwatch.github.pull_request import Posted, PullRequest, Superseded
 from kernelwatch.github.shown import worse_than_shown
 from kernelwatch.github.stamp import Stamp
@@ -56,7 +56,28 @@ class Bot:
         _for_each(pulls, partial(self._report_to_pull, comparison, stamp))
 
     def recheck_label(self) -> None:
-        _for_each(find_pulls(self.github, self.trigger, self.settings.author), self._recheck)
+        """On the event's pull request. If it has none, on any recent one whose status is behind."""
+        pulls, author = [], self.settings.author
+        if self.trigger.number is not None or self.trigger.source:
+            with suppress(Superseded):
+                pulls = find_pulls(self.github, self.trigger, author)
+        if pulls := pulls or [*filter(self._is_behind, recent_pulls(self.github, author))]:
+            _for_each(pulls, self._recheck)
+        else:
+            print("Every status agrees with its pull request's labels.")
+
+    def _is_behind(self, pull: PullRequest) -> bool:
+        statuses = pull.latest_statuses()
+        if not pull.has_label(self.settings.accept_label):
+            return any(stamp_of_accepted_status(status, pull.head) for status in statuses)
+        states = {status["context"]: status["state"] for status in statuses}
+        failures = (posted.stamp for posted in pull.results() if posted.stamp.state == "failure")
+        standings = (self._standing(pull, stamp) for stamp in failures)
+        return any(
+            states.get(each.status["context"]) != each.status["state"]
+            for each in standings
+            if not each.acceptance.is_unknown
+        )
 
     def _report_to_pull(self, comparison: Comparison, stamp: Stamp, pull: PullRequest) -> None:
         pull.check_head(stamp.head)
@@ -72,7 +93,7 @@ class Bot:
             named = replace(stamp, name=name)
             if existing and existing.stamp.head == stamp.head:
                 named = _following(existing, named, comparison)
-            elif self._is_labelled_and_has_passed(pull, named):
+            elif _changes_output(comparison) or self._is_labelled_and_has_passed(pull, named):
                 named = _worse_from_now(named)
             self._publish(pull, Message.of(comparison, named), existing, wanted=wanted)
         if stamp.name:
@@ -247,6 +268,11 @@ def _head_since(stamp: Stamp, posted: list[Posted]) -> datetime:
 
 def _now() -> datetime:
     return datetime.now(timezone.utc).replace(microsecond=0)
+
+
+def _changes_output(comparison: Comparison) -> bool:
+    """A label that foresaw a slowdown must not accept this unseen."""
+    return any(each.kind is findings.Kind.OUTPUT for each in findings.blocking(comparison))
 
 
 def _has_news(comparison: Comparison) -> bool:

@@ -29,9 +29,8 @@ class Trigger:
     started: datetime | None = None  # when measuring began
     run: str | None = None  # the measuring run and its attempt
     run_url: str | None = None
-    for_label: bool = False  # a `pull_request_target` run woke the job; it never measures
     failed_rerun: tuple[int, int] | None = None  # the run and its attempt
-    # Why there is nothing to post, though nothing went wrong.
+    # Why there is no result to post, though nothing went wrong.
     nothing_to_do: str | None = None
 
 
@@ -73,7 +72,7 @@ class _Event(Struct):
     workflow_run: _WorkflowRun | None = None
 
 
-def read_trigger(number: int | None) -> Trigger:
+def read_trigger(number: int | None, *, needs_subject: bool = True) -> Trigger:
     """The pull request `number`, or else the subject of the workflow's event."""
     run, run_url = _this_run()
     if number is not None:
@@ -87,6 +86,8 @@ def read_trigger(number: int | None) -> Trigger:
     if pull := event.pull_request:
         since = pull.updated_at
         return Trigger(pull.head.sha, pull.number, head_since=since, run=run, run_url=run_url)
+    if not needs_subject:
+        return Trigger(run=run, run_url=run_url)
     raise UserError(
         "This is not a pull_request, merge_group or workflow_run job, so no pull request is known.",
         "Name one with --pr, or see the comment with --dry-run.",
@@ -118,13 +119,12 @@ def _queued_number(branch: str) -> int | None:
 
 
 def _from_workflow_run(run: _WorkflowRun) -> Trigger:
-    if run.event not in ("pull_request", "pull_request_target", "merge_group"):
+    if run.event not in ("pull_request", "merge_group"):
         return Trigger(nothing_to_do=f"the run was for a {run.event} event")
-    if run.conclusion in ("action_required", "skipped"):
-        return Trigger(nothing_to_do="the run was skipped, or waits for approval")
     if run.head_repository is None or run.head_branch is None:
         return Trigger(nothing_to_do="the run's branch no longer exists")
     queued = run.event == "merge_group"
+    has_not_run = run.conclusion in ("action_required", "skipped")
     has_failed_again = run.run_attempt > 1 and run.conclusion != "success"
     return Trigger(
         head=run.head_sha,
@@ -135,6 +135,6 @@ def _from_workflow_run(run: _WorkflowRun) -> Trigger:
         started=run.run_started_at or run.created_at,
         run=f"{run.id}.{run.run_attempt}",
         run_url=run.html_url,
-        for_label=run.event == "pull_request_target",
         failed_rerun=(run.id, run.run_attempt) if has_failed_again else None,
+        nothing_to_do="the run was skipped, or waits for approval" if has_not_run else None,
     )

@@ -16,7 +16,7 @@ from kernelwatch.github.pull_request import PullRequest, Superseded, pulls_of_br
 from kernelwatch_reports.comparison import Revision
 from kernelwatch_reports.render.formatting import join_words
 
-_RECENT = 10
+_RECENT = 50  # each costs a request, of the 1,000 that a repository's jobs have in an hour
 
 
 def find_pulls(
@@ -36,13 +36,15 @@ def find_pulls(
                 "Run the workflow that measures again, or name the pull request with --pr.",
             )
         found = matches or found
-    if not found and trigger.for_label:
-        # GitHub does not promise that such a run names the head. A label counts as an update.
-        recent = github.get_all("pulls", {"state": "open", "sort": "updated", "direction": "desc"})
-        found = list(itertools.islice(recent, _RECENT))
     if not _open(found):
         raise Superseded("no open pull request has this head any more")
     return [PullRequest(github, fields, author) for fields in _open(found)]
+
+
+def recent_pulls(github: GitHub, author: str) -> list[PullRequest]:
+    """The open ones that were updated last. A change of label counts as an update."""
+    found = github.get_all("pulls", {"state": "open", "sort": "updated", "direction": "desc"})
+    return [PullRequest(github, fields, author) for fields in itertools.islice(found, _RECENT)]
 
 
 def _open(pulls: list[Json]) -> list[Json]:

@@ -15,7 +15,7 @@ from kernelwatch.config import Config
 from kernelwatch.config.loading import CONFIG_NAMES
 from kernelwatch.errors import UserError
 
-_NAMES = ("measure", "comment", "label", "history")
+_NAMES = ("measure", "comment", "label", "history", "schedule")
 _NOT_TEXT_IN_YAML = re.compile(r"\$\{\{|:\s|\s#|[\r\n]")
 
 

@@ -49,6 +49,7 @@ def walk(
     roots: Roots, *, into_tensors: bool = True, whole: bool = False
 ) -> Iterator[tuple[TensorPath, Any]]:
     """Each value and its parts. With `whole`, only what lies inside objects can be cut short."""
+    room = 0
 
     def parts(path: TensorPath, value: Any, above: tuple[int, ...]) -> Iterator[Any]:
         nonlocal room

@@ -178,6 +178,7 @@ def _on_stock_operators(reference: Callable[..., Any], *inputs: Any) -> Any:
 
 
 def _parameters_of(function: Callable[..., Any]) -> tuple[str, ...]:
+    function = inspect.unwrap(function, stop=inspect.ismethod)
     code = getattr(function, "__code__", None)
     return code.co_varnames[inspect.ismethod(function) : code.co_argcount] if code else ()
 

@@ -137,7 +137,7 @@ def test_the_workflows_use_the_config_that_init_was_given(project):
     steps = [s for w in workflows for job in w["jobs"].values() for s in job["steps"]]
     commands = [s["run"] for s in steps if s.get("run", "").startswith("kernelwatch ")]
     assert {command.split()[1] for command in commands if option not in command} == {"merge"}
-    assert len(commands) == 8
+    assert len(commands) == 9
 
 
 @pytest.mark.parametrize("name", ["../asv.conf.json", "a #1/asv.conf.json"])

@@ -283,14 +283,56 @@ def test_an_acceptance_ends_with_its_label_though_the_comment_was_deleted(scene,
     assert github.statuses[-1]["description"] == "Blocked: 1 case got slower (1.02x)."
 
 
-@pytest.mark.parametrize("named", [{}, {"head_sha": "b" * 40, "head_branch": "main"}])
-def test_a_run_for_a_label_wakes_a_recheck_but_posts_no_result(scene, github, named):
+@pytest.mark.parametrize(
+    "run",
+    [
+        {"conclusion": "action_required"},
+        {"conclusion": "skipped"},
+        {"conclusion": None},
+        {"head_sha": "b" * 40, "head_branch": "main"},
+        {"event": "push"},
+    ],
+    ids=str,
+)
+def test_the_label_is_followed_both_ways_whatever_became_of_the_run_that_woke(scene, github, run):
     scene.post(result("slower"))
+    scene.run_completed(minute=30, name="Label", **run)
+    for change, expected in [
+        (lambda: None, "failure"),
+        (lambda: github.add_label(NUMBER, LABEL, at(30)), "success"),
+        (scene.pull["labels"].clear, "failure"),
+    ]:
+        change()
+        assert scene.kernelwatch("comment", "--recheck-label").status == 0
+        assert state(scene) == expected
+
+
+@pytest.mark.parametrize("login", ["maintainer", "triager", None])
+def test_a_scheduled_recheck_writes_nothing_while_the_status_is_right(scene, github, login):
+    if login:
+        github.add_label(NUMBER, LABEL, at(30), login)
+    scene.post(result("slower"))
+    scene.set_event({"schedule": "7 * * * *"})
+    assert "Every status agrees" in scene.kernelwatch("comment", "--recheck-label").out
+    assert len(github.statuses) == 1
+
+
+def test_a_label_from_a_bot_does_not_count_whatever_its_access(scene, github):
+    github.permissions |= dict.fromkeys(["labeler[bot]", "labeler%5Bbot%5D"], "write")
+    github.add_label(NUMBER, LABEL, at(30), "labeler[bot]")
+    scene.post(result("slower"))
+    assert state(scene) == "failure"
+
+
+def test_a_label_accepts_a_different_output_only_once_it_was_shown(scene, github):
+    case = timed("casts.Nvfp4", "unchanged", 1.0, output_differs=True, output_required=True)
+    github.add_label(NUMBER, LABEL, at(15))
+    scene.run_completed(run_started_at=at(20))
+    scene.post(comparison(case, head=Revision(commit=HEAD), device=GPU))
+    assert state(scene) == "failure"
     github.add_label(NUMBER, LABEL, at(30))
-    scene.run_completed(minute=30, event="pull_request_target", **named)
-    assert "Nothing to post" in scene.post(result("unchanged")).out
-    assert scene.kernelwatch("comment", "--recheck-label").status == 0
-    assert scene.headings == ["Accepted: 1 case got slower (1.04x)."]
+    recheck(scene)
+    assert state(scene) == "success"
 
 
 def test_an_old_comment_is_accepted_and_updated_but_gives_the_queue_no_sizes(scene, github):

@@ -40,6 +40,13 @@ def test_the_job_that_runs_a_pull_requests_code_cannot_write():
     assert "secrets." not in (WORKFLOWS / "measure.yml").read_text()
 
 
+def test_another_base_is_measured_and_other_edits_cancel_no_run():
+    measure = OURS["measure"]
+    assert {"synchronize", "edited"} <= set(measure[True]["pull_request"]["types"])
+    condition = measure["jobs"]["measure"]["if"]
+    assert "changes.base" in condition and condition in measure["concurrency"]["group"]
+
+
 def test_the_gpu_tests_cannot_write_and_run_no_forks_pull_request():
     workflow = OURS["gpu-tests"]
     (job,) = workflow["jobs"].values()
@@ -80,7 +87,9 @@ def test_the_posters_steps_merge_and_post(scene, tmp_path):
         upload(tmp_path, shard(index, verdict), index)
     assert OURS.post(tmp_path) == 0
     assert scene.headings == ["Blocked: 1 case got slower (1.04x) and 1 is unchanged."]
-    assert scene.headings[0] in (tmp_path / "report-gpu.html").read_text()
+    uploaded = OURS.step("comment", "comment", "actions/upload-artifact")["with"]["path"]
+    assert uploaded == "${{ runner.temp }}/report-${{ matrix.gpu }}-${{ github.run_attempt }}.html"
+    assert scene.headings[0] in (tmp_path / "report-gpu-2.html").read_text()
     assert scene.states() == {"kernelwatch / gpu": "failure"}
 
 
@@ -148,15 +157,43 @@ def test_a_rerun_that_uploads_nothing_does_not_pass_on_the_earlier_attempts_resu
     assert scene.states() == {"kernelwatch / gpu": "error"}
 
 
-def test_the_label_needs_no_approval_and_its_job_can_do_nothing():
+def test_the_labels_job_can_do_nothing_and_no_trigger_is_one_that_github_blocks():
     label = OURS["label"]
-    assert (list(label[True]), label["permissions"]) == (["pull_request_target"], {})
+    assert label[True] == {"pull_request": {"types": ["labeled", "unlabeled"]}}
     (job,) = label["jobs"].values()
-    assert "permissions" not in job
+    assert label["permissions"] == {} and "permissions" not in job
     assert [step["run"].split()[0] for step in job["steps"]] == ["echo"]
-    assert "${{" not in (WORKFLOWS / "label.yml").read_text()
-    others = [OURS[name][True] for name in ("measure", "comment", "history")]
-    assert not any("pull_request_target" in triggers for triggers in others)
+    assert not any("pull_request_target" in path.read_text() for path in WORKFLOWS.glob("*.yml"))
+
+
+def test_the_schedule_takes_back_an_acceptance_when_no_run_woke_for_the_label(
+    scene, github, tmp_path
+):
+    github.add_label(NUMBER, LABEL, at(30))
+    scene.post(result("slower"), "--name", "gpu")
+    assert scene.states() == {"kernelwatch / gpu": "success"}
+    scene.pull["labels"].clear()
+    scene.set_event({"schedule": OURS["schedule"][True]["schedule"][1]["cron"]})
+    assert OURS.run("schedule", "label", "Recheck", tmp_path) == 0
+    assert scene.states() == {"kernelwatch / gpu": "failure"}
+
+
+def test_only_one_workflow_has_a_schedule_and_its_jobs_name_its_times():
+    names = [path.stem for path in WORKFLOWS.glob("*.yml") if "schedule" in OURS[path.stem][True]]
+    assert names == ["schedule"] and "workflow_dispatch" in OURS["history"][True]
+    nightly, often = (each["cron"] for each in OURS["schedule"][True]["schedule"])
+    jobs = OURS["schedule"]["jobs"]
+    assert f"== '{nightly}'" in jobs["history"]["if"] and f"!= '{often}'" in jobs["label"]["if"]
+
+
+@pytest.mark.parametrize("state", ["disabled_inactivity", "disabled_manually", "active"])
+def test_a_push_enables_the_schedule_only_if_github_disabled_it(tmp_path, state):
+    (tmp_path / "gh").write_text(f'#!/bin/sh\necho "$@" >> {tmp_path}/calls; echo {state}')
+    (tmp_path / "gh").chmod(0o755)
+    variables = {"PATH": f"{tmp_path}:{PATH}", "GITHUB_REPOSITORY": "o/r"}
+    assert OURS.run("history", "schedule", "Enable", tmp_path, **variables) == 0
+    enabling = "PUT repos/o/r/actions/workflows/schedule.yml/enable"
+    assert (enabling in (tmp_path / "calls").read_text()) is (state == "disabled_inactivity")
 
 
 @pytest.mark.parametrize(
