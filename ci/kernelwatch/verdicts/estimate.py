@@ -51,15 +51,18 @@ def without_drift(base: Sequence[Values], head: Sequence[Values]) -> tuple[Value
 
 def trimmed_mean(values: Values) -> float:
     cut = int(len(values) * _TRIMMED_SHARE)
-    kept = np.sort(values)[cut : len(values) - cut]
+    # For so few values, lists are several times as quick as arrays.
+    kept = np.sort(values).tolist()[cut : len(values) - cut]
     # Summing equal values can round; an exact value must come back as it is.
-    return float(kept[0] if kept[0] == kept[-1] else kept.mean())
+    return float(kept[0] if kept[0] == kept[-1] else sum(kept) / len(kept))
 
 
 def _squared_error(values: Values) -> tuple[float, int]:
     """The squared standard error of the trimmed mean, and how many values it keeps."""
-    ordered = np.sort(values)
+    ordered = np.sort(values).tolist()
     cut = int(len(values) * _TRIMMED_SHARE)
     kept = len(values) - 2 * cut
-    winsorised = ordered.clip(ordered[cut], ordered[-1 - cut]) - ordered[cut]
-    return float(winsorised.var()) * len(values) / (kept * (kept - 1)), kept
+    middle = [value - ordered[cut] for value in ordered[cut : cut + kept]]
+    winsorised = middle[:1] * cut + middle + middle[-1:] * cut
+    mean = sum(winsorised) / len(values)
+    return sum((value - mean) * (value - mean) for value in winsorised) / (kept * (kept - 1)), kept

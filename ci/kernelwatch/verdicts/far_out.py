@@ -1,6 +1,7 @@
 """Processes and calls that lie far from the rest of their side, which medians and trimming hide."""
 
 from math import log1p
+from statistics import median
 
 import numpy as np
 
@@ -18,7 +19,7 @@ def one_side_has_far_out_process(base: list[Values], head: list[Values], thresho
     if not _are_positive(*base, *head):
         return False
     sides = without_drift([np.log(wave) for wave in base], [np.log(wave) for wave in head])
-    nearer, farther = sorted(float(np.abs(side - np.median(side)).max()) for side in sides)
+    nearer, farther = sorted(float(np.abs(side - median(side.tolist())).max()) for side in sides)
     return farther > max(_far(threshold), 2 * nearer)
 
 
