@@ -1,8 +1,8 @@
 import pytest
 
-from support.projects import Project
+from support.in_process import InProcessProject
 
-# The value is computed, not timed, so these real runs hold on any machine.
+# The value is computed, not timed, so these runs hold on any machine.
 BENCHMARKS = """
     import os
 
@@ -20,7 +20,7 @@ BENCHMARKS = """
 @pytest.fixture
 def project(tmp_path):
     """`project.costing(1, 1, None, 2)` makes a commit for each cost. None does not import."""
-    project = Project(tmp_path, "my prøject", workers=2)
+    project = InProcessProject(tmp_path, "my prøject", workers=2)
     project.write({"benchmarks/suite.py": BENCHMARKS, ".gitignore": "__pycache__\n.asv\nresults\n"})
 
     def costing(*costs):

@@ -1,4 +1,4 @@
-"""`kernelwatch run`, with real workers."""
+"""`kernelwatch run`."""
 
 import json
 import signal
@@ -66,7 +66,7 @@ def test_a_killed_run_resumes_without_loss_or_repetition(project):
 
 def test_a_record_has_each_process_the_versions_and_why_a_case_failed(project):
     commits = project.costing(3, None)
-    run = project.run("run", "main", "-m", "Test GPU")
+    run = project.run("run", "main", "-m", "Test GPU", real=True)
     good, bad = sorted(records(project), key=lambda record: commits.index(record.commit))
     assert run.status == 1
     assert (good.hardware, "python" in good.device.versions) == ("Test GPU", True)

@@ -1,4 +1,4 @@
-"""`kernelwatch find`, `confirm` and `alert`, with real workers and a GitHub on loopback."""
+"""`kernelwatch find`, `confirm` and `alert`, with a GitHub on loopback."""
 
 import pytest
 
@@ -20,7 +20,7 @@ def changes(project):
 
 def test_find_steps_over_a_commit_that_does_not_run_and_confirms_the_culprit(project):
     commits = project.costing(1, 1, None, 1, 2)
-    run = project.run("find", f"{commits[0]}..main", "-b", r"cost\(1\)")
+    run = project.run("find", f"{commits[0]}..main", "-b", r"cost\(1\)", real=True)
     assert run.status == 1, run.stderr
     assert f"Culprit, confirmed against its parent: {commits[4][:8]}" in run.stdout
     assert f"Measuring {commits[4][:8]} against {commits[3][:8]}" in run.stdout

@@ -1,6 +1,6 @@
 """One pull request that doubles a cost, and tries every way to get it past the gate.
 
-The costs are computed and not timed, so these real runs hold on any machine.
+The costs are computed and not timed, so these runs hold on any machine.
 """
 
 import re
@@ -10,7 +10,7 @@ import pytest
 from kernelwatch.formats.comparison import read_comparison
 from kernelwatch_reports import findings
 from kernelwatch_reports.render.summary import headline
-from support.projects import Project
+from support.in_process import InProcessProject
 
 BASE = {
     "sample.py": """
@@ -124,7 +124,7 @@ HEADS_RULES = {
 
 @pytest.fixture(scope="module")
 def project(tmp_path_factory):
-    project = Project(tmp_path_factory.mktemp("loosening"), factor=1.1)
+    project = InProcessProject(tmp_path_factory.mktemp("loosening"), factor=1.1)
     project.pull_request(BASE, HEAD).configure(factor=1.1, benchmarks=HEADS_RULES, paths={"*": []})
     project.commit()
     return project
@@ -192,7 +192,7 @@ def test_a_module_that_base_cannot_list_does_not_bring_its_own_rules(tmp_path):
     module = "import sample\ndef track_a(): return sample.COST\ndef track_b(): return sample.COST\n"
     base = {"sample.py": "COST = 1", "benchmarks/b.py": f"import absent\n{module}"}
     head = {"sample.py": "COST = 2", "benchmarks/b.py": f"{module}track_a.advisory = True"}
-    project = Project(tmp_path).pull_request(base, head)
+    project = InProcessProject(tmp_path).pull_request(base, head)
     project.configure(benchmarks={"track_b": {"factor": 3}})
     project.commit()
     report = read_comparison(project.continuous().out / "comparison.json")

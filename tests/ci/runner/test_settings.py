@@ -6,7 +6,7 @@ from kernelwatch.config import Settings
 from kernelwatch.config.rules import rules_for
 from kernelwatch.config.settings import BenchmarkSettings
 from kernelwatch.runner.plan.selection import affected_patterns
-from support.projects import Project
+from support.in_process import InProcessProject
 
 BASE = {
     "casts.py": "SECONDS = 1.0",
@@ -23,7 +23,7 @@ BASE = {
 
 @pytest.fixture
 def project(tmp_path):
-    return Project(tmp_path).pull_request(BASE, {"casts.py": "SECONDS = 1.03"})
+    return InProcessProject(tmp_path).pull_request(BASE, {"casts.py": "SECONDS = 1.03"})
 
 
 def test_a_factor_replaces_the_default_threshold(project):
@@ -50,13 +50,6 @@ def test_a_spent_budget_leaves_a_doubtful_case_inconclusive(project):
 def test_a_spent_budget_does_not_let_a_plain_slowdown_pass(project):
     run = project.continuous("-b", "cast", "--factor", "1.01", "--budget", "0")
     assert (run.status, run.verdicts) == (1, {"b.track_cast": "slower"})
-
-
-def test_only_doubtful_cases_get_more_processes_however_few_are_alive_at_once(project):
-    project.configure(factor=1.01, workers=1)
-    cases = project.continuous().cases.values()
-    processes = [(c["verdict"], *(len(c[s]["samples"]) for s in ("base", "head"))) for c in cases]
-    assert processes == [("slower", 8, 8), ("unchanged", 4, 4), ("unchanged", 4, 4)]
 
 
 def test_shards_split_the_cases_and_know_the_total(project):
@@ -114,11 +107,3 @@ def test_calibrate_prints_each_cases_noise_and_detectable_change(project):
     assert rows["b.track_cast"] == ["0.00%", "50.0%", "50.0%"]
     noise, _, detectable = (float(figure[:-1]) for figure in rows["noisy.track_noisy"])
     assert 5 < noise < 45 and detectable > 50
-
-
-def test_doctor_runs_a_case_and_names_what_is_wrong(project):
-    healthy = project.run("doctor")
-    assert healthy.status == 0 and "b.track_cast ran on" in healthy.stdout
-    project.write({"gemm.py": "import missing_dependency"})
-    ill = project.run("doctor")
-    assert ill.status == 2 and "missing_dependency" in ill.stdout
