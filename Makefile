@@ -1,6 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+INSTALL = $(BIN)/pip install --quiet --no-compile
+RARELY_IMPORTED = (tests?|_internal/opinfo|transformers/models|graph_objs|mypyc?|lexers)
 
 .PHONY: setup test test-gpu test-versions lint demo
 
@@ -8,16 +10,19 @@ setup: $(VENV)/.installed
 
 $(VENV)/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet -c constraints.txt torch
+	$(INSTALL) -c constraints.txt torch
 	@# A CUDA build of torch brings its own triton. A CPU build gets the oldest that we support.
-	$(BIN)/pip show --quiet triton 2>/dev/null || $(BIN)/pip install --quiet triton==3.6.0
-	$(BIN)/pip install --quiet -c constraints.txt -e '.[kernels,dev]'
+	$(BIN)/pip show --quiet triton 2>/dev/null || $(INSTALL) triton==3.6.0
+	$(INSTALL) -c constraints.txt -e '.[kernels,dev]'
+	@# pip would compile every file, on one core. A few are not valid Python, and are never imported.
+	$(BIN)/python -m compileall -qq -j 0 -x '/site-packages/(.*/)?$(RARELY_IMPORTED)/' $(VENV)/lib || true
 	touch $@
 
 test: setup
 	@# The tests start hundreds of processes, which may be forbidden to write bytecode.
 	$(BIN)/python -m compileall -q ci kernels reports tests/support
-	$(BIN)/pytest -n 2 --dist loadfile -ra
+	@# A third worker fills the time in which another waits. xdist's own order leaves long files last.
+	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder -ra
 
 test-gpu: setup
 	@# Without a GPU they would all be skipped, and pass. One at a time, since many measure.
