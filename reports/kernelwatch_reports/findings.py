@@ -46,12 +46,7 @@ class Kind(Enum):
     UNMEASURED = Harm.DOUBT, "", "1 change was not measured", "{count:,} changes were not measured"
     LOOSENED = Harm.DOUBT, "", "the gate was loosened"
     ONLY_PEERS = Harm.DOUBT, "", "none of the project's own code was compared"
-    STOPPED = (
-        Harm.DOUBT,
-        "preexisting",
-        "is a script left unfinished",
-        "are scripts left unfinished",
-    )
+    STOPPED = Harm.DOUBT, "preexisting", "is an unfinished script", "are unfinished scripts"
     INPUTS = Harm.DOUBT, "inconclusive", "has different inputs", "have different inputs"
     UNCHECKED = Harm.DOUBT, "doubtful", "has an unchecked output", "have unchecked outputs"
     DROPPED = Harm.DOUBT, "doubtful", "lost its benchmark", "lost their benchmarks"

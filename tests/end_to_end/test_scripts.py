@@ -144,17 +144,19 @@ def own(fn, *args):
 x = torch.randn(4)
 median = do_bench(lambda: toy.scale(x), return_mode="median")
 every = do_bench_cudagraph(lambda: toy.scale(x), return_mode="all")
-assert median == every[0] == 1.0
+low, high = do_bench(lambda: toy.scale(x), quantiles=[0.2, 0.8])
+assert 2 < median < 200 and min(every) > 2 and 2 < low < high
 for size in (2, 3):
     timer = torch.utils.benchmark.Timer(
         "scale(x)", "from toy import scale", globals={"x": x[:size]}, label="scaling",
         sub_label=f"n={size}",
     )
-    assert timer.blocked_autorange().median == 1e-3
+    assert 2e-3 < timer.blocked_autorange().median < 0.2
 in_script = own(toy.scale, x)
 mean, spread = toy.testing.bench_gpu_time(toy.scale, input_args=(x,))
-assert (in_script, mean) == (1e-3, 1e-3 / 1e-6)
-assert toy.tuner.choose() == "real"
+assert 2e-3 < in_script < 0.2 and 2e3 < mean < 2e5
+toy.tuner.tuned()
+chosen = do_bench(toy.tuner.tuned)
 
 @triton.testing.perf_report(triton.testing.Benchmark(
     x_names=["n"], x_vals=[1, 2, 3], line_arg="provider", line_vals=["a", "twice"],
@@ -185,13 +187,21 @@ TIMERS = {
 PROJECTS_OWN = {
     "src/toy/testing.py": "def bench_gpu_time(fn, repeats=3, input_args=()):\n    raise OSError",
     "src/toy/tuner.py": """
-        import triton
+        import functools, time, triton
 
-        def choose():
+        def time_of(candidate):
             try:
-                triton.testing.do_bench(lambda: 1 / 0)
-            except (RuntimeError, ZeroDivisionError):  # there is no GPU, or the closure ran
-                return "real"
+                return triton.testing.do_bench(candidate)
+            except ZeroDivisionError:
+                return float("inf")
+
+        @functools.cache
+        def choose():
+            slow, fast = (functools.partial(time.sleep, each) for each in (0.05, 0.002))
+            return min(lambda: 1 / 0, slow, fast, key=time_of)
+
+        def tuned():
+            choose()()
     """,
 }
 
@@ -209,17 +219,20 @@ def test_every_timing_function_is_taken_over_but_not_for_a_tuner(tmp_path):
     assert list(timed) == [
         ("bench.py", "'median'"),
         ("bench.py", "'every'"),
+        ("bench.py", "'low'"),
         ("bench.py::scaling", "'n=2'"),
         ("bench.py::scaling", "'n=3'"),
         ("bench.py", "'in_script'"),
         ("bench.py", "'mean'"),
+        ("bench.py", "'chosen'"),
         ("bench.py::plot", "1", "'twice'", "#1"),
         ("bench.py::plot", "1", "'twice'"),
         ("bench.py::plot", "2", "'a'"),
         ("bench.py::plot", "2", "'twice'", "#1"),
         ("bench.py::plot", "2", "'twice'"),
     ]
-    assert all(seconds >= 0.002 for seconds in timed.values())
+    assert all(0.002 <= seconds < 0.05 for seconds in timed.values())
+    assert "toy.tuner.time_of are no cases" in run.stdout + run.stderr
 
 
 ENDS_BADLY = """
@@ -263,6 +276,60 @@ def test_a_script_that_ends_badly_says_how_and_keeps_the_calls_that_it_made(tmp_
     ]
 
 
+FIGURES = """
+import os, time
+import torch, toy, triton.testing as tt
+from torch.utils.benchmark import Timer
+
+once, twice = tt.do_bench(toy.work), tt.do_bench(lambda: (toy.work(), toy.work()))
+helped = toy.latency(toy.work)
+with open(os.environ["FIGURES"], "a") as file:
+    print(once, 1 / (twice - once), helped, file=file)
+Timer("threads(3)", globals={"threads": toy.threads}, num_threads=3, label="threads").timeit(2)
+
+@tt.perf_report(tt.Benchmark(["n"], [1], "who", ["toy", "clock"], ["a", "b"], "plot", {}))
+def point(n, who):
+    if who == "clock":
+        return time.perf_counter()
+    ms = tt.do_bench(toy.work)
+    assert toy.RIGHT
+    return ms
+
+point.run()
+"""
+WORK = """
+import time, torch
+from torch.utils.benchmark import Timer
+
+RIGHT = {}
+
+def work():
+    time.sleep(0.01)
+
+def latency(function):
+    return Timer("f()", globals=dict(f=function)).timeit(3).median
+
+def threads(wanted):
+    assert torch.get_num_threads() == wanted
+"""
+
+
+def test_both_sides_get_the_same_real_figures_and_no_call_or_failure_is_lost(tmp_path):
+    project = without_config(tmp_path)
+    project.environment["FIGURES"] = str(told := tmp_path / "figures")
+    base = {"bench/b.py": FIGURES, "toy/__init__.py": WORK.format(True)}
+    project.pull_request(base, {"toy/__init__.py": WORK.format(False)})
+    run = project.continuous("--quick", "--script=bench/b.py")
+    (line,) = set(lines := told.read_text().splitlines())
+    once, _, helped = map(float, line.split())
+    assert len(lines) > 3 and 10 < once < 200 and 0.01 < helped < 0.2
+    script = (cases := run.cases).pop("bench/b.py (the script)")
+    assert script["stopped"] and script["preexisting"] and "reads a clock" in script["reason"]
+    failed = {label: c["preexisting"] for label, c in cases.items() if c["verdict"] == "broken"}
+    assert failed == {"bench/b.py::plot(1, 'toy', 'after timing')": False}
+    assert run.status == 1 and len(cases) == 6
+
+
 NEW_KERNEL = """
 import torch
 from triton.testing import do_bench
@@ -279,7 +346,7 @@ import time, triton
 def kernel():
     pass
 
-triton.testing.do_bench(lambda: time.sleep({}))
+triton.testing.do_bench(lambda: kernel and time.sleep({}))
 """
 
 

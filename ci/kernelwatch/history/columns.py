@@ -41,6 +41,7 @@ class Columns:
     # One result stands for all those of its case that differ from it only in their figures.
     kinds: list[Result] = field(default_factory=list)
     renamed_from: dict[str, str] = field(default_factory=dict)  # by the benchmark's name
+    identities: dict[str, set[int]] = field(default_factory=dict)  # the rows of a script's call
     _kind_numbers: dict[tuple[Any, ...], int] = field(default_factory=dict)
 
     def add(self, record: Record) -> None:
@@ -49,6 +50,8 @@ class Columns:
             row = self.rows.setdefault((result.name, *result.params.values()), len(self.rows))
             if result.renamed_from:
                 self.renamed_from[result.name] = result.renamed_from
+            if result.identity:
+                self.identities.setdefault(result.identity, set()).add(row)
             work = result.work
             key = (
                 row,

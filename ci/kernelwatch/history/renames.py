@@ -18,7 +18,11 @@ def with_renames_joined(
     source: Columns, position: Mapping[str, int], settings: Settings
 ) -> Columns:
     """A name is joined to its successor only if its last result precedes the successor's first."""
-    if not (source.renamed_from or any(s.renamed_from for s in settings.benchmarks.values())):
+    aliases: dict[int, set[int]] = {}  # a script's call is named by the calls beside it
+    for same in (rows for rows in source.identities.values() if len(rows) > 1):
+        aliases |= {row: same | aliases.get(row, set()) for row in same}
+    is_stated = source.renamed_from or any(s.renamed_from for s in settings.benchmarks.values())
+    if not (aliases or is_stated):
         return source
     first, last = np.full(len(source.rows), np.inf), np.full(len(source.rows), -np.inf)
     for column in source.columns:
@@ -27,7 +31,8 @@ def with_renames_joined(
     keys, successor = list(source.rows), np.arange(len(source.rows))
     # The newest names go first, so that a chain of renames ends at today's.
     for row in np.argsort(-first, kind="stable"):
-        older = (source.rows.get(key) for key in _earlier_keys(keys[row], source, settings))
+        older = [source.rows.get(key) for key in _earlier_keys(keys[row], source, settings)]
+        older += sorted(aliases.get(int(row), ()), key=lambda alias: -last[alias])
         for old in older:
             if old is not None and successor[old] == old and last[old] < first[row]:
                 successor[old] = successor[row]

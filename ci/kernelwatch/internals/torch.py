@@ -23,6 +23,8 @@ INDUCTOR_UTILS = "torch._inductor.utils"
 OPERATORS = "torch._ops"
 COMPILERS = ("torch._dynamo.", "torch._inductor.")  # how their modules' names begin
 INDUCTOR_TUNER = "torch._inductor.runtime.triton_heuristics"
+# Whatever is timed under these modules is a candidate of theirs.
+TUNERS = (DYNAMO_COMPILER, _INDUCTOR_COMPILER, INDUCTOR_TUNER, "torch._inductor.select_algorithm")
 INDUCTOR_TASKS = "torch._inductor.runtime.compile_tasks"
 SPIN_KERNEL = "spin_kernel"  # the name of what `spin` launches
 _PTXAS = "TRITON_PTXAS_PATH"

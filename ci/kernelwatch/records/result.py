@@ -40,6 +40,7 @@ class Result(Struct, kw_only=True, omit_defaults=True, gc=False):
     skipped: str | None = None
     notes: list[str] = []
     renamed_from: str | None = None  # as the benchmark gives it
+    identity: str | None = None  # of a script's call, which keeps it if other calls change its name
 
     @property
     def label(self) -> str:

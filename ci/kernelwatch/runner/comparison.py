@@ -32,6 +32,7 @@ from kernelwatch.runner.plan.sources import HeadDoesNotBuild, Sources
 from kernelwatch.runner.reaching import note_unmeasured
 from kernelwatch.runner.steps import Executor
 from kernelwatch.runner.summary import describe_run
+from kernelwatch.suites.script.matching import matched
 from kernelwatch.verdicts.ladder import NO_PROJECT_CODE, refuse_empty_scripts, refuse_unmeasured
 from kernelwatch.verdicts.plan import FALSE_ALARM_BOUND
 from kernelwatch_reports.comparison import Comparison, Revision, Shard
@@ -119,6 +120,7 @@ class _Comparer:
             sources = Sources.check_out(run, gate, *commits, expect=executor.expect)
         head, base = executor.list_cases(sources.head, sources.base_own)
         self._gate, self._sources = gate, sources
+        head.cases, base.cases = matched(head.cases, base.cases)
         self._stopped = head.stopped_scripts()
         pairing = Pairing(gate, options, sources, head, base)
         wanted = selected(pairing.plans(), options.patterns, head, sources.head)

@@ -47,6 +47,10 @@ class Suite(ABC):
         """From what its driver found in an entry."""
         return found
 
+    def rehearsals(self) -> list[Entry]:
+        """What must be run on head, with nothing beside it, before any side is listed."""
+        return []
+
     def second_try(self, entry: Entry) -> Entry | None:
         """Another way to run an entry that failed part of the way through."""
         return None

@@ -4,6 +4,7 @@ import statistics
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import torch
@@ -15,6 +16,8 @@ from kernelwatch.timing.workload import Inputs, Rotation, Workload
 _SAMPLE_SECONDS = 2e-3
 _LAUNCH_CALLS = 15
 _LAUNCH_SECONDS = 2e-3
+
+_asked_for: ContextVar[int | None] = ContextVar("threads", default=None)
 
 
 class HostTimer:
@@ -40,16 +43,24 @@ class HostTimer:
 
 @contextmanager
 def as_timed() -> Iterator[None]:
-    """Without a GPU, calls run on one thread.
+    """Without a GPU, calls run on one thread, unless the benchmark asks for more.
 
     A pool of threads waits for its slowest, so on a busy host it times the scheduler.
     """
-    threads = torch.get_num_threads()
-    torch.set_num_threads(threads if gpu_available() else 1)
+    with on_threads(_asked_for.get() or (None if gpu_available() else 1)):
+        yield
+
+
+@contextmanager
+def on_threads(count: int | None) -> Iterator[None]:
+    """For a benchmark that says how many threads it wants. None changes nothing."""
+    before, token = torch.get_num_threads(), _asked_for.set(count)
+    torch.set_num_threads(count or before)
     try:
         yield
     finally:
-        torch.set_num_threads(threads)
+        _asked_for.reset(token)
+        torch.set_num_threads(before)
 
 
 def launch_time(rotation: Rotation, device_seconds: float) -> float | None:

@@ -43,6 +43,10 @@ class Driver:
         """A message and a remedy for whatever was passed over while the cases were listed."""
         return []
 
+    def imported_copy_of_project(self) -> bool:
+        """Whether it has imported the project's code from elsewhere than the import path."""
+        return False
+
     def open(self, case: CaseRef) -> TimedCase:
         """Sets up a case that kernelwatch's own timers sample, in turn with other workers'."""
         raise TypeError("It is not timed by kernelwatch on this revision.")

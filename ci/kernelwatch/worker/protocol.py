@@ -96,6 +96,7 @@ class CaseRef:
     imposes_tolerance: bool = False  # `benchmark.tolerance` is base's, and replaces the class's own
     order: int | None = None  # among the calls of a script, which must be run to reach them
     footprint: float = 0.0  # the share of the GPU's memory that the script takes up to there
+    identity: str | None = None  # of a script's call. Unlike its name, no other call bears on it
 
 
 @dataclass(frozen=True)

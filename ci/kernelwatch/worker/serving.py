@@ -173,6 +173,9 @@ class _Worker:
         if not self._imported_project:
             code = set(modules_below(self._rules.import_path))
             self._imported_project = bool(code - set(modules_below([self._rules.benchmark_dir])))
+            self._imported_project |= any(
+                d.imported_copy_of_project() for d in self._drivers.values()
+            )
         return replace(reading, imported_project=True) if self._imported_project else reading
 
     def _release(self) -> Failed | protocol.Leftovers | None:

@@ -41,6 +41,15 @@ def test_a_chain_of_renames_is_one_series_and_a_step_at_a_rename_is_found(tmp_pa
     assert (change.position, change.worse) == (5, True)
 
 
+def test_a_scripts_call_keeps_its_series_when_a_new_call_lengthens_its_name(tmp_path):
+    past = Past(tmp_path, 2)
+    past.add(0, timing(1.0, "b.py", identity="old"))
+    calls = {"new": 5.0, "old": 2.0}
+    past.add(1, *(timing(t, "b.py", params={"call": c}, identity=c) for c, t in calls.items()))
+    values = sorted([v for v in series.values if v > 0] for series in past.history().series)
+    assert values == [[1.0, 2.0], [5.0]]
+
+
 def test_a_name_that_lives_on_keeps_its_own_series(tmp_path):
     past = Past(tmp_path, 2)
     past.add(0, timing(1.0, "b.old"))

@@ -2,12 +2,19 @@
 
 import sys
 import textwrap
+from dataclasses import dataclass, replace
+from functools import partial
+from types import SimpleNamespace
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from kernelwatch.suites.script import callers
-from kernelwatch.suites.script.calls import Fact, Rank, Script, TimingCall, name_calls
+from kernelwatch.suites.script.calls import Fact, Rank, Script, TimingCall
+from kernelwatch.suites.script.matching import matched
+from kernelwatch.suites.script.names import label_of, name_calls
+from kernelwatch.suites.script.reports import Reports
 
 SCRIPT = Script("driver", "bench.py", "bench.py")
 SWEEP = """
@@ -36,16 +43,35 @@ SWEEP = """
 """  # noqa: E501
 
 
-def params_in(folder, source, name="bench.py"):
+def calls_in(folder, source, name="bench.py", harness=""):
+    """`harness` is the project's code, whose names the script may use."""
     file, calls = folder / name, []
-    file.write_text(textwrap.dedent(source))
+    projects = folder / f"project of {name}"
 
-    def do_bench(_):
+    def do_bench(closure):
         stack = callers.frames_from_script(sys._getframe(1), str(file))
-        calls.append(TimingCall("", callers.facts_of(stack, lambda name: name == str(file))))
+        facts = callers.facts_of(stack, str(file).__eq__, str(projects).__eq__)
+        calls.append(TimingCall("", facts | callers.facts_of_closure(closure, [])))
 
-    exec(compile(file.read_text(), str(file), "exec"), {"do_bench": do_bench, "__name__": __name__})
-    return [case.params for case in name_calls(SCRIPT, calls)]
+    names = {"do_bench": do_bench, "__name__": __name__}
+    for path, text in ((projects, harness), (file, source)):
+        path.write_text(textwrap.dedent(text))
+        exec(compile(path.read_text(), str(path), "exec"), names)
+    return calls
+
+
+def params_in(folder, source, name="bench.py"):
+    return [case.params for case in name_calls(SCRIPT, calls_in(folder, source, name))]
+
+
+def listed(calls, version=""):
+    return {label_of(case): case for case in name_calls(replace(SCRIPT, version=version), calls)}
+
+
+def found(place, calls):
+    """The number of the call at which a worker stops, if any."""
+    fitting = [number for number, call in enumerate(calls) if place.fits(call)]
+    return next(iter(fitting[place.repeat :]), None)
 
 
 def test_calls_are_named_by_the_loops_and_fields_that_vary_and_then_by_their_results(tmp_path):
@@ -81,18 +107,91 @@ def test_without_loops_the_arguments_name_a_call_and_a_repeat_is_numbered(tmp_pa
     ]
 
 
+@pytest.mark.parametrize(
+    ("source", "labels"),
+    [
+        (
+            "for m in 1, 2: do_bench(lambda: min(m))\nfor n in 2, 3: do_bench(lambda: max(n))",
+            ["(1)", "(2, 'min(m)')", "(2, 'max(n)')", "(3)"],
+        ),
+        ("[do_bench(lambda: min(1)), do_bench(lambda: min(2))]", ["('min(1)')", "('min(2)')"]),
+        ("for f in [lambda: abs(1), lambda: id(1)]: do_bench(f)", ["('abs(1)')", "('id(1)')"]),
+        ("n = 1\nwhile (n := 2 * n) < 8: do_bench(lambda: n)", ["(2)", "(4)"]),
+        (
+            "from functools import partial as p\nfor f in (p(pow, 1), p(pow, 2)): do_bench(f)",
+            ["(pow(1))", "(pow(2))"],
+        ),
+        (
+            "def run(n, before):\n do_bench(min)\nrun(1, None)\nrun(2, 1 / 3)",
+            ["(1)", "(2)"],
+        ),
+    ],
+    ids=["two loops", "one statement", "lambdas", "while", "partials", "a measured argument"],
+)
+def test_calls_are_told_apart_by_what_they_are(tmp_path, source, labels):
+    assert list(listed(calls_in(tmp_path, source))) == [f"bench.py{label}" for label in labels]
+
+
+def test_the_lines_and_rows_of_a_plot_are_named_by_what_they_are():
+    @dataclass
+    class Shape:
+        rows: int
+
+    plot = SimpleNamespace(args={}, plot_name="p", x_names=["x"], x_vals=[Shape(8)], line_arg="op")
+    plot.line_vals, plot.line_names = [partial(pow, 1), partial(pow, 2), max], ["a", "b", "c"]
+    points = Reports().points(SimpleNamespace(benchmarks=plot, fn=min), {})
+    assert list(listed([point.call for point in points])) == [
+        f"bench.py::p(Shape(8), {line})" for line in ("pow, 'a'", "pow, 'b'", "max")
+    ]
+
+
+LOOP = "for n in (1, 2):\n" + "    {}\n" * 2
+OLD, NEW = "do_bench(lambda: min(n))", "do_bench(lambda: max(n))"
+
+
+@pytest.mark.parametrize("statements", [(OLD, NEW), (NEW, OLD), (f"{NEW}, {OLD}", "pass")])
+def test_a_call_that_head_adds_renames_no_other(tmp_path, statements):
+    old = listed(calls_in(tmp_path, LOOP.format(OLD, "pass")), "old")
+    calls = calls_in(tmp_path, LOOP.format(*statements), "head.py")
+    head, base = matched(listed(calls, "new"), old)
+    assert len(head) == 4 and list(base) == ["bench.py(1)", "bench.py(2)"]
+    for label, case in base.items():
+        assert (
+            "min(n)" in str(head[label].call.facts.values()) and case.params == head[label].params
+        )
+        assert found(head[label].abroad, calls) == head[label].order
+
+
+@given(*[st.lists(st.sampled_from(["min", "max", "abs"]), min_size=1, unique=True)] * 2)
+def test_the_calls_of_a_harness_in_the_project_are_paired_by_what_they_are(tmp_path_factory, a, b):
+    harness = "def run():\n for n in (1, 2):\n  for f in [{}]: do_bench(lambda: f(n))"
+    folder = tmp_path_factory.mktemp("harness")
+    made = [calls_in(folder, "run()", harness=harness.format(",".join(side))) for side in (a, b)]
+    sides = matched(*map(listed, made))
+    is_swap = len(a) == len(b) == 1  # the one call is the same case, whatever it now runs
+    for own, other, calls in zip(sides, sides[::-1], made[::-1], strict=True):
+        for label, case in own.items():
+            twin = next((n for n, call in enumerate(calls) if call == case.call), None)
+            assert found(case.abroad, calls) == (case.order if is_swap else twin)
+            assert (label in other) == (is_swap or twin is not None)
+
+
+def test_twins_are_not_paired_if_the_project_makes_more_of_them():
+    twins = [TimingCall("", {})] * 3
+    head, base = matched(listed(twins), listed(twins[:2]))
+    assert len(head) == 3 and not head.keys() & base.keys()
+
+
 FACTS = st.dictionaries(
     st.builds(Fact, st.sampled_from(Rank), st.sampled_from("fg"), st.sampled_from(["x", "y_x"])),
     st.sampled_from("12"),
     max_size=3,
 )
+CALLS = st.lists(st.builds(TimingCall, st.just(""), FACTS), min_size=1, max_size=8)
 
 
-@given(st.lists(FACTS, min_size=1, max_size=8))
-def test_every_call_gets_a_label_of_its_own_by_which_a_worker_finds_it_again(all_facts):
-    calls = [TimingCall("", facts) for facts in all_facts]
-    cases = name_calls(SCRIPT, calls)
-    assert len({", ".join(case.params.values()) for case in cases}) == len(calls)
-    for case in cases:
-        fitting = [n for n, call in enumerate(calls) if call.fits(case.group, case.facts)]
-        assert fitting[case.repeat] == case.order
+@given(CALLS, CALLS)
+def test_every_call_gets_a_label_of_its_own_by_which_a_worker_finds_it_again(calls, others):
+    head, base = matched(listed(calls), listed(others))
+    assert (len(head), len(base)) == (len(calls), len(others))
+    assert [found(case.home, calls) for case in head.values()] == list(range(len(calls)))

@@ -48,7 +48,7 @@ def result_of(state: CaseState, side: SideState) -> Result:
     if side.variant.case:
         info = side.variant.case.benchmark
         result.unit, result.version = info.unit, info.version
-        result.renamed_from = info.renamed_from
+        result.renamed_from, result.identity = info.renamed_from, side.variant.case.identity
         result.threshold = round(info.factor - 1, 12) if info.factor else None
     if reading := side.first:
         result.value, result.timer = typical(side.medians()), reading.timer

@@ -22,6 +22,9 @@ _SHORTEST_IMPORT_TIMEOUT = 60.0
 def list_cases(workers: Workers, sources: Sequence[Source]) -> list[CaseList]:
     """All at the same time. Head's source comes first."""
     with workers.learning_libraries(sources):
+        for entry in (entry for suite in sources[0].suites for entry in suite.rehearsals()):
+            with Pool(workers, sources[:1]) as pool:
+                _find(pool, entry)  # the listing meets any failure again
         others = [in_background(_discover, workers, source) for source in sources[1:]]
         lists = [_discover(workers, sources[0]), *(other.result() for other in others)]
         # Two imports can want one port, one file or all the memory, so a failure is tried alone.

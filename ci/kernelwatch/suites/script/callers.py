@@ -4,108 +4,125 @@ from __future__ import annotations
 
 import ast
 import inspect
-import re
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
-from enum import Enum
+import traceback
+from collections.abc import Callable, Iterator
 from functools import cache, partial
-from numbers import Number
-from pathlib import Path
-from types import FrameType
+from types import FrameType, FunctionType
 from typing import Any, NamedTuple
 
-from kernelwatch.suites.script.calls import Fact, Facts, Rank
+from kernelwatch.closures import variables_of
+from kernelwatch.internals import torch as torch_internals
+from kernelwatch.internals import triton as triton_internals
+from kernelwatch.suites.script.calls import SHAPES, TIMED, Fact, Facts, Rank
+from kernelwatch.suites.script.values import (
+    LONGEST_VALUE,
+    describe,
+    fields_of,
+    is_computed,
+    parsed,
+    shortened,
+    spell,
+    text_of,
+)
 
-_LONGEST_VALUE = 60
-_MOST_FIELDS = 40
-_TUNES = re.compile(r"autotun|(?<![a-z])tun(e|ing)", re.IGNORECASE)
-_TIMES = re.compile(r"bench|tim(e|ing)|profil|perf|measur|test", re.IGNORECASE)
+IsOwn = Callable[[str], bool]  # of a file
+
+# The modules in which libraries time the candidates for one kernel.
+_TUNERS = (triton_internals.AUTOTUNER, *torch_internals.TUNERS, "helion.autotuner")
 
 
-def frames_from_script(frame: FrameType | None, script_file: str) -> list[FrameType]:
+def frames_from_script(frame: FrameType, script_file: str) -> list[FrameType]:
     """The stack from the script's top level down to `frame`; empty if the script is not on it."""
     stack = []
-    while frame is not None:
-        stack.append(frame)
-        if (frame.f_code.co_filename, frame.f_code.co_name) == (script_file, "<module>"):
+    for each, _ in traceback.walk_stack(frame):
+        stack.append(each)
+        if (each.f_code.co_filename, each.f_code.co_name) == (script_file, "<module>"):
             return stack[::-1]
-        frame = frame.f_back
     return []
 
 
-def is_scripts_own_call(stack: list[FrameType], is_benchmark: Callable[[str], bool]) -> bool:
-    """A library may time a call for the script, or for its own ends, as an autotuner does."""
-    if not stack:
-        return False
-    last = max(n for n, frame in enumerate(stack) if is_benchmark(frame.f_code.co_filename))
-    names = [f"{f.f_globals.get('__name__')}.{f.f_code.co_name}" for f in stack]
-    tuners = (
-        name
-        for frame, name in zip(stack, names, strict=True)
-        # A script may hand Triton's autotuner a timing function of its own.
-        if _TUNES.search(name) and not is_benchmark(frame.f_code.co_filename)
+def module_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__"))
+
+
+def function_of(frame: FrameType) -> str:
+    return f"{module_of(frame)}.{frame.f_code.co_name}"
+
+
+def is_in_librarys_tuner(frame: FrameType) -> bool:
+    return any(module_of(each).startswith(_TUNERS) for each, _ in traceback.walk_stack(frame))
+
+
+def is_in_thread_of_pythons(frame: FrameType) -> bool:
+    return any(module_of(each) == "threading" for each, _ in traceback.walk_stack(frame))
+
+
+def projects_functions(stack: list[FrameType], is_project: IsOwn) -> tuple[str, ...]:
+    """Without decorators' wrappers, each of which stands for many functions."""
+    own = (frame for frame in stack if is_project(frame.f_code.co_filename))
+    return tuple(
+        function_of(frame)
+        for frame in own
+        if frame.f_code.co_argcount or not frame.f_code.co_flags & inspect.CO_VARARGS
     )
-    return not any(tuners) and all(map(_TIMES.search, names[last + 1 : last + 2]))
 
 
-def facts_of(stack: list[FrameType], is_benchmark: Callable[[str], bool]) -> Facts:
+def is_scripts_choice(stack: list[FrameType], is_benchmark: IsOwn) -> bool:
+    """Whether the script said what to time: itself, or by handing a function to a helper."""
+    last = max(n for n, frame in enumerate(stack) if is_benchmark(frame.f_code.co_filename))
+    if last == len(stack) - 1:
+        return True
+    given = [value for name, value in _arguments(stack[last + 1]) if name not in ("self", "cls")]
+    for value in list(given):
+        given += value.values() if isinstance(value, dict) else ()
+        given += value if isinstance(value, tuple | list) else ()
+    return any(map(callable, given))
+
+
+def facts_of(stack: list[FrameType], is_benchmark: IsOwn, is_project: IsOwn) -> Facts:
     facts: Facts = {}
     for frame in stack:
-        code = frame.f_code
-        if not is_benchmark(code.co_filename):
+        code, place = frame.f_code, frame.f_code.co_name
+        if is_benchmark(code.co_filename):
+            loop, caller, source = Rank.LOOP, Rank.CALLER, Rank.SOURCE
+        elif is_project(code.co_filename):
+            loop, caller, source = Rank.PROJECTS_LOOP, Rank.PROJECTS_CALLER, Rank.DETAIL
+        else:
             continue
         line, variables = _line_facts(code.co_filename, frame.f_lineno), frame.f_locals
-        arguments = inspect.getargvalues(frame)
-        for rank, names in (
-            (Rank.LOOP, line.loop_variables),
-            (Rank.CALLER, [*arguments.args, arguments.varargs, arguments.keywords]),
-        ):
-            for name in names:
-                for field, text in fields_of(name, variables[name]) if name in variables else ():
-                    facts.setdefault(Fact(rank, code.co_name, field), text)
+        looped = [(name, variables[name]) for name in line.loop_variables if name in variables]
+        for rank, named in ((loop, looped), (caller, _arguments(frame))):
+            for field, text in (pair for name, value in named for pair in fields_of(name, value)):
+                if rank == loop or not is_computed(text):
+                    facts.setdefault(Fact(rank, place, field), text)
+        facts |= {Fact(Rank.HELD, place, name): spell(value) for name, value in looped}
         if line.target:
-            facts[Fact(Rank.CALLER, f"{code.co_name}'s statement", "result")] = repr(line.target)
-        facts[Fact(Rank.SOURCE, code.co_name, "call")] = repr(line.source)
+            facts[Fact(caller, f"{place}'s statement", "result")] = repr(line.target)
+        facts[Fact(source, place, "call")] = repr(line.source)
     return facts
 
 
-def fields_of(name: str | None, value: Any, depth: int = 2) -> Iterator[tuple[str, str]]:
-    """The value itself if it is simple; or else its simple fields, under their own names."""
-    if (text := describe(value)) is not None:
-        yield str(name), text
-    elif depth and not callable(value):
-        fields = value._asdict() if hasattr(type(value), "_asdict") else value
-        fields = fields if isinstance(fields, Mapping) else _attributes(value)
-        if len(fields) <= _MOST_FIELDS:
-            for field, part in fields.items():
-                if isinstance(field, str) and not field.startswith("_"):
-                    yield from fields_of(field, part, depth - 1)
+def facts_of_closure(closure: Callable[[], Any], tensors: list[Any]) -> Facts:
+    facts: Facts = {Fact(Rank.CLOSURE, "function", "function"): describe(closure)}
+    facts[SHAPES] = ", ".join("x".join(map(str, tensor.shape)) for tensor in tensors[:3])
+    held: dict[str, Any] = {}
+    if isinstance(closure, partial):
+        held = {f"args[{n}]": value for n, value in enumerate(closure.args)} | closure.keywords
+        closure = closure.func
+    if isinstance(closure, FunctionType):
+        cells, defaults, named = variables_of(closure)
+        facts[TIMED] = repr(shortened(text_of(closure.__code__)))
+        held = named | defaults | cells | held
+    else:
+        held["callable"] = closure
+    # A closure may fill a list, and is not run equally often in every worker.
+    fixed = {name: value for name, value in held.items() if not isinstance(value, list | dict)}
+    return facts | {Fact(Rank.HELD, "closure", name): spell(v) for name, v in fixed.items()}
 
 
-def describe(value: Any) -> str | None:
-    """Text that is the same in every process, or None if the value has no short one."""
-    text = None
-    if isinstance(value, Enum):
-        text = str(value.name)
-    elif isinstance(value, str):
-        text = None if value.startswith("/") else repr(str(value))
-    elif value is None or isinstance(value, Number) or type(value).__name__ in ("dtype", "device"):
-        text = str(value)
-    elif isinstance(value, tuple | list) and not hasattr(value, "_asdict") and len(value) <= 8:
-        parts = [None if part is value else describe(part) for part in value]
-        text = None if None in parts else f"({', '.join(map(str, parts))})"
-    elif isinstance(value, partial):
-        text = describe(value.func)
-    elif inspect.isroutine(value) or inspect.isclass(value):
-        text = value.__name__ if value.__name__.isidentifier() else None
-    return text if text and len(text) <= _LONGEST_VALUE else None
-
-
-def _attributes(value: Any) -> Mapping[str, Any]:
-    slots = getattr(type(value), "__dataclass_fields__", None)
-    if slots:
-        return {name: getattr(value, name, None) for name in slots}
-    return vars(value) if hasattr(value, "__dict__") and not inspect.ismodule(value) else {}
+def _arguments(frame: FrameType) -> Iterator[tuple[str, Any]]:
+    names, rest, keywords, variables = inspect.getargvalues(frame)
+    return ((n, variables[n]) for n in (*names, rest, keywords) if n and n in variables)
 
 
 class _Line(NamedTuple):
@@ -117,7 +134,7 @@ class _Line(NamedTuple):
 @cache
 def _line_facts(file: str, line: int) -> _Line:
     loops: list[str] = []
-    statement: ast.AST = _parsed(file)
+    statement: ast.AST = parsed(file)
     nodes = [statement]
     while nodes:
         node = nodes.pop()
@@ -140,11 +157,4 @@ def _line_facts(file: str, line: int) -> _Line:
         target = ast.unparse(first)
     source = ast.unparse(getattr(statement, "value", None) or statement).partition("\n")[0]
     timed = source.partition("lambda: ")[2].removesuffix(")") or source
-    return _Line(loops, target, timed[:_LONGEST_VALUE])
-
-
-@cache
-def _parsed(file: str) -> ast.Module:
-    with suppress(OSError, SyntaxError):
-        return ast.parse(Path(file).read_bytes())
-    return ast.Module([], [])
+    return _Line(loops, target, timed[:LONGEST_VALUE])

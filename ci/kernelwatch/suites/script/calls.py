@@ -1,16 +1,13 @@
-"""A script's timing calls, and their names as cases. The controller and the workers share this."""
+"""A script's timing calls, and how a worker finds one. The controller shares this."""
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+import hashlib
+from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple
 
-from kernelwatch.worker.protocol import BenchmarkInfo, CaseRef, Entry
-
-_MOST_NAMED_AT_ONCE = 6
+from kernelwatch.worker.protocol import CaseRef, Entry
 
 
 class TimerSpec(NamedTuple):
@@ -36,6 +33,7 @@ class Script(Entry):
     timers: tuple[TimerSpec, ...] = ()
     version: str = ""
     runs_closures: bool = False  # it fails unless even the calls that are left out are made once
+    is_rehearsal: bool = False  # it is run only to measure the figures that later runs are told
 
 
 class Rank(IntEnum):
@@ -46,6 +44,10 @@ class Rank(IntEnum):
     CALLER = 2  # an argument of a caller, or the variable that takes the time
     CLOSURE = 3
     SOURCE = 4
+    PROJECTS_LOOP = 5  # in a harness that lies in the project
+    PROJECTS_CALLER = 6
+    DETAIL = 7
+    HELD = 8  # the value of a variable that the closure or a loop holds
 
 
 class Fact(NamedTuple):
@@ -55,119 +57,89 @@ class Fact(NamedTuple):
     place: str
     name: str
 
+    @property
+    def is_stable(self) -> bool:
+        """The others may follow the time of day, the free memory or the code under test."""
+        is_value = self.rank in (Rank.CALLER, Rank.PROJECTS_CALLER, Rank.HELD)
+        return not is_value and self != SHAPES
+
 
 Facts = dict[Fact, str | None]
+
+SHAPES = Fact(Rank.SOURCE, "shapes", "shapes")
+TIMED = Fact(Rank.DETAIL, "closure", "timed")  # its text, or its name
+PLOT = Fact(Rank.DETAIL, "perf_report", "plot")  # all that is known of it, whatever it is named
+LINE = Fact(Rank.DETAIL, "perf_report", "line name")
+STEP = Fact(Rank.LABEL, "perf_report", "failure at")  # what a point does after its timing calls
+
+
+def digest(*parts: object) -> str:
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:16]
 
 
 @dataclass(frozen=True)
 class TimingCall:
     benchmark: str  # a plot's name, a Timer's label or a function of the script; may be empty
     facts: Facts
-    is_point: bool = False  # of a `perf_report`, whose facts all go into its name
+    is_point: bool = False  # of a `perf_report`, whose labels all go into its name
+    through: tuple[str, ...] = ()  # the project's functions that led to the timing function
+    runs: frozenset[str] = frozenset()  # those that led to an earlier one, and that it runs
+    holds_project: bool = False  # it holds something of the project's that no trace would show
     footprint: float = 0.0
 
-    def fits(self, benchmark: str, facts: Facts) -> bool:
-        return self.benchmark == benchmark and all(self.facts.get(f) == facts[f] for f in facts)
+    @property
+    def stable_facts(self) -> Facts:
+        return {fact: value for fact, value in self.facts.items() if fact.is_stable}
+
+    def identity(self, facts: Facts) -> str:
+        """By these of its facts. No other call bears on it, as one may on a plot's name."""
+        return digest("" if self.is_point else self.benchmark, sorted(facts.items()))
 
 
 @dataclass(frozen=True)
-class ScriptCase(CaseRef):
-    """It is the call numbered `repeat` among those that fit `group` and `facts`."""
+class Place:
+    """The call numbered `repeat` among those that fit it."""
 
-    group: str = ""
-    facts: Facts = field(default_factory=dict)
+    benchmark: str
+    facts: Facts
+    is_point: bool = False
+    through: tuple[str, ...] = ()
     repeat: int = 0
 
+    def fits(self, call: TimingCall) -> bool:
+        is_alike = (self.benchmark, self.is_point) == (call.benchmark, call.is_point)
+        return is_alike and self.through == call.through and self.describes(call)
+
+    def describes(self, call: TimingCall) -> bool:
+        return all(call.facts.get(fact) == value for fact, value in self.facts.items())
+
+    def may_lie_in(self, point: TimingCall) -> bool:
+        is_alike = self.is_point and self.benchmark == point.benchmark
+        return is_alike and all(
+            self.facts.get(f, value) == value for f, value in point.facts.items()
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScriptCase(CaseRef):
+    call: TimingCall
+    home: Place  # where it was listed
+    abroad: Place  # on the other side, which may make other calls around it
+    twins: int = 1  # how many calls, with itself, nothing but their order tells apart
+
     @property
-    def place(self) -> tuple[Entry, str, Facts, int]:
-        return self.benchmark.entry, self.group, self.facts, self.repeat
+    def place(self) -> Place:
+        return self.abroad if self.index is None else self.home
 
 
 def benchmark_name(script: Entry, benchmark: str) -> str:
     return f"{script.name}::{benchmark}" if benchmark else script.name
 
 
-def name_calls(script: Script, calls: Sequence[TimingCall]) -> list[CaseRef]:
-    groups: dict[tuple[str, bool], list[int]] = defaultdict(list)
-    for order, call in enumerate(calls):
-        groups[call.benchmark, call.is_point].append(order)
-    cases = []
-    for (benchmark, is_point), members in groups.items():
-        info = BenchmarkInfo(
-            name=benchmark_name(script, benchmark),
-            entry=script,
-            version=script.version,
-            is_kernel=True,
-            timeout=script.timeout,
-        )
-        names = _short_names(calls, members)
-        for facts, alike in _points(calls, members) if is_point else _split(calls, members, {}):
-            params = _params(facts, names)
-            for repeat, order in enumerate(alike):
-                # A point returns its last call's time, so that call gets the point's own name.
-                is_plain = order == alike[-1] if is_point else repeat == 0
-                case = ScriptCase(info, params, None, group=benchmark, facts=facts, repeat=repeat)
-                case = case if is_plain else replace(case, params=numbered(params, repeat))
-                cases.append(replace(case, order=order, footprint=calls[order].footprint))
-    return sorted(cases, key=lambda case: case.order or 0)
-
-
 def numbered(params: dict[str, str], repeat: int) -> dict[str, str]:
     return {**params, "call number": f"#{repeat + 1}"}
 
 
-def _points(calls: Sequence[TimingCall], members: list[int]) -> Iterator[tuple[Facts, list[int]]]:
-    points = defaultdict(list)
-    for member in members:
-        points[tuple(calls[member].facts.items())].append(member)
-    return ((dict(facts), alike) for facts, alike in points.items())
-
-
-def _split(
-    calls: Sequence[TimingCall], members: list[int], known: Facts
-) -> Iterator[tuple[Facts, list[int]]]:
-    """Adds facts only to the calls that are still alike, so one call's name spares the others."""
-    values: dict[Fact, set[str | None]] = defaultdict(set)
-    for member in members:
-        for fact, value in calls[member].facts.items():
-            values[fact].add(value)
-    varying = [fact for fact in values if len(values[fact]) > 1]
-    if not varying:
-        yield known, members
-        return
-    best = min(varying, key=lambda fact: fact.rank)
-    # A sweep's loops may lie in several functions.
-    alike = [f for f in varying if f[:2] == best[:2] or f.rank == best.rank == Rank.LOOP]
-    chosen = alike[:_MOST_NAMED_AT_ONCE]
-    parts = defaultdict(list)
-    for member in members:
-        parts[tuple(map(calls[member].facts.get, chosen))].append(member)
-    for shown, part in parts.items():
-        yield from _split(calls, part, {**known, **dict(zip(chosen, shown, strict=True))})
-
-
-def _short_names(calls: Sequence[TimingCall], members: list[int]) -> dict[Fact, str]:
-    """A value that is handed down as `kernel_mode` and then `mode` gets the shorter name."""
-    facts = {fact: None for member in members for fact in calls[member].facts}
-    series = {fact: tuple(calls[member].facts.get(fact) for member in members) for fact in facts}
-    return {
-        fact: min(
-            (
-                other.name
-                for other in facts
-                if f"_{fact.name}".endswith(f"_{other.name}") and series[other] == series[fact]
-            ),
-            key=len,
-        )
-        if fact.rank != Rank.LABEL
-        else fact.name
-        for fact in facts
-    }
-
-
-def _params(facts: Facts, names: dict[Fact, str]) -> dict[str, str]:
-    params: dict[str, str] = {}
-    for fact, value in facts.items():
-        if value is not None and params.setdefault(names[fact], value) != value:
-            params[f"{fact.name} in {fact.place}"] = value
-    return params
+def tuners_among(calls: list[TimingCall]) -> set[str]:
+    """The project's functions that time things, and are themselves what another call times."""
+    return {name for call in calls for name in call.runs.difference(call.through)}

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
+from importlib.machinery import EXTENSION_SUFFIXES
 from types import FrameType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -15,6 +16,7 @@ import torch
 from kernelwatch.closures import names_in, variables_of
 from kernelwatch.internals.torch import COMPILERS, OPERATORS
 from kernelwatch.source_hashes import watching_calls
+from kernelwatch.suites.script.callers import function_of
 from kernelwatch.suites.script.tree import ScriptTree
 from kernelwatch.tensors.walking import ARRAYS, held_by
 
@@ -23,13 +25,19 @@ _MOST_OBJECTS = 20_000
 # Under these, the work is launched by code that shows nothing of where it came from.
 _GENERATED_BY = ("triton.", *COMPILERS)
 _TORCHS_OWN_OPERATORS = ("aten", "prims", "inductor", "profiler")
+_KNOWN = sys.stdlib_module_names | {"torch", "numpy"}
+_FOREIGN_INTERFACES = ("ctypes", "_ctypes", "cffi", "_cffi_backend")
+_WRAPPED = ("__wrapped__", "fn", "func", "py_func")  # where compilers keep a kernel's function
 
 
 @dataclass
 class Holdings:
     tensors: list[Any] = field(default_factory=list)  # and arrays, that the script names
     names: dict[int, str] = field(default_factory=dict)  # by id, of those that have a variable
+    objects: list[Any] = field(default_factory=list)  # all that were met
+    globals: list[tuple[str, Any]] = field(default_factory=list)  # that the script's functions name
     reaches_project: bool = False
+    is_opaque: bool = False  # it may run the project's work, and no trace would show that
 
 
 def holdings_of(closure: Callable[[], Any], tree: ScriptTree) -> Holdings:
@@ -40,6 +48,8 @@ def holdings_of(closure: Callable[[], Any], tree: ScriptTree) -> Holdings:
         if id(value) in seen or isinstance(value, str | bytes | int | float | None):
             continue
         seen.add(id(value))
+        found.objects.append(value)
+        found.is_opaque = found.is_opaque or _is_native(value) or _is_scripts_kernel(value, tree)
         if len(waiting) > _MOST_OBJECTS or _is_projects(value, tree):
             found.reaches_project = True
             if len(waiting) > _MOST_OBJECTS or not isinstance(value, torch.Tensor):
@@ -50,6 +60,7 @@ def holdings_of(closure: Callable[[], Any], tree: ScriptTree) -> Holdings:
             continue
         if isinstance(value, FunctionType):
             found.names = {id(x): str(name) for name, x in held_by(value).items()} | found.names
+            found.globals += _globals_of(value, tree)
         waiting += [(part, is_scripts and own) for part, own in _parts(value, tree)]
     return found
 
@@ -65,13 +76,83 @@ def runs_project(closure: Callable[[], Any], holdings: Holdings, tree: ScriptTre
             generated = generated or module.startswith(_GENERATED_BY)
             ours = ours or tree.is_project(frame.f_code.co_filename) or _is_opaque(frame, module)
         elif event == "c_call":
-            ours = ours or _is_projects(function, tree)
+            is_scripts = tree.is_benchmark(frame.f_code.co_filename)
+            ours = ours or _is_projects(function, tree) or (is_scripts and _is_native(function))
 
     closure()  # Tracing would slow a first call's compiling severalfold.
     # A backward pass otherwise runs on a thread of its own, which the trace does not see.
     with torch.autograd.set_multithreading_enabled(False), watching_calls(note):
         closure()
-    return ours or (generated and holdings.reaches_project)
+    return ours or holdings.is_opaque or (generated and holdings.reaches_project)
+
+
+def functions_run(closure: Callable[[], Any], tree: ScriptTree) -> frozenset[str]:
+    """The project's."""
+    found = set()
+
+    def note(frame: FrameType, event: str, _: Any) -> None:
+        if event == "call" and tree.is_project(frame.f_code.co_filename):
+            found.add(function_of(frame))
+
+    with torch.autograd.set_multithreading_enabled(False), watching_calls(note):
+        closure()
+    return frozenset(found)
+
+
+def _is_native(value: Any) -> bool:
+    """Whether it is compiled code, or a library of it, that no installed package answers for."""
+    if isinstance(value, torch.jit.ScriptFunction | torch.jit.ScriptModule):
+        return True
+    if isinstance(value, ModuleType):
+        file = str(vars(value).get("__file__"))
+        return file.endswith(tuple(EXTENSION_SUFFIXES)) and not _is_installed(file)
+    if inspect.isbuiltin(value):
+        name = value.__module__ or "builtins"
+        return not (_package_of(name) in _KNOWN or _is_installed(_file_of(name)))
+    package = _package_of(type(value).__module__)
+    call = inspect.getattr_static(type(value), "__call__", None) if callable(value) else None
+    is_compiled = call is not None and not isinstance(call, FunctionType)
+    return package in _FOREIGN_INTERFACES or (is_compiled and package not in _KNOWN)
+
+
+def _is_scripts_kernel(value: Any, tree: ScriptTree) -> bool:
+    """Whether a compiler like `triton.jit`, and not torch's, holds a function of the script's."""
+    if not isinstance(function := _wrapped_by(value), FunctionType):
+        return False
+    is_function = isinstance(value, FunctionType)
+    module = str(value.__globals__.get("__name__")) if is_function else type(value).__module__
+    is_compiler = not (_package_of(module) in _KNOWN or tree.is_benchmark(_file_of(module)))
+    return is_compiler and tree.is_benchmark(function.__code__.co_filename)
+
+
+def _wrapped_by(value: Any) -> Any:
+    attributes = {} if isinstance(value, ModuleType) else getattr(value, "__dict__", {})
+    return next((attributes[name] for name in _WRAPPED if name in attributes), None)
+
+
+def _package_of(module: str) -> str:
+    return module.partition(".")[0]
+
+
+def _file_of(module: str) -> str:
+    return str(getattr(sys.modules.get(module), "__file__", None))
+
+
+def _is_installed(file: str) -> bool:
+    return file.startswith((sys.prefix, sys.base_prefix)) or "-packages/" in file
+
+
+def _globals_of(function: FunctionType, tree: ScriptTree) -> Iterator[tuple[str, Any]]:
+    """With those of the project's modules that it names, as in `project.tables.BLOCK`."""
+    if not tree.is_benchmark(function.__code__.co_filename):
+        return
+    names, (cells, _, named) = set(names_in(function.__code__)), variables_of(function)
+    yield from named.items()
+    modules = [m for m in (*named.values(), *cells.values()) if isinstance(m, ModuleType)]
+    for module in modules:
+        for name in names & vars(module).keys() if _is_projects(module, tree) else ():
+            yield name, (value := vars(module)[name])
+            modules += [value] if isinstance(value, ModuleType) and value not in modules else []
 
 
 def _is_opaque(frame: FrameType, module: str) -> bool:
@@ -103,12 +184,12 @@ def _parts(value: Any, tree: ScriptTree) -> Iterator[tuple[Any, bool]]:
         yield from ((node, False) for node, _ in value.next_functions)
     elif not isinstance(value, ModuleType):
         kind = value if inspect.isclass(value) else type(value)
-        file = getattr(sys.modules.get(kind.__module__), "__file__", None)
-        if is_scripts := tree.is_benchmark(str(file)):
+        if is_scripts := tree.is_benchmark(_file_of(kind.__module__)):
             yield from ((part, False) for part in (*vars(kind).values(), *kind.__bases__))
         if callable(value) or is_scripts:
             attributes = {} if inspect.isclass(value) else getattr(value, "__dict__", {})
             yield from ((part, not callable(value)) for part in attributes.values())
+        yield _wrapped_by(value), False
 
 
 def _named_by(function: FunctionType, tree: ScriptTree) -> Iterator[Any]:

@@ -8,12 +8,14 @@ forward, so a call that it has passed needs a fresh worker. Importing this modul
 from __future__ import annotations
 
 import ast
+import math
+import os
 import re
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from types import FrameType, ModuleType
 from typing import Any
@@ -22,42 +24,45 @@ import torch
 
 from kernelwatch.suites.script import callers
 from kernelwatch.suites.script.calls import (
+    STEP,
     Fact,
     Rank,
     Script,
     ScriptCase,
     TimingCall,
     benchmark_name,
-    numbered,
+    tuners_among,
 )
-from kernelwatch.suites.script.closures import Holdings, holdings_of, runs_project
-from kernelwatch.suites.script.reports import Point, Reports
+from kernelwatch.suites.script.closures import Holdings, functions_run, holdings_of, runs_project
+from kernelwatch.suites.script.figures import Figure, Figures, time_calls
+from kernelwatch.suites.script.reports import AFTER_TIMING, Point, Reports
 from kernelwatch.suites.script.takeover import Takeover, Timed
 from kernelwatch.suites.script.tree import ScriptTree
+from kernelwatch.suites.script.watching import Watcher, unwatched
 from kernelwatch.tensors.contents import Copies
 from kernelwatch.tensors.walking import named_tensors
 from kernelwatch.timing.graph import capture_stream
 from kernelwatch.timing.hardware import gpu_available, share_of_gpu_memory
+from kernelwatch.timing.host import as_timed, on_threads
 from kernelwatch.timing.workload import Workload, keeping_random_state, seed_everything
+from kernelwatch.tracing.tracer import TRACER
 from kernelwatch.worker.driver import Driver, NeedsFreshWorker, PlainFailure
 from kernelwatch.worker.heap import keep_freed_memory
+from kernelwatch.worker.leftovers import modules_below
 from kernelwatch.worker.protocol import CaseRef, Discover
 from kernelwatch.worker.timed_case import TimedCase
 
 _MOST_CALLS = 20_000
-_MOST_CALLS_OF_A_POINT = 8  # that -b is tried against
 _MOST_COPIED_BYTES = 512 << 20
-_NO_CALL = (
-    "The script made no timing call that kernelwatch knows. If it has a timing function of its "
-    'own, name that in the setting "timers".'
-)
+_NAME_IT = 'If it has a timing function of its own, name that in the setting "timers".'
+_NO_CALL = f"The script made no timing call that kernelwatch knows. {_NAME_IT}"
+_ELSEWHERE = "It makes a timing call in another thread or process, which cannot be measured."
 
 
 @dataclass
-class _Pause:
+class _Call:
     """The call at which the script stands. If its point failed, there is only the error."""
 
-    case: ScriptCase
     timed: Timed | Exception
     tree: ScriptTree
     # Of its inputs. Workers call a closure unequally often, and later calls may share its tensors.
@@ -67,16 +72,11 @@ class _Pause:
     def workload(self) -> Workload:
         if isinstance(timed := self.timed, Exception):
             raise timed
-
-        def forget_gradients(*_: Any) -> None:
-            for tensor in timed.grad_to_none:
-                tensor.grad = None
-
         inputs, names = tuple(self.holdings.tensors), self.holdings.names
         workload = Workload(
             lambda: inputs,
             lambda *_: timed.closure(),
-            forget_gradients,
+            timed.forget_gradients,
             rotate=False,
             fixed_inputs=True,
             input_names=_distinct([names.get(id(tensor)) for tensor in inputs]),
@@ -95,11 +95,13 @@ class ScriptDriver(Driver):
 
     _script: Script | None = None
     _wanted: ScriptCase | None = None  # None while the calls are being listed
-    _pause: _Pause | None = None
+    _pause: _Call | None = None
     _point: Point | None = None
+    _watcher: Watcher | None = None
     _ending: BaseException | None = None
     _is_rerun = False
     _is_busy = False  # a timing function that a closure calls is the real one
+    _nested_calls = 0
 
     def discover(self, request: Discover) -> list[Any]:
         """Reports each call as it is made, so that those before a crash or a hang still count."""
@@ -107,46 +109,92 @@ class ScriptDriver(Driver):
         self._run(request.entry)
         if self._ending is not None:
             raise self._ending
-        if not (self._calls or self._passed_points):
+        if self._unseen.exists():
+            raise PlainFailure(self._unseen.read_text(encoding="utf-8"))
+        tuners = tuners_among(self._calls)
+        if not (self._left_out_points or any(tuners.isdisjoint(c.through) for c in self._calls)):
             raise PlainFailure(_NO_CALL)
         return []
+
+    def warnings(self) -> list[tuple[str, str]]:
+        tuners = tuners_among(self._calls)
+        names = {call.through[-1] for call in self._calls if not tuners.isdisjoint(call.through)}
+        return [
+            (
+                f"The timing calls of {name} are no cases, as it tunes what a script times.",
+                "If they should be, have the script make them itself.",
+            )
+            for name in sorted(names)
+        ]
+
+    def imported_copy_of_project(self) -> bool:
+        modules = modules_below([str(self._tree.root)])
+        return any(self._tree.is_project(str(module.__file__)) for module in modules)
 
     def open(self, case: CaseRef) -> TimedCase:
         return TimedCase(self._arrive(case).workload)
 
     def reach(self, case: CaseRef, *, classify: bool) -> bool:
+        assert isinstance(case, ScriptCase)
         pause = self._arrive(case)
         call = pause.workload.call
-        is_peer = classify and not runs_project(call, pause.holdings, self._tree)
+        may_be_peer = classify and not case.call.holds_project
+        is_peer = may_be_peer and not runs_project(call, pause.holdings, self._tree)
         pause.copies.put_back()
         return is_peer
 
     def wants(self, caller: FrameType) -> bool:
-        stack = [] if self._is_busy else self._stack(caller)
-        return callers.is_scripts_own_call(stack, self._tree.is_benchmark)
+        self._nested_calls += self._is_busy
+        if self._is_busy or callers.is_in_librarys_tuner(caller):
+            return False
+        if self._stack(caller) and os.getpid() == self._pid:
+            return True
+        # A thread that Python did not start is autograd's, where only a tuner times anything.
+        if os.getpid() != self._pid or callers.is_in_thread_of_pythons(caller):
+            self._unseen.write_text(_ELSEWHERE, encoding="utf-8")
+        return False
 
     def script_file(self) -> str:
         return self._tree.file
 
-    def timing_call(self, timed: Timed, caller: FrameType) -> None:
-        if point := self._point:
-            call = TimingCall(point.benchmark, point.facts, is_point=True)
-        else:
-            call = self._describe(
-                timed, holdings_of(timed.closure, self._tree), self._stack(caller)
-            )
-        self._made(call, timed)
+    def timing_call(self, timed: Timed, caller: FrameType) -> list[float]:
+        with unwatched(), on_threads(timed.threads):
+            current, stack = _Call(timed, self._tree), self._stack(caller)
+            with TRACER.paused():
+                call = self._describe(timed, current.holdings, stack)
+            is_shared = callers.is_scripts_choice(stack, self._tree.is_benchmark)
+            figure, error = self._figures.of(call, partial(self._measure, timed), is_shared)
+            if not self._is_rerun:
+                self._made(replace(call, runs=figure.runs & self._leading_to_timers), current)
+            # The case itself shows a fault in its closure.
+            if self._is_rerun or (self._runs_closures and figure.seconds):
+                with self._aside(), suppress(Exception):
+                    timed.closure()
+            # As between any two cases, or the calls that were left out would affect the next.
+            self.scope.forget_compiles()
+        if error:
+            raise error
+        return figure.samples
 
-    def run_report(self, mark: Any, options: Mapping[str, Any]) -> None:
+    def run_report(self, mark: Any, options: Mapping[str, Any], *, is_whole: bool) -> list[Any]:
+        results = []
         for point in self._reports.points(mark, options):
-            if self._is_due(point):
-                self._run_point(point)
-            self._passed_points.append(TimingCall(point.benchmark, point.facts))
+            if is_whole or self._is_due(point):
+                results.append(self._run_point(point))
+            else:
+                self._left_out_points += 1
+            self._passed_points.append(point.call)
+        return results
 
-    def _arrive(self, case: CaseRef) -> _Pause:
+    def _arrive(self, case: CaseRef) -> _Call:
         """The script that this starts answers from within, and comes back here only at its end."""
         assert isinstance(case, ScriptCase)
-        if self._pause is not None and case.place == self._pause.case.place:
+        if (
+            self._pause
+            and self._wanted
+            and self._is_ours(case)
+            and case.place == self._wanted.place
+        ):
             return self._pause
         if self._script is None:
             self._wanted = case
@@ -158,17 +206,25 @@ class ScriptDriver(Driver):
     def _run(self, script: Any) -> None:
         if self._script is not None:
             raise NeedsFreshWorker
-        self._script, self._runs_closures = script, script.runs_closures
+        self._script, self._runs_closures, self._pid = script, script.runs_closures, os.getpid()
         self._calls: list[TimingCall] = []
+        self._leading_to_timers: set[str] = set()
         self._passed_points: list[TimingCall] = []
+        self._left_out_points = 0
         self._reports = Reports()
+        self._figures = Figures(script.name, self.rules.root, self.scope)
         self._tree = tree = ScriptTree(script, self.rules, self.scope.shared_dir)
+        # It says which calls were not seen. Being a file, it is within reach of a forked child.
+        self._unseen = tree.root.with_name("unseen")
+        if not (self._wanted or script.is_rehearsal):
+            self._watcher = Watcher(tree)
         try:
             tree.enter()
             keep_freed_memory()
             self.scope.tuning.begin_case(script.name)
             main = sys.modules["__main__"] = ModuleType("__main__")
             main.__file__, syntax = tree.file, ast.parse(Path(tree.file).read_bytes(), tree.file)
+            watching = self._watcher.watching() if self._watcher else nullcontext()
             takeover = Takeover(self, script.timers)
             takeover.install()
             takeover.decorate_own_timers(syntax, vars(main))
@@ -176,59 +232,79 @@ class ScriptDriver(Driver):
             # A backward pass can be captured only if its forward pass ran on the capturing stream.
             if gpu_available() and not script.runs_closures:
                 torch.cuda.set_stream(capture_stream())
-            exec(compile(syntax, tree.file, "exec", dont_inherit=True), vars(main))
+            with watching:
+                exec(compile(syntax, tree.file, "exec", dont_inherit=True), vars(main))
         except SystemExit as stop:
             if stop.code not in (0, None):
                 self._ending = PlainFailure(f"The script exited with {stop.code!r}.")
         except BaseException as error:
             self._ending = error
 
-    def _run_point(self, point: Point) -> None:
+    def _run_point(self, point: Point) -> Any:
         """A point that fails is a case that fails, and the points after it still run."""
-        self._point, made_before = point, len(self._calls)
+        self._point, made_before, watcher = point, len(self._calls), self._watcher
+        if watcher:
+            watcher.has_read_clock = False
         # Each point draws the same numbers, whichever points before it were left out.
         seed_everything(0)
+        self._figures.begin_point()
         try:
-            point.run()
+            result = point.run()
+            if watcher and watcher.has_read_clock and len(self._calls) == made_before:
+                said = f"A point of {point.call.benchmark} reads a clock, but makes no timing call"
+                self._unseen.write_text(f"{said} that kernelwatch knows. {_NAME_IT}", "utf-8")
         except Exception as error:
+            is_after = len(self._calls) > made_before
             # It may only have missed what its closures would have done.
-            if len(self._calls) == made_before or not self._passes_with_closures(point):
-                self._made(TimingCall(point.benchmark, point.facts, is_point=True), error)
+            result = self._rerun(point) if is_after else error
+            if isinstance(result, Exception):
+                step = {STEP: AFTER_TIMING} if is_after else {}
+                failed = replace(point.call, facts=point.call.facts | step)
+                self._made(failed, _Call(result, self._tree))
+                result = math.nan
         self._point = None
+        return result
 
-    def _passes_with_closures(self, point: Point) -> bool:
-        self._point, self._is_rerun = None, True
+    def _rerun(self, point: Point) -> Any:
+        self._is_rerun = True
+        seed_everything(0)
+        self._figures.begin_point()
         try:
-            point.run()
-        except Exception:
-            return False
+            return point.run()
+        except Exception as error:
+            return error
         finally:
             self._is_rerun = False
-        return True
 
-    def _made(self, call: TimingCall, timed: Timed | Exception) -> None:
-        if self._is_rerun and isinstance(timed, Timed):
-            self._run_once(timed)
-            return
+    def _made(self, call: TimingCall, current: _Call) -> None:
         if len(self._calls) >= _MOST_CALLS:
             raise SystemExit(f"more than {_MOST_CALLS:,} timing calls")
         wanted = self._wanted
         self._calls.append(call)
+        self._leading_to_timers.update(call.through)
         self.controller.report(replace(call, footprint=share_of_gpu_memory()))
-        if wanted and call.fits(wanted.group, wanted.facts) and not self._is_ahead(wanted):
-            self._pause = _Pause(wanted, timed, self._tree)
+        if wanted and wanted.place.fits(call) and not self._is_ahead(wanted):
+            self._pause = current
             with self._aside():
                 self._wanted = self.controller.serve_until(self._is_ahead)
-                self._pause.copies.put_back()
+                current.copies.put_back()
             self._pause = None
-        if self._runs_closures and isinstance(timed, Timed):
-            self._run_once(timed)
-        # As between any two cases. Otherwise the calls that were left out would affect the next.
-        self.scope.forget_compiles()
 
-    def _run_once(self, timed: Timed) -> None:
-        with self._aside(), suppress(Exception):  # the case itself shows a fault in its closure
-            timed.closure()
+    def _measure(self, timed: Timed) -> Figure:
+        with self._aside(), TRACER.paused():
+            current = _Call(timed, self._tree)
+            try:
+                with as_timed():
+                    current.workload.run(())
+                    nested_before, runs = (
+                        self._nested_calls,
+                        functions_run(timed.closure, self._tree),
+                    )
+                # What tunes on every call does not show which of its functions is the tuner's.
+                is_tuned = self._nested_calls == nested_before
+                return Figure(time_calls(timed), runs if is_tuned else frozenset())
+            finally:
+                current.copies.put_back()
 
     @contextmanager
     def _aside(self) -> Iterator[None]:
@@ -245,36 +321,46 @@ class ScriptDriver(Driver):
             stack.callback(setattr, self, "_is_busy", False)
             yield
 
+    def _is_ours(self, case: ScriptCase) -> bool:
+        return case.benchmark.entry == self._script
+
     def _is_ahead(self, case: CaseRef) -> bool:
-        if not isinstance(case, ScriptCase) or case.benchmark.entry != self._script:
+        if not (isinstance(case, ScriptCase) and self._is_ours(case)):
             return False
-        made = sum(call.fits(case.group, case.facts) for call in self._calls)
-        passed = any(point.fits(case.group, case.facts) for point in self._passed_points)
+        made = sum(map(case.place.fits, self._calls))
+        passed = any(map(case.place.may_lie_in, self._passed_points))
         # A point that was run and fell short of this call will not make it in another worker.
-        return made <= case.repeat and (made > 0 or not passed)
+        return made <= case.place.repeat and (made > 0 or not passed)
 
     def _is_due(self, point: Point) -> bool:
-        if wanted := self._wanted:
-            return (point.benchmark, point.facts) == (wanted.group, wanted.facts)
+        if self._wanted:
+            return self._wanted.place.may_lie_in(point.call)
         assert self._script is not None
-        name = benchmark_name(self._script, point.benchmark)
-        variants = [numbered(point.params, n) for n in range(_MOST_CALLS_OF_A_POINT)]
-        labels = [f"{name}({', '.join(p.values())})" for p in (point.params, *variants)]
+        name = benchmark_name(self._script, point.call.benchmark)
+        labels = [f"{name}({', '.join(params.values())})" for params in point.likely_params()]
         return not self._patterns or any(p.search(x) for p in self._patterns for x in labels)
 
     def _stack(self, caller: FrameType) -> list[FrameType]:
         stack = callers.frames_from_script(caller, self._tree.file)
-        return [f for f in stack if not str(f.f_globals.get("__name__")).startswith(__package__)]
+        return [frame for frame in stack if not callers.module_of(frame).startswith(__package__)]
 
     def _describe(self, timed: Timed, holdings: Holdings, stack: list[FrameType]) -> TimingCall:
-        labels = {Fact(Rank.LABEL, "", k): repr(v) if v else None for k, v in timed.labels.items()}
-        facts = {**labels, **callers.facts_of(stack, self._tree.is_benchmark)}
-        shapes = ", ".join("x".join(map(str, tensor.shape)) for tensor in holdings.tensors[:3])
-        facts[Fact(Rank.CLOSURE, "function", "function")] = callers.describe(timed.closure)
-        facts[Fact(Rank.SOURCE, "shapes", "shapes")] = shapes
-        own = (f.f_code.co_name for f in stack if f.f_code.co_filename == self._tree.file)
+        tree, point = self._tree, self._point
+        rank = Rank.DETAIL if point else Rank.LABEL
+        facts = {Fact(rank, "", k): repr(v) if v else None for k, v in timed.labels.items()}
+        facts |= callers.facts_of(stack, tree.is_benchmark, tree.is_project)
+        facts |= callers.facts_of_closure(timed.closure, holdings.tensors)
+        if timed.threads:
+            facts[Fact(Rank.DETAIL, "Timer", "num_threads")] = str(timed.threads)
+        own = (f.f_code.co_name for f in stack if f.f_code.co_filename == tree.file)
         function = next((name for name in own if name.isidentifier() and name != "main"), "")
-        return TimingCall(timed.name or function, facts)
+        return TimingCall(
+            point.call.benchmark if point else timed.name or function,
+            point.call.facts | facts if point else facts,
+            is_point=bool(point),
+            through=callers.projects_functions(stack, tree.is_project),
+            holds_project=bool(self._watcher and self._watcher.has_made_any(holdings)),
+        )
 
 
 def _distinct(names: list[str | None]) -> tuple[str, ...]:

@@ -6,18 +6,34 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
-from kernelwatch.suites.script.callers import describe
-from kernelwatch.suites.script.calls import Fact, Facts, Rank
+from kernelwatch.suites.script.calls import (
+    LINE,
+    PLOT,
+    STEP,
+    Fact,
+    Facts,
+    Rank,
+    TimingCall,
+    numbered,
+)
+from kernelwatch.suites.script.values import describe, spell
+
+AFTER_TIMING = repr("after timing")
+_MOST_CALLS_OF_A_POINT = 8  # that -b is tried against
 
 
 class Point(NamedTuple):
-    benchmark: str
-    facts: Facts
+    call: TimingCall  # with the facts that all its calls share
     run: Callable[[], Any]
 
-    @property
-    def params(self) -> dict[str, str]:
-        return {fact.name: str(value) for fact, value in self.facts.items()}
+    def likely_params(self) -> Iterator[dict[str, str]]:
+        """Those that its calls may be given."""
+        facts = self.call.facts
+        labels = {fact.name: str(facts[fact]) for fact in facts if fact.rank == Rank.LABEL}
+        for params in (labels, {**labels, LINE.name: str(facts[LINE])}):
+            yield params
+            yield {**params, STEP.name: AFTER_TIMING}
+            yield from (numbered(params, n) for n in range(_MOST_CALLS_OF_A_POINT))
 
 
 class Reports:
@@ -27,19 +43,20 @@ class Reports:
     def points(self, mark: Any, options: Mapping[str, Any]) -> Iterator[Point]:
         plots = mark.benchmarks if isinstance(mark.benchmarks, list | tuple) else [mark.benchmarks]
         for plot in plots:
-            fixed = {**plot.args, **options}
-            name, seen = self._name(plot.plot_name or mark.fn.__name__, fixed), set()
-            for row, x in enumerate(plot.x_vals):
+            fixed, function = {**plot.args, **options}, describe(mark.fn)
+            name = self._name(plot.plot_name or mark.fn.__name__, fixed)
+            whole = repr([plot.plot_name, function, *map(spell, fixed.values())])
+            for x in plot.x_vals:
                 values = x if isinstance(x, list | tuple) else [x] * len(plot.x_names)
                 at = dict(zip(plot.x_names, values, strict=True))
-                for line, line_name in zip(plot.line_vals, plot.line_names, strict=False):
-                    shown = {key: describe(value) or f"#{row + 1}" for key, value in at.items()}
-                    shown[plot.line_arg] = describe(line) or repr(line_name)
-                    if (key := tuple(shown.values())) not in seen:
-                        seen.add(key)
-                        facts: Facts = {Fact(Rank.LABEL, "", k): v for k, v in shown.items()}
-                        run = partial(mark.fn, **at, **{plot.line_arg: line}, **fixed)
-                        yield Point(name, facts, run)
+                for number, line in enumerate(plot.line_vals):
+                    line_name = repr(plot.line_names[number]) if plot.line_names[number:] else None
+                    shown = {key: spell(value) for key, value in at.items()}
+                    shown[plot.line_arg] = describe(line) or line_name or spell(line)
+                    facts: Facts = {Fact(Rank.LABEL, "", k): v for k, v in shown.items()}
+                    facts |= {LINE: line_name or spell(line), PLOT: whole}
+                    run = partial(mark.fn, **at, **{plot.line_arg: line}, **fixed)
+                    yield Point(TimingCall(name, facts, is_point=True), run)
 
     def _name(self, plot_name: str, fixed: Mapping[str, Any]) -> str:
         """A plot that repeats an earlier one's name adds the arguments in which it differs."""

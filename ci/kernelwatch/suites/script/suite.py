@@ -18,7 +18,8 @@ from kernelwatch.errors import UserError
 from kernelwatch.records.units import canonical
 from kernelwatch.revisions.builds.recipe import NATIVE_SUFFIXES
 from kernelwatch.revisions.checkout import Checkout
-from kernelwatch.suites.script.calls import Script, TimerSpec, name_calls
+from kernelwatch.suites.script.calls import Script, TimerSpec
+from kernelwatch.suites.script.names import name_calls
 from kernelwatch.suites.source import source_folders
 from kernelwatch.suites.suite import Suite
 from kernelwatch.worker.protocol import CaseRef, Entry
@@ -81,6 +82,9 @@ class ScriptSuite(Suite):
     def cases(self, entry: Entry, found: list[Any]) -> list[CaseRef]:
         assert isinstance(entry, Script)
         return name_calls(entry, found)
+
+    def rehearsals(self) -> list[Entry]:
+        return [replace(self.script, runs_closures=True, is_rehearsal=True)]
 
     def second_try(self, entry: Entry) -> Entry | None:
         return replace(self.script, runs_closures=True)

@@ -1,7 +1,7 @@
 """Stand-ins for the timing functions that scripts call.
 
-Each hands the closure to a `Listener`, and then returns a made-up time in the form that the real
-function would. The time is always the same, so a script that acts on it acts alike on both sides.
+Each hands the closure to a `Listener`, and returns the times that it gets back in the form that the
+real function would.
 """
 
 from __future__ import annotations
@@ -13,15 +13,25 @@ import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial, wraps
+from statistics import fmean, median
 from types import FrameType, FunctionType
 from typing import Any, Protocol
 
+import numpy as np
+
 from kernelwatch.internals.torch import INDUCTOR_TIMERS, INDUCTOR_UTILS, task_of_timer
 from kernelwatch.suites.script.calls import TimerSpec
+from kernelwatch.timing.host import on_threads
 from kernelwatch.worker.import_hooks import when_imported
 
-_SECONDS = 1e-3
-_MILLISECONDS = 1e3 * _SECONDS
+_TRITONS = ("do_bench", "do_bench_cudagraph", "do_bench_proton", "do_bench_cudagraph_proton")
+_STATISTICS: dict[str, Callable[[list[float]], Any]] = {
+    "min": min,
+    "max": max,
+    "mean": fmean,
+    "median": median,
+    "all": list,
+}
 _INDUCTORS_METHODS = ("benchmark_gpu", "benchmark_gpu_with_cuda_graph", "benchmark_cpu")
 
 
@@ -31,20 +41,28 @@ class Timed:
     grad_to_none: Sequence[Any] = ()
     name: str | None = None
     labels: Mapping[str, Any] = field(default_factory=dict)
+    threads: int | None = None
+
+    def forget_gradients(self, *_: Any) -> None:
+        for tensor in self.grad_to_none:
+            tensor.grad = None
 
 
 class Listener(Protocol):
     def wants(self, caller: FrameType) -> bool: ...
 
-    def timing_call(self, timed: Timed, caller: FrameType) -> None: ...
+    def timing_call(self, timed: Timed, caller: FrameType) -> list[float]:
+        """The seconds that each of a few calls took."""
 
-    def run_report(self, mark: Any, options: Mapping[str, Any]) -> None: ...
+    def run_report(self, mark: Any, options: Mapping[str, Any], *, is_whole: bool) -> list[Any]:
+        """What each point returned. Unless the report must be whole, it may leave points out."""
 
     def script_file(self) -> str: ...
 
 
-# From a call's arguments, by name, to what is timed and what the function returns.
-_Reader = Callable[[Mapping[str, Any]], tuple[Timed, Any]]
+# From a call's arguments, by name, to what is timed, and to how its seconds become the result.
+_Read = tuple[Timed, Callable[[list[float]], Any]]
+_Reader = Callable[[Mapping[str, Any]], _Read]
 
 
 class Takeover:
@@ -81,15 +99,14 @@ class Takeover:
                 return real(*args, **kwargs)
             arguments = inspect.signature(real).bind(*args, **kwargs)
             arguments.apply_defaults()
-            timed, result = read(arguments.arguments)
-            self._listener.timing_call(timed, caller)
-            return result
+            timed, answer = read(arguments.arguments)
+            return answer(self._listener.timing_call(timed, caller))
 
         return stand_in
 
     def _take_triton(self, module: Any) -> None:
-        for name in ("do_bench", "do_bench_cudagraph"):
-            self._replace(module, name, _read_do_bench)
+        for name in _TRITONS:
+            self._replace(module, name, lambda given: _read_options(given["fn"], given, "mean"))
         real_run = module.Mark.run
 
         @wraps(real_run)
@@ -100,30 +117,42 @@ class Takeover:
             options = dict(arguments.get("kwargs", {}))
             for of_the_table in ("diff_col", "save_precision"):
                 options.pop(of_the_table, None)
-            self._listener.run_report(mark, options)
             # Tables and plots need pandas and matplotlib, so they are made only on request.
-            blank = module.Mark(lambda **_: _MILLISECONDS, mark.benchmarks)
-            return real_run(blank, *args, **kwargs) if arguments.get("return_df") else None
+            is_whole = bool(arguments.get("return_df"))
+            results = iter(self._listener.run_report(mark, options, is_whole=is_whole))
+            finished = module.Mark(lambda **_: next(results), mark.benchmarks)
+            return real_run(finished, *args, **kwargs) if is_whole else None
 
         module.Mark.run = run
 
     def _take_timer(self, module: Any) -> None:
-        def read(arguments: Mapping[str, Any]) -> tuple[Timed, Any]:
+        def read(arguments: Mapping[str, Any]) -> _Read:
             spec, names = task_of_timer(arguments["self"])
-            closure = _statement(spec.stmt, spec.setup, names, self._listener)
+            with on_threads(spec.num_threads):
+                closure = _statement(spec.stmt, spec.setup, names, self._listener)
             labels = {name: getattr(spec, name) for name in ("sub_label", "description", "env")}
-            times = [_SECONDS] * 4  # enough for a Measurement to have its quartiles
-            result = module.Measurement(number_per_run=1, raw_times=times, task_spec=spec)
-            return Timed(closure, name=spec.label, labels=labels), result
+            number, callback = arguments.get("number"), arguments.get("callback")
+
+            def measurement(seconds: list[float]) -> Any:
+                times = [number * median(seconds)] if number else seconds
+                if callback:
+                    callback(1, times[-1])
+                return module.Measurement(number or 1, times, spec)
+
+            timed = Timed(closure, name=spec.label, labels=labels, threads=spec.num_threads)
+            return timed, measurement
 
         for name in ("timeit", "blocked_autorange", "adaptive_autorange"):
             self._replace(module.Timer, name, read)
 
     def _take_benchmarker(self, module: Any) -> None:
-        def read(arguments: Mapping[str, Any]) -> tuple[Timed, Any]:
+        def read(arguments: Mapping[str, Any]) -> _Read:
             given = (arguments.get("fn_args") or (), arguments.get("fn_kwargs") or {})
             function = arguments.get("fn") or arguments["_callable"]
-            return Timed(partial(function, *given[0], **given[1])), _MILLISECONDS
+            options = {**arguments, **arguments.get("kwargs", {})}
+            if quantiles := options.get("quantiles"):
+                options["quantiles"] = quantiles[:1]  # it returns only the first
+            return _read_options(partial(function, *given[0], **given[1]), options, "median")
 
         for holder in (module.benchmarker, *vars(module).values()):
             if isinstance(holder, module.Benchmarker) or (
@@ -133,14 +162,15 @@ class Takeover:
                     self._replace(holder, name, read)
 
     def _take_inductor_utils(self, module: Any) -> None:
-        def read_model(arguments: Mapping[str, Any]) -> tuple[Timed, Any]:
+        def read_model(arguments: Mapping[str, Any], *, is_total: bool) -> _Read:
             model, inputs = list(arguments.values())[:2]
-            return Timed(partial(model, *inputs)), _SECONDS
+            times = arguments["times"] if is_total else 1
+            return Timed(partial(model, *inputs)), lambda seconds: times * median(seconds)
 
         for name in ("do_bench_using_profiling", "fp8_bench"):
-            self._replace(module, name, lambda given: (Timed(given["fn"]), _MILLISECONDS))
+            self._replace(module, name, lambda given: _read_options(given["fn"], {}, "mean"))
         for name in ("timed", "print_performance"):
-            self._replace(module, name, read_model)
+            self._replace(module, name, partial(read_model, is_total=name == "timed"))
 
     def _take_named(self, name: str, function: str, module: Any) -> None:
         if not hasattr(module, function):
@@ -161,22 +191,33 @@ class Takeover:
                     f"has only {', '.join(parameters)}."
                 )
 
-        def read(arguments: Mapping[str, Any]) -> tuple[Timed, Any]:
+        def read(arguments: Mapping[str, Any]) -> _Read:
             args, kwargs = (arguments.get(name or "") for name in (timer.args, timer.kwargs))
-            time = _SECONDS / timer.seconds
             closure = partial(arguments[timer.closure], *args or (), **kwargs or {})
-            return Timed(closure), time if timer.returns is None else [time] * timer.returns
+            return Timed(closure), answer
+
+        def answer(seconds: list[float]) -> float | list[float]:
+            time = median(seconds) / timer.seconds
+            return time if timer.returns is None else [time] * timer.returns
 
         return self._stand_in(real, read)
 
 
-def _read_do_bench(arguments: Mapping[str, Any]) -> tuple[Timed, Any]:
-    timed = Timed(arguments["fn"], list(arguments.get("grad_to_none") or ()))
-    quantiles = arguments.get("quantiles")
-    if quantiles is not None and len(quantiles) > 1:
-        return timed, [_MILLISECONDS] * len(quantiles)
-    wants_all = quantiles is None and arguments.get("return_mode") == "all"
-    return timed, [_MILLISECONDS] * 4 if wants_all else _MILLISECONDS
+def _read_options(closure: Callable[[], Any], options: Mapping[str, Any], mode: str) -> _Read:
+    """For `do_bench`, and the timers that take its options. `mode` is their default statistic."""
+    quantiles, mode = options.get("quantiles"), options.get("return_mode", mode)
+    if mode not in _STATISTICS:
+        raise ValueError(f"return_mode is {mode!r}, and not one of {', '.join(_STATISTICS)}.")
+
+    def milliseconds(seconds: list[float]) -> Any:
+        times = [1e3 * each for each in seconds]
+        if quantiles is None:
+            return _STATISTICS[mode](times)
+        found = np.quantile(times, list(quantiles)).tolist()
+        return found[0] if len(found) == 1 else found
+
+    gradients = options.get("grad_to_none")
+    return Timed(closure, [] if gradients is None else list(gradients)), milliseconds
 
 
 def _statement(stmt: str, setup: str, given: dict[str, Any], listener: Listener) -> FunctionType:

@@ -44,10 +44,10 @@ class ScriptTree:
 
     def is_benchmark(self, file: str) -> bool:
         """Whether a file is the script or one of its helpers."""
-        return "benchmark" in self._kind_of(file)
+        return self._kind_of(file) == "benchmark"
 
     def is_project(self, file: str) -> bool:
-        return "project" in self._kind_of(file)
+        return self._kind_of(file) == "project"
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
@@ -57,17 +57,13 @@ class ScriptTree:
             return PathFinder.find_spec(name, [str(self._folder.parent)])
         return None
 
-    def _find_kind(self, file: str) -> set[str]:
-        """A file in the script's folder that defines kernels is of both kinds."""
+    def _find_kind(self, file: str) -> str | None:
         path = Path(os.path.normpath(file))
         root = next((r for r in (self.root, self._shared) if path.is_relative_to(r)), None)
         if root is None:
-            return {"project"} if any(map(path.is_relative_to, self._rules.import_path)) else set()
-        name = path.relative_to(root)
-        if not (self.root / name).is_relative_to(self._folder):
-            return {"project"}
-        has_kernels = name.as_posix() in self._script.kernel_files
-        return {"benchmark", "project"} if has_kernels else {"benchmark"}
+            return "project" if any(map(path.is_relative_to, self._rules.import_path)) else None
+        is_near = (self.root / path.relative_to(root)).is_relative_to(self._folder)
+        return "benchmark" if is_near else "project"
 
     def _linked(self) -> set[Path]:
         rules, script = self._rules, self._shared / self._script.path

@@ -1,0 +1,125 @@
+"""What a script's set-up gets from the project, and whether it reads a clock. This imports torch.
+
+A timed closure may run none of the project's code and still do the project's work, as a model
+that the project built does, or the backward pass of its forward pass.
+"""
+
+from __future__ import annotations
+
+import inspect
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import partial
+from types import FrameType, FunctionType, ModuleType
+from typing import Any
+from weakref import WeakValueDictionary
+
+import torch
+
+from kernelwatch.internals import torch as torch_internals
+from kernelwatch.internals import triton as triton_internals
+from kernelwatch.source_hashes import watching_calls
+from kernelwatch.suites.script.callers import module_of
+from kernelwatch.suites.script.closures import Holdings
+from kernelwatch.suites.script.tree import ScriptTree
+from kernelwatch.worker.import_hooks import when_imported
+
+_MARK = "_made_by_the_project"  # it lies in the object, so that a copy of a model has it too
+_CLOCKS = {
+    getattr(time, name + ending)
+    for name in ("time", "perf_counter", "monotonic", "process_time")
+    for ending in ("", "_ns")
+}
+_MOST_ITEMS = 64
+
+
+@contextmanager
+def unwatched() -> Iterator[None]:
+    with watching_calls(None):
+        yield
+
+
+class Watcher:
+    def __init__(self, tree: ScriptTree) -> None:
+        self.has_read_clock = False
+        self._tree = tree
+        self._returned: WeakValueDictionary[int, Any] = WeakValueDictionary()
+        self._variables: dict[int, set[str]] = {}  # of the project's modules, by their values' ids
+        self._modules_seen = 0
+
+    def watching(self) -> AbstractContextManager[None]:
+        # Watching would distort a tuner's timings, and slow a compiler severalfold.
+        for name, wrap in (
+            (triton_internals.AUTOTUNER, triton_internals.wrap_autotuner_timing),
+            (torch_internals.INDUCTOR_TIMERS, torch_internals.wrap_inductor_timer),
+            (torch_internals.DYNAMO_COMPILER, torch_internals.wrap_dynamo_compile),
+        ):
+            when_imported(name, partial(wrap, wrap=unwatched()))
+        return watching_calls(self._note)
+
+    def has_made_any(self, holdings: Holdings) -> bool:
+        variables = self._projects_variables()
+        is_imported = any(name in variables.get(id(value), ()) for name, value in holdings.globals)
+        return is_imported or any(map(self._has_made, holdings.objects))
+
+    def _has_made(self, value: Any) -> bool:
+        if hasattr(type(value), "next_functions"):
+            return _MARK in value.metadata
+        if isinstance(value, torch.nn.Module) and _MARK in vars(value):
+            return True
+        is_work = isinstance(value, torch.Tensor) or (callable(value) and not _is_code(value))
+        return id(value) in self._returned or (is_work and id(value) in self._variables)
+
+    def _projects_variables(self) -> dict[int, set[str]]:
+        if self._modules_seen != len(sys.modules):
+            self._modules_seen, self._variables = len(sys.modules), {}
+            for module in list(sys.modules.values()):
+                names = vars(module) if isinstance(module, ModuleType) else {}
+                for name in names if self._tree.is_project(str(names.get("__file__"))) else ():
+                    if not self._shows_itself(names[name]):
+                        self._variables.setdefault(id(names[name]), set()).add(name)
+        return self._variables
+
+    def _shows_itself(self, value: Any) -> bool:
+        """A trace shows whether the project's own code runs."""
+        if isinstance(value, FunctionType):
+            return self._tree.is_project(value.__code__.co_filename)
+        return inspect.isclass(value) or inspect.ismodule(value)
+
+    def _note(self, frame: FrameType, event: str, value: Any) -> None:
+        code = frame.f_code
+        if event == "return" and self._tree.is_project(code.co_filename):
+            self._mark(value)
+            # It may have converted a model in place.
+            for name in code.co_varnames[: code.co_argcount]:
+                if isinstance(given := frame.f_locals.get(name), torch.nn.Module):
+                    self._mark(given)
+        elif event == "c_call" and value.__module__ == "time" and value in _CLOCKS:
+            tree, file = self._tree, code.co_filename
+            self.has_read_clock |= tree.is_project(file) or tree.is_benchmark(file)
+        elif event == "call" and code.co_name in ("elapsed_time", "timeit", "key_averages"):
+            self.has_read_clock |= module_of(frame).startswith(("torch.", "timeit"))
+
+    def _mark(self, value: Any, depth: int = 2) -> None:
+        if isinstance(value, torch.nn.Module):
+            vars(value)[_MARK] = True
+        elif isinstance(value, torch.Tensor):
+            # Plain inputs from a helper of the project's are what its rivals are given too.
+            with suppress(RuntimeError):  # some layouts cannot say
+                node: Any = value.grad_fn
+                if node is not None:
+                    node.metadata[_MARK] = True
+                if not value.is_contiguous():
+                    self._returned[id(value)] = value
+        elif callable(value) and not self._shows_itself(value):
+            with suppress(TypeError):  # it has no weak references
+                self._returned[id(value)] = value
+        elif depth and isinstance(value, tuple | list | dict) and len(value) <= _MOST_ITEMS:
+            for part in value.values() if isinstance(value, dict) else value:
+                self._mark(part, depth - 1)
+
+
+def _is_code(value: Any) -> bool:
+    return inspect.isclass(value) or inspect.isroutine(value)
