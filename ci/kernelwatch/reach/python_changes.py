@@ -27,7 +27,9 @@ def unmeasured_python(files: Sequence[str], base: Reached, head: Reached) -> Ite
             is_same = function.shape == before.shape if before else function.shape in gone
             # A script may hold its own kernel.
             if not is_same and (is_own or (function.is_kernel and file in head.imported)):
-                yield from _of_function(file, before, function, base, head)
+                # Only a new function has nothing to be compared with.
+                reached = head.compared if before else head
+                yield from _of_function(file, before, function, base, reached)
         if is_own:
             yield from _of_module(file, files, base, head)
 

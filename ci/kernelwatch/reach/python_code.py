@@ -6,8 +6,10 @@ import ast
 import copy
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+
+from kernelwatch.tracing.trace import Part
 
 Span = tuple[int, int]  # its first line and its last
 _Definition = ast.FunctionDef | ast.AsyncFunctionDef
@@ -32,6 +34,9 @@ class Statement:
     stretch: Span
     names: frozenset[str]
     is_signature: bool = False
+    # For a branch on the line of its condition: its own columns, and code that runs if it does not.
+    part: Part | None = None
+    instead: Part | None = None
 
 
 @dataclass(eq=False)
@@ -165,9 +170,30 @@ class Module:
                 elif not isinstance(node, ast.Import | ast.ImportFrom):
                     if not isinstance(node, ast.Try):
                         yield _statement(node, within, stretch)
+                        yield from _arms(node, stretch)
                     for number, block in enumerate(_blocks(node)):
                         inside = f"{within}{type(node).__name__}{number} "
-                        yield from self._statements(function, block, inside, stretch)
+                        found = self._statements(function, block, inside, stretch)
+                        condition = getattr(node, "test", None) or getattr(node, "iter", None)
+                        if block and condition and block[0].lineno == node.lineno:
+                            part, instead = _part(block[0], block[-1]), _part(condition)
+                            found = (replace(each, part=part, instead=instead) for each in found)
+                        yield from found
+
+
+def _arms(node: ast.stmt, stretch: Span) -> Iterator[Statement]:
+    """Those of its conditional expressions."""
+    for choice in (part for part in ast.walk(_head(node)) if isinstance(part, ast.IfExp)):
+        for arm, other in ((choice.body, choice.orelse), (choice.orelse, choice.body)):
+            text, part = f"{arm is choice.body} {ast.unparse(arm)}", _part(arm)
+            span = arm.lineno, arm.end_lineno or arm.lineno
+            yield Statement(text, span, stretch, _names(arm), False, part, _part(other))
+
+
+def _part(first: ast.expr | ast.stmt, last: ast.stmt | None = None) -> Part | None:
+    end = last or first
+    is_on_one_line = first.lineno == end.end_lineno
+    return (first.lineno, first.col_offset, end.end_col_offset or 0) if is_on_one_line else None
 
 
 def _until_each_return(body: Sequence[ast.stmt]) -> Iterator[list[ast.stmt]]:

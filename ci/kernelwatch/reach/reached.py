@@ -9,7 +9,7 @@ from functools import cached_property
 
 from kernelwatch.reach.project import Project
 from kernelwatch.reach.python_code import Function, Statement
-from kernelwatch.tracing.trace import Lines, Trace
+from kernelwatch.tracing.trace import Lines, Part, Trace
 
 _NATIVE_KERNEL = re.compile(r"__global__[^;{]*?(\w+)\s*\((?:[^(){};]|\([^()]*\))*\)\s*\{")
 
@@ -21,6 +21,7 @@ class Seen:
     traces: Sequence[Trace]
     kernels: frozenset[str] | None = None  # their symbols, if it has a fingerprint
     has_other_work: bool = False  # whether anything shows that the sides did not do the same
+    is_new: bool = False  # base did not run it, so it was timed but not compared
 
 
 def imported_by(cases: Iterable[Seen]) -> set[str]:
@@ -45,6 +46,10 @@ class Reached:
     def with_other_work(self) -> Reached:
         return Reached(self.project, [case for case in self.cases if case.has_other_work])
 
+    @cached_property
+    def compared(self) -> Reached:
+        return Reached(self.project, [case for case in self.cases if not case.is_new])
+
     def opened(self, file: str) -> bool:
         return any(file in trace.opened for trace in self._traces)
 
@@ -64,9 +69,23 @@ class Reached:
         if statement.is_signature:
             return self.function(file, function)
         if not function.is_kernel:
+            part, instead = statement.part, statement.instead
+            if part and instead and part[0] == instead[0] and self._ran_part(file, instead):
+                return self._ran_part(file, part)
             return self._ran.has(file, *statement.span)
         # Arithmetic on constants leaves no line in a kernel's code, so its neighbours speak for it.
         return self._compiled.has(file, *statement.stretch) or self._is_whole(file, function)
+
+    def _ran_part(self, file: str, part: Part) -> bool:
+        line, start, end = part
+        return any(start <= a and b <= end for a, b in self._parts.get((file, line), ()))
+
+    @cached_property
+    def _parts(self) -> dict[tuple[str, int], list[tuple[int, int]]]:
+        parts: dict[tuple[str, int], list[tuple[int, int]]] = {}
+        for file, (line, start, end) in frozenset().union(*(t.parts for t in self._traces)):
+            parts.setdefault((file, line), []).append((start, end))
+        return parts
 
     def _is_whole(self, file: str, function: Function) -> bool:
         """Whether it is a kernel that was launched, but whose lines cannot be seen."""

@@ -20,7 +20,7 @@ from kernelwatch.runner.decide.state import CaseState, SideState
 from kernelwatch.runner.plan.selection import affected_patterns
 from kernelwatch.runner.plan.sources import Sources
 from kernelwatch.suites.source import Source
-from kernelwatch_reports.comparison import Case, Comparison
+from kernelwatch_reports.comparison import Case, Comparison, Unmeasured
 
 
 def note_unmeasured(
@@ -38,10 +38,9 @@ def note_unmeasured(
     is_advisory = old.advisory and new.advisory
     report.unmeasured_required = run.config.settings.blocks("unmeasured") and not is_advisory
     changed = [f for f in files if any(affected_patterns(s.paths, [f]) != [] for s in (old, new))]
-    moved = [(state, _has_other_work(state, case)) for state, case in cases]
-    base = [_seen_on(state, state.base, is_other) for state, is_other in moved if state.base]
-    head = [_seen_on(state, state.head, is_other) for state, is_other in moved if state.head]
-    report.unmeasured = unmeasured_changes(
+    base = [_seen_on(state, state.base, case) for state, case in cases if state.base]
+    head = [_seen_on(state, state.head, case) for state, case in cases if state.head]
+    report.unmeasured = _moved_submodules(sources) + unmeasured_changes(
         changed,
         Reached(_project_of(sources.base_own, base), base),
         Reached(_project_of(sources.head, head), head),
@@ -52,12 +51,22 @@ def note_unmeasured(
 
 
 def covered_kernels(source: Source, states: Sequence[CaseState]) -> list[KernelCoverage]:
-    cases = {state.plan.label: _seen_on(state, state.sides[0], True) for state in states}
+    cases = {state.plan.label: _seen_on(state, state.sides[0]) for state in states}
     return coverage(_project_of(source, list(cases.values())), cases)
 
 
-def _seen_on(state: CaseState, side: SideState, has_other_work: bool) -> Seen:
-    return Seen(state.traces(side), kernel_symbols(state, side), has_other_work)
+def _seen_on(state: CaseState, side: SideState, case: Case | None = None) -> Seen:
+    has_other_work = case is None or _has_other_work(state, case)
+    is_new = case is not None and case.verdict == "added"
+    return Seen(state.traces(side), kernel_symbols(state, side), has_other_work, is_new)
+
+
+def _moved_submodules(sources: Sources) -> list[Unmeasured]:
+    """Those that this clone lacks, whose files neither side had."""
+    old = {part.path: part.commit for part in sources.base.checkout.parts}
+    absent = [part for part in sources.head.checkout.parts if part.git_dir is None and part.commit]
+    moved = (part.path for part in absent if old.get(part.path) != part.commit)
+    return [Unmeasured(file=path, kind="native") for path in moved]
 
 
 def _project_of(source: Source, cases: Sequence[Seen]) -> Project:

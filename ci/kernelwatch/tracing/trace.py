@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+Part = tuple[int, int, int]  # a line, and its columns from the first to just past the last
+
 
 class Lines(dict[str, int]):
     """Line numbers by file. Each file's are the bits of one number, which travels cheaply."""
@@ -36,6 +38,8 @@ class Trace:
     # Those that ran beforehand on its behalf: on import, in a constructor, or in an earlier call
     # of one of its functions, which may have cached what they did.
     prepared: Lines = field(default_factory=Lines)
+    # Of both kinds, the parts that ran of each line that holds a condition and its branch.
+    parts: frozenset[tuple[str, Part]] = frozenset()
     compiled: Lines = field(default_factory=Lines)  # those in the code of its Triton kernels
     # The first lines of the Triton kernels that it gave to torch.compile, which hides their lines.
     wrapped: Lines = field(default_factory=Lines)

@@ -6,10 +6,11 @@ import builtins
 import inspect
 import io
 import os
+import re
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import cache, wraps
 from pathlib import PurePosixPath
 from types import CodeType, FrameType
@@ -19,10 +20,12 @@ from kernelwatch.internals import replacing
 from kernelwatch.internals import torch as torch_internals
 from kernelwatch.internals import triton as triton_internals
 from kernelwatch.internals.triton import LAUNCH_FUNCTION, kernel_launched_in
-from kernelwatch.tracing.trace import Lines, Trace
+from kernelwatch.tracing.trace import Lines, Part, Trace
 
 # An audit hook would see more, but it cannot be removed, and would slow the timed calls.
 _OPENERS = ((builtins, "open"), (io, "open"), (os, "open"), (os, "scandir"), (os, "listdir"))
+_open = open  # for our own reading, which is not the project's
+_BRANCHES_WITHIN = re.compile(rb"\bif\b.*\belse\b|^\s*(if|elif|for|while)\b.*:\s*[^\s#]")
 _CONSTRUCTORS = ("__init__", "__post_init__", "__new__")
 
 
@@ -31,6 +34,7 @@ class _Record:
 
     def __init__(self) -> None:
         self.lines: dict[CodeType, set[int]] = defaultdict(set)
+        self.offsets: dict[CodeType, set[int]] = defaultdict(set)  # of some lines' instructions
         self.callees: dict[CodeType, set[CodeType]] = defaultdict(set)
         self.kernels: dict[CodeType | None, set[Any]] = defaultdict(set)
         self.wrapped: set[CodeType] = set()
@@ -55,6 +59,7 @@ class Tracer:
         self._opened: set[str] = set()
         self._watching = ExitStack()
         self.name_of = cache(self._find_name)
+        self._branching_lines = cache(_find_branching_lines)
         self._lines_of = cache(self._find_lines)
 
     def start(self, root: str, import_path: Sequence[str]) -> None:
@@ -101,12 +106,14 @@ class Tracer:
         call, before = self._call, self._set_up
         earlier_calls = before.reached_from(call.lines)
         prepared = earlier_calls | before.reached_from(filter(self._prepares, before.lines))
+        traced = [*call.offsets.items(), *((c, before.offsets.get(c, set())) for c in prepared)]
         # A library may replay the launches of an earlier call, out of Triton's sight.
         launches = call.kernels.values() or [before.kernels.get(c, ()) for c in earlier_calls]
         wrapped = call.wrapped | (before.wrapped if call.lines.keys() & earlier_calls else set())
         return Trace(
             called=self._named((code, call.lines[code]) for code in call.lines),
             prepared=self._named((code, before.lines.get(code, ())) for code in prepared),
+            parts=frozenset(part for pair in traced for part in self._parts(*pair)),
             compiled=Lines.union(self._lines_of(k) for kernels in launches for k in kernels),
             wrapped=self._named((code, [code.co_firstlineno]) for code in wrapped),
             set_up=frozenset(filter(None, (self.name_of(c.co_filename) for c in before.lines))),
@@ -146,6 +153,8 @@ class Tracer:
             for owner, name in _OPENERS:
                 self._watching.enter_context(replacing(owner, name, self._noting(owner, name)))
         self._record = record
+        # Python 3.12 reports no instructions unless some frame has asked for them by now.
+        sys._getframe().f_trace_opcodes = record is not None
         sys.settrace(function)
 
     def _noting(self, owner: object, name: str) -> Callable[..., Any]:
@@ -176,12 +185,25 @@ class Tracer:
         if not code.co_flags & inspect.CO_OPTIMIZED:
             return None  # running a module's `def` is not running that function
 
+        offsets, branching = record.offsets[code], self._branching_lines(code.co_filename)
+
         def on_line(frame: FrameType, event: str, _: object) -> Any:
             if event == "line":
                 lines.add(frame.f_lineno)
+                frame.f_trace_opcodes = frame.f_lineno in branching
+            elif event == "opcode":
+                offsets.add(frame.f_lasti)
             return on_line
 
         return on_line
+
+    def _parts(self, code: CodeType, offsets: set[int]) -> Iterator[tuple[str, Part]]:
+        name = self.name_of(code.co_filename)
+        # Python 3.10 has no columns.
+        positions = list(getattr(code, "co_positions", list)()) if name and offsets else []
+        for line, last, start, end in (positions[at // 2] for at in offsets if positions):
+            if line == last and start is not None:
+                yield str(name), (line, start, end)
 
     def _caller(self, frame: FrameType) -> CodeType | None:
         """The nearest of the project's functions that has led to this frame."""
@@ -228,6 +250,13 @@ class Tracer:
             for number in numbers if name and not is_tritons else ():
                 lines.add(str(name), number)
         return lines
+
+
+def _find_branching_lines(file: str) -> frozenset[int]:
+    """Those that may run only in part. Tracing every line by the instruction would be slow."""
+    with suppress(OSError), _open(file, "rb") as source:
+        return frozenset(n for n, text in enumerate(source, 1) if _BRANCHES_WITHIN.search(text))
+    return frozenset()
 
 
 TRACER = Tracer()

@@ -11,9 +11,9 @@ REMEDY = (
     "the setting paths."
 )
 _REASONS = {
-    "function": "No case ran it.",
+    "function": "No case that was compared ran it.",
     "branch": "No case ran these lines.",
-    "kernel": "No case launched this kernel.",
+    "kernel": "No case that was compared launched this kernel.",
     "compiled_out": "Every build that was measured compiled these lines out.",
     "removed": "These lines of base's were removed or changed, and no case ran them there.",
     "constant": "No case ran any code that uses it.",

@@ -1,5 +1,7 @@
 """Which changes are named as unmeasured. A line that ends in `# ran` stands for one in a trace."""
 
+import runpy
+import sys
 import textwrap
 
 import pytest
@@ -9,6 +11,7 @@ from kernelwatch.reach.project import Project
 from kernelwatch.reach.reached import Reached, Seen, imported_by
 from kernelwatch.reach.unmeasured import unmeasured_changes
 from kernelwatch.tracing.trace import Lines, Trace
+from kernelwatch.tracing.tracer import Tracer
 from kernelwatch.verdicts.shards import merge
 from kernelwatch_reports.comparison import Shard, Unmeasured
 from support.comparisons import comparison, timed
@@ -266,3 +269,45 @@ def test_coverage_lists_each_kernel_that_the_host_can_launch(tmp_path):
     found = coverage(reached.project, {"add": reached.cases[0]})
     expected = {"copy": ["add"], "scan": [], "add_kernel": ["add"], "rope_kernel": []}
     assert {kernel.name: kernel.cases for kernel in found} == expected
+
+
+def test_a_case_that_base_cannot_run_measures_only_new_functions(named):
+    new = (
+        "lib/ops.py",
+        "def version",
+        "def new(x):\n        return x.sin()  # ran\n    def version",
+    )
+    assert named([new, ("lib/ops.py", "v * 2", "v + v")], is_new=True) == [("kernel", "twice")]
+
+
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="its code has no columns")
+@pytest.mark.parametrize(
+    ("body", "is_named"),
+    [
+        ("if n > 9: return {0}\n    return 1", True),
+        ("if n < 9: return {0}\n    return 1", False),
+        ("if n > 9: n = {0}; n += 1", True),
+        ("if n < 9: n = {0}", False),
+        ("for _ in range(n - 1): n += {0}", True),
+        ("return {0} if n > 9 else 1", True),
+        ("return {0} if n < 9 else 1", False),
+        ("return 1 if n < 9 else {0}", True),
+        ("return 1 if n > 9 else {0}", False),
+        ("return max(n, abs({0}) if n > 9 else -n)", True),
+        ("return (\n        {0}\n        if n > 9\n        else 1\n    )", True),
+        ("return (\n        {0}\n        if n < 9\n        else 1\n    )", False),
+        ("return [{0} if x else 0 for x in (0, 1)]", False),
+    ],
+)
+def test_a_branch_is_told_from_the_condition_on_its_line(tmp_path, body, is_named):
+    def traced(number):
+        (folder := tmp_path / str(number)).mkdir()
+        (folder / "lib.py").write_text(f"def f(n):\n    {body.format(number)}\n")
+        function, tracer = runpy.run_path(str(folder / "lib.py"))["f"], Tracer()
+        tracer.start(str(folder), [])
+        with tracer.call():
+            function(1)
+        return Reached(Project(folder, ["lib.py"], ["."], [], ["lib.py"]), [Seen([tracer.take()])])
+
+    found = unmeasured_changes(["lib.py"], traced(2), traced(3), tuple, is_built=False)
+    assert [each.kind for each in found] == ["branch"] * is_named
