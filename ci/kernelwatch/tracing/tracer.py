@@ -20,6 +20,7 @@ from kernelwatch.internals import replacing
 from kernelwatch.internals import torch as torch_internals
 from kernelwatch.internals import triton as triton_internals
 from kernelwatch.internals.triton import LAUNCH_FUNCTION, kernel_launched_in
+from kernelwatch.tracing.events import Events
 from kernelwatch.tracing.trace import Lines, Part, Trace
 
 # An audit hook would see more, but it cannot be removed, and would slow the timed calls.
@@ -57,7 +58,7 @@ class Tracer:
         self._set_up, self._call = _Record(), _Record()
         self._record: _Record | None = None  # the one that is being added to
         self._opened: set[str] = set()
-        self._watching = ExitStack()
+        self._watching, self._events = ExitStack(), Events(self._on_call, LAUNCH_FUNCTION)
         self.name_of = cache(self._find_name)
         self._branching_lines = cache(_find_branching_lines)
         self._lines_of = cache(self._find_lines)
@@ -139,23 +140,22 @@ class Tracer:
         if not self._roots:
             yield
             return
-        before, function = self._record, sys.gettrace()
-        self._switch(record, self._on_call if record else None)
+        before = self._record
+        self._switch(record)
         try:
             yield
         finally:
-            self._switch(before, function)
+            self._switch(before)
 
-    def _switch(self, record: _Record | None, function: Any) -> None:
+    def _switch(self, record: _Record | None) -> None:
         if record is None:
             self._watching.close()
         elif self._record is None:
             for owner, name in _OPENERS:
                 self._watching.enter_context(replacing(owner, name, self._noting(owner, name)))
+            self._watching.callback(self._events.stop)
+            self._events.start()
         self._record = record
-        # Python 3.12 reports no instructions unless some frame has asked for them by now.
-        sys._getframe().f_trace_opcodes = record is not None
-        sys.settrace(function)
 
     def _noting(self, owner: object, name: str) -> Callable[..., Any]:
         real = getattr(owner, name)

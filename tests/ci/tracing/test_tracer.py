@@ -81,7 +81,7 @@ def test_it_leaves_nothing_behind_to_slow_the_timed_calls(tracer, tmp_path):
     before = sys.gettrace(), builtins.open
     with tracer.set_up(), tracer.call():
         with tracer.paused():
-            assert (sys.gettrace(), builtins.open) == (None, before[1])
+            assert (sys.gettrace(), builtins.open) == before
             tracer.project.launch(torch.ones(8))
         shutil.rmtree(shutil.copytree(tmp_path, tmp_path.with_suffix(".copy")))
     assert (sys.gettrace(), builtins.open) == before and not tracer.take().called
