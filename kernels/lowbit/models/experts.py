@@ -101,7 +101,7 @@ def run_experts(experts: Any, tokens: Tensor, choices: Tensor, gates: Tensor | N
     inverse = torch.empty_like(order).scatter_(0, order, visits)
     every = torch.arange(groups, device=order.device)
     offs = torch.searchsorted(owners, every, right=True, out_int32=True)
-    move: Callable[..., Tensor] = _Move.apply
+    move: Callable[..., Tensor] = _Move.apply if torch.is_grad_enabled() else _move
     places = order // top_k, inverse.view(-1, top_k)
 
     rows = _project(experts, first, move(tokens.bfloat16(), *places, True), offs, owners)

@@ -6,6 +6,7 @@ Both shard parameters alone, and neither has a way to be taught, so this leans o
 from collections.abc import Callable
 from typing import Any
 
+import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
@@ -13,6 +14,9 @@ from lowbit.models.patches import wrap
 from lowbit.training.linear import QuantizedLinear, own_class
 from lowbit.training.sharded import is_sharded, shard
 from lowbit.training.weights import QuantizedWeight
+
+# An older FSDP fails on parameters that are integers.
+SHARDS_INTEGERS = torch.__version__ >= "2.12"
 
 
 def teach_tensor_parallelism(styles: Any) -> None:
@@ -43,7 +47,7 @@ def make_shardable(model: nn.Module) -> None:
 
     FSDP would keep buffers whole on every rank, and DDP would broadcast them on every call.
     """
-    if not (dist.is_available() and dist.is_initialized()):
+    if not (SHARDS_INTEGERS and dist.is_available() and dist.is_initialized()):
         return
     for weight in model.modules():
         if isinstance(weight, QuantizedWeight):
@@ -123,3 +127,5 @@ class Shards:
                 record = type(old)(parameter, place, *meshes, group.device, None, *policies)
                 record.init_dtype_attrs(group.mp_policy)
                 group.fsdp_params.append(record)
+        if not group.fsdp_params:
+            group.modules[0]._get_fsdp_state()._fsdp_param_group = None

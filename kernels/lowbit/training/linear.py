@@ -48,9 +48,10 @@ class QuantizedLinear(Frozen, nn.Linear):
     quantized: QuantizedWeight
 
     def forward(self, input: Tensor) -> Tensor:
+        quantized: Any = self._modules["quantized"]  # much quicker than the attribute
         if is_sharded(input):
-            return sharded_frozen_linear(input, self.quantized, self.bias)
-        return frozen_linear(input, self.quantized, self.bias)
+            return sharded_frozen_linear(input, quantized, self.bias)
+        return frozen_linear(input, quantized, self.bias)
 
     @property
     def weight(self) -> Tensor:  # type: ignore[override]

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from lowbit.models.parallel import SHARDS_INTEGERS
 from models import ranks
 
 pytest.importorskip("transformers")
@@ -40,4 +41,5 @@ def test_two_ranks_compute_what_one_does_and_each_holds_its_share(results, case,
         assert "raised" not in found, found["raised"]
         assert found["converted"] and found["same state"] and found["error"] < most
     shares = [of_rank[f"{case}, {recipe}, {order}"]["share"] for of_rank in results]
-    assert sum(shares) < 1.1 or not ranks.CASES[case][2]
+    whole = case.startswith("fsdp") and recipe.endswith("weights") and not SHARDS_INTEGERS
+    assert sum(shares) < 1.1 or whole or not ranks.CASES[case][2]
