@@ -69,6 +69,13 @@ class Checked(_Doubling):
 class Unchecked(_Doubling):
     params = ["grown", "same", "tripling"]
 
+class Plain:
+    params = ["same", "tripling"]
+    def setup(self, name):
+        self.x, self.kernel = sample.batch(), sample.kernel(name)
+    def time_it(self, name):
+        return self.kernel(self.x)
+
 class Unseeded(_Doubling):
     params = ["same"]
     def setup(self, name):
@@ -83,6 +90,10 @@ import sample
 def test_fixture(kernel_benchmark, name):
     x = sample.grown_batch() if name == "grown" else sample.batch()
     kernel_benchmark(sample.kernel(name), x)
+
+@pytest.mark.parametrize("name", ["same", "tripling"])
+def test_plain(benchmark, name):
+    benchmark(sample.kernel(name), sample.batch())
 """
 SCRIPT = """
 from triton.testing import do_bench
@@ -103,6 +114,7 @@ NAMES = {
     "fixture": "speed/test_speed.py::test_fixture({})",
     "script": "perf/bench.py('{}')",
 }
+TIMED_BY_OTHERS = {"asv": "b.Plain.time_it('{}')", "pytest": "speed/test_speed.py::test_plain({})"}
 
 
 @pytest.fixture(scope="module")
@@ -141,9 +153,9 @@ def test_a_case_with_other_inputs_is_marked_and_not_compared(run, kind):
     assert "is float32[64, 96] on base and float32[128, 96] on head." in case["reason"]
 
 
-@pytest.mark.parametrize("kind", NAMES)
-def test_an_output_is_compared_with_bases(run, kind):
-    same, changed = (run.cases[NAMES[kind].format(name)] for name in ("same", "tripling"))
+@pytest.mark.parametrize("label", [*NAMES.values(), *TIMED_BY_OTHERS.values()])
+def test_an_output_is_compared_with_bases(run, label):
+    same, changed = (run.cases[label.format(name)] for name in ("same", "tripling"))
     assert (same["output_differs"], same["notes"]) == (False, [])
     assert changed["output_differs"] and changed["output_required"]
     (note,) = changed["notes"]
@@ -165,5 +177,6 @@ def test_identical_code_raises_no_alarm(run):
 
 def test_the_first_line_counts_them(run):
     assert run.status == 1
-    assert "6 cases are wrong, 4 give different outputs" in run.stdout
-    assert "3 have different inputs" in run.stdout
+    line = " ".join(run.stdout.split())
+    for words in ("6 cases are wrong", "6 give different outputs", "3 have different inputs"):
+        assert words in line

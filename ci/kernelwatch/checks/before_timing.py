@@ -51,13 +51,17 @@ class Check:
 @as_timed()
 @stock_operators()
 def check_output(
-    workload: Workload, around_reference: Around = nullcontext, *, thorough: bool = False
+    workload: Workload,
+    around_reference: Around = nullcontext,
+    *,
+    thorough: bool = False,
+    watch_memory: bool = True,
 ) -> Check:
     """Raises StrayWrite, and whatever a benchmark with a reference does."""
     workload = workload.for_checks()
     try:
         try:
-            return _check(workload, around_reference, thorough, watch_memory=True)
+            return _check(workload, around_reference, thorough, watch_memory=watch_memory)
         except RuntimeError as error:  # as from a kernel that resizes a tensor
             cause = first_line(error)[:200]
         check = _check(workload, around_reference, thorough, watch_memory=False)

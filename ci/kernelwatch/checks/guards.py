@@ -12,7 +12,7 @@ from kernelwatch.internals.aten import stock_operators
 from kernelwatch.internals.torch import allocating_with, empty_tensors, streams_of_inductor_graphs
 from kernelwatch.tensors.contents import bits_of
 from kernelwatch.tensors.walking import Named
-from kernelwatch.timing.hardware import gpu_available
+from kernelwatch.timing.hardware import cuda_in_use, gpu_available
 
 POISON = 0xFF  # NaN in every floating-point format, and -1 in the signed integers
 _GUARD_BYTES = 16 << 10
@@ -53,7 +53,7 @@ def is_poison(tensor: torch.Tensor) -> torch.Tensor:
 
 def fill_free_memory(sizes: Iterable[int], fill: int) -> None:
     """For outputs whose allocation cannot be seen: the allocator will probably hand these out."""
-    device = "cuda" if gpu_available() else "cpu"
+    device = "cuda" if cuda_in_use() else "cpu"
     held = [torch.full((size,), fill, dtype=torch.uint8, device=device) for size in sizes]
     held.clear()
 

@@ -59,5 +59,5 @@ def cuda_in_use() -> bool:
 
 
 def synchronise() -> None:
-    if gpu_available():
+    if cuda_in_use():
         sys.modules["torch"].cuda.synchronize()

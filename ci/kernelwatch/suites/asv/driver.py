@@ -15,6 +15,7 @@ from asv_runner.benchmarks.mark import SkipNotImplemented
 from asv_runner.benchmarks.timeraw import TimerawBenchmark
 
 from kernelwatch.internals.asv import current_params, override_attributes, wrapping_setups
+from kernelwatch.measuring.plain_calls import PlainCheck
 from kernelwatch.measuring.reading import finite_samples
 from kernelwatch.suites.asv import loading
 from kernelwatch.timing.hardware import cuda_in_use, describe_device
@@ -53,16 +54,21 @@ class AsvDriver(Driver):
         return timed_case(benchmark, current_params(asv_benchmark))
 
     def run(self, request: RunWhole) -> Reading:
-        benchmark = self._set_up(request.case, quick=request.quick)
+        plain = PlainCheck(request.check)
+        benchmark = self._set_up(request.case, quick=request.quick, plain=plain)
         if is_raw := isinstance(benchmark, TimerawBenchmark):
             # Its interpreter has no guard, so ask ours where the project would come from.
             for name in set(self.rules.project_names) - sys.modules.keys():
                 importlib.util.find_spec(name)
+        if plain.applies and _is_timed_here(benchmark):
+            benchmark.redo_setup()  # so that the first timed call gets a fresh one
+            plain.check(TRACER.first_call_of(benchmark.func), *current_params(benchmark))
         with TRACER.call() if request.trace else nullcontext():
             result = benchmark.do_run()
         values = result["samples"] if isinstance(result, dict) and "samples" in result else [result]
         device = describe_device(cuda_in_use())
-        return Reading(finite_samples(values), "host", device, imported_project=is_raw)
+        reading = Reading(finite_samples(values), "host", device, imported_project=is_raw)
+        return plain.added_to(reading)
 
     def fill_cache(self, case: CaseRef) -> None:
         benchmark = loading.load_case(case, self.rules.own_code)
@@ -70,7 +76,9 @@ class AsvDriver(Driver):
         os.chdir(folder)
         (folder / _CACHE_FILE).write_bytes(pickle.dumps(benchmark.do_setup_cache()))
 
-    def _set_up(self, case: CaseRef, *, quick: bool = False) -> Any:
+    def _set_up(
+        self, case: CaseRef, *, quick: bool = False, plain: PlainCheck | None = None
+    ) -> Any:
         """asv-runner's benchmark, after its `setup`. Raises SkipNotImplemented if that declines."""
         self.scope.enter_folder(case.cache_dir)
         benchmark = loading.load_case(case, self.rules.own_code)
@@ -80,6 +88,8 @@ class AsvDriver(Driver):
             override_attributes(benchmark, _Quick)
         if case.cache_dir:
             benchmark.set_cache(pickle.loads(Path(_CACHE_FILE).read_bytes()))
+        if plain and _is_timed_here(benchmark):
+            plain.seed()
         reasons: list[str] = []
         with wrapping_setups(benchmark, lambda setup: _noting_skip(setup, reasons)):
             declined = benchmark.do_setup()
@@ -87,6 +97,10 @@ class AsvDriver(Driver):
         if declined:
             raise SkipNotImplemented(reasons[0] if reasons else "These parameters are skipped.")
         return benchmark
+
+
+def _is_timed_here(benchmark: Any) -> bool:
+    return benchmark.type == "time" and not isinstance(benchmark, TimerawBenchmark)
 
 
 def _noting_skip(setup: Callable[..., Any], reasons: list[str]) -> Callable[..., None]:

@@ -16,6 +16,7 @@ import pytest
 from pytest_benchmark.fixture import BenchmarkFixture
 
 from kernelwatch.internals import replacing
+from kernelwatch.measuring.plain_calls import PlainCheck
 from kernelwatch.measuring.reading import finite_samples
 from kernelwatch.records.pytest_names import condensed, split_node_id
 from kernelwatch.source_hashes import source_hash
@@ -83,8 +84,10 @@ class PytestDriver(Driver):
         node_id = session.numbered.as_named_here(node_id, case.look_alikes.get(0))
         os.chdir(self._root(entry))
         self.scope.begin(case)
+        plain = PlainCheck(request.check)
+        plain.seed()
         try:
-            with _tracing_timed_calls() if request.trace else nullcontext():
+            with _checking(plain), _tracing_timed_calls() if request.trace else nullcontext():
                 fixture = session.run(node_id, capture=request.capture, check=request.check)
         except AssertionError as error:
             message = str(error).strip().partition("\n")[0][:300]
@@ -103,6 +106,7 @@ class PytestDriver(Driver):
             # pytest keeps each test's reports, which every later collection would walk through.
             gc.collect()
             gc.freeze()
+        reading = plain.added_to(reading)
         return replace(reading, samples=samples, imported_project=entry.name == entry.label)
 
     def _start(self, entry: Entry, *options: str) -> Session:
@@ -112,6 +116,18 @@ class PytestDriver(Driver):
     def _root(self, entry: Entry) -> Path:
         """The checkout's, unless the entry names its file in a repository apart."""
         return Path(self.rules.root, entry.name.removesuffix(entry.label))
+
+
+def _checking(plain: PlainCheck) -> AbstractContextManager[None]:
+    """`pedantic` is left alone: its test has said how many calls there may be."""
+    time: Any = BenchmarkFixture.__call__
+
+    def check_then_time(fixture: Any, target: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if plain.applies:
+            plain.check(target, *args, **kwargs)
+        return time(fixture, target, *args, **kwargs)
+
+    return replacing(BenchmarkFixture, "__call__", check_then_time)
 
 
 @contextmanager

@@ -1,0 +1,77 @@
+"""Checking a call that another tool times: pytest-benchmark's fixture, or asv's `time_` runner.
+
+Importing this module does not import torch.
+"""
+
+import inspect
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from kernelwatch.checks import Checking
+from kernelwatch.measuring.reading import Reading
+from kernelwatch.observations import OUTPUT, Observation
+from kernelwatch.timing.hardware import cuda_in_use, gpu_available
+
+_LONGEST_SECONDS = 1.0  # the checks call it at least eight times, within the case's timeout
+_TOO_SLOW = f"Its output is not checked, as one call takes over {_LONGEST_SECONDS:g} s."
+
+
+class PlainCheck:
+    """For one case. Only the tensors and arrays of a project that uses torch can be checked."""
+
+    def __init__(self, checking: Checking) -> None:
+        self._checking = checking
+        self._seen: Observation | None = None
+        self._notes: list[str] = []
+
+    @property
+    def applies(self) -> bool:
+        return bool(self._checking) and "torch" in sys.modules
+
+    def seed(self) -> None:
+        """Before the set-up, so that both sides' checking processes make the same data."""
+        if self.applies:
+            from kernelwatch.timing.workload import seed_everything
+
+            seed_everything(0)
+
+    def check(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
+        """Raises StrayWrite, and whatever a first call does."""
+        from kernelwatch.checks.before_timing import check_output
+        from kernelwatch.tensors.walking import held_by, named_tensors
+        from kernelwatch.timing.workload import Workload, keeping_random_state
+
+        def is_quick() -> bool:
+            started = time.perf_counter()
+            function(*args, **kwargs)
+            return time.perf_counter() - started <= _LONGEST_SECONDS
+
+        with keeping_random_state():
+            if not named_tensors({OUTPUT: function(*args, **kwargs)}):
+                self._seen = Observation(fixed_inputs=True, outputs=[{}])
+                return
+            if not is_quick():  # the first call may have compiled something
+                self._notes = [_TOO_SLOW]
+                return
+            own = inspect.unwrap(function, stop=inspect.ismethod)
+            # The globals of a project's own function are its workings, and not its inputs.
+            is_own = inspect.ismethod(own) or "<" in getattr(own, "__qualname__", "")
+            held = {str(path): value for path, value in held_by(own).items()} if is_own else {}
+            workload = Workload(
+                lambda: (args, kwargs, *held.values()),
+                lambda *_: function(*args, **kwargs),
+                fixed_inputs=True,
+                input_names=("args", "kwargs", *held),
+            )
+            # Guard bytes would start CUDA, in a process that measures the processor.
+            may_guard = cuda_in_use() or not gpu_available()
+            is_thorough = self._checking is Checking.THOROUGH
+            check = check_output(workload, thorough=is_thorough, watch_memory=may_guard)
+        self._seen, self._notes = check.seen, check.notes
+
+    def added_to(self, reading: Reading) -> Reading:
+        notes = [*reading.notes, *self._notes]
+        return replace(reading, seen=reading.seen or self._seen, notes=notes)
