@@ -3,6 +3,7 @@
 import math
 import statistics
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from kernelwatch.fingerprints.fingerprint import Fingerprint
@@ -36,7 +37,7 @@ class Reading:
     most_memory: float = 0.0  # the largest share of the GPU's that it held, in its checks too
     mean_of_calls: float | None = None  # where each sample is the median of several calls
 
-    @property
+    @cached_property
     def mean(self) -> float:
         """Unlike the median, it counts the calls that are slow only now and then."""
         return self.mean_of_calls or statistics.mean(self.samples)

@@ -23,20 +23,24 @@ class Measuring:
         self.states = {plan: state_of(plan, ()) for plan in plans}
 
     def run(self, executor: Executor, budget: Budget) -> None:
-        waiting, has_sampled = list(self.states), False
-        while steps := self._next_steps(waiting, budget):
-            waiting, due = list(steps), _due(steps, budget)
+        steps: dict[CasePlan, Step] = {}
+        stale, has_sampled, was_spent = list(self.states), False, False
+        while True:
+            # Judging is costly, so a step stands until its case has moved or the budget is spent.
+            if budget.is_spent and not was_spent:
+                stale, was_spent = list(steps or stale), True
+            chosen = {p: next_step(self.states[p], self.policy, is_spent=was_spent) for p in stale}
+            steps = {plan: step for plan, step in {**steps, **chosen}.items() if step}
+            if not steps:
+                return
+            due = _due(steps, budget)
             first = max(due.values(), key=lambda step: len(step.variants))
             executor.run(due, first.title(count_of(len(due), "case")), self._deliver)
             # The sizes of the waves are fixed before the first one, as the bound needs.
             has_sampled |= first.stage()[0] > 0
             if not has_sampled:
                 self.policy = sharing_bound(self.policy, list(self.states.values()))
-
-    def _next_steps(self, plans: Sequence[CasePlan], budget: Budget) -> dict[CasePlan, Step]:
-        is_spent = budget.is_spent
-        steps = {p: next_step(self.states[p], self.policy, is_spent=is_spent) for p in plans}
-        return {plan: step for plan, step in steps.items() if step}
+            stale = list(due if has_sampled else steps)
 
     def _deliver(self, plan: CasePlan, found: Samples | Extras) -> None:
         self.states[plan] = state_of(plan, (*self.states[plan].evidence, found))

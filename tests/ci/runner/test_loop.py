@@ -8,7 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from kernelwatch.runner.decide import next_step
 from kernelwatch.runner.decide.conclusion import conclude
+from kernelwatch.runner.decide.judge import judge
 from kernelwatch.runner.steps import Baselines, Explain, Retry, Wave
 from kernelwatch.worker.protocol import Failed, Reading, Skipped
 from kernelwatch_reports import findings
@@ -145,3 +147,15 @@ def test_any_mix_of_outcomes_ends_and_a_doubled_time_is_never_unchanged(on_head,
     assert case.verdict not in ("unchanged", "faster")
     if case.verdict == "slower":
         assert case.ratio == 2
+
+
+def test_one_case_that_keeps_failing_does_not_have_the_others_judged_again(monkeypatch):
+    def answer(variant, step, checks):
+        fails = variant.case.benchmark.name == "failing" and not (variant.is_base or checks)
+        return Failed("error", "No.") if fails else reading(2 - variant.is_base, has_baselines=True)
+
+    judged = []
+    monkeypatch.setattr(next_step, "judge", lambda s, p: judged.append(s.plan.name) or judge(s, p))
+    taken = steps_taken([plan_of("failing"), plan_of("other")], answer)
+    assert sum(plan.name == "failing" for plan, _ in taken) > 3
+    assert judged.count("other") == 2  # once after each of its waves

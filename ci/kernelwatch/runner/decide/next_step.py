@@ -32,6 +32,8 @@ def next_step(state: CaseState, policy: Policy, *, is_spent: bool = False) -> St
     """None once the case is done. With the budget spent, only an urgent wave is chosen."""
     if not (state.head and state.live):
         return None
+    if state.extras:  # they come last, and change nothing that the earlier steps go by
+        return _baselines(state, policy)
     if settled := settled_by_fingerprints(state):
         return _tracing(settled, policy) or (
             _baselines(settled, policy) if policy.is_record else None
