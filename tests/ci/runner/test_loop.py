@@ -159,3 +159,14 @@ def test_one_case_that_keeps_failing_does_not_have_the_others_judged_again(monke
     taken = steps_taken([plan_of("failing"), plan_of("other")], answer)
     assert sum(plan.name == "failing" for plan, _ in taken) > 3
     assert judged.count("other") == 2  # once after each of its waves
+
+
+@pytest.mark.parametrize("later", [Skipped("Not here."), Failed("error", "As on base.")])
+def test_a_wrong_output_beside_a_fingerprint_stands_whatever_the_wave_gives(later):
+    def answer(variant, step, checks):
+        if not step.takes_fingerprints:
+            return later
+        return reading(1, step, wrong=None if variant.is_base else "It is off.")
+
+    case = concluded(answer, plan_of(info=KERNEL), has_gpu=True)
+    assert (case.verdict, findings.blocks(case)) == ("wrong", True)

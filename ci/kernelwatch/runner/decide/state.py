@@ -202,7 +202,10 @@ def _state(plan: CasePlan, evidence: Evidence, rounds: Sequence[Samples]) -> Cas
 
 def _with_wrong_head(state: CaseState, wrong: Failed | None) -> CaseState:
     head = state.head
-    if not (wrong and head and head.first) or head.outcome:
+    # A head that is still to be measured gets its wave first, so that the report has its time.
+    if not (wrong and head and (head.first or head.outcome)):
+        return state
+    if head.failure and head.failure.kind == "wrong":
         return state
     ended = replace(head, tries=replace(head.tries, outcome=wrong))
     return replace(state, sides=tuple(ended if side is head else side for side in state.sides))
