@@ -170,3 +170,13 @@ def test_a_wrong_output_beside_a_fingerprint_stands_whatever_the_wave_gives(late
 
     case = concluded(answer, plan_of(info=KERNEL), has_gpu=True)
     assert (case.verdict, findings.blocks(case)) == ("wrong", True)
+
+
+def test_a_base_that_worked_only_alone_is_not_said_to_have_been_interrupted():
+    def answer(variant, step, checks):
+        fails = variant.is_base and not isinstance(step, Retry)
+        return Failed("error", "No.") if fails else reading()
+
+    case = concluded(answer)
+    assert (case.verdict, case.flaky) == ("inconclusive", True)
+    assert case.reason.startswith("Base stopped working")

@@ -134,7 +134,8 @@ def _verdict(
         return "removed", None
     if case.verdict not in _NOT_COMPARED and (difference := state.input_difference):
         return "inconclusive", f"The inputs differ, so the times are not compared: {difference}"
-    if not ladder.is_open(case):
+    has_lost_base = case.verdict == "inconclusive" and state.base and state.base.outcome
+    if not (ladder.is_open(case) or (has_lost_base and state.head and state.head.first)):
         return case.verdict, case.reason
     if state.is_spared:
         return "unchanged", _SPARED_PEER
