@@ -2,7 +2,7 @@
 
 Triton's key misses constants that a kernel reaches through a module, a class or a default. So
 each revision has a Triton cache of its own. When that misses, the front end runs, and its output
-is the key to a store that all revisions share. The back end takes most of the time.
+is the key to a store that all revisions share, which spares the back end.
 """
 
 import hashlib
