@@ -47,7 +47,7 @@ class Workers:
         case.prepare(protocol.Prepare(CASE, False, False, is_brief=True), [])
         case.measurer._timer.sample = lambda: ON_GPU[self.slots[slot].name]
         scope = SimpleNamespace(tuning=SimpleNamespace(choices=dict))
-        self._workers[slot] = SimpleNamespace(_timed=case, _scope=scope)
+        self._workers[slot] = SimpleNamespace(_timed=case, _scope=scope, _traces=False)
         self.calls[slot].clear()
         return 0.0
 
