@@ -6,7 +6,15 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from kernelwatch.caches import Memo, cache_folder, entry_lock, keep_newest, revision_cache, sweep
+from kernelwatch.caches import (
+    Memo,
+    cache_folder,
+    compiler_environment,
+    entry_lock,
+    keep_newest,
+    revision_cache,
+    sweep,
+)
 
 
 @pytest.fixture(autouse=True)
@@ -90,3 +98,12 @@ def test_runs_that_update_one_memo_lose_nothing():
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda n: Memo("sizes", dict[str, int]).update({str(n): n}), range(8)))
     assert Memo("sizes", dict[str, int]).read() == {str(n): n for n in range(8)}
+
+
+def test_a_folder_that_the_config_gives_a_compiler_is_divided_by_revision(tmp_path, monkeypatch):
+    monkeypatch.setenv("KERNELWATCH_CACHE_DIR", str(tmp_path))
+    names = ["TORCHINDUCTOR_CACHE_DIR", "DG_JIT_CACHE_DIR", "TRITON_CACHE_DIR"]
+    chosen = dict.fromkeys(names, "/fast")
+    base, head = (compiler_environment(revision, "python", chosen) for revision in "ab")
+    assert all(base[name] != head[name] for name in names)
+    assert (base["DG_JIT_CACHE_DIR"], head["DG_JIT_CACHE_DIR"]) == ("/fast/a", "/fast/b")
