@@ -54,6 +54,8 @@ class ProcessExecutor:
             extras.list_launches(self.workers, steps, title, deliver)
         else:
             timed = {plan: step for plan, step in steps.items() if isinstance(step, Baselines)}
+            # A benchmark that asks for events itself has had steps that would have allowed a graph.
+            needs |= {p: self._needs[p, True] for p in timed if needs[p].footprint is None}
             extras.time_baselines(self.workers, timed, needs, title, deliver)
 
     def ceilings(self) -> tuple[float | None, dict[str, float]]:
