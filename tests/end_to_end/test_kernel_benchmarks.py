@@ -210,7 +210,7 @@ def track_too_many_shapes():
     return len(graphs_of(sample.scale, range(2, 13)))
 
 def track_through_inductor():
-    return torch.compile(lambda x: sample.operator(x))(torch.ones(())).item()
+    return torch.compile(lambda x: sample.operator(x))(torch.eye(32))[0, 0].item() - 1
 
 track_through_inductor.timeout = 400
 """
@@ -220,7 +220,8 @@ import torch
 
 library = torch.library.Library("sample", "DEF")
 library.define("operator(Tensor x) -> Tensor")
-library.impl("operator", lambda x: x * {factor}, "CompositeImplicitAutograd")
+# A product is left to a library, so Inductor needs no slow C++ compiler.
+library.impl("operator", lambda x: x.addmm(x, x, beta={factor}), "CompositeImplicitAutograd")
 operator = torch.ops.sample.operator.default
 
 def scale(x):
