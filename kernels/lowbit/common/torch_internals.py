@@ -1,4 +1,4 @@
-"""Every private name of torch's that lowbit depends on."""
+"""Every private name of torch's that the kernels and their launchers depend on."""
 
 from collections.abc import Callable, Sequence
 
