@@ -8,8 +8,8 @@ from pathlib import Path
 from kernelwatch.config import Config
 from kernelwatch.errors import UserError
 from kernelwatch.formats.reports import check_writable
-from kernelwatch.launchers.choice import launcher_for
 from kernelwatch.launchers.comparing import compare_on
+from kernelwatch.launchers.launch import launcher_for
 from kernelwatch.runner.comparison import Interrupted, compare_revisions, describe_revision
 from kernelwatch.runner.options import RunOptions
 from kernelwatch_reports.comparison import Comparison

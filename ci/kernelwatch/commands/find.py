@@ -12,7 +12,7 @@ from kernelwatch.console import say
 from kernelwatch.devices.finding import find_device
 from kernelwatch.errors import MachineFault, UserError
 from kernelwatch.history.bisection import COMPARED, Finding, Identify, Measure, bisect
-from kernelwatch.history.ranges import commits_in, describe_commit, with_starting_point
+from kernelwatch.history.ranges import commits_in, describe_commit
 from kernelwatch.history.store import Store
 from kernelwatch.runner.comparison import compare_revisions
 from kernelwatch.runner.execute.workers import keeping_server
@@ -31,7 +31,9 @@ from kernelwatch_reports.render.formatting import (
 @keeping_server()
 def find_culprits(config: Config, range_text: str, options: RunOptions) -> int:
     """Returns the exit status."""
-    commits = with_starting_point(config, commits_in(config, range_text))
+    commits = commits_in(config, range_text)
+    if parent := config.repository.find_commit(f"{commits[0]}^"):
+        commits.insert(0, parent)  # what the first of them is compared with
     if len(commits) < 2:
         raise UserError(f"{range_text} is one commit, with no parent.", "Give a range: OLD..NEW.")
     try:

@@ -14,21 +14,20 @@ from kernelwatch.config.loading import matcher
 from kernelwatch.console import say, warn
 from kernelwatch.devices import device as devices
 from kernelwatch.devices.finding import find_device
-from kernelwatch.errors import MachineFault, UserError
+from kernelwatch.errors import UserError
 from kernelwatch.formats.asv_writer import derive_asv_files
 from kernelwatch.history.branch import pull_or_warn, push_or_warn, synchronised
 from kernelwatch.history.ranges import commits_in, describe_commit
 from kernelwatch.history.runs import recorded_runs
 from kernelwatch.history.store import Store
-from kernelwatch.launchers.choice import launcher_for
-from kernelwatch.launchers.launch import device_of
+from kernelwatch.launchers.launch import device_of, launcher_for
 from kernelwatch.launchers.launcher import Launcher
-from kernelwatch.launchers.recording import Outcome, measure_on
+from kernelwatch.launchers.recording import Outcome, measure_on, outcome_of
 from kernelwatch.records.result import OWN_SOURCE, Record
 from kernelwatch.runner.context import within_budget
 from kernelwatch.runner.execute.workers import keeping_server
 from kernelwatch.runner.options import RunOptions
-from kernelwatch.runner.recording import RevisionResults, measure_revision
+from kernelwatch.runner.recording import RevisionResults
 from kernelwatch_reports.comparison import Failure
 from kernelwatch_reports.render.formatting import count_of, format_duration, one_line
 
@@ -143,13 +142,7 @@ class _Recorder:
             return
         for commit in within_budget(commits, budget):
             announce(commit)
-            try:
-                outcome = measure_revision(self._config, commit, options, fingerprints=True)
-            except MachineFault:
-                raise
-            except UserError as error:
-                outcome = error
-            yield commit, outcome
+            yield commit, outcome_of(self._config, commit, options)
 
     def _check_machine(self, commit: str) -> None:
         """A commit that ran here before tells the machine's fault from a new commit's."""

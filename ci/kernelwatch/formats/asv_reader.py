@@ -40,8 +40,8 @@ def read_asv_file(path: Path, raw: Any = None) -> Record:
     return _Reader(path.resolve().parent.parent, lambda error: None).read(path, raw)
 
 
-def asv_result_paths(results_dir: Path) -> list[Path]:
-    found = results_dir.glob("*/**/*.json")
+def asv_result_paths(results_dir: Path, commit: str = "") -> list[Path]:
+    found = results_dir.glob(f"*/**/{commit}*.json")
     return sorted(path for path in found if path.name not in ("machine.json", "benchmarks.json"))
 
 

@@ -31,17 +31,12 @@ _COLUMNS += [*(f"stats_{name}" for name in _STATISTICS), "samples"]
 _TYPES = {"time": "time", "timeraw": "time", "mem": "memory", "peakmem": "peakmemory"}
 
 
-def derived_path(results_dir: Path, record: Record) -> Path:
-    """To asv, the GPU model is the machine and kernelwatch is the environment."""
-    return (
-        results_dir / slug(record.hardware) / f"{slug(record.commit or '')[:8]}-{OWN_SOURCE}.json"
-    )
+def derived_path(results_dir: Path, hardware: str, commit: str) -> Path:
+    """To asv, the GPU model is the machine and kernelwatch is the environment.
 
-
-def derived_from(results_dir: Path, record_file: str) -> Path:
-    """The same as `derived_path`, from the name of the record's file."""
-    *_, hardware, name = record_file.split("/")
-    return results_dir / hardware / f"{name[:8]}-{OWN_SOURCE}.json"
+    The names of a record's folder and file serve as its hardware and commit.
+    """
+    return results_dir / slug(hardware) / f"{slug(commit)[:8]}-{OWN_SOURCE}.json"
 
 
 def derive_asv_files(
@@ -56,7 +51,7 @@ def derive_asv_files(
     for folder in sorted(f for f in store.glob("records/*") if f.is_dir()):
         for name in sorted(entry.name for entry in os.scandir(folder)):
             if name.startswith(prefixes) and name.endswith(".json"):
-                runs[derived_from(results_dir, f"{folder.name}/{name}")].append(folder / name)
+                runs[derived_path(results_dir, folder.name, name)].append(folder / name)
     remedy = "The history has the results. Mend `results_dir` and run again."
     with explaining_os_errors(f"Cannot write asv's files in {results_dir}", remedy):
         results_dir.mkdir(parents=True, exist_ok=True)

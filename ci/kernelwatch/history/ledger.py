@@ -15,7 +15,7 @@ from filelock import FileLock
 from kernelwatch.console import warn
 from kernelwatch.errors import UserError
 from kernelwatch.files import write_atomically
-from kernelwatch.formats.asv_writer import derived_from
+from kernelwatch.formats.asv_writer import derived_path
 from kernelwatch.history.store import Stamp, Store
 
 _FILE = ".ledger.json"
@@ -80,4 +80,4 @@ def open_ledger(store: Store) -> Iterator[Ledger]:
 def drop_derived_file(name: str, results_dir: Path) -> None:
     """The dashboard would otherwise read a removed record back from asv's copy of it."""
     if name.startswith("records/"):
-        derived_from(results_dir, name).unlink(missing_ok=True)
+        derived_path(results_dir, *name.split("/")[1:]).unlink(missing_ok=True)

@@ -19,7 +19,7 @@ from kernelwatch.history.columns import Columns, date_of
 from kernelwatch.history.findings import with_changes, with_traces
 from kernelwatch.history.series import build_track
 from kernelwatch.history.store import Store
-from kernelwatch.history.timeline import Timeline, commit_url
+from kernelwatch.history.timeline import Timeline
 from kernelwatch.history.traces import IssueLink, Trace
 from kernelwatch.records.result import OWN_SOURCE, Record
 from kernelwatch.records.units import converted
@@ -39,7 +39,7 @@ def load_history(config: Config, on_unreadable: OnUnreadable) -> History:
 
     sources: dict[tuple[str, str], Columns] = defaultdict(Columns)
     with _without_collecting():
-        for record in _records(config, store, pass_over):
+        for record in stored_records(config, pass_over):
             sources[record.hardware, record.environment].add(record)
     traces = list(store.read_all("traces", Trace, pass_over))
     traced = [(t.good, t.bad, c.parent, c.commit) for t in traces for c in t.cases]
@@ -59,7 +59,7 @@ def load_history(config: Config, on_unreadable: OnUnreadable) -> History:
     history = History(
         project=config.asv.project,
         branch=timeline.branch,
-        commit_url=commit_url(config, timeline.repository),
+        commit_url=timeline.commit_url(config),
         commits=timeline.commits,
         tags=timeline.tag_depths(),
         tracks=tracks,
@@ -83,16 +83,19 @@ def _without_collecting() -> Iterator[None]:
             gc.enable()
 
 
-def _records(config: Config, store: Store, on_unreadable: OnUnreadable) -> Iterator[Record]:
+def stored_records(
+    config: Config, on_unreadable: OnUnreadable, commit: str = ""
+) -> Iterator[Record]:
+    """The store's, then those that only asv's results_dir has. `commit` starts a file's name."""
     derived, hardware = set(), {}
-    for record in store.records(on_unreadable):
-        derived.add(derived_path(config.results_dir, record))
+    for record in Store.of(config).records(on_unreadable, commit):
+        derived.add(derived_path(config.results_dir, record.hardware, record.commit or ""))
         if record.source == OWN_SOURCE:
             hardware[slug(record.hardware)] = record.hardware
         else:  # its unit may have been unknown to the release that imported it
             record.results = [converted(result) for result in record.results]
         yield record
-    paths = [path for path in asv_result_paths(config.results_dir) if path not in derived]
+    paths = [path for path in asv_result_paths(config.results_dir, commit) if path not in derived]
     for record in read_asv_results(config.results_dir, on_unreadable, paths):
         # A derived file whose record is damaged, or in another's store, stays in its series.
         if record.environment == OWN_SOURCE and record.hardware in hardware:

@@ -9,13 +9,11 @@ from pathlib import Path
 from kernelwatch.config import Config
 from kernelwatch.errors import UserError
 from kernelwatch.files import slug
-from kernelwatch.formats.asv_reader import asv_result_paths, read_asv_results
-from kernelwatch.formats.asv_writer import derived_path
-from kernelwatch.formats.reading import UnreadableFile, read_documents
+from kernelwatch.formats.reading import UnreadableFile
 from kernelwatch.formats.result_files import read_result_file
 from kernelwatch.formats.tables.columns import Hints
 from kernelwatch.history.branch import pull_or_warn
-from kernelwatch.history.store import Store
+from kernelwatch.history.loading import stored_records
 from kernelwatch.records.result import Record
 from kernelwatch_reports.comparison import Notice, Revision
 from kernelwatch_reports.render.formatting import join_words
@@ -95,12 +93,6 @@ def _refuse(error: UnreadableFile) -> None:
 
 
 def _records_of(config: Config, commit: str) -> list[Record]:
-    prefix = commit[:_ASV_HASH_LENGTH]
     pull_or_warn(config, [commit])
-    own = (path for path in Store.of(config).paths("records") if path.name.startswith(prefix))
-    records = list(read_documents(own, Record, _refuse))
-    derived = {derived_path(config.results_dir, record) for record in records}
-    paths = asv_result_paths(config.results_dir)
-    paths = [path for path in paths if path.name.startswith(prefix) and path not in derived]
-    records += read_asv_results(config.results_dir, _refuse, paths)
+    records = stored_records(config, _refuse, commit[:_ASV_HASH_LENGTH])
     return [r for r in records if r.commit and r.commit[: len(commit)] == commit[: len(r.commit)]]

@@ -31,11 +31,5 @@ def commits_in(config: Config, text: str) -> list[str]:
     return commits
 
 
-def with_starting_point(config: Config, commits: list[str]) -> list[str]:
-    """The commits after the one that the first of them is compared with, if it has a parent."""
-    parent = config.repository.find_commit(f"{commits[0]}^")
-    return [parent, *commits] if parent else commits
-
-
 def describe_commit(config: Config, commit: str) -> str:
     return f"{commit[:8]} {config.repository.subject(commit)}"

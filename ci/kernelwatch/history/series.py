@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from itertools import groupby, pairwise
+from itertools import groupby
 from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
@@ -61,7 +62,9 @@ def build_track(
 
     series = []
     for row in range(len(source.rows)):
-        runs = _runs(kinds[row], source.kinds)
+        alike = _stretches(kinds[row], kinds[row] != _ABSENT)
+        runs = [(first, last, source.kinds[kinds[row, first]]) for first, last in alike]
+        one_fingerprint = _stretches(fingerprints[row], np.isfinite(values[row]))
         working = [run for run in runs if run[2].value is not None]
         newest = (working or runs)[-1][2]
         rising, threshold = _rule(newest, settings)
@@ -75,7 +78,7 @@ def build_track(
                 is_speed=is_timing(newest.unit or ""),
                 threshold=threshold,
                 values=values[row],
-                same_work=_same_work(fingerprints[row], values[row]),
+                same_work=[(a, b) for a, b in one_fingerprint if a < b and fingerprints[row, a]],
                 editions=_editions(working),
                 gaps=[_gap(*run) for run in runs if run[2].value is None],
                 retired=runs[-1][1] < newest_whole,
@@ -105,27 +108,11 @@ def _with_all_ceilings(devices: list[Device]) -> Device:
     )
 
 
-def _runs(row: NDArray[np.int32], kinds: list[Result]) -> list[tuple[int, int, Result]]:
-    """The first and last point of each stretch of like results."""
-    points = np.flatnonzero(row != _ABSENT)
-    starts = np.flatnonzero(np.diff(row[points], prepend=_ABSENT)).tolist()
-    return [
-        (int(points[start]), int(points[end - 1]), kinds[row[points[start]]])
-        for start, end in pairwise([*starts, len(points)])
-    ]
-
-
-def _same_work(
-    fingerprints: NDArray[np.int64], values: NDArray[np.float64]
-) -> list[tuple[int, int]]:
-    points = np.flatnonzero(np.isfinite(values))
-    seen = fingerprints[points]
-    starts = np.flatnonzero(np.diff(seen, prepend=0)).tolist()
-    return [
-        (int(points[start]), int(points[end - 1]))
-        for start, end in pairwise([*starts, len(points)])
-        if seen[start] and end - start > 1
-    ]
+def _stretches(row: NDArray[Any], is_known: NDArray[np.bool_]) -> list[tuple[int, int]]:
+    """The first and last point of each stretch of equal entries, passing over the unknown ones."""
+    points = np.flatnonzero(is_known)
+    breaks = np.flatnonzero(np.diff(row[points])) + 1
+    return [(int(part[0]), int(part[-1])) for part in np.split(points, breaks) if len(part)]
 
 
 def _editions(runs: list[tuple[int, int, Result]]) -> list[Edition]:

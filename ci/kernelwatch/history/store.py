@@ -86,8 +86,10 @@ class Store:
         finite = msgspec.structs.replace(record, results=[_finite(r) for r in record.results])
         return self.write("records", record.hardware, record.commit, finite)
 
-    def records(self, on_unreadable: OnUnreadable) -> Iterator[Record]:
-        return self.read_all("records", Record, on_unreadable)
+    def records(self, on_unreadable: OnUnreadable, commit: str = "") -> Iterator[Record]:
+        """All of them, or those of the commits whose hash starts so."""
+        paths = (path for path in self.paths("records") if path.name.startswith(commit))
+        return read_documents(paths, Record, on_unreadable)
 
     def records_of(self, hardware: str, commit: str) -> Iterator[Record]:
         """Those that cannot be read are left out."""

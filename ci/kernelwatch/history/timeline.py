@@ -21,12 +21,10 @@ _GITHUB_REMOTE = re.compile(r"[@/]github\.com[:/]([\w.-]+/[\w.-]+?)(?:\.git)?/?$
 class Timeline:
     def __init__(self, config: Config, dates: Mapping[str, float]) -> None:
         """`dates` has each commit that the results name, with the date that they give it."""
-        self.repository = _project_repository(config)
-        self.branch = "main"
-        known: dict[str, Commit] = {}
-        if self.repository is not None:
-            self.branch = _branch(config, self.repository)
-            known = _describe(self.repository, self.branch, dates)
+        self._repository = repository = _project_repository(config)
+        self.branch = _branch(config, repository) if repository else "main"
+        self._depths = {commit: depth for depth, commit in enumerate(self._line_to(self.branch))}
+        known = _describe(repository, self._depths, dates) if repository else {}
         by_name = {
             name: known.get(name) or Commit(id=name, date=date, place="unknown")
             for name, date in dates.items()
@@ -37,39 +35,36 @@ class Timeline:
 
     def tag_depths(self) -> dict[str, int]:
         """Each tag on the branch's first-parent line, with the depth of its commit."""
-        if self.repository is None:
-            return {}
         fields = "--format=%(refname:strip=2) %(objectname) %(*objectname)"
-        listing = os.fsencode(self.repository.git("for-each-ref", fields, "refs/tags"))
-        tags = [
-            line.rstrip(" ").split(" ") for line in listing.decode(errors="replace").split("\n")
-        ]
-        tip = self.repository.find_commit(self.branch) if listing else None
-        line = first_parent_commits(self.repository, tip) if tip else []
-        depths = {commit: depth for depth, commit in enumerate(line)}
-        return {tag[0]: depths[tag[-1]] for tag in tags if tag[-1] in depths}
+        listing = self._git("for-each-ref", fields, "refs/tags")
+        lines = os.fsencode(listing).decode(errors="replace").split("\n")
+        tags = [line.rstrip(" ").split(" ") for line in lines]
+        return {tag[0]: self._depths[tag[-1]] for tag in tags if tag[-1] in self._depths}
 
     def position_at_or_before(self, ref: str) -> int:
         """The position of `ref`, or of its newest ancestor with results; -1 if there is none."""
-        commit = self.repository and self.repository.find_commit(ref)
-        line = (
-            set(first_parent_commits(self.repository, commit))
-            if commit and self.repository
-            else set()
-        )
+        line = set(self._line_to(ref))
         found = (p for p, c in enumerate(self.commits) if c.id in line or c.id.startswith(ref))
         return max(found, default=-1)
 
+    def commit_url(self, config: Config) -> str:
+        """asv's `show_commit_url`, or the address that a GitHub remote implies."""
+        if config.asv.show_commit_url.startswith(("https://", "http://")):
+            return config.asv.show_commit_url
+        remotes = [config.asv.repo, self._git("remote", "get-url", "origin")]
+        found = next(filter(None, map(_GITHUB_REMOTE.search, remotes)), None)
+        return f"https://github.com/{found[1]}/commit/" if found else ""
 
-def commit_url(config: Config, repository: Repository | None) -> str:
-    """asv's `show_commit_url`, or the address that a GitHub remote implies."""
-    if config.asv.show_commit_url.startswith(("https://", "http://")):
-        return config.asv.show_commit_url
-    remotes = [config.asv.repo]
-    with suppress(UserError):
-        remotes += [repository.git("remote", "get-url", "origin")] if repository else []
-    found = next(filter(None, map(_GITHUB_REMOTE.search, remotes)), None)
-    return f"https://github.com/{found[1]}/commit/" if found else ""
+    def _git(self, *arguments: str) -> str:
+        """Empty where there is no repository, or it lacks what is asked for."""
+        with suppress(UserError):
+            return self._repository.git(*arguments) if self._repository else ""
+        return ""
+
+    def _line_to(self, ref: str) -> list[str]:
+        if self._repository and (tip := self._repository.find_commit(ref)):
+            return first_parent_commits(self._repository, tip)
+        return []
 
 
 def first_parent_commits(repository: Repository, head: str, base: str | None = None) -> list[str]:
@@ -98,7 +93,9 @@ def _branch(config: Config, repository: Repository) -> str:
     return named if repository.find_commit(named) else repository.default_branch() or "HEAD"
 
 
-def _describe(repository: Repository, branch: str, names: Iterable[str]) -> dict[str, Commit]:
+def _describe(
+    repository: Repository, depths: dict[str, int], names: Iterable[str]
+) -> dict[str, Commit]:
     asked = [name for name in names if _HASH.fullmatch(name)]
     answers = repository.git(
         "cat-file", "--batch-check", stdin="".join(f"{name}\n" for name in asked).encode()
@@ -110,9 +107,6 @@ def _describe(repository: Repository, branch: str, names: Iterable[str]) -> dict
     }
     if not hashes:
         return {}
-    tip = repository.find_commit(branch)
-    line = first_parent_commits(repository, tip) if tip else []
-    depths = {commit: depth for depth, commit in enumerate(line)}
     log = repository.git(
         *("log", "--no-walk", "--stdin", "--no-show-signature", "-z", "--decorate=short"),
         "--format=%H%n%ct%n%an%n%D%n%s",

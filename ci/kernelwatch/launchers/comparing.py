@@ -14,7 +14,7 @@ from kernelwatch.errors import UserError
 from kernelwatch.launchers.checkouts import prepared_once
 from kernelwatch.launchers.launch import Launch
 from kernelwatch.launchers.launcher import Launcher
-from kernelwatch.launchers.task import END, Post
+from kernelwatch.launchers.task import END, Assignment
 from kernelwatch.revisions.builds.recipe import recipe_of
 from kernelwatch.runner.comparison import (
     INTERRUPTED,
@@ -30,7 +30,7 @@ from kernelwatch.runner.plan.sources import Sources
 from kernelwatch.verdicts.shards import merge
 from kernelwatch_reports.comparison import Comparison, Shard
 
-_UNFINISHED = "unfinished"
+_PART = "part"  # whole only once its shard has delivered END
 
 
 def compare_on(
@@ -48,10 +48,10 @@ def compare_on(
                 if isinstance(outcome, UserError):
                     raise outcome
             with launch.running():
-                return work.join(launch.wait_for(END), launch.losses)
+                finished, parts = launch.wait_for(END), launch.delivered(_PART)
+            return work.join({index: parts[index] for index in finished}, launch.losses)
         except KeyboardInterrupt:
-            parts = launch.delivered(_UNFINISHED) | launch.delivered(END)
-            comparison = work.join({i: p for i, p in parts.items() if isinstance(p, _Part)}, [])
+            comparison = work.join(launch.delivered(_PART), [])
             comparison.error = INTERRUPTED
             raise Interrupted(comparison) from None
 
@@ -80,24 +80,21 @@ class _Compare:
         preparing = partial(prepare, self.gate.strictest, options, device, check_out)
         return prepared_once(self.checkouts, preparing)
 
-    def __call__(self, post: Post) -> _Part:
+    def __call__(self, job: Assignment) -> None:
         # As a shard, it leaves to the merge the question of whether anything was measured.
         shard = self.options.shard or (1, 1)
-        options = replace(self.options, shard=shard, progress_log=post.progress_log)
-        share = Share(post.index, post.count, self.costs, self.prepare(post.device, options))
+        options = replace(self.options, shard=shard, progress_log=job.progress_log)
+        share = Share(job.index, job.count, self.costs, self.prepare(job.device, options))
         try:
             compared = compare_revisions(self.config, self.base, self.head, options, share)
         except Interrupted as stop:
-            post.mailbox.deliver(_UNFINISHED, _Part(stop.comparison, share.listed, post.count))
+            job.mailbox.deliver(_PART, _Part(stop.comparison, share.listed, job.count))
             raise
         comparison = compared.comparison
         if not share.listed:  # a build that failed stands as one case, which every shard reports
             share.listed = [case.label for case in comparison.cases]
-            comparison.cases = comparison.cases if post.index == 1 else []
-        part = _Part(comparison, share.listed, post.count)
-        # A signal just before its last delivery voids that, but the report should still show it.
-        post.mailbox.deliver(_UNFINISHED, part)
-        return part
+            comparison.cases = comparison.cases if job.index == 1 else []
+        job.mailbox.deliver(_PART, _Part(comparison, share.listed, job.count))
 
     def join(self, parts: dict[int, _Part], losses: list[str]) -> Comparison:
         if not parts:

@@ -10,10 +10,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from kernelwatch.config import Config
 from kernelwatch.devices.device import Device
 from kernelwatch.errors import UserError
+from kernelwatch.launchers.gpus import GpuLauncher
 from kernelwatch.launchers.launcher import Job, Launcher
-from kernelwatch.launchers.task import DEVICE, END, Mailbox, Post, Work, write_task
+from kernelwatch.launchers.slurm import SlurmLauncher
+from kernelwatch.launchers.task import DEVICE, END, Assignment, Mailbox, Work, write_task
+from kernelwatch.runner.options import RunOptions
 from kernelwatch.runner.progress import Progress, ProgressReader
 from kernelwatch_reports.render.formatting import clip, join_words, one_line
 
@@ -97,8 +101,8 @@ class Launch:
         shard.name, shard.status = job.name, state.words or shard.progress.status
         if END in news:
             shard.job, shard.status = None, "done"
-            if isinstance(outcome := shard.mailbox.read(END), UserError):
-                raise outcome
+            if error := shard.mailbox.read(END):
+                raise error
         elif state.phase == "over":
             shard.job = None
             self._lost(shard, f"{state.words}{_last_words(job)}")
@@ -138,6 +142,18 @@ class Launch:
             shard.job, shard.keys = None, shard.mailbox.delivered()
 
 
+def launcher_for(config: Config, options: RunOptions) -> Launcher | None:
+    """None: this process measures, on the first GPU."""
+    if options.gpus is not None and options.slurm is not None:
+        raise UserError(
+            "--gpus and --slurm were both given.",
+            "Give --gpus for this machine's GPUs, or --slurm for jobs that get one GPU each.",
+        )
+    if options.slurm is not None:
+        return SlurmLauncher(options.slurm, config.settings.slurm)
+    return None if options.gpus is None else GpuLauncher(options.gpus)
+
+
 def device_of(launcher: Launcher) -> Device:
     """A login node cannot see the GPUs, so a job is sent to look."""
     if launcher.device is None:
@@ -149,7 +165,7 @@ def device_of(launcher: Launcher) -> Device:
     return launcher.device
 
 
-def _idle(post: Post) -> None:
+def _idle(assignment: Assignment) -> None:
     """Every job names its device before it starts its work."""
 
 

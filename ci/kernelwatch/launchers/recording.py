@@ -18,19 +18,32 @@ from kernelwatch.errors import MachineFault, UserError
 from kernelwatch.launchers.checkouts import prepared_once
 from kernelwatch.launchers.launch import Launch
 from kernelwatch.launchers.launcher import Launcher
-from kernelwatch.launchers.task import END, Post
+from kernelwatch.launchers.task import END, Assignment
 from kernelwatch.runner.context import within_budget
 from kernelwatch.runner.options import RunOptions
 from kernelwatch.runner.plan.costs import Costs, known_costs
 from kernelwatch.runner.plan.shares import Share, prepare
 from kernelwatch.runner.plan.sources import source_alone
 from kernelwatch.runner.recording import RevisionResults, measure_revision
+from kernelwatch.suites.source import Source
 from kernelwatch.verdicts.shards import merge_devices
 
 Outcome = RevisionResults | UserError
 # A shard that is this many commits ahead of the slowest keeps no more checkouts for it.
 _CHECKOUTS_KEPT = 4
 _STILL_DUE = "Run the same command to go on: the commits that were finished are kept."
+
+
+def outcome_of(
+    config: Config, commit: str, options: RunOptions, share: Share[Source] | None = None
+) -> Outcome:
+    """Measures in this process. An error is the commit's outcome, unless it is the machine's."""
+    try:
+        return measure_revision(config, commit, options, share=share, fingerprints=True)
+    except MachineFault:
+        raise
+    except UserError as error:
+        return error
 
 
 def measure_on(
@@ -72,29 +85,23 @@ class _Record:
     costs: Costs
     checkouts: Path
 
-    def __call__(self, post: Post) -> None:
-        done = post.mailbox.delivered()  # by an earlier attempt
+    def __call__(self, job: Assignment) -> None:
+        done = job.mailbox.delivered()  # by an earlier attempt
         for commit in within_budget([c for c in self.commits if c not in done], self.budget):
             with tempfile.TemporaryDirectory(prefix="kernelwatch-") as own:
-                post.deliver(commit, self._measure(post, commit, Path(own).resolve()))
+                job.deliver(commit, self._measure(job, commit, Path(own).resolve()))
 
-    def _measure(self, post: Post, commit: str, own_folder: Path) -> _Part:
-        options = replace(self.options, progress_log=post.progress_log)
+    def _measure(self, job: Assignment, commit: str, own_folder: Path) -> _Part:
+        options = replace(self.options, progress_log=job.progress_log)
         check_out = partial(source_alone, commit=commit)
         kept = [path.name for path in self.checkouts.iterdir() if path.is_dir()]
         is_shared = commit in kept or len(kept) < _CHECKOUTS_KEPT
         prepared = prepared_once(
             (self.checkouts if is_shared else own_folder) / commit,
-            partial(prepare, self.config, options, post.device, check_out),
+            partial(prepare, self.config, options, job.device, check_out),
         )
-        share = Share(post.index, post.count, self.costs, prepared)
-        try:
-            results = measure_revision(self.config, commit, options, share=share, fingerprints=True)
-            return _Part(results, share.listed)
-        except MachineFault:
-            raise
-        except UserError as error:
-            return _Part(error, [])
+        share = Share(job.index, job.count, self.costs, prepared)
+        return _Part(outcome_of(self.config, commit, options, share), share.listed)
 
 
 def _join(parts: list[_Part]) -> Outcome:

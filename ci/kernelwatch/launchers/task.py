@@ -20,7 +20,7 @@ from kernelwatch.files import write_atomically
 from kernelwatch.signals import interruptible, was_interrupted
 
 DEVICE = "device"  # a job's first delivery
-END = "end"  # its last: what its work returned, or the UserError that it raised
+END = "end"  # its last: the UserError that ended its work, or None
 _SIGNAL_SPREAD = 0.1  # seconds by which our own signal may follow our workers'
 
 
@@ -42,8 +42,8 @@ class Mailbox:
 
 
 @dataclass(frozen=True)
-class Post:
-    """Where a shard's work finds itself."""
+class Assignment:
+    """Which shard a job measures, on what device, and where its results go."""
 
     index: int  # from 1
     count: int
@@ -59,7 +59,7 @@ class Post:
         self.mailbox.deliver(key, value)
 
 
-Work = Callable[[Post], object]
+Work = Callable[[Assignment], None]
 
 
 def write_task(path: Path, work: Work, index: int, count: int) -> None:
@@ -72,13 +72,14 @@ def run_task(task: Path) -> None:
     try:
         with interruptible():
             device, log = find_device().description(), task.with_suffix(".progress")
-            post = Post(index, count, device, Mailbox(task.parent), log)
-            post.mailbox.deliver(f"{DEVICE}-{task.stem}", device)  # each attempt has its own
+            assignment = Assignment(index, count, device, Mailbox(task.parent), log)
+            assignment.mailbox.deliver(f"{DEVICE}-{task.stem}", device)  # each attempt has its own
             try:
-                outcome = work(post)
+                work(assignment)
             except UserError as error:
-                outcome = error
-            post.deliver(END, outcome)
+                assignment.deliver(END, error)
+            else:
+                assignment.deliver(END, None)
     except KeyboardInterrupt:
         sys.exit("The job was told to stop.")
 
