@@ -21,6 +21,7 @@ from kernelwatch.records.result import Record, Result
 from kernelwatch.verdicts.ladder import refuse_unmeasured
 from kernelwatch.verdicts.stored import case_of, direction_notices, doubt_direction, lacks_direction
 from kernelwatch_reports.comparison import Case, Comparison, Device, Notice, case_label
+from kernelwatch_reports.render.conditions import version_changes
 from kernelwatch_reports.render.formatting import join_words
 
 _SIDE_BY_SIDE = Notice(
@@ -68,24 +69,19 @@ def compare_stored(
     notices = [*base.notices, *(notice for notice in head.notices if notice not in base.notices)]
     if base.keyed and head.keyed:
         old, new, doubts = agree_on_keys(base.records, base.keyed, head.records, head.keyed)
-        base, head, notices = (
-            replace(base, records=old),
-            replace(head, records=new),
-            notices + doubts,
-        )
+        base, head = replace(base, records=old), replace(head, records=new)
+        notices += doubts
     base_tracks, head_tracks = _tracks(base, hints), _tracks(head, hints)
     pairs = _pair(base_tracks, head_tracks)
     cases, undirected = [], set()
     for was, now in pairs:
-        found = list(_cases(was, now, settings, factor))
-        for case in found:
+        for case in _cases(was, now, settings, factor):
             if case.base and case.head and _lacks_direction(case.label, (was, now), settings):
                 doubt_direction(case)
                 undirected.add(id(case))
-        if len(pairs) > 1:
-            for case in found:
+            if len(pairs) > 1:
                 case.params = {**case.params, "measured on": now.name}
-        cases += found
+            cases.append(case)
     if not any(case.base and case.head for case in cases):
         raise UserError(
             f"{base.revision.label} and {head.revision.label} have no case in common.",
@@ -207,7 +203,8 @@ def _differences(pairs: list[tuple[_Track, _Track]], unpaired: list[str]) -> Ite
                 message=f"The results come from different hardware: {old} on base, {new} on head.",
                 remedy="A change may be the machine's. Measure both on one.",
             )
-        if changes := list(_software_changes(was.newest, now.newest)):
+        versions = (t.newest.device.versions if t.newest.device else {} for t in (was, now))
+        if changes := version_changes(*versions):
             yield Notice(message=f"The software differs too: {', '.join(changes)}.")
     if unpaired:
         yield Notice(message=f"Left out, since only one side has them: {'; '.join(unpaired)}.")
@@ -216,10 +213,3 @@ def _differences(pairs: list[tuple[_Track, _Track]], unpaired: list[str]) -> Ite
 def _hardware(record: Record) -> str:
     name = record.device.name if record.device else record.hardware
     return name if name == record.hardware else f"{record.hardware} ({name})"
-
-
-def _software_changes(base: Record, head: Record) -> Iterator[str]:
-    old, new = (record.device.versions if record.device else {} for record in (base, head))
-    for name in sorted(old.keys() & new.keys()):
-        if old[name] != new[name]:
-            yield f"{name} {old[name]} → {new[name]}"

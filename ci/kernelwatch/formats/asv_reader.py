@@ -13,11 +13,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from kernelwatch.formats import reading
 from kernelwatch.formats.reading import OnUnreadable, UnreadableFile, read_json
 from kernelwatch.records.result import Record, Result
 from kernelwatch_reports.comparison import Device, Failure
-
-MAX_CASES = 100_000  # in one file
 
 _FAILED = Failure(message="It failed under asv, which keeps no reason.")
 _SKIPPED = "It was skipped under asv, which keeps no reason."
@@ -81,17 +80,14 @@ class _Reader:
                 f"it has asv's format {raw['version']!r:.20}, and kernelwatch reads 1 and 2",
                 "Upgrade kernelwatch.",
             )
-        try:
+        with reading.laid_out_by("asv", path):
             return self._record(raw, path)
-        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
-            raise UnreadableFile(path, f"it is not laid out as asv writes it ({error})") from None
 
     def _record(self, raw: dict[str, Any], path: Path) -> Record:
         rows = _rows_of_format_2(raw) if "result_columns" in raw else _rows_of_format_1(raw)
         results: list[Result] = []
         for name, row in rows.items():
-            if len(results) + math.prod(map(len, row.get("params") or [])) > MAX_CASES:
-                raise UnreadableFile(path, f"it has more than {MAX_CASES:,} cases", "Split it.")
+            reading.check_count(path, len(results) + math.prod(map(len, row.get("params") or [])))
             results += self._results(name, row)
         params = raw.get("params") or {}
         machine = str(params.get("machine") or path.resolve().parent.name)

@@ -91,7 +91,8 @@ def _check_nesting(path: Path, content: bytes) -> None:
 
 def encode_comparison(comparison: Comparison) -> bytes:
     """A file that would be too large to read back keeps the evidence of its worst cases only."""
-    if _is_within_limits(content := _encode(comparison)):
+    content = _encode(comparison)
+    if len(content) <= MAX_BYTES and _openings(content).sum() <= MAX_CONTAINERS:
         return content
     cases = comparison.cases
     by_need = sorted(cases, key=lambda case: findings.of_case(case)[0].order)
@@ -103,10 +104,6 @@ def encode_comparison(comparison: Comparison) -> bytes:
     warnings = [*comparison.warnings, Notice(message=message, remedy=MEASURE_LESS)]
     cases = [case if id(case) in kept else _without_evidence(case) for case in cases]
     return _encode(replace(comparison, cases=cases, warnings=warnings))
-
-
-def _is_within_limits(content: bytes) -> bool:
-    return len(content) <= MAX_BYTES and _openings(content).sum() <= MAX_CONTAINERS
 
 
 def _without_evidence(case: Case) -> Case:

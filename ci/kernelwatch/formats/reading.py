@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,19 +14,20 @@ import msgspec
 from kernelwatch.errors import UserError
 from kernelwatch.files import NOT_TEXT, decode_text
 from kernelwatch.records.result import FORMAT
+from kernelwatch_reports.render.formatting import clip, one_line
 
 # A run of 10,000 cases that keeps 300 samples of each is about 60 MiB.
 MAX_FILE_BYTES = 128 * 1024 * 1024
+MAX_CASES = 100_000  # in one file
 # Python writes one for each byte of a name that is not UTF-8, and nothing else can encode it.
 _SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]|\xed[\xa0-\xbf]")
+_RESTORE = "Restore the file, or delete it."
 
 _Document = TypeVar("_Document")
 
 
 class UnreadableFile(UserError):
-    def __init__(
-        self, path: Path, problem: str, remedy: str = "Restore the file, or delete it."
-    ) -> None:
+    def __init__(self, path: Path, problem: str, remedy: str = _RESTORE) -> None:
         super().__init__(f"Cannot read {path}: {problem}.", remedy)
         self.path = path
         self.problem = problem
@@ -37,6 +39,22 @@ class NewerFormat(UnreadableFile):
 
 # Readers of a whole folder hand each bad file to one of these, and go on.
 OnUnreadable = Callable[[UnreadableFile], None]
+
+
+def check_count(path: Path, count: int, what: str = "cases", most: int = MAX_CASES) -> None:
+    if count > most:
+        raise UnreadableFile(path, f"it has more than {most:,} {what}", "Split it.")
+
+
+@contextmanager
+def laid_out_by(tool: str, path: Path) -> Iterator[None]:
+    """Whatever goes wrong in picking a tool's file apart is taken for a fault of the file."""
+    try:
+        yield
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+        why = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
+        problem = f"it is not laid out as {tool} writes it ({clip(one_line(why), 200)})"
+        raise UnreadableFile(path, problem, f"Give the file as {tool} saved it.") from None
 
 
 def read_bytes(path: Path) -> bytes:
@@ -56,17 +74,23 @@ def read_json(path: Path) -> Any:
     return _parse_json(path, read_bytes(path))
 
 
+@contextmanager
+def parsing_json(path: Path, remedy: str = _RESTORE) -> Iterator[None]:
+    try:
+        yield
+    except RecursionError:
+        raise UnreadableFile(path, "it is nested too deeply", remedy) from None
+    except ValueError as error:
+        raise UnreadableFile(path, f"it is cut short or is not JSON ({error})", remedy) from None
+
+
 def _parse_json(path: Path, content: bytes) -> Any:
     """JSON in any Unicode encoding, with the bare NaN and Infinity that Python writes."""
-    try:
+    with parsing_json(path):
         try:
             return msgspec.json.decode(content)
         except ValueError:
             return without_surrogates(json.loads(content), content)
-    except RecursionError:
-        raise UnreadableFile(path, "it is nested too deeply") from None
-    except ValueError as error:
-        raise UnreadableFile(path, f"it is cut short or is not JSON ({error})") from None
 
 
 def without_surrogates(raw: Any, content: bytes) -> Any:

@@ -10,11 +10,15 @@ from typing import Any
 from msgspec.structs import replace
 
 from kernelwatch.formats import google_benchmark, nvbench, pytest_benchmark
-from kernelwatch.formats.asv_reader import MAX_CASES, looks_like_asv_result, read_asv_file
+from kernelwatch.formats.asv_reader import looks_like_asv_result, read_asv_file
 from kernelwatch.formats.common import ResultFile, checked, normalised
 from kernelwatch.formats.reading import (
+    MAX_CASES,
     UnreadableFile,
+    check_count,
     convert_document,
+    laid_out_by,
+    parsing_json,
     read_text,
     without_surrogates,
 )
@@ -51,8 +55,7 @@ def read_result_file(path: Path, hints: Hints | None = None) -> ResultFile:
     else:
         file = read_table(grid_of_csv(path, text, lambda cells: is_header(cells, hints)), hints)
     cases = sum(len(record.results) for record in file.records)
-    if cases > MAX_CASES:
-        raise UnreadableFile(path, f"it has more than {MAX_CASES:,} cases", "Split it.")
+    check_count(path, cases)
     if not cases and not any(record.failure for record in file.records):
         raise UnreadableFile(path, "it holds no results", "Check that the run selected benchmarks.")
     return file
@@ -72,7 +75,7 @@ def _parse(path: Path, text: str, start: int) -> Any:
     """One JSON document, or the list of them if there is one on each line."""
     documents: list[Any] = []
     decoder = json.JSONDecoder()
-    try:
+    with parsing_json(path, "Save the results again."):
         while len(documents) <= MAX_CASES:
             raw, end = decoder.raw_decode(text, start)
             documents.append(raw)
@@ -80,11 +83,6 @@ def _parse(path: Path, text: str, start: int) -> Any:
                 break
             start = following.end()
         documents = without_surrogates(documents, text.encode(errors="replace"))
-    except RecursionError:
-        raise UnreadableFile(path, "it is nested too deeply", _FORMATS) from None
-    except ValueError as error:
-        problem = f"it is cut short or is not JSON ({error})"
-        raise UnreadableFile(path, problem, "Save the results again.") from None
     if len(documents) == 1:
         return documents[0]
     if not all(isinstance(raw, dict) and not raw.keys() & _OF_A_RUN for raw in documents):
@@ -100,12 +98,8 @@ def _read_json(path: Path, raw: Any, hints: Hints) -> ResultFile:
         return ResultFile([convert_document(path, raw, Record)])
     for tool, needed, read in _READERS:
         if needed <= keys:
-            try:
+            with laid_out_by(tool, path):
                 return ResultFile([checked(record) for record in read(raw)])
-            except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
-                why = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
-                problem = f"it is not laid out as {tool} writes it ({clip(one_line(why), 200)})"
-                raise UnreadableFile(path, problem, f"Give the file as {tool} saved it.") from None
     if {"schema", "cases"} <= keys:
         remedy = "`kernelwatch merge` makes its reports again."
         raise UnreadableFile(path, "it is a comparison, not one run's results", remedy)

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from kernelwatch.history.detection import Creep, Step, analyse
 from kernelwatch.history.traces import IssueLink, Trace, TracedCase
 from kernelwatch_reports.history import Change, History, Series, Track
+from kernelwatch_reports.render.conditions import version_changes
 
 EDITED = "benchmark edited"
 SAME_WORK = "same GPU work"
@@ -25,8 +26,7 @@ def with_changes(history: History) -> History:
     for number, track in enumerate(history.tracks):
         # A commit of another branch lacks this one's changes, and would read as a step.
         aside = np.array([history.commits[p].place == "elsewhere" for p in track.positions])
-        if aside.all():
-            aside[:] = False
+        aside &= ~aside.all()
         steps = []
         for index, series in enumerate(history.series):
             if series.track == number:
@@ -151,9 +151,7 @@ def _marks(series: Series, track: Track, good: int, bad: int) -> Iterator[str]:
         next((versions for start, versions in reversed(track.versions) if start <= point), {})
         for point in (good, bad)
     )
-    for name in sorted(was.keys() & now.keys()):
-        if was[name] != now[name]:
-            yield f"{name} {was[name]} → {now[name]}"
+    yield from version_changes(was, now)
     if any(first <= good and bad <= last for first, last in series.same_work):
         yield SAME_WORK
     if any(good < point <= bad for point in series.edits):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from itertools import groupby
+from itertools import groupby, pairwise
 from types import SimpleNamespace
 from typing import Any
 
@@ -111,8 +111,8 @@ def _with_all_ceilings(devices: list[Device]) -> Device:
 def _stretches(row: NDArray[Any], is_known: NDArray[np.bool_]) -> list[tuple[int, int]]:
     """The first and last point of each stretch of equal entries, passing over the unknown ones."""
     points = np.flatnonzero(is_known)
-    breaks = np.flatnonzero(np.diff(row[points])) + 1
-    return [(int(part[0]), int(part[-1])) for part in np.split(points, breaks) if len(part)]
+    starts = np.flatnonzero(np.diff(row[points], prepend=_ABSENT)).tolist()
+    return [(int(points[at]), int(points[end - 1])) for at, end in pairwise([*starts, len(points)])]
 
 
 def _editions(runs: list[tuple[int, int, Result]]) -> list[Edition]:

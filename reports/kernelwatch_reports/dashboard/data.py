@@ -13,7 +13,7 @@ from kernelwatch_reports.comparison import Device, Work
 from kernelwatch_reports.dashboard import summaries
 from kernelwatch_reports.dashboard.changes import shown_changes, with_confirmed_levels
 from kernelwatch_reports.history import Edition, History, Series
-from kernelwatch_reports.render.rates import ceiling_share, format_rate
+from kernelwatch_reports.render.rates import ceiling_share, format_rate, rated_amount
 
 COMMITS_A_PIECE = 32
 _LARGEST = float(np.finfo(np.float32).max)
@@ -123,10 +123,8 @@ def _work(edition: Edition, device: Device | None) -> dict[str, Any]:
 
 
 def _rate_of(work: Work | None) -> dict[str, Any]:
-    rate = format_rate(work, 1.0)
-    amounts = {"tokens/s": work.tokens, "FLOP/s": work.flops, "B/s": work.bytes} if work else {}
-    unit = next((unit for unit in amounts if rate.endswith(unit)), None)
-    return {"unit": unit, "amount": amounts[unit] if unit else None}
+    amount, unit = rated_amount(work)
+    return {"unit": unit, "amount": amount}
 
 
 def _narrow(series: Series) -> np.ndarray[Any, Any]:

@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 from kernelwatch_reports.comparison import Comparison, Device, Revision
-from kernelwatch_reports.render.formatting import count_of, format_duration, join_words
-from kernelwatch_reports.render.rates import format_per_second
+from kernelwatch_reports.render.formatting import (
+    count_of,
+    format_duration,
+    format_value,
+    join_words,
+)
 
 CPU_NOTICE = "This run timed the CPU: it says nothing about speed on a GPU."
 
@@ -38,17 +42,21 @@ def _name(revision: Revision, fallback: str) -> str:
 
 def ceilings_note(device: Device) -> list[str]:
     ceilings = [
-        f"{format_per_second(rate, 'FLOP')} in {math}"
-        for math, rate in device.flops_ceilings.items()
+        f"{format_value(rate, 'FLOP/s')} in {math}" for math, rate in device.flops_ceilings.items()
     ]
     if device.bandwidth_ceiling:
-        ceilings.insert(0, format_per_second(device.bandwidth_ceiling, "B"))
+        ceilings.insert(0, format_value(device.bandwidth_ceiling, "B/s"))
     return [f"Measured ceilings: {', '.join(ceilings)}."] if ceilings else []
 
 
 def device_details(device: Device) -> list[str]:
     versions = ", ".join(f"{name} {version}" for name, version in device.versions.items())
     return ceilings_note(device) + [f"Versions: {versions}."] * bool(versions)
+
+
+def version_changes(old: dict[str, str], new: dict[str, str]) -> list[str]:
+    both = sorted(old.keys() & new.keys())
+    return [f"{name} {old[name]} → {new[name]}" for name in both if old[name] != new[name]]
 
 
 def method_notes(comparison: Comparison) -> list[str]:

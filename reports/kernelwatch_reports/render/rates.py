@@ -5,28 +5,28 @@ from __future__ import annotations
 import math
 
 from kernelwatch_reports.comparison import Device, Work
-from kernelwatch_reports.render.formatting import format_number
+from kernelwatch_reports.render.formatting import format_number, format_value
 
 # Data-centre GPUs need 100 to 600 FLOPs a byte to be bound by arithmetic. Below that, bytes a
 # second is the rate that says how good a kernel is.
 _MEMORY_BOUND_BELOW = 100.0
-_PREFIXES = ((1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k"), (1.0, ""))
+
+
+def rated_amount(work: Work | None) -> tuple[float | None, str | None]:
+    """The amount whose rate suits the work, and that rate's unit."""
+    if work and work.tokens:
+        return work.tokens, "tokens/s"
+    if work and work.flops and work.flops >= _MEMORY_BOUND_BELOW * (work.bytes or 0):
+        return work.flops, "FLOP/s"
+    return (work.bytes, "B/s") if work and work.bytes else (None, None)
 
 
 def format_rate(work: Work | None, seconds: float | None) -> str:
-    """The one rate that suits the work: tokens/s, TFLOP/s or TB/s. Empty if there is none."""
-    if work is None or seconds is None or not 0 < seconds < math.inf:
+    """Empty if there is none."""
+    amount, unit = rated_amount(work)
+    if amount is None or seconds is None or not 0 < seconds < math.inf:
         return ""
-    if work.tokens:
-        return f"{format_number(work.tokens / seconds)} tokens/s"
-    if work.flops and work.flops >= _MEMORY_BOUND_BELOW * (work.bytes or 0):
-        return format_per_second(work.flops / seconds, "FLOP")
-    return format_per_second(work.bytes / seconds, "B") if work.bytes else ""
-
-
-def format_per_second(rate: float, symbol: str) -> str:
-    size, prefix = next((p for p in _PREFIXES if rate >= p[0] * 0.9995), _PREFIXES[-1])
-    return f"{format_number(rate / size)} {prefix}{symbol}/s"
+    return format_value(amount / seconds, unit)
 
 
 def ceiling_share(work: Work | None, seconds: float | None, device: Device | None) -> float | None:

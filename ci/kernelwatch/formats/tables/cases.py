@@ -10,12 +10,11 @@ from dataclasses import replace
 import msgspec
 
 from kernelwatch.formats import google_benchmark
-from kernelwatch.formats.asv_reader import MAX_CASES
 from kernelwatch.formats.common import (
     UNKNOWN_MACHINE,
     ResultFile,
 )
-from kernelwatch.formats.reading import UnreadableFile
+from kernelwatch.formats.reading import UnreadableFile, check_count, laid_out_by
 from kernelwatch.formats.tables.columns import Column, Hints, ask, quoted
 from kernelwatch.formats.tables.figures import Reading, read_numbers, read_value, result_of
 from kernelwatch.formats.tables.grid import Grid
@@ -34,6 +33,7 @@ from kernelwatch_reports.render.formatting import clip
 
 _FOOTER = re.compile("(grand )?total:?|sum:?|average:?", re.IGNORECASE)  # a spreadsheet's own row
 _GOOGLE_HEADINGS = {"name", "iterations", "real_time", "time_unit"}
+_COMPLETE_THE_ROW = "Complete the row, or delete it."
 _SUSPECT_RANGE = 3  # between the samples of one case
 
 
@@ -43,17 +43,15 @@ def read_table(grid: Grid, hints: Hints) -> ResultFile:
     grid = _without_footer(grid)
     words = [parse_heading(text).word for text in grid.headings]
     if set(words) >= _GOOGLE_HEADINGS and not (hints.keys or hints.values):
-        return ResultFile(
-            [_record(grid, UNKNOWN_MACHINE, _google_results(grid, words))], is_table=True
-        )
+        record = _record(grid, UNKNOWN_MACHINE, _google_results(grid, words))
+        return ResultFile([record], is_table=True)
     layout = find_layout(grid, hints)
     _check_rows(grid, layout)
     keys = {key.heading.text or "key": _spelt_alike(key, grid.usual_mark) for key in layout.keys}
     if len(keys) < len(layout.keys):
         raise ask(grid, "two of its key columns have the same heading")
     cases = _rows_by_case(layout, keys)
-    if len(cases) * len(layout.values) > MAX_CASES:
-        raise UnreadableFile(grid.path, f"it has more than {MAX_CASES:,} cases", "Split it.")
+    check_count(grid.path, len(cases) * len(layout.values))
     columns = [read_value(grid, layout, value) for value in layout.values]
     notices = [*_check_samples(grid, layout, cases, columns[0], hints), *_left_out(grid, layout)]
     by_hardware: dict[str, list[Result]] = {}
@@ -64,9 +62,9 @@ def read_table(grid: Grid, hints: Hints) -> ResultFile:
             )
             by_hardware.setdefault(hardware or UNKNOWN_MACHINE, []).append(result)
     records = [_record(grid, hardware, results) for hardware, results in by_hardware.items()]
-    names = [result.name for record in records for result in record.results]
-    if layout.is_list and len(set(names)) == len(names):
-        plain = [_without_params(result) for record in records for result in record.results]
+    results = [result for record in records for result in record.results]
+    if layout.is_list and len({result.name for result in results}) == len(results):
+        plain = [msgspec.structs.replace(result, params={}) for result in results]
         return ResultFile([_record(grid, UNKNOWN_MACHINE, plain)], notices, records, is_table=True)
     return ResultFile(records, notices, None if hints.keys else records, is_table=True)
 
@@ -77,26 +75,16 @@ def _record(grid: Grid, hardware: str, results: list[Result]) -> Record:
     return Record(format=1, source=grid.source, hardware=hardware, results=results)
 
 
-def _without_params(result: Result) -> Result:
-    return msgspec.structs.replace(result, params={})
-
-
 def _google_results(grid: Grid, headings: list[str]) -> list[Result]:
     rows = [dict(zip(headings, row.cells, strict=True)) for row in grid.rows]
     times = read_numbers(grid, [row["real_time"] for row in rows])
     for row, time, (place, _, written) in zip(rows, times, grid.rows, strict=True):
-        if not (time.number is not None or row.get("error_occurred")) or written < len(
-            _GOOGLE_HEADINGS
-        ):
-            raise UnreadableFile(
-                grid.path, f"{place} has no time", "Complete the row, or delete it."
-            )
+        is_untimed = time.number is None and not row.get("error_occurred")
+        if is_untimed or written < len(_GOOGLE_HEADINGS):
+            raise UnreadableFile(grid.path, f"{place} has no time", _COMPLETE_THE_ROW)
         row["real_time"] = "" if time.number is None else repr(time.number)
-    try:
+    with laid_out_by("Google Benchmark", grid.path):
         return google_benchmark.read_rows(rows, is_one_run=not grid.is_joined)
-    except ValueError as error:
-        problem = f"it is not laid out as Google Benchmark writes it ({clip(str(error), 200)})"
-        raise UnreadableFile(grid.path, problem, "Give the file as it was saved.") from None
 
 
 def _without_footer(grid: Grid) -> Grid:
@@ -116,7 +104,7 @@ def _check_rows(grid: Grid, layout: Layout) -> None:
     for place, cells, written in grid.rows:
         if written <= last:
             problem = f"{place} has {written} of the {len(cells)} fields"
-            raise UnreadableFile(grid.path, problem, "Complete the row, or delete it.")
+            raise UnreadableFile(grid.path, problem, _COMPLETE_THE_ROW)
         if layout.name and not cells[layout.name.index]:
             raise UnreadableFile(grid.path, f"{place} has no name", "Name it, or delete the row.")
         if layout.unit and readings(unit := cells[layout.unit.index]):

@@ -10,7 +10,7 @@ from functools import cached_property
 
 from kernelwatch.formats.reading import UnreadableFile
 from kernelwatch.formats.tables.grid import Grid
-from kernelwatch.formats.tables.headings import Heading, parse_heading
+from kernelwatch.formats.tables.headings import Heading
 from kernelwatch.formats.tables.numbers import NO_FIGURE, readings, split_figure
 from kernelwatch.records import units
 from kernelwatch_reports.render.formatting import clip, join_words
@@ -96,13 +96,9 @@ def ask(grid: Grid, problem: str) -> UnreadableFile:
     )
 
 
-def bare_word(heading: Heading) -> str:
-    return parse_heading(heading.unlabelled).word if heading.label is not None else heading.word
-
-
 def titled(grid: Grid, columns: list[Column], words: Sequence[str]) -> Column | None:
     for word in words:
-        if found := [column for column in columns if bare_word(column.heading) == word]:
+        if found := [column for column in columns if column.heading.bare_word == word]:
             if len(found) > 1:
                 raise ask(grid, f"it has two columns headed {word}")
             return found[0]

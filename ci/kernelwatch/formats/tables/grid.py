@@ -13,8 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from kernelwatch.formats.asv_reader import MAX_CASES
-from kernelwatch.formats.reading import UnreadableFile
+from kernelwatch.formats.reading import UnreadableFile, check_count
 from kernelwatch.formats.tables.numbers import NO_FIGURE, readings, split_figure
 
 MAX_COLUMNS = 1000
@@ -111,13 +110,9 @@ def _cell(value: Any) -> str:
 
 
 def _check_size(path: Path, rows: int, columns: int) -> None:
-    for count, most, what in (
-        (rows, MAX_CASES, "rows"),
-        (columns, MAX_COLUMNS, "columns"),
-        (rows * columns, _MAX_CELLS, "cells"),
-    ):
-        if count > most:
-            raise UnreadableFile(path, f"it has more than {most:,} {what}", "Split it.")
+    check_count(path, rows, "rows")
+    check_count(path, columns, "columns", MAX_COLUMNS)
+    check_count(path, rows * columns, "cells", _MAX_CELLS)
 
 
 def _lines(text: str, delimiter: str) -> Iterator[_Line]:

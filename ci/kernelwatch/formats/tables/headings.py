@@ -36,6 +36,7 @@ class Heading:
     text: str
     title: str
     stem: str
+    unlabelled: str  # the text before the last brackets, or else the title
     unit: str = ""  # one that kernelwatch knows
     label: str | None = None  # whatever stands in the last brackets
     statistic: str | int | None = None  # a number is a percentile
@@ -46,9 +47,8 @@ class Heading:
         return _SEPARATOR.sub("_", (self.title or self.text).lower())
 
     @property
-    def unlabelled(self) -> str:
-        match = _BRACKETED.fullmatch(self.text[:_LONGEST])
-        return match[1] if match else self.title
+    def bare_word(self) -> str:
+        return self.word if self.label is None else parse_heading(self.unlabelled).word
 
 
 def parse_heading(text: str) -> Heading:
@@ -59,7 +59,7 @@ def parse_heading(text: str) -> Heading:
     stem, statistic = _split_statistic(match[1] if match and label == "%" else title)
     if statistic and not unit:  # "time_ms_std"
         stem, unit = _split_unit(stem)
-    return Heading(text, title, stem, unit, label, statistic)
+    return Heading(text, title, stem, match[1] if match else title, unit, label, statistic)
 
 
 def is_unit(text: str) -> bool:
@@ -84,12 +84,8 @@ def _split_unit(text: str) -> tuple[str, str]:
 
 
 def _is_whole_unit(text: str) -> bool:
-    return is_unit(text) and not _names_a_time(text)
-
-
-def _names_a_time(text: str) -> bool:
     """ "time/ms" is a time in milliseconds, and no rate."""
-    return bool(re.match(r"(\w*time|latency|duration)\s*/", text, re.IGNORECASE))
+    return is_unit(text) and not re.match(r"(\w*time|latency|duration)\s*/", text, re.IGNORECASE)
 
 
 def _unit_of(words: list[str]) -> str:

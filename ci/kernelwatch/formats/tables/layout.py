@@ -12,7 +12,6 @@ from kernelwatch.formats.tables.columns import (
     Column,
     Hints,
     ask,
-    bare_word,
     matching,
     named,
     quoted,
@@ -57,7 +56,7 @@ def is_header(cells: list[str], hints: Hints) -> bool:
 
 
 def _has_name_and_value(headings: list[Heading]) -> bool:
-    words = {bare_word(heading) for heading in headings}
+    words = {heading.bare_word for heading in headings}
     return bool(words & set(_NAMES)) and bool(words & set(VALUES))
 
 

@@ -11,7 +11,6 @@ from kernelwatch.formats.tables.columns import (
     VALUES,
     Column,
     ask,
-    bare_word,
     quoted,
     titled,
 )
@@ -39,7 +38,7 @@ def choose_figures(
 ) -> list[Column]:
     """The columns to compare, where --value names none."""
     free = [column for column in free if not COUNTERS.fullmatch(column.heading.word)]
-    plain = [column for column in free if bare_word(column.heading) in VALUES]
+    plain = [column for column in free if column.heading.bare_word in VALUES]
     plain = [column for column in plain if not column.is_text] or plain[:1] * bool(name)
     if labelled := _like_perf_report(free):
         return labelled
@@ -75,13 +74,13 @@ def choose_figures(
 def _like_perf_report(free: list[Column]) -> list[Column]:
     """The last columns, if they share a label that is no unit we know: "Ours (cycles)"."""
     last = free[-1].heading if free else None
-    if last is None or last.label is None or last.unit or bare_word(last) in VALUES:
+    if last is None or last.label is None or last.unit or last.bare_word in VALUES:
         return []
     lines = [column for column in free if column.heading.label == last.label]
     rest = [column for column in free if column not in lines]
     # In "Ours [fp16],Ours [fp8]" the brackets are part of each line's name.
     is_alone = not any(
-        c.kind or c.heading.label or c.has_fractions or bare_word(c.heading) in VALUES for c in rest
+        c.kind or c.heading.label or c.has_fractions or c.heading.bare_word in VALUES for c in rest
     )
     if not (is_alone and free[-len(lines) :] == lines and not any(c.is_text for c in lines)):
         return []
@@ -113,7 +112,7 @@ def values_of(grid: Grid, figures: list[Column]) -> list[Value]:
     values = []
     for column in figures:
         heading = column.heading
-        is_plain = bare_word(heading) in VALUES
+        is_plain = heading.bare_word in VALUES
         title = heading.stem if stems.count(heading.stem.lower()) == 1 else heading.text
         if is_plain and heading.label and not heading.unit:
             values.append(Value(column, "" if len(figures) == 1 else heading.text, heading.label))
@@ -138,11 +137,7 @@ def find_spreads(values: list[Value], free: list[Column]) -> None:
                 owners = [v for v in values if after <= v.column.index < column.index]
                 if len(values) == 1 and not after:
                     owners = values
-            if heading.unit:  # the deviation of a rate is not that of the time
-                owners = [value for value in owners if _are_alike(value.column, column)]
+            if heading.unit and column.kind:  # the deviation of a rate is not that of the time
+                owners = [v for v in owners if v.column.kind in (column.kind, None)]
             if owners:
                 owners[-1].spread.setdefault(heading.statistic, column)
-
-
-def _are_alike(one: Column, other: Column) -> bool:
-    return one.kind == other.kind or None in (one.kind, other.kind)

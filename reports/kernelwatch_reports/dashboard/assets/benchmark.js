@@ -41,7 +41,7 @@ async function benchmarkView(params, signal) {
   if (!benchmark) return [h("h1", "No such benchmark"), h("p", "It may have been renamed. ", h("a", { href: "#/cases" }, "Search the cases."))];
   const details = await load(`benchmark-${benchmark.number}`);
   if (signal.aborted) return null;
-  const cases = groupBy(benchmark.series, (series) => series.key);
+  const cases = Map.groupBy(benchmark.series, (series) => series.key);
   const state = { case: "", metric: "", scale: "", heat: "", across: "", hide: "", ...params };
   const positionKeys = ["from", "to", "at"];
   for (const key of positionKeys) state[key] = findCommit(params[key])?.position;

@@ -86,7 +86,7 @@ async function compareView(params, signal) {
 
   function update(changes) {
     Object.assign(state, changes);
-    const kinds = groupBy(rows, (row) => row.kind);
+    const kinds = Map.groupBy(rows, (row) => row.kind);
     if (!kinds.has(state.show)) state.show = "";
     remember({ ...changes, show: state.show });
     const matches = matcher(state.q);

@@ -43,16 +43,6 @@ function remember(changes) {
   history.replaceState(history.state, "", address(path, { ...params, ...changes }));
 }
 
-function groupBy(items, keyOf) {
-  const groups = new Map();
-  for (const item of items) {
-    const key = keyOf(item);
-    if (groups.has(key)) groups.get(key).push(item);
-    else groups.set(key, [item]);
-  }
-  return groups;
-}
-
 /** The index of the last of the ascending `numbers` that is at most `limit`, or -1. */
 function lastAtMost(numbers, limit) {
   let [low, high] = [0, numbers.length];

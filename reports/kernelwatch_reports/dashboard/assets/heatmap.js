@@ -20,7 +20,7 @@ function heatCell(curve, view, mode) {
 /** From 0 to 1 for each cell. TB/s and TFLOP/s share no scale, but their shares of the ceiling do. */
 function shades(cells, mode) {
   const valued = cells.filter((cell) => Number.isFinite(cell.heat));
-  const byUnit = [...groupBy(valued, (cell) => cell.curve.unit).values()];
+  const byUnit = [...Map.groupBy(valued, (cell) => cell.curve.unit).values()];
   const byShare = mode !== "change" && byUnit.length > 1 && valued.every((cell) => cell.curve.rising && Number.isFinite(cell.share));
   const heatOf = (cell) => (byShare ? cell.share : cell.heat);
   const shaded = (byShare || mode === "change" ? [valued] : byUnit).flatMap((group) => {
@@ -39,7 +39,7 @@ function heatMap(curves, view, mode, across, selected, select) {
   const columnOf = (cell) => cell.curve.series.params[across]?.[1] ?? "";
   const others = (cell) => cell.curve.series.params.filter((_, index) => index !== across);
   const columns = [...new Set(cells.map(columnOf))];
-  const rows = groupBy(cells, (cell) => others(cell).map(([, value]) => value).join(", "));
+  const rows = Map.groupBy(cells, (cell) => others(cell).map(([, value]) => value).join(", "));
 
   function button(cell) {
     const { key, number, label } = cell.curve.series;

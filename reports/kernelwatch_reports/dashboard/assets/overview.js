@@ -6,7 +6,7 @@ const countCases = (series) => countOf(new Set(series.map(({ label }) => label))
 const seriesOf = (changes) => changes.map((change) => change.series);
 
 function byCommit(changes) {
-  const groups = [...groupBy(changes, (change) => change.position).values()];
+  const groups = [...Map.groupBy(changes, (change) => change.position).values()];
   return groups.map((group) => group.sort(bySize)).sort((a, b) => b[0].position - a[0].position);
 }
 
@@ -80,7 +80,7 @@ function speedupCard(speedups) {
   const link = h("a", { href: address("benchmark", { name: benchmark }) }, shortName(benchmark));
   const losing = site.benchmarks.find(({ name }) => name === benchmark).series.filter((series) => series.loses);
   const losers = losing.length > 0 && h("a.tag.bad", { href: address("cases", { show: "losing", q: benchmark, sort: "speedup" }) }, `${countCases(losing)} behind`);
-  return h("div.card.speedups", h("h3", link, losers), [...groupBy(speedups, (entry) => entry.track)].map(part));
+  return h("div.card.speedups", h("h3", link, losers), [...Map.groupBy(speedups, (entry) => entry.track)].map(part));
 }
 
 function headline(regressions, awaiting, creeping, failing, stopped) {
@@ -112,8 +112,8 @@ function overview() {
   const lastFailure = (track) => track.failures[track.positions.length - 1];
   const stopped = site.tracks.filter(lastFailure);
   const cards = (groups, first) => list("div.stack", groups, commitCard, first);
-  const families = [...groupBy(site.trends, (trend) => trend.family).values()];
-  const speedups = [...groupBy(site.speedups, (entry) => entry.benchmark).values()];
+  const families = [...Map.groupBy(site.trends, (trend) => trend.family).values()];
+  const speedups = [...Map.groupBy(site.speedups, (entry) => entry.benchmark).values()];
   const stoppedNotice = (track) =>
     h("p.notice.bad", "Nothing ran at ", commitLink(site.commits[track.positions.at(-1)]), ` on ${track.name}: ${lastFailure(track)}`);
   return [
