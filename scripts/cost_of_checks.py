@@ -4,14 +4,10 @@ Run it from the repository's root: `python -m scripts.cost_of_checks`. It prints
 """
 
 import time
-from collections.abc import Callable
-from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from benchmarks import casts, gemm, training
 from kernelwatch.benchmark import KernelBenchmark, workload_of
-from kernelwatch.checks.agreement import disagreement
 from kernelwatch.measuring.measure import measure
 from kernelwatch.timing.hardware import synchronise
 from kernelwatch.timing.workload import Workload
@@ -23,46 +19,28 @@ CASES: list[tuple[KernelBenchmark, tuple[Any, ...]]] = [
 ]
 
 
-def timed(function: Callable[[], Any]) -> tuple[Any, float]:
+def seconds_to_measure(workload: Workload, *, check: bool) -> float:
     synchronise()
     started = time.perf_counter()
-    result = function()
+    reading = measure(workload, samples=1, check=check)
     synchronise()
-    return result, time.perf_counter() - started
-
-
-def one_comparison(workload: Workload) -> float:
-    def compare() -> None:
-        assert workload.reference is not None
-        actual = workload.call(*workload.first_inputs())
-        disagreement(actual, workload.reference(*workload.first_inputs()), workload.tolerance)
-
-    return timed(compare)[1]
-
-
-def all_checks(workload: Workload) -> float:
-    """What measuring takes with them, beyond what it takes without."""
-    reading, with_checks = timed(partial(measure, workload, samples=1))
-    if reading.wrong or reading.notes:
+    if check and (reading.wrong or reading.notes):
         raise SystemExit(f"A check did not pass: {reading.wrong or reading.notes}")
-    return with_checks - timed(partial(measure, workload, samples=1, check=False))[1]
+    return time.perf_counter() - started
+
+
+def seconds_to_check(workload: Workload) -> float:
+    return seconds_to_measure(workload, check=True) - seconds_to_measure(workload, check=False)
 
 
 def main() -> None:
-    print("| Case | One call against the reference | All checks | All, without a reference |")
-    print("| --- | ---: | ---: | ---: |")
+    print("| Case | All checks |\n| --- | ---: |")
     for benchmark, params in CASES:
-        ours = workload_of(benchmark, params)
-        ways = (
-            (one_comparison, ours),
-            (all_checks, ours),
-            (all_checks, replace(ours, reference=None)),
-        )
+        workload = workload_of(benchmark, params)
         # The first try also compiles and loads kernels.
-        seconds = [min(way(workload) for _ in range(2)) for way, workload in ways]
+        seconds = min(seconds_to_check(workload) for _ in range(2))
         name = f"{type(benchmark).__module__.partition('.')[2]}.{type(benchmark).__name__}"
-        cells = [f"`{name}` {params[-1]}", *(f"{1e3 * each:,.0f} ms" for each in seconds)]
-        print(f"| {' | '.join(cells)} |", flush=True)
+        print(f"| `{name}` {params[-1]} | {1e3 * seconds:,.0f} ms |", flush=True)
 
 
 if __name__ == "__main__":

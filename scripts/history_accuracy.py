@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import argparse
 import math
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -121,18 +120,14 @@ def main() -> None:
     options = parser.parse_args()
     random = np.random.default_rng(options.seed)
     detectors = (with_kernelwatch, with_asv)
-    seconds = [0.0, 0.0]
     print("| Scenario | Planted | kernelwatch found | false | asv found | false |")
     print("|---|--:|--:|--:|--:|--:|")
     for scenario in SCENARIOS:
         series = [scenario.draw(random) for _ in range(options.trials)]
         cells = [len(scenario.steps) * options.trials]
-        for index, detector in enumerate(detectors):
-            started = time.process_time()
+        for detector in detectors:
             cells += score(detector, series)
-            seconds[index] += time.process_time() - started
         print(f"| {scenario.name} | {' | '.join(map(str, cells))} |", flush=True)
-    print(f"\nCPU time: kernelwatch {seconds[0]:.1f} s, asv {seconds[1]:.1f} s")
     for rise, noise in ((0, 0.01), (0.02, 0.003), (0.03, 0.01), (0.1, 0.01)):
         flagged = creep_flagged(rise, noise, options.trials, random)
         print(f"Creep of {rise:.0%} at {noise:.1%} noise: flagged in {flagged} of {options.trials}")

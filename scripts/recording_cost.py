@@ -1,8 +1,7 @@
 """Time `kernelwatch run` on one new commit, beside histories of several sizes on a branch.
 
-The benchmark only returns a number, so the time is what recording costs. A new runner has a clone
-of the code alone. A cleaned one keeps its clone but loses its untracked files, as under
-actions/checkout. A kept one loses nothing.
+The benchmark only returns a number, so the time is what recording costs. The runner has a new
+clone of the code alone.
 """
 
 from __future__ import annotations
@@ -14,7 +13,6 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import msgspec
@@ -60,48 +58,28 @@ def make_origin(origin: Path, records: int, cases: int) -> None:
     git(origin, "fast-import", "--quiet", stdin=commit("results", 0, files))
 
 
-def record_one(origin: Path, clone: Path, env: dict[str, str]) -> str:
+def record_one(origin: Path, clone: Path) -> float:
+    """The CPU time, in seconds."""
     git(origin, "fast-import", "--quiet", stdin=commit("main", 10**8, {}, "refs/heads/main^0"))
-    git(clone, "pull", "--quiet", "--ff-only")
-    started, before = time.monotonic(), os.times()
+    git(origin.parent, "clone", "--quiet", "--single-branch", origin.as_uri(), str(clone))
+    before = os.times()
     command = [sys.executable, "-m", "kernelwatch", "run", "-m", "gpu"]
-    output = subprocess.check_output(
-        command, cwd=clone, env=env, text=True, stderr=subprocess.DEVNULL
-    )
+    output = subprocess.check_output(command, cwd=clone, text=True, stderr=subprocess.DEVNULL)
     assert output.startswith("1 commit to measure"), output
-    cpu = sum(os.times()[2:4]) - sum(before[2:4])
-    return f"{time.monotonic() - started:.1f} s ({cpu:.1f} s)"
-
-
-def measure(records: int, cases: int, revision: str | None) -> list[str]:
-    with tempfile.TemporaryDirectory() as scratch:
-        origin, costs, env = Path(scratch, "origin.git"), [], dict(os.environ)
-        if revision:
-            tool = Path(scratch, "tool")
-            git(Path(__file__).parents[1], "clone", "--quiet", "--no-checkout", ".", str(tool))
-            git(tool, "checkout", "--quiet", revision)
-            env["PYTHONPATH"] = os.pathsep.join(str(tool / folder) for folder in ("ci", "reports"))
-        make_origin(origin, records, cases)
-        for name in ("first", "new"):
-            git(origin.parent, "clone", "--quiet", "--single-branch", origin.as_uri(), name)
-            costs.append(record_one(origin, clone := origin.with_name(name), env))
-        git(clone, "clean", "-ffdxq")
-        return [*costs, record_one(origin, clone, env), record_one(origin, clone, env)]
+    return sum(os.times()[2:4]) - sum(before[2:4])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--records", type=int, nargs="+", default=[200, 20_000])
     parser.add_argument("--cases", type=int, default=5)
-    parser.add_argument("--against", metavar="COMMIT", help="Also time this kernelwatch.")
     options = parser.parse_args()
-    print("| kernelwatch | Records | First ever run | New runner | Cleaned | Kept |")
-    print("|---|--:|--:|--:|--:|--:|")
     for records in options.records:
-        for revision in dict.fromkeys((None, options.against)):
-            costs = " | ".join(measure(records, options.cases, revision))
-            print(f"| {revision or 'this one'} | {records:,} | {costs} |", flush=True)
-    print(f"CPU time is in brackets. Load average: {os.getloadavg()[0]:.1f}")
+        with tempfile.TemporaryDirectory() as scratch:
+            make_origin(origin := Path(scratch, "origin.git"), records, options.cases)
+            record_one(origin, Path(scratch, "first"))  # this one makes the branch's index
+            seconds = record_one(origin, Path(scratch, "new"))
+        print(f"Beside {records:,} records: {seconds:.1f} s of CPU time", flush=True)
 
 
 if __name__ == "__main__":
