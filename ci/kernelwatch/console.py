@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import sys
 
-from kernelwatch.errors import UserError
 from kernelwatch_reports.render.formatting import printable
 
 
@@ -14,5 +13,7 @@ def say(text: str) -> None:
     print(printable(text).encode(encoding, "replace").decode(encoding), flush=True)
 
 
-def warn(error: UserError) -> None:
-    print(printable(f"kernelwatch: warning: {error}"), file=sys.stderr, flush=True)
+def warn(problem: object, remedy: str | None = None) -> None:
+    """A UserError brings its own remedy."""
+    text = f"kernelwatch: warning: {problem} {remedy or ''}".rstrip()
+    print(printable(text), file=sys.stderr, flush=True)

@@ -15,8 +15,7 @@ from kernelwatch.errors import UserError
 from kernelwatch.history.bisection import Finding, bisect
 from kernelwatch.history.branch import synchronised
 from kernelwatch.history.loading import load_history
-from kernelwatch.history.ranges import describe_commit
-from kernelwatch.history.timeline import first_parent_commits
+from kernelwatch.history.timeline import describe_commit, first_parent_commits
 from kernelwatch.history.traces import Trace, TracedCase
 from kernelwatch.runner.execute.workers import keeping_server
 from kernelwatch.runner.options import RunOptions
@@ -43,7 +42,7 @@ def confirm_steps(
         recorded = sorted({track.hardware for track in history.tracks})
         if recorded and set(recorded).isdisjoint(hardware):
             cause = f"The history has no results of {hardware[0]}, only of {join_words(recorded)}."
-            warn(UserError(cause, "Run `confirm` on that hardware, or give its name to -m."))
+            warn(cause, "Run `confirm` on that hardware, or give its name to -m.")
         groups = _unchecked(history, hardware, again)
         say(f"{count_of(len(groups), 'new step')} to confirm.")
         started = time.monotonic()

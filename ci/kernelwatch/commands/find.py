@@ -12,8 +12,8 @@ from kernelwatch.console import say
 from kernelwatch.devices.finding import find_device
 from kernelwatch.errors import MachineFault, UserError
 from kernelwatch.history.bisection import COMPARED, Finding, Identify, Measure, bisect
-from kernelwatch.history.ranges import commits_in, describe_commit
 from kernelwatch.history.store import Store
+from kernelwatch.history.timeline import commits_in, describe_commit
 from kernelwatch.runner.comparison import compare_revisions
 from kernelwatch.runner.execute.workers import keeping_server
 from kernelwatch.runner.options import RunOptions

@@ -17,9 +17,9 @@ from kernelwatch.devices.finding import find_device
 from kernelwatch.errors import UserError
 from kernelwatch.formats.asv_writer import derive_asv_files
 from kernelwatch.history.branch import pull_or_warn, push_or_warn, synchronised
-from kernelwatch.history.ranges import commits_in, describe_commit
 from kernelwatch.history.runs import recorded_runs
 from kernelwatch.history.store import Store
+from kernelwatch.history.timeline import commits_in, describe_commit
 from kernelwatch.launchers.launch import device_of, launcher_for
 from kernelwatch.launchers.launcher import Launcher
 from kernelwatch.launchers.recording import Outcome, measure_on, outcome_of
@@ -184,7 +184,7 @@ class _Recorder:
             self._name = self._request.machine or self._device.series_name(measured.device)
             if not self._request.machine and self._name not in self._device.series_names():
                 cause = f"Only the benchmarks could name this GPU, {self._name}."
-                warn(UserError(cause, "Give that name to -m, or no later run will find them."))
+                warn(cause, "Give that name to -m, or no later run will find them.")
         failed = [(case.label, case.failure) for case in measured.results if case.failure]
         skipped = sum(case.skipped is not None for case in measured.results)
         say(
@@ -195,7 +195,7 @@ class _Recorder:
         for label, failure in failed[:_FAILURES_SHOWN]:
             say(f"  {label}: {one_line(failure.message)}")
         for notice in measured.warnings:
-            warn(UserError(notice.message, notice.remedy or ""))
+            warn(notice.message, notice.remedy)
         return bool(failed)
 
     def _keep(self, commit: str, outcome: Outcome) -> None:

@@ -26,7 +26,7 @@ def print_table(config: Config, options: RunOptions, processes: int, out: Path |
     markdown = render_kernel_table(rows, measured.device)
     print(markdown, end="")
     for notice in measured.warnings:
-        warn(UserError(notice.message, notice.remedy or ""))
+        warn(notice.message, notice.remedy)
     if out is not None:
         write_atomically(out / "table.md", markdown.encode())
         write_atomically(out / "table.json", encode_kernel_table(rows, measured.device))

@@ -18,8 +18,7 @@ from kernelwatch.config import Config
 from kernelwatch.console import warn
 from kernelwatch.errors import UserError
 from kernelwatch.git import GitError
-from kernelwatch.history.ledger import has_ledger, open_ledger
-from kernelwatch.history.merging import Merge
+from kernelwatch.history.merging import Merge, has_ledger, open_ledger
 from kernelwatch.history.remote import RemoteBranch
 from kernelwatch.history.store import Store, commit_prefix
 
@@ -143,8 +142,6 @@ def _warn_if_slow_to_clone(remote: RemoteBranch, merge: Merge) -> None:
     commits = _MOST_LISTED // (len(merge.theirs) + 1) + 1
     if merge.tip and remote.depth is None and remote.has_commits(merge.tip, commits):
         warn(
-            UserError(
-                f"The branch {remote.name} has so many commits that a new clone of it is slow.",
-                'Set "history_depth" to 100, which keeps every record but rewrites the branch.',
-            )
+            f"The branch {remote.name} has so many commits that a new clone of it is slow.",
+            'Set "history_depth" to 100, which keeps every record but rewrites the branch.',
         )

@@ -1,19 +1,86 @@
 """Making the store and its branch agree, without spreading damage or undoing a removal.
 
-Only the files that changed since the last merge are read, so the cost is that of listing names.
+A ledger holds what the store had when it was last looked at, which tells a removed file from a
+missing one. Only the files that changed since are read, so the cost is that of listing names.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import msgspec
+from filelock import FileLock
+
 from kernelwatch.console import warn
-from kernelwatch.errors import UserError
+from kernelwatch.files import write_atomically
+from kernelwatch.formats.asv_writer import derived_path
 from kernelwatch.formats.reading import UnreadableFile, read_bytes
-from kernelwatch.history.ledger import Ledger, drop_derived_file
 from kernelwatch.history.remote import RemoteBranch
-from kernelwatch.history.store import FILE_NAME, Condition, Store, condition_of
+from kernelwatch.history.store import FILE_NAME, Condition, Stamp, Store, condition_of
+
+_LEDGER_FILE = ".ledger.json"
+# More files than this do not vanish at once because someone chose them.
+_MOST_REMOVED = 20
+
+
+class Ledger(msgspec.Struct):
+    """Files are named from the store's root. Losing it costs only time."""
+
+    stamps: dict[str, Stamp] = {}  # of each file, when it was found sound
+    branch: str = ""  # the remote and the branch that the rest is about
+    shared: dict[str, str] = {}  # the blob of each file that is both here and on the branch
+    unwanted: dict[str, str] = {}  # the blobs that the next push takes off the branch
+    indexes: list[str] = []  # the indexes that the next push puts on it
+
+    def note_removals(self, store: Store, present: dict[str, Stamp], results_dir: Path) -> None:
+        """Takes the files that someone deleted for removed, and those that were lost for due."""
+        missing = self.stamps.keys() - present.keys()
+        removed = [name for name in missing if (store.root / name).parent.is_dir()]
+        if len(removed) > _MOST_REMOVED and self.shared:
+            warn(
+                f"{len(removed):,} files are gone from {store.root}, but stay on its branch.",
+                f"To remove more than {_MOST_REMOVED} at once, delete them on the branch.",
+            )
+            removed = []
+        for name in removed:
+            _drop_derived_file(name, results_dir)
+            if name in self.shared:
+                self.unwanted[name] = self.shared[name]
+        for name in missing:
+            self.forget(name)
+
+    def forget(self, name: str) -> None:
+        self.stamps.pop(name, None)
+        self.shared.pop(name, None)
+
+
+def has_ledger(store: Store) -> bool:
+    return (store.root / _LEDGER_FILE).is_file()
+
+
+@contextmanager
+def open_ledger(store: Store) -> Iterator[Ledger]:
+    """Holds it against other processes, and saves it afterwards whatever happened."""
+    path = store.root / _LEDGER_FILE
+    with store.writing():
+        store.root.mkdir(parents=True, exist_ok=True)
+        with FileLock(store.root / ".ledger.lock"):
+            ledger, saved = Ledger(), b""
+            with suppress(FileNotFoundError, ValueError, RecursionError):
+                ledger = msgspec.json.decode(saved := path.read_bytes(), type=Ledger)
+            try:
+                yield ledger
+            finally:
+                if (content := msgspec.json.encode(ledger)) != saved:
+                    write_atomically(path, content)
+
+
+def _drop_derived_file(name: str, results_dir: Path) -> None:
+    """The dashboard would otherwise read a removed record back from asv's copy of it."""
+    if name.startswith("records/"):
+        derived_path(results_dir, *name.split("/")[1:]).unlink(missing_ok=True)
 
 
 class Merge:
@@ -37,7 +104,7 @@ class Merge:
         ledger.note_removals(store, ours, results_dir)
         if remote:
             for name in self._removed_from(remote, ours.keys() - self.theirs.keys()):
-                drop_derived_file(name, results_dir)
+                _drop_derived_file(name, results_dir)
                 self._set_aside(name, f"was removed from the branch {remote.name}")
                 del ours[name]
             unwanted = ledger.unwanted.items()
@@ -135,11 +202,11 @@ class Merge:
     def _give_up(self, name: str) -> None:
         self.ledger.unwanted[name] = self.theirs.pop(name)
         cause = f"{name} is damaged on the history's branch, and no sound copy is at hand."
-        warn(UserError(cause, "The next push removes it, and `run` measures its commit again."))
+        warn(cause, "The next push removes it, and `run` measures its commit again.")
 
     def _set_aside(self, name: str, reason: str) -> None:
         self.ledger.forget(name)
-        warn(UserError(f"{name} {reason}.", f"It was moved to {self.store.set_aside(name)}."))
+        warn(f"{name} {reason}.", f"It was moved to {self.store.set_aside(name)}.")
 
     def _read(self, name: str) -> bytes | None:
         """None if it cannot be read at all. Whatever needs the file will say why."""

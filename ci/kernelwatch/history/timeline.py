@@ -1,4 +1,4 @@
-"""Commits in git's order. Dates decide only where git cannot."""
+"""Commits in git's order, and the ranges that name them. Dates decide only where git cannot."""
 
 from __future__ import annotations
 
@@ -10,8 +10,9 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
 from kernelwatch.config import Config
+from kernelwatch.console import warn
 from kernelwatch.errors import UserError
-from kernelwatch.git import Repository
+from kernelwatch.git import UNSHALLOW_REMEDY, Repository
 from kernelwatch_reports.history import Commit
 
 _HASH = re.compile(r"[0-9a-fA-F]{7,64}")
@@ -65,6 +66,30 @@ class Timeline:
         if self._repository and (tip := self._repository.find_commit(ref)):
             return first_parent_commits(self._repository, tip)
         return []
+
+
+def commits_in(config: Config, text: str) -> list[str]:
+    """Oldest first. As in git and asv: A..B, X^! for one commit, or X for it and all before it."""
+    repository = config.repository
+    if text.endswith("^!"):
+        return [repository.resolve(text.removesuffix("^!"))]
+    ends = re.split(r"\.{2,3}", config.main_branch if text == "ALL" else text)
+    if len(ends) > 2:
+        raise UserError(f"{text!r} is not a range of commits.", "Give OLD..NEW, as in v1.0..main.")
+    *base, head = (repository.resolve(end or "HEAD") for end in ends)
+    commits = first_parent_commits(repository, head, *base)
+    if not commits:
+        raise UserError(
+            f"The range {text} holds no commits.", "Put the older commit first: OLD..NEW."
+        )
+    if repository.is_shallow() and repository.find_commit(f"{commits[0]}^") is None:
+        cause = f"This clone is shallow, so the commits before {commits[0][:8]} are left out."
+        warn(cause, UNSHALLOW_REMEDY)
+    return commits
+
+
+def describe_commit(config: Config, commit: str) -> str:
+    return f"{commit[:8]} {config.repository.subject(commit)}"
 
 
 def first_parent_commits(repository: Repository, head: str, base: str | None = None) -> list[str]:

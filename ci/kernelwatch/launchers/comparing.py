@@ -11,10 +11,9 @@ from kernelwatch.config.gate import Gate
 from kernelwatch.config.loading import matcher
 from kernelwatch.devices.device import Device
 from kernelwatch.errors import UserError
-from kernelwatch.launchers.checkouts import prepared_once
 from kernelwatch.launchers.launch import Launch
 from kernelwatch.launchers.launcher import Launcher
-from kernelwatch.launchers.task import END, Assignment
+from kernelwatch.launchers.task import END, Assignment, prepared_once
 from kernelwatch.revisions.builds.recipe import recipe_of
 from kernelwatch.runner.comparison import (
     INTERRUPTED,

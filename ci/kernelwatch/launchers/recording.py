@@ -15,10 +15,9 @@ from pathlib import Path
 
 from kernelwatch.config import Config
 from kernelwatch.errors import MachineFault, UserError
-from kernelwatch.launchers.checkouts import prepared_once
 from kernelwatch.launchers.launch import Launch
 from kernelwatch.launchers.launcher import Launcher
-from kernelwatch.launchers.task import END, Assignment
+from kernelwatch.launchers.task import END, Assignment, prepared_once
 from kernelwatch.runner.context import within_budget
 from kernelwatch.runner.options import RunOptions
 from kernelwatch.runner.plan.costs import Costs, known_costs

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import pickle
+import shutil
 import signal
 import sys
 import threading
@@ -13,10 +14,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock
+
 from kernelwatch.devices.device import Device
 from kernelwatch.devices.finding import find_device
 from kernelwatch.errors import UserError
 from kernelwatch.files import write_atomically
+from kernelwatch.runner.plan.shares import Checkouts, Prepared
 from kernelwatch.signals import interruptible, was_interrupted
 
 DEVICE = "device"  # a job's first delivery
@@ -60,6 +64,20 @@ class Assignment:
 
 
 Work = Callable[[Assignment], None]
+
+
+def prepared_once(
+    folder: Path, prepare: Callable[[Path], Prepared[Checkouts]]
+) -> Prepared[Checkouts]:
+    """Checks out and builds for all the shards: whoever comes first does, and the others wait."""
+    finished = folder / "prepared.pickle"
+    with FileLock(folder.with_suffix(".lock")):
+        if not finished.exists():
+            shutil.rmtree(folder, ignore_errors=True)  # what a job that died left
+            folder.mkdir()
+            write_atomically(finished, pickle.dumps(prepare(folder)))
+    prepared: Prepared[Checkouts] = pickle.loads(finished.read_bytes())
+    return prepared
 
 
 def write_task(path: Path, work: Work, index: int, count: int) -> None:

@@ -16,7 +16,7 @@ from kernelwatch.formats.common import (
 )
 from kernelwatch.formats.reading import UnreadableFile, check_count, laid_out_by
 from kernelwatch.formats.tables.columns import Column, Hints, ask, quoted
-from kernelwatch.formats.tables.figures import Reading, read_numbers, read_value, result_of
+from kernelwatch.formats.tables.figures import ValueColumn, read_numbers
 from kernelwatch.formats.tables.grid import Grid
 from kernelwatch.formats.tables.headings import parse_heading
 from kernelwatch.formats.tables.layout import Layout, find_layout
@@ -52,14 +52,12 @@ def read_table(grid: Grid, hints: Hints) -> ResultFile:
         raise ask(grid, "two of its key columns have the same heading")
     cases = _rows_by_case(layout, keys)
     check_count(grid.path, len(cases) * len(layout.values))
-    columns = [read_value(grid, layout, value) for value in layout.values]
+    columns = [ValueColumn(grid, layout, value) for value in layout.values]
     notices = [*_check_samples(grid, layout, cases, columns[0], hints), *_left_out(grid, layout)]
     by_hardware: dict[str, list[Result]] = {}
     for (hardware, name, *params), rows in cases.items():
-        for reading in columns:
-            result = result_of(
-                grid, layout, reading, rows, name, dict(zip(keys, params, strict=True))
-            )
+        for column in columns:
+            result = column.result(rows, name, dict(zip(keys, params, strict=True)))
             by_hardware.setdefault(hardware or UNKNOWN_MACHINE, []).append(result)
     records = [_record(grid, hardware, results) for hardware, results in by_hardware.items()]
     results = [result for record in records for result in record.results]
@@ -146,9 +144,9 @@ def _check_samples(
     grid: Grid,
     layout: Layout,
     cases: dict[tuple[str, ...], list[int]],
-    reading: Reading,
+    values: ValueColumn,
     hints: Hints,
-) -> list[Notice]:
+) -> Iterator[Notice]:
     """The median of a kernel's times at several shapes would hide a change in most of them."""
     is_counted = layout.name or layout.counters or grid.is_joined or hints.keys
     doubt = None
@@ -167,18 +165,15 @@ def _check_samples(
             raise ask(
                 grid, f"no key tells {grid.rows[rows[1]].place} from {grid.rows[rows[0]].place}"
             )
-        figures = (reading.figures[row] for row in rows)
+        figures = (values.figures[row] for row in rows)
         numbers = [n * units.canonical(unit)[1] for n, unit in figures if n and n > 0]
         if numbers and (factor := max(numbers) / min(numbers)) > _SUSPECT_RANGE:
             doubt = doubt or f"the rows of {label} are up to {factor:.3g} times apart"
-    if doubt is None:
-        return []
-    return [
-        Notice(
+    if doubt:
+        yield Notice(
             message=f"In {grid.path.name}, {doubt}. They were read as samples of one case.",
             remedy="If they are different cases, name what tells them apart with --key.",
         )
-    ]
 
 
 def _left_out(grid: Grid, layout: Layout) -> Iterator[Notice]:

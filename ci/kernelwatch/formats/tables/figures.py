@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import re
 import statistics
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import msgspec
@@ -19,14 +18,13 @@ from kernelwatch.formats.common import (
 from kernelwatch.formats.reading import UnreadableFile
 from kernelwatch.formats.tables.columns import Column
 from kernelwatch.formats.tables.grid import Grid
-from kernelwatch.formats.tables.layout import Layout
+from kernelwatch.formats.tables.layout import Layout, Value
 from kernelwatch.formats.tables.numbers import (
     NO_FIGURE,
     BadNumber,
     parse_column,
     split_figure,
 )
-from kernelwatch.formats.tables.values import Value
 from kernelwatch.records import units
 from kernelwatch.records.result import Result
 from kernelwatch_reports.comparison import Failure, case_label
@@ -39,15 +37,6 @@ _FAILED = re.compile("fail(ed|ure)?|error|oom|time ?out|crash(ed)?", re.IGNORECA
 class Figure(NamedTuple):
     number: float | None  # None where the table has no figure
     unit: str
-
-
-@dataclass(frozen=True)
-class Reading:
-    """One value column, in our own units."""
-
-    value: Value
-    figures: list[Figure]
-    spread: dict[str | int, list[float | None]]  # by statistic
 
 
 def read_numbers(grid: Grid, cells: list[str]) -> list[Figure]:
@@ -69,114 +58,93 @@ def read_numbers(grid: Grid, cells: list[str]) -> list[Figure]:
     return [found.get(at, Figure(None, "")) for at in range(len(cells))]
 
 
-def read_value(grid: Grid, layout: Layout, value: Value) -> Reading:
-    # Among several figures, a heading's own unit is more to the point than the row's.
-    has_own = value.unit and (len(layout.values) > 1 or value.title)
-    of_rows = layout.unit.cells if layout.unit and not has_own else [""] * len(grid.rows)
-    figures = [
-        Figure(number, unit or of_row or value.unit)
-        for (number, unit), of_row in zip(
-            read_numbers(grid, value.column.cells), of_rows, strict=True
-        )
-    ]
-    spread = {
-        statistic: _spread(grid, statistic, column, figures)
-        for statistic, column in value.spread.items()
-        if statistic not in ("median", "mean", "min", "max")
-    }
-    return Reading(value, figures, spread)
+class ValueColumn:
+    """A column's figures, each with its unit, and their spreads."""
 
+    def __init__(self, grid: Grid, layout: Layout, value: Value) -> None:
+        self._grid, self._layout, self._value = grid, layout, value
+        # Among several figures, a heading's own unit is more to the point than the row's.
+        has_own = value.unit and (len(layout.values) > 1 or value.title)
+        of_rows = layout.unit.cells if layout.unit and not has_own else [""] * len(grid.rows)
+        written = zip(read_numbers(grid, value.column.cells), of_rows, strict=True)
+        self.figures = [Figure(n, unit or of_row or value.unit) for (n, unit), of_row in written]
+        self._spreads = {
+            statistic: self._spread(statistic, column)
+            for statistic, column in value.spread.items()
+            if statistic not in ("median", "mean", "min", "max")
+        }
 
-def _spread(
-    grid: Grid, statistic: str | int, column: Column, figures: list[Figure]
-) -> list[float | None]:
-    """In the unit that each figure is converted to. A cell that is no figure gives no spread."""
-    cells = [_DEVIATION_SIGN.sub("", cell) for cell in column.cells]
-    spreads = read_numbers(grid, [cell if split_figure(cell) else "" for cell in cells])
-    found: list[float | None] = []
-    for (amount, unit), figure in zip(spreads, figures, strict=True):
-        kind, size = units.canonical(figure.unit)
-        unit = unit or column.heading.unit or ("%" if column.heading.label == "%" else "")
-        if amount is None or figure.number is None:
-            found.append(None)
-        elif unit == "%" or statistic == "noise":
-            found.append(abs(figure.number) * size * amount / (100 if unit == "%" else 1))
+    def result(self, rows: list[int], name: str, params: dict[str, str]) -> Result:
+        title, column = self._value.title, self._value.column
+        if not name:
+            name = title or column.heading.title or column.heading.text
+        elif title:
+            params = {**params, "figure": title}
+        unit, samples = units.canonical(self.figures[rows[0]].unit)[0], []
+        for row in rows:
+            if lost := self._without_figure(row):
+                return msgspec.structs.replace(lost, name=name, params=params, unit=unit or None)
+            kind, size = units.canonical(self.figures[row].unit)
+            if kind != unit:
+                label = clip(case_label(name, params), 80)
+                problem = f"{self._grid.rows[row].place} repeats {label!r} in another kind of unit"
+                raise UnreadableFile(
+                    self._grid.path, problem, "Give each figure a name of its own."
+                )
+            samples.append((self.figures[row].number or 0.0) * size)
+        result = measured(name, params, samples, unit or None)
+        if not unit and column.kind:  # a heading such as "time" or "throughput"
+            result.higher_is_better = column.kind in ("rate", "ratio")
+            if column.kind in ("time", "rate") and min(samples) <= 0:
+                result = no_measurement(result, min(samples))
+        if result.value is not None:
+            result.quartiles = self._quartiles(result.value, rows, samples)
+        return result
+
+    def _spread(self, statistic: str | int, column: Column) -> list[float]:
+        """In the unit that each figure is converted to. A cell that is no figure gives NaN."""
+        cells = [_DEVIATION_SIGN.sub("", cell) for cell in column.cells]
+        spreads = read_numbers(self._grid, [cell if split_figure(cell) else "" for cell in cells])
+        found = []
+        for (amount, unit), figure in zip(spreads, self.figures, strict=True):
+            kind, size = units.canonical(figure.unit)
+            unit = unit or column.heading.unit or ("%" if column.heading.label == "%" else "")
+            if amount is None or figure.number is None:
+                found.append(math.nan)
+            elif unit == "%" or statistic == "noise":
+                found.append(abs(figure.number) * size * amount / (100 if unit == "%" else 1))
+            else:
+                own_kind, own_size = units.canonical(unit or figure.unit)
+                found.append(amount * own_size if own_kind == kind else math.nan)
+        return found
+
+    def _without_figure(self, row: int) -> Result | None:
+        """What became of a row that says it failed or was skipped, or that has no figure."""
+        flags, written = (self._layout.status, self._layout.skipped), self._value.column.cells[row]
+        status, skipped = (column.cells[row].lower() if column else "" for column in flags)
+        if skipped in ("yes", "true") or "skip" in (status[:4], written[:4].lower()):
+            return Result(name="", skipped="The table says that it was skipped.")
+        if _FAILED.fullmatch(status):
+            return Result(name="", failure=Failure(message=f"Its status is {status!r}."))
+        if self.figures[row].number is None:
+            found = f"{written!r} in place of a figure" if written else "no figure for it"
+            return Result(name="", failure=Failure(message=f"The table has {found}."))
+        return None
+
+    def _quartiles(
+        self, value: float, rows: list[int], samples: list[float]
+    ) -> tuple[float, float] | None:
+        """From the stored spread, widened to that of the rows themselves if there are several."""
+        stored = {}
+        for statistic, column in self._spreads.items():
+            if found := [column[row] for row in rows if math.isfinite(column[row])]:
+                stored[statistic] = statistics.median(found)
+        if lows := [p for p in stored if isinstance(p, int) and p < 50 and 100 - p in stored]:
+            percent = min(lows, key=lambda p: abs(p - 25))
+            ends = [quartile_from_percentile(value, stored[p], p) for p in (percent, 100 - percent)]
         else:
-            own_kind, own_size = units.canonical(unit or figure.unit)
-            found.append(amount * own_size if own_kind == kind else None)
-    return found
-
-
-def result_of(
-    grid: Grid,
-    layout: Layout,
-    reading: Reading,
-    rows: list[int],
-    name: str,
-    params: dict[str, str],
-) -> Result:
-    value = reading.value
-    if not name:
-        name = value.title or value.column.heading.title or value.column.heading.text
-    elif value.title:
-        params = {**params, "figure": value.title}
-    figures = [reading.figures[row] for row in rows]
-    kinds = [units.canonical(unit) for _, unit in figures]
-    unit = kinds[0][0] or None
-    for row, (number, _), (kind, _) in zip(rows, figures, kinds, strict=True):
-        if (outcome := _without_figure(layout, row, value.column, number)) is not None:
-            return msgspec.structs.replace(outcome, name=name, params=params, unit=unit)
-        if kind != kinds[0][0]:
-            label = clip(case_label(name, params), 80)
-            problem = f"{grid.rows[row].place} repeats {label!r} in another kind of unit"
-            raise UnreadableFile(grid.path, problem, "Give each figure a name of its own.")
-    samples = [(n or 0.0) * size for (n, _), (_, size) in zip(figures, kinds, strict=True)]
-    result = measured(name, params, samples, unit)
-    if unit is None and value.column.kind:  # a heading such as "time" or "throughput"
-        result.higher_is_better = value.column.kind in ("rate", "ratio")
-        if value.column.kind in ("time", "rate") and min(samples) <= 0:
-            result = no_measurement(result, min(samples))
-    if result.value is not None:
-        result.quartiles = _quartiles(result, reading, rows, samples)
-    return result
-
-
-def _without_figure(
-    layout: Layout, row: int, column: Column, number: float | None
-) -> Result | None:
-    """What became of a row that says it failed or was skipped, or that has no figure."""
-    status, skipped = (c.cells[row].lower() if c else "" for c in (layout.status, layout.skipped))
-    written = column.cells[row]
-    if skipped in ("yes", "true") or any(
-        text.lower().startswith("skip") for text in (status, written)
-    ):
-        return Result(name="", skipped="The table says that it was skipped.")
-    if _FAILED.fullmatch(status):
-        return Result(name="", failure=Failure(message=f"Its status is {status!r}."))
-    if number is None:
-        found = f"{written!r} in place of a figure" if written else "no figure for it"
-        return Result(name="", failure=Failure(message=f"The table has {found}."))
-    return None
-
-
-def _quartiles(
-    result: Result, reading: Reading, rows: list[int], samples: list[float]
-) -> tuple[float, float] | None:
-    """From the stored spread, widened to that of the rows themselves if there are several."""
-    assert result.value is not None
-    stored = {}
-    for statistic, column in reading.spread.items():
-        if found := [x for row in rows if (x := column[row]) is not None and math.isfinite(x)]:
-            stored[statistic] = statistics.median(found)
-    lows = [p for p in stored if isinstance(p, int) and p < 50 and 100 - p in stored]
-    if lows:
-        percent = min(lows, key=lambda p: abs(p - 25))
-        ends = [
-            quartile_from_percentile(result.value, stored[p], p) for p in (percent, 100 - percent)
-        ]
-    else:
-        deviation = stored.get("deviation", stored.get("noise", math.nan))
-        ends = [*(quartiles_from_deviation(result.value, deviation) or ())]
-    if ends and len(samples) > 1:
-        ends += statistics.quantiles(samples, method="inclusive")
-    return (min(ends), max(ends)) if ends and all(map(math.isfinite, ends)) else None
+            deviation = stored.get("deviation", stored.get("noise", math.nan))
+            ends = [*(quartiles_from_deviation(value, deviation) or ())]
+        if ends and len(samples) > 1:
+            ends += statistics.quantiles(samples, method="inclusive")
+        return (min(ends), max(ends)) if ends and all(map(math.isfinite, ends)) else None
