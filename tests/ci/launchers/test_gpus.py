@@ -96,7 +96,7 @@ def test_however_the_run_is_stopped_the_gpus_are_let_go(tmp_path, monkeypatch, s
     with project.start("continuous", "--gpus", "all", "--out", tmp_path / "out") as process:
         wait_until(lambda: places_of(project, 0) and places_of(project, 3))
         # The shard that is not held up has then measured its cases, but may not have ended.
-        wait_until(lambda: list(tmp_path.glob("**/shard-2/unfinished.result")))
+        wait_until(lambda: list(tmp_path.glob("**/shard-2/part.result")))
         process.send_signal(stop)
         process.communicate(timeout=60)
     wait_until(lambda: not Device("GPU-stand-in-0").is_held(), 60)
