@@ -15,7 +15,7 @@ from itertools import pairwise
 import numpy as np
 from asv.step_detect import detect_steps
 
-from kernelwatch.history.detection import analyse
+from kernelwatch.history.detection.changes import analyse
 from kernelwatch.history.detection.noise import Floats
 
 THRESHOLD = 0.01

@@ -119,3 +119,8 @@ class History(Struct, frozen=True, kw_only=True):
     changes: list[Change] = []
     tags: dict[str, int] = {}  # the depth of each on the branch, whether or not it has results
     notices: list[str] = []
+
+    def aside(self, track: Track) -> NDArray[np.bool_]:
+        """The points of other branches. They lack this one's changes, and would read as steps."""
+        elsewhere = np.array([self.commits[p].place == "elsewhere" for p in track.positions])
+        return np.logical_and(elsewhere, not elsewhere.all())

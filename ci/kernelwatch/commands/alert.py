@@ -121,12 +121,6 @@ def _body(commit: Commit, rows: _Rows) -> str:
         lines.append(table_row(code_span(case.label), prose(clip(hardware, 80)), *values, change))
     if len(rows) > _MAX_ROWS:
         lines += ["", f"The dashboard has the other {len(rows) - _MAX_ROWS:,}."]
-    return "\n".join(
-        [
-            *lines,
-            "",
-            f"To see why: `kernelwatch continuous {base} {commit.id[:12]}`",
-            "",
-            "If the change is intended, close this issue. It will not be opened again.",
-        ]
-    )
+    lines += ["", f"To see why: `kernelwatch continuous {base} {commit.id[:12]}`"]
+    lines += ["", "If the change is intended, close this issue. It will not be opened again."]
+    return "\n".join(lines)

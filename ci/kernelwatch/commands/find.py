@@ -82,7 +82,8 @@ def fingerprints(config: Config, options: RunOptions, hardware: Sequence[str]) -
     """They come from the history of this hardware, or else from one process."""
 
     def identify(commit: str, labels: Sequence[str]) -> dict[str, str | None]:
-        records = [r for name in hardware for r in Store.of(config).records_of(name, commit)]
+        stored = Store.of(config).records(lambda error: None, commit)
+        records = [record for record in stored if record.hardware in hardware]
         records.sort(key=lambda record: record.measured_at or 0)
         found = {r.label: r.fingerprint for each in records for r in each.results if r.fingerprint}
         if not (missing := [label for label in labels if label not in found]):

@@ -20,7 +20,7 @@ from kernelwatch.errors import UserError
 from kernelwatch.git import GitError
 from kernelwatch.history.merging import Merge, has_ledger, open_ledger
 from kernelwatch.history.remote import RemoteBranch
-from kernelwatch.history.store import Store, commit_prefix
+from kernelwatch.history.store import Store
 
 # Overrides the config, so that a workflow can push while developers' own runs stay local.
 BRANCH_VARIABLE = "KERNELWATCH_HISTORY_BRANCH"
@@ -69,7 +69,7 @@ class StoreBranch:
         with self.merged(read_all=commits is None) as merge:
             names = merge.only_theirs()
             if commits is not None:
-                names = [name for name in names if commit_prefix(name).startswith(prefixes)]
+                names = [name for name in names if name.rpartition("/")[2].startswith(prefixes)]
             merge.copy(names)
 
     def push(self) -> Merge:

@@ -11,7 +11,7 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from kernelwatch.history.detection import Creep, Step, analyse
+from kernelwatch.history.detection.changes import Creep, Step, analyse
 from kernelwatch.history.traces import IssueLink, Trace, TracedCase
 from kernelwatch_reports.history import Change, History, Series, Track
 from kernelwatch_reports.render.conditions import version_changes
@@ -24,10 +24,7 @@ def with_changes(history: History) -> History:
     """The history with its changes, and with each series' noise and levels."""
     changes, analysed = [], list(history.series)
     for number, track in enumerate(history.tracks):
-        # A commit of another branch lacks this one's changes, and would read as a step.
-        aside = np.array([history.commits[p].place == "elsewhere" for p in track.positions])
-        aside &= ~aside.all()
-        steps = []
+        aside, steps = history.aside(track), []
         for index, series in enumerate(history.series):
             if series.track == number:
                 values = np.where(aside, np.nan, series.values)

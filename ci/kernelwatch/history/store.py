@@ -58,11 +58,6 @@ def condition_of(name: str, content: bytes) -> Condition:
     return Condition.EDITED
 
 
-def commit_prefix(name: str) -> str:
-    """The start of the hash of the commit that a file is about."""
-    return name.rpartition("/")[2][:8]
-
-
 def _digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:12]
 
@@ -88,13 +83,7 @@ class Store:
 
     def records(self, on_unreadable: OnUnreadable, commit: str = "") -> Iterator[Record]:
         """All of them, or those of the commits whose hash starts so."""
-        paths = (path for path in self.paths("records") if path.name.startswith(commit))
-        return read_documents(paths, Record, on_unreadable)
-
-    def records_of(self, hardware: str, commit: str) -> Iterator[Record]:
-        """Those that cannot be read are left out."""
-        paths = self.root.glob(f"records/{slug(hardware)}/{slug(commit)}-*.json")
-        return read_documents(paths, Record, lambda error: None)
+        return read_documents(self.paths("records", commit), Record, on_unreadable)
 
     def write(self, kind: str, hardware: str, commit: str | None, document: object) -> Path:
         content = msgspec.json.encode(document) + b"\n"
@@ -139,8 +128,8 @@ class Store:
                     stamps[prefix + entry.name] = status.st_size, status.st_mtime_ns
         return stamps
 
-    def paths(self, kind: str = "*") -> list[Path]:
-        return sorted(self.root.glob(f"{kind}/*/*.json"))
+    def paths(self, kind: str = "*", commit: str = "") -> list[Path]:
+        return sorted(self.root.glob(f"{kind}/*/{commit}*.json"))
 
     def read_all(
         self, kind: str, document: type[_Document], on_unreadable: OnUnreadable

@@ -18,6 +18,7 @@ from kernelwatch_reports.render.formatting import one_line
 PAGE = "index.html"
 FOLDER = "kernelwatch-site"  # holds every other file
 
+_OF_REPORTS = "render/templates"
 _SHARED_SCRIPTS = ("dom", "format", "model", "parts")
 _BENCHMARK_SCRIPTS = ("metrics", "plot", "chart", "heatmap", "benchmark")
 _SCRIPTS = (*_SHARED_SCRIPTS, "overview", "cases", *_BENCHMARK_SCRIPTS, "compare", "app")
@@ -40,19 +41,16 @@ def render_site(history: History) -> Iterator[tuple[str, bytes]]:
 
 
 def _own_files(history: History) -> Iterator[tuple[str, bytes]]:
-    yield "app.js", "\n".join(['"use strict";', *(_asset(f"{n}.js") for n in _SCRIPTS)]).encode()
-    yield "style.css", "\n".join([_palette(), _asset("page.css"), _asset("views.css")]).encode()
+    # The theme's switch and its colours are those of report.html.
+    scripts = [_asset("theme.js", _OF_REPORTS), *(_asset(f"{name}.js") for name in _SCRIPTS)]
+    palette = re.findall(r"(?m)^:root[^{]*\{[^}]*\}", _asset("report.css", _OF_REPORTS))
+    yield "app.js", "\n".join(['"use strict";', *scripts]).encode()
+    yield "style.css", "\n".join([*palette, _asset("page.css"), _asset("views.css")]).encode()
     for name, content in pieces(history):
         # A string given to JSON.parse loads faster than the same data as code, and stays data.
         text = json.dumps(msgspec.json.encode(content).decode())
         yield f"{name}.js", f'receive("{name}", {text});\n'.encode()
 
 
-def _palette() -> str:
-    """The colours of report.html."""
-    report = resources.files("kernelwatch_reports.render") / "templates" / "report.css"
-    return "\n".join(re.findall(r"^:root[^{]*\{[^}]*\}", report.read_text("utf-8"), re.MULTILINE))
-
-
-def _asset(name: str) -> str:
-    return (resources.files("kernelwatch_reports.dashboard") / "assets" / name).read_text("utf-8")
+def _asset(name: str, folder: str = "dashboard/assets") -> str:
+    return (resources.files("kernelwatch_reports") / folder / name).read_text("utf-8")

@@ -65,10 +65,7 @@ def family_trends(
             jumped.add((families[series.name], series.track))
     trends = []
     for (family, track), group in sorted(members.items()):
-        aside = np.array(
-            [history.commits[p].place == "elsewhere" for p in history.tracks[track].positions]
-        )
-        index = _cost_index(group, aside & ~aside.all())
+        index = _cost_index(group, history.aside(history.tracks[track]))
         if len(known := index[np.isfinite(index)]):
             threshold = min(series.threshold for series in group)
             jitter = float(np.median(np.abs(np.diff(np.log(known))))) if len(known) > 3 else 0.0

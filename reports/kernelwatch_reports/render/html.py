@@ -27,7 +27,7 @@ from kernelwatch_reports.render.sweeps import gathered
 
 
 def render_html(comparison: Comparison) -> str:
-    script = "\n".join(map(_asset, ("samples.js", "report.js")))
+    script = "\n".join(map(_asset, ("samples.js", "theme.js", "report.js")))
     leads = Leads(comparison)
     rows = {id(case): case_row(case, comparison.device) for case in comparison.cases}
     sections = [

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kernelwatch.history.detection import analyse
+from kernelwatch.history.detection.changes import analyse
 
 
 def noisy(*stretches, noise=0.003, seed=0):

@@ -1,4 +1,4 @@
-// Showing the view that the address names, and the theme.
+// Showing the view that the address names.
 
 const VIEWS = new Map([["", overview], ["cases", casesView], ["benchmark", benchmarkView], ["compare", compareView]]);
 // Aborted when the view is left: its listeners go with it.
@@ -25,29 +25,6 @@ async function showView() {
     link.ariaCurrent = link.hash === `#/${path === "benchmark" ? "cases" : path}` ? "page" : null;
   }
 }
-
-function setTheme(theme) {
-  if (theme) document.documentElement.dataset.theme = theme;
-  document.dispatchEvent(new Event("themechange"));
-}
-
-/** Browsers may refuse storage, as some do on file://. The theme then lasts for one visit. */
-function withStorage(use) {
-  try {
-    return use(localStorage);
-  } catch {
-    return null;
-  }
-}
-
-const prefersDark = matchMedia("(prefers-color-scheme: dark)");
-prefersDark.addEventListener("change", () => setTheme(null));
-document.getElementById("theme").addEventListener("click", () => {
-  const current = document.documentElement.dataset.theme ?? (prefersDark.matches ? "dark" : "light");
-  const theme = current === "dark" ? "light" : "dark";
-  withStorage((storage) => storage.setItem("kernelwatch-theme", theme));
-  setTheme(theme);
-});
 
 document.addEventListener("keydown", async (event) => {
   if (event.key !== "/" || event.ctrlKey || event.metaKey || event.target.matches("input, select")) return;
@@ -82,5 +59,4 @@ addEventListener("hashchange", async () => {
   document.querySelector("main").focus({ preventScroll: true });
 });
 
-setTheme(withStorage((storage) => storage.getItem("kernelwatch-theme")));
 arrive();

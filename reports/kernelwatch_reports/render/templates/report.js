@@ -1,4 +1,4 @@
-// The page reads without this script. It adds the filter, the sorting, copying and the theme switch.
+// The page reads without this script. It adds the filter, the sorting and copying.
 // The address holds the filter, the order and the open case, so a reload or a link restores them.
 
 const all = (selector, root = document) => [...root.querySelectorAll(selector)];
@@ -153,26 +153,7 @@ async function copy(event) {
   setTimeout(() => (button.textContent = "Copy"), 1500);
 }
 
-function enableThemeSwitch(button) {
-  const root = document.documentElement;
-  const stored = (action) => {
-    try {
-      return action(localStorage);
-    } catch {
-      return null; // a sandboxed frame has no storage
-    }
-  };
-  const saved = stored((storage) => storage.getItem("kernelwatch-theme"));
-  if (saved) root.dataset.theme = saved;
-  button.addEventListener("click", () => {
-    const preferred = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
-    root.dataset.theme = (root.dataset.theme ?? preferred) === "dark" ? "light" : "dark";
-    stored((storage) => storage.setItem("kernelwatch-theme", root.dataset.theme));
-  });
-}
-
 document.documentElement.classList.add("scripted");
-enableThemeSwitch(document.getElementById("theme"));
 if (sections.length) {
   // `toggle` does not bubble, so it is caught on its way down.
   document.addEventListener("toggle", (event) => drawIfOpen(event.target), true);
