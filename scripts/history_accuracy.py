@@ -4,8 +4,6 @@ Both get the same seeded series and the same threshold. A step counts as found i
 direction is reported within two commits of it. Every other report is false.
 """
 
-from __future__ import annotations
-
 import argparse
 import math
 from collections.abc import Callable

@@ -3,8 +3,6 @@
 Both read the same results_dir, and kernelwatch is also timed on ten times the cases.
 """
 
-from __future__ import annotations
-
 import argparse
 import json
 import subprocess

@@ -4,8 +4,6 @@ The benchmark only returns a number, so the time is what recording costs. The ru
 clone of the code alone.
 """
 
-from __future__ import annotations
-
 import argparse
 import hashlib
 import json

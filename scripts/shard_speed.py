@@ -5,8 +5,6 @@
 The GPUs are the tests' stand-ins for NVML, so it runs on any machine.
 """
 
-from __future__ import annotations
-
 import argparse
 import os
 import subprocess

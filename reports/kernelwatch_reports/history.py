@@ -3,8 +3,6 @@
 A *position* is an index into `History.commits`. A *point* is an index into one track's `positions`.
 """
 
-from __future__ import annotations
-
 from itertools import pairwise
 from typing import Literal
 

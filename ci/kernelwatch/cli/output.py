@@ -1,7 +1,5 @@
 """How a command that makes a comparison ends."""
 
-from __future__ import annotations
-
 import io
 import sys
 from pathlib import Path

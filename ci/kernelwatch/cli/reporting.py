@@ -1,7 +1,5 @@
 """Commands that write a report into `--out`. Not even a mistyped flag leaves an earlier one."""
 
-from __future__ import annotations
-
 import argparse
 from contextlib import suppress
 from os.path import realpath

@@ -1,7 +1,5 @@
 """`alert`: one GitHub issue for each commit with a confirmed regression that is still open."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 
 from kernelwatch.config import Config

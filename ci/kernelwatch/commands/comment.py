@@ -1,7 +1,5 @@
 """The three things that `kernelwatch comment` does: preview, post, and recheck the label."""
 
-from __future__ import annotations
-
 import os
 import sys
 from pathlib import Path

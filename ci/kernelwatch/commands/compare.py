@@ -1,7 +1,5 @@
 """`compare`: the comparison of two sets of stored results."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 

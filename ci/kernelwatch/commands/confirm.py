@@ -1,7 +1,5 @@
 """`confirm`: checking the history's new regressions with paired runs."""
 
-from __future__ import annotations
-
 import time
 from collections import defaultdict
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """`continuous`: a revision against its merge base."""
 
-from __future__ import annotations
-
 import re
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """The checks of `kernelwatch doctor`. The last one runs a real case in a real worker."""
 
-from __future__ import annotations
-
 import os
 import shutil
 import tempfile

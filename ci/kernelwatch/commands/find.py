@@ -1,7 +1,5 @@
 """`find`: a bisection on real paired runs, and its result in words."""
 
-from __future__ import annotations
-
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence

@@ -1,7 +1,5 @@
 """`import`: bringing other tools' results into the history."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path

@@ -1,7 +1,5 @@
 """`init`: deciding which files to write, and writing only those that are not there."""
 
-from __future__ import annotations
-
 import importlib.util
 import json
 import shlex

@@ -1,7 +1,5 @@
 """`profile`: one case in the foreground, or on both sides under Nsight Compute."""
 
-from __future__ import annotations
-
 import os
 import pickle
 import re

@@ -1,7 +1,5 @@
 """`publish`: writing the dashboard into a folder that may hold other things."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 from kernelwatch.config import Config

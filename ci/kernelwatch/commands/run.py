@@ -1,7 +1,5 @@
 """`run`: measuring commits into the history."""
 
-from __future__ import annotations
-
 import socket
 import time
 from collections.abc import Callable, Generator

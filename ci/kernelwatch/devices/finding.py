@@ -1,7 +1,5 @@
 """Which GPUs this process may use, and which of them a run takes."""
 
-from __future__ import annotations
-
 import os
 from collections import defaultdict
 

@@ -1,7 +1,5 @@
 """An NVIDIA GPU, as NVML shows it. Any reading may be missing, and that is never an error."""
 
-from __future__ import annotations
-
 import os
 import statistics
 from collections.abc import Callable, Iterator

@@ -3,8 +3,6 @@
 The controller never imports torch, so another process asks it.
 """
 
-from __future__ import annotations
-
 import json
 import os
 import subprocess

@@ -4,8 +4,6 @@ asv's own loader refuses format 1 until `asv update` has rewritten the files, an
 of a benchmark that has since been edited or removed. This one changes and drops nothing.
 """
 
-from __future__ import annotations
-
 import itertools
 import math
 import re

@@ -1,7 +1,5 @@
 """asv's files, derived from the store, so that stock `asv compare` and `asv publish` work."""
 
-from __future__ import annotations
-
 import json
 import math
 import os
@@ -17,12 +15,7 @@ from filelock import FileLock
 
 from kernelwatch.errors import explaining_os_errors
 from kernelwatch.files import slug, write_atomically
-from kernelwatch.formats.reading import (
-    OnUnreadable,
-    UnreadableFile,
-    read_documents,
-    read_json,
-)
+from kernelwatch.formats.reading import OnUnreadable, UnreadableFile, read_documents, read_json
 from kernelwatch.records.result import OWN_SOURCE, Record, Result, plausible_date
 
 _STATISTICS = ("ci_99_a", "ci_99_b", "q_25", "q_75", "number", "repeat")

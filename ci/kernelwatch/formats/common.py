@@ -1,7 +1,5 @@
 """What the readers of all formats need."""
 
-from __future__ import annotations
-
 import math
 import re
 import statistics

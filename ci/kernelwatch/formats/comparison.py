@@ -1,7 +1,5 @@
 """Writing `comparison.json`, and reading one that anyone may have written, such as a fork."""
 
-from __future__ import annotations
-
 import json
 import math
 from pathlib import Path

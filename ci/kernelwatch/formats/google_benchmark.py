@@ -1,7 +1,5 @@
 """Google Benchmark's `--benchmark_out`, in JSON or CSV."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from typing import Any

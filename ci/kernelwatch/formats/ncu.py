@@ -1,7 +1,5 @@
 """Nsight Compute's raw page, as CSV: a row of names, a row of units, then a row for each launch."""
 
-from __future__ import annotations
-
 import csv
 import math
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """pytest-benchmark's `--benchmark-json` and `--benchmark-save`."""
 
-from __future__ import annotations
-
 import math
 import re
 from typing import Any

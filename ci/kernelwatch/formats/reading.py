@@ -1,7 +1,5 @@
 """What the readers of result files share: a size limit, and one error that names the file."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator

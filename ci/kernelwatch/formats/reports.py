@@ -1,7 +1,5 @@
 """The files of `--out`."""
 
-from __future__ import annotations
-
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress

@@ -1,7 +1,5 @@
 """Other tools' result files, one module a format. The content decides which, not the name."""
 
-from __future__ import annotations
-
 import json
 import re
 from pathlib import Path

@@ -1,7 +1,5 @@
 """What GitHub says the job is about. Unlike the comparison file, a fork cannot forge this."""
 
-from __future__ import annotations
-
 import os
 import re
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Which of GitHub's answers are worth another try, and after how long."""
 
-from __future__ import annotations
-
 import time
 from email.utils import parsedate_to_datetime
 

@@ -1,7 +1,5 @@
 """Finding the commit that changed each case, by fingerprints and paired measurements."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field

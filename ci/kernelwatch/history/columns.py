@@ -1,7 +1,5 @@
 """Records, boiled down to arrays as they are read, so that millions of results fit in memory."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, field
 from datetime import datetime, timezone

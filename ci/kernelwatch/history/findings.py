@@ -1,7 +1,5 @@
 """A history's changes: found in each series, gathered by commit, and set against their traces."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping

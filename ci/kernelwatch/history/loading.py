@@ -1,7 +1,5 @@
 """The whole history of a project, from its store and from asv's results_dir."""
 
-from __future__ import annotations
-
 import gc
 from collections import Counter, defaultdict
 from collections.abc import Iterator

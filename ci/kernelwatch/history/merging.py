@@ -4,8 +4,6 @@ A ledger holds what the store had when it was last looked at, which tells a remo
 missing one. Only the files that changed since are read, so the cost is that of listing names.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path

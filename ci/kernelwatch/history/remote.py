@@ -3,8 +3,6 @@
 Only git's plumbing is used, with an index of our own: no working tree is involved.
 """
 
-from __future__ import annotations
-
 import hashlib
 import os
 import tempfile

@@ -1,7 +1,5 @@
 """Joining the results of a renamed benchmark to those that it had under its earlier name."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import replace
 

@@ -4,8 +4,6 @@ An index holds what each record says of its run. It is kept in the store, and no
 branch for machines that are new. Any part of it may be missing: those records are then read.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 

@@ -1,7 +1,5 @@
 """From one track's records to a series for each of its cases."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from itertools import groupby, pairwise
 from types import SimpleNamespace

@@ -1,7 +1,5 @@
 """Commits in git's order, and the ranges that name them. Dates decide only where git cannot."""
 
-from __future__ import annotations
-
 import heapq
 import itertools
 import os

@@ -1,7 +1,5 @@
 """What the store keeps beside its records: the paired runs that checked a step, and its issue."""
 
-from __future__ import annotations
-
 from typing import Literal
 
 from msgspec import Struct

@@ -1,7 +1,5 @@
 """`continuous` over a launcher's shards."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path

@@ -1,7 +1,5 @@
 """`--gpus`: a process for each of this machine's GPUs, which sees no other."""
 
-from __future__ import annotations
-
 import os
 import subprocess
 import sys

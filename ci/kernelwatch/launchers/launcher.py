@@ -1,7 +1,5 @@
 """What a launcher must do: start a shard's job somewhere, say how it stands, and stop it."""
 
-from __future__ import annotations
-
 import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Iterator

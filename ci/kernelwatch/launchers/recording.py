@@ -4,8 +4,6 @@ Each shard takes its cases through all the commits, at its own pace. So a case s
 whose quirks cannot look like a step, and a whole range needs only one wait in a queue.
 """
 
-from __future__ import annotations
-
 import shutil
 import tempfile
 from collections.abc import Generator, Sequence

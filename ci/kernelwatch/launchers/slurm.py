@@ -4,8 +4,6 @@ submitit learns a job's state from `sacct`, which a cluster without accounting l
 comes from `squeue`.
 """
 
-from __future__ import annotations
-
 import importlib.util
 import io
 import os

@@ -1,7 +1,5 @@
 """A job's side of a launch. It shares only files with the controller, so it can run anywhere."""
 
-from __future__ import annotations
-
 import os
 import pickle
 import shutil

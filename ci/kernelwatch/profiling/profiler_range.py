@@ -1,7 +1,5 @@
 """The range that a profiler is told to record. Importing this module does not import torch."""
 
-from __future__ import annotations
-
 import importlib.util
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """The one grammar of units: what a unit measures, its direction, and its scale."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from functools import lru_cache

@@ -4,8 +4,6 @@ They were not measured side by side, so whatever changed on the machine in betwe
 change in the code. Hence the wider threshold, and no claim about false alarms.
 """
 
-from __future__ import annotations
-
 import math
 import re
 

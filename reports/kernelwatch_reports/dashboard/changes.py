@@ -1,7 +1,5 @@
 """The changes that the dashboard shows, and the commit at which it shows each."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterator
 

@@ -1,7 +1,5 @@
 """The site's data. The overview needs only `index`; the rest is fetched a piece at a time."""
 
-from __future__ import annotations
-
 import base64
 from collections import defaultdict
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """The site's files. A page opened from file:// may load scripts but not JSON, so data is script."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import re

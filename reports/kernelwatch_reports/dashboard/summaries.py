@@ -1,7 +1,5 @@
 """What the overview says of many cases at once: trends by family, speedups, and sparklines."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Container, Iterable
 from typing import Any

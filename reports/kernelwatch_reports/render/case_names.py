@@ -1,7 +1,5 @@
 """What a report calls a case, and the order in which a person would list cases."""
 
-from __future__ import annotations
-
 import hashlib
 import re
 from collections import defaultdict

@@ -1,7 +1,5 @@
 """The likeliest cause of a case's change, in a sentence. Names in it stand between backticks."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass

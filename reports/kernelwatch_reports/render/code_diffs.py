@@ -1,7 +1,5 @@
 """Where report.html shows each diff of a kernel's code, and that diff in runs of like lines."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby

@@ -1,7 +1,5 @@
 """How a comparison was measured, and so how far it can be trusted. All of it is plain text."""
 
-from __future__ import annotations
-
 from kernelwatch_reports.comparison import Comparison, Device, Revision
 from kernelwatch_reports.render.formatting import (
     count_of,

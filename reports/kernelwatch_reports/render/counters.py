@@ -1,7 +1,5 @@
 """Nsight Compute's counters for base and head, side by side, and only those that moved."""
 
-from __future__ import annotations
-
 import re
 import statistics
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Numbers and foreign text, as every report writes them."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Sequence

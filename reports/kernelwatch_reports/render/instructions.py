@@ -3,8 +3,6 @@
 The counts are of instructions in the code, not of those executed: a loop's body counts once.
 """
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping

@@ -1,7 +1,5 @@
 """What differs between the kernels that base and head launch, and what each adds to the change."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections import defaultdict

@@ -1,7 +1,5 @@
 """What an engineer calls a kernel, and which of base's kernels each of head's stands for."""
 
-from __future__ import annotations
-
 import re
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Sequence

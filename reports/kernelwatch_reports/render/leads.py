@@ -1,7 +1,5 @@
 """The few sentences that open a report: what changed, and why. Each stands for many cases."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from itertools import islice

@@ -1,7 +1,5 @@
 """Fitting a Markdown document into a size limit, by leaving out the ends of its lists."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 

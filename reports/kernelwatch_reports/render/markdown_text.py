@@ -4,8 +4,6 @@ Backslashes do not stop mentions, issue links or emoji, which GitHub adds after 
 does, so whatever could be markup goes into a code span.
 """
 
-from __future__ import annotations
-
 import re
 from itertools import groupby
 

@@ -1,7 +1,5 @@
 """The geometry of report.html's two plots: a change with its interval, and a case's samples."""
 
-from __future__ import annotations
-
 import json
 import math
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Rates derived from a call's work and time, and how near they come to the hardware's limit."""
 
-from __future__ import annotations
-
 import math
 
 from kernelwatch_reports.comparison import Device, Work

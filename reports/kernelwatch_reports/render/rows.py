@@ -1,7 +1,5 @@
 """One case in words and figures. All of it is plain text, which each renderer escapes its way."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from kernelwatch_reports import findings

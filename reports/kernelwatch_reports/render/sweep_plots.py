@@ -1,7 +1,5 @@
 """The geometry of a sweep's picture in report.html: curves over a size, or a heat map."""
 
-from __future__ import annotations
-
 import math
 from collections import defaultdict
 from collections.abc import Sequence

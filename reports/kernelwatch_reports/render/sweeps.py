@@ -1,7 +1,5 @@
 """A benchmark's cases summed up by parameter: which values got slower, and which faster."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections import Counter, defaultdict

@@ -1,7 +1,5 @@
 """The changes that no case reached, in words. All of it is plain text."""
 
-from __future__ import annotations
-
 from itertools import groupby
 
 from kernelwatch_reports.comparison import Comparison, Unmeasured

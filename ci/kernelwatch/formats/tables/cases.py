@@ -1,7 +1,5 @@
 """From a table's rows to cases. Rows that agree in their keys are the samples of one case."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -10,22 +8,14 @@ from dataclasses import replace
 import msgspec
 
 from kernelwatch.formats import google_benchmark
-from kernelwatch.formats.common import (
-    UNKNOWN_MACHINE,
-    ResultFile,
-)
+from kernelwatch.formats.common import UNKNOWN_MACHINE, ResultFile
 from kernelwatch.formats.reading import UnreadableFile, check_count, laid_out_by
 from kernelwatch.formats.tables.columns import Column, Hints, ask, quoted
 from kernelwatch.formats.tables.figures import ValueColumn, read_numbers
 from kernelwatch.formats.tables.grid import Grid
 from kernelwatch.formats.tables.headings import parse_heading
 from kernelwatch.formats.tables.layout import Layout, find_layout
-from kernelwatch.formats.tables.numbers import (
-    BadNumber,
-    parse_column,
-    readings,
-    split_figure,
-)
+from kernelwatch.formats.tables.numbers import BadNumber, parse_column, readings, split_figure
 from kernelwatch.records import units
 from kernelwatch.records.result import Record, Result
 from kernelwatch_reports.comparison import Notice

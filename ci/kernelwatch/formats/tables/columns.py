@@ -1,7 +1,5 @@
 """What one column holds, how to find it by its heading, and how to ask when that fails."""
 
-from __future__ import annotations
-
 import re
 import shlex
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """From the cells of a value column, and of its spread, to a case's result."""
 
-from __future__ import annotations
-
 import math
 import re
 import statistics
@@ -19,12 +17,7 @@ from kernelwatch.formats.reading import UnreadableFile
 from kernelwatch.formats.tables.columns import Column
 from kernelwatch.formats.tables.grid import Grid
 from kernelwatch.formats.tables.layout import Layout, Value
-from kernelwatch.formats.tables.numbers import (
-    NO_FIGURE,
-    BadNumber,
-    parse_column,
-    split_figure,
-)
+from kernelwatch.formats.tables.numbers import NO_FIGURE, BadNumber, parse_column, split_figure
 from kernelwatch.records import units
 from kernelwatch.records.result import Result
 from kernelwatch_reports.comparison import Failure, case_label

@@ -1,7 +1,5 @@
 """A table's headings and cells, from a CSV as a script or a spreadsheet saves it, or from JSON."""
 
-from __future__ import annotations
-
 import csv
 import io
 import itertools

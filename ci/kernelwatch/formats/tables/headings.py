@@ -1,7 +1,5 @@
 """What a column's heading says: its title, its unit, and which statistic it holds."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass
 

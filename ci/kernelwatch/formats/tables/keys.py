@@ -1,7 +1,5 @@
 """Each table's keys are inferred from it alone. Two that are compared must agree on them."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from msgspec.structs import replace

@@ -1,7 +1,5 @@
 """The role of each of a table's columns: a key, a figure to compare, its spread, or none."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass, field, replace
 

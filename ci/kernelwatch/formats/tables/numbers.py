@@ -1,7 +1,5 @@
 """A column of numbers, written with a decimal point or a decimal comma."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """Which of a series' changes of level are steps, and which add up to creep."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, field
 

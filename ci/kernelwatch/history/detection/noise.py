@@ -1,7 +1,5 @@
 """How noisy a series is from commit to commit, and which of its points are spikes."""
 
-from __future__ import annotations
-
 import numpy as np
 from numpy.typing import NDArray
 

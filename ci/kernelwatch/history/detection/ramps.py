@@ -1,7 +1,5 @@
 """Gradual change, which segmentation alone would report as a flight of steps."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from itertools import groupby
 

@@ -4,8 +4,6 @@ Binary segmentation on the difference of means, tried over the whole stretch and
 every power of two, so that neither a short excursion nor a small step beside a large one is missed.
 """
 
-from __future__ import annotations
-
 import math
 from itertools import pairwise
 

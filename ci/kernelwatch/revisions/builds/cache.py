@@ -1,7 +1,5 @@
 """Building a revision, or taking its build from the cache."""
 
-from __future__ import annotations
-
 import hashlib
 import os
 import shutil

@@ -1,7 +1,5 @@
 """Running `build_command` and `install_command` as asv does, into one log."""
 
-from __future__ import annotations
-
 import os
 import re
 import shlex

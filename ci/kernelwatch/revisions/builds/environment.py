@@ -1,7 +1,5 @@
 """A virtual environment that sees the user's packages, and takes all that a build installs."""
 
-from __future__ import annotations
-
 import os
 import shlex
 import shutil

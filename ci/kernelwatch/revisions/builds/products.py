@@ -4,8 +4,6 @@ With these put into another revision's checkout, one build serves all revisions 
 native sources, and each still runs its own Python.
 """
 
-from __future__ import annotations
-
 import hashlib
 import shutil
 from collections.abc import Iterator

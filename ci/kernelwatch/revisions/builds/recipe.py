@@ -1,7 +1,5 @@
 """How the config says to build, and what makes two builds the same."""
 
-from __future__ import annotations
-
 import hashlib
 import os
 import re
