@@ -121,4 +121,4 @@ class History(Struct, frozen=True, kw_only=True):
     def aside(self, track: Track) -> NDArray[np.bool_]:
         """The points of other branches. They lack this one's changes, and would read as steps."""
         elsewhere = np.array([self.commits[p].place == "elsewhere" for p in track.positions])
-        return np.logical_and(elsewhere, not elsewhere.all())
+        return np.zeros(len(elsewhere), bool) if elsewhere.all() else elsewhere
