@@ -58,7 +58,7 @@ class CodeTrace:
 
 
 @contextmanager
-def watching_calls(note: Callable[[FrameType, str, Any], None] | None) -> Iterator[None]:
+def watching_calls(note: Callable[[FrameType, Any, Any], object] | None) -> Iterator[None]:
     previous = sys.getprofile()
     sys.setprofile(note)
     try:

@@ -330,6 +330,32 @@ def test_both_sides_get_the_same_real_figures_and_no_call_or_failure_is_lost(tmp
     assert run.status == 1 and len(cases) == 6
 
 
+HARD_TO_SEE = """
+import os, sys, threading, uuid
+import toy
+from triton.testing import do_bench
+
+if sys.argv[1] == "thread":
+    threading.Thread(target=do_bench, args=[toy.width]).start()
+if sys.argv[1] == "random":
+    for name in uuid.uuid4().hex, uuid.uuid4().hex:
+        do_bench(toy.width)
+if sys.argv[1] != "silent":
+    wanted = do_bench(toy.width)
+"""
+
+
+def test_calls_that_cannot_be_measured_on_either_side_are_never_passed(tmp_path):
+    project = without_config(tmp_path)
+    project.pull_request(library() | {"b.py": HARD_TO_SEE}, library(seconds=1))
+    scripts = [f"--script=b.py {kind}" for kind in ("thread", "random", "silent")]
+    run = project.continuous("--quick", *scripts, "-b", "random")
+    assert run.status == 2 and "silent (the script) gave no case" in run.comparison["error"]
+    assert "another thread" in run.cases["b.py thread (the script)"]["reason"]
+    failing = [case for case in run.cases.values() if case["verdict"] == "broken"]
+    assert len(failing) == 4 and all(case["stopped"] for case in failing)
+
+
 NEW_KERNEL = """
 import torch
 from triton.testing import do_bench

@@ -74,9 +74,11 @@ class CasePlan:
 
     @property
     def labels(self) -> list[str]:
-        """Its label on head, and then on base if that is another."""
-        old = self.original and case_label(self.original.benchmark.name, self.original.params)
-        return list(dict.fromkeys([self.label, old or self.label]))
+        """Its label on head, and then any other that a side gives it."""
+        own, case = self.original, self.case
+        old = case_label(own.benchmark.name, own.params) if own else None
+        listed = case.listed_as if case else None
+        return list(dict.fromkeys(filter(None, [self.label, listed, old])))
 
     @property
     def script(self) -> str | None:

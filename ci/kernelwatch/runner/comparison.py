@@ -161,9 +161,8 @@ class _Comparer:
                 case, notice = with_recheck(case, old, state, recheck, strict=report.strict)
                 run.warn(*filter(None, [notice]))
             command = command_for(plan, run, report.base, report.head) if plan.head else None
-            report.cases.append(
-                replace(case, reproduce=command, stopped=plan.name in self._stopped)
-            )
+            stopped = case.stopped or plan.name in self._stopped
+            report.cases.append(replace(case, reproduce=command, stopped=stopped))
         if run.options.gate and not was_stopped:
             cases = list(zip(states, report.cases, strict=True))
             note_unmeasured(report, run, self._gate, self._sources, cases)

@@ -32,6 +32,7 @@ class Driver:
     """A worker makes one for each kind that it meets. A kind overrides what its cases need."""
 
     needs_own_worker = False  # one that has served no other kind, and will not
+    has_ended = False  # the program that makes its cases has, so no more can be opened
 
     def __init__(self, rules: ImportRules, scope: CaseScope, controller: Controller) -> None:
         self.rules, self.scope, self.controller = rules, scope, controller

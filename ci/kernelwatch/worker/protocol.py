@@ -97,6 +97,7 @@ class CaseRef:
     order: int | None = None  # among the calls of a script, which must be run to reach them
     footprint: float = 0.0  # the share of the GPU's memory that the script takes up to there
     identity: str | None = None  # of a script's call. Unlike its name, no other call bears on it
+    listed_as: str | None = None  # its own side's label for it, if it has taken the other side's
 
 
 @dataclass(frozen=True)
@@ -264,6 +265,7 @@ class Failed:
     message: str
     details: str = ""
     is_assertion: bool = False
+    is_unreached: bool = False  # the script ended before it came to the case
 
     @property
     def lacks_memory(self) -> bool:

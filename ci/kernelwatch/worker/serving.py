@@ -108,7 +108,8 @@ class _Worker:
         except SkipNotImplemented as skip:
             return Skipped(str(skip) or "The benchmark raised NotImplementedError.")
         except BaseException as error:  # the benchmark's own; sys.exit() is one too
-            return refusal_by_gpu(error) or _failure(error)
+            has_ended = any(driver.has_ended for driver in self._drivers.values())
+            return refusal_by_gpu(error) or replace(_failure(error), is_unreached=has_ended)
 
     def _do(self, request: object) -> Any:
         match request:

@@ -89,6 +89,7 @@ def conclude(state: CaseState, policy: Policy, *, was_stopped: bool = False) -> 
         verdict=verdict,
         reason=reason,
         preexisting=by_outcomes.preexisting and verdict != "removed" and not worse,
+        stopped=bool(state.head and state.head.failure and state.head.failure.is_unreached),
         ratio=judgement and judgement.decision.ratio,
         interval=judgement and judgement.decision.interval,
         threshold=judgement and judgement.threshold,

@@ -224,7 +224,6 @@ class ScriptDriver(Driver):
             self.scope.tuning.begin_case(script.name)
             main = sys.modules["__main__"] = ModuleType("__main__")
             main.__file__, syntax = tree.file, ast.parse(Path(tree.file).read_bytes(), tree.file)
-            watching = self._watcher.watching() if self._watcher else nullcontext()
             takeover = Takeover(self, script.timers)
             takeover.install()
             takeover.decorate_own_timers(syntax, vars(main))
@@ -232,13 +231,14 @@ class ScriptDriver(Driver):
             # A backward pass can be captured only if its forward pass ran on the capturing stream.
             if gpu_available() and not script.runs_closures:
                 torch.cuda.set_stream(capture_stream())
-            with watching:
+            with self._watcher.watching() if self._watcher else nullcontext():
                 exec(compile(syntax, tree.file, "exec", dont_inherit=True), vars(main))
         except SystemExit as stop:
             if stop.code not in (0, None):
                 self._ending = PlainFailure(f"The script exited with {stop.code!r}.")
         except BaseException as error:
             self._ending = error
+        self.has_ended = True
 
     def _run_point(self, point: Point) -> Any:
         """A point that fails is a case that fails, and the points after it still run."""

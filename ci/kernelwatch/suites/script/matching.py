@@ -28,7 +28,7 @@ def matched(head: _Cases, base: _Cases) -> tuple[_Cases, _Cases]:
             case = replace(case, abroad=_place_abroad(case, partner := on_base.get(label)))
             if partner:
                 info = replace(case.benchmark, name=partner.benchmark.name)
-                case = replace(case, benchmark=info, params=partner.params)
+                case = replace(case, benchmark=info, params=partner.params, listed_as=label)
             elif label in base:  # where it stands for another call
                 case = replace(case, params={**case.params, "only on": "head"})
         heads[label_of(case)] = case

@@ -6,11 +6,13 @@ that the project built does, or the backward pass of its forward pass.
 
 from __future__ import annotations
 
+import builtins
 import inspect
 import sys
 import time
+import traceback
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from types import FrameType, FunctionType, ModuleType
 from typing import Any
@@ -18,6 +20,7 @@ from weakref import WeakValueDictionary
 
 import torch
 
+from kernelwatch.internals import replacing
 from kernelwatch.internals import torch as torch_internals
 from kernelwatch.internals import triton as triton_internals
 from kernelwatch.source_hashes import watching_calls
@@ -49,7 +52,8 @@ class Watcher:
         self._variables: dict[int, set[str]] = {}  # of the project's modules, by their values' ids
         self._modules_seen = 0
 
-    def watching(self) -> AbstractContextManager[None]:
+    @contextmanager
+    def watching(self) -> Iterator[None]:
         # Watching would distort a tuner's timings, and slow a compiler severalfold.
         for name, wrap in (
             (triton_internals.AUTOTUNER, triton_internals.wrap_autotuner_timing),
@@ -57,7 +61,15 @@ class Watcher:
             (torch_internals.DYNAMO_COMPILER, torch_internals.wrap_dynamo_compile),
         ):
             when_imported(name, partial(wrap, wrap=unwatched()))
-        return watching_calls(self._note)
+        real_import = builtins.__import__
+
+        def resuming_import(*args: Any, **kwargs: Any) -> ModuleType:
+            with watching_calls(sys.getprofile()):
+                return real_import(*args, **kwargs)
+
+        self._import = resuming_import.__code__
+        with replacing(builtins, "__import__", resuming_import), watching_calls(self._note):
+            yield
 
     def has_made_any(self, holdings: Holdings) -> bool:
         variables = self._projects_variables()
@@ -96,11 +108,24 @@ class Watcher:
             for name in code.co_varnames[: code.co_argcount]:
                 if isinstance(given := frame.f_locals.get(name), torch.nn.Module):
                     self._mark(given)
+        elif event == "call" and code.co_name == "<module>":
+            self._skip_librarys_import(frame)
         elif event == "c_call" and value.__module__ == "time" and value in _CLOCKS:
-            tree, file = self._tree, code.co_filename
-            self.has_read_clock |= tree.is_project(file) or tree.is_benchmark(file)
+            self.has_read_clock |= self._is_own(frame)
         elif event == "call" and code.co_name in ("elapsed_time", "timeit", "key_averages"):
             self.has_read_clock |= module_of(frame).startswith(("torch.", "timeit"))
+
+    def _is_own(self, frame: FrameType) -> bool:
+        file = frame.f_code.co_filename
+        return self._tree.is_project(file) or self._tree.is_benchmark(file)
+
+    def _skip_librarys_import(self, frame: FrameType) -> None:
+        """Watching would treble its time. It resumes when the import statement ends."""
+        for each, _ in traceback.walk_stack(frame):
+            if each.f_code is self._import:
+                sys.setprofile(None)
+            if each.f_code is self._import or self._is_own(each):
+                return
 
     def _mark(self, value: Any, depth: int = 2) -> None:
         if isinstance(value, torch.nn.Module):
