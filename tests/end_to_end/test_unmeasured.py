@@ -17,7 +17,7 @@ LIBRARY = """
         return x + 0 * width({n})
 
     def by_asv(): return torch.ones({n})
-    def by_pytest(): return torch.ones({n})
+    def by_pytest(): return torch.ones({n}).sum() * 0
     def by_script(): return torch.ones({n}).sum() * 0
     def only_for_inputs(): return torch.ones(4) + 0 * {n}
     def only_in_a_test(): return torch.ones({n})

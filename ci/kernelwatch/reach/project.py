@@ -116,7 +116,12 @@ class Project:
 
     def _gives_work(self, file: str, function: Function, depth: int) -> bool:
         texts = [*(each.text for each in function.statements), *map(ast.unparse, function.bases)]
-        if function.is_kernel or function.names & _TENSOR_METHODS or _takes_tensors(function):
+        if (
+            function.is_kernel
+            or function.is_constexpr
+            or function.names & _TENSOR_METHODS
+            or _takes_tensors(function)
+        ):
             return True
         if self.uses_gpu_library(file, "\n".join(texts)):
             return True

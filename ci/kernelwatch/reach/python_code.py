@@ -60,6 +60,11 @@ class Function:
         return any(map(_MAKES_KERNEL.search, self._decorators))
 
     @property
+    def is_constexpr(self) -> bool:
+        """Whether it runs only while a kernel is compiled, which a cache may spare."""
+        return any(name.endswith("constexpr_function") for name in self._decorators)
+
+    @property
     def is_triton(self) -> bool:
         return any(map(_TRITONS_JIT.fullmatch, self._decorators))
 

@@ -61,12 +61,14 @@ class Reached:
         )
 
     def function(self, file: str, function: Function) -> bool:
+        if function.is_constexpr:
+            return self._serves_a_launched_kernel(file, function)
         if not function.is_kernel:
             return self._ran.has(file, function.node.body[0].lineno, function.span[1])
         return self._compiled.has(file, *function.span) or self._is_whole(file, function)
 
     def statement(self, file: str, function: Function, statement: Statement) -> bool:
-        if statement.is_signature:
+        if statement.is_signature or function.is_constexpr:
             return self.function(file, function)
         if not function.is_kernel:
             part, instead = statement.part, statement.instead
@@ -75,6 +77,17 @@ class Reached:
             return self._ran.has(file, *statement.span)
         # Arithmetic on constants leaves no line in a kernel's code, so its neighbours speak for it.
         return self._compiled.has(file, *statement.stretch) or self._is_whole(file, function)
+
+    def _serves_a_launched_kernel(self, file: str, function: Function) -> bool:
+        found = [(file, function)]
+        for home, used in found:
+            # A constructor goes by its class's name.
+            name = used.name.removesuffix(".__init__").rpartition(".")[2]
+            for user in self.project.users(home, name):
+                if not user[1].is_constexpr and self.function(*user):
+                    return True
+                found += [user] if user[1].is_constexpr and user not in found else []
+        return False
 
     def _ran_part(self, file: str, part: Part) -> bool:
         line, start, end = part

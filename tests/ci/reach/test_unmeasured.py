@@ -40,7 +40,19 @@ OPS = '''
 
     @triton.jit
     def twice(v):  # compiled
-        return v * 2  # compiled
+        return v * 2 * lanes()  # compiled
+
+    @triton.constexpr_function
+    def lanes():
+        return half() * 2
+
+    @triton.constexpr_function
+    def half():
+        return 16
+
+    @triton.constexpr_function
+    def unused():
+        return 17
 
     @triton.jit
     def rope_kernel(x):
@@ -141,6 +153,7 @@ def named(tmp_path):
         ("return x + 1", "return (x + 1).clone()", ("branch", "add")),
         ("        if x.numel() < 64:  # ran\n            return x + 1\n", "", ("removed", "add")),
         ("def version", "def gelu(x): return x * x\n    def version", ("function", "gelu")),
+        ("return 17", "return 18", ("function", "unused")),
         ("4 if n", "1 if n", ("function", "warps")),
         ("return rope(x)", "return rope(rope(x))", ("function", "wrapper")),
         ("self.a(x)", "self.a(self.a(x))", ("function", "Block.forward")),
@@ -165,6 +178,7 @@ def test_a_change_that_no_case_reached_is_named(named, old, new, expected):
     [
         ("lib/ops.py", "v * 2", "v + v"),
         ("lib/ops.py", "constexpr = 8", "constexpr = 16"),
+        ("lib/ops.py", "return 16", "return 32"),
         ("lib/ops.py", "BLOCK = 128", "BLOCK = 256"),
         ("lib/ops.py", "return x  # ran", "return x.clone()  # ran"),
         ("lib/ops.py", "def rope(x):", 'def rope(x: torch.Tensor):\n        """Turns."""  # Why.'),
