@@ -232,6 +232,8 @@ def scale(x):
 @pytest.fixture(scope="module")
 def compiled(tmp_path_factory):
     project = make_project(tmp_path_factory.mktemp("compiled"))
+    # Each of a dozen workers would otherwise spend seconds on importing the compiler.
+    project.configure(preload=["torch", "triton", "torch._inductor.compile_fx"])
     project.commit({"sample.py": OPERATOR.format(factor=2), "benchmarks/b.py": COMPILED})
     project.write({"sample.py": OPERATOR.format(factor=3)})
     project.environment["TORCHINDUCTOR_CACHE_DIR"] = str(project.folder / "shared")
