@@ -5,6 +5,7 @@ It needs a package index, for the dependencies.
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -87,6 +88,7 @@ def main() -> None:
         scratch = Path(name)
         os.environ["KERNELWATCH_CACHE_DIR"] = str(scratch / "cache")
         source = check_out(Repository.containing(ROOT), None, scratch / "source").root
+        shutil.rmtree(source / ".git")  # a copy's own repository is on no branch
         commit_all(source)
         # The second install finds the first one's dependencies, and nothing else.
         run(sys.executable, "-m", "venv", "--without-pip", "venv", cwd=scratch)
