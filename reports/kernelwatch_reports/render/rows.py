@@ -27,7 +27,8 @@ MARK_MEANINGS = {
     "advisory": "reported, but set not to block",
     "base's rules": "head's own rules and benchmarks would pass it, so the label can accept it",
     "other inputs": "its inputs differ in shape or dtype, so the sides are not compared",
-    "other output": "head's output differs from base's, and no reference says which is right",
+    "other output": "head's output differs from base's",
+    "unchecked": "head's output could not be compared with base's",
     "flaky": "it failed in some of a side's processes and ran in others",
     "peer": "it runs none of the project's code",
 }
@@ -113,6 +114,7 @@ def case_marks(case: Case) -> list[str]:
         "base's rules": case.excused,
         "other inputs": case.inputs_differ,
         "other output": case.output_differs,
+        "unchecked": case.output_unchecked,
         "flaky": case.flaky,
         "peer": case.peer,
     }
