@@ -157,6 +157,7 @@ mean, spread = toy.testing.bench_gpu_time(toy.scale, input_args=(x,))
 assert 2e-3 < in_script < 0.2 and 2e3 < mean < 2e5
 toy.tuner.tuned()
 chosen = do_bench(toy.tuner.tuned)
+picked = do_bench(toy.tuner.pick())
 
 @triton.testing.perf_report(triton.testing.Benchmark(
     x_names=["n"], x_vals=[1, 2, 3], line_arg="provider", line_vals=["a", "twice"],
@@ -200,6 +201,9 @@ PROJECTS_OWN = {
             slow, fast = (functools.partial(time.sleep, each) for each in (0.05, 0.002))
             return min(lambda: 1 / 0, slow, fast, key=time_of)
 
+        def pick():
+            return min((lambda: time.sleep(0.05), lambda: time.sleep(0.002)), key=time_of)
+
         def tuned():
             choose()()
     """,
@@ -225,6 +229,7 @@ def test_every_timing_function_is_taken_over_but_not_for_a_tuner(tmp_path):
         ("bench.py", "'in_script'"),
         ("bench.py", "'mean'"),
         ("bench.py", "'chosen'"),
+        ("bench.py", "'picked'"),
         ("bench.py::plot", "1", "'twice'", "#1"),
         ("bench.py::plot", "1", "'twice'"),
         ("bench.py::plot", "2", "'a'"),

@@ -49,3 +49,18 @@ def test_inductors_timers_pass_their_options_on():
     assert listener.timed.grad_to_none == ["x"]
     assert timer.benchmark(abs, (-4,), return_mode="all", grad_to_none=["y"]) == [1, 2, 6]
     assert (listener.timed.closure(), listener.timed.grad_to_none) == (4, ["y"])
+
+
+def test_a_reports_table_holds_what_its_points_returned():
+    class Mark:
+        def __init__(self, fn, benchmarks):
+            self.fn, self.benchmarks = fn, benchmarks
+
+        def run(self, return_df=False, **kwargs):
+            return [self.fn(x=x) for x in self.benchmarks]
+
+    listener = Listener()
+    listener.run_report = lambda mark, options, is_whole: [2.5, 7.0][: 2 * is_whole]
+    Takeover(listener, ())._take_triton(SimpleNamespace(Mark=Mark))
+    assert Mark(print, [1, 2]).run(return_df=True) == [2.5, 7.0]
+    assert Mark(print, [1, 2]).run() is None

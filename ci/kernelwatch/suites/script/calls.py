@@ -83,7 +83,9 @@ class TimingCall:
     facts: Facts
     is_point: bool = False  # of a `perf_report`, whose labels all go into its name
     through: tuple[str, ...] = ()  # the project's functions that led to the timing function
-    runs: frozenset[str] = frozenset()  # those that led to an earlier one, and that it runs
+    uses: frozenset[str] = (
+        frozenset()
+    )  # those of earlier calls that it runs, or whose result it holds
     holds_project: bool = False  # it holds something of the project's that no trace would show
     footprint: float = 0.0
 
@@ -141,5 +143,5 @@ def numbered(params: dict[str, str], repeat: int) -> dict[str, str]:
 
 
 def tuners_among(calls: list[TimingCall]) -> set[str]:
-    """The project's functions that time things, and are themselves what another call times."""
-    return {name for call in calls for name in call.runs.difference(call.through)}
+    """The project's functions that time things on behalf of what another call times."""
+    return {name for call in calls for name in call.uses.difference(call.through)}

@@ -130,8 +130,8 @@ def _wrapped_by(value: Any) -> Any:
     return next((attributes[name] for name in _WRAPPED if name in attributes), None)
 
 
-def _package_of(module: str) -> str:
-    return module.partition(".")[0]
+def _package_of(module: object) -> str:
+    return str(module).partition(".")[0]
 
 
 def _file_of(module: str) -> str:
@@ -147,7 +147,7 @@ def _globals_of(function: FunctionType, tree: ScriptTree) -> Iterator[tuple[str,
     if not tree.is_benchmark(function.__code__.co_filename):
         return
     names, (cells, _, named) = set(names_in(function.__code__)), variables_of(function)
-    yield from named.items()
+    yield from (named | cells).items()
     modules = [m for m in (*named.values(), *cells.values()) if isinstance(m, ModuleType)]
     for module in modules:
         for name in names & vars(module).keys() if _is_projects(module, tree) else ():

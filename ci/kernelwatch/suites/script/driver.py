@@ -121,7 +121,7 @@ class ScriptDriver(Driver):
         names = {call.through[-1] for call in self._calls if not tuners.isdisjoint(call.through)}
         return [
             (
-                f"The timing calls of {name} are no cases, as it tunes what a script times.",
+                f"The timing calls of {name} are no cases, as they tune what a script times.",
                 "If they should be, have the script make them itself.",
             )
             for name in sorted(names)
@@ -164,8 +164,12 @@ class ScriptDriver(Driver):
                 call = self._describe(timed, current.holdings, stack)
             is_shared = callers.is_scripts_choice(stack, self._tree.is_benchmark)
             figure, error = self._figures.of(call, partial(self._measure, timed), is_shared)
+            uses = figure.runs & self._leading_to_timers
+            if watcher := self._watcher:
+                uses |= watcher.tuners_behind(current.holdings)
+                watcher.choosing.update(() if is_shared else call.through)
             if not self._is_rerun:
-                self._made(replace(call, runs=figure.runs & self._leading_to_timers), current)
+                self._made(replace(call, uses=uses), current)
             # The case itself shows a fault in its closure.
             if self._is_rerun or (self._runs_closures and figure.seconds):
                 with self._aside(), suppress(Exception):

@@ -103,12 +103,12 @@ def _parts(value: Any) -> tuple[str, list[Any]]:
             *(cells | defaults).values()
         ] * is_nested
     if hasattr(type(value), "shape") and hasattr(type(value), "dtype"):
-        with suppress(RuntimeError):  # a nested tensor has no shape
+        with suppress(Exception):  # a nested tensor has no shape
             return f"{value.dtype}{list(value.shape)}".removeprefix("torch."), []
     if name := describe(value) or (inspect.ismodule(value) and value.__name__):
         return name, []
     fields = _attributes(value).items()
-    return type(value).__name__, [part for key, part in fields if not key.startswith("_")]
+    return type(value).__name__, [part for key, part in fields if not str(key).startswith("_")]
 
 
 @cache

@@ -24,7 +24,7 @@ from kernelwatch.internals import replacing
 from kernelwatch.internals import torch as torch_internals
 from kernelwatch.internals import triton as triton_internals
 from kernelwatch.source_hashes import watching_calls
-from kernelwatch.suites.script.callers import module_of
+from kernelwatch.suites.script.callers import function_of, module_of
 from kernelwatch.suites.script.closures import Holdings
 from kernelwatch.suites.script.tree import ScriptTree
 from kernelwatch.worker.import_hooks import when_imported
@@ -47,7 +47,9 @@ def unwatched() -> Iterator[None]:
 class Watcher:
     def __init__(self, tree: ScriptTree) -> None:
         self.has_read_clock = False
+        self.choosing: set[str] = set()  # the project's functions that have chosen what to time
         self._tree = tree
+        self._chosen: list[tuple[str, Any]] = []  # what each of those returned
         self._returned: WeakValueDictionary[int, Any] = WeakValueDictionary()
         self._variables: dict[int, set[str]] = {}  # of the project's modules, by their values' ids
         self._modules_seen = 0
@@ -75,6 +77,11 @@ class Watcher:
         variables = self._projects_variables()
         is_imported = any(name in variables.get(id(value), ()) for name, value in holdings.globals)
         return is_imported or any(map(self._has_made, holdings.objects))
+
+    def tuners_behind(self, holdings: Holdings) -> set[str]:
+        """The functions that timed things of their own, and returned what the closure holds."""
+        held = {*map(id, holdings.objects), *(id(value) for _, value in holdings.globals)}
+        return {function for function, value in self._chosen if id(value) in held}
 
     def _has_made(self, value: Any) -> bool:
         if hasattr(type(value), "next_functions"):
@@ -104,6 +111,8 @@ class Watcher:
         code = frame.f_code
         if event == "return" and self._tree.is_project(code.co_filename):
             self._mark(value)
+            if self.choosing and function_of(frame) in self.choosing and _may_be_choice(value):
+                self._chosen.append((function_of(frame), value))
             # It may have converted a model in place.
             for name in code.co_varnames[: code.co_argcount]:
                 if isinstance(given := frame.f_locals.get(name), torch.nn.Module):
@@ -132,7 +141,7 @@ class Watcher:
             vars(value)[_MARK] = True
         elif isinstance(value, torch.Tensor):
             # Plain inputs from a helper of the project's are what its rivals are given too.
-            with suppress(RuntimeError):  # some layouts cannot say
+            with suppress(Exception):  # some layouts and subclasses cannot say
                 node: Any = value.grad_fn
                 if node is not None:
                     node.metadata[_MARK] = True
@@ -144,6 +153,12 @@ class Watcher:
         elif depth and isinstance(value, tuple | list | dict) and len(value) <= _MOST_ITEMS:
             for part in value.values() if isinstance(value, dict) else value:
                 self._mark(part, depth - 1)
+
+
+def _may_be_choice(value: Any) -> bool:
+    """Rather than an output, a time or an exit status."""
+    is_status = isinstance(value, int) and value in (0, 1)
+    return not (is_status or isinstance(value, torch.Tensor | float | None))
 
 
 def _is_code(value: Any) -> bool:
