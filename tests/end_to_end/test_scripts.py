@@ -237,7 +237,7 @@ def test_every_timing_function_is_taken_over_but_not_for_a_tuner(tmp_path):
         ("bench.py::plot", "2", "'twice'"),
     ]
     assert all(0.002 <= seconds < 0.05 for seconds in timed.values())
-    assert "toy.tuner.time_of are no cases" in run.stdout + run.stderr
+    assert "toy.tuner.pick are no cases" in run.stdout + run.stderr
 
 
 ENDS_BADLY = """

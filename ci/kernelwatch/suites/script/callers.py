@@ -46,7 +46,7 @@ def module_of(frame: FrameType) -> str:
 
 
 def function_of(frame: FrameType) -> str:
-    return f"{module_of(frame)}.{frame.f_code.co_name}"
+    return f"{module_of(frame)}.{getattr(frame.f_code, 'co_qualname', frame.f_code.co_name)}"
 
 
 def is_in_librarys_tuner(frame: FrameType) -> bool:
@@ -58,11 +58,12 @@ def is_in_thread_of_pythons(frame: FrameType) -> bool:
 
 
 def projects_functions(stack: list[FrameType], is_project: IsOwn) -> tuple[str, ...]:
-    """Without decorators' wrappers, each of which stands for many functions."""
+    """Without lambdas and decorators' wrappers, whose names stand for many functions."""
     own = (frame for frame in stack if is_project(frame.f_code.co_filename))
     return tuple(
         function_of(frame)
         for frame in own
+        if frame.f_code.co_name.isidentifier()
         if frame.f_code.co_argcount or not frame.f_code.co_flags & inspect.CO_VARARGS
     )
 

@@ -14,8 +14,8 @@ import re
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
-from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from types import FrameType, ModuleType
 from typing import Any
@@ -33,18 +33,17 @@ from kernelwatch.suites.script.calls import (
     benchmark_name,
     tuners_among,
 )
-from kernelwatch.suites.script.closures import Holdings, functions_run, holdings_of, runs_project
+from kernelwatch.suites.script.closures import Holdings, functions_run, runs_project
+from kernelwatch.suites.script.current import CurrentCall
 from kernelwatch.suites.script.figures import Figure, Figures, time_calls
 from kernelwatch.suites.script.reports import AFTER_TIMING, Point, Reports
 from kernelwatch.suites.script.takeover import Takeover, Timed
 from kernelwatch.suites.script.tree import ScriptTree
 from kernelwatch.suites.script.watching import Watcher, unwatched
-from kernelwatch.tensors.contents import Copies
-from kernelwatch.tensors.walking import named_tensors
 from kernelwatch.timing.graph import capture_stream
 from kernelwatch.timing.hardware import gpu_available, share_of_gpu_memory
 from kernelwatch.timing.host import as_timed, on_threads
-from kernelwatch.timing.workload import Workload, keeping_random_state, seed_everything
+from kernelwatch.timing.workload import keeping_random_state, seed_everything
 from kernelwatch.tracing.tracer import TRACER
 from kernelwatch.worker.driver import Driver, NeedsFreshWorker, PlainFailure
 from kernelwatch.worker.heap import keep_freed_memory
@@ -53,41 +52,9 @@ from kernelwatch.worker.protocol import CaseRef, Discover
 from kernelwatch.worker.timed_case import TimedCase
 
 _MOST_CALLS = 20_000
-_MOST_COPIED_BYTES = 512 << 20
 _NAME_IT = 'If it has a timing function of its own, name that in the setting "timers".'
 _NO_CALL = f"The script made no timing call that kernelwatch knows. {_NAME_IT}"
 _ELSEWHERE = "It makes a timing call in another thread or process, which cannot be measured."
-
-
-@dataclass
-class _Call:
-    """The call at which the script stands. If its point failed, there is only the error."""
-
-    timed: Timed | Exception
-    tree: ScriptTree
-    # Of its inputs. Workers call a closure unequally often, and later calls may share its tensors.
-    copies: Copies = field(default_factory=Copies)
-
-    @cached_property
-    def workload(self) -> Workload:
-        if isinstance(timed := self.timed, Exception):
-            raise timed
-        inputs, names = tuple(self.holdings.tensors), self.holdings.names
-        workload = Workload(
-            lambda: inputs,
-            lambda *_: timed.closure(),
-            timed.forget_gradients,
-            rotate=False,
-            fixed_inputs=True,
-            input_names=_distinct([names.get(id(tensor)) for tensor in inputs]),
-        )
-        self.copies = Copies(named_tensors(workload.named(inputs)).values(), _MOST_COPIED_BYTES)
-        return workload
-
-    @cached_property
-    def holdings(self) -> Holdings:
-        assert isinstance(self.timed, Timed)
-        return holdings_of(self.timed.closure, self.tree)
 
 
 class ScriptDriver(Driver):
@@ -95,7 +62,7 @@ class ScriptDriver(Driver):
 
     _script: Script | None = None
     _wanted: ScriptCase | None = None  # None while the calls are being listed
-    _pause: _Call | None = None
+    _pause: CurrentCall | None = None
     _point: Point | None = None
     _watcher: Watcher | None = None
     _ending: BaseException | None = None
@@ -118,13 +85,13 @@ class ScriptDriver(Driver):
 
     def warnings(self) -> list[tuple[str, str]]:
         tuners = tuners_among(self._calls)
-        names = {call.through[-1] for call in self._calls if not tuners.isdisjoint(call.through)}
+        outermost = (next((f for f in call.through if f in tuners), None) for call in self._calls)
         return [
             (
                 f"The timing calls of {name} are no cases, as they tune what a script times.",
                 "If they should be, have the script make them itself.",
             )
-            for name in sorted(names)
+            for name in sorted(set(filter(None, outermost)))
         ]
 
     def imported_copy_of_project(self) -> bool:
@@ -159,7 +126,7 @@ class ScriptDriver(Driver):
 
     def timing_call(self, timed: Timed, caller: FrameType) -> list[float]:
         with unwatched(), on_threads(timed.threads):
-            current, stack = _Call(timed, self._tree), self._stack(caller)
+            current, stack = CurrentCall(timed, self._tree), self._stack(caller)
             with TRACER.paused():
                 call = self._describe(timed, current.holdings, stack)
             is_shared = callers.is_scripts_choice(stack, self._tree.is_benchmark)
@@ -190,7 +157,7 @@ class ScriptDriver(Driver):
             self._passed_points.append(point.call)
         return results
 
-    def _arrive(self, case: CaseRef) -> _Call:
+    def _arrive(self, case: CaseRef) -> CurrentCall:
         """The script that this starts answers from within, and comes back here only at its end."""
         assert isinstance(case, ScriptCase)
         if (
@@ -264,7 +231,7 @@ class ScriptDriver(Driver):
             if isinstance(result, Exception):
                 step = {STEP: AFTER_TIMING} if is_after else {}
                 failed = replace(point.call, facts=point.call.facts | step)
-                self._made(failed, _Call(result, self._tree))
+                self._made(failed, CurrentCall(result, self._tree))
                 result = math.nan
         self._point = None
         return result
@@ -280,7 +247,7 @@ class ScriptDriver(Driver):
         finally:
             self._is_rerun = False
 
-    def _made(self, call: TimingCall, current: _Call) -> None:
+    def _made(self, call: TimingCall, current: CurrentCall) -> None:
         if len(self._calls) >= _MOST_CALLS:
             raise SystemExit(f"more than {_MOST_CALLS:,} timing calls")
         wanted = self._wanted
@@ -296,7 +263,7 @@ class ScriptDriver(Driver):
 
     def _measure(self, timed: Timed) -> Figure:
         with self._aside(), TRACER.paused():
-            current = _Call(timed, self._tree)
+            current = CurrentCall(timed, self._tree)
             try:
                 with as_timed():
                     current.workload.run(())
@@ -365,10 +332,3 @@ class ScriptDriver(Driver):
             through=callers.projects_functions(stack, tree.is_project),
             holds_project=bool(self._watcher and self._watcher.has_made_any(holdings)),
         )
-
-
-def _distinct(names: list[str | None]) -> tuple[str, ...]:
-    return tuple(
-        name if name and names.count(name) == 1 else f"{name or 'inputs'}[{index}]"
-        for index, name in enumerate(names)
-    )

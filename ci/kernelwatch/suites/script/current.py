@@ -1,0 +1,53 @@
+"""The timing call at which a script stands, as a workload. This imports torch."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from kernelwatch.suites.script.closures import Holdings, holdings_of
+from kernelwatch.suites.script.takeover import Timed
+from kernelwatch.suites.script.tree import ScriptTree
+from kernelwatch.tensors.contents import Copies
+from kernelwatch.tensors.walking import named_tensors
+from kernelwatch.timing.workload import Workload
+
+_MOST_COPIED_BYTES = 512 << 20
+
+
+@dataclass
+class CurrentCall:
+    """If its point failed, there is only the error."""
+
+    timed: Timed | Exception
+    tree: ScriptTree
+    # Of its inputs. Workers call a closure unequally often, and later calls may share its tensors.
+    copies: Copies = field(default_factory=Copies)
+
+    @cached_property
+    def workload(self) -> Workload:
+        if isinstance(timed := self.timed, Exception):
+            raise timed
+        inputs, names = tuple(self.holdings.tensors), self.holdings.names
+        workload = Workload(
+            lambda: inputs,
+            lambda *_: timed.closure(),
+            timed.forget_gradients,
+            rotate=False,
+            fixed_inputs=True,
+            input_names=_distinct([names.get(id(tensor)) for tensor in inputs]),
+        )
+        self.copies = Copies(named_tensors(workload.named(inputs)).values(), _MOST_COPIED_BYTES)
+        return workload
+
+    @cached_property
+    def holdings(self) -> Holdings:
+        assert isinstance(self.timed, Timed)
+        return holdings_of(self.timed.closure, self.tree)
+
+
+def _distinct(names: list[str | None]) -> tuple[str, ...]:
+    return tuple(
+        name if name and names.count(name) == 1 else f"{name or 'inputs'}[{index}]"
+        for index, name in enumerate(names)
+    )
