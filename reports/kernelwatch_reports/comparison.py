@@ -117,6 +117,7 @@ class Case(Struct, kw_only=True):
     reason: str | None = None  # why it is inconclusive, skipped, broken...
     notes: list[str] = []
     edited: bool = False  # the benchmark or its reference differs between the revisions
+    slower_by_edit: bool = False  # it is slower only if each side runs its own benchmark
     preexisting: bool = False  # broken or wrong on both sides, in the same way
     stopped: bool = False  # its script ended before it, or has calls that could not be listed
     advisory: bool = False

@@ -49,6 +49,12 @@ class Kind(Enum):
     STOPPED = Harm.DOUBT, "preexisting", "is an unfinished script", "are unfinished scripts"
     INPUTS = Harm.DOUBT, "inconclusive", "has different inputs", "have different inputs"
     UNCHECKED = Harm.DOUBT, "doubtful", "has an unchecked output", "have unchecked outputs"
+    EDIT = (
+        Harm.DOUBT,
+        "doubtful",
+        "takes longer after an edit of its benchmark",
+        "take longer after an edit of their benchmarks",
+    )
     DROPPED = Harm.DOUBT, "doubtful", "lost its benchmark", "lost their benchmarks"
     FLAKY = Harm.DOUBT, "doubtful", "is flaky", "are flaky"
     INCONCLUSIVE = Harm.DOUBT, "inconclusive", "is inconclusive", "are inconclusive"
@@ -124,6 +130,8 @@ def of_case(case: Case, *, strict: bool = False) -> list[Finding]:
         found.append(Finding(Kind.UNCHECKED, case))
     if case.dropped and case.verdict != "removed":
         found.append(Finding(Kind.DROPPED, case))
+    if case.slower_by_edit:
+        found.append(Finding(Kind.EDIT, case))
     if case.flaky:
         found.append(Finding(Kind.FLAKY, case))
     return sorted(found, key=lambda finding: finding.order) or [Finding(Kind.UNCHANGED, case)]

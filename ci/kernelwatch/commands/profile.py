@@ -11,18 +11,24 @@ from pathlib import Path
 from kernelwatch.config import Config
 from kernelwatch.config.gate import Gate
 from kernelwatch.config.loading import matcher
+from kernelwatch.config.rules import Rules
 from kernelwatch.console import say
 from kernelwatch.errors import UserError
 from kernelwatch.files import write_atomically
 from kernelwatch.formats.ncu import read_counters
 from kernelwatch.formats.reports import check_writable
+from kernelwatch.runner.cases import CasePlan, Variant
 from kernelwatch.runner.context import open_run
 from kernelwatch.runner.execute.executor import ProcessExecutor, open_executor
 from kernelwatch.runner.execute.workers import Workers
 from kernelwatch.runner.options import RunOptions
 from kernelwatch.runner.plan.selection import nothing_selected
 from kernelwatch.runner.plan.sources import HeadDoesNotBuild, Sources, source_alone
+from kernelwatch.runner.steps import Extras, Samples, Tracing
+from kernelwatch.suites.edits.observed import Observed
+from kernelwatch.suites.edits.roles import Edits
 from kernelwatch.suites.source import Source
+from kernelwatch.tracing.trace import Trace
 from kernelwatch.worker import foreground
 from kernelwatch.worker.protocol import CaseRef, Failed
 from kernelwatch_reports.render.case_names import case_title
@@ -68,7 +74,7 @@ def profile_both_sides(request: Request, base: str | None, out: Path) -> None:
         except HeadDoesNotBuild as error:
             raise error.failure from None
         label, case = _only_case(executor, request, sources.head)
-        profiles = []
+        sources, profiles = _with_helpers_lent(executor, sources, case), []
         for side, source in (("base", sources.base), ("head", sources.head)):
             run.progress.say(f"Profiling {label} on {side}")
             job = _job(executor.workers, source, replace(case, index=None), request.calls)
@@ -97,6 +103,22 @@ def _only_case(executor: ProcessExecutor, request: Request, source: Source) -> t
         )
     case = listed.cases[labels[0]]
     return case_title(case.benchmark.name, case.params), case
+
+
+def _with_helpers_lent(executor: ProcessExecutor, sources: Sources, case: CaseRef) -> Sources:
+    head, rules = Variant(sources.head, case), Rules(None, False, False)
+    traces: list[tuple[Path, Trace]] = []
+    plan = CasePlan(name="", params={}, variants=(head,), rules=rules, base_rules=rules)
+
+    def keep(_: CasePlan, found: Samples | Extras) -> None:
+        readings = found.readings(head) if isinstance(found, Samples) else []
+        traces.extend((sources.head.root, each.trace) for each in readings if each.trace)
+
+    step = Tracing(variants=(head,), capture=False, processes=1, is_peer=False)
+    executor.run({plan: step}, step.title("the case"), keep)
+    seen = Observed.of(sources.head, case, traces, has_inputs=True)
+    edits = Edits(sources.base_own, sources.head, [seen])
+    return sources.mixed(edits, executor.workers.run.scratch)[0]
 
 
 def _job(workers: Workers, source: Source, case: CaseRef, calls: int) -> foreground.Job:

@@ -49,7 +49,7 @@ class CasePlan:
     original: CaseRef | None = None  # the case as base's own benchmarks have it
     is_dropped: bool = False  # head's benchmarks lack it
     is_edited: bool = False  # its benchmark differs between the revisions
-    keeps_old_helper: bool = False  # base runs it with its own copy of a helper that head edited
+    trusts_recheck: bool = True  # False if it mixes parts of the project, which may not fit
     # It takes over if the variant that it replaces fails for good.
     fallback: CasePlan | None = None
     # Base's copy of a benchmark that head has edited, on both sides. The worse result stands.

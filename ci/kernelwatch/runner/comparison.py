@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -12,11 +13,13 @@ from msgspec.structs import replace
 from kernelwatch.config import Config
 from kernelwatch.config.gate import Gate
 from kernelwatch.config.loading import matcher
+from kernelwatch.revisions.checkout import changed_paths
 from kernelwatch.runner.cases import CasePlan
 from kernelwatch.runner.context import Run, open_run
 from kernelwatch.runner.decide.conclusion import conclude, final_state
+from kernelwatch.runner.decide.edited import own_copies, replanned
 from kernelwatch.runner.decide.policy import Policy
-from kernelwatch.runner.decide.rechecks import loosened_rules, with_recheck
+from kernelwatch.runner.decide.rechecks import loosened_rules, with_own_copies, with_recheck
 from kernelwatch.runner.decide.state import CaseState, state_of
 from kernelwatch.runner.execute.executor import open_executor
 from kernelwatch.runner.faults import refuse_outside_code
@@ -35,7 +38,7 @@ from kernelwatch.runner.summary import describe_run
 from kernelwatch.suites.script.matching import matched
 from kernelwatch.verdicts.ladder import NO_PROJECT_CODE, refuse_empty_scripts, refuse_unmeasured
 from kernelwatch.verdicts.plan import FALSE_ALARM_BOUND
-from kernelwatch_reports.comparison import Comparison, Revision, Shard
+from kernelwatch_reports.comparison import Case, Comparison, Revision, Shard
 
 INTERRUPTED = "The run was interrupted, so this report holds only what was finished."
 
@@ -129,37 +132,80 @@ class _Comparer:
         report.left_out = sorted({plan.name for plan in wanted} - {plan.name for plan in plans})
         run.warn(*pairing.notices(), *gate.loosened())
         run.warn(*loosened_selection(gate, wanted, sources.head.checkout.digests))
-        cases, has_gpu = len(_with_rechecks(plans)), bool(run.device.identity)
-        policy = Policy.for_comparison(run.config.settings, options, cases, has_gpu=has_gpu)
+        self._pairing, self._count = pairing, len(plans)
+        self._changed = changed_paths(sources.base.checkout, sources.head.checkout)
+        # Half of the bound is kept for base's copies of the benchmarks that head has edited.
+        policy = self._policy(len(plans) * (1 + sources.edits_near_benchmarks(self._changed)))
         if options.shard:
             index, count = options.shard
             report.shard = Shard(index=index, count=count, total_cases=len(plans))
             # Machines that share a comparison by --shard would not agree on the costs.
             plans = deal(plans, count, {})[index - 1]
-        self._plans = share.take(plans) if share else plans
-        self._measuring = Measuring(_with_rechecks(self._plans), policy)
+        self._first = Measuring(share.take(plans) if share else plans, policy)
+        self._rounds, self._plans = [self._first], list(self._first.states)
+        self._own_copies: dict[CasePlan, CasePlan] = {}
 
     def measure(self) -> None:
-        self._measuring.run(self._executor, self._run.budget)
+        self._first.run(self._executor, self._run.budget)
+        if self._plans and (self._changed or self._gate.changes_set_up):
+            self._follow_edits()
         for plan in self._plans:
-            base = self._measuring.states[plan].base
+            base = self._state(plan)[0].base
             refuse_outside_code(base and base.outcome)
         self._run.device.note_state(busy=False)
 
+    def _follow_edits(self) -> None:
+        first = list(self._first.states.values())
+        states = replanned(self._pairing, first, self._run.scratch)
+        self._first.states |= {state.plan: state for state in states}
+        self._plans = [state.plan for state in states]
+        edited = {plan: plan.recheck for plan in self._plans if plan.recheck}
+        anew = [state.plan for state in states if not state.evidence]
+        self._measure_further([*anew, *edited.values()])
+        for plan, recheck in edited.items():
+            is_slower = any(conclude(*self._state(p)).verdict == "slower" for p in (plan, recheck))
+            own = own_copies(self._state(plan)[0], self._state(recheck)[0])
+            if own and not (is_slower or self._run.options.quick):
+                self._own_copies[plan] = own
+        self._measure_further(list(self._own_copies.values()))
+
+    def _measure_further(self, plans: list[CasePlan]) -> None:
+        if plans:
+            cases = round(2 * self._count * max(1, len(plans) / len(self._plans)))
+            self._rounds.append(measuring := Measuring(plans, self._policy(cases)))
+            measuring.run(self._executor, self._run.budget)
+
+    def _policy(self, cases: int) -> Policy:
+        run, has_gpu = self._run, bool(self._run.device.identity)
+        policy = Policy.for_comparison(run.config.settings, run.options, cases, has_gpu=has_gpu)
+        return dataclasses.replace(policy, traces=policy.traces or bool(self._changed))
+
+    def _state(self, plan: CasePlan) -> tuple[CaseState, Policy]:
+        latest = next(each for each in reversed(self._rounds) if plan in each.states)
+        return latest.states[plan], latest.policy
+
+    def _case(self, plan: CasePlan) -> Case:
+        def concluded(plan: CasePlan) -> Case:
+            return conclude(*self._state(plan), was_stopped=self._report.error is not None)
+
+        case = concluded(plan)
+        if plan.recheck:
+            state, recheck = self._state(plan)[0], self._state(plan.recheck)[0]
+            old, strict = concluded(plan.recheck), self._report.strict
+            case, notice = with_recheck(case, old, state, recheck, strict=strict)
+            self._run.warn(*filter(None, [notice]))
+        if own := self._own_copies.get(plan):
+            case = with_own_copies(case, concluded(own))
+        return case
+
     def concluded(self) -> Compared:
-        run, report, policy = self._run, self._report, self._measuring.policy
-        states = [final_state(self._measuring.states[plan]) for plan in self._plans]
+        run, report = self._run, self._report
+        states = [final_state(self._state(plan)[0]) for plan in self._plans]
         left_out = [state_of(plan, ()) for plan in self._left_out]
         run.warn(*loosened_rules([*states, *left_out]))
         was_stopped, report.cases = report.error is not None, []
         for plan in self._plans:
-            state = self._measuring.states[plan]
-            case = conclude(state, policy, was_stopped=was_stopped)
-            if plan.recheck:
-                recheck = self._measuring.states[plan.recheck]
-                old = conclude(recheck, policy, was_stopped=was_stopped)
-                case, notice = with_recheck(case, old, state, recheck, strict=report.strict)
-                run.warn(*filter(None, [notice]))
+            case = self._case(plan)
             command = command_for(plan, run, report.base, report.head) if plan.head else None
             stopped = case.stopped or plan.name in self._stopped
             report.cases.append(replace(case, reproduce=command, stopped=stopped))
@@ -176,7 +222,3 @@ class _Comparer:
         if not report.shard:
             refuse_unmeasured(report)
         return Compared(report, states)
-
-
-def _with_rechecks(plans: list[CasePlan]) -> list[CasePlan]:
-    return [*plans, *(plan.recheck for plan in plans if plan.recheck)]

@@ -4,23 +4,27 @@ from __future__ import annotations
 
 import filecmp
 import hashlib
+import os
 import pkgutil
 import re
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
-from pathlib import Path
+from dataclasses import dataclass, field, replace
+from pathlib import Path, PurePosixPath
 
 from kernelwatch.config import Config, load_config
 from kernelwatch.errors import UserError
 from kernelwatch.revisions.builds.cache import Install
 from kernelwatch.revisions.checkout import Checkout, digest_of
+from kernelwatch.revisions.overlay import link_over
 from kernelwatch.suites.suite import Suite
 from kernelwatch.suites.toml import read_table
 from kernelwatch.worker.protocol import Entry, ImportRules
 
 CACHE = "{cache}"
+
+Files = Mapping[str, bytes | None]  # by name; None for one that must not exist
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +56,56 @@ class Source:
 
     def benchmark_paths(self) -> list[Path]:
         return [self.root / path for suite in self.suites for path in suite.paths()]
+
+    def files_of(self, entry: Entry) -> list[str]:
+        return [file for suite in self.suites for file in suite.files_of(entry, self.root)]
+
+    def packages(self) -> list[str]:
+        """The project's, by their folders' paths from the root."""
+        names = self.rules.project_names
+        return [(folder / name).as_posix() for folder in self._source_folders() for name in names]
+
+    def home_of(self, file: str) -> str | None:
+        """The outermost folder above a benchmark that holds none of the project."""
+        above, sources = PurePosixPath(file).parents, self._source_folders()
+        folders = [
+            str(f) for f in above if f.name and not any(s.is_relative_to(f) for s in sources)
+        ]
+        apart = [folder for folder in folders if folder not in self.packages()]
+        return next(reversed(apart or folders), None)
+
+    def with_files(self, files: Files, folder: Path, made_at: float) -> Source:
+        """A copy in `folder`, without what workers have built since `made_at`."""
+        moved = {str(self.root): str(folder)}
+        link_over(self.root, folder, files, made_at)
+        # A build has installed copies of the files.
+        for site in (p for p in self.rules.import_path if not Path(p).is_relative_to(self.root)):
+            twins = {
+                os.path.relpath(name, source): content
+                for name, content in files.items()
+                for source in self._source_folders() or [Path()]
+                if Path(name).is_relative_to(source)
+            }
+            twins = {name: twins[name] for name in twins if Path(site, name).is_file()}
+            link_over(Path(site), copy := folder.with_suffix(".site"), twins, made_at)
+            moved = {site: str(copy), **moved}
+
+        def move(path: str) -> str:
+            inside = (old for old in moved if Path(path).is_relative_to(old))
+            return next((moved[old] + path.removeprefix(old) for old in inside), path)
+
+        rules = replace(
+            self.rules,
+            root=str(folder),
+            import_path=list(map(move, self.rules.import_path)),
+            benchmark_dir=move(self.rules.benchmark_dir),
+        )
+        content = ascii([self.content_id, sorted(files.items())]).encode()
+        return replace(self, rules=rules, content_id=hashlib.sha256(content).hexdigest()[:24])
+
+    def _source_folders(self) -> list[Path]:
+        folders = map(Path, self.rules.import_path)
+        return [f.relative_to(self.root) for f in folders if f.is_relative_to(self.root)]
 
 
 def make_source(

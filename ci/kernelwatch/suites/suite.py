@@ -17,10 +17,10 @@ class Suite(ABC):
 
     @abstractmethod
     def paths(self) -> list[Path]:
-        """Its files and folders.
+        """The files and folders that the user named.
 
-        A relative one starts at the checkout's root, and head's copy is laid over base's. An
-        absolute one is used where it lies.
+        A relative one starts at the checkout's root, and head's copy is laid over base's until a
+        trace shows better. An absolute one is used where it lies.
         """
 
     @abstractmethod
@@ -35,12 +35,12 @@ class Suite(ABC):
     def why_empty(self) -> UserError:
         """What to tell the user if it has no case."""
 
-    def as_lent(self, base: Checkout, head: Checkout) -> Suite:
-        """Head's copy, with whatever else base needs to run it as head does."""
-        return self
+    @abstractmethod
+    def files_of(self, entry: Entry, root: Path) -> list[str]:
+        """If the entry is this suite's: its file, and then those that configure it."""
 
-    def with_edited_support(self, base: Checkout, head: Checkout) -> Suite:
-        """Base's copy, with whatever else head has edited or added that may change what it does."""
+    def beside(self, base: Checkout, head: Checkout) -> Suite:
+        """With whatever else one side needs to run it as the other does."""
         return self
 
     def cases(self, entry: Entry, found: list[Any]) -> list[CaseRef]:
@@ -54,10 +54,6 @@ class Suite(ABC):
     def second_try(self, entry: Entry) -> Entry | None:
         """Another way to run an entry that failed part of the way through."""
         return None
-
-    def own_files(self) -> list[str]:
-        """Those that asv's suite must leave alone, should they lie in its folder."""
-        return [str(path) for path in self.paths()]
 
     def package_folder(self, root: Path) -> Path | None:
         """A folder that workers must be able to import as a package."""

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping, Set
 from dataclasses import dataclass, field
 
 Part = tuple[int, int, int]  # a line, and its columns from the first to just past the last
+Place = tuple[str, int]  # a file and a line
+PROGRAM = ""  # stands among the files that were read, for whatever a started program reads
 
 
 class Lines(dict[str, int]):
@@ -21,6 +23,10 @@ class Lines(dict[str, int]):
     def has(self, file: str, first: int, last: int | None = None) -> bool:
         """Whether it has that line, or any from there to the last."""
         return bool(self.get(file, 0) >> first & (1 << (last or first) - first + 1) - 1)
+
+    def places(self) -> Iterator[Place]:
+        for file, bits in self.items():
+            yield from ((file, n) for n, bit in enumerate(f"{bits:b}"[::-1]) if bit == "1")
 
     @classmethod
     def union(cls, parts: Iterable[Lines]) -> Lines:
@@ -45,3 +51,9 @@ class Trace:
     wrapped: Lines = field(default_factory=Lines)
     set_up: frozenset[str] = frozenset()  # the files of any code that its worker has run to set up
     opened: frozenset[str] = frozenset()  # the files that its worker has opened or listed
+    # For each of those, the lines that led there, back to the top level of a module.
+    readers: Mapping[str, Set[Place]] = field(default_factory=dict)
+    # Functions go by their first lines.
+    entered: Set[Place] = frozenset()  # the outermost of the call
+    calls: Set[tuple[Place, Place]] = frozenset()  # within it
+    set_up_functions: Lines = field(default_factory=Lines)

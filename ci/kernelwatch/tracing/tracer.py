@@ -7,6 +7,7 @@ import inspect
 import io
 import os
 import re
+import subprocess
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -21,12 +22,14 @@ from kernelwatch.internals import torch as torch_internals
 from kernelwatch.internals import triton as triton_internals
 from kernelwatch.internals.triton import LAUNCH_FUNCTION, kernel_launched_in
 from kernelwatch.tracing.events import Events
-from kernelwatch.tracing.trace import Lines, Part, Trace
+from kernelwatch.tracing.trace import PROGRAM, Lines, Part, Place, Trace
 
 # An audit hook would see more, but it cannot be removed, and would slow the timed calls.
 _OPENERS = ((builtins, "open"), (io, "open"), (os, "open"), (os, "scandir"), (os, "listdir"))
 _open = open  # for our own reading, which is not the project's
 _BRANCHES_WITHIN = re.compile(rb"\bif\b.*\belse\b|^\s*(if|elif|for|while)\b.*:\s*[^\s#]")
+_STARTERS = ((subprocess.Popen, "__init__"), (os, "system"))
+_BUILDERS = ("subprocess", "os", "torch.utils.cpp_extension")  # they start what their callers ask
 _CONSTRUCTORS = ("__init__", "__post_init__", "__new__")
 
 
@@ -39,6 +42,7 @@ class _Record:
         self.callees: dict[CodeType, set[CodeType]] = defaultdict(set)
         self.kernels: dict[CodeType | None, set[Any]] = defaultdict(set)
         self.wrapped: set[CodeType] = set()
+        self.entered: set[CodeType] = set()
 
     def reached_from(self, starts: Iterable[CodeType]) -> set[CodeType]:
         reached = set(waiting := list(starts))
@@ -57,8 +61,8 @@ class Tracer:
         self._source_folders: list[str] = []
         self._set_up, self._call = _Record(), _Record()
         self._record: _Record | None = None  # the one that is being added to
-        self._opened: set[str] = set()
         self._watching, self._events = ExitStack(), Events(self._on_call, LAUNCH_FUNCTION)
+        self._readers: dict[str, set[Place]] = defaultdict(set)
         self.name_of = cache(self._find_name)
         self._branching_lines = cache(_find_branching_lines)
         self._lines_of = cache(self._find_lines)
@@ -111,6 +115,11 @@ class Tracer:
         # A library may replay the launches of an earlier call, out of Triton's sight.
         launches = call.kernels.values() or [before.kernels.get(c, ()) for c in earlier_calls]
         wrapped = call.wrapped | (before.wrapped if call.lines.keys() & earlier_calls else set())
+        functions = (code for code in before.lines if code.co_name != "<module>")
+
+        def place(code: CodeType) -> Place:
+            return self.name_of(code.co_filename) or "", code.co_firstlineno
+
         return Trace(
             called=self._named((code, call.lines[code]) for code in call.lines),
             prepared=self._named((code, before.lines.get(code, ())) for code in prepared),
@@ -118,7 +127,11 @@ class Tracer:
             compiled=Lines.union(self._lines_of(k) for kernels in launches for k in kernels),
             wrapped=self._named((code, [code.co_firstlineno]) for code in wrapped),
             set_up=frozenset(filter(None, (self.name_of(c.co_filename) for c in before.lines))),
-            opened=frozenset(self._opened),
+            opened=frozenset(self._readers) - {PROGRAM},
+            readers={file: set(places) for file, places in self._readers.items() if places},
+            entered=set(map(place, call.entered)),
+            calls={(place(a), place(b)) for a in call.lines for b in call.callees.get(a, ())},
+            set_up_functions=self._named((c, [c.co_firstlineno]) for c in functions),
         )
 
     def watch_dynamo(self, compiler: Any) -> None:
@@ -153,6 +166,9 @@ class Tracer:
         elif self._record is None:
             for owner, name in _OPENERS:
                 self._watching.enter_context(replacing(owner, name, self._noting(owner, name)))
+            for starter, name in _STARTERS:
+                noting = self._noting_program(getattr(starter, name))
+                self._watching.enter_context(replacing(starter, name, noting))
             self._watching.callback(self._events.stop)
             self._events.start()
         self._record = record
@@ -162,14 +178,37 @@ class Tracer:
 
         def opener(*args: Any, **kwargs: Any) -> Any:
             path = next(iter([*args, *kwargs.values()]), ".")
-            if isinstance(path, str | bytes | os.PathLike):
-                self._opened.update(filter(None, [self._find_name(os.fsdecode(path))]))
+            is_path = isinstance(path, str | bytes | os.PathLike)
+            if is_path and (file := self._find_name(os.fsdecode(path))):
+                self._readers[file].update(self._places(sys._getframe(1)))
             return real(*args, **kwargs)
 
         # shutil asks these sets whether a function takes file descriptors.
         for supported in (os.supports_dir_fd, os.supports_fd):
             supported.update([opener] if real in supported else [])
         return opener
+
+    def _noting_program(self, real: Callable[..., Any]) -> Callable[..., Any]:
+        """Only those that the project starts itself, and not a compiler that Triton does."""
+
+        def starter(*args: Any, **kwargs: Any) -> Any:
+            frame = sys._getframe(1)
+            while frame.f_back and frame.f_globals.get("__name__") in _BUILDERS:
+                frame = frame.f_back
+            command = kwargs.get("args", args[-1] if len(args) < 2 else args[1])
+            words = command.split() if isinstance(command, str) else command
+            is_git = isinstance(words, list | tuple) and list(words[:1]) == ["git"]
+            if self.name_of(frame.f_code.co_filename) and not is_git:
+                self._readers[PROGRAM].add(next(self._places(frame)))
+            return real(*args, **kwargs)
+
+        return starter
+
+    def _places(self, frame: FrameType | None) -> Iterator[Place]:
+        while frame:
+            if name := self.name_of(frame.f_code.co_filename):
+                yield name, frame.f_lineno
+            frame = None if frame.f_code.co_name == "<module>" else frame.f_back
 
     def _on_call(self, frame: FrameType, event: str, _: object) -> Any:
         code, record = frame.f_code, self._record
@@ -181,6 +220,8 @@ class Tracer:
             return None
         if caller := self._caller(frame):
             record.callees[caller].add(code)
+        if caller not in record.lines:
+            record.entered.add(code)
         lines = record.lines[code]
         if not code.co_flags & inspect.CO_OPTIMIZED:
             return None  # running a module's `def` is not running that function

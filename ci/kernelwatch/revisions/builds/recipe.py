@@ -23,6 +23,7 @@ INCLUDED_SUFFIXES = (
     *(".h", ".hh", ".hpp", ".hxx", ".cuh", ".inl", ".inc", ".ipp", ".tpp"),
     *(".pxd", ".pxi", ".ptx", ".s", ".S"),
 )
+NATIVE_ENDINGS = (*NATIVE_SUFFIXES, *INCLUDED_SUFFIXES)
 _BUILD_FILES = (
     *("setup.py", "setup.cfg", "pyproject.toml", "MANIFEST.in", "Cargo.toml", "Cargo.lock"),
     *("CMakeLists.txt", "CMakePresets.json", ".cmake", "Makefile", "makefile", ".mk", ".ninja"),
@@ -95,7 +96,7 @@ def _sources(config: Config, recipe: Recipe, checkout: Checkout) -> dict[str, st
             'Give folders or globs from the project\'s root, such as ["csrc", "*.cu"].',
         )
     # A header or a build script that the setting forgot must not leave a change unmeasured.
-    endings = (*NATIVE_SUFFIXES, *INCLUDED_SUFFIXES, *_BUILD_FILES)
+    endings = (*NATIVE_ENDINGS, *_BUILD_FILES)
     in_commands = set(re.findall(r"[\w.+-]+", " ".join([*recipe.build, *(recipe.install or [])])))
     return native | {
         name: digest
@@ -112,8 +113,7 @@ def _is_link_to_native(checkout: Checkout, name: str, native: dict[str, str]) ->
         return False
     folder = os.path.relpath(link.resolve(), checkout.root.resolve())
     below = (other for other in checkout.digests if PurePosixPath(other).is_relative_to(folder))
-    endings = (*NATIVE_SUFFIXES, *INCLUDED_SUFFIXES)
-    return any(other in native or other.endswith(endings) for other in below)
+    return any(other in native or other.endswith(NATIVE_ENDINGS) for other in below)
 
 
 def _commands(setting: str | list[str] | None) -> list[str] | None:

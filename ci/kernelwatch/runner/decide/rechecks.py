@@ -13,7 +13,7 @@ from kernelwatch.runner.decide.state import CaseState
 from kernelwatch.runner.plan.loosening import loosened_check, some_of
 from kernelwatch_reports import findings
 from kernelwatch_reports.comparison import Case, Notice
-from kernelwatch_reports.findings import Harm, slowdown
+from kernelwatch_reports.findings import Harm, Kind, slowdown
 
 _MUCH_WORSE = 1.25
 _BASES_COPY = "Base's copy of it judged this comparison."
@@ -49,6 +49,8 @@ def with_recheck(
     case: Case, old: Case, state: CaseState, recheck: CaseState, *, strict: bool
 ) -> tuple[Case, Notice | None]:
     """`old` is the case under base's benchmark. It stands if it is the worse of the two."""
+    if not state.plan.trusts_recheck and old.verdict != "slower":
+        return case, None
     # Base's copy knows nothing of a tightening.
     old = replace(old, edited=True, advisory=old.advisory and case.advisory)
     if case.verdict == "skipped" and case.base is None:
@@ -65,6 +67,17 @@ def with_recheck(
     if _is_less_sure(case, old, strict):
         return case, loosening(change, "Head's copy of it is inconclusive.")
     return _in_place_of(case, old), loosening(change, _BASES_COPY)
+
+
+def with_own_copies(case: Case, own: Case) -> Case:
+    """`own` is the case with each side under its own copy of everything."""
+    if not {f.kind for f in findings.of_case(own)} & {Kind.SLOWER, Kind.MAYBE_SLOWER}:
+        return case
+    note = (
+        f"With each side under its own copy of the benchmark, head is {slowdown(own) or 0:.2f}x "
+        "slower. Either the edit asks for more work, or it slows the code under test."
+    )
+    return replace(case, edited=True, slower_by_edit=True, notes=[*case.notes, note])
 
 
 def _with_failed_recheck(
@@ -93,7 +106,7 @@ def _with_failed_recheck(
 def _passes_on_base(state: CaseState) -> bool:
     """Whether head's benchmark passed on base. If not, a change of interface forced the edit."""
     base, plan = final_state(state).base, state.plan
-    if not (base and base.first) or base.outcome or plan.keeps_old_helper:
+    if not (base and base.first) or base.outcome:
         return False
     return base.variant.case is not plan.original
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
+from copy import copy
 from dataclasses import replace
 from typing import Any
 
@@ -16,7 +17,6 @@ from kernelwatch.runner.cases import CaseList, CasePlan, Variant
 from kernelwatch.runner.options import RunOptions
 from kernelwatch.runner.plan.loosening import loosens_tolerance
 from kernelwatch.runner.plan.sources import Sources
-from kernelwatch.suites.edits import Edits
 from kernelwatch.worker.protocol import BenchmarkInfo, CaseRef, Failed
 from kernelwatch_reports.comparison import Notice, case_label
 
@@ -27,27 +27,26 @@ class Pairing:
     def __init__(
         self, gate: Gate, options: RunOptions, sources: Sources, head: CaseList, base: CaseList
     ) -> None:
-        self._sources, self._head, self._base = sources, head, base
+        self.sources, self._head, self._base = sources, head, base
         self._settings, self._factor = gate.strictest.settings, options.factor
         self._base_settings = gate.base.settings if options.gate else None
         self._by_value: dict[_Key, list[CaseRef]] = defaultdict(list)
         for case in base.cases.values():
             self._by_value[_key(case.benchmark.name, case)].append(case)
         self._on_head = {_key(case.benchmark.name, case) for case in head.cases.values()}
-        # A script that holds its own kernel differs between the sides, but is copied to neither.
-        is_overlaid = (sources.head_old.root, sources.base.root) != (
-            sources.head.root,
-            sources.base_own.root,
-        )
-        self._has_other_benchmarks = sources.head_old is not sources.head and (
-            is_overlaid or gate.changes_set_up
-        )
-        self._edits = Edits(frozenset(), touches_all=gate.changes_set_up)
-        if self._has_other_benchmarks and not gate.changes_set_up:
-            self._edits = Edits.between(sources.base_own, sources.head)
-        self._not_lent = Edits(frozenset())
-        if is_overlaid:
-            self._not_lent = Edits.not_lent(sources.base_own, sources.base, sources.head)
+        self._changes_set_up = gate.changes_set_up
+        self._has_other_benchmarks = sources.head_old is not sources.head
+        self._made: dict[tuple[str, bool], CasePlan] = {}
+
+    def under(self, sources: Sources) -> Pairing:
+        """The same cases, with other files lent."""
+        other = copy(self)
+        other.sources, other._made = sources, {}
+        other.plans()
+        return other
+
+    def counterpart(self, plan: CasePlan) -> CasePlan:
+        return self._made[plan.label, plan.is_dropped]
 
     def plans(self) -> list[CasePlan]:
         """Every case of either revision, in an order that all shards agree on."""
@@ -57,11 +56,11 @@ class Pairing:
         plans += map(self._lost, lost)
         for entry, problem in self._head.unimportable.items():
             if not any(entry.contains(case.benchmark.entry) for case in lost):
-                variants = [Variant(self._sources.head, problem=problem)]
+                variants = [Variant(self.sources.head, problem=problem)]
                 if on_base := self._base.import_problem(entry):
-                    variants.append(Variant(self._sources.base_own, None, on_base, is_base=True))
+                    variants.append(Variant(self.sources.base_own, None, on_base, is_base=True))
                 plans.append(self._plan(entry.label, {}, variants))
-        plans = [replace(plan, recheck=self._recheck(plan)) for plan in plans]
+        self._made = {(plan.label, plan.is_dropped): plan for plan in plans}
         return sorted(plans, key=lambda plan: plan.name)
 
     def notices(self) -> Iterator[Notice]:
@@ -77,7 +76,7 @@ class Pairing:
 
     def _paired(self, case: CaseRef) -> CasePlan:
         """Head's benchmark on both sides. If base cannot run it, base falls back to its own."""
-        sources, name = self._sources, case.benchmark.name
+        sources, name = self.sources, case.benchmark.name
         names, label = [name], case_label(name, case.params)
         if earlier := earlier_name(self._settings, label, case.benchmark.renamed_from):
             # A name that head still uses belongs to that benchmark.
@@ -95,7 +94,6 @@ class Pairing:
             own,
             notes=(f"Base has no such case of {earlier}, its renamed_from.",) if is_missing else (),
             is_edited=own.benchmark.version != case.benchmark.version if own else not problem,
-            keeps_old_helper=bool(own and self._not_lent.touch(own.benchmark, own.params)),
         )
         fallback: CasePlan | None = None
         if own is None or not _comparable(own, case):
@@ -128,26 +126,26 @@ class Pairing:
         if case_label(name, params) in self._head.cases:  # where it now stands for other values
             params = {**params, "only on": "base"}
         if problem := self._head.import_problem(case.benchmark.entry):
-            variants = [Variant(self._sources.head, problem=problem), variants[-1]]
+            variants = [Variant(self.sources.head, problem=problem), variants[-1]]
         return self._plan(name, params, variants, case, is_dropped=not problem)
 
     def _bases_copy(self, case: CaseRef) -> list[Variant]:
         """Base's benchmark on both sides, if there is a way to run it on head."""
-        sources, base = self._sources, Variant(self._sources.base_own, case, is_base=True)
+        sources, base = self.sources, Variant(self.sources.base_own, case, is_base=True)
         if sources.head_old is sources.head:
             return [base]
         return [Variant(sources.head_old, replace(case, index=None)), base]
 
-    def _recheck(self, plan: CasePlan) -> CasePlan | None:
+    def recheck(self, plan: CasePlan, *, is_edited: bool) -> CasePlan | None:
         """An edit of a benchmark applies to both sides, so it could hide what the old one shows."""
         own, head = plan.original, plan.head
-        if not (own and head and self._has_other_benchmarks):
+        if not (own and head) or self.sources.head_old is self.sources.head:
             return None
         if plan.is_dropped or isinstance(head.problem, Failed):
             return None
         old, new = own.benchmark, head.case and head.case.benchmark
-        is_same = new and (old.version, old.entry.label) == (new.version, new.entry.label)
-        if is_same and not self._edits.touch(old, own.params):
+        is_in_place = new and old.entry.label == new.entry.label
+        if is_in_place and not (is_edited or self._changes_set_up):
             return None
         variants = self._bases_copy(own)
         recheck = self._plan(plan.name, plan.params, variants, own, is_recheck=True)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import sys
+import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -22,7 +23,9 @@ from kernelwatch.runner.context import Run
 from kernelwatch.runner.faults import refuse_full_disk
 from kernelwatch.runner.plan.notices import checkout_notices, run_notices
 from kernelwatch.runner.plan.suites import find_suites
-from kernelwatch.suites.source import Source, make_source, source_folders, without_cache
+from kernelwatch.suites.edits.names import read
+from kernelwatch.suites.edits.roles import Edits
+from kernelwatch.suites.source import Files, Source, make_source, source_folders, without_cache
 from kernelwatch.suites.suite import Suite
 from kernelwatch.worker.machine_faults import names_fault_of_machine
 from kernelwatch_reports.comparison import Notice
@@ -39,6 +42,8 @@ class Sources:
     base: Source  # base's code under head's benchmarks
     base_own: Source  # base's code under its own; the same object if they are head's
     head_old: Source  # head's code under base's benchmarks; likewise
+    may_recheck: bool = True
+    made_at: float = field(default_factory=time.time)
 
     @classmethod
     def check_out(
@@ -69,19 +74,40 @@ class Sources:
                 raise
             refuse_full_disk(run.scratch)
             raise HeadDoesNotBuild(failure) from None
-        head = _source(run, head_checkout, suites, head_python, head_install, head_env)
+        lent = tuple(suite.beside(base_checkout, head_checkout) for suite in suites)
+        head = _source(run, head_checkout, lent, head_python, head_install, head_env)
         on_base = partial(make_source, python=base_python, install=base_install, variables=base_env)
-        lent = tuple(suite.as_lent(base_checkout, head_checkout) for suite in suites)
         root = overlay(base_checkout.root, head_checkout.root, _lent(lent), run.scratch / "both")
         base = on_base(config, base_checkout, lent, root=root)
-        if own == suites and root == base_checkout.root and not gate.changes_set_up:
-            return cls(head, base, base, head)
+        may_recheck = bool(run.options.gate and own)
+        if own == lent and root == base_checkout.root and not gate.changes_set_up:
+            return cls(head, base, base, head, may_recheck)
         base_own = on_base(gate.base, base_checkout, own)
-        if not (run.options.gate and own):
-            return cls(head, base, base_own, head)
+        if not may_recheck:
+            return cls(head, base, base_own, head, may_recheck)
         root = overlay(head_checkout.root, base_checkout.root, _lent(own), run.scratch / "olds")
         old = make_source(gate.base, head_checkout, own, head_python, head_install, root, head_env)
         return cls(head, base, base_own, old)
+
+    def edits_near_benchmarks(self, changed: list[str]) -> bool:
+        homes = {self.head.home_of(path.as_posix()) for path in _lent(self.head.suites)}
+        is_near = (Path(file).is_relative_to(home) for home in homes if home for file in changed)
+        return self.may_recheck and (self.head_old is not self.head or any(is_near))
+
+    def mixed(self, edits: Edits, scratch: Path) -> tuple[Sources, set[str], set[str]]:
+        """With only the helpers lent. Also the files that this changes for base, and for head."""
+
+        def mix(source: Source, wanted: Callable[[set[str]], Files], name: str) -> Source:
+            paths = _lent(source.suites)
+            lent = {file for file in edits.changed if any(map(Path(file).is_relative_to, paths))}
+            files = {f: new for f, new in wanted(lent).items() if new != read(source.root / f)}
+            moved.append(set(files))
+            return source.with_files(files, scratch / name, self.made_at) if files else source
+
+        moved: list[set[str]] = []
+        base = mix(self.base, edits.for_base, "help")
+        old = mix(self.head_old, edits.for_head if self.may_recheck else lambda _: {}, "past")
+        return replace(self, base=base, head_old=old), moved[0], moved[1]
 
 
 def source_alone(run: Run, commit: str | None) -> Source:
@@ -101,7 +127,7 @@ def _own_suites(
         with suppress(UserError):  # base's config names benchmarks that it does not have
             suites = find_suites(gate.base, run.options, base)
     own = filter(None, (suite.own_copy(gate.base, base) for suite in suites))
-    return tuple(suite.with_edited_support(base, head) for suite in own)
+    return tuple(suite.beside(base, head) for suite in own)
 
 
 def _lent(suites: tuple[Suite, ...]) -> list[Path]:

@@ -29,7 +29,7 @@ def find_suites(config: Config, options: RunOptions, checkout: Checkout) -> tupl
         suites.append(ScriptSuite.of(config, checkout, *split_script(config, folder, command)))
     # Beside others, asv's runs only if the config names it: `benchmarks/` often holds scripts.
     if not suites or ("benchmark_dir" in config.raw and not is_named):
-        taken = frozenset(Path(name).stem for suite in suites for name in suite.own_files())
+        taken = frozenset(path.stem for suite in suites for path in suite.paths())
         asv = AsvSuite.of(config, checkout, taken)
         folder = asv.package_folder(checkout.root)
         if not suites and (scripts := scripts_in_place_of_asv(checkout.root, folder)):

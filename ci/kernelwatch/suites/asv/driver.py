@@ -7,13 +7,13 @@ import os
 import pickle
 import sys
 from collections.abc import Callable
-from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from asv_runner.benchmarks.mark import SkipNotImplemented
 from asv_runner.benchmarks.timeraw import TimerawBenchmark
 
+from kernelwatch.internals import replacing
 from kernelwatch.internals.asv import current_params, override_attributes, wrapping_setups
 from kernelwatch.measuring.plain_calls import PlainCheck
 from kernelwatch.measuring.reading import finite_samples
@@ -63,7 +63,8 @@ class AsvDriver(Driver):
         if plain.applies and _is_timed_here(benchmark):
             benchmark.redo_setup()  # so that the first timed call gets a fresh one
             plain.check(TRACER.first_call_of(benchmark.func), *current_params(benchmark))
-        with TRACER.call() if request.trace else nullcontext():
+        timed = TRACER.call()(benchmark.func) if request.trace else benchmark.func
+        with replacing(benchmark, "func", timed):  # `setup` runs again between its rounds
             result = benchmark.do_run()
         values = result["samples"] if isinstance(result, dict) and "samples" in result else [result]
         device = describe_device(cuda_in_use())

@@ -47,6 +47,12 @@ class AsvSuite(Suite):
         # Benchmarks that head only borrows from the working tree count as base's too.
         return self if self.folder == _todays_folder(config) else None
 
+    def files_of(self, entry: Entry, root: Path) -> list[str]:
+        module = root / self.folder.parent / entry.name.replace(".", "/")
+        files = (module / "__init__.py", module.with_name(f"{module.name}.py"))
+        found = (f for f in files if entry.driver == _DRIVER and f.is_relative_to(root))
+        return [file.relative_to(root).as_posix() for file in found if file.is_file()][:1]
+
     def why_empty(self) -> UserError:
         return UserError(
             f"There are no benchmarks in {self.folder.name}/.",

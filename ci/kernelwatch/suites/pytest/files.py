@@ -28,7 +28,6 @@ _SECTIONS = {
     "setup.cfg": "tool:pytest",
 }
 CONFIG_FILES = tuple(_SECTIONS)
-_TEST_FOLDER = re.compile(r"(.+[_-])?(test(s|ing)?|bench(es|marks?)?|perf)([_-].+)?", re.IGNORECASE)
 _EVERY_TEST = "*"  # stands among the names if a fixture or a hook may make any test a benchmark
 
 _Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
@@ -57,14 +56,6 @@ def files_with_benchmarks(root: Path, names: Collection[str], wanted: Sequence[s
         return any(_is_timed(node, timing) for node in _parse(source).body)
 
     return [name for name in sources if any(may_hold_one(PurePosixPath(name), p) for p in wanted)]
-
-
-def helpers_of(files: Sequence[str], names: Collection[str]) -> list[str]:
-    """Those of `names` that are no tests, and share a folder for tests with one of `files`."""
-    folders = {f for file in files for f in PurePosixPath(file).parents}
-    starts = tuple(f"{folder}/" for folder in folders if _TEST_FOLDER.fullmatch(folder.name))
-    near = (name for name in names if name.startswith(starts))
-    return [name for name in near if not any(map(PurePosixPath(name).match, _USUAL_NAMES))]
 
 
 def configs_with_other_options(files: Sequence[str], base: Path, head: Path) -> list[str]:

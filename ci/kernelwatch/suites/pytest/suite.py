@@ -11,11 +11,7 @@ from kernelwatch.config import Config
 from kernelwatch.errors import UserError
 from kernelwatch.git import Repository
 from kernelwatch.revisions.checkout import Checkout
-from kernelwatch.suites.pytest.files import (
-    configs_with_other_options,
-    files_with_benchmarks,
-    helpers_of,
-)
+from kernelwatch.suites.pytest.files import configs_with_other_options, files_with_benchmarks
 from kernelwatch.suites.suite import Suite
 from kernelwatch.worker.protocol import Entry
 
@@ -62,22 +58,16 @@ class PytestSuite(Suite):
     def own_copy(self, config: Config, base: Checkout) -> PytestSuite:
         return self if self.apart else self._of(base.root, base.digests, self.wanted)
 
-    def as_lent(self, base: Checkout, head: Checkout) -> PytestSuite:
-        configs = [] if self.apart else configs_with_other_options(self.files, base.root, head.root)
-        return replace(self, support=(*self.support, *sorted(configs)))
+    def files_of(self, entry: Entry, root: Path) -> list[str]:
+        configs = (name for name in self.support if not name.endswith(".py"))
+        return [entry.name, *configs] if entry in self.entries(root) and not self.apart else []
 
-    def with_edited_support(self, base: Checkout, head: Checkout) -> PytestSuite:
-        """Helpers are not lent to base, as they may be code under test. Yet they may hold sizes."""
+    def beside(self, base: Checkout, head: Checkout) -> PytestSuite:
         if self.apart:
             return self
-        near = {*helpers_of(self.files, base.digests), *_conftests(self.files)}
-        edited = {name for name in near if base.digests.get(name) != head.digests.get(name)}
-        edited.update(configs_with_other_options(self.files, base.root, head.root))
-        if not edited:
-            return self
-        # An edit may reach a test through a helper that is itself the same.
-        edited |= {name for name in near if name.endswith(".py") and name in base.digests}
-        return replace(self, support=tuple(sorted(edited)))
+        present = {n for n in _conftests(self.files) if n in base.digests or n in head.digests}
+        configs = configs_with_other_options(self.files, base.root, head.root)
+        return replace(self, support=tuple(sorted({*present, *configs})))
 
     def why_empty(self) -> UserError:
         if self.files:

@@ -28,7 +28,6 @@ class Script(Entry):
     path: str = ""  # from the repository's root, as is `folder`
     arguments: tuple[str, ...] = ()
     folder: str | None = None  # holds it and its helpers
-    kernel_files: tuple[str, ...] = ()  # there, but part of the code under test
     submodules: tuple[str, ...] = ()
     timers: tuple[TimerSpec, ...] = ()
     version: str = ""

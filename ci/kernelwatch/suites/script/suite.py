@@ -1,4 +1,4 @@
-"""A revision's benchmark scripts, and which of the files around them are benchmark code."""
+"""A revision's benchmark scripts."""
 
 from __future__ import annotations
 
@@ -16,7 +16,6 @@ from typing import Any
 from kernelwatch.config import Config
 from kernelwatch.errors import UserError
 from kernelwatch.records.units import canonical
-from kernelwatch.revisions.builds.recipe import NATIVE_SUFFIXES
 from kernelwatch.revisions.checkout import Checkout
 from kernelwatch.suites.script.calls import Script, TimerSpec
 from kernelwatch.suites.script.names import name_calls
@@ -28,7 +27,6 @@ _DRIVER = "kernelwatch.suites.script.driver:ScriptDriver"
 _BENCHMARK_FOLDER = re.compile(
     r"(.+[_-])?(micro)?bench(es|marks?|marking)?([_-].+)?|perf(ormance)?|scripts", re.IGNORECASE
 )
-_DEFINES_KERNELS = re.compile(rb"^\s*@[\w.]*\b(jit|kernel|prim_func)\b|\bload_inline\(", re.M)
 # The time from one timing call to the next, which may hold a whole autotuning.
 _DEFAULT_TIMEOUT = 300.0
 
@@ -36,7 +34,6 @@ _DEFAULT_TIMEOUT = 300.0
 @dataclass(frozen=True)
 class ScriptSuite(Suite):
     script: Script
-    files: tuple[str, ...]  # the script and its helpers, which head lends to base
     is_borrowed: bool = False  # from the working tree, by a revision that lacks it
 
     @classmethod
@@ -53,8 +50,6 @@ class ScriptSuite(Suite):
         names = config.repository.working_files() if is_borrowed else checkout.digests
         near = {path, *(n for n in names if folder and n.startswith(f"{folder}/"))}
         near = {name for name in near if (root / name).is_file()}
-        # Laid over base, kernels that are kept beside the script would hide their own changes.
-        kernel_files = sorted(name for name in near if _defines_kernels(root / name))
         for name in near if is_borrowed else ():
             if not (checkout.root / name).exists():
                 (checkout.root / name).parent.mkdir(parents=True, exist_ok=True)
@@ -65,16 +60,18 @@ class ScriptSuite(Suite):
             path=path,
             arguments=tuple(words),
             folder=folder,
-            kernel_files=tuple(kernel_files),
             submodules=tuple(part.path for part in checkout.parts[1:]),
             timers=tuple(_timers(config)),
             version=_version(checkout.root, path, near),
             timeout=stated or _DEFAULT_TIMEOUT,
         )
-        return cls(script, tuple(sorted(near.difference(kernel_files))), is_borrowed)
+        return cls(script, is_borrowed)
 
     def paths(self) -> list[Path]:
-        return [Path(name) for name in self.files]
+        return [Path(self.script.path)]
+
+    def files_of(self, entry: Entry, root: Path) -> list[str]:
+        return [self.script.path] if entry.name == self.script.name else []
 
     def entries(self, root: Path) -> list[Entry]:
         return [self.script]
@@ -94,9 +91,6 @@ class ScriptSuite(Suite):
             return None
         return self.of(config, base, self.script.path, self.script.arguments)
 
-    def own_files(self) -> list[str]:
-        return [self.script.path]
-
     def why_empty(self) -> UserError:
         return UserError(
             f"{self.script.name} gave no case.",
@@ -106,7 +100,7 @@ class ScriptSuite(Suite):
 
 
 def _benchmark_folder(config: Config, checkout: Checkout, script: PurePosixPath) -> str | None:
-    """The outermost folder above the script that is named for benchmarks and is not the project."""
+    """Cases' names and versions depend on it, so histories do. It decides nothing that is lent."""
     sources = source_folders(config, checkout.root)
     project = config.asv.project.replace("-", "_").lower()
     for folder in reversed(script.parents):
@@ -115,12 +109,6 @@ def _benchmark_folder(config: Config, checkout: Checkout, script: PurePosixPath)
         if _BENCHMARK_FOLDER.fullmatch(folder.name) and not (holds_code or is_project):
             return folder.as_posix()
     return None
-
-
-def _defines_kernels(file: Path) -> bool:
-    if file.suffix == ".py":
-        return bool(_DEFINES_KERNELS.search(file.read_bytes()))
-    return file.suffix in (*NATIVE_SUFFIXES, ".h", ".hpp", ".cuh")
 
 
 def _timers(config: Config) -> Iterator[TimerSpec]:

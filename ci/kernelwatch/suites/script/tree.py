@@ -14,6 +14,7 @@ from types import ModuleType
 
 from kernelwatch.revisions.linked_copy import copy_on_write, link_tree
 from kernelwatch.suites.script.calls import Script
+from kernelwatch.tracing.tracer import TRACER
 from kernelwatch.worker.import_guard import allow_imports_from
 from kernelwatch.worker.protocol import ImportRules
 
@@ -31,8 +32,9 @@ class ScriptTree:
 
     def enter(self) -> None:
         """Makes this process what `python SCRIPT` in the repository's root would be."""
-        files = link_tree(self._shared, self.root, self._linked())
-        copy_on_write(self.root, files, Path(self.file).parent)
+        with TRACER.paused():
+            files = link_tree(self._shared, self.root, self._linked())
+            copy_on_write(self.root, files, Path(self.file).parent)
         allow_imports_from(str(self.root))
         sys.meta_path.insert(0, self)
         sys.path.insert(0, str(Path(self.file).parent))

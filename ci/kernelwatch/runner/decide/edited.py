@@ -1,0 +1,79 @@
+"""What else to measure, once a case's traces have shown which of head's changes it uses."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from kernelwatch.runner.cases import CasePlan
+from kernelwatch.runner.decide.conclusion import final_state
+from kernelwatch.runner.decide.state import CaseState, state_of
+from kernelwatch.runner.plan.pairing import Pairing
+from kernelwatch.suites.edits.observed import Observed
+from kernelwatch.suites.edits.roles import Edits, Use
+from kernelwatch.verdicts.decision import typical
+from kernelwatch.verdicts.outputs import lasting_input_difference
+
+
+def replanned(pairing: Pairing, states: Sequence[CaseState], scratch: Path) -> list[CaseState]:
+    """Each case with its recheck. One that was lent the wrong files starts again."""
+    first = pairing.sources
+    edits = Edits(first.base_own, first.head, list(map(_observed, states)))
+    sources, moved_on_base, moved_on_head = first.mixed(edits, scratch)
+    again, found = pairing.under(sources), []
+    for state, use in zip(states, edits.uses, strict=True):
+        plan, evidence, new = state.plan, state.evidence, again.counterpart(state.plan)
+        parts = {*use.tested, *use.helpers, *(() if final_state(state).rounds else use.params)}
+        moved = moved_on_head if plan.is_dropped else moved_on_base
+        if any(part.file in moved for part in (*parts, *use.unsure)) or (
+            new.head and not plan.head
+        ):
+            plan, evidence = new, ()
+        found.append(state_of(_with_recheck(plan, again, use), evidence))
+    return found
+
+
+def own_copies(state: CaseState, recheck: CaseState) -> CasePlan | None:
+    """Each side under its own copy of everything, if the edit alone seems to have made it worse.
+
+    The edit may be to the work that is asked for, or to code under test that passed for a helper.
+    """
+    head, base = final_state(state).head, final_state(recheck).base
+    if not (head and head.first and base and base.first and state.base) or head.outcome:
+        return None
+    if state.base.variant.case is state.plan.original:
+        return None  # that is how it was measured
+    old, new = ([reading.inputs for reading in side.readings] for side in (base, head))
+    units = {side.variant.case.benchmark.unit for side in (base, head) if side.variant.case}
+    if len(units) > 1 or lasting_input_difference(old, new, same_benchmark=False):
+        return None
+    was, now = typical(base.medians()), typical(head.medians())
+    loss = was - now if state.rules.higher_is_better else now - was
+    if loss <= abs(was) * state.threshold(state.rules) / 2:
+        return None
+    variants = (head.variant, base.variant)
+    return replace(state.plan, variants=variants, fallback=None, recheck=None, is_recheck=True)
+
+
+def _with_recheck(plan: CasePlan, pairing: Pairing, use: Use) -> CasePlan:
+    # A script's version also follows the kernels that it holds.
+    is_edited = bool(use.helpers) or (plan.is_edited and not (plan.script and plan.original))
+    recheck = pairing.recheck(plan, is_edited=is_edited or bool(use.unsure))
+    is_timing_only = bool(use.helpers or use.unsure) and not use.edits_benchmark_files
+    plan, *fallback = (
+        replace(each, is_edited=is_edited, trusts_recheck=not is_timing_only)
+        for each in filter(None, (plan, plan.fallback))
+    )
+    return replace(plan, recheck=recheck, fallback=next(iter(fallback), None))
+
+
+def _observed(state: CaseState) -> Observed:
+    variant = next((v for v in state.plan.variants if v.case), state.plan.variants[0])
+    sides = final_state(state).sides
+    traces = [(s.variant.source.root, trace) for s in state.sides for trace in state.traces(s)]
+    has_inputs = any(side.first and side.first.inputs for side in sides)
+    differ = bool(state.input_difference)
+    return Observed.of(
+        variant.source, variant.case, traces, has_inputs=has_inputs, inputs_differ=differ
+    )

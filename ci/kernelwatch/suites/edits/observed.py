@@ -1,0 +1,134 @@
+"""What one case's traces show: where its benchmark ends, and the code under test begins."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Callable, Iterable, Sequence, Set
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path, PurePosixPath
+
+from kernelwatch.suites.edits.definitions import words_of
+from kernelwatch.suites.edits.names import Names, Part
+from kernelwatch.suites.source import Source
+from kernelwatch.tracing.trace import PROGRAM, Place, Trace
+from kernelwatch.worker.protocol import CaseRef
+
+_SHARED_FILES = ("__init__.py", "conftest.py")
+# A label such as `<function large>` stays the same when its value is edited.
+_OPAQUE = re.compile(r"<[^:<>]*>")
+
+
+@dataclass(frozen=True)
+class Observed:
+    """One case, as it was first measured."""
+
+    traces: Sequence[tuple[Path, Trace]]  # each with the root that it ran in
+    file: str | None = None  # that holds its benchmark
+    names: Set[str] | None = None  # of its benchmark there; None if that is the whole file
+    home: str | None = None  # the benchmark's folder, unless that holds the project
+    settings: Sequence[str] = ()  # files that its runner reads
+    has_inputs: bool = False  # its tensors were seen, so a change of their sizes will show
+    inputs_differ: bool = False
+    counts_params: bool = False  # its label would not show an edit of their values
+
+    @classmethod
+    def of(
+        cls,
+        source: Source,
+        case: CaseRef | None,
+        traces: Sequence[tuple[Path, Trace]],
+        *,
+        has_inputs: bool = False,
+        inputs_differ: bool = False,
+    ) -> Observed:
+        if not (case and (files := source.files_of(case.benchmark.entry))):
+            return cls(traces)
+        info, is_opaque = case.benchmark, any(map(_OPAQUE.search, case.params.values()))
+        names = words_of(f"{info.name} {info.member}") if case.order is None else None
+        file, *settings = files
+        home = source.home_of(file)
+        return cls(traces, file, names, home, settings, has_inputs, inputs_differ, is_opaque)
+
+    def is_near(self, file: str) -> bool:
+        return file == self.file or bool(self.home and file.startswith(f"{self.home}/"))
+
+
+class TracedParts:
+    """One case's traces, as parts."""
+
+    def __init__(self, case: Observed, names: Names) -> None:
+        self.case, self._names = case, names
+        self.called = self._parts(lambda trace: trace.called.places())
+        self.kernels = self._parts(lambda t: (*t.compiled.places(), *t.wrapped.places()))
+        self.starts_program = any(PROGRAM in trace.readers for _, trace in case.traces)
+
+    @cached_property
+    def own(self) -> set[Part]:
+        """Where the benchmark starts, before any name is followed."""
+        file, wanted = self.case.file, self.case.names
+        if file is None:
+            return set()
+        above = {str(f / name) for f in PurePosixPath(file).parents for name in _SHARED_FILES}
+        shared = {name for name in above if self.case.is_near(name) or "conftest" in name}
+        return self._timed | {
+            Part(name, key)
+            for name in {file, *shared}
+            for key, definition in self._names.in_file(name)
+            if (name == file and (wanted is None or not definition.binds.isdisjoint(wanted)))
+            or definition.is_implicit
+        }
+
+    @cached_property
+    def tested(self) -> set[Part]:
+        builders = self._parts(lambda trace: trace.readers.get(PROGRAM, ()))
+        roots = {part for part in self.called if self._is_under_test(part)}
+        # A function of the benchmark's that starts a program may do much else besides.
+        for part in builders:
+            is_function = any(d.has(ast.FunctionDef) for d in self._names.definitions(part))
+            roots.update(() if is_function and part.file == self.case.file else [part])
+        roots |= self.kernels
+        return self._names.reached(roots, lambda part: part not in self._timed)
+
+    @cached_property
+    def _timed(self) -> set[Part]:
+        """The benchmark's own part of the call: the closure or the method that is timed."""
+        timed = set()
+        for root, trace in self.case.traces:
+            for place in trace.entered:
+                part, is_nested = self._names.at(root, place), self._names.is_nested(root, place)
+                is_named = part.name in (self.case.names or ())
+                is_kernel = not (is_named or self._imports_project or self.called - {part})
+                if self.case.is_near(part.file) and (
+                    is_nested or (part.file == self.case.file and not is_kernel)
+                ):
+                    timed.add(part)
+        return timed
+
+    @cached_property
+    def _imports_project(self) -> bool:
+        loaded = (file for _, trace in self.case.traces for file in trace.set_up)
+        return any(not self.case.is_near(f) and "conftest" not in f for f in loaded)
+
+    @cached_property
+    def _leading_to_project(self) -> set[Part]:
+        """The parts of the call that are the project's, or that call it."""
+        at, found = self._names.at, {p for p in self.called if not self.case.is_near(p.file)}
+        calls = {(at(r, a), at(r, b)) for r, trace in self.case.traces for a, b in trace.calls}
+        while new := {caller for caller, callee in calls if callee in found} - found:
+            found |= new
+        return found
+
+    def _is_under_test(self, part: Part) -> bool:
+        if part in self._timed:
+            return False
+        if any(kernel.file == part.file for kernel in self.kernels):
+            return True
+        if part.file == self.case.file:  # a wrapper or a baseline, if the kernels are elsewhere
+            return not self._imports_project
+        # One that runs beside the project's code, and never calls it, makes its arguments.
+        return part in self._leading_to_project or not self._leading_to_project
+
+    def _parts(self, places: Callable[[Trace], Iterable[Place]]) -> set[Part]:
+        return {self._names.at(root, p) for root, trace in self.case.traces for p in places(trace)}

@@ -1,0 +1,168 @@
+"""The role of each part that head has changed, and the files that follow from it.
+
+What a timed function calls is under test, and so is whatever that names, reads or builds. What
+only the benchmark names or reads is a helper. Anything else stays each side's own. Where a file
+lies only tells how far to look: a wrong "helper" is caught by measuring each side's own copy.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Collection, Iterator, Sequence, Set
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path, PurePosixPath
+
+from kernelwatch.revisions.builds.recipe import NATIVE_ENDINGS
+from kernelwatch.revisions.checkout import changed_paths
+from kernelwatch.source_hashes import NOT_MEASURED
+from kernelwatch.suites.edits.definitions import definitions_in, grafted
+from kernelwatch.suites.edits.names import Names, Part, read
+from kernelwatch.suites.edits.observed import Observed, TracedParts
+from kernelwatch.suites.source import Files, Source
+
+_FOR_PEOPLE = (".md", ".rst", ".html", ".pdf", ".png", ".svg", ".ipynb", ".gitignore")
+_WITH_PARAMS = NOT_MEASURED - {"params"}
+
+
+@dataclass(frozen=True)
+class Use:
+    """What one case uses, among the parts that head has changed."""
+
+    tested: Set[Part]
+    helpers: Set[Part]
+    params: Set[Part]  # they choose its cases, and change none
+    unsure: Set[Part]  # each side keeps its own, but they may be helpers, so base's are tried too
+    edits_benchmark_files: bool  # else a failure of base's copy may only be a mismatch of parts
+
+
+class Edits:
+    def __init__(self, base: Source, head: Source, cases: Sequence[Observed]) -> None:
+        self._base, self._head = base.checkout.root, head.checkout.root
+        self.changed = set(changed_paths(base.checkout, head.checkout))
+        traces = [pair for case in cases for pair in case.traces]
+        self._entries = {case.file for case in cases if case.file}
+        self._names = Names((self._base, self._head), traces, self._entries, self.changed)
+        self._differs = cache(self._find_difference)
+        all_traced = [TracedParts(case, self._names) for case in cases]
+        self._tested = {part for traced in all_traced for part in traced.tested}
+        self._tested |= {Part(file) for file in self.changed if _is_native(file)}
+        self._tested_files = {part.file for part in self._tested}
+        self._kernel_files = {part.file for traced in all_traced for part in traced.kernels}
+        far = (p.file for r in all_traced for p in r.called if not r.case.is_near(p.file))
+        packages = {p for p in head.packages() if not any(_is_below(e, p) for e in self._entries)}
+        self._library = {*packages, *(file.partition("/")[0] for file in far)}
+        self._lent_whole = {
+            file
+            for file in self.changed & self._names.loaded
+            if file not in self._tested_files and any(case.is_near(file) for case in cases)
+        }
+        self.uses = list(map(self._use, all_traced))
+
+    def for_base(self, lent: Collection[str]) -> Files:
+        """Base's files under head's helpers. `lent` are those that the user named as benchmarks."""
+        return self._mixed(self._base, self._head, lent, set())
+
+    def for_head(self, lent: Collection[str]) -> Files:
+        unsure = {part for use in self.uses for part in use.unsure}
+        return self._mixed(self._head, self._base, lent, unsure)
+
+    def _mixed(self, own: Path, other: Path, lent: Collection[str], more: Set[Part]) -> Files:
+        helpers = {part for use in self.uses for part in (*use.helpers, *use.params)} | more
+        kept = {*self._tested, *(part for use in self.uses for part in use.unsure)} - more
+        helpers -= kept
+        files = {}
+        for file in self.changed & {*lent, *self._lent_whole, *(part.file for part in helpers)}:
+            mine, theirs = read(own / file), read(other / file)
+            given, held = ({p.name for p in parts if p.file == file} for parts in (helpers, kept))
+            if Part(file) in kept or Part(file) in helpers:
+                files[file] = mine if Part(file) in kept else theirs
+            elif file in self._entries or not (held or file in self._tested_files):
+                is_whole = file in lent or file in self._lent_whole or mine is None
+                files[file] = (
+                    grafted(theirs, mine, held) if is_whole else grafted(mine, theirs, given)
+                )
+            else:
+                files[file] = grafted(mine, theirs, given)
+        return files
+
+    def _use(self, traced: TracedParts) -> Use:
+        case = traced.case
+
+        def helpers(ignored: Set[str]) -> set[Part]:
+            found = self._names.reached(
+                traced.own, lambda part: self._is_helper(part, case), ignored, loosely=True
+            )
+            return {part for part in found if self._differs(part, ignored)}
+
+        with_params = helpers(_WITH_PARAMS)
+        used = set(with_params) if case.counts_params else helpers(NOT_MEASURED)
+        # Beside a kernel, or where the call runs nothing else, a constant is likelier its own.
+        is_bare = not (traced.kernels or traced.called & traced.tested)
+        doubtful = {
+            part
+            for part in (() if case.inputs_differ else used)
+            if self._is_among_tested(part, case) or (is_bare and not self._is_own(part, case))
+        }
+        with_params, used = with_params - doubtful, used - doubtful
+        used |= set(map(Part, self.changed.intersection(case.settings)))
+        tested = {part for part in traced.tested if self._differs(part, frozenset())}
+        unseen = {Part(file) for file in self._unseen(traced)}
+        native = {Part(f) for f in self.changed if _is_native(f) and case.is_near(f)}
+        near = {part for part in tested if case.is_near(part.file)}
+        # A launcher beside the benchmark may only pass its sizes on to the project's code.
+        has_more = tested - near or any(map(_is_native, self.changed))
+        unsure = doubtful | {part for part in near if has_more and not _is_native(part.file)}
+        (unsure if traced.starts_program else used).update(unseen)
+        is_own = any(self._is_own(part, case) for part in used)
+        return Use(tested | native, used, with_params - used, unsure, is_own)
+
+    def _is_helper(self, part: Part, case: Observed) -> bool:
+        if part in self._tested:
+            return False
+        in_library = any(_is_below(part.file, folder) for folder in self._library)
+        holds_tested = self._is_among_tested(part, case)
+        if not holds_tested and (case.is_near(part.file) or not in_library):
+            return True
+        definitions = self._names.definitions(part)
+        if any(d.has(ast.FunctionDef, ast.ClassDef) for d in definitions):
+            if holds_tested or not self._names.has_run(part):
+                return False
+        elif not self._names.used_by(part).isdisjoint(self._tested):
+            return False  # such as a launcher with its arguments bound
+        elif definitions and not any(d.has(ast.Call) for d in definitions):
+            return True
+        # The project's own set-up may be a planner, but may just as well give the case its sizes.
+        return not case.has_inputs
+
+    def _is_own(self, part: Part, case: Observed) -> bool:
+        return case.is_near(part.file) or part.file in case.settings or "conftest" in part.file
+
+    def _is_among_tested(self, part: Part, case: Observed) -> bool:
+        files = self._kernel_files if case.is_near(part.file) else self._tested_files
+        return part.file in files and part.file not in self._entries
+
+    def _unseen(self, traced: TracedParts) -> Iterator[str]:
+        """Programs and native code read files out of a trace's sight."""
+        for file in self.changed - self._names.loaded - self._names.read_files:
+            is_near, is_python = traced.case.is_near(file), file.endswith(".py")
+            may_be_read = is_near + traced.starts_program > is_python
+            if may_be_read and not file.endswith((*_FOR_PEOPLE, *NATIVE_ENDINGS)):
+                yield file
+
+    def _find_difference(self, part: Part, ignored: Set[str]) -> bool:
+        if part.file not in self.changed or not part.name:
+            return part.file in self.changed
+        found = (
+            definitions_in(read(r / part.file)).get(part.name) for r in (self._base, self._head)
+        )
+        old, new = (definition.text(ignored) if definition else [] for definition in found)
+        return old != new
+
+
+def _is_below(file: str, folder: str) -> bool:
+    return PurePosixPath(file).is_relative_to(folder)
+
+
+def _is_native(file: str) -> bool:
+    return file.endswith(NATIVE_ENDINGS)
