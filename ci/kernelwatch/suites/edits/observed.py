@@ -91,6 +91,11 @@ class TracedParts:
         roots |= self.kernels
         return self._names.reached(roots, lambda part: part not in self._timed)
 
+    def take_closure_for_kernel(self) -> None:
+        """For a script that has nothing else to test."""
+        if self.case.names is None and not self._imports_project:
+            self.tested = self._names.reached(self._timed, lambda _: True)
+
     @cached_property
     def _timed(self) -> set[Part]:
         """The benchmark's own part of the call: the closure or the method that is timed."""

@@ -45,6 +45,10 @@ class Edits:
         self._names = Names((self._base, self._head), traces, self._entries, self.changed)
         self._differs = cache(self._find_difference)
         all_traced = [TracedParts(case, self._names) for case in cases]
+        with_kernels = {traced.case.file for traced in all_traced if traced.tested}
+        for traced in all_traced:
+            if traced.case.file not in with_kernels:
+                traced.take_closure_for_kernel()
         self._tested = {part for traced in all_traced for part in traced.tested}
         self._tested |= {Part(file) for file in self.changed if _is_native(file)}
         self._tested_files = {part.file for part in self._tested}
