@@ -273,7 +273,8 @@ def test_merged_shards_come_to_the_same(project, report):
 def test_a_flag_is_obeyed_and_a_lost_case_is_amber_unless_block_on_names_it(project):
     arguments = "--factor", 3, "-b", "deleted$", "-b", "gone"
     run = project.continuous(*arguments)
-    assert run.status == 0 and "Not blocked: " in run.stdout and "no longer measured" in run.stdout
+    said = " ".join(run.stdout.split())
+    assert run.status == 0 and "Not blocked: " in said and "no longer measured" in said
     project.configure(block_on=["lost"])
     try:
         run = project.continuous(*arguments)
