@@ -10,6 +10,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from lowbit.models.conversion import frozen_weights
 from lowbit.models.experts import FrozenExperts, is_llama4, stack_names
 from lowbit.models.patches import wrap
 
@@ -20,6 +21,20 @@ def teach_tuners(tuners_utils: Any) -> None:
 
 def teach_lora(layer: Any) -> None:
     wrap(layer.ParamWrapper, "_activate_lora", _activate)
+
+
+def teach_copies(other: Any) -> None:
+    wrap(other.ModulesToSaveWrapper, "update", _copy_to_train)
+
+
+def _copy_to_train(
+    original: Callable[..., None], wrapper: Any, adapter_name: str, *args: Any, **kwargs: Any
+) -> None:
+    """peft trains a copy of each of its `modules_to_save`, so that needs wide weights."""
+    original(wrapper, adapter_name, *args, **kwargs)
+    active = adapter_name == wrapper.active_adapter
+    for layer, field in set(frozen_weights(wrapper.modules_to_save[adapter_name]).values()):
+        layer.widen(field, nn.Parameter(layer.dequantized(field), requires_grad=active))
 
 
 def _inject(

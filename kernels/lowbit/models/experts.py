@@ -32,7 +32,8 @@ def is_experts(module: nn.Module) -> bool:
 
 
 def is_llama4(module: nn.Module, name: str = "Llama4TextExperts") -> bool:
-    return own_class(module).__name__ == name
+    # peft parametrizes a stack while it adds its update, which renames the class.
+    return own_class(module).__name__.removeprefix("Parametrized") == name
 
 
 def trait(experts: nn.Module, name: str) -> bool:

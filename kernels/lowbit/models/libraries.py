@@ -1,5 +1,6 @@
 """What lowbit adds to each library that it works with, once the program imports that library."""
 
+import functools
 from typing import Any
 
 from lowbit.models import adapters, experts, parallel
@@ -7,6 +8,7 @@ from lowbit.models.checkpoints.saving import teach_saving
 from lowbit.models.patches import after_import
 
 
+@functools.cache  # once, even if lowbit is reloaded
 def extend_libraries() -> None:
     after_import(
         {
@@ -14,6 +16,7 @@ def extend_libraries() -> None:
             "transformers.modeling_utils": _teach_checkpoints,
             "peft.tuners.tuners_utils": adapters.teach_tuners,
             "peft.tuners.lora.layer": adapters.teach_lora,
+            "peft.utils.other": adapters.teach_copies,
             "torch.distributed.tensor.parallel.style": parallel.teach_tensor_parallelism,
         }
     )

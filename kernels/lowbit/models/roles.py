@@ -23,7 +23,11 @@ def heads(model: nn.Module) -> set[nn.Module]:
         found.append(owner.get_output_embeddings())
         if owner.base_model is not owner:
             # A task's head, such as a classifier, lies beside the base model.
-            found += [child for child in owner.children() if isinstance(child, nn.Linear)]
+            found += [
+                child
+                for child in owner.children()
+                if isinstance(child, nn.Linear) or type(child).__name__.endswith(("Head", "Heads"))
+            ]
     if not owners:
         # A last layer that maps back to the vocabulary of an embedding before it.
         layers = [m for m in model.modules() if isinstance(m, nn.Linear | nn.Embedding)]

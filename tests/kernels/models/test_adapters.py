@@ -92,6 +92,28 @@ def test_a_merge_keeps_an_update_far_smaller_than_nvfp4s_steps(safe, dora, tmp_p
     assert torch.equal(logits(load(tmp_path)), logits(merged))
 
 
+@each_order
+def test_lora_on_llama_4s_experts_trains_under_a_training_recipe(order):
+    model = in_order(order, make("llama4_text"), "bf16", **STACKS)
+    twin = adapt(make("llama4_text"), init_lora_weights=False, **STACKS)
+    model.load_state_dict(trainable(twin), strict=False)
+    for each in (model, twin):
+        each(IDS, labels=IDS).loss.backward()
+    assert all(error(p.grad, trainable(twin)[n].grad) < 0.03 for n, p in trainable(model).items())
+
+
+@pytest.mark.parametrize("saved", ["o_proj", "mlp"])
+def test_modules_to_save_train_although_they_were_quantised(saved, tmp_path):
+    options = {"target_modules": ["q_proj"], "modules_to_save": [saved]}
+    model = in_order("convert first", make("mixtral"), "nvfp4_weights", **options)
+    assert trainable(model).keys() == trainable(adapt(make("mixtral"), **options)).keys()
+    train(model, 1)
+    model.save_pretrained(tmp_path)
+    base = lowbit.convert(make("mixtral"), "nvfp4_weights")
+    again = peft.PeftModel.from_pretrained(base, tmp_path)
+    assert torch.equal(logits(again), logits(model)) and not trainable(again)
+
+
 def test_no_filter_converts_what_peft_trains():
     model = adapt(make("llama"), r=16, target_modules=["q_proj"], modules_to_save=["down_proj"])
     names = trainable(model).keys()

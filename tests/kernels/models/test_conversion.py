@@ -33,6 +33,13 @@ def test_a_classifiers_head_and_a_shared_experts_gate_are_left():
     assert wide_layers(lowbit.convert(model, "fp8_weights")) == ["shared_expert_gate", "score"]
 
 
+def test_a_head_of_several_layers_is_left():
+    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 2}
+    config = transformers.RobertaConfig(vocab_size=32, num_hidden_layers=1, num_labels=16, **sizes)
+    model = transformers.RobertaForSequenceClassification(config)
+    assert wide_layers(lowbit.convert(model, "fp8_weights")) == ["dense", "out_proj"]
+
+
 def test_a_plain_models_head_and_router_are_known_by_their_sizes():
     block = {
         "pick": nn.Linear(32, 16),
