@@ -7,9 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from lowbit.casts import api as casts
-from lowbit.common.checks import check_scale, check_tensor
 from lowbit.common.dispatch import as_operator, once_differentiable
-from lowbit.common.formats import FP8_BLOCK, blocks_shape
+from lowbit.common.formats import FP8_BLOCK
 from lowbit.common.layout import aligned, as_rows
 from lowbit.common.replay import replayed
 from lowbit.gemm.api import fp8_gemm, nvfp4_gemm, nvfp4_input_gradient
@@ -96,15 +95,6 @@ class Fp8BlockwiseWeights(Fp8Weights):
 
     def __init__(self, weight: Tensor) -> None:
         self._hold(*casts.quantize_fp8_blockwise(weight, _SQUARE))
-
-    @classmethod
-    def from_codes(cls, data: Tensor, scales: Tensor) -> "Fp8BlockwiseWeights":
-        """Holds a checkpoint's e4m3 matrix and its blocks' fp32 scales as they are."""
-        check_tensor("data", data, (_E4M3,), min_dims=2)
-        check_scale("scales", scales, torch.float32, blocks_shape(data.shape, FP8_BLOCK), data)
-        weight = cls.__new__(cls)
-        weight._hold(data.detach().contiguous(), scales.detach().contiguous())
-        return weight
 
     def dequantize(self) -> Tensor:
         return casts.dequantize_fp8_blockwise(*self._floats(), _SQUARE)

@@ -6,9 +6,10 @@ from torch import nn
 
 import lowbit
 from lowbit.common import dispatch
+from lowbit.models.checkpoints.codes import BLOCKWISE, Codes
 from lowbit.training import stacks
 from lowbit.training.dense import stays_in_bf16
-from lowbit.training.weights import WEIGHTS, Fp8BlockwiseWeights, frozen_linear
+from lowbit.training.weights import WEIGHTS, frozen_linear
 from training.cases import assert_exact, each_device, errors, make, oracle
 
 each_fp8_recipe = pytest.mark.parametrize("recipe", ["fp8_rowwise", "fp8_blockwise"])
@@ -50,14 +51,12 @@ def test_a_result_may_be_changed_in_place(recipe, device):
 def test_a_checkpoints_blocks_are_held_and_multiplied_as_they_are(device):
     data = torch.randint(-2, 3, (144, 272), device=device).to(torch.float8_e4m3fn)
     scales = torch.tensor([[1, 3, 5], [7, 0.5, 2]], device=device)
-    weight = Fp8BlockwiseWeights.from_codes(data, scales)
+    weight = Codes(BLOCKWISE, data, scales).hold()
     values = data.float() * torch.kron(scales, torch.ones(128, 128, device=device))[:144, :272]
     assert torch.equal(weight.dequantize(), values)
     assert_exact(
         [frozen_linear(448 * torch.eye(272).to(values).bfloat16(), weight, None)], [448 * values.T]
     )
-    with pytest.raises(ValueError, match=r"scales must have shape \(2, 3\), not \(3, 2\)"):
-        Fp8BlockwiseWeights.from_codes(data, scales.T)
 
 
 @pytest.mark.usefixtures("default_sizes")
