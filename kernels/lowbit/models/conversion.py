@@ -78,7 +78,7 @@ def make_plan(
         obstacles |= _ties(model, fit) | Shards(model).obstacles(fit)
         for pair in (tied or {}).items():
             for one, other in (pair, pair[::-1]):
-                if (name := one.rpartition(".")[0]) in fit:
+                if (name := one.rpartition(".")[0]) in fit and other.rpartition(".")[0] not in fit:
                     obstacles[name] = f"its weight is tied to {other}"
 
     said = []

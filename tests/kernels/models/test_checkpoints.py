@@ -10,7 +10,17 @@ from safetensors.torch import load_file, load_model, save_file
 
 import lowbit
 from lowbit.models.checkpoints import loading
-from models.families import FROZEN, MOES, assert_same_bits, load, logits, make, transformers, values
+from models.families import (
+    FROZEN,
+    IDS,
+    MOES,
+    assert_same_bits,
+    load,
+    logits,
+    make,
+    transformers,
+    values,
+)
 from training.cases import each_device
 
 pytestmark = pytest.mark.filterwarnings("error:lowbit")
@@ -94,6 +104,44 @@ def test_a_tied_head_that_the_filter_asks_for_stays_tied(tmp_path):
     assert model.lm_head.weight is model.model.embed_tokens.weight
 
 
+def test_tied_linear_layers_share_a_weight_after_loading(tmp_path):
+    class Tied(transformers.LlamaForCausalLM):
+        _tied_weights_keys = {"model.layers.1.mlp": "model.layers.0.mlp"}
+
+    model = Tied(make("llama", num_hidden_layers=2, tie_word_embeddings=True).config).eval()
+    model.save_pretrained(tmp_path)
+    lowbit.convert(model, "nvfp4_weights").save_pretrained(tmp_path / "saved")
+    for again in (
+        Tied.from_pretrained(tmp_path, quantization_config=lowbit.LowbitConfig("nvfp4_weights")),
+        Tied.from_pretrained(tmp_path / "saved"),
+    ):
+        first, second = (layer.mlp.up_proj for layer in again.model.layers)
+        assert first.quantized is second.quantized
+        assert_same_model(again, model)
+
+
+@pytest.mark.parametrize("recipe", ["fp8_weights", "nvfp4_weights"])
+def test_layers_that_transformers_keeps_in_fp32_come_back(recipe, tmp_path):
+    config = transformers.T5Config(vocab_size=96, d_model=32, d_ff=48, d_kv=16, num_layers=1)
+    kind, half = transformers.T5EncoderModel, {"dtype": torch.float16}
+    kind(config).save_pretrained(tmp_path)
+    model = lowbit.convert(kind.from_pretrained(tmp_path, **half), recipe)
+    model.save_pretrained(tmp_path / "saved")
+    for other in (
+        kind.from_pretrained(tmp_path, quantization_config=lowbit.LowbitConfig(recipe), **half),
+        kind.from_pretrained(tmp_path / "saved", **half),
+    ):
+        assert other.encoder.block[0].layer[1].DenseReluDense.wo.weight.dtype == torch.float32
+        assert torch.equal(other(IDS)[0], model(IDS)[0])
+
+
+def test_a_recipe_that_was_replaced_after_loading_is_not_saved(tmp_path):
+    make("llama").save_pretrained(tmp_path)
+    model = load(tmp_path, quantization_config=lowbit.LowbitConfig("fp8_rowwise"))
+    lowbit.convert(model, "bf16").save_pretrained(tmp_path / "saved")
+    assert_same_model(load(tmp_path / "saved"), make("llama"))
+
+
 def test_the_saved_file_is_also_a_state_dict(tmp_path):
     model, other = (lowbit.convert(make("llama"), "nvfp4_weights") for _ in range(2))
     model.model.layers[0].mlp.up_proj.quantized.codes.random_()
@@ -114,11 +162,12 @@ def test_a_checkpoint_whose_config_does_not_name_lowbit_says_how_to_load_it(tmp_
 def test_a_saved_model_fails_to_load_until_lowbit_is_imported(tmp_path):
     lowbit.convert(make("llama"), "fp8_weights").save_pretrained(tmp_path)
     program = """
-import sys, pytest
+import importlib, sys, pytest
 from transformers import LlamaForCausalLM as Model
 with pytest.raises(RuntimeError, match="mismatch"):
     Model.from_pretrained(sys.argv[1])
 import lowbit
+importlib.reload(lowbit)
 assert repr(Model.from_pretrained(sys.argv[1])).count("fp8_weights") == 7
 """
     subprocess.run([sys.executable, "-c", program, tmp_path], check=True)

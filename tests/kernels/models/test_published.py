@@ -2,6 +2,7 @@
 
 import copy
 import json
+import warnings
 
 import pytest
 import torch
@@ -17,6 +18,7 @@ from models.families import (
     load,
     logits,
     make,
+    transformers,
     values,
     with_values,
 )
@@ -26,6 +28,8 @@ pytestmark = pytest.mark.filterwarnings("error:lowbit")
 E4M3 = torch.float8_e4m3fn
 STEPS = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6])
 MODELOPT_NVFP4 = {"quant_method": "modelopt", "quant_algo": "NVFP4"}
+
+TIED = ["lm_head", "model.embed_tokens"]
 
 
 # Each of these draws a weight's tensors at random, and gives them with the values that they mean.
@@ -121,6 +125,43 @@ def test_deepseeks_blocks_load_unrounded_though_the_last_ones_are_partial(
             tmp_path / folder, quantization_config=lowbit.LowbitConfig(), device_map=device
         )
         assert_same_bits(again.state_dict(), model.state_dict())
+
+
+@pytest.mark.parametrize("quantised", [["lm_head"], ["model.embed_tokens"], TIED])
+@pytest.mark.parametrize("wide", [[], TIED])
+def test_either_of_two_tied_weights_may_be_quantised(quantised, wide, tmp_path):
+    plain = make("llama", tie_word_embeddings=True)
+    plain.save_pretrained(tmp_path)
+    tensors, meant = modelopt_fp8(96, 64)
+    state = {key: t for key, t in plain.state_dict().items() if key[:-7] not in TIED}
+    state |= {f"{name}.weight": meant.clone() for name in wide}
+    state |= {f"{name}.{field}": t.clone() for name in quantised for field, t in tensors.items()}
+    save_file(state, tmp_path / "model.safetensors")
+    set_config(tmp_path, {"quant_algo": "FP8"})
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", r"lowbit dequantised these weights:\s+model.embed_tokens")
+        first = load(tmp_path)
+    first.save_pretrained(tmp_path / "saved")
+    for model in (first, load(tmp_path / "saved")):
+        assert all(torch.equal(model.get_submodule(name).weight, meant) for name in TIED)
+
+
+@pytest.mark.parametrize("draw", [modelopt_fp8, deepseek])
+def test_codes_are_never_taken_for_values_where_no_config_names_their_format(draw, tmp_path):
+    wide = publish(make("llama"), tmp_path, draw, None)
+    with pytest.raises(ValueError, match=r"pass quantization_config=lowbit.LowbitConfig\(\)"):
+        load(tmp_path)
+    assert_holds(load(tmp_path, quantization_config=lowbit.LowbitConfig()), wide)
+
+    state = load_file(tmp_path / "model.safetensors")
+    torch.save(state, tmp_path / "pytorch_model.bin")
+    options = {"quantization_config": lowbit.LowbitConfig("fp8_weights"), "use_safetensors": False}
+    with pytest.raises(ValueError, match="only from safetensors files"):
+        load(tmp_path, **options)
+
+    # Scales that were left beside dequantised weights are no reason to refuse them.
+    save_file(state | wide.state_dict(), tmp_path / "wide/model.safetensors")
+    assert torch.equal(logits(type(wide).from_pretrained(tmp_path / "wide")), logits(wide))
 
 
 def test_a_weight_that_transformers_splits_is_split_with_its_scales(tmp_path, monkeypatch):
@@ -290,6 +331,22 @@ def test_stacks_that_the_format_has_no_place_for_are_exported_dequantised_and_na
     with pytest.warns(UserWarning, match=r"(?s)dequantised.*experts.gate_up_proj"):
         lowbit.export(model, tmp_path)
     assert_holds(model, read_back(tmp_path))
+
+
+@pytest.mark.parametrize("expert_width", [32, 48])
+def test_stacks_that_transformers_takes_either_way_round_are_exported(expert_width, tmp_path):
+    text = {"vocab_size": 96, "hidden_size": 64, "num_hidden_layers": 1, "num_experts": 4}
+    config = transformers.Qwen3VLMoeConfig(
+        text_config=text | {"moe_intermediate_size": expert_width, "head_dim": 16},
+        vision_config={"depth": 0, "hidden_size": 16, "out_hidden_size": 64},
+    )
+    model = transformers.Qwen3VLMoeForConditionalGeneration(config)
+    lowbit.convert(model.model.language_model, "fp8_weights")
+    with pytest.warns(UserWarning, match="exports these weights dequantised"):
+        lowbit.export(model, tmp_path)
+    again = type(model).from_pretrained(tmp_path, quantization_config=lowbit.LowbitConfig())
+    found = again.state_dict() | values(again)
+    assert all(torch.equal(found[key], value) for key, value in values(model).items())
 
 
 def test_a_plain_model_exports_and_a_weight_of_zeros_stays_finite(tmp_path):

@@ -157,13 +157,16 @@ def _rules(model: Any) -> list[Any]:
     from transformers.conversion_mapping import get_model_conversion_mapping
     from transformers.core_model_loading import PrefixChange, WeightConverter
 
-    def joins(rule: Any) -> bool:
-        """Weights with scales of their own cannot be joined, so they keep the model's names."""
-        targets = rule.target_patterns
-        return isinstance(rule, WeightConverter) and (len(targets) > 1 or "*" in targets[0])
+    def applies(rule: Any) -> bool:
+        if not isinstance(rule, WeightConverter):
+            return not isinstance(rule, PrefixChange)
+        # Weights with scales of their own cannot be joined, so they keep the model's names.
+        joins = len(rule.target_patterns) > 1 or "*" in rule.target_patterns[0]
+        # Such a rule asks the model for a parameter, and leaves a weight of that shape as it is.
+        idle = all(getattr(step, "check_dims", False) for step in rule.operations)
+        return not (joins or idle)
 
-    rules = get_model_conversion_mapping(model, add_legacy=False)
-    return [rule for rule in rules if not isinstance(rule, PrefixChange) and not joins(rule)]
+    return list(filter(applies, get_model_conversion_mapping(model, add_legacy=False)))
 
 
 def _renamed(model: Any, state: dict[str, Tensor]) -> dict[str, Tensor]:

@@ -16,6 +16,7 @@ from lowbit.models.checkpoints.config import LowbitConfig
 from lowbit.models.checkpoints.placing import WAITING, Placing
 from lowbit.models.checkpoints.published import Files, check_config, method_of, refuse
 from lowbit.models.patches import wrap
+from lowbit.training.sharded import is_sharded
 from lowbit.training.stacks import blank, tensors_of
 from lowbit.training.weights import WEIGHTS
 
@@ -58,26 +59,39 @@ def _choose_quantizer(
 
 
 def _check_keys(original: Callable[..., None], model: Any, info: Any) -> None:
-    """Raises where transformers would log that it has filled quantised layers at random."""
+    """Raises where transformers would only log that it has dropped scales, or drawn weights."""
     original(model, info)
-    if getattr(model, "quantization_method", None) == LowbitConfig.quant_method:
+    scales = sorted(k for k in info.unexpected_keys if re.search(r"weight_scale|\.quantized\.", k))
+    wide = dict(model.named_parameters()) if scales else {}
+    method = getattr(model, "quantization_method", None)
+    if method == LowbitConfig.quant_method:
         info.missing_keys -= {k for k in info.missing_keys if ".quantized." in k or WAITING in k}
         info.unexpected_keys -= {key for key in info.unexpected_keys if _CLAIMED in key}
-        stray = sorted(
-            k for k in info.unexpected_keys if re.search(r"weight_scale|\.quantized\.", k)
-        )
-        heads = roles.heads(model)
+        heads, weights = roles.heads(model), wide.keys() | conversion.frozen_weights(model).keys()
         empty = [
             k for k in info.missing_keys if model.get_submodule(k.rpartition(".")[0]) not in heads
         ]
-        if stray and empty:
-            refuse(f"{stray[0]}, which has no place in the model, and it found no {min(empty)}")
-    # Version 0.1.0 saved checkpoints whose configs say nothing of lowbit.
-    elif any(key.endswith(".quantized.codes") for key in info.unexpected_keys):
+        if scales and empty:
+            refuse(f"{scales[0]}, which has no place in the model, and it found no {min(empty)}")
+        if dropped := [key for key in scales if key.partition("_scale")[0] in weights]:
+            refuse(f"{dropped[0]}, since it reads quantised weights only from safetensors files")
+    # Neither version 0.1.0 nor an older ModelOpt wrote its format in the model's config.
+    elif any(
+        key.endswith(".quantized.codes")
+        or (method is None and _is_e4m3(wide.get(key.partition("_scale")[0])))
+        for key in scales
+    ):
         raise ValueError(
-            "this checkpoint holds lowbit's quantised weights, but its config does not say so; "
+            "this checkpoint holds quantised weights, but its config does not say so; "
             "pass quantization_config=lowbit.LowbitConfig()"
         )
+
+
+def _is_e4m3(weight: Tensor | None) -> bool:
+    """Whether it holds codes, and not values with an old scale left beside them."""
+    if weight is None or weight.is_meta or is_sharded(weight):
+        return False
+    return torch.equal(weight, weight.to(torch.float8_e4m3fn).to(weight.dtype))
 
 
 class LowbitQuantizer(HfQuantizer):
@@ -133,9 +147,12 @@ class LowbitQuantizer(HfQuantizer):
         tied = getattr(model, "all_tied_weights_keys", {})
         self.plan = plan = conversion.make_plan(model, config.recipe, choose, tied)
         if config.recipe in WEIGHTS:
-            layers = plan.layers.items()
+            later = {*tied, *tied.values()}  # once transformers has tied them
             self.pending = {
-                f"{n}.{f}": (m, f) for n, m in layers for f in conversion.weight_names(m)
+                key: (layer, field)
+                for name, layer in plan.layers.items()
+                for field in conversion.weight_names(layer)
+                if (key := f"{name}.{field}") not in later
             }
         else:
             # Now, since transformers' parallelism keeps the forward methods that it finds.
@@ -160,12 +177,17 @@ class LowbitQuantizer(HfQuantizer):
             for fill in self.placing.fills:
                 fill()
         if self.plan is not None:
-            # For whatever the checkpoint lacked, or transformers has split off another weight.
+            # For what is tied, what the checkpoint lacked, and what was split off another weight.
             conversion.carry_out(self.plan)
         elif self.placing.recipes:
             conversion.finish(model)
         else:
             del model.config.quantization_config
+        # A model may cast a layer's input to its weight's dtype, as T5 does to stay out of fp16.
+        for pattern, dtype in model._get_dtype_plan(model.config.dtype).items():
+            for key, (layer, _field) in conversion.frozen_weights(model).items():
+                if re.search(pattern.replace("*", ".*"), key):
+                    layer.weight_dtype = dtype
         model._weight_conversions = [
             s for s in model._weight_conversions if not isinstance(s, _Claim)
         ]

@@ -60,6 +60,17 @@ class Placing:
         path, _, field = target.rpartition(".")
         return self.model.get_submodule(path), field
 
+    def _untie(self, weights: dict[str, Any]) -> None:
+        """transformers ties only parameters, so a weight that is not stored reads its partner's."""
+        ties = self.model.all_tied_weights_keys
+        pairs = [pair for pair in ties.items() if weights.keys() & pair]
+        stored = {self._target(key)[0] for key in self.files.files} if pairs else set()
+        for pair in pairs:
+            del ties[pair[0]]
+            for one, other in (pair, pair[::-1]):
+                if one in weights and other not in stored:
+                    weights.setdefault(other, weights[one])
+
     def _place_own(self) -> None:
         weights: dict[str, dict[str, str]] = defaultdict(dict)
         for match in filter(None, map(_OWN.fullmatch, self.files.files)):
@@ -72,13 +83,13 @@ class Placing:
             if target := self._target(name)[0]:
                 self.claimed.add(name)
                 weights[target][part] = match[0].removesuffix("codes")
+        self._untie(weights)
+        own = functools.cache(self._own)  # so that tied layers share a weight again
         for target, prefixes in weights.items():
             layer, field = self._layer(target)
             *groups, n, k = as_matrices(layer, self.wide[target]).shape
             shape = (*groups, n // len(prefixes), k)
-            self._freeze(
-                layer, field, {part: self._own(at, shape) for part, at in prefixes.items()}
-            )
+            self._freeze(layer, field, {part: own(at, shape) for part, at in prefixes.items()})
 
     def _own(self, prefix: str, shape: tuple[int, ...]) -> QuantizedWeight:
         keys = {name: prefix + name for name in ("codes", "scales", "tensor_scale")}
@@ -95,12 +106,12 @@ class Placing:
         refuse(f"{prefix[:-1]} into a weight of shape {shape}, since it has {found}")
 
     def _copy(self, weight: QuantizedWeight, keys: dict[str, str]) -> None:
-        state = tensors_of(weight)
-        for name, tensor in state.items():
-            # transformers has loaded those whose names it knew, but may not have aligned them.
-            if not getattr(tensor, "_is_hf_initialized", False):
-                tensor.copy_(self.files.read(keys[name]))
-        weight.load_state_dict(state, assign=True)
+        # transformers has loaded those whose names it knew, but may not have aligned them, and has
+        # converted those of the modules that it keeps in fp32.
+        for name, tensor in tensors_of(weight).items():
+            loaded = getattr(tensor, "_is_hf_initialized", False)
+            if not loaded or tensor.is_floating_point() or tensor.data_ptr() % 16:
+                setattr(weight, name, self.files.read(keys[name]).to(tensor.device, copy=True))
 
     def _place_published(self) -> None:
         weights: dict[str, dict[int, dict[int, Stored]]] = defaultdict(lambda: defaultdict(dict))
@@ -108,6 +119,7 @@ class Placing:
             for target, part, group, matrix in self._locate(stored):
                 self.claimed.update(stored.keys.values())
                 weights[target][part][group] = matrix
+        self._untie(weights)
         widened = []
         for target, parts in weights.items():
             layer, field = self._layer(target)

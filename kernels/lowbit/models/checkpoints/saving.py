@@ -10,7 +10,6 @@ from lowbit.models.checkpoints.config import LowbitConfig
 from lowbit.models.conversion import frozen_weights
 from lowbit.models.patches import wrap
 from lowbit.training.weight_view import MARKER_SHAPE
-from lowbit.training.weights import WEIGHTS
 
 
 def teach_saving(modeling: Any) -> None:
@@ -20,8 +19,10 @@ def teach_saving(modeling: Any) -> None:
 
 def _save(original: Callable[..., Any], model: Any, *args: Any, **kwargs: Any) -> Any:
     frozen, stated = frozen_weights(model), vars(model.config).get("quantization_config")
-    if not frozen and isinstance(stated, LowbitConfig) and stated.recipe in WEIGHTS:
-        del model.config.quantization_config  # every weight has been written to since
+    if not frozen and isinstance(stated, LowbitConfig):
+        recipes = {vars(layer).get("recipe") for layer in model.modules()} - {None}
+        if recipes != {stated.recipe}:
+            del model.config.quantization_config  # converted again since, or written to
     if not frozen or getattr(model, "_hf_peft_config_loaded", False):
         return original(model, *args, **kwargs)
     if getattr(model, "hf_quantizer", None) is not None:
