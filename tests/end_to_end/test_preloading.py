@@ -5,6 +5,11 @@ import sys
 
 import pytest
 
+from kernelwatch.config import load_config
+from kernelwatch.runner.context import open_run
+from kernelwatch.runner.execute.preloading import modules_to_preload
+from kernelwatch.runner.options import RunOptions
+from kernelwatch.runner.plan.sources import source_alone
 from support.projects import Project
 
 FOR_BACKWARD = "torch.fx.experimental.symbolic_shapes"
@@ -37,6 +42,14 @@ def test_only_what_the_benchmarks_need_is_preloaded(tmp_path, statements, settin
     project.pull_request({"benchmarks/b.py": text}, {})
     run = project.continuous("main", "HEAD", "--quick", cold=True)
     assert run.cases["b.track_loaded"]["head"]["value"] == loaded
+
+
+def test_a_script_has_torch_preloaded_since_its_driver_imports_it(tmp_path, monkeypatch):
+    monkeypatch.setenv("KERNELWATCH_CACHE_DIR", str(tmp_path / "cache"))
+    project = Project(tmp_path, scripts=["bench.py"])
+    project.commit({"bench.py": "print(1)"})
+    with open_run(load_config(project.root / "asv.conf.json"), RunOptions()) as run:
+        assert modules_to_preload(source_alone(run, None)) == ["torch", "triton"]
 
 
 def test_the_backward_passs_import_never_asks_for_a_gpu():

@@ -15,6 +15,8 @@ from kernelwatch.worker.protocol import CaseRef, Entry
 class Suite(ABC):
     """One revision's benchmarks of one kind. It reads their files, and never imports them."""
 
+    needs_torch = False  # whether its driver imports torch, whatever the project does
+
     @abstractmethod
     def paths(self) -> list[Path]:
         """The files and folders that the user named.

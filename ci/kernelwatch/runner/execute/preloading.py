@@ -30,7 +30,8 @@ def modules_to_preload(source: Source) -> list[str]:
     project = source.rules.project_names
     if not {"numpy", *_HEAVY_MODULES}.isdisjoint(project):
         return []
-    if not any(map(_USES_TORCH.search, _texts(_code_of(source)))):
+    is_needed = any(suite.needs_torch for suite in source.suites)
+    if not (is_needed or any(map(_USES_TORCH.search, _texts(_code_of(source))))):
         return []
     benchmarks = _texts(source.benchmark_paths())
     if {"sympy", "mpmath"}.isdisjoint(project) and any(map(_RUNS_BACKWARD.search, benchmarks)):

@@ -33,6 +33,8 @@ _DEFAULT_TIMEOUT = 300.0
 
 @dataclass(frozen=True)
 class ScriptSuite(Suite):
+    needs_torch = True
+
     script: Script
     is_borrowed: bool = False  # from the working tree, by a revision that lacks it
 
