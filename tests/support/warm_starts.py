@@ -25,17 +25,8 @@ from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 
-_READ_AT_START = (
-    "PYTHON",
-    "LD_",
-    "MALLOC_",
-    "LANG",
-    "LC_",
-    "OMP_",
-    "TORCH_",
-    "PYTORCH_",
-    "TRITON_",
-)
+# Not every one of torch's and triton's, since their compilers set some in the tests' own process.
+_READ_AT_START = ("PYTHON", "LD_", "MALLOC_", "LANG", "LC_", "OMP_", "TORCH_LOGS", "TRITON_INTERP")
 _VARIABLES = dict(os.environ)  # before any test has changed them
 _SERVER = ["kernelwatch.worker.serving", "kernelwatch.suites.asv.driver"]
 _IMPORTS = {
