@@ -4,8 +4,10 @@ import os
 import pytest
 from hypothesis import settings
 
-# Tests run side by side, where the spinning of an idle pool of threads takes another's core.
-for _library in ("OMP", "OPENBLAS", "MKL"):
+from kernelwatch.devices.torch_probe import has_gpu_driver
+
+# Without a GPU tests run side by side, where an idle pool of threads spins on another's core.
+for _library in () if has_gpu_driver() else ("OMP", "OPENBLAS", "MKL"):
     os.environ.setdefault(f"{_library}_NUM_THREADS", "1")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
