@@ -7,19 +7,10 @@ import pytest
 
 from kernelwatch.formats.comparison import read_comparison
 from kernelwatch_reports.render.conditions import base_name, head_name
+from support.computed_suites import FAILING
 from support.projects import Project
 
-BENCHMARKS = """
-    import errno, os, sample, time
-
-    def fails(name, on, tries):
-        if sample.COST == on:
-            with open(os.path.join(os.environ["COUNTS"], name), "a") as count:
-                count.write("x")
-                if count.tell() in tries:
-                    raise OSError("a passing fault")
-        return sample.COST
-
+BENCHMARKS = f"""{FAILING}
     def track_crash_once():
         try:
             return fails("h", 1, [1])

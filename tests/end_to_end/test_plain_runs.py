@@ -2,24 +2,13 @@
 
 import pytest
 
+from support.computed_suites import CAST_AND_GEMM
 from support.projects import Project
-
-BASE = {
-    "casts.py": "SECONDS = 1.0",
-    "gemm.py": "SECONDS = 1.0",
-    "benchmarks/b.py": """
-        import casts, gemm
-        unit = "seconds"
-        def track_cast(): return casts.SECONDS
-        def track_gemm(n): return gemm.SECONDS
-        track_gemm.params = [1, 2]
-    """,
-}
 
 
 @pytest.fixture
 def project(tmp_path):
-    return Project(tmp_path).pull_request(BASE, {"casts.py": "SECONDS = 1.03"})
+    return Project(tmp_path).pull_request(CAST_AND_GEMM, {"casts.py": "SECONDS = 1.03"})
 
 
 def test_only_doubtful_cases_get_more_processes_however_few_are_alive_at_once(project):

@@ -11,19 +11,10 @@ from kernelwatch.errors import UserError
 from kernelwatch.runner.faults import refuse_fault_of_machine
 from kernelwatch.worker.machine_faults import is_fault_of_machine, refusal_by_gpu
 from kernelwatch.worker.protocol import Failed
+from support.computed_suites import FAILING
 from support.in_process import InProcessProject
 
-BENCHMARKS = """
-    import os, sample
-
-    def fails(name, on, tries):
-        if sample.COST == on:
-            with open(os.path.join(os.environ["COUNTS"], name), "a") as count:
-                count.write("x")
-                if count.tell() in tries:
-                    raise OSError("a passing fault")
-        return sample.COST
-
+BENCHMARKS = f"""{FAILING}
     def track_base_at_first(): return fails("a", 1, [1])
     def track_base_later(): return fails("b", 1, [5])
     def track_head_at_first(): return fails("c", 2, [1]) * 0 + 1

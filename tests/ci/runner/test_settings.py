@@ -6,24 +6,13 @@ from kernelwatch.config import Settings
 from kernelwatch.config.rules import rules_for
 from kernelwatch.config.settings import BenchmarkSettings
 from kernelwatch.runner.plan.selection import affected_patterns
+from support.computed_suites import CAST_AND_GEMM
 from support.in_process import InProcessProject
-
-BASE = {
-    "casts.py": "SECONDS = 1.0",
-    "gemm.py": "SECONDS = 1.0",
-    "benchmarks/b.py": """
-        import casts, gemm
-        unit = "seconds"
-        def track_cast(): return casts.SECONDS
-        def track_gemm(n): return gemm.SECONDS
-        track_gemm.params = [1, 2]
-    """,
-}
 
 
 @pytest.fixture
 def project(tmp_path):
-    return InProcessProject(tmp_path).pull_request(BASE, {"casts.py": "SECONDS = 1.03"})
+    return InProcessProject(tmp_path).pull_request(CAST_AND_GEMM, {"casts.py": "SECONDS = 1.03"})
 
 
 def test_a_factor_replaces_the_default_threshold(project):
