@@ -213,8 +213,8 @@ def test_a_file_is_collected_once_a_worker_unless_its_session_must_end(tmp_path,
     run = project.continuous("--quick", "-b", r"\([123]\)")
     assert set(run.verdicts.values()) == {"inconclusive"}
     events = log.read_text().split()
-    # Each side lists its cases in one worker, and measures them in another.
-    expected = (8, 8) if conftest else (4, 0)
+    # Each side has three workers: to list its cases, to measure them, and to trace them.
+    expected = (14, 14) if conftest else (6, 0)
     assert (events.count("collected"), events.count("finished")) == expected
 
 
