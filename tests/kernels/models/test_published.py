@@ -164,6 +164,17 @@ def test_codes_are_never_taken_for_values_where_no_config_names_their_format(dra
     assert torch.equal(logits(type(wide).from_pretrained(tmp_path / "wide")), logits(wide))
 
 
+@pytest.mark.parametrize("family", ["mixtral", "qwen3_moe", "gpt_oss"])
+def test_experts_codes_that_no_config_names_are_refused(family, tmp_path):
+    wide = publish(make(family), tmp_path, modelopt_fp8, None).state_dict()
+    state = load_file(tmp_path / "model.safetensors")
+    state = {key: t.clone() for key, t in state.items() if "self_attn" not in key}
+    state |= {key: t for key, t in wide.items() if "self_attn" in key}
+    save_file(state, tmp_path / "model.safetensors")
+    with pytest.raises(ValueError, match="its config does not say so"):
+        load(tmp_path)
+
+
 def test_a_weight_that_transformers_splits_is_split_with_its_scales(tmp_path, monkeypatch):
     from transformers import conversion_mapping, core_model_loading
 

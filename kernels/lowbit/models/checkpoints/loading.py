@@ -21,6 +21,7 @@ from lowbit.training.stacks import blank, tensors_of
 from lowbit.training.weights import WEIGHTS
 
 _CLAIMED = "lowbit_reads_this_itself"
+_OF_QUANTIZED = re.compile(r"weight_scale|_proj_scale|\.quantized\.")
 
 
 def teach_loading(modeling: Any) -> None:
@@ -61,25 +62,23 @@ def _choose_quantizer(
 def _check_keys(original: Callable[..., None], model: Any, info: Any) -> None:
     """Raises where transformers would only log that it has dropped scales, or drawn weights."""
     original(model, info)
-    scales = sorted(k for k in info.unexpected_keys if re.search(r"weight_scale|\.quantized\.", k))
-    wide = dict(model.named_parameters()) if scales else {}
+    stray = sorted(filter(_OF_QUANTIZED.search, info.unexpected_keys))
+    unscaled = _weights_beside(model, stray)
     method = getattr(model, "quantization_method", None)
     if method == LowbitConfig.quant_method:
         info.missing_keys -= {k for k in info.missing_keys if ".quantized." in k or WAITING in k}
         info.unexpected_keys -= {key for key in info.unexpected_keys if _CLAIMED in key}
-        heads, weights = roles.heads(model), wide.keys() | conversion.frozen_weights(model).keys()
+        heads = roles.heads(model)
         empty = [
             k for k in info.missing_keys if model.get_submodule(k.rpartition(".")[0]) not in heads
         ]
-        if scales and empty:
-            refuse(f"{scales[0]}, which has no place in the model, and it found no {min(empty)}")
-        if dropped := [key for key in scales if key.partition("_scale")[0] in weights]:
-            refuse(f"{dropped[0]}, since it reads quantised weights only from safetensors files")
+        if stray and empty:
+            refuse(f"{stray[0]}, which has no place in the model, and it found no {min(empty)}")
+        if unscaled:
+            refuse(f"{min(unscaled)}, since it reads quantised weights only from safetensors files")
     # Neither version 0.1.0 nor an older ModelOpt wrote its format in the model's config.
-    elif any(
-        key.endswith(".quantized.codes")
-        or (method is None and _is_e4m3(wide.get(key.partition("_scale")[0])))
-        for key in scales
+    elif any(key.endswith(".quantized.codes") for key in stray) or (
+        method is None and any(map(_is_e4m3, unscaled.values()))
     ):
         raise ValueError(
             "this checkpoint holds quantised weights, but its config does not say so; "
@@ -87,9 +86,21 @@ def _check_keys(original: Callable[..., None], model: Any, info: Any) -> None:
         )
 
 
-def _is_e4m3(weight: Tensor | None) -> bool:
+def _weights_beside(model: nn.Module, keys: list[str]) -> dict[str, Tensor]:
+    """The weights of the layers that a checkpoint's keys are of. One expert stands for all."""
+    paths = {re.sub(r"((?<=experts)\.\d+\.\w+)?\.\w+$", "", key) for key in keys}
+    return {
+        f"{path}.{field}": getattr(layer, field)
+        for path, layer in model.named_modules()
+        if path in paths
+        for field in conversion.weight_names(layer)
+        if hasattr(layer, field)
+    }
+
+
+def _is_e4m3(weight: Tensor) -> bool:
     """Whether it holds codes, and not values with an old scale left beside them."""
-    if weight is None or weight.is_meta or is_sharded(weight):
+    if weight.is_meta or is_sharded(weight):
         return False
     return torch.equal(weight, weight.to(torch.float8_e4m3fn).to(weight.dtype))
 
