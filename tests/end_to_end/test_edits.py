@@ -22,6 +22,7 @@ BENCHMARKS = """
     def track_size_beside(): return sample.steady(sizes.size())
     def track_size_elsewhere(): return sample.steady(shapes.GROWN)
     def track_hidden_elsewhere(): return sample.slowed(shapes.SHRUNK)
+    def track_hidden_by_function(): return sample.slowed(shapes.shrunk())
     def track_hidden_by_glob():
         return sum(sample.slowed(json.loads(f.read_text())) for f in HERE.glob("models/*.json"))
     def track_tuning_table(): return tuned.cost()
@@ -46,7 +47,7 @@ def asv_files(n):
     """n is 1 on base, and 4 on head."""
     return {
         "sample/__init__.py": f"def steady(size): return size\ndef slowed(size): return {n} * size",
-        "sample/shapes.py": f"GROWN = {n}\nSHRUNK = {4 // n}" + "\nUNUSED = 1" * (n > 1),
+        "sample/shapes.py": f"GROWN = {n}\nSHRUNK = {4 // n}\ndef shrunk(): return SHRUNK",
         "sample/tuned.py": TUNED,
         "sample/table.json": str(n),
         "sample/config.py": f"BLOCK = {n}",
@@ -78,7 +79,7 @@ def test_what_the_call_runs_or_names_is_under_test_wherever_it_lies(asv, name):
     assert (asv[name].ratio, findings.blocks(asv[name])) == (4, True)
 
 
-@pytest.mark.parametrize("name", ["hidden_elsewhere", "hidden_by_glob"])
+@pytest.mark.parametrize("name", ["hidden_elsewhere", "hidden_by_function", "hidden_by_glob"])
 def test_a_smaller_size_does_not_hide_a_slowdown(asv, name):
     assert (asv[name].ratio, findings.blocks(asv[name]), asv[name].edited) == (4, True, True)
 

@@ -34,6 +34,8 @@ class Names:
     ) -> None:
         self._roots, self._set_up = roots, Lines.union(t.set_up_functions for _, t in traces)
         self._parsed = cache(lambda root, file: definitions_in(read(root / file)))
+        self._text = cache(lambda file: b"\n".join(read(root / file) or b"" for root in roots))
+        self._words = cache(lambda file: words_of(self._text(file).decode(errors="replace")))
         self.at, self.used_by = cache(self._find_part), cache(self._find_uses)
         self._modules_of = cache(self._find_modules)
         ran = {file for _, t in traces for file in (*t.set_up, *t.called, *t.compiled)}
@@ -127,7 +129,12 @@ class Names:
         return used | self._reads.get(part, set())
 
     def _binding(self, files: Set[str], names: Set[str]) -> set[Part]:
-        found = ((file, *pair) for file in files if names for pair in self.in_file(file))
+        found = (
+            (file, *pair)
+            for file in files
+            if names & self._words(file)
+            for pair in self.in_file(file)
+        )
         return {Part(file, key) for file, key, d in found if not d.binds.isdisjoint(names)}
 
     def _find_modules(self, file: str) -> tuple[set[str], set[str]]:
@@ -145,6 +152,8 @@ class Names:
         return named.union(*map(self._starred_by, named)), set(self._starred_by(file))
 
     def _starred_by(self, file: str) -> Iterator[str]:
+        if b"import *" not in self._text(file):
+            return
         for statement in (s for name, d in self.in_file(file) if name == "*" for s in d.statements):
             for word in words_of(ast.unparse(statement)):
                 yield from self._by_module.get(word, ())

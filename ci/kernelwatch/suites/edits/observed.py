@@ -62,6 +62,8 @@ class TracedParts:
         self.case, self._names = case, names
         self.called = self._parts(lambda trace: trace.called.places())
         self.kernels = self._parts(lambda t: (*t.compiled.places(), *t.wrapped.places()))
+        calls = ((root, *call) for root, trace in case.traces for call in trace.calls)
+        self._calls = {(names.at(root, a), names.at(root, b)) for root, a, b in calls}
         self.starts_program = any(PROGRAM in trace.readers for _, trace in case.traces)
 
     @cached_property
@@ -89,7 +91,29 @@ class TracedParts:
             is_function = any(d.has(ast.FunctionDef) for d in self._names.definitions(part))
             roots.update(() if is_function and part.file == self.case.file else [part])
         roots |= self.kernels
-        return self._names.reached(roots, lambda part: part not in self._timed)
+
+        def may_matter(part: Part) -> bool:
+            """Following the library's functions that never ran would read all of it."""
+            if part in roots or self.case.is_near(part.file):
+                return part not in self._timed
+            definitions = self._names.definitions(part)
+            return not any(d.has(ast.FunctionDef) for d in definitions) or self._names.has_run(part)
+
+        return self._names.reached(roots, may_matter)
+
+    @cached_property
+    def constants(self) -> set[Part]:
+        """Functions that only give the timed one a value, which it passes to the project's code."""
+        called = {callee for caller, callee in self._calls if caller in self._timed} - self._timed
+        found = {
+            part
+            for part in called
+            if not any(
+                d.has(ast.Call, ast.arg, ast.ClassDef) for d in self._names.definitions(part)
+            )
+        }
+        files = {part.file for part in self._leading_to_project - self._timed - found}
+        return {part for part in found if files and part.file not in files}
 
     def take_closure_for_kernel(self) -> None:
         """For a script that has nothing else to test."""
@@ -119,9 +143,8 @@ class TracedParts:
     @cached_property
     def _leading_to_project(self) -> set[Part]:
         """The parts of the call that are the project's, or that call it."""
-        at, found = self._names.at, {p for p in self.called if not self.case.is_near(p.file)}
-        calls = {(at(r, a), at(r, b)) for r, trace in self.case.traces for a, b in trace.calls}
-        while new := {caller for caller, callee in calls if callee in found} - found:
+        found = {part for part in self.called if not self.case.is_near(part.file)}
+        while new := {caller for caller, callee in self._calls if callee in found} - found:
             found |= new
         return found
 
@@ -130,6 +153,8 @@ class TracedParts:
             return False
         if any(kernel.file == part.file for kernel in self.kernels):
             return True
+        if part in self.constants:
+            return False
         if part.file == self.case.file:  # a wrapper or a baseline, if the kernels are elsewhere
             return not self._imports_project
         # One that runs beside the project's code, and never calls it, makes its arguments.

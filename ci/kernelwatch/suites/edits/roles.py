@@ -95,7 +95,7 @@ class Edits:
 
         def helpers(ignored: Set[str]) -> set[Part]:
             found = self._names.reached(
-                traced.own, lambda part: self._is_helper(part, case), ignored, loosely=True
+                traced.own, lambda part: self._is_helper(part, traced), ignored, loosely=True
             )
             return {part for part in found if self._differs(part, ignored)}
 
@@ -121,9 +121,10 @@ class Edits:
         is_own = any(self._is_own(part, case) for part in used)
         return Use(tested | native, used, with_params - used, unsure, is_own)
 
-    def _is_helper(self, part: Part, case: Observed) -> bool:
-        if part in self._tested:
-            return False
+    def _is_helper(self, part: Part, traced: TracedParts) -> bool:
+        if part in self._tested or part in traced.constants:
+            return part not in self._tested
+        case = traced.case
         in_library = any(_is_below(part.file, folder) for folder in self._library)
         holds_tested = self._is_among_tested(part, case)
         if not holds_tested and (case.is_near(part.file) or not in_library):
