@@ -101,7 +101,7 @@ class Names:
     def _find_uses(
         self, part: Part, ignored: Set[str] = frozenset(), loosely: bool = False
     ) -> set[Part]:
-        loaded, local, foreign, imported = (set[str]() for _ in range(4))
+        loaded, local, foreign, imported, taken = (set[str]() for _ in range(5))
         for definition in self.definitions(part):
             for node in definition.nodes(ignored):
                 match node:
@@ -112,7 +112,9 @@ class Names:
                     case ast.Attribute(attr=name):
                         foreign.add(name)
                     case ast.Import() | ast.ImportFrom():
-                        imported |= words_of(ast.unparse(node))
+                        is_from = isinstance(node, ast.ImportFrom)
+                        taken |= {alias.name for alias in node.names if is_from}
+                        imported |= _imported_words(node, part.file)
                     case ast.Constant(str(text)) if loosely or text.isidentifier():
                         foreign |= words_of(text)
                         loaded |= words_of(text) if loosely else set()
@@ -121,9 +123,11 @@ class Names:
         modules, starred = self._modules_of(part.file)
         above = {str(folder / "conftest.py") for folder in PurePosixPath(part.file).parents}
         used = self._binding({part.file} | starred | (above if loosely else set()), names)
-        used |= self._binding(modules, foreign | imported)
+        origins = {file for word in imported for file in self._by_module.get(word, ())}
+        used |= self._binding(modules, foreign)
+        used |= self._binding(origins.union(*map(self._starred_by, origins)), taken)
         # A module's statements that bind no name may affect all that it holds.
-        effects = {part.file, *(f for word in imported for f in self._by_module.get(word, ()))}
+        effects = {part.file, *origins}
         if loosely:
             used |= {Part(f, name) for f in effects for name, d in self.in_file(f) if not d.binds}
         return used | self._reads.get(part, set())
@@ -145,8 +149,7 @@ class Names:
                 if isinstance(node, ast.Attribute):
                     words.add(node.attr)
                 elif isinstance(node, ast.Import | ast.ImportFrom):
-                    words |= words_of(text := ast.unparse(node))
-                    words.add(PurePosixPath(file).parent.name if text.startswith("from .") else "")
+                    words |= _imported_words(node, file)
         named = {name for word in words for name in self._by_module.get(word, ())}
         # A package may hand on all the names of another module.
         return named.union(*map(self._starred_by, named)), set(self._starred_by(file))
@@ -157,3 +160,10 @@ class Names:
         for statement in (s for name, d in self.in_file(file) if name == "*" for s in d.statements):
             for word in words_of(ast.unparse(statement)):
                 yield from self._by_module.get(word, ())
+
+
+def _imported_words(node: ast.Import | ast.ImportFrom, file: str) -> set[str]:
+    """Among them are the names of the modules that it imports."""
+    level = getattr(node, "level", 0)
+    packages = PurePosixPath(file).parents[level - 1 : level] if level else ()
+    return words_of(ast.unparse(node)) | {package.name for package in packages}

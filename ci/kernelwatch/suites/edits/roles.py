@@ -116,10 +116,10 @@ class Edits:
         near = {part for part in tested if case.is_near(part.file)}
         # A launcher beside the benchmark may only pass its sizes on to the project's code.
         has_more = tested - near or any(map(_is_native, self.changed))
-        unsure = doubtful | {part for part in near if has_more and not _is_native(part.file)}
+        unsure = {part for part in near | doubtful if has_more and not _is_native(part.file)}
         (unsure if traced.starts_program else used).update(unseen)
         is_own = any(self._is_own(part, case) for part in used)
-        return Use(tested | native, used, with_params - used, unsure, is_own)
+        return Use(tested | native | doubtful, used, with_params - used, unsure, is_own)
 
     def _is_helper(self, part: Part, traced: TracedParts) -> bool:
         if part in self._tested or part in traced.constants:
