@@ -194,6 +194,8 @@ class Comparison(Struct, kw_only=True):
     exact: bool = False  # base is the revision that was named, and not a merge base
     unmeasured: list[Unmeasured] = []
     unmeasured_required: bool = False  # whether those fail the comparison
+    # In a shard, the changes that it neither reached nor named. Another may know that they matter.
+    also_missed: list[Unmeasured] = []
     same_code: bool = False  # the sides have the same files, interpreter and variables
 
 

@@ -112,8 +112,10 @@ def of(comparison: Comparison) -> list[Finding]:
 def of_run(comparison: Comparison) -> Iterator[Finding]:
     if comparison.same_code:
         yield Finding(Kind.SAME_CODE)
+    # What one shard missed, another may have reached.
+    gated = comparison.unmeasured_required and not (comparison.shard and comparison.shard.count > 1)
     for change in comparison.unmeasured:
-        yield Finding(Kind.UNMEASURED, gated=comparison.unmeasured_required, change=change)
+        yield Finding(Kind.UNMEASURED, gated=gated, change=change)
     if any(warning.loosened for warning in comparison.warnings):
         yield Finding(Kind.LOOSENED)
     timed = [case for case in comparison.cases if case.verdict in TIMED]

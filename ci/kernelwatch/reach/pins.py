@@ -10,8 +10,8 @@ from kernelwatch_reports.comparison import Unmeasured
 
 _HOLDS_PINS = re.compile(
     r"(^|/)((requirements|constraints)[^/]*/.*\.(txt|in)|[^/]*(requirements|constraints)[^/]*"
-    r"|pyproject\.toml|pixi\.toml|setup\.(py|cfg)|tox\.ini|Pipfile|[^/]*\.lock|pylock[^/]*\.toml"
-    r"|[^/]*(env|conda|meta)[^/]*\.ya?ml|[^/]*[Dd]ockerfile[^/]*|Makefile|workflows/[^/]*\.ya?ml)$"
+    r"|[^/]*\.(toml|ya?ml|lock|sh)|setup\.(py|cfg)|tox\.ini|noxfile\.py|Pipfile|Makefile"
+    r"|[^/]*([Dd]ocker|[Cc]ontainer)file[^/]*)$"
 )
 # A file that holds nothing but a version or a commit, as PyTorch's own build has.
 _IS_A_PIN = re.compile(r"(torch|triton)[\w-]*\.txt")

@@ -21,10 +21,12 @@ _TENSOR_METHODS = frozenset(
 _PLAIN_METHODS = frozenset(name for kind in (str, dict, list, set) for name in dir(kind))
 _DESCRIBES_ITSELF = ("__repr__", "__str__", "extra_repr")
 _TEST_FILE = re.compile(r"test_.*\.py|.*_test\.py|conftest\.py")
+_TEST_FOLDER = re.compile(r"(^|[_-])(unit)?test")
 # A package that no case imports is taken for the project's, unless it has one of these names.
 _BESIDE_THE_LIBRARY = re.compile(
     r"(bench\w*|examples?|docs?|scripts?|tools?|tutorials?|setup)(\.py)?"
 )
+_HOLDS_KERNEL = re.compile(r"@[\w.]*\b(jit|kernel|prim_func)\b")
 _MOST_CALLS_AWAY = 3
 
 
@@ -69,8 +71,8 @@ class Project:
         if top in self._imported_tops:
             return True
         is_module = top.endswith(".py") and not re.search("__main__|argparse", self.text(top))
-        is_importable = is_module or f"{top}/__init__.py" in self.files
-        return is_importable and not _BESIDE_THE_LIBRARY.fullmatch(PurePosixPath(top).name)
+        is_library = is_module or f"{top}/__init__.py" in self.files or top in self._kernel_tops
+        return is_library and not _BESIDE_THE_LIBRARY.fullmatch(PurePosixPath(top).name)
 
     def is_beside_the_library(self, file: str) -> bool:
         top = PurePosixPath(file).parts[0]
@@ -152,9 +154,12 @@ class Project:
         """The project's function of that name, or the methods of its class."""
         module, bare = self.module(file), name.removeprefix(".")
         is_elsewhere = name != bare or (bare in module.bindings and module.bindings[bare].origin)
-        for home in self._homes.get(bare, ()) if is_elsewhere else [file]:
+        for home in self.homes(bare) if is_elsewhere else [file]:
             functions = self.module(home).functions.items()
             yield from ((home, f) for key, f in functions if key.partition(".")[0] == bare)
+
+    def homes(self, name: str) -> list[str]:
+        return self._homes.get(name, [])
 
     @cached_property
     def _homes(self) -> Mapping[str, list[str]]:
@@ -166,14 +171,20 @@ class Project:
         return homes
 
     @cached_property
+    def _kernel_tops(self) -> set[str | None]:
+        """A package needs no `__init__.py`."""
+        loose = (f for f in self.files if f.endswith(".py") and self._top(f) != f)
+        loose = (f for f in loose if f"{self._top(f)}/__init__.py" not in self.files)
+        return {self._top(f) for f in loose if _HOLDS_KERNEL.search(self.text(f))}
+
+    @cached_property
     def _test_folders(self) -> set[PurePosixPath]:
-        """Tests may also lie beside the code that they test, which the cases then import."""
+        """Tests may also lie beside the code that they test."""
         paths = [path for path in map(PurePosixPath, self.files) if _TEST_FILE.fullmatch(path.name)]
         folders = {path.parent for path in paths if path.name != "conftest.py"}
-        folders |= {up for f in folders for up in f.parents if up.name.startswith("test")}
-        libraries = {up for file in self._imported for up in PurePosixPath(file).parents}
-        named = {folder for folder in folders if folder.name.startswith("test")}
-        return named | (folders - libraries - {PurePosixPath()})
+        named = {up for f in folders for up in (f, *f.parents) if _TEST_FOLDER.search(up.name)}
+        tops = {self._top(file) for file in self._imported}
+        return named | {f for f in folders if f.name and self._top(f"{f}/_") not in tops}
 
     def _top(self, file: str) -> str | None:
         """The package or module of a source folder that holds the file."""

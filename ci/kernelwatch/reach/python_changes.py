@@ -6,93 +6,158 @@ from collections.abc import Iterable, Iterator, Sequence
 from difflib import SequenceMatcher
 from pathlib import PurePosixPath
 
-from kernelwatch.reach.python_code import Function, Statement
+from kernelwatch.reach.python_code import Binding, Function, Statement
 from kernelwatch.reach.reached import Reached
 from kernelwatch_reports.comparison import Unmeasured
 
-
-def unmeasured_python(files: Sequence[str], base: Reached, head: Reached) -> Iterator[Unmeasured]:
-    # A function that was only moved or renamed is the same code.
-    gone = {
-        function.shape
-        for file in files
-        for name, function in base.project.module(file).functions.items()
-        if name not in head.project.module(file).functions
-    }
-    for file in files:
-        old, new = base.project.module(file), head.project.module(file)
-        is_own = head.project.is_own(file)
-        for name, function in new.functions.items():
-            before = old.functions.get(name)
-            is_same = function.shape == before.shape if before else function.shape in gone
-            # A script may hold its own kernel.
-            if not is_same and (is_own or (function.is_kernel and file in head.imported)):
-                # Only a new function has nothing to be compared with.
-                reached = head.compared if before else head
-                yield from _of_function(file, before, function, base, reached)
-        if is_own:
-            yield from _of_module(file, files, base, head)
+Miss = tuple[Unmeasured, bool]  # and whether it is worth naming
+_Located = tuple[str, Function]
 
 
-def _of_function(
-    file: str, old: Function | None, new: Function, base: Reached, head: Reached
-) -> Iterator[Unmeasured]:
-    removed, added = _difference(old.statements if old else [], new.statements)
-    if not head.function(file, new):
-        if new.statements[1:] and head.project.bears_on_gpu(file, new):
-            yield _entry(file, new, "kernel" if new.is_kernel else "function", added)
-    elif missed := [each for each in added if not head.statement(file, new, each)]:
-        if (
-            new.is_kernel
-            or head.called.has(file, *new.span)
-            or head.project.bears_on_gpu(file, new)
-        ):
-            yield _entry(file, new, "compiled_out" if new.is_kernel else "branch", missed)
-    elif old and base.function(file, old) and (base.called.has(file, *old.span) or old.is_kernel):
-        # Taking a fast path away shows only in the cases that used it.
-        missed = [each for each in removed if not base.statement(file, old, each)]
-        yield from [_entry(file, old, "removed", missed)] if missed else ()
+class PythonChanges:
+    def __init__(self, files: Sequence[str], base: Reached, head: Reached) -> None:
+        self._files, self._base, self._head, self._project = files, base, head, head.project
+        self._edited_modules = {PurePosixPath(file).stem for file in files}
+        # What has left one file may have been moved to another, or renamed.
+        self._gone: list[_Located] = []
+        self._gone_bindings: dict[str, list[Binding]] = {}
+        self._new_shapes: set[str] = set()
+        self._arrived: set[str] = set()  # as an import names them
+        for file in files:
+            old, new = base.project.module(file), head.project.module(file)
+            self._gone += [(file, f) for n, f in old.functions.items() if n not in new.functions]
+            self._new_shapes |= {
+                f.shape for n, f in new.functions.items() if n not in old.functions
+            }
+            fresh = new.bindings.keys() - old.bindings.keys()
+            self._arrived |= {f".{name}" for name in fresh if not new.bindings[name].origin}
+            for name, was in old.bindings.items():
+                if not was.origin and (name not in new.bindings or new.bindings[name].origin):
+                    self._gone_bindings.setdefault(name, []).append(was)
+        self._gone_shapes = {function.shape for _, function in self._gone}
+        self._edited_away = {f.name: (file, f) for file, f in self._gone if not self._is_moved(f)}
 
+    def missed(self) -> Iterator[Miss]:
+        for file in self._files:
+            is_own, names = self._project.is_own(file), self._changed_bindings(file)
+            for function in self._project.module(file).functions.values():
+                old = self._base.project.module(file).functions.get(function.name)
+                if function.shape == old.shape if old else function.shape in self._gone_shapes:
+                    continue
+                before = (file, old) if old else self._edited_away.get(function.name)
+                # A script may hold its own kernel.
+                counts = is_own or (function.is_kernel and file in self._head.imported)
+                yield from self._of_function(before, file, function, counts=counts)
+                if before and self._only_prepares(file, function):
+                    names.append(function.name)
+            if not (self._project.is_test(file) or self._project.is_benchmark(file)):
+                misses = (*self._of_actions(file), *self._of_names(file, names))
+                yield from ((entry, is_own and matters) for entry, matters in misses)
+        yield from self._of_lost_overrides()
 
-def _of_module(
-    file: str, changed: Sequence[str], base: Reached, head: Reached
-) -> Iterator[Unmeasured]:
-    project, old, new = head.project, base.project.module(file), head.project.module(file)
-    actions = _difference(old.actions, new.actions)[1] if file not in head.imported else []
-    if actions := [each for each in actions if project.uses_gpu_library(file, each.text)]:
-        yield Unmeasured(file=file, kind="function", lines=_lines(actions))
-    edited_modules = {PurePosixPath(name).stem for name in changed}
-    names = [
-        name
-        for name, binding in new.bindings.items()
-        if name in old.bindings and (was := old.bindings[name]).text != binding.text
-        # An import that follows a move of its function changes nothing.
-        if not (was.origin and binding.origin and was.origin.split(".")[-1] in edited_modules)
-    ]
-    for name in names:  # and then the constants that are made from these
-        names += [n for n, each in new.bindings.items() if name in each.names and n not in names]
-    for name in names:
+    def _is_moved(self, function: Function) -> bool:
+        return function.shape in self._new_shapes
+
+    def _only_prepares(self, file: str, function: Function) -> bool:
+        """What it gives on import, such as a tuner's configs, is as good as a constant."""
+        if function.is_kernel or function.is_constexpr or "." in function.name:
+            return False
+        return self._head.function(file, function) and not self._head.called.has(
+            file, *function.span
+        )
+
+    def _of_function(
+        self, before: _Located | None, file: str, new: Function, *, counts: bool
+    ) -> Iterator[Miss]:
+        # Only a new function has nothing to be compared with.
+        base, head = self._base, self._head.compared if before else self._head
+        removed, added = _difference(before[1].statements if before else [], new.statements)
+        if not head.function(file, new):
+            matters = counts and bool(new.statements[1:]) and self._project.bears_on_gpu(file, new)
+            yield _entry(file, new, "kernel" if new.is_kernel else "function", added), matters
+            return
+        matters = counts and (
+            head.called.has(file, *new.span) or self._project.bears_on_gpu(file, new)
+        )
+        if missed := [each for each in added if not head.statement(file, new, each)]:
+            yield _entry(file, new, "compiled_out" if new.is_kernel else "branch", missed), matters
+        elif before:
+            home, old = before
+            # Taking a fast path away shows only in the cases that used it.
+            missed = [each for each in removed if not base.statement(home, old, each)]
+            # No trace shows whether a call left an argument out.
+            has_other_default = any(old.defaults.get(n, d) != d for n, d in new.defaults.items())
+            if missed and base.function(home, old):
+                was_timed = old.is_kernel or base.called.has(home, *old.span)
+                yield _entry(file, old, "removed", missed), counts and was_timed
+            elif has_other_default and not head.with_other_work.function(file, new):
+                yield _entry(file, new, "data", new.statements[:1]), matters
+
+    def _of_lost_overrides(self) -> Iterator[Miss]:
+        """Whoever called such a method now gets another, with no line of theirs changed."""
+        for file, old in self._gone:
+            owner = old.name.rpartition(".")[0]
+            is_inherited = old.bases and owner in self._project.module(file).bindings
+            if is_inherited and not (self._is_moved(old) or self._base.function(file, old)):
+                is_kept = self._project.mentioning(f"def {old.node.name}")
+                matters = self._project.is_own(file) and self._base.project.bears_on_gpu(file, old)
+                yield _entry(file, old, "removed", old.statements), matters and bool(is_kept)
+
+    def _of_actions(self, file: str) -> Iterator[Miss]:
+        old, new = self._base.project.module(file), self._project.module(file)
+        added = _difference(old.actions, new.actions)[1] if file not in self._head.imported else []
+        if actions := [each for each in added if self._project.uses_gpu_library(file, each.text)]:
+            yield Unmeasured(file=file, kind="function", lines=_lines(actions)), True
+
+    def _changed_bindings(self, file: str) -> list[str]:
+        old, names = self._base.project.module(file).bindings, []
+        for name, new in self._project.module(file).bindings.items():
+            olds = [old[name]] if name in old else []
+            if not (new.origin or (olds and not olds[0].origin)):  # it may have been moved here
+                olds += self._gone_bindings.get(name, [])
+            if olds and all(was.text != new.text and not self._follows(was, new) for was in olds):
+                names.append(name)
+        return [name for name in names if name != "__version__"]
+
+    def _follows(self, old: Binding, new: Binding) -> bool:
+        """Whether a name only follows the move of what it means, as an import does."""
+        if old.origin and new.origin:
+            homes = {home for name in new.names for home in self._project.homes(name[1:])}
+            left = old.origin.rpartition(".")[2]
+            is_left_behind = any(PurePosixPath(home).stem == left for home in homes)
+            return left in self._edited_modules and not (is_left_behind and len(homes) > 1)
+        # What has moved out is compared where it has arrived.
+        return bool(new.origin and new.names & self._arrived)
+
+    def _of_names(self, file: str, names: list[str]) -> Iterator[Miss]:
+        bindings = self._project.module(file).bindings
+        for name in names:  # and then the constants that are made from these
+            names += [n for n, each in bindings.items() if name in each.names and n not in names]
+        for name in names:
+            binding = bindings.get(name, Binding("", frozenset(), False))
+            yield from self._of_name(file, name, binding)
+
+    def _of_name(self, file: str, name: str, binding: Binding) -> Iterator[Miss]:
+        project, head = self._project, self._head
+        is_shared = not binding.origin or file.endswith("__init__.py")
         uses = [
             (user, function, [s for s in function.statements if s.names & {name, f".{name}"}])
             for user, function in project.users(file, name)
-            if user == file or not new.bindings[name].origin
+            if user == file or is_shared
         ]
+        if not uses and is_shared:  # it is for the project's users, and is what it is made of
+            parts = (pair for part in binding.names for pair in project.definitions(file, part))
+            uses = [(home, function, function.statements[:1]) for home, function in parts]
         # Which of a table's entries were read cannot be seen, but a change of the work can.
-        is_table = new.bindings[name].is_table
-        reached = head.with_other_work if is_table else head
-        missed = [
-            (user, function, statements)
-            for user, function, statements in uses
-            if not any(reached.statement(user, function, each) for each in statements)
-        ]
-        relevant = [
-            use for use in missed if project.bears_on_gpu(*use[:2]) or head.function(*use[:2])
-        ]
-        if relevant and len(missed) == len(uses):
-            yield Unmeasured(file=file, name=name, kind="data" if is_table else "constant")
-        else:
-            kernels = (use for use in relevant if use[1].is_kernel and not head.function(*use[:2]))
-            yield from (_entry(user, kernel, "kernel", lines) for user, kernel, lines in kernels)
+        reached = head.with_other_work if binding.is_table else head
+        missed = [use for use in uses if not any(reached.statement(*use[:2], s) for s in use[2])]
+        if is_unused := len(missed) == len(uses):
+            matters = any(head.function(*u[:2]) or project.bears_on_gpu(*u[:2]) for u in missed)
+            kind = "data" if binding.is_table else "constant"
+            yield Unmeasured(file=file, name=name, kind=kind), matters
+        for user, function, statements in missed:
+            if function.is_kernel and not head.function(user, function):
+                yield _entry(user, function, "kernel", statements), not is_unused
 
 
 def _difference(

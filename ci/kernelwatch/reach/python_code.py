@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 from kernelwatch.tracing.trace import Part
 
@@ -17,7 +18,8 @@ _Definition = ast.FunctionDef | ast.AsyncFunctionDef
 _MAKES_KERNEL = re.compile(r"\b(jit|kernel|prim_func)$")
 _TRITONS_JIT = re.compile(r"(.*\b(triton|gluon|gl|tl)\b.*\.)?(triton_|gluon_)?jit")
 _ONLY_SPEAKS = re.compile(
-    r"print|(.*\.)?(warn\w*|static_print|static_assert|device_assert)|.*log.*\.\w+"
+    r"print|(.*\.)?(warn\w*|static_print|static_assert|device_assert)"
+    r"|(?i:.*log.*)\.(debug|info|error|critical|exception|log)\w*(?<!_)"
 )
 # A check that reads a tensor's values waits for the GPU, so it is more than an error path.
 _READS_VALUES = frozenset({"item", "all", "any", "max", "min", "sum", "cpu", "tolist", "equal"})
@@ -49,6 +51,20 @@ class Function:
     @property
     def span(self) -> Span:
         return _span(self.node)
+
+    @property
+    def body(self) -> Span:
+        """The lines before it run where the function is defined."""
+        return self.node.body[0].lineno, self.span[1]
+
+    @cached_property
+    def defaults(self) -> dict[str, str]:
+        args = self.node.args
+        pairs = [
+            *zip(reversed([*args.posonlyargs, *args.args]), reversed(args.defaults), strict=False),
+            *zip(args.kwonlyargs, args.kw_defaults, strict=True),
+        ]
+        return {parameter.arg: ast.unparse(value) for parameter, value in pairs if value}
 
     @cached_property
     def _decorators(self) -> list[str]:
@@ -92,7 +108,7 @@ class Binding:
 
     text: str
     names: frozenset[str]
-    is_table: bool
+    is_table: bool  # it holds or chooses among several values, and no trace shows which were read
     origin: str | None = None  # the module that it is imported from
 
 
@@ -101,7 +117,6 @@ class Module:
 
     def __init__(self, source: bytes) -> None:
         self.functions: dict[str, Function] = {}
-        self.classes: dict[str, ast.ClassDef] = {}
         self.bindings: dict[str, Binding] = {}
         self.actions: list[Statement] = []  # whatever else it does on import
         try:
@@ -116,7 +131,8 @@ class Module:
             if isinstance(node, _Definition):
                 self._add_function(node, prefix, bases)
             elif isinstance(node, ast.ClassDef):
-                self.classes[node.name] = node
+                parents = " ".join(map(ast.unparse, node.bases))
+                self._bind(node.name, parents, frozenset({node.name}))
                 self._add(node.body, f"{prefix}{node.name}.", node.bases, within)
             elif blocks := _blocks(node):
                 if not re.search(r"TYPE_CHECKING|__main__", head := _text(node)):
@@ -128,21 +144,40 @@ class Module:
     def _add_simple(self, node: ast.stmt, within: str) -> None:
         if isinstance(node, ast.Import | ast.ImportFrom):
             for alias in node.names:
-                origin = getattr(node, "module", alias.name) or "."
                 name = alias.asname or alias.name.partition(".")[0]
-                self.bindings[name] = Binding(f"{origin} {alias.name}", frozenset(), False, origin)
+                meant = alias.name if alias.asname else name
+                origin = getattr(node, "module", meant) or "."
+                self._bind(name, f"{origin} {meant}", frozenset({f".{meant}"}), origin=origin)
             return
-        targets = getattr(node, "targets", None) or [getattr(node, "target", None)]
+        match node:  # as when a list of configs is extended
+            case ast.Expr(ast.Call(ast.Attribute(ast.Name(name) as owner))) if (
+                name in self.bindings and not self.bindings[name].origin
+            ):
+                targets: list[Any] = [owner]
+            case _:
+                targets = getattr(node, "targets", None) or [getattr(node, "target", None)]
         parts = [part for target in targets for part in getattr(target, "elts", [target])]
         owners = [part.value if isinstance(part, ast.Subscript) else part for part in parts]
         if not all(isinstance(owner, ast.Name) for owner in owners):
             self.actions.append(_statement(node, within, _span(node)))
             return
-        is_table = any(isinstance(n, ast.Dict | ast.List) for n in ast.walk(node))
+        is_table = any(isinstance(n, ast.Dict | ast.List | ast.IfExp) for n in ast.walk(node))
         for name in map(ast.unparse, owners):
-            earlier = self.bindings.get(name, Binding("", frozenset(), False))
-            text, names = f"{earlier.text}{within}{_text(node)}\n", earlier.names | _names(node)
-            self.bindings[name] = Binding(text, names - {name}, earlier.is_table or is_table)
+            self._bind(name, within + _text(node), _names(node) - {name}, is_table=is_table)
+
+    def _bind(
+        self,
+        name: str,
+        text: str,
+        names: frozenset[str],
+        *,
+        is_table: bool = False,
+        origin: str | None = None,
+    ) -> None:
+        """A name may be set once for each platform, or for each class."""
+        if (earlier := self.bindings.get(name)) and not (origin and earlier.text == text):
+            text, names, is_table = f"{earlier.text}\n{text}", earlier.names | names, True
+        self.bindings[name] = Binding(text, names, is_table, origin)
 
     def _add_function(self, node: _Definition, prefix: str, bases: Sequence[ast.expr]) -> None:
         name = f"{prefix}{node.name}"
@@ -211,7 +246,7 @@ def _until_each_return(body: Sequence[ast.stmt]) -> Iterator[list[ast.stmt]]:
 
 
 def _blocks(node: ast.stmt) -> list[list[ast.stmt]]:
-    """Those of a compound statement. Its handlers, and a block that ends by raising, are empty."""
+    """Those of a compound statement. Its handlers, and a block that must raise, are empty."""
     cases = [case.body for case in getattr(node, "cases", ())]
     blocks = [
         getattr(node, name) for name in ("body", "orelse", "finalbody") if hasattr(node, name)
@@ -220,7 +255,9 @@ def _blocks(node: ast.stmt) -> list[list[ast.stmt]]:
 
 
 def _fails(block: Sequence[ast.stmt]) -> bool:
-    return bool(block) and isinstance(block[-1], ast.Raise)
+    parts = (part for node in block for part in ast.walk(node))
+    ways_out = (part for part in parts if isinstance(part, ast.Return | ast.Continue | ast.Break))
+    return bool(block) and isinstance(block[-1], ast.Raise) and not any(ways_out)
 
 
 def _does_work(node: ast.stmt) -> bool:

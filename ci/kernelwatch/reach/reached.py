@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from kernelwatch.reach.project import Project
-from kernelwatch.reach.python_code import Function, Statement
+from kernelwatch.reach.python_code import Function, Span, Statement
 from kernelwatch.tracing.trace import Lines, Part, Trace
 
 _NATIVE_KERNEL = re.compile(r"__global__[^;{]*?(\w+)\s*\((?:[^(){};]|\([^()]*\))*\)\s*\{")
@@ -39,7 +39,7 @@ class Reached:
         self._traces = [trace for case in cases for trace in case.traces]
         self.called = Lines.union(trace.called for trace in self._traces)
         self._ran = Lines.union([self.called, *(trace.prepared for trace in self._traces)])
-        self._compiled = Lines.union([self._ran, *(trace.compiled for trace in self._traces)])
+        self._compiled = Lines.union(trace.compiled for trace in self._traces)
         self.imported = imported_by(cases)
 
     @cached_property
@@ -53,6 +53,10 @@ class Reached:
     def opened(self, file: str) -> bool:
         return any(file in trace.opened for trace in self._traces)
 
+    def library_read(self, file: str) -> bool:
+        readers = {name for trace in self._traces for name, _ in trace.readers.get(file, ())}
+        return any(map(self.project.is_own, readers))
+
     def may_launch(self, names: Sequence[str]) -> bool:
         """Whether a case launched one of these native kernels, as far as fingerprints can tell."""
         return any(
@@ -63,20 +67,32 @@ class Reached:
     def function(self, file: str, function: Function) -> bool:
         if function.is_constexpr:
             return self._serves_a_launched_kernel(file, function)
-        if not function.is_kernel:
-            return self._ran.has(file, function.node.body[0].lineno, function.span[1])
-        return self._compiled.has(file, *function.span) or self._is_whole(file, function)
+        return self._runs(file, function, function.span)
 
     def statement(self, file: str, function: Function, statement: Statement) -> bool:
         if statement.is_signature or function.is_constexpr:
             return self.function(file, function)
-        if not function.is_kernel:
-            part, instead = statement.part, statement.instead
-            if part and instead and part[0] == instead[0] and self._ran_part(file, instead):
-                return self._ran_part(file, part)
-            return self._ran.has(file, *statement.span)
-        # Arithmetic on constants leaves no line in a kernel's code, so its neighbours speak for it.
-        return self._compiled.has(file, *statement.stretch) or self._is_whole(file, function)
+        if function.is_kernel or self._is_compiled(file, function):
+            # Arithmetic on constants leaves no line in machine code, so neighbours speak for it.
+            return self._runs(file, function, statement.stretch)
+        part, instead = statement.part, statement.instead
+        if part and instead and part[0] == instead[0] and self._ran_part(file, instead):
+            return self._ran_part(file, part)
+        return self._ran.has(file, *statement.span)
+
+    def _runs(self, file: str, function: Function, span: Span) -> bool:
+        if self._ran.has(file, max(span[0], function.body[0]), span[1]):
+            return True
+        if self._is_compiled(file, function):
+            return self._compiled.has(file, *span) or function in self._wrapped
+        return function.is_kernel and self._is_whole(file, function)
+
+    def _is_compiled(self, file: str, function: Function) -> bool:
+        """Whether a launched kernel has its lines, whatever its decorators are called."""
+        if not self._compiled.has(file, *function.span):
+            return False
+        names = self.project.module(file).functions
+        return function.is_kernel or not any(n.startswith(f"{function.name}.") for n in names)
 
     def _serves_a_launched_kernel(self, file: str, function: Function) -> bool:
         found = [(file, function)]
@@ -104,7 +120,7 @@ class Reached:
         """Whether it is a kernel that was launched, but whose lines cannot be seen."""
         if function in self._wrapped:
             return True
-        if function.is_triton or self._compiled.has(file, *function.span):
+        if function.is_triton or self._ran.has(file, *function.body):
             return False
         # Other compilers read a kernel without running it. Code that ran must have named it.
         callers = self.with_other_work.called

@@ -6,10 +6,12 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import PurePosixPath
 
+from msgspec.structs import replace
+
 from kernelwatch.reach.pins import moved_pins, unmeasured_pin
-from kernelwatch.reach.python_changes import unmeasured_python
+from kernelwatch.reach.python_changes import Miss, PythonChanges
 from kernelwatch.reach.reached import Reached, native_kernels
-from kernelwatch.revisions.builds.recipe import INCLUDED_SUFFIXES, NATIVE_SUFFIXES
+from kernelwatch.revisions.builds.recipe import NATIVE_ENDINGS
 from kernelwatch_reports.comparison import Unmeasured
 
 _DATA_SUFFIXES = (
@@ -18,47 +20,54 @@ _DATA_SUFFIXES = (
 )
 _DESCRIBES_THE_PACKAGE = re.compile(
     r"(?i)pyproject\.toml|setup\.cfg|(tox|pytest)\.ini|asv\.conf\.json"
-    r"|.*(version|requirements|licen[cs]e|readme|notice).*"
+    r"|(.*[\W_])?(version|requirements|licen[cs]e|readme|notice).*"
 )
 _STRING_OR_COMMENT = re.compile(r'("(?:\\.|[^"\\\n])*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
 
 Versions = Callable[[], tuple[Mapping[str, str], ...]]  # of base's packages, and of head's
 
 
-def unmeasured_changes(
+def missed_changes(
     changed: Sequence[str], base: Reached, head: Reached, versions: Versions, *, is_built: bool
-) -> list[Unmeasured]:
-    """`is_built` says whether native sources can have come into what ran, without being opened."""
-    found = list(unmeasured_python([f for f in changed if f.endswith(".py")], base, head))
+) -> tuple[list[Unmeasured], list[Unmeasured]]:
+    """Those that are worth naming, and the rest, which another shard may find worth it.
+
+    `is_built` says whether native sources can have come into what ran, without being opened.
+    """
+    found = list(PythonChanges([f for f in changed if f.endswith(".py")], base, head).missed())
     for file in changed:
         old, new = (side.project.read(file).decode(errors="replace") for side in (base, head))
-        suffix = PurePosixPath(file).suffix
         pins = (unmeasured_pin(file, *pin, versions()) for pin in moved_pins(file, old, new))
-        found += filter(None, pins)
-        if suffix in (*NATIVE_SUFFIXES, *INCLUDED_SUFFIXES):
+        found += [(pin, True) for pin in pins if pin]
+        if file.endswith(NATIVE_ENDINGS):
             found += _of_native(file, _code(old), _code(new), head, is_built=is_built)
-        elif suffix in _DATA_SUFFIXES and _is_unmeasured_data(file, base, head):
-            found.append(Unmeasured(file=file, kind="data"))
-    distinct = {(each.file, each.name, each.kind): each for each in found}
+        elif not file.endswith(".py"):
+            found += _of_data(file, base, head)
+    named = _distinct([each for each, matters in found if matters])
+    return named, _distinct([each for each, matters in found if not matters])
+
+
+def _distinct(found: Sequence[Unmeasured]) -> list[Unmeasured]:
+    distinct: dict[tuple[str, str | None, str], Unmeasured] = {}
+    for each in found:
+        earlier = distinct.get(key := (each.file, each.name, each.kind), each)
+        distinct[key] = replace(each, lines=sorted({*earlier.lines, *each.lines}))
     return sorted(distinct.values(), key=lambda each: (each.file, each.lines))
 
 
-def _of_native(
-    file: str, old: str, new: str, head: Reached, *, is_built: bool
-) -> Iterator[Unmeasured]:
+def _of_native(file: str, old: str, new: str, head: Reached, *, is_built: bool) -> Iterator[Miss]:
     if not new or old.split() == new.split():
         return
-    if head.project.is_beside_the_library(file) and not head.opened(file):
-        return
+    matters = head.opened(file) or not head.project.is_beside_the_library(file)
     moved = head.with_other_work
-    if not (moved.opened(file) or (is_built and moved.imported)):
-        yield Unmeasured(file=file, kind="native")
-        return
+    is_used = moved.opened(file) or (is_built and bool(moved.imported))
     before, after = _native_bodies(old), _native_bodies(new)
     edited = [name for name in after if before.get(name) != after[name]]
-    for names in [[name] for name in edited] or [list(after)] * bool(after):
-        if not moved.may_launch(names):
-            yield Unmeasured(file=file, name=names[0] if edited else None, kind="native")
+    if not is_used or (after and not edited and not moved.may_launch(list(after))):
+        yield Unmeasured(file=file, kind="native"), matters
+    for name in edited:
+        if not (is_used and moved.may_launch([name])):
+            yield Unmeasured(file=file, name=name, kind="native"), matters and is_used
 
 
 def _code(text: str) -> str:
@@ -71,13 +80,16 @@ def _native_bodies(code: str) -> dict[str, list[str]]:
     return {name: part.split() for part in parts for name in native_kernels(part)[:1]}
 
 
-def _is_unmeasured_data(file: str, base: Reached, head: Reached) -> bool:
+def _of_data(file: str, base: Reached, head: Reached) -> Iterator[Miss]:
     project, sides = head.project, (base, head)
     if _DESCRIBES_THE_PACKAGE.fullmatch(PurePosixPath(file).name):
-        return False
-    if project.is_beside_the_library(file):
-        return False
+        return
+    if project.is_test(file) or project.is_benchmark(file):
+        return
     if b"".join(base.project.read(file).split()) == b"".join(project.read(file).split()):
-        return False
-    is_read = project.is_own(file) or any(side.opened(file) for side in sides)
-    return is_read and not any(side.with_other_work.opened(file) for side in sides)
+        return
+    if not any(side.with_other_work.opened(file) for side in sides):
+        is_read = any(side.library_read(file) for side in sides)
+        may_be_read = project.is_own(file) or any(side.opened(file) for side in sides)
+        is_data = file.endswith(_DATA_SUFFIXES) and not project.is_beside_the_library(file)
+        yield Unmeasured(file=file, kind="data"), is_read or (is_data and may_be_read)

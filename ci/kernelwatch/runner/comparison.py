@@ -123,6 +123,7 @@ class _Comparer:
             sources = Sources.check_out(run, gate, *commits, expect=executor.expect)
         head, base = executor.list_cases(sources.head, sources.base_own)
         self._gate, self._sources = gate, sources
+        self._is_shard = bool(share or options.shard)
         head.cases, base.cases = matched(head.cases, base.cases)
         self._stopped = head.stopped_scripts()
         pairing = Pairing(gate, options, sources, head, base)
@@ -211,7 +212,7 @@ class _Comparer:
             report.cases.append(replace(case, reproduce=command, stopped=stopped))
         if run.options.gate and not was_stopped:
             cases = list(zip(states, report.cases, strict=True))
-            note_unmeasured(report, run, self._gate, self._sources, cases)
+            note_unmeasured(report, run, self._gate, self._sources, cases, is_shard=self._is_shard)
         report.device = describe_run(run, self._executor, states)
         report.duration = round(run.budget.elapsed, 1)
         report.warnings += run.notices

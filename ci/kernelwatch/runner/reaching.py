@@ -10,7 +10,7 @@ from kernelwatch.config.gate import Gate
 from kernelwatch.reach.coverage import KernelCoverage, coverage
 from kernelwatch.reach.project import Project
 from kernelwatch.reach.reached import Reached, Seen, imported_by
-from kernelwatch.reach.unmeasured import unmeasured_changes
+from kernelwatch.reach.unmeasured import missed_changes
 from kernelwatch.revisions.builds.recipe import recipe_of
 from kernelwatch.revisions.checkout import changed_paths
 from kernelwatch.revisions.interpreters import describe_python
@@ -29,6 +29,8 @@ def note_unmeasured(
     gate: Gate,
     sources: Sources,
     cases: Sequence[tuple[CaseState, Case]],
+    *,
+    is_shard: bool,
 ) -> None:
     """The checkouts must still be there."""
     options, old, new = run.options, gate.base.settings, gate.head.settings
@@ -37,17 +39,22 @@ def note_unmeasured(
     report.same_code = not files and len(pythons) < 2 and base_variables == head_variables
     is_advisory = old.advisory and new.advisory
     report.unmeasured_required = run.config.settings.blocks("unmeasured") and not is_advisory
-    changed = [f for f in files if any(affected_patterns(s.paths, [f]) != [] for s in (old, new))]
+
+    def counts(file: str) -> bool:
+        return any(affected_patterns(settings.paths, [file]) != [] for settings in (old, new))
+
     base = [_seen_on(state, state.base, case) for state, case in cases if state.base]
     head = [_seen_on(state, state.head, case) for state, case in cases if state.head]
-    report.unmeasured = _moved_submodules(sources) + unmeasured_changes(
-        changed,
+    named, rest = missed_changes(
+        list(filter(counts, files)),
         Reached(_project_of(sources.base_own, base), base),
         Reached(_project_of(sources.head, head), head),
         lambda: tuple(describe_python(s.python).versions for s in (sources.base, sources.head)),
         # A project that sets "none" compiles its sources when it is imported.
         is_built=recipe_of(gate.head) is not None or new.build is not None,
     )
+    report.unmeasured = [each for each in _moved_submodules(sources) if counts(each.file)] + named
+    report.also_missed = rest if is_shard else []
 
 
 def covered_kernels(source: Source, states: Sequence[CaseState]) -> list[KernelCoverage]:

@@ -111,6 +111,8 @@ class Tracer:
         call, before = self._call, self._set_up
         earlier_calls = before.reached_from(call.lines)
         prepared = earlier_calls | before.reached_from(filter(self._prepares, before.lines))
+        # A function that made one of the call's closures has chosen what that holds.
+        prepared |= {code for code in before.lines if call.lines.keys() & code.co_consts}
         traced = [*call.offsets.items(), *((c, before.offsets.get(c, set())) for c in prepared)]
         # A library may replay the launches of an earlier call, out of Triton's sight.
         launches = call.kernels.values() or [before.kernels.get(c, ()) for c in earlier_calls]

@@ -32,6 +32,7 @@ def merge(
     warnings = {(w.message, w.remedy): w for part in parts for w in part.warnings}
     if any(_ran_project_code(part) for part in parts):
         warnings.pop((NO_PROJECT_CODE.message, NO_PROJECT_CODE.remedy), None)
+    unmeasured, also_missed = _reached_by_none([part for part in parts if part.error is None])
     # What is not named here is the same in every shard.
     merged = replace(
         first,
@@ -43,7 +44,8 @@ def merge(
         strict=any(part.strict for part in parts),
         error=" ".join(dict.fromkeys(errors)) if errors else None,
         left_out=left_out,
-        unmeasured=_reached_by_none([part for part in parts if part.error is None]),
+        unmeasured=unmeasured,
+        also_missed=[] if is_whole else also_missed,
         started_at=min((part.started_at for part in parts if part.started_at), default=None),
         duration=max((part.duration for part in parts if part.duration is not None), default=None),
     )
@@ -70,19 +72,24 @@ def failed_comparison(error: str, head: str | None) -> Comparison:
     return Comparison(schema=1, base=Revision(), head=Revision(commit=head), cases=[], error=error)
 
 
-def _reached_by_none(parts: Sequence[Comparison]) -> list[Unmeasured]:
-    """A shard that entered a function may still have missed some of its lines."""
-    found = parts[0].unmeasured if parts else []
-    for part in parts[1:]:
-        theirs = {(each.file, each.name): each for each in part.unmeasured}
-        pairs = [(each, theirs[key]) for each in found if (key := (each.file, each.name)) in theirs]
-        found = list(filter(None, (_in_common(*pair) for pair in pairs)))
-    return found
+def _reached_by_none(parts: Sequence[Comparison]) -> tuple[list[Unmeasured], list[Unmeasured]]:
+    """Those that some shard has named, and the rest."""
+    missed = [{(m.file, m.name): m for m in (*p.also_missed, *p.unmeasured)} for p in parts]
+    found = missed[0] if missed else {}
+    for theirs in missed[1:]:
+        common = ((key, _in_common(found[key], theirs[key])) for key in found if key in theirs)
+        found = {key: each for key, each in common if each}
+    named = {(each.file, each.name) for part in parts for each in part.unmeasured}
+    keys = sorted(found, key=lambda key: (key[0], found[key].lines))
+    return [found[k] for k in keys if k in named], [found[k] for k in keys if k not in named]
 
 
 def _in_common(one: Unmeasured, other: Unmeasured) -> Unmeasured | None:
-    narrower, wider = sorted((one, other), key=lambda each: each.kind in ("function", "kernel"))
-    if narrower.kind == "removed" != wider.kind:  # their lines are those of different revisions
+    """A shard that entered a function may still have missed some of its lines."""
+    # The further a shard got, the later its kind. Their lines have nothing to do with each other's.
+    stages = {"function": 0, "kernel": 0, "removed": 2, "data": 3}
+    wider, narrower = sorted((one, other), key=lambda each: stages.get(each.kind, 1))
+    if narrower.kind != wider.kind and narrower.kind in ("removed", "data"):
         return narrower
     lines = sorted(set(one.lines) & set(other.lines))
     return replace(narrower, lines=lines) if lines or not one.lines else None

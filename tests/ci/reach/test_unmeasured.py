@@ -2,19 +2,18 @@
 
 import runpy
 import sys
-import textwrap
 
 import pytest
 
 from kernelwatch.reach.coverage import coverage
 from kernelwatch.reach.project import Project
-from kernelwatch.reach.reached import Reached, Seen, imported_by
-from kernelwatch.reach.unmeasured import unmeasured_changes
-from kernelwatch.tracing.trace import Lines, Trace
+from kernelwatch.reach.reached import Reached, Seen
+from kernelwatch.reach.unmeasured import missed_changes
 from kernelwatch.tracing.tracer import Tracer
 from kernelwatch.verdicts.shards import merge
 from kernelwatch_reports.comparison import Shard, Unmeasured
 from support.comparisons import comparison, timed
+from support.reach import side
 
 OPS = '''
     """Operators."""
@@ -114,20 +113,6 @@ FILES = {
 }
 
 
-def side(folder, files, **seen):
-    called, compiled = Lines(), Lines()
-    for name, text in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(text := textwrap.dedent(text))
-        for number, line in enumerate(text.splitlines(), 1):
-            for mark, lines in (("# ran", called), ("# compiled", compiled)):
-                if line.endswith(mark):
-                    lines.add(name, number)
-    trace = Trace(called=called, compiled=compiled, opened=frozenset({"lib/table.json"}))
-    cases = [Seen([trace], **seen)]
-    return Reached(Project(folder, files, ["."], ["benchmarks"], imported_by(cases)), cases)
-
-
 @pytest.fixture
 def named(tmp_path):
     def find(edits, files=FILES, ran=("3.6.0", "3.6.0"), is_built=True, **seen):
@@ -138,7 +123,7 @@ def named(tmp_path):
         base, head = side(tmp_path / "base", files, **seen), side(tmp_path / "head", after, **seen)
         versions = tuple({"triton": version, "torch": "2.11.0+cu130"} for version in ran)
         changed = [file for file in after if after[file] != files.get(file)]
-        found = unmeasured_changes(changed, base, head, lambda: versions, is_built=is_built)
+        found, _ = missed_changes(changed, base, head, lambda: versions, is_built=is_built)
         return [(each.kind, each.name) for each in found]
 
     return find
@@ -323,5 +308,5 @@ def test_a_branch_is_told_from_the_condition_on_its_line(tmp_path, body, is_name
             function(1)
         return Reached(Project(folder, ["lib.py"], ["."], [], ["lib.py"]), [Seen([tracer.take()])])
 
-    found = unmeasured_changes(["lib.py"], traced(2), traced(3), tuple, is_built=False)
+    found, _ = missed_changes(["lib.py"], traced(2), traced(3), tuple, is_built=False)
     assert [each.kind for each in found] == ["branch"] * is_named
