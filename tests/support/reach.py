@@ -19,4 +19,4 @@ def side(folder, files, opened=("lib/table.json",), **seen):
     readers = {file: {("lib/ops.py", 1)} for file in opened}
     trace = Trace(called, prepared, compiled=compiled, opened=frozenset(opened), readers=readers)
     cases = [Seen([trace], **seen)]
-    return Reached(Project(folder, files, ["."], ["benchmarks"], imported_by(cases)), cases)
+    return Reached(Project(folder, files, [".", "src"], ["benchmarks"], imported_by(cases)), cases)

@@ -48,6 +48,7 @@ class Project:
         # A suite's folder holds other benchmarks and their helpers, unless it is all there is.
         self._imported_tops = (tops - set(map(self._top, benchmarks))) or tops
         self._imported = imported
+        self._is_namespace = cache(self._find_namespace)
         self.module = cache(lambda file: Module(self.read(file)))
         self.text = cache(lambda file: self.read(file).decode(errors="replace"))
 
@@ -71,8 +72,10 @@ class Project:
         if top in self._imported_tops:
             return True
         is_module = top.endswith(".py") and not re.search("__main__|argparse", self.text(top))
-        is_library = is_module or f"{top}/__init__.py" in self.files or top in self._kernel_tops
-        return is_library and not _BESIDE_THE_LIBRARY.fullmatch(PurePosixPath(top).name)
+        is_package = f"{top}/__init__.py" in self.files or self._is_namespace(top)
+        return (is_module or is_package) and not _BESIDE_THE_LIBRARY.fullmatch(
+            PurePosixPath(top).name
+        )
 
     def is_beside_the_library(self, file: str) -> bool:
         top = PurePosixPath(file).parts[0]
@@ -170,12 +173,11 @@ class Project:
                 homes.setdefault(name, []).append(file)
         return homes
 
-    @cached_property
-    def _kernel_tops(self) -> set[str | None]:
-        """A package needs no `__init__.py`."""
-        loose = (f for f in self.files if f.endswith(".py") and self._top(f) != f)
-        loose = (f for f in loose if f"{self._top(f)}/__init__.py" not in self.files)
-        return {self._top(f) for f in loose if _HOLDS_KERNEL.search(self.text(f))}
+    def _find_namespace(self, top: str) -> bool:
+        """A package needs no `__init__.py` if it lies in a folder for sources, or has kernels."""
+        code = [file for file in self.files if file.startswith(f"{top}/") and file.endswith(".py")]
+        is_among_sources = "/" in top and not self.is_beside_the_library(top)
+        return any(is_among_sources or _HOLDS_KERNEL.search(self.text(file)) for file in code)
 
     @cached_property
     def _test_folders(self) -> set[PurePosixPath]:

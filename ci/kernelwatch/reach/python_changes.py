@@ -138,7 +138,7 @@ class PythonChanges:
             yield from self._of_name(file, name, binding)
 
     def _of_name(self, file: str, name: str, binding: Binding) -> Iterator[Miss]:
-        project, head = self._project, self._head
+        project, head = self._project, self._head.compared
         is_shared = not binding.origin or file.endswith("__init__.py")
         uses = [
             (user, function, [s for s in function.statements if s.names & {name, f".{name}"}])
@@ -151,7 +151,7 @@ class PythonChanges:
         # Which of a table's entries were read cannot be seen, but a change of the work can.
         reached = head.with_other_work if binding.is_table else head
         missed = [use for use in uses if not any(reached.statement(*use[:2], s) for s in use[2])]
-        if is_unused := len(missed) == len(uses):
+        if is_unused := bool(uses) and len(missed) == len(uses):
             matters = any(head.function(*u[:2]) or project.bears_on_gpu(*u[:2]) for u in missed)
             kind = "data" if binding.is_table else "constant"
             yield Unmeasured(file=file, name=name, kind=kind), matters

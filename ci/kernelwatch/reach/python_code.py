@@ -175,7 +175,9 @@ class Module:
         origin: str | None = None,
     ) -> None:
         """A name may be set once for each platform, or for each class."""
-        if (earlier := self.bindings.get(name)) and not (origin and earlier.text == text):
+        if earlier := self.bindings.get(name):
+            if origin and text in earlier.text.splitlines():
+                return
             text, names, is_table = f"{earlier.text}\n{text}", earlier.names | names, True
         self.bindings[name] = Binding(text, names, is_table, origin)
 
@@ -207,12 +209,16 @@ class Module:
                     self._add_function(node, f"{function.name}.", ())
                 elif isinstance(node, ast.ClassDef):
                     self._add(node.body, f"{function.name}.{node.name}.", node.bases, "")
-                elif not isinstance(node, ast.Import | ast.ImportFrom):
+                elif isinstance(node, ast.Import | ast.ImportFrom):
+                    self._add_simple(node, "")
+                else:
                     if not isinstance(node, ast.Try):
                         yield _statement(node, within, stretch)
                         yield from _arms(node, stretch)
                     for number, block in enumerate(_blocks(node)):
-                        inside = f"{within}{type(node).__name__}{number} "
+                        # A changed condition sends other inputs into each of its branches.
+                        head = _text(node) if isinstance(node, ast.If) else type(node).__name__
+                        inside = f"{within}{head} {number} "
                         found = self._statements(function, block, inside, stretch)
                         condition = getattr(node, "test", None) or getattr(node, "iter", None)
                         if block and condition and block[0].lineno == node.lineno:
@@ -222,12 +228,16 @@ class Module:
 
 
 def _arms(node: ast.stmt, stretch: Span) -> Iterator[Statement]:
-    """Those of its conditional expressions."""
-    for choice in (part for part in ast.walk(_head(node)) if isinstance(part, ast.IfExp)):
-        for arm, other in ((choice.body, choice.orelse), (choice.orelse, choice.body)):
-            text, part = f"{arm is choice.body} {ast.unparse(arm)}", _part(arm)
-            span = arm.lineno, arm.end_lineno or arm.lineno
-            yield Statement(text, span, stretch, _names(arm), False, part, _part(other))
+    """Those of its conditional expressions, and its lambdas' bodies."""
+    arms: list[tuple[str, ast.expr, ast.expr]] = []
+    for part in ast.walk(_head(node)):
+        if isinstance(part, ast.IfExp):
+            arms += [("if", part.body, part.orelse), ("else", part.orelse, part.body)]
+        elif isinstance(part, ast.Lambda):
+            arms.append(("lambda", part.body, part))
+    for kind, arm, other in arms:
+        text, span = f"{kind} {ast.unparse(arm)}", (arm.lineno, arm.end_lineno or arm.lineno)
+        yield Statement(text, span, stretch, _names(arm), False, _part(arm), _part(other))
 
 
 def _part(first: ast.expr | ast.stmt, last: ast.stmt | None = None) -> Part | None:

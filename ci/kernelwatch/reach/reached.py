@@ -123,8 +123,9 @@ class Reached:
         if function.is_triton or self._ran.has(file, *function.body):
             return False
         # Other compilers read a kernel without running it. Code that ran must have named it.
-        callers = self.with_other_work.called
-        return bool(self.project.mentioning(function.node.name, callers))
+        moved = self.with_other_work
+        is_made = moved._ran.has(file, *function.span)  # as a closure is
+        return is_made or bool(self.project.mentioning(function.node.name, moved.called))
 
     @cached_property
     def _wrapped(self) -> set[Function]:

@@ -88,7 +88,8 @@ def _of_data(file: str, base: Reached, head: Reached) -> Iterator[Miss]:
         return
     if b"".join(base.project.read(file).split()) == b"".join(project.read(file).split()):
         return
-    if not any(side.with_other_work.opened(file) for side in sides):
+    vouching = [side.compared if file in base.project.files else side for side in sides]
+    if not any(side.with_other_work.opened(file) for side in vouching):
         is_read = any(side.library_read(file) for side in sides)
         may_be_read = project.is_own(file) or any(side.opened(file) for side in sides)
         is_data = file.endswith(_DATA_SUFFIXES) and not project.is_beside_the_library(file)

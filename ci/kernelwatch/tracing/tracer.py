@@ -27,7 +27,7 @@ from kernelwatch.tracing.trace import PROGRAM, Lines, Part, Place, Trace
 # An audit hook would see more, but it cannot be removed, and would slow the timed calls.
 _OPENERS = ((builtins, "open"), (io, "open"), (os, "open"), (os, "scandir"), (os, "listdir"))
 _open = open  # for our own reading, which is not the project's
-_BRANCHES_WITHIN = re.compile(rb"\bif\b.*\belse\b|^\s*(if|elif|for|while)\b.*:\s*[^\s#]")
+_BRANCHES_WITHIN = re.compile(rb"\blambda\b|\bif\b.*\belse\b|^\s*(if|elif|for|while)\b.*:\s*[^\s#]")
 _STARTERS = ((subprocess.Popen, "__init__"), (os, "system"))
 _BUILDERS = ("subprocess", "os", "torch.utils.cpp_extension")  # they start what their callers ask
 _CONSTRUCTORS = ("__init__", "__post_init__", "__new__")
@@ -251,9 +251,15 @@ class Tracer:
     def _caller(self, frame: FrameType) -> CodeType | None:
         """The nearest of the project's functions that has led to this frame."""
         caller = frame.f_back
-        while caller and not self.name_of(caller.f_code.co_filename):
+        while caller and not self._leads(caller.f_code):
             caller = caller.f_back
         return caller.f_code if caller else None
+
+    def _leads(self, code: CodeType) -> bool:
+        # One decorator's wrapper would tie the timed functions to all others that it wraps.
+        is_wrapper = code.co_freevars and code.co_flags & inspect.CO_VARARGS
+        is_passed_over = is_wrapper and self._record is self._set_up
+        return bool(self.name_of(code.co_filename)) and not is_passed_over
 
     def _prepares(self, code: CodeType) -> bool:
         is_script = code.co_filename == getattr(sys.modules.get("__main__"), "__file__", None)

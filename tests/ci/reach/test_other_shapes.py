@@ -53,6 +53,11 @@ OPS = """
         logits.mul_(2)
         return torch.argmax(logits)
 
+    def turn(x):
+        from lib.fast import rope
+
+        return rope(x)
+
     def padded(x, by):
         return torch.nn.functional.pad(x, (0, by))
 
@@ -76,7 +81,7 @@ OPS = """
 """
 KERNEL = "import triton\n@triton.jit\ndef k(x):\n    x += 1\n"
 FILES = {
-    "lib/__init__.py": "from .fast import rope",
+    "lib/__init__.py": "from .fast import rope as turned",
     "lib/ops.py": OPS,
     "lib/fast.py": "import torch\nPOWER = 2\ndef rope(x):\n    return torch.cos(x) ** POWER\n",
     "lib/slow.py": "import torch\ndef rope(x):\n    return torch.sin(x)\n",
@@ -84,6 +89,7 @@ FILES = {
     "lib/norm/test_norm.py": "",
     "lib/conversion.json": "[1]",
     "namespace/kernel.py": KERNEL,
+    "src/plain/ops.py": "import torch\ndef f(x):\n    return torch.cos(x)",
     "tools/tuned.msgpack": "1",
     ".gitlab-ci.yml": "script: pip install triton==3.6.0",
 }
@@ -127,9 +133,11 @@ def names(entries):
             "",
             ["Fused.forward"],
         ),
-        ("lib/__init__.py", "fast", "slow", ["rope"]),
+        ("lib/ops.py", "lib.fast", "lib.slow", ["rope"]),
+        ("lib/__init__.py", "fast", "slow", ["turned"]),
         ("lib/norm/kernel.py", "1", "2", ["k"]),
         ("namespace/kernel.py", "1", "2", ["k"]),
+        ("src/plain/ops.py", "cos", "sin", ["f"]),
         ("lib/conversion.json", "1", "2", ["lib/conversion.json"]),
         ("tools/tuned.msgpack", "1", "2", ["tools/tuned.msgpack"]),
         (".gitlab-ci.yml", "3.6.0", "3.7.0", ["triton 3.6.0 → 3.7.0"]),
@@ -161,6 +169,14 @@ def test_a_constant_that_is_now_imported_keeps_its_value(tmp_path, before, after
     head = edited(FILES, "lib/fast.py", "POWER = 2", "from .common import POWER")
     sides = {**FILES, "lib/common.py": before}, {**head, "lib/common.py": after}
     assert names(missed(tmp_path, *sides)[0]) == expected
+
+
+def test_another_languages_kernel_in_a_closure_counts_once_the_work_differs(tmp_path):
+    files = edited(FILES, "lib/ops.py", "@triton.jit  #", "@T.prim_func  #")
+    files = edited(files, "lib/ops.py", "# ran", "")
+    after = edited(files, "lib/ops.py", "x, 77", "x, 78")
+    assert names(missed(tmp_path, files, after)[0]) == ["make.inner"]
+    assert missed(tmp_path, files, after, has_other_work=True)[0] == []
 
 
 def test_a_release_or_a_further_submodule_is_no_change(tmp_path):

@@ -135,6 +135,7 @@ def named(tmp_path):
         ("tl.cos(x)", "tl.cos(tl.sin(x))", ("kernel", "rope_kernel")),
         ("x < WIDTH", "x <= WIDTH", ("compiled_out", "add_kernel")),
         ("tl.store(x + 1, v)", "tl.store(x + 2, v)", ("compiled_out", "add_kernel")),
+        ("x.numel() < 64", "x.numel() < 4096", ("branch", "add")),
         ("return x + 1", "return (x + 1).clone()", ("branch", "add")),
         ("        if x.numel() < 64:  # ran\n            return x + 1\n", "", ("removed", "add")),
         ("def version", "def gelu(x): return x * x\n    def version", ("function", "gelu")),
@@ -209,6 +210,7 @@ def test_a_kernel_that_moves_to_another_file_is_the_same_code(named):
 def test_a_table_is_measured_only_if_some_cases_work_changed(named, edit):
     assert [kind for kind, _ in named([edit])] == ["data"]
     assert named([edit], has_other_work=True) == []
+    assert named([edit], has_other_work=True, is_new=True) != []
 
 
 def test_a_table_that_no_case_opens_is_named_whatever_else_changed(named):
@@ -295,6 +297,8 @@ def test_a_case_that_base_cannot_run_measures_only_new_functions(named):
         ("return max(n, abs({0}) if n > 9 else -n)", True),
         ("return (\n        {0}\n        if n > 9\n        else 1\n    )", True),
         ("return (\n        {0}\n        if n < 9\n        else 1\n    )", False),
+        ("return [lambda: 1, lambda: {0}][0]()", True),
+        ("return [lambda: 1, lambda: {0}][1]()", False),
         ("return [{0} if x else 0 for x in (0, 1)]", False),
     ],
 )

@@ -21,12 +21,24 @@ SOURCE = textwrap.dedent("""\
     def choose():
         return pathlib.Path(__file__).with_name("table.txt").read_text()  # cached
 
+    def guarded(function):
+        return functools.wraps(function)(lambda *args: function(*args))
+
+    def make_scaler():
+        factor = 2  # factory
+
+        def scale(x):
+            return x * factor  # closure
+
+        return guarded(scale)
+
     def launch(x):
         choose()
         if x.numel() > 4:
             return x + 1  # large
         return x + 2  # small
 
+    @guarded
     def make_inputs():
         return torch.ones(2)  # inputs
 
@@ -75,6 +87,15 @@ def test_set_up_counts_only_where_it_serves_the_call(tracer):
     trace = tracer.take()
     assert (marks(trace.called), marks(trace.prepared)) == ({"small"}, {"small", "cached"})
     assert "table.txt" in trace.opened and trace.set_up == {"traced.py"}
+
+
+def test_a_closures_maker_counts_but_not_what_shares_its_decorator(tracer):
+    with tracer.set_up():
+        scale, x = tracer.project.make_scaler(), tracer.project.make_inputs()
+    with tracer.call():
+        scale(x)
+    trace = tracer.take()
+    assert (marks(trace.called), marks(trace.prepared)) == ({"closure"}, {"factory"})
 
 
 def test_it_leaves_nothing_behind_to_slow_the_timed_calls(tracer, tmp_path):
