@@ -262,8 +262,9 @@ class Tracer:
         return bool(self.name_of(code.co_filename)) and not is_passed_over
 
     def _prepares(self, code: CodeType) -> bool:
-        is_script = code.co_filename == getattr(sys.modules.get("__main__"), "__file__", None)
-        return code.co_name in _CONSTRUCTORS or (code.co_name == "<module>" and not is_script)
+        # The outermost module is the benchmark's own, which makes its inputs.
+        is_imported = code.co_name == "<module>" and code not in self._set_up.entered
+        return is_imported or code.co_name in _CONSTRUCTORS
 
     def _named(self, found: Iterable[tuple[CodeType, Iterable[int]]]) -> Lines:
         lines = Lines()

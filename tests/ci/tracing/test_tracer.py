@@ -2,6 +2,7 @@
 
 import builtins
 import importlib
+import runpy
 import shutil
 import sys
 import textwrap
@@ -96,6 +97,17 @@ def test_a_closures_maker_counts_but_not_what_shares_its_decorator(tracer):
         scale(x)
     trace = tracer.take()
     assert (marks(trace.called), marks(trace.prepared)) == ({"closure"}, {"factory"})
+
+
+@pytest.mark.parametrize(("first", "expected"), [("maker", set()), ("benchmark", {"inputs"})])
+def test_what_a_benchmark_itself_calls_on_import_is_set_up(tracer, tmp_path, first, expected):
+    (tmp_path / "maker.py").write_text("import traced\nX = traced.make_inputs()")
+    (tmp_path / "benchmark.py").write_text("import maker")
+    importlib.invalidate_caches()
+    with tracer.set_up():
+        runpy.run_module(first)
+    sys.modules.pop("maker", None)
+    assert marks(tracer.take().prepared) == expected
 
 
 def test_it_leaves_nothing_behind_to_slow_the_timed_calls(tracer, tmp_path):
