@@ -42,8 +42,9 @@ def make(family, dtype=torch.float32, **changes):
 
 
 def load(folder, **options):
+    # On a GPU, transformers would otherwise download kernels of its own for some layers.
     model, info = transformers.AutoModelForCausalLM.from_pretrained(
-        folder, output_loading_info=True, **options
+        folder, output_loading_info=True, use_kernels=False, **options
     )
     assert not any(info.values()), info
     return model
