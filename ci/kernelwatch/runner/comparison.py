@@ -41,6 +41,9 @@ from kernelwatch.verdicts.plan import FALSE_ALARM_BOUND
 from kernelwatch_reports.comparison import Case, Comparison, Revision, Shard
 
 INTERRUPTED = "The run was interrupted, so this report holds only what was finished."
+# The share of the false-alarm bound that is kept for base's copies of edited benchmarks, by whether
+# a file near the benchmarks changed. Only the traces will show which were edited.
+_KEPT_FOR_EDITS = {True: 0.5, False: 0.05}
 
 OpenExecutor = Callable[[Run], AbstractContextManager[Executor]]
 
@@ -135,8 +138,8 @@ class _Comparer:
         run.warn(*loosened_selection(gate, wanted, sources.head.checkout.digests))
         self._pairing, self._count = pairing, len(plans)
         self._changed = changed_paths(sources.base.checkout, sources.head.checkout)
-        # Half of the bound is kept for base's copies of the benchmarks that head has edited.
-        policy = self._policy(len(plans) * (1 + sources.edits_near_benchmarks(self._changed)))
+        self._kept = _KEPT_FOR_EDITS[sources.edits_near_benchmarks(self._changed)]
+        policy = self._policy(len(plans) / (1 - self._kept))
         if options.shard:
             index, count = options.shard
             report.shard = Shard(index=index, count=count, total_cases=len(plans))
@@ -172,11 +175,11 @@ class _Comparer:
 
     def _measure_further(self, plans: list[CasePlan]) -> None:
         if plans:
-            cases = round(2 * self._count * max(1, len(plans) / len(self._plans)))
+            cases = self._count * max(1, len(plans) / len(self._plans)) / self._kept
             self._rounds.append(measuring := Measuring(plans, self._policy(cases)))
             measuring.run(self._executor, self._run.budget)
 
-    def _policy(self, cases: int) -> Policy:
+    def _policy(self, cases: float) -> Policy:
         run, has_gpu = self._run, bool(self._run.device.identity)
         policy = Policy.for_comparison(run.config.settings, run.options, cases, has_gpu=has_gpu)
         return dataclasses.replace(policy, traces=policy.traces or bool(self._changed))
@@ -212,6 +215,8 @@ class _Comparer:
             report.cases.append(replace(case, reproduce=command, stopped=stopped))
         if run.options.gate and not was_stopped:
             cases = list(zip(states, report.cases, strict=True))
+            rechecks = zip((plan.recheck for plan in self._plans), report.cases, strict=True)
+            cases += [(final_state(self._state(plan)[0]), case) for plan, case in rechecks if plan]
             note_unmeasured(report, run, self._gate, self._sources, cases, is_shard=self._is_shard)
         report.device = describe_run(run, self._executor, states)
         report.duration = round(run.budget.elapsed, 1)

@@ -23,7 +23,7 @@ class Plan:
     significance: float  # the p-value that a case must reach after any one wave
 
     @classmethod
-    def for_comparison(cls, cases: int, metrics: int = 0) -> Plan:
+    def for_comparison(cls, cases: float, metrics: int = 0) -> Plan:
         """Each case has its medians and its means tested, and `metrics` more figures that block."""
         return cls.for_cases(max(cases, 1) * (1 + MEAN_WEIGHT + metrics))
 

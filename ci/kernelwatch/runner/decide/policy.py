@@ -23,7 +23,7 @@ class Policy:
 
     @classmethod
     def for_comparison(
-        cls, settings: Settings, options: RunOptions, cases: int, *, has_gpu: bool = False
+        cls, settings: Settings, options: RunOptions, cases: float, *, has_gpu: bool = False
     ) -> Policy:
         # A metric that blocks is one more chance of a false alarm.
         metrics = sum(settings.blocks(metric.name) for metric in METRICS)
