@@ -23,7 +23,7 @@ from triton.experimental.gluon.language.nvidia.hopper import (
 )
 
 from lowbit.common.numerics import FP8_BLOCK
-from lowbit.common.triton_internals import Descriptor, thread_barrier
+from lowbit.common.triton_internals import Descriptor, async_load, thread_barrier
 from lowbit.gemm.config import Config, HopperTiling, hopper_tiling
 from lowbit.gemm.problem import Problem, row_strides
 
@@ -101,7 +101,7 @@ def load_scales(
     row = first + gl.arange(0, into.shape[0], gl.BlockedLayout([1], [32], [1], [0]))
     row = gl.minimum(row, rows - 1).to(gl.uint32) // SHARING
     # Not by TMA, which would ask for aligned strides.
-    async_copy.async_copy_global_to_shared(into, scales + row.to(gl.int64) * stride)
+    async_load(into, scales + row.to(gl.int64) * stride)
 
 
 @gluon.jit
