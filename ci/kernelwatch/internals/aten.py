@@ -12,6 +12,8 @@ from importlib import import_module
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from kernelwatch.internals import refuse_old_libraries
+
 # They only allocate, and the checks put kernels of their own there.
 _LEFT_ALONE = ("empty", "empty_strided")
 
@@ -66,6 +68,7 @@ class _RecordingLibrary:
 @cache
 def record_overrides() -> None:
     """Those made earlier, or in C++, cannot be withdrawn. It imports torch."""
+    refuse_old_libraries()
     native = import_module("torch")._C
     make = native._dispatch_library
 
