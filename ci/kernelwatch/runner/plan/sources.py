@@ -90,9 +90,13 @@ class Sources:
         return cls(head, base, base_own, old)
 
     def edits_near_benchmarks(self, changed: list[str]) -> bool:
-        homes = {self.head.home_of(path.as_posix()) for path in _lent(self.head.suites)}
-        is_near = (Path(file).is_relative_to(home) for home in homes if home for file in changed)
-        return self.may_recheck and (self.head_old is not self.head or any(is_near))
+        is_near = self.head_old is not self.head or any(map(self._is_near_benchmarks, changed))
+        return self.may_recheck and is_near
+
+    def _is_near_benchmarks(self, file: str) -> bool:
+        paths = _lent(self.head.suites)
+        homes = [self.head.home_of(path.as_posix()) for path in paths]
+        return any(Path(file).is_relative_to(home) for home in (*paths, *homes) if home)
 
     def mixed(self, edits: Edits, scratch: Path) -> tuple[Sources, set[str], set[str]]:
         """With only the helpers lent. Also the files that this changes for base, and for head."""
@@ -101,6 +105,8 @@ class Sources:
             paths = _lent(source.suites)
             lent = {file for file in edits.changed if any(map(Path(file).is_relative_to, paths))}
             files = {f: new for f, new in wanted(lent).items() if new != read(source.root / f)}
+            if not self.may_recheck:  # nothing would show that a far "helper" was under test
+                files = {file: new for file, new in files.items() if self._is_near_benchmarks(file)}
             moved.append(set(files))
             return source.with_files(files, scratch / name, self.made_at) if files else source
 
