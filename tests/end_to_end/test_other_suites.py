@@ -211,6 +211,20 @@ def test_a_run_of_peers_alone_is_not_green(tmp_path):
     assert tone(report) == "doubt" and NO_PROJECT_CODE in report.warnings
 
 
+def test_code_beside_a_script_is_measured_and_checked_however_it_looks(tmp_path):
+    script = """
+        import mine, torch
+        from triton.testing import do_bench
+        x = torch.ones(8)
+        do_bench(lambda: mine.scale(x))
+    """
+    base = {"bench/run.py": script, "bench/mine.py": "def scale(x): return x * 2"}
+    project = Project(tmp_path).pull_request(base, {"bench/mine.py": "def scale(x): return x * 3"})
+    run = project.continuous("--script", "bench/run.py", "--budget", "0")
+    (case,) = run.cases.values()
+    assert (run.status, case["output_differs"]) == (1, True) and len(case["head"]["samples"]) >= 4
+
+
 def test_a_shard_of_peers_alone_does_not_taint_the_whole():
     peers = comparison(timed("a.B", "unchanged", 1.0, peer=True), warnings=[NO_PROJECT_CODE])
     whole = merge([peers, comparison(timed("a.C", "unchanged", 1.0, peer=False))])

@@ -182,7 +182,9 @@ class _Comparer:
     def _policy(self, cases: float) -> Policy:
         run, has_gpu = self._run, bool(self._run.device.identity)
         policy = Policy.for_comparison(run.config.settings, run.options, cases, has_gpu=has_gpu)
-        return dataclasses.replace(policy, traces=policy.traces or bool(self._changed))
+        traces = policy.traces or bool(self._changed)
+        doubts_peers = any(map(self._sources.is_near_benchmarks, self._changed))
+        return dataclasses.replace(policy, traces=traces, doubts_peers=doubts_peers)
 
     def _state(self, plan: CasePlan) -> tuple[CaseState, Policy]:
         latest = next(each for each in reversed(self._rounds) if plan in each.states)

@@ -46,6 +46,7 @@ class Sampling(Step):
     patience: Mapping[Variant, int] = field(default_factory=dict)
     is_peer: bool | None = None  # of a script's call; None has it found out
     spares_peer: bool = False  # whether a peer gets only one process for each variant
+    checks_peer: bool = False
     traces: bool = False  # whether the cases that kernelwatch times are traced on the way
 
     def checks(self, variant: Variant, *, is_first: bool) -> bool:

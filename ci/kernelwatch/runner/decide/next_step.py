@@ -110,7 +110,8 @@ def _sampling(
         "patience": {side.variant: side.tries.patience for side in sides},
         "traces": policy.traces and checks,
         "is_peer": state.is_peer,
-        "spares_peer": may_spare and checks,
+        "spares_peer": may_spare and checks and not policy.doubts_peers,
+        "checks_peer": policy.doubts_peers,
     }
 
 

@@ -20,6 +20,8 @@ class Policy:
     is_record: bool = False  # one revision alone
     fingerprints: bool = True
     traces: bool = False
+    # Code beside a script has changed, and a call that seems a peer may be running that.
+    doubts_peers: bool = False
 
     @classmethod
     def for_comparison(

@@ -158,7 +158,9 @@ class _Group:
         has_seat = any(self._waiting[other][0] is variant for other in self._seated)
         self._seated.append(slot)
         is_first = not (has_seat or job.readings(variant))
-        if job.step.checks(variant, is_first=is_first) and not job.is_peer:
+        if job.step.checks(variant, is_first=is_first) and (
+            job.step.checks_peer or not job.is_peer
+        ):
             self._checking.append(slot)
         return job.step.checking if slot in self._checking else Checking.NONE
 

@@ -90,10 +90,10 @@ class Sources:
         return cls(head, base, base_own, old)
 
     def edits_near_benchmarks(self, changed: list[str]) -> bool:
-        is_near = self.head_old is not self.head or any(map(self._is_near_benchmarks, changed))
+        is_near = self.head_old is not self.head or any(map(self.is_near_benchmarks, changed))
         return self.may_recheck and is_near
 
-    def _is_near_benchmarks(self, file: str) -> bool:
+    def is_near_benchmarks(self, file: str) -> bool:
         paths = _lent(self.head.suites)
         homes = [self.head.home_of(path.as_posix()) for path in paths]
         return any(Path(file).is_relative_to(home) for home in (*paths, *homes) if home)
@@ -106,7 +106,7 @@ class Sources:
             lent = {file for file in edits.changed if any(map(Path(file).is_relative_to, paths))}
             files = {f: new for f, new in wanted(lent).items() if new != read(source.root / f)}
             if not self.may_recheck:  # nothing would show that a far "helper" was under test
-                files = {file: new for file, new in files.items() if self._is_near_benchmarks(file)}
+                files = {file: new for file, new in files.items() if self.is_near_benchmarks(file)}
             moved.append(set(files))
             return source.with_files(files, scratch / name, self.made_at) if files else source
 
