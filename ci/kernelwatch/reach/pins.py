@@ -25,16 +25,23 @@ _FOR_READERS = re.compile(r"(docs?|examples?|tutorials?)/")
 _LOWER_BOUND = re.compile(r">=?([\d.]+)")
 
 
-def moved_pins(file: str, base: str, head: str) -> Iterator[tuple[str, set[str], set[str]]]:
-    """Each package whose pins differ between the file's two texts, with base's and head's."""
+def moved_pins(
+    file: str, base: str, head: str, deleted: Mapping[str, str]
+) -> Iterator[tuple[str, set[str], set[str]]]:
+    """Each package whose pins differ between the file's two texts, with base's and head's.
+
+    A new file may have taken its pins from one of those that were deleted.
+    """
     if _FOR_READERS.match(file):
         return
     if (found := _IS_A_PIN.fullmatch(PurePosixPath(file).name)) and len(head.split()) == 1:
         if base.split() != head.split():
             yield found[1], set(base.split()), set(head.split())
-    elif base and head and _HOLDS_PINS.search(file):
+    elif head and _HOLDS_PINS.search(file):
+        earlier = base or "\n".join(text for f, text in deleted.items() if _HOLDS_PINS.search(f))
         for package in ("torch", "triton"):
-            if (old := _pins(base, package)) != (new := _pins(head, package)):
+            old, new = _pins(earlier, package), _pins(head, package)
+            if old != new and (base or new - old):
                 yield package, old, new
 
 
@@ -47,7 +54,11 @@ def unmeasured_pin(
     bounds = [_LOWER_BOUND.fullmatch(pin) for pin in old ^ new]
     if head and all(bound and _numbers(bound[1]) <= _numbers(head) for bound in bounds):
         return None
-    if base != head and _allows(old - new, base) and _allows(new - old, head):
+    if (
+        (base != head or (head and not old))
+        and _allows(old - new, base)
+        and _allows(new - old, head)
+    ):
         return None
     was, now = (", ".join(sorted(pins)) or "any" for pins in (old - new, new - old))
     return Unmeasured(file=file, name=f"{package} {was} → {now}", kind="pin")

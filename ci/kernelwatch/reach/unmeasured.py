@@ -35,9 +35,12 @@ def missed_changes(
     `is_built` says whether native sources can have come into what ran, without being opened.
     """
     found = list(PythonChanges([f for f in changed if f.endswith(".py")], base, head).missed())
+    deleted = {file: base.project.text(file) for file in changed if not head.project.read(file)}
     for file in changed:
         old, new = (side.project.read(file).decode(errors="replace") for side in (base, head))
-        pins = (unmeasured_pin(file, *pin, versions()) for pin in moved_pins(file, old, new))
+        pins = (
+            unmeasured_pin(file, *pin, versions()) for pin in moved_pins(file, old, new, deleted)
+        )
         found += [(pin, True) for pin in pins if pin]
         if file.endswith(NATIVE_ENDINGS):
             found += _of_native(file, _code(old), _code(new), head, is_built=is_built)

@@ -250,6 +250,17 @@ def test_a_moved_pin_is_unmeasured_unless_the_sides_ran_those_versions(named, fi
     assert named(edit, files, ran=("3.6.0", "3.7.1")) == []
 
 
+@pytest.mark.parametrize(("version", "count"), [("3.6.0", 0), ("3.7.1", 1)])
+def test_a_new_file_may_pin_only_what_ran_or_what_was_pinned_before(named, version, count):
+    assert len(named([("constraints.txt", "", f"triton=={version}")], {})) == count
+    before = {"requirements.txt": "triton==3.6.0"}
+    moved = [
+        ("requirements.txt", "triton==3.6.0", ""),
+        ("requirements/a.txt", "", f"triton=={version}"),
+    ]
+    assert len(named(moved, before, ran=("3.5.0", "3.5.0"))) == count
+
+
 def test_other_versions_than_the_pinned_ones_do_not_measure_the_move(named):
     found = named([("requirements.txt", "3.6.0", "3.7.1")], ran=("3.6.0", "3.9.0"))
     assert found == [("pin", "triton 3.6.0 → 3.7.1")]
