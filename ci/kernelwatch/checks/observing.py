@@ -97,4 +97,5 @@ def _follows_inputs(sketches: dict[TensorPath, Sketch], first: Named, other: Nam
     gaps = [(s, distance(first[n], other[n])) for n, s in sketches.items() if n in other]
     if any(gap > GROSS_NOISE * (s.noise + s.tolerance * hypot(*s.norms)) for s, gap in gaps):
         return True
-    return False if gaps and not any(gap for _, gap in gaps) else None
+    # A result that varies from call to call may have come out the same by chance.
+    return False if gaps and not any(gap or s.noise for s, gap in gaps) else None

@@ -1,7 +1,7 @@
 """Real checks under the runner's loop: which of head's outputs block by default."""
 
 import dataclasses
-import os
+import random
 from dataclasses import replace
 
 import pytest
@@ -14,6 +14,13 @@ from kernelwatch.timing.workload import Workload
 from kernelwatch_reports import findings
 from kernelwatch_reports.findings import Harm
 from support import executors
+
+DRAWS = random.Random()  # which the checks do not seed, so it differs between the "processes"
+
+
+@pytest.fixture(autouse=True)
+def _draws_alike_in_every_run():
+    DRAWS.seed(0)
 
 
 def answering(make_workload):
@@ -31,7 +38,7 @@ def judged(device):
 
     def judge(base, head, *, references=(None, None), dtype=torch.float32, offset=0, **settings):
         def make_workload(variant):
-            own = torch.Generator().manual_seed(int.from_bytes(os.urandom(4), "big"))
+            own = torch.Generator().manual_seed(DRAWS.getrandbits(32))
             weight = torch.randn(32, 16, generator=own).to(device)
             call, reference = ((head, references[1]), (base, references[0]))[variant.is_base]
 
@@ -64,7 +71,7 @@ def nested(value, depth=12):
 
 
 def noise(x):
-    own = torch.Generator().manual_seed(int.from_bytes(os.urandom(4), "big"))
+    own = torch.Generator().manual_seed(DRAWS.getrandbits(32))
     return torch.randn(x.shape, generator=own).to(x.device)
 
 
