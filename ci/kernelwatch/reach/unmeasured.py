@@ -37,7 +37,7 @@ def missed_changes(
     found = list(PythonChanges([f for f in changed if f.endswith(".py")], base, head).missed())
     deleted = {file: base.project.text(file) for file in changed if not head.project.read(file)}
     for file in changed:
-        old, new = (side.project.read(file).decode(errors="replace") for side in (base, head))
+        old, new = base.project.text(file), head.project.text(file)
         pins = (
             unmeasured_pin(file, *pin, versions()) for pin in moved_pins(file, old, new, deleted)
         )

@@ -138,8 +138,6 @@ def _explain(state: CaseState, policy: Policy, judgement: Judgement | None) -> S
     options, head = policy.options, state.head
     if not (options.explain and judgement and head and head.first) or options.quick:
         return None
-    if any(isinstance(found.step, Explain) for found in state.extras):
-        return None
     is_kernel = all(v.case and v.case.benchmark.is_kernel for v in state.plan.variants)
     verdicts = {judgement.decision.verdict, *(metric.verdict for metric in judgement.metrics)}
     has_changed = head.failure or verdicts & {"slower", "faster"}
