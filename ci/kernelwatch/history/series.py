@@ -17,7 +17,7 @@ from kernelwatch.records.result import OWN_SOURCE, Result
 from kernelwatch.records.units import is_timing
 from kernelwatch_reports.comparison import Device
 from kernelwatch_reports.history import Edition, Gap, Series, Track
-from kernelwatch_reports.render.formatting import clip
+from kernelwatch_reports.render.formatting import shorten
 
 _ABSENT = -1
 _MAX_REASON = 400
@@ -49,7 +49,7 @@ def build_track(
         if header.device:
             versions[point] = header.device.versions
         if header.failure:
-            failures[point] = clip(header.failure.message, _MAX_REASON)
+            failures[point] = shorten(header.failure.message, _MAX_REASON)
         elif column.whole:
             newest_whole = max(newest_whole, point - _GRACE * (header.source != OWN_SOURCE))
 
@@ -127,7 +127,7 @@ def _editions(runs: list[tuple[int, int, Result]]) -> list[Edition]:
 def _gap(first: int, last: int, result: Result) -> Gap:
     reason = result.failure.message if result.failure else result.skipped or "Skipped."
     return Gap(
-        first=first, last=last, failed=bool(result.failure), reason=clip(reason, _MAX_REASON)
+        first=first, last=last, failed=bool(result.failure), reason=shorten(reason, _MAX_REASON)
     )
 
 

@@ -16,6 +16,8 @@ _SCALES: dict[str, tuple[tuple[float, str], ...]] = {
     "FLOP/s": tuple((size, f"{prefix}FLOP/s") for size, prefix in _DECIMAL_PREFIXES),
 }
 _ASV_DEFAULT_UNIT = "unit"
+_FIGURE = re.compile(r"(?<!\w)\d(?:[\d.,]|e[-+]?\d){0,40}")
+_SENTENCE_END = re.compile(r"(?<=[.!?])(?=\s+[A-Z`])")
 _COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
 # Controls but tab and newline, halves of surrogate pairs, and marks that reorder or break a line.
 _UNPRINTABLE = re.compile(
@@ -37,7 +39,23 @@ def clip(text: str, length: int) -> str:
     if len(text) <= length:
         return text
     tail = (length - 1) // 2
-    return text[: length - 1 - tail] + "…" + text[len(text) - tail :]
+    end, start = _figure_at(text, length - 1 - tail)[0], _figure_at(text, len(text) - tail)[1]
+    return f"{text[:end]}…{text[start:]}"
+
+
+def _figure_at(text: str, cut: int) -> tuple[int, int]:
+    """The ends of the number that a cut would split, since part of one reads as another."""
+    figures = _FIGURE.finditer(text, max(0, cut - 40), cut + 40)
+    return next((each.span() for each in figures if each.start() < cut < each.end()), (cut, cut))
+
+
+def shorten(text: str, length: int) -> str:
+    """The first sentences that fit. Where those say too little, it is cut as a name is."""
+    if len(text) <= length:
+        return text
+    ends = (each.start() for each in _SENTENCE_END.finditer(text, 0, length))
+    end = max(ends, default=0)
+    return f"{text[:end]} …" if end > length // 8 else clip(text, length)
 
 
 def code(text: str) -> str:

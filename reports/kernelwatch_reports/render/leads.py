@@ -8,7 +8,7 @@ from kernelwatch_reports.comparison import Case, Comparison
 from kernelwatch_reports.render import summary
 from kernelwatch_reports.render.case_names import params_text
 from kernelwatch_reports.render.causes import Cause, likely_cause
-from kernelwatch_reports.render.formatting import clip, code, count_of, worded
+from kernelwatch_reports.render.formatting import code, count_of, shorten, worded
 from kernelwatch_reports.render.kernel_changes import kernel_changes
 from kernelwatch_reports.render.rows import Row, case_row
 from kernelwatch_reports.render.sweeps import Sweep, sweep_of, sweeps
@@ -50,7 +50,7 @@ class Lead:
 
 
 def _outcome(row: Row) -> str:
-    reason = row.cause or clip(row.reason, _MAX_REASON).removesuffix(".")
+    reason = row.cause or shorten(row.reason, _MAX_REASON).removesuffix(" …").removesuffix(".")
     return f"{row.change}: {reason}." if reason else f"{row.change}."
 
 

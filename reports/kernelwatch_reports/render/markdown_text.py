@@ -7,13 +7,13 @@ does, so whatever could be markup goes into a code span.
 import re
 from itertools import groupby
 
-from kernelwatch_reports.render.formatting import clip, one_line, printable
+from kernelwatch_reports.render.formatting import clip, one_line, printable, shorten
 
 MAX_TEXT = 400
 _HARMLESS_WORD = re.compile(
     r"""[("']?
     (?![0-9a-fA-F]{7} | (?i:www)\.)  # GitHub makes links of these
-    (?:[A-Za-z0-9µ]+(?:['/-][A-Za-z]+)* | [+±×-]?[0-9]+(?:[.,×][0-9]+)*[%x]? | [→×–])
+    (?:[A-Za-z0-9µ]+(?:['/-][A-Za-z]+)* | [+±×-]?[0-9]+(?:[.,×][0-9]+)*[%x]? | [→×–…])
     [)"']?[.,;:?]?""",
     re.VERBOSE,
 )
@@ -37,7 +37,7 @@ def inline_code(text: str) -> str:
 
 def prose(text: str, *, in_table: bool = True) -> str:
     """A sentence: ordinary words as they are, and all else, such as its own `code`, as code."""
-    matches = list(_SPAN_OR_WORD.finditer(clip(one_line(text), 2 * MAX_TEXT)))
+    matches = list(_SPAN_OR_WORD.finditer(shorten(one_line(text), 2 * MAX_TEXT)))
 
     def kind(match: re.Match[str]) -> str:
         if match[2]:

@@ -211,3 +211,13 @@ def test_a_huge_change_is_written_without_an_exponent(words):
     undecided = timed("a.B", "inconclusive", 46.9, interval=(20.0, 755.0))
     text = words(comparison(undecided, *sweep(lambda *_: 1 / 120, m=[1, 2], n=[1, 2])))
     assert "+4,590%" in text and not re.search(r"\de\+\d", text)
+
+
+def test_a_long_reason_opens_the_report_in_whole_sentences(words):
+    said = "Call 5 is not right. It is off in 8,388,608 of 16,777,216 elements."
+    reason = f"{said} At [2048, 0] it was {'never ' * 30}written."
+    text = words(
+        comparison(timed("a.B", "wrong", 1.0, reason=reason), *sweep(float, m=[2, 3, 4, 5]))
+    )
+    opening = text.partition("gemm.Grouped")[0]
+    assert f"is wrong: {said}" in opening and "never" not in opening

@@ -1,11 +1,18 @@
 import math
+import re
 
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
 from kernelwatch_reports.comparison import Device, Work
-from kernelwatch_reports.render.formatting import clip, format_change, format_interval, format_value
+from kernelwatch_reports.render.formatting import (
+    clip,
+    format_change,
+    format_interval,
+    format_value,
+    shorten,
+)
 from kernelwatch_reports.render.rates import ceiling_share, format_rate
 from support.comparisons import GPU
 
@@ -74,6 +81,16 @@ def test_a_factor_lies_within_its_own_interval(ratio, below, above, inverted):
 
 def test_clipping_keeps_both_ends():
     assert clip("abcdefghij", 7) == "abc…hij"
+
+
+FIGURES = st.integers(0, 10**12).map("{:,}".format) | st.floats(0, 1e30).map("{:.4g}".format)
+
+
+@pytest.mark.parametrize("cut", [clip, shorten])
+@given(st.lists(FIGURES | st.sampled_from(["of", "it. The"]), min_size=3), st.integers(3, 60))
+def test_no_cut_leaves_part_of_a_figure(cut, words, length):
+    text = cut(" ".join(words), length)
+    assert len(text) <= length and set(re.findall(r"[\d.,e+-]*\d", text)) <= set(words)
 
 
 @pytest.mark.parametrize(
