@@ -71,6 +71,8 @@ class Series(Struct, frozen=True, kw_only=True):
     gaps: list[Gap]
     retired: bool  # the track's newest run of the whole suite does not have it
     speedups: dict[str, float]  # the newest
+    speedups_point: int = 0  # where those were measured
+    peer: bool = False  # it runs none of the project
     same_work: list[tuple[int, int]] = []  # the ends of each stretch with one fingerprint
     noise: float | None = None
     levels: list[tuple[int, float]] = []
@@ -105,6 +107,7 @@ class Change(Struct, frozen=True, kw_only=True, omit_defaults=True):
     marks: list[str] = []  # what else changed there: "driver 550 → 570", "benchmark edited"
     outcome: Outcome | None = None
     issue: str | None = None  # its address
+    witness: int | None = None  # the track whose results placed it, where its own has none
 
 
 class History(Struct, frozen=True, kw_only=True):

@@ -61,6 +61,7 @@ class Columns:
                 work and (work.bytes, work.flops, work.tokens, work.math),
                 result.failure and result.failure.message,
                 result.skipped,
+                result.peer,
             )
             kind = self._kind_numbers.get(key)
             if kind is None:

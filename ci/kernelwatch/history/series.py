@@ -53,10 +53,12 @@ def build_track(
         elif column.whole:
             newest_whole = max(newest_whole, point - _GRACE * (header.source != OWN_SOURCE))
 
-    newest_speedups: list[dict[str, float]] = [{} for _ in source.rows]
+    # A run may leave the baselines out, so each case keeps those of its newest run that had any.
+    by_point: list[dict[int, dict[str, float]]] = [{} for _ in source.rows]
     for (row, rival), index in source.speedup_rows.items():
-        if speedups[index] > 0 and np.isnan(values[row, speedup_points[index] + 1 :]).all():
-            newest_speedups[row][rival] = round(float(speedups[index]), 4)
+        if speedups[index] > 0:
+            at = by_point[row].setdefault(int(speedup_points[index]), {})
+            at[rival] = round(float(speedups[index]), 4)
 
     series = []
     for row in range(len(source.rows)):
@@ -66,6 +68,7 @@ def build_track(
         working = [run for run in runs if run[2].value is not None]
         newest = (working or runs)[-1][2]
         rising, threshold = _rule(newest, settings)
+        speedups_point = max(by_point[row], default=0)
         series.append(
             Series(
                 name=runs[-1][2].name,
@@ -80,7 +83,9 @@ def build_track(
                 editions=_editions(working),
                 gaps=[_gap(*run) for run in runs if run[2].value is None],
                 retired=runs[-1][1] < newest_whole,
-                speedups=newest_speedups[row],
+                speedups=by_point[row].get(speedups_point, {}),
+                speedups_point=speedups_point,
+                peer=newest.peer,
             )
         )
     devices = [column.header.device for column in columns if column.header.device]

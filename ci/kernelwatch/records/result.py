@@ -41,6 +41,7 @@ class Result(Struct, kw_only=True, omit_defaults=True, gc=False):
     notes: list[str] = []
     renamed_from: str | None = None  # as the benchmark gives it
     identity: str | None = None  # of a script's call, which keeps it if other calls change its name
+    peer: bool = False  # a script's call that runs none of the project
 
     @property
     def label(self) -> str:

@@ -1,5 +1,6 @@
 """The changes that the dashboard shows, and the commit at which it shows each."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -10,6 +11,8 @@ from kernelwatch_reports.history import Change, History
 
 # A series too short to show its own noise is doubted only for a jump of at least this much.
 _LEAST_EARLY_JUMP = 0.1
+# One commit costs two GPUs amounts that are at most this many times apart.
+_LIKE_SIZE = 3
 
 
 def shown_changes(history: History) -> list[Change]:
@@ -64,28 +67,61 @@ def _early_jumps(history: History) -> Iterator[Change]:
 def _narrowed(history: History, changes: list[Change]) -> list[Change]:
     """A GPU that skipped the guilty commit shows its step late. Another GPU's results place it."""
 
-    def case_of(change: Change) -> tuple[str, bool]:
-        return history.series[change.series].label, change.worse
-
-    steps = defaultdict(list)
-    for change in changes:
+    steps: dict[str, list[Change]] = defaultdict(list)
+    for change in sorted(changes, key=lambda change: change.position):
         if change.kind == "step":
-            steps[case_of(change)].append(change)
+            steps[history.series[change.series].label].append(change)
+    ends = [history.tracks[series.track].positions[-1] for series in history.series]
     narrowed = []
     for change in changes:
-        is_movable = change.kind == "step" and change.outcome != "confirmed"
-        inside = [
-            other
-            for other in (steps[case_of(change)] if is_movable else ())
-            if change.since < other.position < change.position and other.outcome != "environment"
-        ]
-        if inside:
-            witness = min(inside, key=lambda other: other.position - other.since)
+        is_movable = change.kind == "step" and change.outcome not in ("confirmed", "environment")
+        others = steps[history.series[change.series].label] if is_movable else []
+        # A track that stopped within the gap cannot say whether its step lasted.
+        witness = _witness(
+            change, [step for step in others if ends[step.series] >= change.position]
+        )
+        if witness and witness.position - witness.since < change.position - change.since:
             change = replace(
                 change,
                 position=witness.position,
                 since=max(change.since, witness.since),
                 provisional=change.provisional and witness.provisional,
+                witness=history.series[witness.series].track,
             )
         narrowed.append(change)
     return narrowed
+
+
+def _witness(change: Change, steps: list[Change]) -> Change | None:
+    """The narrowest step in the gap that can account for the change, unless another could too."""
+    inside = [
+        step
+        for step in steps
+        if change.since < step.position <= change.position and step.series != change.series
+    ]
+    able = [
+        step
+        for step in inside
+        if step.outcome != "environment"
+        and 1 / _LIKE_SIZE <= _rise(step) / _rise(change) <= _LIKE_SIZE
+        and _outlasts(step, [other for other in inside if other.series == step.series])
+    ]
+    best = min(able, key=lambda step: step.position - step.since, default=None)
+    return best if best and all(s.since < best.position <= s.position for s in able) else None
+
+
+def _rise(step: Change) -> float:
+    """As a logarithm, which is never 0. A step from or to nothing counts as a very large one."""
+    is_positive = min(step.before, step.after) > 0
+    rise = math.log(step.after) - math.log(step.before) if is_positive else 0
+    return rise or math.copysign(100, step.after - step.before)
+
+
+def _outlasts(step: Change, in_gap: list[Change]) -> bool:
+    """A slowdown and its revert, both within the gap, leave nothing to see at its end."""
+
+    def is_past(level: float) -> bool:
+        return abs(level - step.after) < abs(level - step.before)
+
+    later = (other for other in in_gap if other.position > step.position)
+    return not is_past(in_gap[0].before) and all(is_past(other.after) for other in later)

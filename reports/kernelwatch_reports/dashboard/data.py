@@ -45,6 +45,7 @@ def _index(history: History, names: list[str]) -> dict[str, Any]:
     numbers = {name: number for number, name in enumerate(names)}
     changes = shown_changes(history)
     confirmed = [change for change in history.changes if change.outcome == "confirmed"]
+    silent = summaries.silent_tracks(history)
     jumped = {change.series for change in (*changes, *confirmed) if change.provisional}
     return {
         "project": history.project,
@@ -53,21 +54,24 @@ def _index(history: History, names: list[str]) -> dict[str, Any]:
         "commitsAPiece": COMMITS_A_PIECE,
         "commits": history.commits,
         "tracks": history.tracks,
+        "silent": silent,
         "benchmarks": [{"name": name, "family": families[name]} for name in names],
         "tags": list(history.tags.items()),
         "series": [
-            _summary(history, series, numbers[series.name], has_jumped=number in jumped)
+            _summary(
+                history, series, numbers[series.name], number in jumped, series.track in silent
+            )
             for number, series in enumerate(history.series)
         ],
         "changes": changes,
         "trends": summaries.family_trends(history, families, jumped),
-        "speedups": summaries.latest_speedups(history),
+        "speedups": summaries.latest_speedups(history, silent),
         "notices": history.notices,
     }
 
 
 def _summary(
-    history: History, series: Series, benchmark: int, *, has_jumped: bool
+    history: History, series: Series, benchmark: int, has_jumped: bool, is_silent: bool
 ) -> dict[str, Any]:
     track = history.tracks[series.track]
     points = np.flatnonzero(np.isfinite(series.values))
@@ -76,7 +80,7 @@ def _summary(
         first = series.levels[0][1]
     gap = summaries.final_gap(series)
     # A case that no longer runs has no rate or speedup to speak of.
-    is_live = not (gap or series.retired)
+    is_live = not (gap or series.retired or is_silent)
     work = series.editions[-1].work if series.editions and series.unit == "seconds" else None
     work = work if is_live else None
     return {
@@ -96,6 +100,7 @@ def _summary(
         "work": _rate_of(work),
         "share": ceiling_share(work, latest, track.device),
         "speedups": list(series.speedups.items()) if is_live else [],
+        "speedupsPoint": series.speedups_point,
         "spark": summaries.sparkline(series.values, series.threshold),
         "span": points[[0, -1]].tolist() if len(points) else [0, 0],
         "edits": [track.positions[point] for point in series.edits],

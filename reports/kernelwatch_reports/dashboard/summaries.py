@@ -8,23 +8,44 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kernelwatch_reports.history import Gap, History, Series
+from kernelwatch_reports.render.case_names import file_of
 
 Floats = NDArray[np.float64]
 
 _SPARK_POINTS = 48
 _TREND_POINTS = 96
+_LEAST_SILENCE = 10  # commits
 
 
 def families_of(names: Iterable[str]) -> dict[str, str]:
     """A benchmark's family is its module, or its class where all share one module."""
-    parts = {name: name.split(".") for name in names}
+    files = {name: file_of(name) for name in names}
+    parts = {name: name.split(".") for name, file in files.items() if not file}
     depth = 0
     while all(len(p) > depth + 2 for p in parts.values()) and (
         len({p[depth] for p in parts.values()}) == 1
     ):
         depth += 1
     # A name without a module, such as time_solve_small, goes by its first two words.
-    return {n: p[depth] if len(p) > 1 else "_".join(n.split("_")[:2]) for n, p in parts.items()}
+    return files | {
+        n: p[depth] if len(p) > 1 else "_".join(n.split("_")[:2]) for n, p in parts.items()
+    }
+
+
+def silent_tracks(history: History) -> dict[int, int]:
+    """Those that stopped reporting, each with the number of measured commits that it has missed.
+
+    A GPU that runs now and then has not stopped until it misses three times its usual number.
+    """
+    measured = {position for track in history.tracks for position in track.positions}
+    line = sorted(p for p in measured if history.commits[p].place != "elsewhere")
+    silent = {}
+    for number, track in enumerate(history.tracks):
+        reached = np.searchsorted(line, track.positions, side="right")
+        usual = np.median(np.diff(reached)) if len(reached) > 1 else 1
+        if (missed := len(line) - int(reached[-1])) > max(_LEAST_SILENCE, 3 * usual):
+            silent[number] = missed
+    return silent
 
 
 def sparkline(values: Floats, threshold: float, points: int = _SPARK_POINTS) -> list[int | None]:
@@ -58,6 +79,8 @@ def family_trends(
     """`jumped_series` are those whose newest point has jumped, which a median would hide."""
     members, jumped = defaultdict(list), set()
     for number, series in enumerate(history.series):
+        if series.peer:
+            continue
         members[families[series.name], series.track].append(series)
         if number in jumped_series:
             jumped.add((families[series.name], series.track))
@@ -84,11 +107,11 @@ def family_trends(
     return sorted(trends, key=lambda trend: trend["removed"])
 
 
-def latest_speedups(history: History) -> list[dict[str, Any]]:
+def latest_speedups(history: History, silent: Container[int]) -> list[dict[str, Any]]:
     """For each benchmark, track and rival: the geometric mean over the cases, and their range."""
     found = defaultdict(list)
     for series in history.series:
-        if not (series.retired or final_gap(series)):
+        if not (series.retired or final_gap(series) or series.track in silent):
             for rival, speedup in series.speedups.items():
                 found[series.name, series.track, rival].append(max(speedup, 1e-4))
     return [

@@ -17,6 +17,11 @@ def benchmark_name(name: str) -> str:
     return name.removesuffix(".track_time")
 
 
+def file_of(name: str) -> str:
+    """A test's file, or a script with its arguments. Empty for any other benchmark."""
+    return name.partition("::")[0] if re.search(r"\.py($| |::)", name) else ""
+
+
 def value_text(value: str) -> str:
     """asv writes a string with its quotes."""
     return quoted[1] if (quoted := _QUOTED.fullmatch(value)) else value

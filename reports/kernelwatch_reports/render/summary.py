@@ -12,7 +12,7 @@ from typing import Literal
 from kernelwatch_reports import findings
 from kernelwatch_reports.comparison import Case, Comparison, Metric, is_ratio
 from kernelwatch_reports.findings import TIMED, Finding, Kind, slowdown
-from kernelwatch_reports.render.case_names import in_natural_order
+from kernelwatch_reports.render.case_names import file_of, in_natural_order
 from kernelwatch_reports.render.formatting import (
     count_of,
     format_change,
@@ -130,9 +130,7 @@ def to_sum_up(cases: Sequence[Case]) -> list[Case]:
 
 def _family_name(name: str) -> str:
     """A benchmark's class or module, a test's file, or a script with its arguments."""
-    if re.search(r"\.py($| |::)", name):
-        return name.partition("::")[0]
-    return name.rpartition(".")[0] or name
+    return file_of(name) or name.rpartition(".")[0] or name
 
 
 def family_of(name: str, cases: list[Case]) -> Family:

@@ -247,7 +247,7 @@ def test_a_culprit_without_results_of_its_own_is_shown_between_its_neighbours(pa
     page.get_by_text("Compare with the commit before").click()
     expect(page.locator("td.overall")).to_have_text("2.00x slower")
     page.goto(f"{url}#/compare?b={commit}")
-    expect(page.locator(".notice").last).to_contain_text(f"{bad[:8]}, stands in")
+    expect(page.locator(".notice").last).to_contain_text(f"{bad[:8]}, 2 commits later")
 
 
 def test_the_labels_of_steps_at_either_end_stay_on_the_chart(page, tmp_path):

@@ -66,13 +66,15 @@ def test_a_regression_that_one_gpu_saw_late_counts_once_at_its_culprit(page, pas
     expect(row(page, "casts.Cast").locator("td.overall")).to_have_text(["2.00x slower"] * 2)
     asked, used = past.commits[10][:8], past.commits[11][:8]
     expect(page.locator(".notice")).to_have_text(
-        f"{OTHER}: {asked} was not measured, so its nearest measured commit, {used}, stands in"
+        f"{OTHER}: {asked} was not measured, so {used}, 1 commit later, stands in"
     )
 
 
 def test_a_tag_on_an_unmeasured_commit_is_compared_by_its_neighbour(page, past):
     page.goto(f"{past.url}#/compare?a=v1&b={past.commits[12]}")
-    expect(page.locator(".notice").first).to_contain_text(f"{past.commits[3][:8]}, stands in")
+    expect(page.locator(".notice").first).to_contain_text(
+        f"{past.commits[3][:8]}, 1 commit earlier"
+    )
     expect(page.get_by_role("button", name="3 worse")).to_be_visible()
 
 

@@ -41,6 +41,7 @@ def result_of(state: CaseState, side: SideState) -> Result:
         params=plan.params,
         higher_is_better=state.rules.higher_is_better,
         notes=_notes(state),
+        peer=bool(state.is_peer),
     )
     if side is state.head:
         result.speedups = {name: estimate for name, (estimate, _, _) in speedups.items()}

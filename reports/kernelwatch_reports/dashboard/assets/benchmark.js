@@ -7,6 +7,7 @@ function caseFacts(series) {
     series.rate,
     series.share != null && `${Math.round(series.share * 100)}% of ceiling`,
     ...series.speedups.map(([rival, speedup]) => `${formatFactor(speedup)} over ${rival}`),
+    speedupsAge(series) && `speedups ${speedupsAge(series)}`,
     series.noise != null && `noise ±${(series.noise * 100).toFixed(1)}%`,
   ];
   return [
@@ -28,7 +29,7 @@ function changeHistory(curves, update) {
     };
     return h(
       "li",
-      h("span.name", what, h("p.meta", formatDate(commit), curves.length > 1 && trackName(series.track), change.open && !change.provisional && tag("bad", "open"), changeTags([change]))),
+      h("span.name", what, h("p.meta", formatDate(commit), curves.length > 1 && trackName(series.track), change.open && !change.provisional && tag("bad", "open"), change.kind === "step" && gapTag(change), placedTag(change), changeTags([change]))),
       h("button", { type: "button", onclick: show }, "Show"),
       h("span.figures", changeText(change.amount, series), h("small", `${formatValue(change.before, series.unit)} → ${formatValue(change.after, series.unit)}`)),
     );
@@ -62,7 +63,7 @@ async function benchmarkView(params, signal) {
 
   function drawHeatMaps(view) {
     const { params: axes } = cases.get(state.case)[0];
-    if (!axes.length || cases.size < 2) return fill(heat);
+    if (!axes.length || cases.size < 2 || !view.curves.length) return fill(heat);
     // Cases from before an edit that added or dropped a parameter do not fit the same table.
     const alike = benchmark.series.filter((series) => series.params.length === axes.length);
     // By default the parameter with the fewest values goes across, which suits a narrow screen.
@@ -97,7 +98,9 @@ async function benchmarkView(params, signal) {
     const curves = members.filter((series) => !hidden.includes(series.track.slug)).map((series) => curve(series, metric)).filter(Boolean);
     const tracks = members.map((series) => series.track.positions);
     const ends = [state.from ?? Math.min(...tracks.map((p) => p[0])), state.to ?? Math.max(...tracks.map((p) => p.at(-1)))];
-    const view = { curves, metric, from: Math.min(...ends), to: Math.max(...ends), at: state.at, log: state.scale === "log" };
+    const [from, to] = [Math.min(...ends), Math.max(...ends)];
+    // A pin that is out of sight counts again once it is back.
+    const view = { curves, metric, from, to, at: from <= state.at && state.at <= to ? state.at : null, log: state.scale === "log" };
 
     const option = (key) => h("option", { value: key, selected: key === state.case ? "" : null }, key || "No parameters");
     const select = h("select", { "data-key": "case", onchange: (event) => update({ case: event.target.value }) }, [...cases.keys()].map(option));
@@ -112,16 +115,18 @@ async function benchmarkView(params, signal) {
       controls,
       choice("Metric", metrics, metric, (name) => update({ metric: name })),
       choice("Scale", [["", "Linear"], ["log", "Log"]], state.scale, (scale) => update({ scale })),
-      h("div.choice.zoom", button("+", "Zoom in", () => chart.zoom(0.5)), button("−", "Zoom out", () => chart.zoom(2)), button("All", "Show all commits", () => update({ from: null, to: null }))),
+      h("div.choice.zoom", button("‹", "Earlier commits", () => chart.pan(-0.5)), button("›", "Later commits", () => chart.pan(0.5)), button("+", "Zoom in", () => chart.zoom(0.5)), button("−", "Zoom out", () => chart.zoom(2)), button("All", "Show all commits", () => update({ from: null, to: null }))),
     );
     drawLegend(members, hidden);
     chart.draw(view);
     drawHeatMaps(view);
-    fill(steps, section("Steps and creep", null, changeHistory(curves, update)));
+    fill(steps, curves.length ? section("Steps and creep", null, changeHistory(curves, update)) : empty("Tick a GPU to see its results."));
   }
 
-  update({});
-  const key = "The line is the fitted level and the band twice the noise. Dotted: a new driver, library or benchmark. ×: failed. Drag to zoom; click, or use ← and →, to pin a commit.";
+  // The default case changes as results come, so a shared address must name it.
+  update({ case: state.case });
+  const gestures = isTouchScreen() ? "Tap to pin a commit, and + to zoom; swipe to pan." : "Drag to zoom; click, or use ← and →, to pin a commit.";
+  const key = `The line is the fitted level and the band twice the noise. Dotted: a new driver, library or benchmark. ×: failed. ${gestures}`;
   return [
     h("p.crumbs", h("a", { href: "#/cases" }, "Cases"), " / ", h("a", { href: address("cases", { family: benchmark.family }) }, benchmark.family)),
     h("div.title", h("h1", benchmark.short), picker),

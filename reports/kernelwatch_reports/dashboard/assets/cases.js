@@ -1,6 +1,6 @@
 // Every case, to search and sort.
 
-const overallChange = (series) => (series.gap ? NaN : worsening(series.first, series.level, series.rising));
+const overallChange = (series) => (series.gap || series.track.missed ? NaN : worsening(series.first, series.level, series.rising));
 const isRegressed = (series) => series.changes.some((change) => change.open);
 
 function statusTags(series) {
@@ -22,14 +22,14 @@ function caseColumns() {
   const share = (series) => series.share != null && `${Math.round(series.share * 100)}%`;
   const weakest = (series) => {
     const [rival] = series.speedups.find(([, speedup]) => speedup === series.weakest) ?? [];
-    return rival != null && [h(`span.change.${series.loses ? "bad" : "flat"}`, formatFactor(series.weakest)), h("small.cut", `over ${rival}`)];
+    return rival != null && [h(`span.change.${series.loses ? "bad" : "flat"}`, formatFactor(series.weakest)), h("small.cut", `over ${rival}`), speedupsAge(series) && h("small", speedupsAge(series))];
   };
   const noise = (series) => (series.noise == null ? NO_VALUE : `±${(series.noise * 100).toFixed(1)}%`);
   return [
     { id: "case", title: "Case", sortKey: (s) => s.label, cell: caseLink },
     { id: "status", title: "Status", sortKey: (s) => (s.failing ? 0 : isRegressed(s) ? 1 : 2), cell: statusTags },
     { id: "history", title: "History", cell: trend },
-    { id: "latest", title: "Latest", numeric: true, sortKey: (s) => (s.gap || s.retired ? null : s.latest), cell: latestText },
+    { id: "latest", title: "Latest", numeric: true, sortKey: (s) => (s.gap || s.retired || s.track.missed ? null : s.latest), cell: latestText },
     site.series.some((s) => s.rate) && { id: "rate", title: "Throughput", numeric: true, sortKey: rateKey, cell: (s) => s.rate },
     site.series.some((s) => s.share) && { id: "share", title: "Of ceiling", numeric: true, sortKey: (s) => s.share, cell: share },
     site.speedups.length > 0 && { id: "speedup", title: "Least speedup", numeric: true, sortKey: (s) => (s.speedups.length ? s.weakest : null), cell: weakest },
@@ -42,13 +42,6 @@ function casesView(params) {
   const state = { q: "", sort: "case", show: "", family: "", on: "", ...params };
   const [filters, results] = [h("div.controls"), h("div")];
   const count = h("p.count", { role: "status" });
-  const select = (key, title, names) =>
-    names.length > 1 &&
-    h(
-      "select",
-      { "aria-label": title, "data-key": key, onchange: (event) => update({ [key]: event.target.value }) },
-      ["", ...names].map((name) => h("option", { value: name, selected: name === state[key] ? "" : null }, name || title)),
-    );
 
   function update(changes) {
     Object.assign(state, changes);
@@ -65,9 +58,9 @@ function casesView(params) {
     count.textContent = `${WHOLE.format(rows.length)} of ${WHOLE.format(site.series.length)}`;
     fill(
       filters,
-      select("family", "All families", [...new Set(site.benchmarks.map((benchmark) => benchmark.family))]),
-      select("on", "All hardware", site.tracks.map((track) => track.name)),
-      choice("Show", [["", "All"], ["trouble", "Needs a look"], ...(site.speedups.length ? [["losing", "Behind a peer or baseline"]] : [])], state.show, (show) => update({ show })),
+      dropDown("All families", [...new Set(site.benchmarks.map((benchmark) => benchmark.family))], state.family, (family) => update({ family })),
+      hardwareChoice(state.on, (on) => update({ on })),
+      choice("Show", [["", "All"], ["trouble", "Needs a look"], ...(site.speedups.length ? [["losing", `Behind a peer or baseline (${LOSING}x or less)`]] : [])], state.show, (show) => update({ show })),
     );
     fill(results, rows.length ? sortableTable("cases", caseColumns(), rows, state.sort, (sort) => update({ sort })) : empty("No case matches."));
   }

@@ -1,12 +1,13 @@
 // The chart around the plot: its tooltip, and zooming and moving by pointer and keyboard.
 
-function tooltipContent(curves, position, pinned) {
+/** With `unpin`, the commit is pinned. */
+function tooltipContent(curves, position, unpin) {
   const commit = site.commits[position];
   const entry = (curve) => {
     const { track, changes, edits } = curve.series;
     const point = pointOf(track, position);
     const steps = changes.filter((change) => change.kind === "step" && change.position === position);
-    const stepTexts = steps.map((step) => changeText(step.amount, curve.series));
+    const stepTexts = steps.map((step) => [changeText(curve.amountOf(step), curve.series), gapTag(step), placedTag(step)]);
     if (point < 0) return steps.length > 0 && h("li", h("p", trackName(track)), h("p.meta", stepTexts, changeTags(steps)));
     const marks = [...versionChanges(track, point - 1, point), ...(edits.includes(position) ? ["benchmark edited"] : [])];
     const reason = Number.isFinite(curve.value(point)) ? null : (track.failures[point] ?? curve.reason(point));
@@ -20,10 +21,11 @@ function tooltipContent(curves, position, pinned) {
   const previous = Math.max(...curves.map(({ positions }) => positions[lastAtMost(positions, position - 1)] ?? -1));
   const next = site.measured[lastAtMost(site.measured, position - 1) + 1] ?? position;
   return [
+    unpin && h("button.close", { type: "button", "aria-label": "Unpin", title: "Unpin", onclick: unpin }, "×"),
     h("p.subject", commitLink(commit), " ", commit.subject ?? ""),
     h("small", [formatDate(commit), commit.author, ...commit.tags, commit.place === "elsewhere" && `not on ${site.branch}`].filter(Boolean).join(" · ")),
     h("ul", curves.map(entry)),
-    pinned ? previous >= 0 && h("a", { href: compareAddress(previous, next) }, "Compare with the commit before") : h("small", "Click to pin"),
+    unpin ? previous >= 0 && h("a", { href: compareAddress(previous, next) }, "Compare with the commit before") : h("small", "Click to pin"),
   ];
 }
 
@@ -55,7 +57,7 @@ function historyChart(update, signal) {
     const x = MARGIN.l + ((position - low) / (high - low)) * width();
     cursor.style.left = `${x}px`;
     tooltip.classList.toggle("pinned", position === view.at);
-    fill(tooltip, tooltipContent(view.curves, position, position === view.at));
+    fill(tooltip, tooltipContent(view.curves, position, position === view.at && (() => update({ at: null }))));
     tooltip.style.left = `${x > plot.clientWidth / 2 ? x - tooltip.offsetWidth - 56 : x + 56}px`;
   }
 
@@ -67,8 +69,13 @@ function historyChart(update, signal) {
 
   function zoom(factor) {
     const span = Math.max(2, Math.round((view.to - view.from) * factor));
-    const centre = view.at >= view.from && view.at <= view.to ? view.at : (view.from + view.to) / 2;
-    update(show(centre - span / 2, span));
+    update(show((view.at ?? (view.from + view.to) / 2) - span / 2, span));
+  }
+
+  /** By a share of what is shown. */
+  function pan(share) {
+    const span = view.to - view.from;
+    update(show(view.from + Math.sign(share) * Math.max(1, Math.abs(share) * span), span));
   }
 
   function move(by) {
@@ -100,10 +107,10 @@ function historyChart(update, signal) {
   function release(event) {
     // Plotly covers the page while a button is down, so the stage never hears of the release.
     if (pressedAt == null) return;
-    const clicked = Math.abs(event.clientX - pressedAt) < 5;
+    const moved = event.clientX - pressedAt;
     pressedAt = undefined;
     stage.focus({ preventScroll: true });
-    if (!clicked) return;
+    if (Math.abs(moved) >= 5) return isTouchScreen() && pan(-moved / width());
     // Plotly's own double click is off, since it takes a single tap for one.
     const isDouble = event.pointerType === "mouse" && event.timeStamp - clickedAt < 300;
     clickedAt = event.timeStamp;
@@ -143,5 +150,5 @@ function historyChart(update, signal) {
   observer.observe(stage);
   signal.addEventListener("abort", () => observer.disconnect());
   document.addEventListener("themechange", () => draw(), { signal });
-  return { node, draw, zoom };
+  return { node, draw, zoom, pan };
 }

@@ -2,8 +2,7 @@
 
 function heatCell(curve, view, mode) {
   const { series } = curve;
-  const points = curve.pointsWithin(view.from, view.at ?? view.to);
-  const known = points.filter((point) => Number.isFinite(curve.value(point)));
+  const points = curve.pointsWithin(0, view.at ?? view.to);
   const last = points.findLast((point) => !Number.isNaN(curve.value(point)));
   const value = curve.value(last);
   const isOld = last != null && last !== points.at(-1);
@@ -11,7 +10,7 @@ function heatCell(curve, view, mode) {
   const note = isOld && `at ${site.commits[curve.positions[last]].short}`;
   if (!Number.isFinite(value)) return { curve, note, text: formatValue(value), tone: value === -Infinity ? "bad" : "flat" };
   if (mode === "change") {
-    const amount = worsening(curve.steady(known[0]), curve.steady(last), series.rising);
+    const amount = worsening(curve.steady(view.from), curve.steady(view.at ?? view.to), curve.rising);
     return { curve, note, text: formatChange(amount, series), tone: toneOf(amount, series.threshold), heat: Math.abs(amount) };
   }
   return { curve, note, text: formatValue(value, curve.unit), tone: "level", heat: curve.rising ? value : Math.log(value), share: curve.share(last) };

@@ -23,8 +23,9 @@ function curveOf(series, detail, name) {
   const starts = detail.levels.map(([point]) => point);
   const fitted = (point) => detail.levels[lastAtMost(starts, point)]?.[1] ?? NaN;
   const { positions } = series.track;
-  const jump = series.changes.find((change) => change.provisional);
-  const jumpedAt = jump ? pointFrom(series.track, jump.position) : Infinity;
+  const steps = series.changes.filter((change) => change.kind === "step").sort((a, b) => a.position - b.position);
+  const jump = steps.find((step) => step.provisional);
+  const measuredUpTo = (position) => detail.measured.findLastIndex((value, point) => positions[point] <= position && Number.isFinite(value));
   return {
     series,
     positions,
@@ -33,8 +34,16 @@ function curveOf(series, detail, name) {
     value: (point) => metric.convert(detail.measured[point], point),
     share: (point) => metricOf(series, detail, "share")?.convert(detail.measured[point], point),
     level: (point) => metric.convert(fitted(point), point),
-    // The fitted level where there is one, in the case's own unit.
-    steady: (point) => (starts.length && point < jumpedAt ? fitted(point) : detail.measured[point]),
+    /** How much worse a step made this metric. Twice the work in twice the time is the same throughput. */
+    amountOf: (step) => worsening(metric.convert(step.before, measuredUpTo(step.likely[0])), metric.convert(step.after, pointFrom(series.track, step.likely[1])), metric.rising),
+    /** The level at a commit, which the track may have skipped. Around a step, it is as the step says. */
+    steady(position) {
+      const near = steps.filter(({ likely }) => likely[0] <= position && position <= likely[1]);
+      const taken = near.findLast((step) => step.position <= position);
+      if (taken) return metric.convert(taken.after, pointFrom(series.track, taken.likely[1]));
+      const point = Math.max(measuredUpTo(position), series.span[0]);
+      return metric.convert(near[0]?.before ?? (starts.length && !(position >= jump?.position) ? fitted(point) : detail.measured[point]), point);
+    },
     reason: (point) => detail.gaps.find((gap) => gap.first <= point && point <= gap.last)?.reason,
     pointsWithin(from, to) {
       const first = lastAtMost(positions, from - 1) + 1;

@@ -3,8 +3,9 @@
 const received = new Map();
 const requested = new Map();
 let site;
-// A speedup nearer to 1 than this is a draw.
+// A speedup of this or less, as it is written, loses. One nearer to 1 is a draw.
 const LOSING = 0.98;
+const isLosing = (speedup) => +speedup.toFixed(2) <= LOSING;
 
 function receive(name, json) {
   received.set(name, JSON.parse(json));
@@ -43,7 +44,8 @@ async function loadSite() {
   });
   site.tracks.forEach((track, number) => {
     const short = track.name.replace(/^NVIDIA /, "") + (track.own && track.device?.kind === "cpu" ? " (timed on the CPU)" : "");
-    Object.assign(track, { number, short, slug: track.name.replaceAll(" ", "-") });
+    const missed = site.silent[number] ?? 0;
+    Object.assign(track, { number, missed, short: short + (missed ? " (stopped)" : ""), slug: track.name.replaceAll(" ", "-") });
   });
   site.measured = [...new Set(site.tracks.flatMap((track) => track.positions))].sort((a, b) => a - b);
   site.benchmarks.forEach((benchmark, number) => Object.assign(benchmark, { number, short: shortName(benchmark.name), series: [] }));
@@ -53,15 +55,19 @@ async function loadSite() {
     const label = series.params.length ? `${benchmark.name}(${key})` : benchmark.name;
     const named = series.params.map(([name, value]) => (/^param\d+$/.test(name) ? "" : `${name}=`) + value.replace(/^'([^']+)'$/, "$1")).join(", ");
     Object.assign(series, { number, benchmark, key, label, named, track: site.tracks[series.track], changes: [] });
-    series.failing = Boolean(series.gap?.failed) && !series.retired;
+    series.wasFailing = Boolean(series.gap?.failed) && !series.retired;
+    series.failing = series.wasFailing && !series.track.missed;
     series.weakest = Math.min(...series.speedups.map(([, speedup]) => speedup));
-    series.loses = series.weakest < LOSING;
+    series.loses = isLosing(series.weakest);
     benchmark.series.push(series);
   });
   for (const change of site.changes) {
     change.series = site.series[change.series];
     change.amount = worsening(change.before, change.after, change.series.rising);
     change.marks ??= [];
+    // What a GPU last saw before it stopped reporting may have been mended since.
+    change.wasOpen = change.open;
+    change.open &&= !change.series.track.missed;
     change.series.changes.push(change);
   }
 }
@@ -87,7 +93,6 @@ function findTag(name) {
 function nearestPair(track, a, b) {
   const [early, late] = a.position <= b.position ? [a, b] : [b, a];
   const known = track.positions.map((position) => site.commits[position]).filter((c) => c.place !== "elsewhere" || c === a || c === b);
-  const distance = (x, y) => Math.abs(x.depth != null && y.depth != null ? x.depth - y.depth : x.position - y.position);
   const around = (commit) => [known.findLast((c) => c.position <= commit.position), known.find((c) => c.position >= commit.position)];
   const nearest = (commit, candidates) => candidates.filter(Boolean).sort((x, y) => distance(x, commit) - distance(y, commit))[0];
   // A tie goes outwards, and so does a pair that would meet, so that what lies between the two is kept.
@@ -97,12 +102,17 @@ function nearestPair(track, a, b) {
   return early === a ? pair : pair.reverse();
 }
 
-/** The commit of the series' last value, if the track has a newer one. */
-function staleSince(series) {
-  const { positions } = series.track;
+/** The commit at one of the series' points, if its track has a newer one or has stopped reporting. */
+function olderCommit({ track: { positions, missed } }, point) {
   const isNewer = (position) => site.commits[position].place !== "elsewhere";
-  return series.latest != null && positions.slice(series.span[1] + 1).some(isNewer) ? site.commits[positions[series.span[1]]] : null;
+  return missed || positions.slice(point + 1).some(isNewer) ? site.commits[positions[point]] : null;
 }
+
+/** Where the case's speedups are older than its value, the words that say so. */
+const speedupsAge = (series) => series.speedups.length > 0 && series.speedupsPoint < series.span[1] && `as of ${olderCommit(series, series.speedupsPoint)?.short ?? "an earlier run"}`;
+
+/** How many commits apart, counting those without results where git knows both. */
+const distance = (x, y) => Math.abs(x.depth != null && y.depth != null ? x.depth - y.depth : x.position - y.position);
 
 /** Enough of the id for an address that stays unambiguous as the history grows. */
 const commitName = (position) => {

@@ -9,6 +9,7 @@ const OUTCOMES = {
 
 const tag = (tone, text, title) => h(`span.tag.${tone}`, { title }, text);
 const awaitingTag = () => tag("doubt", "awaits confirming", "Only the newest commit shows it, so it may be a spike.");
+const placedTag = ({ witness }) => witness != null && tag("flat", `placed by ${site.tracks[witness].short}`, "This GPU skipped commits here, and that one shows a like step at this commit.");
 const trackColour = (track) => `var(--track-${track.number % 6})`;
 const empty = (text) => h("p.empty", text);
 
@@ -38,10 +39,15 @@ function changeText(amount, series, tone = toneOf(amount, series.threshold)) {
 
 /** A case's newest result. An older value never passes for it. */
 function latestText(series) {
-  const [value, stale] = [formatValue(series.latest, series.unit), staleSince(series)];
-  const state = series.retired ? "removed" : series.gap && (series.gap.failed ? "failed" : "skipped");
+  const [value, stale] = [formatValue(series.latest, series.unit), series.latest != null && olderCommit(series, series.span[1])];
+  const state = series.track.missed ? "unknown" : series.retired ? "removed" : series.gap && (series.gap.failed ? "failed" : "skipped");
   if (state) return [h("b", state), stale && h("small", `was ${value} at ${stale.short}`)];
   return [h("b", value), stale && h("small", `at ${stale.short}`)];
+}
+
+function gapTag({ since, position }) {
+  const skipped = site.commits[position].depth - site.commits[since].depth - 1;
+  return skipped > 0 && tag("doubt", skipped > 1 ? `or one of the ${skipped} before it` : "or the one before it", "The commits in between have no results.");
 }
 
 /** Outcomes, marks and issues of some changes, each once. */
@@ -106,6 +112,14 @@ function choice(name, options, current, choose) {
   return h("div.choice", { role: "group", "aria-label": name }, options.map(button));
 }
 
+/** A drop-down list whose first entry, `title`, chooses all. One name leaves nothing to choose. */
+function dropDown(title, names, current, choose) {
+  const option = (name) => h("option", { value: name, selected: name === current ? "" : null }, name || title);
+  return names.length > 1 && h("select", { "aria-label": title, "data-key": title, onchange: (event) => choose(event.target.value) }, ["", ...names].map(option));
+}
+
+const hardwareChoice = (current, choose) => dropDown("All hardware", site.tracks.map((track) => track.name), current, choose);
+
 function searchBox(value, search) {
   const oninput = (event) => search(event.target.value);
   return h("input.search", { type: "search", value, placeholder: "Search cases", "aria-label": "Search cases", oninput });
@@ -130,7 +144,7 @@ function sortableTable(selector, columns, rows, sort, resort) {
     return h(`th.${classes(column)}`, { scope: "col", "aria-sort": order }, column.sortKey ? button : column.title);
   };
   const body = h("tbody");
-  const line = ([, row]) => h("tr", columns.map((column) => h(`td.${classes(column)}`, column.cell(row))));
+  const line = ([, row]) => h("tr", columns.map((column) => h(`td.${classes(column)}`, { "data-title": column.title }, column.cell(row))));
   const more = showSome(body, keyed, line, 100);
   return h("div.card", h(`table.rows.${selector}`, h("thead", h("tr", columns.map(heading))), body), more);
 }

@@ -2,6 +2,8 @@
 // the project's: only numbers, dates and hashes.
 
 const MARGIN = { l: 52, r: 14, t: 22, b: 44 };
+// There, dragging scrolls the page or pans the chart, and does not zoom.
+const isTouchScreen = () => matchMedia("(pointer: coarse)").matches;
 
 /** Plotly needs plain colours, and the page's depend on the theme. */
 function plainColour(css, opacity = 1) {
@@ -16,8 +18,10 @@ const xRange = (from, to) => [from - 0.5 - (to - from) * 0.005, to + 0.5 + (to -
 function curveTraces(curve, points, size, dotSize) {
   const colour = (opacity) => plainColour(trackColour(curve.series.track), opacity);
   const xs = points.map((point) => curve.positions[point]);
-  // Each level reaches halfway to the next commit, so that a step stands between two commits.
-  const edges = xs.flatMap((x, n) => [(x + (xs[n - 1] ?? x - 0.6)) / 2, (x + (xs[n + 1] ?? x + 0.6)) / 2]);
+  // Each level reaches halfway to the next commit, or to the skipped commit at which its step is shown.
+  const steps = curve.series.changes.filter((change) => change.witness != null).map((change) => change.position);
+  const edge = (from, to) => (steps.find((position) => from < position && position <= to) ?? (from + to + 1) / 2) - 0.5;
+  const edges = xs.flatMap((x, n) => [n ? edge(xs[n - 1], x) : x - 0.3, n + 1 < xs.length ? edge(x, xs[n + 1]) : x + 0.3]);
   const level = (factor) => points.flatMap((point) => Array(2).fill((curve.level(point) * factor) / size));
   const reach = Math.exp(2 * (curve.series.noise ?? 0));
   const line = (y, more) => ({ x: edges, y, mode: "lines", line: { width: 0 }, ...more });
@@ -43,22 +47,21 @@ const LABEL = { size: 12, height: 18, letter: 7.5 };
 function stepLabels(curves, from, to, size, log, toPixels, room) {
   const within = (position) => from <= position && position <= to;
   const steps = curves.flatMap((curve) =>
-    curve.series.changes.filter((change) => change.kind === "step" && within(change.position)).map((change) => ({ curve, change })),
-  );
+    curve.series.changes.filter((change) => change.kind === "step" && within(change.position)).map((change) => ({ curve, change, amount: curve.amountOf(change) })),
+  ).filter(({ curve, change, amount }) => Math.abs(amount) >= Math.min(Math.abs(change.amount) * 0.99, Math.log1p(curve.series.threshold)));
   const placed = [];
   const isFree = (box) =>
     box.top >= -MARGIN.t &&
     box.top + LABEL.height <= room.height &&
     !placed.some((other) => box.left < other.right && other.left < box.right && Math.abs(box.top - other.top) < LABEL.height);
-  return steps.sort((a, b) => bySize(a.change, b.change)).slice(0, 60).flatMap(({ curve, change }) => {
-    const point = pointFrom(curve.series.track, change.position);
-    const [before, after] = [curve.level(point - 1), change.provisional ? curve.value(point) : curve.level(point)];
+  return steps.sort(bySize).slice(0, 60).flatMap(({ curve, change, amount }) => {
+    const [before, after] = [curve.steady(change.position - 1), curve.steady(change.position)];
     const top = Math.max(...[before, after].filter(Number.isFinite)) / size;
     const [x, y] = [change.position - 0.5, log ? Math.log10(top) : top];
     if (!Number.isFinite(y)) return [];
     const [across, down] = toPixels(x, y);
     const arrow = after < before ? "▼" : "▲";
-    const boxes = [`${arrow} ${formatChange(change.amount, curve.series)}`, arrow].flatMap((text) => {
+    const boxes = [`${arrow} ${formatChange(amount, curve.series)}`, arrow].flatMap((text) => {
       const width = (text.length + 1) * LABEL.letter;
       const left = Math.max(0, Math.min(across - width / 2, room.width - width));
       return [1, 2, 3].map((row) => ({ text, left, right: left + width, yshift: row * (LABEL.height + 1), top: down - row * (LABEL.height + 1) - LABEL.height / 2 }));
@@ -68,7 +71,7 @@ function stepLabels(curves, from, to, size, log, toPixels, room) {
     const isTwin = (other) => other.across === across && other.text === boxes[0].text && Math.abs(other.down - down) < LABEL.height;
     if (!box || placed.some(isTwin)) return [];
     placed.push({ ...box, across, down });
-    const tone = change.outcome === "environment" ? "faint" : change.provisional ? "doubt" : change.worse ? "bad" : "good";
+    const tone = change.outcome === "environment" ? "faint" : change.provisional ? "doubt" : amount > 0 ? "bad" : "good";
     const font = { color: plainColour(`var(--${tone})`), size: LABEL.size };
     const xshift = (box.left + box.right) / 2 - across;
     return [{ x, y, xanchor: "center", yanchor: "middle", xshift, yshift: box.yshift, text: box.text, showarrow: false, bgcolor: plainColour("var(--card)", 0.8), font }];
@@ -116,8 +119,7 @@ function drawPlot(node, curves, from, to, log) {
     font: { family: getComputedStyle(node).fontFamily, size: 11, color: plainColour("var(--faint)") },
     showlegend: false,
     hovermode: false,
-    // On a touch screen, dragging scrolls the page.
-    dragmode: matchMedia("(pointer: coarse)").matches ? false : "zoom",
+    dragmode: isTouchScreen() ? false : "zoom",
     xaxis: { range: xRange(from, to), tickvals: ticks, ticktext: ticks.map((x) => tickText(site.commits[x])), tickangle: 0, showgrid: false, zeroline: false, ticks: "outside", tickcolor: gridcolor, linecolor: gridcolor },
     yaxis: { type: log ? "log" : "linear", range: [bottom, top], fixedrange: true, gridcolor, zeroline: false, nticks: 7 },
     yaxis2: { overlaying: "y", range: [0, 1], fixedrange: true, visible: false },
