@@ -99,6 +99,9 @@ class Metric(Struct, kw_only=True):
     ratio: float | None = None
     interval: tuple[float, float] | None = None
     blocking: bool = False  # whether `slower` here fails the comparison
+    minor: bool = False  # it is worse by too little to matter, or only as the case's own time is
+    loss: str | None = None  # what a head that is worse in it is, such as "less exact"
+    cause: str | None = None  # a sentence on where the change comes from, with names in backticks
 
 
 class Case(Struct, kw_only=True):
@@ -138,6 +141,7 @@ class Case(Struct, kw_only=True):
     output_differs: bool | None = None  # from base's. None: not compared
     output_required: bool = False  # whether a differing output fails the comparison
     output_unchecked: bool = False  # base has an output, and head's could not be compared with it
+    unprobed: bool = False  # it reaches changed code, but some of its metrics could not be taken
 
     @property
     def label(self) -> str:

@@ -39,6 +39,7 @@ class Kind(Enum):
     SLOWER = Harm.REGRESSION, "worse", "got slower"
     OUTPUT = Harm.WARNING, "output", "gives a different output", "give different outputs"
     METRIC_WORSE = Harm.WARNING, "metric", "got worse in {metrics}"
+    TRADE = Harm.WARNING, "metric", "got faster but worse in {metrics}"
     LOST = Harm.WARNING, "lost", "is no longer measured", "are no longer measured"
     MAYBE_SLOWER = Harm.WARNING, "doubtful", "may be slower"
     METRIC_MAYBE_WORSE = Harm.WARNING, "metric", "may be worse in {metrics}"
@@ -49,6 +50,7 @@ class Kind(Enum):
     STOPPED = Harm.DOUBT, "preexisting", "is an unfinished script", "are unfinished scripts"
     INPUTS = Harm.DOUBT, "inconclusive", "has different inputs", "have different inputs"
     UNCHECKED = Harm.DOUBT, "doubtful", "has an unchecked output", "have unchecked outputs"
+    UNPROBED = Harm.DOUBT, "doubtful", "lacks some metrics", "lack some metrics"
     EDIT = (
         Harm.DOUBT,
         "doubtful",
@@ -65,6 +67,7 @@ class Kind(Enum):
     ADDED = Harm.NONE, "added", "is new", "are new"
     REMOVED = Harm.NONE, "removed", "was removed", "were removed"
     SKIPPED = Harm.NONE, "skipped", "was skipped", "were skipped"
+    METRIC_MINOR = Harm.NONE, "unchanged", "has a minor cost in {metrics}", "have minor costs"
     UNCHANGED = Harm.NONE, "unchanged", "is unchanged", "are unchanged"
 
     def __init__(self, harm: Harm, section: str, of_one: str, of_several: str = "") -> None:
@@ -126,6 +129,10 @@ def of_run(comparison: Comparison) -> Iterator[Finding]:
 def of_case(case: Case, *, strict: bool = False) -> list[Finding]:
     """At least one, worst first. With `strict`, an inconclusive case blocks."""
     found = [*_of_verdict(case, strict), *_of_metrics(case)]
+    if any(finding.kind is Kind.TRADE for finding in found):
+        found = [finding for finding in found if finding.kind is not Kind.FASTER]
+    if case.unprobed:
+        found.append(Finding(Kind.UNPROBED, case))
     if case.output_differs:
         found.append(Finding(Kind.OUTPUT, case, gated=case.output_required))
     if case.output_unchecked:
@@ -162,8 +169,12 @@ def _of_metrics(case: Case) -> Iterator[Finding]:
     """A metric that got worse is a finding whether or not it is set to block."""
     for metric in case.metrics:
         factor = _factor(metric.ratio)
-        if metric.verdict == "slower":
-            yield Finding(Kind.METRIC_WORSE, case, metric, factor, gated=metric.blocking)
+        if metric.minor and not metric.blocking:
+            if metric.verdict == "slower":
+                yield Finding(Kind.METRIC_MINOR, case, metric, factor)
+        elif metric.verdict == "slower":
+            kind = Kind.TRADE if case.verdict == "faster" else Kind.METRIC_WORSE
+            yield Finding(kind, case, metric, factor, gated=metric.blocking)
         elif metric.verdict == "faster" and case.verdict == "unchanged":
             yield Finding(Kind.METRIC_BETTER, case, metric, factor)
         elif (

@@ -33,6 +33,7 @@ class Result(Struct, kw_only=True, omit_defaults=True, gc=False):
     threshold: float | None = None  # the benchmark's own, as a fraction
     work: Work | None = None
     peak_memory: int | None = None  # GPU bytes that one call allocates
+    metrics: dict[str, float] = {}  # the others of `METRICS` that were taken at this commit
     speedups: dict[str, float] = {}  # over each baseline and peer; above 1 is faster than it
     speedup_intervals: dict[str, tuple[float, float]] = {}  # 99%, for those timed interleaved
     failure: Failure | None = None

@@ -2,13 +2,11 @@
 
 from dataclasses import dataclass
 
-from kernelwatch_reports import findings
-from kernelwatch_reports.comparison import Case, Device, Failure, Metric, Side, is_ratio
+from kernelwatch_reports.comparison import Case, Device, Failure, Side, is_ratio
 from kernelwatch_reports.findings import lower_is_worse
 from kernelwatch_reports.render.case_names import case_title
 from kernelwatch_reports.render.causes import likely_cause
 from kernelwatch_reports.render.formatting import (
-    NO_VALUE,
     format_change,
     format_factor,
     format_interval,
@@ -18,6 +16,7 @@ from kernelwatch_reports.render.formatting import (
     worded,
 )
 from kernelwatch_reports.render.kernel_changes import KernelChanges, kernel_changes
+from kernelwatch_reports.render.metric_words import metric_change, metric_sentences
 from kernelwatch_reports.render.rates import format_rate, format_share
 from kernelwatch_reports.render.summary import leading_metric, metric_name
 
@@ -92,7 +91,7 @@ def case_row(case: Case, device: Device | None) -> Row:
         speedups=_speedups(case.head) if case.head and case.verdict != "wrong" else [],
         reason=case.reason or _failure_reason(failures),
         cause=cause.sentence if cause else "",
-        metrics=[_describe_metric(metric) for metric in _moved_metrics(case)],
+        metrics=metric_sentences(case),
         failures=failures,
         kernels=kernels,
     )
@@ -129,7 +128,7 @@ def mark_legend(cases: list[Case]) -> list[str]:
 
 def _change(case: Case) -> tuple[str, str]:
     if (metric := leading_metric(case)) and case.verdict == "unchanged":
-        change = f"{metric_name(metric)} {_metric_change(metric, metric.interval)}"
+        change = f"{metric_name(metric)} {metric_change(metric, metric.interval)}"
         return change, format_interval(metric.ratio, metric.interval)
     if case.identical:
         return "identical", ""
@@ -150,24 +149,3 @@ def _failure_reason(failures: list[tuple[str, Failure]]) -> str:
         return ""
     side, failure = failures[0]
     return failure.message if side == "head" else f"on base: {failure.message}"
-
-
-def _moved_metrics(case: Case) -> list[Metric]:
-    found = {id(finding.metric) for finding in findings.of_case(case)}
-    return [metric for metric in case.metrics if metric.verdict == "faster" or id(metric) in found]
-
-
-def _metric_change(metric: Metric, interval: tuple[float, float] | None = None) -> str:
-    higher_is_better = (metric.head > metric.base) == (metric.verdict == "faster")
-    change = format_change(metric.ratio, higher_is_better, metric.unit, interval)
-    change = worded(change, is_speed=metric.unit == "seconds")
-    return f"maybe {change}" if metric.verdict == "inconclusive" else change
-
-
-def _describe_metric(metric: Metric) -> str:
-    values = f"{format_value(metric.base, metric.unit)} → {format_value(metric.head, metric.unit)}"
-    change = _metric_change(metric)
-    extras = [] if change == NO_VALUE else [change]
-    if metric.blocking and metric.verdict == "slower":
-        extras.append("set to block")
-    return f"{metric_name(metric)} {values}" + (f" ({', '.join(extras)})" if extras else "")

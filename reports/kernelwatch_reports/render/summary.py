@@ -193,6 +193,9 @@ def _identical(unchanged: list[Case]) -> str:
 
 def _largest(found: list[Finding]) -> str:
     factor = max(finding.factor for finding in found)
+    if found[0].kind is Kind.TRADE and not found[1:] and (case := found[0].case):
+        gain = format_change(slowdown(case))
+        return f" ({gain}" + f", {format_factor(factor)} worse" * (factor < math.inf) + ")"
     return (
         f" ({'up to ' if found[1:] else ''}{format_factor(factor)})"
         if 1 < factor < math.inf

@@ -24,7 +24,7 @@ def metric(name, ratio, verdict="slower"):
         ),
         (
             timed("a.B", "faster", 0.5, metrics=metric("peak_memory", 2)),
-            "got worse in peak memory (2.00x)",
+            "got faster but worse in peak memory (2.00x faster, 2.00x worse)",
         ),
         (
             timed("a.B", "unchanged", 1.0, metrics=metric("launch_time", 12, "inconclusive")),
