@@ -4,18 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from difflib import SequenceMatcher
+from functools import cached_property
 from pathlib import PurePosixPath
 
 from kernelwatch.reach.python_code import Binding, Function, Statement
 from kernelwatch.reach.reached import Reached
+from kernelwatch.reach.tables import Entries, are_all_read, has_several
+from kernelwatch.revisions.builds.recipe import NATIVE_ENDINGS
 from kernelwatch_reports.comparison import Unmeasured
 
 Miss = tuple[Unmeasured, bool]  # and whether it is worth naming
 _Located = tuple[str, Function]
+_Use = tuple[str, Function, list[Statement]]
 
 
 class PythonChanges:
-    def __init__(self, files: Sequence[str], base: Reached, head: Reached) -> None:
+    def __init__(self, changed: Sequence[str], base: Reached, head: Reached) -> None:
+        self._others = [file for file in changed if not file.endswith(".py")]
+        files = [file for file in changed if file.endswith(".py")]
         self._files, self._base, self._head, self._project = files, base, head, head.project
         self._edited_modules = {PurePosixPath(file).stem for file in files}
         # What has left one file may have been moved to another, or renamed.
@@ -54,6 +60,33 @@ class PythonChanges:
                 misses = (*self._of_actions(file), *self._of_names(file, names))
                 yield from ((entry, is_own and matters) for entry, matters in misses)
         yield from self._of_lost_overrides()
+
+    def are_entries_read(self, table: tuple[str, str], old: Entries, new: Entries) -> bool:
+        """For a table that a case with other work uses. A data file's name is empty."""
+        if not has_several(old, new):
+            return True
+        alone = [case.cases[0].words for case, causes in self._causes if causes == {table}]
+        return are_all_read(old, new, alone)
+
+    @cached_property
+    def _causes(self) -> list[tuple[Reached, set[tuple[str, str]]]]:
+        """For each case with other work, the changes that may explain that."""
+        project, uses = self._project, dict[tuple[str, str], list[_Use]]()
+        for file in (f for f in self._files if not project.is_benchmark(f)):
+            old = self._base.project.module(file).functions
+            for name, new in project.module(file).functions.items():
+                if name not in old or old[name].shape != new.shape:
+                    uses[file, name] = [(file, new, new.statements[:1])]
+            for name in self._changed_bindings(file):
+                made = self._with_derived(file, [name])
+                uses[file, name] = [use for each in made for use in self._uses(file, each)]
+
+        def causes(case: Reached) -> set[tuple[str, str]]:
+            found = {key for key in uses if any(_has_run(case, use) for use in uses[key])}
+            read = (f for f in self._others if case.opened(f) or f.endswith(NATIVE_ENDINGS))
+            return found | {(file, "") for file in read if not project.is_benchmark(file)}
+
+        return [(case, causes(case)) for case in self._head.with_other_work.one_by_one()]
 
     def _is_moved(self, function: Function) -> bool:
         return function.shape in self._new_shapes
@@ -130,15 +163,18 @@ class PythonChanges:
         return bool(new.origin and new.names & self._arrived)
 
     def _of_names(self, file: str, names: list[str]) -> Iterator[Miss]:
-        bindings = self._project.module(file).bindings
-        for name in names:  # and then the constants that are made from these
-            names += [n for n, each in bindings.items() if name in each.names and n not in names]
-        for name in names:
-            binding = bindings.get(name, Binding("", frozenset(), False))
-            yield from self._of_name(file, name, binding)
+        for name in self._with_derived(file, names):
+            yield from self._of_name(file, name)
 
-    def _of_name(self, file: str, name: str, binding: Binding) -> Iterator[Miss]:
-        project, head = self._project, self._head.compared
+    def _with_derived(self, file: str, names: list[str]) -> list[str]:
+        """And the constants that are made from these."""
+        bindings = self._project.module(file).bindings
+        for name in names:
+            names += [n for n, each in bindings.items() if name in each.names and n not in names]
+        return names
+
+    def _uses(self, file: str, name: str) -> list[_Use]:
+        project, binding = self._project, _binding(self._head, file, name)
         is_shared = not binding.origin or file.endswith("__init__.py")
         uses = [
             (user, function, [s for s in function.statements if s.names & {name, f".{name}"}])
@@ -148,16 +184,32 @@ class PythonChanges:
         if not uses and is_shared:  # it is for the project's users, and is what it is made of
             parts = (pair for part in binding.names for pair in project.definitions(file, part))
             uses = [(home, function, function.statements[:1]) for home, function in parts]
+        return uses
+
+    def _of_name(self, file: str, name: str) -> Iterator[Miss]:
+        project, head, uses = self._project, self._head.compared, self._uses(file, name)
+        old, binding = _binding(self._base, file, name), _binding(head, file, name)
         # Which of a table's entries were read cannot be seen, but a change of the work can.
         reached = head.with_other_work if binding.is_table else head
-        missed = [use for use in uses if not any(reached.statement(*use[:2], s) for s in use[2])]
+        missed = [use for use in uses if not _has_run(reached, use)]
         if is_unused := bool(uses) and len(missed) == len(uses):
             matters = any(head.function(*u[:2]) or project.bears_on_gpu(*u[:2]) for u in missed)
             kind = "data" if binding.is_table else "constant"
             yield Unmeasured(file=file, name=name, kind=kind), matters
+        elif uses and not self.are_entries_read((file, name), old.entries, binding.entries):
+            yield Unmeasured(file=file, name=name, kind="data"), True
         for user, function, statements in missed:
             if function.is_kernel and not head.function(user, function):
                 yield _entry(user, function, "kernel", statements), not is_unused
+
+
+def _binding(side: Reached, file: str, name: str) -> Binding:
+    return side.project.module(file).bindings.get(name, Binding("", frozenset(), False))
+
+
+def _has_run(reached: Reached, use: _Use) -> bool:
+    file, function, statements = use
+    return any(reached.statement(file, function, each) for each in statements)
 
 
 def _difference(

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+from kernelwatch.reach.tables import Entries, entries_of
 from kernelwatch.tracing.trace import Part
 
 Span = tuple[int, int]  # its first line and its last
@@ -18,9 +19,11 @@ _Definition = ast.FunctionDef | ast.AsyncFunctionDef
 _MAKES_KERNEL = re.compile(r"\b(jit|kernel|prim_func)$")
 _TRITONS_JIT = re.compile(r"(.*\b(triton|gluon|gl|tl)\b.*\.)?(triton_|gluon_)?jit")
 _ONLY_SPEAKS = re.compile(
-    r"print|(.*\.)?(warn\w*|static_print|static_assert|device_assert)"
+    r"print|(.*\.)?(warn\w*|print_exc\w*|static_print|static_assert|device_assert)"
     r"|(?i:.*log.*)\.(debug|info|error|critical|exception|log)\w*(?<!_)"
 )
+_EXITS = re.compile(r"(sys\.|os\._)?exit\(")
+_NOTHING = re.compile(r"None|True|False|f?(['\"]).*\1|[\[({][])}]|-?(math\.|float\(')(inf|nan)('\))?")
 # A check that reads a tensor's values waits for the GPU, so it is more than an error path.
 _READS_VALUES = frozenset({"item", "all", "any", "max", "min", "sum", "cpu", "tolist", "equal"})
 
@@ -56,6 +59,11 @@ class Function:
     def body(self) -> Span:
         """The lines before it run where the function is defined."""
         return self.node.body[0].lineno, self.span[1]
+
+    @property
+    def parts(self) -> tuple[Part | None, Part | None]:
+        """If it is all on one line: its body, and the `def` that runs where it is defined."""
+        return _part(self.node.body[0], self.node.body[-1]), _part(self.node)
 
     @cached_property
     def defaults(self) -> dict[str, str]:
@@ -110,6 +118,7 @@ class Binding:
     names: frozenset[str]
     is_table: bool  # it holds or chooses among several values, and no trace shows which were read
     origin: str | None = None  # the module that it is imported from
+    entries: Entries = field(default_factory=dict)
 
 
 class Module:
@@ -162,8 +171,12 @@ class Module:
             self.actions.append(_statement(node, within, _span(node)))
             return
         is_table = any(isinstance(n, ast.Dict | ast.List | ast.IfExp) for n in ast.walk(node))
+        value = getattr(node, "value", node)
+        place = within + " ".join(map(ast.unparse, parts))
+        entries = {(place, *keys): entry for keys, entry in entries_of(value)}
         for name in map(ast.unparse, owners):
-            self._bind(name, within + _text(node), _names(node) - {name}, is_table=is_table)
+            text, names = within + _text(node), _names(node) - {name}
+            self._bind(name, text, names, is_table=is_table, entries=entries)
 
     def _bind(
         self,
@@ -173,13 +186,17 @@ class Module:
         *,
         is_table: bool = False,
         origin: str | None = None,
+        entries: Entries | None = None,
     ) -> None:
         """A name may be set once for each platform, or for each class."""
+        entries = entries or {("",): text}
         if earlier := self.bindings.get(name):
             if origin and text in earlier.text.splitlines():
                 return
             text, names, is_table = f"{earlier.text}\n{text}", earlier.names | names, True
-        self.bindings[name] = Binding(text, names, is_table, origin)
+            number = str(len(earlier.text.splitlines()))
+            entries = {**earlier.entries, **{(number, *k): v for k, v in entries.items()}}
+        self.bindings[name] = Binding(text, names, is_table, origin, entries)
 
     def _add_function(self, node: _Definition, prefix: str, bases: Sequence[ast.expr]) -> None:
         name = f"{prefix}{node.name}"
@@ -228,13 +245,20 @@ class Module:
 
 
 def _arms(node: ast.stmt, stretch: Span) -> Iterator[Statement]:
-    """Those of its conditional expressions, and its lambdas' bodies."""
+    """The parts of its expressions that may be left out when it runs."""
     arms: list[tuple[str, ast.expr, ast.expr]] = []
     for part in ast.walk(_head(node)):
         if isinstance(part, ast.IfExp):
             arms += [("if", part.body, part.orelse), ("else", part.orelse, part.body)]
         elif isinstance(part, ast.Lambda):
             arms.append(("lambda", part.body, part))
+        elif isinstance(part, ast.BoolOp):
+            arms += [(type(part.op).__name__, each, part.values[0]) for each in part.values[1:]]
+        elif isinstance(part, ast.Compare):
+            arms += [("compared", each, part.left) for each in part.comparators[1:]]
+        elif loops := getattr(part, "generators", None):
+            made = part.value if isinstance(part, ast.DictComp) else vars(part)["elt"]
+            arms.append(("for", made, loops[0].iter))
     for kind, arm, other in arms:
         text, span = f"{kind} {ast.unparse(arm)}", (arm.lineno, arm.end_lineno or arm.lineno)
         yield Statement(text, span, stretch, _names(arm), False, _part(arm), _part(other))
@@ -256,8 +280,10 @@ def _until_each_return(body: Sequence[ast.stmt]) -> Iterator[list[ast.stmt]]:
 
 
 def _blocks(node: ast.stmt) -> list[list[ast.stmt]]:
-    """Those of a compound statement. Its handlers, and a block that must raise, are empty."""
+    """Those of a compound statement, without their error paths."""
     cases = [case.body for case in getattr(node, "cases", ())]
+    for handler in getattr(node, "handlers", ()):
+        cases.append([each for each in handler.body if not _gives_up(each, handler.name)])
     blocks = [
         getattr(node, name) for name in ("body", "orelse", "finalbody") if hasattr(node, name)
     ]
@@ -267,7 +293,19 @@ def _blocks(node: ast.stmt) -> list[list[ast.stmt]]:
 def _fails(block: Sequence[ast.stmt]) -> bool:
     parts = (part for node in block for part in ast.walk(node))
     ways_out = (part for part in parts if isinstance(part, ast.Return | ast.Continue | ast.Break))
-    return bool(block) and isinstance(block[-1], ast.Raise) and not any(ways_out)
+    ends = block and (isinstance(block[-1], ast.Raise) or _EXITS.match(ast.unparse(block[-1])))
+    return bool(ends) and not any(ways_out)
+
+
+def _gives_up(node: ast.stmt, error: str | None) -> bool:
+    """Whether a handler's statement only records the failure, and so is no fallback."""
+    if isinstance(node, ast.Continue | ast.Break):
+        return True
+    value = getattr(node, "value", node)
+    is_simple = not (hasattr(node, "body") or isinstance(node, ast.Raise))
+    return is_simple and (
+        value is None or error in _names(node) or bool(_NOTHING.fullmatch(ast.unparse(value)))
+    )
 
 
 def _does_work(node: ast.stmt) -> bool:

@@ -9,7 +9,7 @@ from functools import cached_property
 
 from kernelwatch.reach.project import Project
 from kernelwatch.reach.python_code import Function, Span, Statement
-from kernelwatch.tracing.trace import Lines, Part, Trace
+from kernelwatch.tracing.trace import PROGRAM, Lines, Part, Trace
 
 _NATIVE_KERNEL = re.compile(r"__global__[^;{]*?(\w+)\s*\((?:[^(){};]|\([^()]*\))*\)\s*\{")
 
@@ -22,6 +22,7 @@ class Seen:
     kernels: frozenset[str] | None = None  # their symbols, if it has a fingerprint
     has_other_work: bool = False  # whether anything shows that the sides did not do the same
     is_new: bool = False  # base did not run it, so it was timed but not compared
+    words: frozenset[str] = frozenset()  # of its label, and the sizes of its inputs
 
 
 def imported_by(cases: Iterable[Seen]) -> set[str]:
@@ -41,6 +42,7 @@ class Reached:
         self._ran = Lines.union([self.called, *(trace.prepared for trace in self._traces)])
         self._compiled = Lines.union(trace.compiled for trace in self._traces)
         self.imported = imported_by(cases)
+        self.starts_program = any(PROGRAM in trace.readers for trace in self._traces)
 
     @cached_property
     def with_other_work(self) -> Reached:
@@ -49,6 +51,9 @@ class Reached:
     @cached_property
     def compared(self) -> Reached:
         return Reached(self.project, [case for case in self.cases if not case.is_new])
+
+    def one_by_one(self) -> list[Reached]:
+        return [Reached(self.project, [case]) for case in self.cases]
 
     def opened(self, file: str) -> bool:
         return any(file in trace.opened for trace in self._traces)
@@ -75,13 +80,18 @@ class Reached:
         if function.is_kernel or self._is_compiled(file, function):
             # Arithmetic on constants leaves no line in machine code, so neighbours speak for it.
             return self._runs(file, function, statement.stretch)
-        part, instead = statement.part, statement.instead
-        if part and instead and part[0] == instead[0] and self._ran_part(file, instead):
-            return self._ran_part(file, part)
-        return self._ran.has(file, *statement.span)
+        is_left_out = self._left_out(file, statement.part, statement.instead)
+        return self._ran.has(file, *statement.span) and not is_left_out
+
+    def _left_out(self, file: str, part: Part | None, instead: Part | None) -> bool:
+        """Whether a line ran without this part of it."""
+        if not (part and instead and part[0] == instead[0]):
+            return False
+        return self._ran_part(file, instead) and not self._ran_part(file, part)
 
     def _runs(self, file: str, function: Function, span: Span) -> bool:
-        if self._ran.has(file, max(span[0], function.body[0]), span[1]):
+        has_line = self._ran.has(file, max(span[0], function.body[0]), span[1])
+        if has_line and not self._left_out(file, *function.parts):
             return True
         if self._is_compiled(file, function):
             return self._compiled.has(file, *span) or function in self._wrapped

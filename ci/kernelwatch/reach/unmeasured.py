@@ -8,9 +8,11 @@ from pathlib import PurePosixPath
 
 from msgspec.structs import replace
 
+from kernelwatch.reach.builds import build_settings
 from kernelwatch.reach.pins import moved_pins, unmeasured_pin
 from kernelwatch.reach.python_changes import Miss, PythonChanges
 from kernelwatch.reach.reached import Reached, native_kernels
+from kernelwatch.reach.tables import entries_in
 from kernelwatch.revisions.builds.recipe import NATIVE_ENDINGS
 from kernelwatch_reports.comparison import Unmeasured
 
@@ -28,13 +30,21 @@ Versions = Callable[[], tuple[Mapping[str, str], ...]]  # of base's packages, an
 
 
 def missed_changes(
-    changed: Sequence[str], base: Reached, head: Reached, versions: Versions, *, is_built: bool
+    changed: Sequence[str],
+    base: Reached,
+    head: Reached,
+    versions: Versions,
+    *,
+    is_built: bool,
+    compiles_itself: bool = False,
 ) -> tuple[list[Unmeasured], list[Unmeasured]]:
     """Those that are worth naming, and the rest, which another shard may find worth it.
 
-    `is_built` says whether native sources can have come into what ran, without being opened.
+    Native sources can come into what ran without being opened, if the project `is_built` or
+    `compiles_itself` on import.
     """
-    found = list(PythonChanges([f for f in changed if f.endswith(".py")], base, head).missed())
+    python = PythonChanges(changed, base, head)
+    found = list(python.missed())
     deleted = {file: base.project.text(file) for file in changed if not head.project.read(file)}
     for file in changed:
         old, new = base.project.text(file), head.project.text(file)
@@ -43,9 +53,12 @@ def missed_changes(
         )
         found += [(pin, True) for pin in pins if pin]
         if file.endswith(NATIVE_ENDINGS):
-            found += _of_native(file, _code(old), _code(new), head, is_built=is_built)
+            is_compiled = is_built or compiles_itself
+            found += _of_native(file, _code(old), _code(new), head, is_built=is_compiled)
+        elif build_settings(file, old) != build_settings(file, new):
+            found += () if is_built else _of_build(file, head)
         elif not file.endswith(".py"):
-            found += _of_data(file, base, head)
+            found += _of_data(file, base, head, python)
     named = _distinct([each for each, matters in found if matters])
     return named, _distinct([each for each, matters in found if not matters])
 
@@ -73,6 +86,16 @@ def _of_native(file: str, old: str, new: str, head: Reached, *, is_built: bool) 
             yield Unmeasured(file=file, name=name, kind="native"), matters and is_used
 
 
+def _of_build(file: str, head: Reached) -> Iterator[Miss]:
+    """A program that a case starts may have used it, as `make` would."""
+    project = head.project
+    if not (head.opened(file) or (head.starts_program and not file.endswith((".py", ".toml")))):
+        native = (f for f in project.files if f.endswith(NATIVE_ENDINGS))
+        has_native = any(not project.is_beside_the_library(f) for f in native)
+        is_beside = "/" in file and project.is_beside_the_library(file)
+        yield Unmeasured(file=file, kind="native"), has_native and not is_beside
+
+
 def _code(text: str) -> str:
     return _STRING_OR_COMMENT.sub(lambda found: found[1] or " ", text).strip()
 
@@ -83,7 +106,7 @@ def _native_bodies(code: str) -> dict[str, list[str]]:
     return {name: part.split() for part in parts for name in native_kernels(part)[:1]}
 
 
-def _of_data(file: str, base: Reached, head: Reached) -> Iterator[Miss]:
+def _of_data(file: str, base: Reached, head: Reached, python: PythonChanges) -> Iterator[Miss]:
     project, sides = head.project, (base, head)
     if _DESCRIBES_THE_PACKAGE.fullmatch(PurePosixPath(file).name):
         return
@@ -92,7 +115,9 @@ def _of_data(file: str, base: Reached, head: Reached) -> Iterator[Miss]:
     if b"".join(base.project.read(file).split()) == b"".join(project.read(file).split()):
         return
     vouching = [side.compared if file in base.project.files else side for side in sides]
-    if not any(side.with_other_work.opened(file) for side in vouching):
+    is_used = any(side.with_other_work.opened(file) for side in vouching)
+    entries = (entries_in(side.project.text(file)) for side in sides)
+    if not (is_used and python.are_entries_read((file, ""), *entries)):
         is_read = any(side.library_read(file) for side in sides)
         may_be_read = project.is_own(file) or any(side.opened(file) for side in sides)
         is_data = file.endswith(_DATA_SUFFIXES) and not project.is_beside_the_library(file)

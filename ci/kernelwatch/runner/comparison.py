@@ -13,7 +13,6 @@ from msgspec.structs import replace
 from kernelwatch.config import Config
 from kernelwatch.config.gate import Gate
 from kernelwatch.config.loading import matcher
-from kernelwatch.revisions.checkout import changed_paths
 from kernelwatch.runner.cases import CasePlan
 from kernelwatch.runner.context import Run, open_run
 from kernelwatch.runner.decide.conclusion import conclude, final_state
@@ -137,8 +136,7 @@ class _Comparer:
         run.warn(*pairing.notices(), *gate.loosened())
         run.warn(*loosened_selection(gate, wanted, sources.head.checkout.digests))
         self._pairing, self._count = pairing, len(plans)
-        self._changed = changed_paths(sources.base.checkout, sources.head.checkout)
-        self._kept = _KEPT_FOR_EDITS[sources.edits_near_benchmarks(self._changed)]
+        self._kept = _KEPT_FOR_EDITS[sources.edits_near_benchmarks()]
         policy = self._policy(len(plans) / (1 - self._kept))
         if options.shard:
             index, count = options.shard
@@ -151,7 +149,7 @@ class _Comparer:
 
     def measure(self) -> None:
         self._first.run(self._executor, self._run.budget)
-        if self._plans and (self._changed or self._gate.changes_set_up):
+        if self._plans and (self._sources.changed or self._gate.changes_set_up):
             self._follow_edits()
         for plan in self._plans:
             base = self._state(plan)[0].base
@@ -182,8 +180,8 @@ class _Comparer:
     def _policy(self, cases: float) -> Policy:
         run, has_gpu = self._run, bool(self._run.device.identity)
         policy = Policy.for_comparison(run.config.settings, run.options, cases, has_gpu=has_gpu)
-        traces = policy.traces or bool(self._changed)
-        doubts_peers = any(map(self._sources.is_near_benchmarks, self._changed))
+        traces = policy.traces or bool(self._sources.changed)
+        doubts_peers = any(map(self._sources.is_near_benchmarks, self._sources.changed))
         return dataclasses.replace(policy, traces=traces, doubts_peers=doubts_peers)
 
     def _state(self, plan: CasePlan) -> tuple[CaseState, Policy]:

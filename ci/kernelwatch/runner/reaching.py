@@ -10,9 +10,9 @@ from kernelwatch.config.gate import Gate
 from kernelwatch.reach.coverage import KernelCoverage, coverage
 from kernelwatch.reach.project import Project
 from kernelwatch.reach.reached import Reached, Seen, imported_by
+from kernelwatch.reach.tables import words_in
 from kernelwatch.reach.unmeasured import missed_changes
 from kernelwatch.revisions.builds.recipe import recipe_of
-from kernelwatch.revisions.checkout import changed_paths
 from kernelwatch.revisions.interpreters import describe_python
 from kernelwatch.runner.context import Run
 from kernelwatch.runner.decide.fingerprints import digests, kernel_symbols
@@ -34,7 +34,7 @@ def note_unmeasured(
 ) -> None:
     """The checkouts must still be there."""
     options, old, new = run.options, gate.base.settings, gate.head.settings
-    files = changed_paths(sources.base.checkout, sources.head.checkout)
+    files = sources.changed
     pythons, (base_variables, head_variables) = set(options.pythons or ()), options.environments
     report.same_code = not files and len(pythons) < 2 and base_variables == head_variables
     is_advisory = old.advisory and new.advisory
@@ -50,8 +50,8 @@ def note_unmeasured(
         Reached(_project_of(sources.base_own, base), base),
         Reached(_project_of(sources.head, head), head),
         lambda: tuple(describe_python(s.python).versions for s in (sources.base, sources.head)),
-        # A project that sets "none" compiles its sources when it is imported.
-        is_built=recipe_of(gate.head) is not None or new.build is not None,
+        is_built=recipe_of(gate.head) is not None,
+        compiles_itself=new.build == "none",
     )
     report.unmeasured = [each for each in _moved_submodules(sources) if counts(each.file)] + named
     report.also_missed = rest if is_shard else []
@@ -65,7 +65,10 @@ def covered_kernels(source: Source, states: Sequence[CaseState]) -> list[KernelC
 def _seen_on(state: CaseState, side: SideState, case: Case | None = None) -> Seen:
     has_other_work = case is None or _has_other_work(state, case)
     is_new = case is not None and case.verdict == "added"
-    return Seen(state.traces(side), kernel_symbols(state, side), has_other_work, is_new)
+    inputs = side.first.inputs if side.first else None
+    shapes = (layout.partition("[")[2] for layout in (inputs or {}).values())
+    words = words_in(state.plan.label, *shapes)
+    return Seen(state.traces(side), kernel_symbols(state, side), has_other_work, is_new, words)
 
 
 def _moved_submodules(sources: Sources) -> list[Unmeasured]:

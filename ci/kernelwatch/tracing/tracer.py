@@ -27,7 +27,10 @@ from kernelwatch.tracing.trace import PROGRAM, Lines, Part, Place, Trace
 # An audit hook would see more, but it cannot be removed, and would slow the timed calls.
 _OPENERS = ((builtins, "open"), (io, "open"), (os, "open"), (os, "scandir"), (os, "listdir"))
 _open = open  # for our own reading, which is not the project's
-_BRANCHES_WITHIN = re.compile(rb"\blambda\b|\bif\b.*\belse\b|^\s*(if|elif|for|while)\b.*:\s*[^\s#]")
+_BRANCHES_WITHIN = re.compile(
+    rb"\b(lambda|and|or)\b|\bif\b.*\belse\b|\S\s+for\b|[<>]=? [^<>]+ [<>]"
+    rb"|^\s*(if|elif|for|while|def)\b.*:\s*[^\s#]"
+)
 _STARTERS = ((subprocess.Popen, "__init__"), (os, "system"))
 _BUILDERS = ("subprocess", "os", "torch.utils.cpp_extension")  # they start what their callers ask
 _CONSTRUCTORS = ("__init__", "__post_init__", "__new__")

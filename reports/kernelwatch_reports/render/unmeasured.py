@@ -16,7 +16,7 @@ _REASONS = {
     "removed": "These lines of base's were removed or changed, and no case ran them there.",
     "constant": "No case ran any code that uses it.",
     "native": "Nothing shows that it changed any case's machine code.",
-    "data": "It changed no case's work.",
+    "data": "Nothing shows that a case read each entry that changed.",
     "pin": "The sides did not run these versions, as they would with --base-python.",
 }
 _MOST_RANGES = 6

@@ -2,12 +2,14 @@
 
 import runpy
 import sys
+from dataclasses import replace
 
 import pytest
 
 from kernelwatch.reach.coverage import coverage
 from kernelwatch.reach.project import Project
 from kernelwatch.reach.reached import Reached, Seen
+from kernelwatch.reach.tables import words_in
 from kernelwatch.reach.unmeasured import missed_changes
 from kernelwatch.tracing.tracer import Tracer
 from kernelwatch.verdicts.shards import merge
@@ -213,6 +215,60 @@ def test_a_table_is_measured_only_if_some_cases_work_changed(named, edit):
     assert named([edit], has_other_work=True, is_new=True) != []
 
 
+SIZED = {
+    "lib/ops.py": "import torch\nT = {table}\ndef f(x):\n    return torch.cat(T[x] + 1)  # ran",
+    "lib/table.json": '{{"H100": {table}}}',
+}
+
+
+@pytest.mark.parametrize("file", SIZED)
+@pytest.mark.parametrize(
+    ("after", "cases", "is_named"),
+    [
+        ('{"64": 2, "4096": 1}', ["f(50)"], False),
+        ('{"64": 2, "4096": 2}', ["f(64)"], True),
+        ('{"64": 2}', ["f(64)"], True),
+        ('{"64": 2, "4096": 2}', ["f(64)", "g(64)"], True),
+        ('{"64": 2, "4096": 2}', ["f(64, 4096)", "g(64, 4096)"], True),
+        ('{"64": 2, "4096": 2}', ["f(64)", "f(4096)"], False),
+    ],
+)
+def test_each_changed_entry_needs_a_case_of_its_own(tmp_path, file, after, cases, is_named):
+    def reached(name, table):
+        files = {n: text.format(table=table if n == file else "{}") for n, text in SIZED.items()}
+        one = side(tmp_path / name, files, has_other_work=True)
+        return Reached(one.project, [replace(one.cases[0], words=words_in(c)) for c in cases])
+
+    sides = reached("base", '{"64": 1, "4096": 1}'), reached("head", after)
+    found, _ = missed_changes([file], *sides, tuple, is_built=False)
+    assert [each.kind for each in found] == ["data"] * is_named
+
+
+def test_work_that_another_change_explains_measures_no_entry(named):
+    edits = [("lib/ops.py", "64: 1", "64: 2"), ("lib/ops.py", "v * 2", "v + v")]
+    assert named(edits, has_other_work=True) == [("data", "TILES")]
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "is_named"),
+    [
+        ("setup.py", "F = ['-O3']\nsetup(ext_modules=[CUDAExtension(extra_compile_args=F)])", True),
+        ("setup.py", "F = []\nif A: F.append('-O3')\nsetup(ext_modules=[Extension(F)])", True),
+        ("setup.py", "V = '1.3'\nsetup(version=V, ext_modules=[Extension('a')])", False),
+        ("CMakeLists.txt", 'set(CMAKE_CUDA_FLAGS "-O3")', True),
+        ("CMakeLists.txt", "project(a VERSION 1.3)  # -O3", False),
+        ("csrc/Makefile", "OPT = -O3\na:\n\tnvcc $(OPT) ops.cu", True),
+        ("Makefile", "a:\n\tnvcc ops.cu\ntest:\n\tpytest -n 3", False),
+        ("pyproject.toml", "[tool.scikit-build]\ncmake.args = ['-DFAST=3']", True),
+        ("pyproject.toml", "[project]\nversion = '3'", False),
+    ],
+)
+def test_build_flags_are_unmeasured_unless_the_sides_were_built(named, file, text, is_named):
+    edit, files = [(file, "3", "0")], {**FILES, file: text}
+    assert named(edit, files, is_built=False) == [("native", None)] * is_named
+    assert named(edit, files) == []
+
+
 def test_a_table_that_no_case_opens_is_named_whatever_else_changed(named):
     assert named([("lib/b200.json", "", "{}")], has_other_work=True) == [("data", None)]
 
@@ -311,12 +367,28 @@ def test_a_case_that_base_cannot_run_measures_only_new_functions(named):
         ("return [lambda: 1, lambda: {0}][0]()", True),
         ("return [lambda: 1, lambda: {0}][1]()", False),
         ("return [{0} if x else 0 for x in (0, 1)]", False),
+        ("return n or abs({0})", True),
+        ("return n and abs({0})", False),
+        ("if n > 9 and abs({0}): n += 1", True),
+        ("return (\n        n\n        or abs({0})\n    )", True),
+        ("return 5 < n < abs({0})", True),
+        ("return 0 < n < abs({0})", False),
+        ("return [abs({0}) for _ in range(n - 1)]", True),
+        ("return [abs({0}) for _ in range(n)]", False),
+        ("def g(x): return x * {0}\n    return n", True),
+        ("def g(x): return x * {0}\n    return g(n)", False),
+        ("try:\n        return n\n    except OSError:\n        return abs({0})", True),
+        ("try:\n        n /= 0\n    except ArithmeticError:\n        n = {0}", False),
+        ("try:\n        n += 1\n    except KeyError:\n        n = {0}", True),
+        ("try:\n        n += 1\n    except KeyError:\n        abs({0})\n        raise", False),
+        ("try:\n        n += 1\n    except KeyError as e:\n        f(e, {0})", False),
+        ("try:\n        n += 1\n    except KeyError:\n        return 'No {0}.'", False),
     ],
 )
 def test_a_branch_is_told_from_the_condition_on_its_line(tmp_path, body, is_named):
     def traced(number):
         (folder := tmp_path / str(number)).mkdir()
-        (folder / "lib.py").write_text(f"def f(n):\n    {body.format(number)}\n")
+        (folder / "lib.py").write_text(f"def f(n: 'Tensor'):\n    {body.format(number)}\n")
         function, tracer = runpy.run_path(str(folder / "lib.py"))["f"], Tracer()
         tracer.start(str(folder), [])
         with tracer.call():
@@ -324,4 +396,4 @@ def test_a_branch_is_told_from_the_condition_on_its_line(tmp_path, body, is_name
         return Reached(Project(folder, ["lib.py"], ["."], [], ["lib.py"]), [Seen([tracer.take()])])
 
     found, _ = missed_changes(["lib.py"], traced(2), traced(3), tuple, is_built=False)
-    assert [each.kind for each in found] == ["branch"] * is_named
+    assert len(found) == is_named

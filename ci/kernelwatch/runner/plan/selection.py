@@ -9,7 +9,6 @@ from fnmatch import fnmatchcase
 from kernelwatch.config.gate import Gate
 from kernelwatch.config.loading import matcher
 from kernelwatch.errors import UserError
-from kernelwatch.revisions.checkout import changed_paths
 from kernelwatch.runner.cases import CaseList, CasePlan
 from kernelwatch.runner.plan.sources import Sources
 from kernelwatch.suites.source import Source
@@ -47,8 +46,7 @@ def affected(plans: list[CasePlan], gate: Gate, sources: Sources) -> list[CasePl
     old, new = gate.base.settings.paths, gate.head.settings.paths
     if not (old and new):
         return plans
-    changed = changed_paths(sources.base.checkout, sources.head.checkout)
-    choices = affected_patterns(old, changed), affected_patterns(new, changed)
+    choices = affected_patterns(old, sources.changed), affected_patterns(new, sources.changed)
     # A case that is lost, or that no longer imports, is reported whichever paths changed.
     return [
         plan

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 from kernelwatch.config import Config
@@ -16,7 +16,7 @@ from kernelwatch.errors import UserError
 from kernelwatch.revisions.builds.cache import BuildCache, Install
 from kernelwatch.revisions.builds.commands import BuildFailed
 from kernelwatch.revisions.builds.recipe import recipe_of
-from kernelwatch.revisions.checkout import Checkout, check_out
+from kernelwatch.revisions.checkout import Checkout, changed_paths, check_out
 from kernelwatch.revisions.links import links_that_leave, refuse_links_that_leave
 from kernelwatch.revisions.overlay import overlay
 from kernelwatch.runner.context import Run
@@ -89,8 +89,12 @@ class Sources:
         old = make_source(gate.base, head_checkout, own, head_python, head_install, root, head_env)
         return cls(head, base, base_own, old)
 
-    def edits_near_benchmarks(self, changed: list[str]) -> bool:
-        is_near = self.head_old is not self.head or any(map(self.is_near_benchmarks, changed))
+    @cached_property
+    def changed(self) -> list[str]:
+        return changed_paths(self.base.checkout, self.head.checkout)
+
+    def edits_near_benchmarks(self) -> bool:
+        is_near = self.head_old is not self.head or any(map(self.is_near_benchmarks, self.changed))
         return self.may_recheck and is_near
 
     def is_near_benchmarks(self, file: str) -> bool:
