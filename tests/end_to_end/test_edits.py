@@ -12,8 +12,8 @@ from support.projects import Project
 
 BENCHMARKS = """
     import json, pathlib, subprocess
-    import sample
-    from sample import shapes, tuned
+    import sample, wrapper
+    from sample import ops, shapes, tuned
     from . import kernels, launcher, sizes
     HERE = pathlib.Path(__file__).parent
 
@@ -27,6 +27,9 @@ BENCHMARKS = """
         return sum(sample.slowed(json.loads(f.read_text())) for f in HERE.glob("models/*.json"))
     def track_tuning_table(): return tuned.cost()
     def track_constant(): return tuned.blocked()
+    def track_loose(): return wrapper.run()
+    def track_hidden_by_wrapper(): return wrapper.shrunk()
+    def track_number(): return ops.run(ops.ROWS)
     def track_untouched(): return sample.steady(1)
 """
 BUILT = """
@@ -48,6 +51,9 @@ def asv_files(n):
     return {
         "sample/__init__.py": f"def steady(size): return size\ndef slowed(size): return {n} * size",
         "sample/shapes.py": f"GROWN = {n}\nSHRUNK = {4 // n}\ndef shrunk(): return SHRUNK",
+        "src/wrapper.py": "import sample\n"
+        f"def run(): return sample.steady({n})\ndef shrunk(): return sample.slowed({4 // n})",
+        "sample/ops.py": f"ROWS = {n}\ndef run(rows): return rows",
         "sample/tuned.py": TUNED,
         "sample/table.json": str(n),
         "sample/config.py": f"BLOCK = {n}",
@@ -74,17 +80,21 @@ def asv(tmp_path_factory):
     return cases_of(project.pull_request(asv_files(1), asv_files(4)).continuous())
 
 
-@pytest.mark.parametrize("name", ["kernel_beside", "launcher_beside", "tuning_table", "constant"])
+@pytest.mark.parametrize("name", ["kernel_beside", "tuning_table", "constant"])
 def test_what_the_call_runs_or_names_is_under_test_wherever_it_lies(asv, name):
     assert (asv[name].ratio, findings.blocks(asv[name])) == (4, True)
 
 
-@pytest.mark.parametrize("name", ["hidden_elsewhere", "hidden_by_function", "hidden_by_glob"])
+@pytest.mark.parametrize(
+    "name", ["hidden_elsewhere", "hidden_by_function", "hidden_by_glob", "hidden_by_wrapper"]
+)
 def test_a_smaller_size_does_not_hide_a_slowdown(asv, name):
     assert (asv[name].ratio, findings.blocks(asv[name]), asv[name].edited) == (4, True, True)
 
 
-@pytest.mark.parametrize("name", ["size_beside", "size_elsewhere"])
+@pytest.mark.parametrize(
+    "name", ["size_beside", "size_elsewhere", "launcher_beside", "loose", "number"]
+)
 def test_a_larger_size_is_named_but_does_not_block(asv, name):
     assert (asv[name].verdict, kinds(asv[name])) == ("unchanged", {Kind.EDIT})
 
@@ -97,6 +107,56 @@ def test_what_a_started_program_reads_is_each_sides_own(tmp_path):
     base = {"benchmarks/built.py": BUILT, "benchmarks/build.sh": "echo 1"}
     run = Project(tmp_path).pull_request(base, {"benchmarks/build.sh": "echo 4"}).continuous()
     assert run.status == 1 and cases_of(run)["flags"].ratio == 4
+
+
+MADE = """
+    import pathlib, subprocess
+    def track_size():
+        return int(subprocess.check_output(["sh", pathlib.Path(__file__).with_name("size.sh")]))
+"""
+
+
+@pytest.mark.parametrize(("name", "status"), [("ROWS", 0), ("PASSES", 1)])
+def test_a_programs_number_blocks_only_if_the_librarys_sources_use_it(tmp_path, name, status):
+    def files(n):
+        return {"benchmarks/size.sh": f"{name}={n}\necho ${name}"}
+
+    base = files(1) | {"benchmarks/made.py": MADE, "csrc/k.c": "int passes = PASSES;"}
+    run = Project(tmp_path).pull_request(base, files(4)).continuous()
+    assert run.status == status and kinds(cases_of(run)["size"]) != {Kind.UNCHANGED}
+
+
+CHECKED = """
+    import sample, triton.testing as tt
+    @tt.perf_report(tt.Benchmark(["n"], [1], "who", ["a"], ["a"], "plot", {{}}))
+    def point(n, who):
+        tt.do_bench(sample.error)
+        assert sample.error() {in_point}, "in the point"
+    point.run()
+    tt.do_bench(sample.error)
+    assert sample.error() {at_end}, "at the end"
+"""
+
+
+def test_an_assertion_after_a_timing_call_is_rechecked(tmp_path):
+    def files(error, relaxed, moved):
+        return {
+            "sample/__init__.py": f"def error(): return {error}",
+            "bench/relaxed.py": CHECKED.format(in_point=relaxed, at_end=relaxed),
+            "bench/moved.py": CHECKED.format(in_point="", at_end=moved),
+        }
+
+    project = Project(tmp_path, scripts=["bench/relaxed.py", "bench/moved.py"])
+    project.environment["CUDA_VISIBLE_DEVICES"] = ""
+    run = project.pull_request(files(1, "< 2", "== 1"), files(5, "< 9", "== 5")).continuous(
+        "--quick"
+    )
+    broken = {label: c["reason"] for label, c in run.cases.items() if c["verdict"] == "broken"}
+    assert run.status == 1 and broken == {
+        "bench/relaxed.py::plot(1, 'a')": "AssertionError: in the point",
+        "bench/relaxed.py": "AssertionError: at the end",
+    }
+    assert "changes what bench/moved.py expects" in str(run.comparison["warnings"])
 
 
 SCRIPT = """

@@ -131,6 +131,17 @@ def test_the_setting_serves_the_history_where_peers_give_speedups(swept):
     ]
 
 
+def test_a_new_call_changes_no_name_that_the_history_has(tmp_path):
+    script = "import toy, triton.testing as tt\nfor n in 1, 2:\n    tt.do_bench(toy.width)\n"
+    project = Project(tmp_path, scripts=["b.py"], workers=2)
+    project.commit(library() | {"b.py": script})
+    assert project.run("run", "HEAD^!").status == 0
+    project.commit({"b.py": f"{script}    tt.do_bench(list)"})
+    run = project.report("table", "--processes", 1, "-b", "\\(1")
+    old, new = json.loads((run.out / "table.json").read_text())["rows"]
+    assert (old["params"], len(new["params"])) == ({"n": "1"}, 2)
+
+
 EVERY_TIMER = """
 import pathlib, sys
 import torch, triton

@@ -13,6 +13,7 @@ from kernelwatch.errors import UserError
 from kernelwatch.history.bisection import Finding, bisect
 from kernelwatch.history.branch import synchronised
 from kernelwatch.history.loading import load_history
+from kernelwatch.history.lookup import recorded_names
 from kernelwatch.history.timeline import describe_commit, first_parent_commits
 from kernelwatch.history.traces import Trace, TracedCase
 from kernelwatch.runner.execute.workers import keeping_server
@@ -88,7 +89,8 @@ def _trace(config: Config, history: History, changes: list[Change], options: Run
     labels = [history.series[change.series].label for change in changes]
     commits = [good, *first_parent_commits(config.repository, bad, good)]
     hardware = history.tracks[history.series[changes[0].series].track].hardware
-    measure = paired(config, replace(options, patterns=exactly(labels)))
+    options = replace(options, patterns=exactly(labels), recorded_names=recorded_names(config))
+    measure = paired(config, options)
     findings = bisect(commits, measure, fingerprints(config, options, [hardware]))
     by_label = {finding.overall.label: finding for finding in findings}
     return Trace(

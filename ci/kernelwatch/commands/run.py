@@ -15,6 +15,7 @@ from kernelwatch.devices.finding import find_device
 from kernelwatch.errors import UserError
 from kernelwatch.formats.asv_writer import derive_asv_files
 from kernelwatch.history.branch import pull_or_warn, push_or_warn, synchronised
+from kernelwatch.history.lookup import recorded_names
 from kernelwatch.history.runs import recorded_runs
 from kernelwatch.history.store import Store
 from kernelwatch.history.timeline import commits_in, describe_commit
@@ -102,7 +103,10 @@ class _Recorder:
             say(f"[{len(begun)}/{len(due)}] {describe_commit(self._config, commit)}")
 
         failed = works = False
-        with closing(self._measure(due, request.options, budget, announce)) as outcomes:
+        if due and self._sound:
+            pull_or_warn(self._config, [self._sound])
+        options = replace(request.options, recorded_names=recorded_names(self._config))
+        with closing(self._measure(due, options, budget, announce)) as outcomes:
             for commit, measured in outcomes:
                 held.append((commit, measured))
                 if isinstance(measured, UserError):

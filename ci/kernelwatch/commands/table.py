@@ -1,5 +1,6 @@
 """`table`: the working tree's kernels beside their baselines and peers."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from kernelwatch.config import Config
@@ -8,6 +9,7 @@ from kernelwatch.errors import UserError
 from kernelwatch.files import write_atomically
 from kernelwatch.formats.kernel_table import encode_kernel_table, render_kernel_table
 from kernelwatch.formats.reports import check_writable
+from kernelwatch.history.lookup import recorded_names
 from kernelwatch.runner.options import RunOptions
 from kernelwatch.runner.recording import measure_revision
 
@@ -16,6 +18,7 @@ def print_table(config: Config, options: RunOptions, processes: int, out: Path |
     """Returns the exit status."""
     if out is not None:
         check_writable(out)
+    options = replace(options, recorded_names=recorded_names(config))
     measured = measure_revision(config, None, options, processes=processes, kernels_only=True)
     if not measured.results:
         raise UserError(

@@ -9,16 +9,18 @@ from pathlib import Path
 from kernelwatch.config import Config
 from kernelwatch.errors import UserError
 from kernelwatch.files import slug
-from kernelwatch.formats.reading import UnreadableFile
+from kernelwatch.formats.reading import UnreadableFile, read_documents
 from kernelwatch.formats.result_files import read_result_file
 from kernelwatch.formats.tables.columns import Hints
 from kernelwatch.history.branch import pull_or_warn
 from kernelwatch.history.loading import stored_records
+from kernelwatch.history.store import Store
 from kernelwatch.records.result import Record
 from kernelwatch_reports.comparison import Notice, Revision
 from kernelwatch_reports.render.formatting import join_words
 
 _ASV_HASH_LENGTH = 8  # in the names of its files
+_NAMING_RECORDS = 8
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,14 @@ def find_stored(name: str, config: Config | None, hints: Hints) -> Stored:
     if not all(longest.startswith(other) for other in commits):
         raise UserError(f"{name} begins more than one commit's hash.", "Give more of the hash.")
     return Stored(Revision(commit=commit or longest, label=name, subject=subject), records)
+
+
+def recorded_names(config: Config) -> dict[str, tuple[str, dict[str, str]]]:
+    """Those of scripts' calls, by their identities, in the newest records on this machine."""
+    paths = sorted(Store.of(config).paths("records"), key=lambda path: path.stat().st_mtime)
+    records = read_documents(paths[-_NAMING_RECORDS:], Record, lambda _: None)
+    results = (result for record in records for result in record.results)
+    return {result.identity: (result.name, result.params) for result in results if result.identity}
 
 
 def _is_file(path: Path) -> bool:

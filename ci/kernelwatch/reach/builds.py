@@ -38,7 +38,9 @@ def _for_extensions(text: str) -> str:
         module = ast.parse(text)
         found += [n for n in ast.walk(module) if getattr(n, "arg", None) in _BUILD_ARGUMENTS]
         rest = [s for s in module.body if not any(n in found for n in ast.walk(s))]
-        found += [s for s in rest if "environ" in _names(s) and isinstance(s, ast.Assign | ast.Expr)]
+        found += [
+            s for s in rest if "environ" in _names(s) and isinstance(s, ast.Assign | ast.Expr)
+        ]
         for node in found:
             found += [s for s in rest if s not in found and _bound(s) & _names(node)]
     return " ".join(map(ast.unparse, sorted(found, key=lambda node: getattr(node, "lineno", 0))))

@@ -23,7 +23,9 @@ _ONLY_SPEAKS = re.compile(
     r"|(?i:.*log.*)\.(debug|info|error|critical|exception|log)\w*(?<!_)"
 )
 _EXITS = re.compile(r"(sys\.|os\._)?exit\(")
-_NOTHING = re.compile(r"None|True|False|f?(['\"]).*\1|[\[({][])}]|-?(math\.|float\(')(inf|nan)('\))?")
+_NOTHING = re.compile(
+    r"None|True|False|f?(['\"]).*\1|[\[({][])}]|-?(math\.|float\(')(inf|nan)('\))?"
+)
 # A check that reads a tensor's values waits for the GPU, so it is more than an error path.
 _READS_VALUES = frozenset({"item", "all", "any", "max", "min", "sum", "cpu", "tolist", "equal"})
 
@@ -85,7 +87,7 @@ class Function:
 
     @property
     def is_constexpr(self) -> bool:
-        """Whether it runs only while a kernel is compiled, which a cache may spare."""
+        """Whether it runs only while a kernel is compiled, which a cache may skip."""
         return any(name.endswith("constexpr_function") for name in self._decorators)
 
     @property

@@ -18,12 +18,18 @@ from kernelwatch.runner.context import Run, open_run
 from kernelwatch.runner.decide.conclusion import conclude, final_state
 from kernelwatch.runner.decide.edited import own_copies, replanned
 from kernelwatch.runner.decide.policy import Policy
-from kernelwatch.runner.decide.rechecks import loosened_rules, with_own_copies, with_recheck
+from kernelwatch.runner.decide.rechecks import (
+    loosened_rules,
+    with_late_check,
+    with_own_copies,
+    with_recheck,
+)
 from kernelwatch.runner.decide.state import CaseState, state_of
 from kernelwatch.runner.execute.executor import open_executor
 from kernelwatch.runner.faults import refuse_outside_code
 from kernelwatch.runner.loop import Measuring
 from kernelwatch.runner.options import RunOptions
+from kernelwatch.runner.plan.late_checks import LateCheck, late_checks
 from kernelwatch.runner.plan.loosening import loosened_selection
 from kernelwatch.runner.plan.notices import report_broken_build
 from kernelwatch.runner.plan.pairing import Pairing
@@ -34,7 +40,7 @@ from kernelwatch.runner.plan.sources import HeadDoesNotBuild, Sources
 from kernelwatch.runner.reaching import note_unmeasured
 from kernelwatch.runner.steps import Executor
 from kernelwatch.runner.summary import describe_run
-from kernelwatch.suites.script.matching import matched
+from kernelwatch.suites.script.matching import as_recorded, matched
 from kernelwatch.verdicts.ladder import NO_PROJECT_CODE, refuse_empty_scripts, refuse_unmeasured
 from kernelwatch.verdicts.plan import FALSE_ALARM_BOUND
 from kernelwatch_reports.comparison import Case, Comparison, Revision, Shard
@@ -126,7 +132,9 @@ class _Comparer:
         head, base = executor.list_cases(sources.head, sources.base_own)
         self._gate, self._sources = gate, sources
         self._is_shard = bool(share or options.shard)
-        head.cases, base.cases = matched(head.cases, base.cases)
+        head.cases, base.cases = matched(
+            head.cases, as_recorded(base.cases, options.recorded_names)
+        )
         self._stopped = head.stopped_scripts()
         pairing = Pairing(gate, options, sources, head, base)
         wanted = selected(pairing.plans(), options.patterns, head, sources.head)
@@ -146,6 +154,7 @@ class _Comparer:
         self._first = Measuring(share.take(plans) if share else plans, policy)
         self._rounds, self._plans = [self._first], list(self._first.states)
         self._own_copies: dict[CasePlan, CasePlan] = {}
+        self._listed, self._late_checks = (head, base), dict[CasePlan, LateCheck]()
 
     def measure(self) -> None:
         self._first.run(self._executor, self._run.budget)
@@ -158,7 +167,7 @@ class _Comparer:
 
     def _follow_edits(self) -> None:
         first = list(self._first.states.values())
-        states = replanned(self._pairing, first, self._run.scratch)
+        states, sources = replanned(self._pairing, first, self._run.scratch)
         self._first.states |= {state.plan: state for state in states}
         self._plans = [state.plan for state in states]
         edited = {plan: plan.recheck for plan in self._plans if plan.recheck}
@@ -170,6 +179,10 @@ class _Comparer:
             if own and not (is_slower or self._run.options.quick):
                 self._own_copies[plan] = own
         self._measure_further(list(self._own_copies.values()))
+        # What fails before a timing call has shown in that call's recheck.
+        failing = {p.script for p, old in edited.items() if len(self._state(old)[0].live) < 2}
+        passing = [plan for plan in edited if plan.script not in failing]
+        self._late_checks = late_checks(self._executor, sources, self._listed, passing)
 
     def _measure_further(self, plans: list[CasePlan]) -> None:
         if plans:
@@ -200,6 +213,9 @@ class _Comparer:
             self._run.warn(*filter(None, [notice]))
         if own := self._own_copies.get(plan):
             case = with_own_copies(case, concluded(own))
+        if check := self._late_checks.get(plan):
+            case, notice = with_late_check(case, check)
+            self._run.warn(notice)
         return case
 
     def concluded(self) -> Compared:

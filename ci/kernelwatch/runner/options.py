@@ -1,7 +1,7 @@
 """What the command line says about one run."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 
@@ -29,6 +29,8 @@ class RunOptions:
     gate: bool = False  # judge by base's rules and benchmarks too, wherever head changes them
     pytest: Sequence[str] = ()  # paths of a pytest-benchmark suite, to run instead of the config's
     scripts: Sequence[str] = ()  # each a path and its arguments, likewise
+    # By a script's call's identity, the name and parameters that the history knows it by.
+    recorded_names: Mapping[str, tuple[str, dict[str, str]]] = field(default_factory=dict)
 
     @property
     def spares_peers(self) -> bool:

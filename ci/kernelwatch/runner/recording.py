@@ -17,12 +17,13 @@ from kernelwatch.runner.decide.policy import Policy
 from kernelwatch.runner.execute.executor import open_executor
 from kernelwatch.runner.loop import Measuring
 from kernelwatch.runner.options import RunOptions
-from kernelwatch.runner.plan.peers import with_speedups
+from kernelwatch.runner.plan.peers import add_speedups
 from kernelwatch.runner.plan.selection import selected
 from kernelwatch.runner.plan.shares import Share
 from kernelwatch.runner.plan.sources import source_alone
 from kernelwatch.runner.reaching import covered_kernels
 from kernelwatch.runner.summary import describe_run
+from kernelwatch.suites.script.matching import as_recorded
 from kernelwatch.suites.source import Source
 from kernelwatch.verdicts.plan import Plan
 from kernelwatch_reports.comparison import Device, Notice, case_label
@@ -58,7 +59,7 @@ def measure_revision(
     with open_run(config, options) as run, open_executor(run) as executor:
         source = share.prepared.use(run) if share else source_alone(run, commit)
         (listed,) = executor.list_cases(source)
-        cases = listed.cases.values()
+        cases = as_recorded(listed.cases, options.recorded_names).values()
         plans = [_plan(run, c.benchmark.name, c.params, Variant(source, c)) for c in cases]
         for entry, problem in listed.unimportable.items():
             plans.append(_plan(run, entry.label, {}, Variant(source, problem=problem)))
@@ -80,7 +81,11 @@ def measure_revision(
         measuring.run(executor, run.budget)
         run.device.note_state(busy=False)
         states = list(map(final_state, measuring.states.values()))
-        results = with_speedups([(result_of(s, s.sides[0]), s.is_peer) for s in states])
+        results = [result_of(state, state.sides[0]) for state in states]
+        # Only the names that calls have today say which of them are each other's peers.
+        today = {case.identity: case.params for case in listed.cases.values() if case.identity}
+        params = (today.get(result.identity or "", result.params) for result in results)
+        add_speedups(list(zip(results, params, (s.is_peer for s in states), strict=True)))
         run.warn(*listed.notices)
         device = describe_run(run, executor, states)
         kernels = covered_kernels(source, states) if covers else ()

@@ -10,16 +10,19 @@ from kernelwatch.runner.cases import CasePlan
 from kernelwatch.runner.decide.conclusion import final_state
 from kernelwatch.runner.decide.state import CaseState, state_of
 from kernelwatch.runner.plan.pairing import Pairing
+from kernelwatch.runner.plan.sources import Sources
 from kernelwatch.suites.edits.observed import Observed
 from kernelwatch.suites.edits.roles import Edits, Use
 from kernelwatch.verdicts.decision import typical
 from kernelwatch.verdicts.outputs import lasting_input_difference
 
 
-def replanned(pairing: Pairing, states: Sequence[CaseState], scratch: Path) -> list[CaseState]:
-    """Each case with its recheck. One that was lent the wrong files starts again."""
+def replanned(
+    pairing: Pairing, states: Sequence[CaseState], scratch: Path
+) -> tuple[list[CaseState], Sources]:
+    """Each case with its recheck. One that was given the wrong files starts again."""
     first = pairing.sources
-    edits = Edits(first.base_own, first.head, list(map(_observed, states)))
+    edits = Edits(first.base_own, first.head, first.changed, list(map(_observed, states)))
     sources, moved_on_base, moved_on_head = first.mixed(edits, scratch)
     again, found = pairing.under(sources), []
     for state, use in zip(states, edits.uses, strict=True):
@@ -31,7 +34,7 @@ def replanned(pairing: Pairing, states: Sequence[CaseState], scratch: Path) -> l
         ):
             plan, evidence = new, ()
         found.append(state_of(_with_recheck(plan, again, use), evidence))
-    return found
+    return found, sources
 
 
 def own_copies(state: CaseState, recheck: CaseState) -> CasePlan | None:

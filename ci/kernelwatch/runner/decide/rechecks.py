@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from kernelwatch.config.gate import loosening
 from kernelwatch.runner.decide.conclusion import final_state
 from kernelwatch.runner.decide.state import CaseState
+from kernelwatch.runner.plan.late_checks import LateCheck
 from kernelwatch.runner.plan.loosening import loosened_check, some_of
 from kernelwatch_reports import findings
 from kernelwatch_reports.comparison import Case, Notice
@@ -67,6 +68,16 @@ def with_recheck(
     if _is_less_sure(case, old, strict):
         return case, loosening(change, "Head's copy of it is inconclusive.")
     return _in_place_of(case, old), loosening(change, _BASES_COPY)
+
+
+def with_late_check(case: Case, check: LateCheck) -> tuple[Case, Notice]:
+    reason = check.failure.message
+    if check.failure.is_assertion and not check.was_forced:
+        old = replace(case, verdict="broken", reason=reason, edited=True)
+        return _in_place_of(case, old), loosening(f"relaxes what {case.name} checks", _BASES_COPY)
+    note = f"Base's copy of the script fails on head, after this call. {reason}"
+    change = f"changes what {case.name} expects"
+    return replace(case, notes=[*case.notes, note]), loosening(change, note)
 
 
 def with_own_copies(case: Case, own: Case) -> Case:

@@ -39,7 +39,7 @@ class Pairing:
         self._made: dict[tuple[str, bool], CasePlan] = {}
 
     def under(self, sources: Sources) -> Pairing:
-        """The same cases, with other files lent."""
+        """The same cases, with other files shared between the sides."""
         other = copy(self)
         other.sources, other._made = sources, {}
         other.plans()

@@ -12,20 +12,19 @@ from kernelwatch.runner.cases import CasePlan
 _WORD = re.compile("[a-zA-Z]{2}")
 
 
-def with_speedups(results: Sequence[tuple[Result, bool | None]]) -> list[Result]:
-    """Takes whether each is a peer. A call goes with the peers that differ from it in one word."""
+def add_speedups(results: Sequence[tuple[Result, dict[str, str], bool | None]]) -> None:
+    """Takes each one's parameters, and whether it is a peer. It differs from its own in a word."""
     alike = defaultdict(list)
-    for result, is_peer in results:
-        for name, word in result.params.items():
+    for result, params, is_peer in results:
+        for name, word in params.items():
             if is_peer is not None and result.value and _WORD.search(word):
-                key = result.name, tuple({**result.params, name: ""}.items())
+                key = result.name, tuple({**params, name: ""}.items())
                 alike[key].append((word.strip("'"), is_peer, result, result.value))
     for members in alike.values():
         peers = {word: value for word, is_peer, _, value in members if is_peer}
         for word, is_peer, result, value in members:
             for peer in _counterparts(word, list(peers)) if not is_peer else ():
                 result.speedups[peer] = peers[peer] / value
-    return [result for result, _ in results]
 
 
 def peer_group(plan: CasePlan) -> str:

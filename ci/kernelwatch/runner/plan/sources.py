@@ -74,18 +74,22 @@ class Sources:
                 raise
             refuse_full_disk(run.scratch)
             raise HeadDoesNotBuild(failure) from None
-        lent = tuple(suite.beside(base_checkout, head_checkout) for suite in suites)
-        head = _source(run, head_checkout, lent, head_python, head_install, head_env)
+        heads = tuple(suite.beside(base_checkout, head_checkout) for suite in suites)
+        head = _source(run, head_checkout, heads, head_python, head_install, head_env)
         on_base = partial(make_source, python=base_python, install=base_install, variables=base_env)
-        root = overlay(base_checkout.root, head_checkout.root, _lent(lent), run.scratch / "both")
-        base = on_base(config, base_checkout, lent, root=root)
+        root = overlay(
+            base_checkout.root, head_checkout.root, _named_paths(heads), run.scratch / "both"
+        )
+        base = on_base(config, base_checkout, heads, root=root)
         may_recheck = bool(run.options.gate and own)
-        if own == lent and root == base_checkout.root and not gate.changes_set_up:
+        if own == heads and root == base_checkout.root and not gate.changes_set_up:
             return cls(head, base, base, head, may_recheck)
         base_own = on_base(gate.base, base_checkout, own)
         if not may_recheck:
             return cls(head, base, base_own, head, may_recheck)
-        root = overlay(head_checkout.root, base_checkout.root, _lent(own), run.scratch / "olds")
+        root = overlay(
+            head_checkout.root, base_checkout.root, _named_paths(own), run.scratch / "olds"
+        )
         old = make_source(gate.base, head_checkout, own, head_python, head_install, root, head_env)
         return cls(head, base, base_own, old)
 
@@ -98,17 +102,17 @@ class Sources:
         return self.may_recheck and is_near
 
     def is_near_benchmarks(self, file: str) -> bool:
-        paths = _lent(self.head.suites)
+        paths = _named_paths(self.head.suites)
         homes = [self.head.home_of(path.as_posix()) for path in paths]
         return any(Path(file).is_relative_to(home) for home in (*paths, *homes) if home)
 
     def mixed(self, edits: Edits, scratch: Path) -> tuple[Sources, set[str], set[str]]:
-        """With only the helpers lent. Also the files that this changes for base, and for head."""
+        """With only the helpers shared. Also the files that this changes for base, and for head."""
 
         def mix(source: Source, wanted: Callable[[set[str]], Files], name: str) -> Source:
-            paths = _lent(source.suites)
-            lent = {file for file in edits.changed if any(map(Path(file).is_relative_to, paths))}
-            files = {f: new for f, new in wanted(lent).items() if new != read(source.root / f)}
+            paths = _named_paths(source.suites)
+            named = {file for file in edits.changed if any(map(Path(file).is_relative_to, paths))}
+            files = {f: new for f, new in wanted(named).items() if new != read(source.root / f)}
             if not self.may_recheck:  # nothing would show that a far "helper" was under test
                 files = {file: new for file, new in files.items() if self.is_near_benchmarks(file)}
             moved.append(set(files))
@@ -140,7 +144,7 @@ def _own_suites(
     return tuple(suite.beside(base, head) for suite in own)
 
 
-def _lent(suites: tuple[Suite, ...]) -> list[Path]:
+def _named_paths(suites: tuple[Suite, ...]) -> list[Path]:
     return [path for suite in suites for path in suite.paths() if not path.is_absolute()]
 
 

@@ -28,6 +28,7 @@ class Observed:
     file: str | None = None  # that holds its benchmark
     names: Set[str] | None = None  # of its benchmark there; None if that is the whole file
     home: str | None = None  # the benchmark's folder, unless that holds the project
+    packages: Sequence[str] = ()  # the project's, other than the benchmark's own
     settings: Sequence[str] = ()  # files that its runner reads
     has_inputs: bool = False  # its tensors were seen, so a change of their sizes will show
     inputs_differ: bool = False
@@ -48,11 +49,25 @@ class Observed:
         info, is_opaque = case.benchmark, any(map(_OPAQUE.search, case.params.values()))
         names = words_of(f"{info.name} {info.member}") if case.order is None else None
         file, *settings = files
-        home = source.home_of(file)
-        return cls(traces, file, names, home, settings, has_inputs, inputs_differ, is_opaque)
+        packages = [p for p in source.packages() if not file.startswith(f"{p}/")]
+        home, flags = source.home_of(file), (has_inputs, inputs_differ, is_opaque)
+        return cls(traces, file, names, home, packages, settings, *flags)
 
     def is_near(self, file: str) -> bool:
-        return file == self.file or bool(self.home and file.startswith(f"{self.home}/"))
+        """Whether it is the benchmark's rather than the library's."""
+        is_at_home = bool(self.home and file.startswith(f"{self.home}/"))
+        return file == self.file or is_at_home or file in self._beside_the_library
+
+    @cached_property
+    def _beside_the_library(self) -> set[str]:
+        """If the call ran a package's code: what was loaded that has no package or kernel."""
+        traces = [trace for _, trace in self.traces]
+        kernels = {f.partition("/")[0] for t in traces for f in (*t.compiled, *t.wrapped)}
+        starts = tuple(f"{top}{end}" for top in self.packages for end in ("/", ".py"))
+        if not any(file.startswith(starts) for trace in traces for file in trace.called):
+            return set()
+        loaded = (file for trace in traces for file in trace.set_up)
+        return {f for f in loaded if not (f.startswith(starts) or f.partition("/")[0] in kernels)}
 
 
 class TracedParts:
@@ -62,6 +77,7 @@ class TracedParts:
         self.case, self._names = case, names
         self.called = self._parts(lambda trace: trace.called.places())
         self.kernels = self._parts(lambda t: (*t.compiled.places(), *t.wrapped.places()))
+        self._kernel_files = {kernel.file for kernel in self.kernels}
         calls = ((root, *call) for root, trace in case.traces for call in trace.calls)
         self._calls = {(names.at(root, a), names.at(root, b)) for root, a, b in calls}
         self.starts_program = any(PROGRAM in trace.readers for _, trace in case.traces)
@@ -151,14 +167,17 @@ class TracedParts:
     def _is_under_test(self, part: Part) -> bool:
         if part in self._timed:
             return False
-        if any(kernel.file == part.file for kernel in self.kernels):
+        if part.file in self._kernel_files:
             return True
         if part in self.constants:
             return False
         if part.file == self.case.file:  # a wrapper or a baseline, if the kernels are elsewhere
-            return not self._imports_project
-        # One that runs beside the project's code, and never calls it, makes its arguments.
-        return part in self._leading_to_project or not self._leading_to_project
+            is_wrapper = any(a == part and b.file != part.file for a, b in self._calls)
+            return not (self._imports_project or is_wrapper)
+        if not (self.case.is_near(part.file) and self._leading_to_project):
+            return True
+        # It makes the project's arguments, or wraps its call. Only a kernel's launcher does more.
+        return part in self._leading_to_project and any(map(self.case.is_near, self._kernel_files))
 
     def _parts(self, places: Callable[[Trace], Iterable[Place]]) -> set[Part]:
         return {self._names.at(root, p) for root, trace in self.case.traces for p in places(trace)}

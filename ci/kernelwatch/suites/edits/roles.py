@@ -1,27 +1,29 @@
 """The role of each part that head has changed, and the files that follow from it.
 
 What a timed function calls is under test, and so is whatever that names, reads or builds. What
-only the benchmark names or reads is a helper. Anything else stays each side's own. Where a file
-lies only tells how far to look: a wrong "helper" is caught by measuring each side's own copy.
+only the benchmark names or reads is a helper, and so is what may be either: a wrapper outside the
+library, or a number that may be a size. A wrong "helper" is caught by measuring each side's own
+copy. Anything else stays each side's own.
 """
 
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Collection, Iterator, Sequence, Set
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path, PurePosixPath
 
 from kernelwatch.revisions.builds.recipe import NATIVE_ENDINGS
-from kernelwatch.revisions.checkout import changed_paths
 from kernelwatch.source_hashes import NOT_MEASURED
-from kernelwatch.suites.edits.definitions import definitions_in, grafted
+from kernelwatch.suites.edits.definitions import definitions_in, grafted, words_of
 from kernelwatch.suites.edits.names import Names, Part, read
 from kernelwatch.suites.edits.observed import Observed, TracedParts
 from kernelwatch.suites.source import Files, Source
 
 _FOR_PEOPLE = (".md", ".rst", ".html", ".pdf", ".png", ".svg", ".ipynb", ".gitignore")
+_NUMBER = re.compile(r"(?<![\w-])(?:-D)?(\w+)\s*[:?]?=\s*\d+\b")  # that a name is set to
 _WITH_PARAMS = NOT_MEASURED - {"params"}
 
 
@@ -37,12 +39,14 @@ class Use:
 
 
 class Edits:
-    def __init__(self, base: Source, head: Source, cases: Sequence[Observed]) -> None:
-        self._base, self._head = base.checkout.root, head.checkout.root
-        self.changed = set(changed_paths(base.checkout, head.checkout))
+    def __init__(
+        self, base: Source, head: Source, changed: Sequence[str], cases: Sequence[Observed]
+    ) -> None:
+        self._roots = self._base, self._head = base.checkout.root, head.checkout.root
+        self.changed, self._files = set(changed), head.checkout.digests
         traces = [pair for case in cases for pair in case.traces]
         self._entries = {case.file for case in cases if case.file}
-        self._names = Names((self._base, self._head), traces, self._entries, self.changed)
+        self._names = Names(self._roots, traces, self._entries, self.changed)
         self._differs = cache(self._find_difference)
         all_traced = [TracedParts(case, self._names) for case in cases]
         with_kernels = {traced.case.file for traced in all_traced if traced.tested}
@@ -56,33 +60,33 @@ class Edits:
         far = (p.file for r in all_traced for p in r.called if not r.case.is_near(p.file))
         packages = {p for p in head.packages() if not any(_is_below(e, p) for e in self._entries)}
         self._library = {*packages, *(file.partition("/")[0] for file in far)}
-        self._lent_whole = {
+        self._helper_files = {
             file
             for file in self.changed & self._names.loaded
             if file not in self._tested_files and any(case.is_near(file) for case in cases)
         }
         self.uses = list(map(self._use, all_traced))
 
-    def for_base(self, lent: Collection[str]) -> Files:
-        """Base's files under head's helpers. `lent` are those that the user named as benchmarks."""
-        return self._mixed(self._base, self._head, lent, set())
+    def for_base(self, named: Collection[str]) -> Files:
+        """Base's files under head's helpers. `named` are the user's benchmarks."""
+        return self._mixed(self._base, self._head, named, set())
 
-    def for_head(self, lent: Collection[str]) -> Files:
+    def for_head(self, named: Collection[str]) -> Files:
         unsure = {part for use in self.uses for part in use.unsure}
-        return self._mixed(self._head, self._base, lent, unsure)
+        return self._mixed(self._head, self._base, named, unsure)
 
-    def _mixed(self, own: Path, other: Path, lent: Collection[str], more: Set[Part]) -> Files:
+    def _mixed(self, own: Path, other: Path, named: Collection[str], more: Set[Part]) -> Files:
         helpers = {part for use in self.uses for part in (*use.helpers, *use.params)} | more
         kept = {*self._tested, *(part for use in self.uses for part in use.unsure)} - more
         helpers -= kept
         files = {}
-        for file in self.changed & {*lent, *self._lent_whole, *(part.file for part in helpers)}:
+        for file in self.changed & {*named, *self._helper_files, *(part.file for part in helpers)}:
             mine, theirs = read(own / file), read(other / file)
             given, held = ({p.name for p in parts if p.file == file} for parts in (helpers, kept))
             if Part(file) in kept or Part(file) in helpers:
                 files[file] = mine if Part(file) in kept else theirs
             elif file in self._entries or not (held or file in self._tested_files):
-                is_whole = file in lent or file in self._lent_whole or mine is None
+                is_whole = file in named or file in self._helper_files or mine is None
                 files[file] = (
                     grafted(theirs, mine, held) if is_whole else grafted(mine, theirs, given)
                 )
@@ -101,12 +105,13 @@ class Edits:
 
         with_params = helpers(_WITH_PARAMS)
         used = set(with_params) if case.counts_params else helpers(NOT_MEASURED)
-        # Beside a kernel, or where the call runs nothing else, a constant is likelier its own.
+        # Where the call runs nothing else, a constant is its own. So is a config beside a kernel.
         is_bare = not (traced.kernels or traced.called & traced.tested)
         doubtful = {
             part
             for part in (() if case.inputs_differ else used)
-            if self._is_among_tested(part, case) or (is_bare and not self._is_own(part, case))
+            if (self._is_among_tested(part, case) and not self._is_number(part))
+            or (is_bare and not self._is_own(part, case))
         }
         with_params, used = with_params - doubtful, used - doubtful
         used |= set(map(Part, self.changed.intersection(case.settings)))
@@ -117,7 +122,9 @@ class Edits:
         # A launcher beside the benchmark may only pass its sizes on to the project's code.
         has_more = tested - near or any(map(_is_native, self.changed))
         unsure = {part for part in near | doubtful if has_more and not _is_native(part.file)}
-        (unsure if traced.starts_program else used).update(unseen)
+        sizes = {part for part in unseen if self._changes_only_sizes(part.file, case)}
+        used |= sizes
+        (unsure if traced.starts_program else used).update(unseen - sizes)
         is_own = any(self._is_own(part, case) for part in used)
         return Use(tested | native | doubtful, used, with_params - used, unsure, is_own)
 
@@ -140,6 +147,27 @@ class Edits:
         # The project's own set-up may be a planner, but may just as well give the case its sizes.
         return not case.has_inputs
 
+    def _is_number(self, part: Part) -> bool:
+        others = (ast.Call, ast.Dict, ast.FunctionDef, ast.ClassDef, ast.Lambda)
+        return bool(part.name) and not any(d.has(*others) for d in self._names.definitions(part))
+
+    def _changes_only_sizes(self, file: str, case: Observed) -> bool:
+        """Whether a program's file only has other numbers, which the library's sources ignore."""
+        old, new = ((read(r / file) or b"").decode(errors="replace") for r in self._roots)
+        if _NUMBER.sub(r"\1", old) != _NUMBER.sub(r"\1", new):
+            return False
+        pairs = zip(_NUMBER.finditer(old), _NUMBER.finditer(new), strict=False)
+        names = {one[1] for one, other in pairs if one[0] != other[0]}
+        # A variable may be handed on, as a macro of another name or to a compiler's option.
+        uses = re.findall(r"(\S*?)\$[({]?(\w+)", new)
+        handed = [before for before, name in uses if name in names and before.startswith("-")]
+        if not all(before.startswith("-D") for before in handed):
+            return False
+        names |= {before[2:].rstrip("=") for before in handed}
+        sources = (f for f in self._files if _is_native(f) and not case.is_near(f))
+        texts = ((read(self._head / f) or b"").decode(errors="replace") for f in sources)
+        return not any(names & words_of(text) for text in texts)
+
     def _is_own(self, part: Part, case: Observed) -> bool:
         return case.is_near(part.file) or part.file in case.settings or "conftest" in part.file
 
@@ -158,9 +186,7 @@ class Edits:
     def _find_difference(self, part: Part, ignored: Set[str]) -> bool:
         if part.file not in self.changed or not part.name:
             return part.file in self.changed
-        found = (
-            definitions_in(read(r / part.file)).get(part.name) for r in (self._base, self._head)
-        )
+        found = (definitions_in(read(r / part.file)).get(part.name) for r in self._roots)
         old, new = (definition.text(ignored) if definition else [] for definition in found)
         return old != new
 

@@ -87,6 +87,7 @@ class TimingCall:
     )  # those of earlier calls that it runs, or whose result it holds
     holds_project: bool = False  # it holds something of the project's that no trace would show
     footprint: float = 0.0
+    failed_check: str | None = None  # the assertion that its point failed after timing
 
     @property
     def stable_facts(self) -> Facts:

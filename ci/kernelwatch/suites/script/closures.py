@@ -68,13 +68,14 @@ def holdings_of(closure: Callable[[], Any], tree: ScriptTree) -> Holdings:
 def runs_project(closure: Callable[[], Any], holdings: Holdings, tree: ScriptTree) -> bool:
     """Runs the closure to see. Whatever cannot be seen through counts as the project's."""
     ours = generated = False
+    is_tested = tree.is_project if tree.has_imported_project() else tree.is_other_file
 
     def note(frame: FrameType, event: str, function: Any) -> None:
         nonlocal ours, generated
         if event == "call":
             module = str(frame.f_globals.get("__name__"))
             generated = generated or module.startswith(_GENERATED_BY)
-            ours = ours or tree.is_project(frame.f_code.co_filename) or _is_opaque(frame, module)
+            ours = ours or is_tested(frame.f_code.co_filename) or _is_opaque(frame, module)
         elif event == "c_call":
             is_scripts = tree.is_benchmark(frame.f_code.co_filename)
             ours = ours or _is_projects(function, tree) or (is_scripts and _is_native(function))

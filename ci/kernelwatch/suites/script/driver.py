@@ -40,6 +40,7 @@ from kernelwatch.suites.script.reports import AFTER_TIMING, Point, Reports
 from kernelwatch.suites.script.takeover import Takeover, Timed
 from kernelwatch.suites.script.tree import ScriptTree
 from kernelwatch.suites.script.watching import Watcher, unwatched
+from kernelwatch.timing.errors import first_line
 from kernelwatch.timing.graph import capture_stream
 from kernelwatch.timing.hardware import gpu_available, share_of_gpu_memory
 from kernelwatch.timing.host import as_timed, on_threads
@@ -47,7 +48,6 @@ from kernelwatch.timing.workload import keeping_random_state, seed_everything
 from kernelwatch.tracing.tracer import TRACER
 from kernelwatch.worker.driver import Driver, NeedsFreshWorker, PlainFailure
 from kernelwatch.worker.heap import keep_freed_memory
-from kernelwatch.worker.leftovers import modules_below
 from kernelwatch.worker.protocol import CaseRef, Discover
 from kernelwatch.worker.timed_case import TimedCase
 
@@ -95,8 +95,7 @@ class ScriptDriver(Driver):
         ]
 
     def imported_copy_of_project(self) -> bool:
-        modules = modules_below([str(self._tree.root)])
-        return any(self._tree.is_project(str(module.__file__)) for module in modules)
+        return self._tree.has_imported_project()
 
     def open(self, case: CaseRef) -> TimedCase:
         return TimedCase(self._arrive(case).workload)
@@ -230,7 +229,9 @@ class ScriptDriver(Driver):
             result = self._rerun(point) if is_after else error
             if isinstance(result, Exception):
                 step = {STEP: AFTER_TIMING} if is_after else {}
-                failed = replace(point.call, facts=point.call.facts | step)
+                is_check = is_after and isinstance(result, AssertionError)
+                check = first_line(result) if is_check else None
+                failed = replace(point.call, facts=point.call.facts | step, failed_check=check)
                 self._made(failed, CurrentCall(result, self._tree))
                 result = math.nan
         self._point = None

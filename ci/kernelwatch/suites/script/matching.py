@@ -5,7 +5,7 @@ A name depends on the calls beside it, and the project may decide what those are
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
 from functools import partial
 
@@ -36,6 +36,18 @@ def matched(head: _Cases, base: _Cases) -> tuple[_Cases, _Cases]:
         label_of(c): replace(c, abroad=_place_abroad(c, on_head.get(label_of(c)))) for c in old
     }
     return heads, {**base, **bases}
+
+
+def as_recorded(cases: _Cases, names: Mapping[str, tuple[str, dict[str, str]]]) -> _Cases:
+    """Calls keep the names that they had, by their identities, before others joined them."""
+    found: _Cases = {}
+    for label, case in cases.items():
+        name, params = names.get(case.identity or "", (case.benchmark.name, case.params))
+        info = replace(case.benchmark, name=name)
+        renamed = replace(case, benchmark=info, params=params, listed_as=label)
+        is_taken = label_of(renamed) in cases or label_of(renamed) in found
+        found |= {label: case} if is_taken else {label_of(renamed): renamed}
+    return found
 
 
 def _partners(head: list[ScriptCase], base: list[ScriptCase]) -> dict[str, ScriptCase]:

@@ -132,7 +132,7 @@ def _cases(
 def _split(
     calls: Sequence[TimingCall], members: list[int], known: Facts
 ) -> Iterator[tuple[Facts, list[int]]]:
-    """Adds facts only to the calls that are still alike, so one call's name spares the others."""
+    """Adds facts only to the calls that are still alike, so the others' names stay short."""
     values: dict[Fact, list[str | None]] = defaultdict(list)
     for member in members:
         for fact, value in calls[member].facts.items():

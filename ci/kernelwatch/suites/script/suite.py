@@ -102,7 +102,7 @@ class ScriptSuite(Suite):
 
 
 def _benchmark_folder(config: Config, checkout: Checkout, script: PurePosixPath) -> str | None:
-    """Cases' names and versions depend on it, so histories do. It decides nothing that is lent."""
+    """Cases' names and versions depend on it, so histories do. It gives no file its role."""
     sources = source_folders(config, checkout.root)
     project = config.asv.project.replace("-", "_").lower()
     for folder in reversed(script.parents):

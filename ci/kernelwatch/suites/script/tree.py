@@ -16,6 +16,7 @@ from kernelwatch.revisions.linked_copy import copy_on_write, link_tree
 from kernelwatch.suites.script.calls import Script
 from kernelwatch.tracing.tracer import TRACER
 from kernelwatch.worker.import_guard import allow_imports_from
+from kernelwatch.worker.leftovers import modules_below
 from kernelwatch.worker.protocol import ImportRules
 
 
@@ -50,6 +51,14 @@ class ScriptTree:
 
     def is_project(self, file: str) -> bool:
         return self._kind_of(file) == "project"
+
+    def is_other_file(self, file: str) -> bool:
+        """Of the revision's. If a script imports no project, its kernels are in one of these."""
+        return file != self.file and self._kind_of(file) is not None
+
+    def has_imported_project(self) -> bool:
+        modules = modules_below([str(self.root), *self._rules.own_code])
+        return any(self.is_project(str(module.__file__)) for module in modules)
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
