@@ -39,9 +39,10 @@ def compare(
 ) -> None:
     """Report on stored results: of two commits, or in two files.
 
-    Commits are looked up in the history and in asv's results_dir. Files may be asv,
-    pytest-benchmark, nvbench or Google Benchmark JSON, or tables in CSV or JSON, such as
-    those of Triton's perf_report. Nothing is measured, so the report carries no false-alarm bound.
+    Commits are looked up in the history and in asv's results_dir. Files may be those of asv,
+    pytest-benchmark, nvbench, Google Benchmark, nsys, ncu, torch's profiler, tritonbench,
+    FlashInfer, vLLM, PyTorch's benchmark database, pyperf or hyperfine, or tables in CSV or JSON,
+    such as perf_report's. Nothing is measured, so the report carries no false-alarm bound.
 
     \b
     Examples:
@@ -89,7 +90,7 @@ def import_results(
 ) -> None:
     """Bring other tools' results into the history.
 
-    Reads asv, pytest-benchmark, nvbench and Google Benchmark JSON, and tables in CSV or JSON.
+    Reads the files that `compare` does: those of asv and other tools, and tables in CSV or JSON.
     If a file cannot be read, the others are still imported, and the exit status is 2.
 
     \b

@@ -17,7 +17,13 @@ from kernelwatch.history.lookup import Stored
 from kernelwatch.records.renames import earlier_names
 from kernelwatch.records.result import Record, Result
 from kernelwatch.verdicts.ladder import refuse_unmeasured
-from kernelwatch.verdicts.stored import case_of, direction_notices, doubt_direction, lacks_direction
+from kernelwatch.verdicts.stored import (
+    case_of,
+    direction_notices,
+    doubt,
+    doubt_direction,
+    lacks_direction,
+)
 from kernelwatch_reports.comparison import Case, Comparison, Device, Notice, case_label
 from kernelwatch_reports.render.conditions import version_changes
 from kernelwatch_reports.render.formatting import join_words
@@ -49,6 +55,13 @@ class _Track:
         without_fixture = source == "pytest-benchmark" and device and "torch" not in device.versions
         return None if source == "asv" or without_fixture else device
 
+    @property
+    def gpu(self) -> str | None:
+        record = self.newest
+        if record.source in ("csv", "json") and record.hardware != UNKNOWN_MACHINE:
+            return record.hardware
+        return record.device.name if record.device and record.device.kind == "gpu" else None
+
 
 def compare_stored(
     base: Stored,
@@ -66,17 +79,28 @@ def compare_stored(
         )
     notices = [*base.notices, *(notice for notice in head.notices if notice not in base.notices)]
     if base.keyed and head.keyed:
-        old, new, doubts = agree_on_keys(base.records, base.keyed, head.records, head.keyed)
+        are_lists = base.records is not base.keyed and head.records is not head.keyed
+        (old, new), doubts = agree_on_keys(base.keyed, head.keyed, are_lists=are_lists)
         base, head = replace(base, records=old), replace(head, records=new)
         notices += doubts
     base_tracks, head_tracks = _tracks(base, hints), _tracks(head, hints)
     pairs = _pair(base_tracks, head_tracks)
+    paired = {id(track) for pair in pairs for track in pair}
+    left = [[t for t in side if id(t) not in paired] for side in (base_tracks, head_tracks)]
+    pairs += _moved(*left, are_tables=base.is_table and head.is_table)
+    unpaired = [
+        t.name
+        for t in (*left[0], *left[1])
+        if not any(t.name in (a.name, b.name) for a, b in pairs)
+    ]
     cases, undirected = [], set()
     for was, now in pairs:
         for case in _cases(was, now, settings, factor):
             if case.base and case.head and _lacks_direction(case.label, (was, now), settings):
                 doubt_direction(case)
                 undirected.add(id(case))
+            if was.gpu and now.gpu and was.gpu != now.gpu:
+                doubt(case, f"It was measured on {was.gpu} on base, and on {now.gpu} on head.")
             if len(pairs) > 1:
                 case.params = {**case.params, "measured on": now.name}
             cases.append(case)
@@ -92,8 +116,6 @@ def compare_stored(
             f"-b {' '.join(patterns)} matches none of the {len(cases):,} cases.",
             f"It is searched for in names such as {cases[0].label}.",
         )
-    paired = {id(track) for pair in pairs for track in pair}
-    unpaired = [track.name for track in (*base_tracks, *head_tracks) if id(track) not in paired]
     comparison = Comparison(
         schema=1,
         base=base.revision,
@@ -147,6 +169,20 @@ def _pair(base: list[_Track], head: list[_Track]) -> list[tuple[_Track, _Track]]
         f"The two sides share no machine and environment: base has {names[0]}, head {names[1]}.",
         "Choose a machine with -m, or name two result files.",
     )
+
+
+def _moved(
+    base: list[_Track], head: list[_Track], *, are_tables: bool
+) -> Iterator[tuple[_Track, _Track]]:
+    """Of the tracks that have no like: cases that went to another GPU, and a table's lost rows."""
+    for was in (track for track in base if track.gpu):
+        left = dict(was.results)
+        for now in (track for track in head if track.gpu):
+            if old := {label: left.pop(label) for label in now.results if label in left}:
+                new = {label: now.results[label] for label in old}
+                yield _Track(was.newest, old), _Track(now.newest, new)
+        if left and are_tables:
+            yield _Track(was.newest, left), _Track(was.newest)
 
 
 def _is_first_device(*tracks: _Track) -> bool:

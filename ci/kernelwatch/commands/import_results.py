@@ -4,6 +4,8 @@ import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from kernelwatch.config import Config
 from kernelwatch.errors import UserError
 from kernelwatch.formats.reading import UnreadableFile
@@ -44,7 +46,10 @@ def import_paths(
             continue
         notices += [notice for notice in file.notices if notice not in notices]
         for record in file.records:
-            record.results = [with_hints(result, hints) for result in record.results]
+            record.results = [
+                replace(with_hints(result, hints), centres={}, calls=None)
+                for result in record.results
+            ]
             undirected += [r for r in record.results if lacks_direction(record, r, config.settings)]
             if machine and machine != record.hardware:
                 # One file may hold several GPUs.

@@ -15,8 +15,8 @@ from kernelwatch.config.rules import Rules
 from kernelwatch.console import say
 from kernelwatch.errors import UserError
 from kernelwatch.files import write_atomically
-from kernelwatch.formats.ncu import read_counters
 from kernelwatch.formats.reports import check_writable
+from kernelwatch.formats.tools.ncu import read_counters
 from kernelwatch.runner.cases import CasePlan, Variant
 from kernelwatch.runner.context import open_run
 from kernelwatch.runner.execute.executor import ProcessExecutor, open_executor

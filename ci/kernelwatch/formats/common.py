@@ -3,7 +3,8 @@
 import math
 import re
 import statistics
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timezone
 from typing import Any
@@ -13,7 +14,7 @@ from msgspec.structs import replace
 
 from kernelwatch.records.result import Record, Result
 from kernelwatch.records.units import converted, is_timing
-from kernelwatch_reports.comparison import Failure, Notice
+from kernelwatch_reports.comparison import Device, Failure, Notice
 
 UNKNOWN_MACHINE = "unnamed machine"
 _NORMAL = statistics.NormalDist()
@@ -57,6 +58,45 @@ def no_measurement(result: Result, value: float) -> Result:
     """Scripts write 0 or -1 for the time or the rate of a run that failed."""
     failure = Failure(message=f"The result was {value:g}, which is no measurement.")
     return replace(result, failure=failure).without_failed_figures()
+
+
+def wrong(result: Result, message: str) -> Result:
+    return replace(result, failure=Failure(message=message), wrong=True).without_failed_figures()
+
+
+def entries(raw: Any) -> list[dict[str, Any]]:
+    """A file of one object reads as a list of that one."""
+    return [entry for entry in (raw if isinstance(raw, list) else [raw]) if isinstance(entry, dict)]
+
+
+def told_apart(found: Sequence[tuple[Result, dict[str, str]]]) -> list[Result]:
+    """Each result comes with further facts. Those in which its namesakes differ become its keys."""
+    seen: dict[tuple[str, str], set[str]] = {}
+    for result, facts in found:
+        for key, fact in facts.items():
+            seen.setdefault((result.label, key), set()).add(fact)
+    return [
+        replace(r, params=r.params | {k: v for k, v in facts.items() if len(seen[r.label, k]) > 1})
+        for r, facts in found
+    ]
+
+
+def numbered(results: Iterable[Result]) -> list[Result]:
+    """Namesakes may be different work, so they are numbered from the second on, and not pooled."""
+    seen: Counter[str] = Counter()
+    found = []
+    for result in results:
+        seen[label := result.label] += 1
+        more = {"repeat": f"#{seen[label]}"} if seen[label] > 1 else {}
+        found.append(replace(result, params=result.params | more))
+    return found
+
+
+def record_of(source: str, results: list[Result], gpus: Iterable[str | None] = ()) -> Record:
+    gpu = ", ".join(sorted(filter(None, gpus)))
+    record = Record(format=1, source=source, hardware=gpu or UNKNOWN_MACHINE)
+    record.results, record.device = numbered(results), Device(kind="gpu", name=gpu) if gpu else None
+    return record
 
 
 def quartiles_from_deviation(value: float | None, deviation: float) -> tuple[float, float] | None:

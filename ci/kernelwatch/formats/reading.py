@@ -1,5 +1,6 @@
 """What the readers of result files share: a size limit, and one error that names the file."""
 
+import csv
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -49,7 +50,14 @@ def laid_out_by(tool: str, path: Path) -> Iterator[None]:
     """Whatever goes wrong in picking a tool's file apart is taken for a fault of the file."""
     try:
         yield
-    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+    except (
+        ArithmeticError,
+        AttributeError,
+        LookupError,
+        TypeError,
+        ValueError,
+        csv.Error,
+    ) as error:
         why = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
         problem = f"it is not laid out as {tool} writes it ({clip(one_line(why), 200)})"
         raise UnreadableFile(path, problem, f"Give the file as {tool} saved it.") from None

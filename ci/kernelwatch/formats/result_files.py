@@ -7,9 +7,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from kernelwatch.formats import google_benchmark, nvbench, pytest_benchmark
 from kernelwatch.formats.asv_reader import looks_like_asv_result, read_asv_file
-from kernelwatch.formats.common import ResultFile, checked, normalised
+from kernelwatch.formats.common import ResultFile, checked, entries, normalised
 from kernelwatch.formats.reading import (
     MAX_CASES,
     UnreadableFile,
@@ -24,19 +23,48 @@ from kernelwatch.formats.tables.cases import read_table
 from kernelwatch.formats.tables.columns import Hints
 from kernelwatch.formats.tables.grid import grid_of_csv, grid_of_json
 from kernelwatch.formats.tables.layout import is_header
+from kernelwatch.formats.tools import (
+    flashinfer,
+    google_benchmark,
+    hyperfine,
+    ncu,
+    nsys,
+    nvbench,
+    pyperf,
+    pytest_benchmark,
+    pytorch_records,
+    torch_profiler,
+    tritonbench,
+    vllm,
+)
+from kernelwatch.formats.tools.rows import find_tables
 from kernelwatch.records.result import Record, Result
 from kernelwatch.records.units import has_direction
-from kernelwatch_reports.render.formatting import clip, one_line
 
-_FORMATS = (
-    "Give a result file of asv, pytest-benchmark, nvbench or Google Benchmark in JSON, "
-    "or a table in CSV or JSON."
-)
-_READERS = (
+_FORMATS = "Give the file of a tool that `kernelwatch compare --help` lists, or a table."
+_BY_KEYS = (
     ("pytest-benchmark", {"machine_info", "benchmarks"}, pytest_benchmark.read),
     ("nvbench", {"devices", "benchmarks"}, nvbench.read),
-    ("Google Benchmark", {"context", "benchmarks"}, google_benchmark.read),
+    ("Google Benchmark", {"context", "benchmarks"}, google_benchmark.read_json),
+    ("torch's profiler", {"traceEvents"}, torch_profiler.read_trace),
 )
+# With --key or --value, the files of the next two lists are read as any other table.
+_JSON_TOOLS = {
+    "pyperf": pyperf,
+    "hyperfine": hyperfine,
+    "tritonbench": tritonbench,
+    "PyTorch": pytorch_records,
+    "vLLM": vllm,
+}
+_TABLE_TOOLS = {
+    "Google Benchmark": google_benchmark,
+    "nsys": nsys,
+    "ncu": ncu,
+    "torch's profiler": torch_profiler,
+    "tritonbench": tritonbench,
+    "FlashInfer": flashinfer,
+    "hyperfine": hyperfine,
+}
 # A program's output that was redirected to a file may have some lines of log before its JSON.
 _JSON_START = re.compile(
     r'\A\s*(?=[{]|\[\s*([][{"]|[-+.0-9eE]+\s*,))|^(?=(\[\s*)?[{]\s*")', re.MULTILINE
@@ -48,9 +76,11 @@ _OF_A_RUN = {"benchmarks", "results", "cases"}
 def read_result_file(path: Path, hints: Hints | None = None) -> ResultFile:
     hints = hints or Hints()
     text = read_text(path)
-    if start := _JSON_START.search(text):
+    start = _JSON_START.search(text)
+    file = None if start and not start.start() else _read_tools_table(path, text, hints)
+    if start and not file:
         file = _read_json(path, _parse(path, text, start.end()), hints)
-    else:
+    elif not file:
         file = read_table(grid_of_csv(path, text, lambda cells: is_header(cells, hints)), hints)
     cases = sum(len(record.results) for record in file.records)
     check_count(path, cases)
@@ -67,6 +97,18 @@ def with_hints(result: Result, hints: Hints) -> Result:
     if result.higher_is_better is None and not has_direction(result.unit or ""):
         result = replace(result, higher_is_better=hints.higher_is_better)
     return normalised(result)
+
+
+def _read_tools_table(path: Path, text: str, hints: Hints) -> ResultFile | None:
+    for tool, reader in () if hints.keys or hints.values else _TABLE_TOOLS.items():
+        with laid_out_by(tool, path):
+            tables = find_tables(text, reader.CLUE, reader.is_header)
+            if tables and (records := [checked(record) for record in reader.read(tables)]):
+                # FlashInfer adds columns from one version to the next.
+                return ResultFile(
+                    records, keyed=records if reader is flashinfer else None, is_table=True
+                )
+    return None
 
 
 def _parse(path: Path, text: str, start: int) -> Any:
@@ -94,15 +136,22 @@ def _read_json(path: Path, raw: Any, hints: Hints) -> ResultFile:
     keys = set(raw) if isinstance(raw, dict) else set()
     if {"format", "source", "hardware"} <= keys:
         return ResultFile([convert_document(path, raw, Record)])
-    for tool, needed, read in _READERS:
+    for tool, needed, read in _BY_KEYS:
         if needed <= keys:
             with laid_out_by(tool, path):
                 return ResultFile([checked(record) for record in read(raw)])
+    for tool, reader in () if hints.keys or hints.values else _JSON_TOOLS.items():
+        if reader.is_json(raw):
+            with laid_out_by(tool, path):
+                return ResultFile([checked(r) for r in reader.read_json(raw)], is_table=True)
+    if (rows := entries(raw)) and nsys.is_header([heading.lower() for heading in rows[0]]):
+        with laid_out_by("nsys", path):
+            return ResultFile(nsys.read([[{h: str(c) for h, c in row.items()} for row in rows]]))
     if {"schema", "cases"} <= keys:
         remedy = "`kernelwatch merge` makes its reports again."
         raise UnreadableFile(path, "it is a comparison, not one run's results", remedy)
-    if grid := grid_of_json(path, raw):
-        return read_table(grid, hints)
-    found = clip(one_line(", ".join(sorted(keys))), 100)
-    has = f" (its keys: {found})" if keys else ""
-    raise UnreadableFile(path, f"it is JSON of no format that kernelwatch knows{has}", _FORMATS)
+    with parsing_json(path):
+        grid = grid_of_json(path, raw)
+    if grid is None:
+        raise UnreadableFile(path, "it is JSON of no format that kernelwatch knows", _FORMATS)
+    return read_table(grid, hints)

@@ -43,6 +43,9 @@ class Result(Struct, kw_only=True, omit_defaults=True, gc=False):
     renamed_from: str | None = None  # as the benchmark gives it
     identity: str | None = None  # of a script's call, which keeps it if other calls change its name
     peer: bool = False  # a script's call that runs none of the project
+    # Only as a file is read, and never stored:
+    centres: dict[str, float] = {}  # its median, mean or minimum; the first is the value
+    calls: int | None = None  # how many a profiler saw, whose mean is the value
 
     @property
     def label(self) -> str:

@@ -10,9 +10,9 @@ from kernelwatch.records.result import Result
 
 _TIME_NAMES = {
     1e-12: "ps picosecond",
-    1e-9: "ns nsec nanosecond",
-    1e-6: "us μs usec μsec microsecond",
-    1e-3: "ms msec millisecond",
+    1e-9: "ns nsec nsecond nanosecond",
+    1e-6: "us μs usec usecond μsec microsecond",
+    1e-3: "ms msec msecond millisecond",
     1.0: "s sec second",
     60.0: "min minute",
     3600.0: "h hr hour",
@@ -97,6 +97,7 @@ def converted(result: Result) -> Result:
         unit=unit,
         value=None if result.value is None else result.value * size,
         quartiles=low_high and (low_high[0] * size, low_high[1] * size),
+        centres={name: centre * size for name, centre in result.centres.items()},
         samples=[[sample * size for sample in process] for process in result.samples],
     )
 

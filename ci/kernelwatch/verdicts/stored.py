@@ -8,6 +8,7 @@ import math
 import re
 
 import numpy as np
+from msgspec.structs import replace
 
 from kernelwatch.config import Settings
 from kernelwatch.config.rules import Rules
@@ -19,11 +20,15 @@ from kernelwatch_reports.comparison import Case, Notice, Side
 from kernelwatch_reports.render.formatting import clip, count_of
 
 _ROUNDING = 1e-12  # a change of exactly the threshold passes it
+_MORE_CALLS = 1.25  # a timer that fills a fixed time varies their number by less
 _FEWEST_PROCESSES = 3  # for an interval
 
 
 def case_of(base: Result | None, head: Result | None, rules: Rules, *, from_table: bool) -> Case:
     """asv keeps units in a file apart, but a table that gives none may mean any."""
+    shared = [name for name in base.centres if name in head.centres] if base and head else []
+    if base and head and shared and base.value and head.value:  # mean with mean
+        base, head = (replace(result, value=result.centres[shared[0]]) for result in (base, head))
     case = ladder.case_of(base, head, rules)
     if base and head:
         case.edited = bool(base.version and head.version and base.version != head.version)
@@ -35,9 +40,26 @@ def case_of(base: Result | None, head: Result | None, rules: Rules, *, from_tabl
         case.unit, case.base = head.unit, Side()  # a case shows both values in one unit
     elif base.timer and head.timer and base.timer != head.timer:
         case.reason = f"Its timer is {base.timer} on base and {head.timer} on head."
+    elif base.centres and head.centres and not shared:
+        was, now = (next(iter(result.centres)) for result in (base, head))
+        case.reason = f"Its value is the {was} on base and the {now} on head."
     else:
         _judge(case, base, head, rules.threshold("host"))
+        if (
+            base.calls
+            and head.calls
+            and head.calls / base.calls * min(case.ratio or 1, 1) > _MORE_CALLS
+        ):
+            doubt(case, f"It ran {base.calls:,} times on base and {head.calls:,} on head.")
     return case
+
+
+def doubt(case: Case, reason: str) -> None:
+    """What got worse still blocks, but nothing else is cleared."""
+    if case.verdict in ("unchanged", "faster"):
+        case.verdict, case.reason = "inconclusive", reason
+    elif case.verdict == "slower":
+        case.notes.append(reason)
 
 
 def lacks_direction(record: Record, result: Result, settings: Settings) -> bool:
@@ -50,11 +72,11 @@ def lacks_direction(record: Record, result: Result, settings: Settings) -> bool:
 
 def doubt_direction(case: Case) -> None:
     """A rise still blocks, as that of a time must. But a fall may be a rate's, and is no gain."""
-    doubt = "Its unit does not say whether higher or lower is better."
+    why = "Its unit does not say whether higher or lower is better."
     if case.verdict == "faster":
-        case.verdict, case.reason = "inconclusive", f"It fell. {doubt}"
+        case.verdict, case.reason = "inconclusive", f"It fell. {why}"
     elif case.verdict == "slower":
-        case.notes.append(f"It rose. {doubt}")
+        case.notes.append(f"It rose. {why}")
 
 
 def direction_notices(undirected: list[tuple[str, str | None]]) -> list[Notice]:

@@ -162,6 +162,18 @@ def test_pytest_benchmark_gives_medians_with_their_commit_and_processor(read, en
     assert (record.hardware, record.commit, record.committed_at) == ("Xeon", "ab" * 20, 1704067200)
 
 
+def test_a_state_that_nvbench_repeats_is_numbered(read):
+    states = [nvbench_state(0, 1), nvbench_state(0, 2)]
+    found = read({**NVBENCH, "benchmarks": [{"name": "k", "states": states}]})
+    assert figures(found) == {"k(64)": (1, "seconds"), "k(64, #2)": (2, "seconds")}
+
+
+def test_google_benchmarks_mean_is_set_against_the_mean_of_repetitions(compare):
+    mean = {"name": "a_mean", "real_time": 4, "time_unit": "us"}
+    case = compare(GOOGLE, {**GOOGLE, "benchmarks": [mean]}).cases[0]
+    assert (case.verdict, case.base.value) == ("unchanged", pytest.approx(4e-6))
+
+
 def test_nvbench_gives_a_record_for_each_device(read):
     first, second = read(NVBENCH)
     assert (first.environment, second.environment) == ("device 0", "device 1")

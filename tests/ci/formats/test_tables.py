@@ -7,13 +7,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kernelwatch.commands.compare import compare_stored
 from kernelwatch.config import Settings, load_config
 from kernelwatch.config.settings import BenchmarkSettings
 from kernelwatch.errors import UserError
 from kernelwatch.formats.result_files import read_result_file
 from kernelwatch.formats.tables.columns import Hints
-from kernelwatch.history.lookup import find_stored
 from kernelwatch.history.store import Store
 from kernelwatch_reports import findings
 from support.projects import Project
@@ -38,18 +36,6 @@ def read(folder):
         return read_result_file(folder / "table", Hints(**hints))
 
     return file
-
-
-@pytest.fixture
-def compare(folder):
-    def comparison(base, head, config=None, **hints):
-        sides = []
-        for name, text in (("base", base), ("head", head)):
-            (folder / name).write_text(text, encoding="utf-8")
-            sides.append(find_stored(str(folder / name), None, Hints(**hints)))
-        return compare_stored(*sides, config or Settings(), hints=Hints(**hints))
-
-    return comparison
 
 
 def results(file):
@@ -134,6 +120,22 @@ def warned(comparison):
             "seconds",
             {"ours(1)": 1e-3, "ours(2)": 2e-3},
         ),
+        ('{"n": 8, "run": {"date": "2026-01-01"}, "ours_ms": 2}', "seconds", {"ours(8)": 2e-3}),
+        ('{"a": {"median_us": 2}, "b": {"median_us": 3}}', "seconds", {"a": 2e-6, "b": 3e-6}),
+        ('{"gemm": 1.5, "norm": 2.5}', None, {"gemm": 1.5, "norm": 2.5}),
+        ('[{"op": "a", "c": {"in": {"n": 8}}, "t": {"ms": 2}}]', "seconds", {"a(8, t)": 2e-3}),
+        (
+            '{"f": [{"n": 1, "ms": 1}], "b": [{"n": 1, "ms": 2}]}',
+            "seconds",
+            {"ms(f, 1)": 1e-3, "ms(b, 1)": 2e-3},
+        ),
+        ('[{"name": "a", "time_us": [1, 2, 60]}]', "seconds", {"a": 2e-6}),
+        ('[{"name": "a", "unit": "us", "samples": [1.5, 2.5]}]', "seconds", {"a(samples)": 2e-6}),
+        # What is no figure
+        ("name,Time (%),calls,avg (us)\na,75.5,9,2", "seconds", {"a(9)": 2e-6}),
+        ("kernel,runtime,time (s)\na,x,1\na,y,2", "seconds", {"a(x)": 1, "a(y)": 2}),
+        ("kernel,time,ours_s\na,12:00,1.5", "seconds", {"a(ours)": 1.5}),
+        ("op,n,ms,n\na,8,1,8\nb,,2,9", "seconds", {"a(8)": 1e-3, "b(9)": 2e-3}),
     ],
 )
 def test_a_table_gives_a_case_for_each_figure(read, text, unit, expected):
@@ -161,6 +163,12 @@ def test_a_long_table_gives_a_record_for_each_gpu(read):
         ("N,Ours,regs\n8,1.5,32", "unclear which columns are the figures"),
         ("N,ms,warps\n8,1,4\n8,2,8", "line 3 repeats '8' with another 'warps'"),
         ("N,version,ms\n8,a,4\n8,b,8", "line 3 repeats '8' with another 'version'"),
+        ("name,loops\na,64", "unclear which columns are the figures"),
+        ("name,Time (%)\na,64.5", "unclear which columns are the figures"),
+        ("op,sparsity (%),ms\na,50,1\na,90,2", "with another 'sparsity (%)'"),
+        ("op,buffer (MB),fwd_ms,kv (MB)\na,5,1,1\na,9,2,1", "with another 'buffer (MB)'"),
+        ("op,iterations,ms\na,10,1\na,20,2", "with another 'iterations'"),
+        ("op,ms,notes\na,1,cold\na,2,warm", "with another 'notes'"),
         ('a,b,ms\n"x, y",z,1\nx,"y, z",2', "would get the same name"),
     ],
 )
@@ -308,6 +316,60 @@ def test_a_figure_that_was_taken_for_a_key_hides_no_change(compare):
     listed = compare("kernel,N,time\na,8,1", "kernel,N,time\na,9,2")
     assert verdicts(listed) == {"a": "slower"}
     assert "'N' is '8' on base and '9' on head" in warned(listed)
+
+
+@pytest.mark.parametrize(
+    ("heading", "was", "now", "verdict"),
+    [
+        ("max_abs_err", "0.001", "0.5", "slower"),
+        ("RMSE", "0", "0.5", "slower"),
+        ("mismatches (%)", "0.1", "7", "slower"),
+        ("rel_diff", "0.001", "nan", "broken"),
+        ("cos_sim", "0.999", "0.7", "slower"),
+        ("accuracy", "1", "0", "wrong"),
+        ("correct", "True", "False", "wrong"),
+        ("check", "PASS", "FAIL", "broken"),
+        ("error", "", "illegal address", "broken"),
+    ],
+)
+@pytest.mark.parametrize("table", ["name,{},time (ms)\na,{},{}", "N,{},a_ms,b_ms\n8,{},{},1"])
+def test_a_gain_in_speed_does_not_excuse_a_loss_of_accuracy(
+    compare, table, heading, was, now, verdict
+):
+    base, head = table.format(heading, was, 2), table.format(heading, now, 1)
+    assert {each.case.verdict for each in findings.blocking(compare(base, head))} == {verdict}
+    assert not findings.blocking(compare(head, table.format(heading, was, 1)))
+
+
+def test_an_error_that_value_leaves_out_is_shown_and_does_not_block(compare):
+    comparison = compare("op,ms,err\na,1,0.1", "op,ms,err\na,1,0.9", values=["ms"])
+    assert verdicts(comparison) == {"a": "unchanged", "a(err)": "slower"}
+    assert not findings.blocking(comparison)
+
+
+def test_a_mean_is_compared_only_with_a_mean(compare):
+    mean = "op,mean_ms\na,120"
+    (case,) = compare("op,median_ms,mean_ms\na,100,120", mean).cases
+    assert (case.verdict, case.base.value) == ("unchanged", 0.12)
+    (case,) = compare("op,median_ms\na,100", mean).cases
+    assert (case.verdict, "the median on base" in case.reason) == ("inconclusive", True)
+
+
+@pytest.mark.parametrize(
+    "table", ["op,N,ms,gpu\na,8,1,X\nb,8,{},{}", "name,time,gpu\na,1,X\nb,{},{}"]
+)
+def test_rows_from_another_gpu_are_never_cleared(compare, table):
+    def of_b(head):
+        return [c.verdict for c in compare(table.format(2, "Y"), head).cases if c.name == "b"]
+
+    assert of_b(table.format(2, "Z")) == of_b(table.format(1, "Z")) == ["inconclusive"]
+    assert of_b(table.format(4, "Z")) == ["slower"]
+    assert of_b(table.rpartition("\n")[0]) == ["removed"]
+
+
+def test_the_gpu_above_a_list_of_results_is_theirs(compare):
+    sides = ({"gpu": gpu, "results": [{"n": 1, "ms": 1}]} for gpu in "XY")
+    assert verdicts(compare(*sides)) == {"ms(1)": "inconclusive"}
 
 
 def test_the_flags_reach_compare_and_import(tmp_path):

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from kernelwatch.errors import UserError
-from kernelwatch.formats.ncu import read_counters
+from kernelwatch.formats.tools.ncu import read_counters
 from kernelwatch_reports.render.counters import ProfiledKernel, render_counters
 
 TABLES = Path(__file__).parent / "h100"

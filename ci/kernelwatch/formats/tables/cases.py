@@ -2,27 +2,24 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
 
 import msgspec
 
-from kernelwatch.formats import google_benchmark
 from kernelwatch.formats.common import UNKNOWN_MACHINE, ResultFile
-from kernelwatch.formats.reading import UnreadableFile, check_count, laid_out_by
-from kernelwatch.formats.tables.columns import Column, Hints, ask, quoted
-from kernelwatch.formats.tables.figures import ValueColumn, read_numbers
+from kernelwatch.formats.reading import UnreadableFile, check_count
+from kernelwatch.formats.tables.columns import Hints, ask, quoted
+from kernelwatch.formats.tables.figures import ValueColumn
 from kernelwatch.formats.tables.grid import Grid
-from kernelwatch.formats.tables.headings import parse_heading
+from kernelwatch.formats.tables.keys import FIGURE
 from kernelwatch.formats.tables.layout import Layout, find_layout
-from kernelwatch.formats.tables.numbers import BadNumber, parse_column, readings, split_figure
+from kernelwatch.formats.tables.numbers import readings, spelt_alike, split_figure
 from kernelwatch.records import units
 from kernelwatch.records.result import Record, Result
 from kernelwatch_reports.comparison import Notice
 from kernelwatch_reports.render.formatting import clip
 
 _FOOTER = re.compile("(grand )?total:?|sum:?|average:?", re.IGNORECASE)  # a spreadsheet's own row
-_GOOGLE_HEADINGS = {"name", "iterations", "real_time", "time_unit"}
 _COMPLETE_THE_ROW = "Complete the row, or delete it."
 _SUSPECT_RANGE = 3  # between the samples of one case
 
@@ -31,28 +28,31 @@ def read_table(grid: Grid, hints: Hints) -> ResultFile:
     if not grid.rows:
         return ResultFile([])
     grid = _without_footer(grid)
-    words = [parse_heading(text).word for text in grid.headings]
-    if set(words) >= _GOOGLE_HEADINGS and not (hints.keys or hints.values):
-        record = _record(grid, UNKNOWN_MACHINE, _google_results(grid, words))
-        return ResultFile([record], is_table=True)
     layout = find_layout(grid, hints)
     _check_rows(grid, layout)
-    keys = {key.heading.text or "key": _spelt_alike(key, grid.usual_mark) for key in layout.keys}
+    keys = {
+        key.heading.text or "key": spelt_alike(key.cells, grid.usual_mark) for key in layout.keys
+    }
     if len(keys) < len(layout.keys):
         raise ask(grid, "two of its key columns have the same heading")
     cases = _rows_by_case(layout, keys)
     check_count(grid.path, len(cases) * len(layout.values))
-    columns = [ValueColumn(grid, layout, value) for value in layout.values]
+    columns = [
+        ValueColumn(grid, layout, value, is_chosen=bool(hints.values)) for value in layout.values
+    ]
     notices = [*_check_samples(grid, layout, cases, columns[0], hints), *_left_out(grid, layout)]
     by_hardware: dict[str, list[Result]] = {}
     for (hardware, name, *params), rows in cases.items():
         for column in columns:
-            result = column.result(rows, name, dict(zip(keys, params, strict=True)))
-            by_hardware.setdefault(hardware or UNKNOWN_MACHINE, []).append(result)
+            if result := column.result(rows, name, dict(zip(keys, params, strict=True))):
+                by_hardware.setdefault(hardware or UNKNOWN_MACHINE, []).append(result)
     records = [_record(grid, hardware, results) for hardware, results in by_hardware.items()]
-    results = [result for record in records for result in record.results]
-    if layout.is_list and len({result.name for result in results}) == len(results):
-        plain = [msgspec.structs.replace(result, params={}) for result in results]
+    if layout.is_list and len({name for _, name, *_ in cases}) == len(cases):
+        plain = [
+            msgspec.structs.replace(r, params={k: v for k, v in r.params.items() if k == FIGURE})
+            for record in records
+            for r in record.results
+        ]
         return ResultFile([_record(grid, UNKNOWN_MACHINE, plain)], notices, records, is_table=True)
     return ResultFile(records, notices, None if hints.keys else records, is_table=True)
 
@@ -61,18 +61,6 @@ def _record(grid: Grid, hardware: str, results: list[Result]) -> Record:
     if len({result.label for result in results}) < len(results):
         raise ask(grid, "two of its cases would get the same name")
     return Record(format=1, source=grid.source, hardware=hardware, results=results)
-
-
-def _google_results(grid: Grid, headings: list[str]) -> list[Result]:
-    rows = [dict(zip(headings, row.cells, strict=True)) for row in grid.rows]
-    times = read_numbers(grid, [row["real_time"] for row in rows])
-    for row, time, (place, _, written) in zip(rows, times, grid.rows, strict=True):
-        is_untimed = time.number is None and not row.get("error_occurred")
-        if is_untimed or written < len(_GOOGLE_HEADINGS):
-            raise UnreadableFile(grid.path, f"{place} has no time", _COMPLETE_THE_ROW)
-        row["real_time"] = "" if time.number is None else repr(time.number)
-    with laid_out_by("Google Benchmark", grid.path):
-        return google_benchmark.read_rows(rows, is_one_run=not grid.is_joined)
 
 
 def _without_footer(grid: Grid) -> Grid:
@@ -87,8 +75,8 @@ def _without_footer(grid: Grid) -> Grid:
 
 
 def _check_rows(grid: Grid, layout: Layout) -> None:
-    needed = [layout.unit, *(value.column for value in layout.values)]
-    last = max(column.index for column in needed if column)
+    needed = [layout.unit, *(v.column for v in layout.values if v.column.role != "quality")]
+    last = max((column.index for column in needed if column), default=0)
     for place, cells, written in grid.rows:
         if written <= last:
             problem = f"{place} has {written} of the {len(cells)} fields"
@@ -100,24 +88,6 @@ def _check_rows(grid: Grid, layout: Layout) -> None:
             raise UnreadableFile(
                 grid.path, problem, "Put quotes around a value with a decimal comma."
             )
-
-
-def _spelt_alike(key: Column, mark: str) -> list[str]:
-    """perf_report writes 512 as 512.000000, and a spreadsheet saves that as 512 again."""
-    written = list(dict.fromkeys(key.cells))
-    spelling = {
-        cell: cell.capitalize() if cell.lower() in ("true", "false") else " ".join(cell.split())
-        for cell in written
-    }
-    # "64,64" and "64 128" are shapes.
-    is_shape = re.compile(rf"[0-9]+([{', '.replace(mark, '')}][0-9]+)+").fullmatch
-    numbers = [cell for cell in written if readings(cell) and not is_shape(cell)]
-    with suppress(BadNumber):
-        found = dict(zip(numbers, parse_column(numbers, mark), strict=True))
-        fractions = [number for number in found.values() if number % 1]
-        if len(set(fractions)) == len(fractions):  # as versions, 3.1 and 3.10 differ
-            spelling |= {cell: f"{n:.15g}" for cell, n in found.items() if abs(n) < 1e15}
-    return [spelling[cell] for cell in key.cells]
 
 
 def _rows_by_case(layout: Layout, keys: dict[str, list[str]]) -> dict[tuple[str, ...], list[int]]:
@@ -138,7 +108,7 @@ def _check_samples(
     hints: Hints,
 ) -> Iterator[Notice]:
     """The median of a kernel's times at several shapes would hide a change in most of them."""
-    is_counted = layout.name or layout.counters or grid.is_joined or hints.keys
+    is_counted = layout.name or layout.is_counted or grid.is_joined or hints.keys
     doubt = None
     for (_, *words), rows in cases.items():
         if len(rows) == 1:

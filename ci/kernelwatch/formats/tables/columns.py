@@ -7,23 +7,24 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from kernelwatch.formats.reading import UnreadableFile
-from kernelwatch.formats.tables.grid import Grid
-from kernelwatch.formats.tables.headings import Heading
+from kernelwatch.formats.tables.grid import HARDWARE, Grid
+from kernelwatch.formats.tables.headings import Heading, parse_heading
 from kernelwatch.formats.tables.numbers import NO_FIGURE, readings, split_figure
 from kernelwatch.records import units
 from kernelwatch_reports.render.formatting import clip, join_words
 
-VALUES = ("value", "result", "time", "real_time")
-# Columns that may differ between the samples of one case.
-COUNTERS = re.compile(
-    r"|id|index|unnamed_\d+|seed|date_?(time)?|time_?stamp"
-    r"|(run|rep|repeat|repetition|trial|iter|iteration|round|sample)s?(_(id|no))?"
-)
-# Columns that differ between two runs of the same cases.
-OF_THE_RUN = re.compile(
-    r"host(_?name)?|machine|node|user|branch|(\w+_)?(commit|sha|version)|driver"
-)
-_SPEEDUP = re.compile("speed_?up|ratio$")
+_COUNTERS = r"(run|rep|repeat|repetition|trial|iter|iteration|round|sample)"
+# By a heading, or its last part where objects were nested, whatever the cells hold.
+_ROLES = {
+    "counter": rf"|id|index|unnamed_\d+|seed|date_?(time)?|time_?stamp|{_COUNTERS}(_(id|no))?",
+    "outcome": "status|skipped|error_(message|msg|occurred)",
+    "remark": r"notes?|comments?|extra|host(_?name)?|machine|node|user|branch|driver"
+    r"|(\w+_)?(commit|sha|version)",
+}
+_COUNT = re.compile(r"(n|num|no)_\w+|(\w+_)?(count|calls|instances|launches|loops)")
+_SHARE = re.compile(r"%|percent(?!ile)|(\b|_)(pct|share)(\b|_)")
+_VERDICT = re.compile("pass(ed)?|ok|fail(ed)?", re.IGNORECASE)
+_FLAG = re.compile("true|false|yes|no", re.IGNORECASE)
 _MEMORY = re.compile("mem|peak|alloc|rss|vram")
 _SIZE = re.compile(".*(size|bytes|length|data|input|message|payload).*")
 
@@ -59,29 +60,63 @@ class Column:
     def has_fractions(self) -> bool:
         return any(all(v % 1 for v in readings(number).values()) for number, _ in self.figures)
 
+    @property
+    def is_count(self) -> bool:
+        return bool(_COUNT.fullmatch(self.heading.word))
+
+    @property
+    def may_be_set(self) -> bool:
+        return self.kind == "memory" and not _MEMORY.search(self.heading.word)
+
+    @cached_property
+    def role(self) -> str:
+        """What is plain from this column alone."""
+        heading, written = self.heading, [cell for cell in self.cells if cell]
+        word = parse_heading(re.sub(r"^(\w+\.)+(?=[^\W\d])", "", heading.text)).word
+        role = next((r for r, words in _ROLES.items() if re.fullmatch(words, word)), None)
+        if role and not heading.unit:
+            return role
+        if heading.quality and self.figures and not self.kind:
+            return "quality"
+        is_flag = word == "error" or all(_FLAG.fullmatch(cell) for cell in written)
+        is_verdict = written and word != "value" and all(map(_VERDICT.fullmatch, written))
+        if not self.kind and (is_verdict or (heading.quality and is_flag)):
+            return "outcome"
+        if self.is_text:
+            is_date = all(re.search(r"\d[-/:.]\d", cell) for cell in written)
+            if is_date and word.endswith(("time", "_at", "_date")):
+                return "counter"
+            return "hardware" if HARDWARE.fullmatch(word) else "unknown"
+        units_of_cells = {unit for _, unit in self.figures}
+        is_share = not heading.statistic and (
+            _SHARE.search(heading.text.lower()) or "%" in units_of_cells
+        )
+        is_count = re.fullmatch(f"{_COUNTERS}s", word) and not self.has_fractions
+        return "remark" if is_share or is_count else "unknown"
+
     @cached_property
     def kind(self) -> str | None:
         """What its heading or its cells say that it measures."""
         heading = self.heading
-        words = heading.word.split("_")
         unit = heading.unit or next((unit for _, unit in self.figures if unit), "")
-        if self.is_text:
+        if self.is_text or unit == "%":
             return None
-        if _SPEEDUP.search(heading.word) or unit in ("x", "×", "%"):
-            return "ratio"
         if units.canonical(unit)[0] == "bytes":
             is_size = self.index == 0 or not heading.title or _SIZE.fullmatch(heading.word)
             return None if is_size and not _MEMORY.search(heading.word) else "memory"
-        if unit == "s" and heading.label is None and not self.has_fractions:
-            unit = ""  # "block_s"
-        if unit:
-            return "rate" if units.higher_is_better(unit) else "time"
-        if {"throughput", "bandwidth"} & set(words):
-            return "rate"
-        is_time = re.fullmatch(
-            r"\w*time|latency|duration", heading.stem.lower()[-20:].split(" ")[-1]
-        )
-        return "time" if is_time and not COUNTERS.fullmatch(heading.word) else None
+        is_block_s = unit == "s" and heading.label is None and not self.has_fractions
+        return kind_of(heading, "" if is_block_s else unit)
+
+
+def kind_of(heading: Heading, unit: str) -> str | None:
+    if re.search("speed_?up", heading.word) or unit in ("x", "×"):
+        return "speedup"
+    if unit:
+        return "rate" if units.higher_is_better(unit) else "time"
+    if {"throughput", "bandwidth"} & set(heading.word.split("_")):
+        return "rate"
+    is_time = re.search(r"(times?|timings|latency|latencies|duration)$", heading.stem.lower())
+    return "time" if is_time else None
 
 
 def ask(grid: Grid, problem: str) -> UnreadableFile:

@@ -3,6 +3,7 @@
 import math
 import re
 import statistics
+from dataclasses import replace
 from typing import NamedTuple
 
 import msgspec
@@ -12,10 +13,13 @@ from kernelwatch.formats.common import (
     no_measurement,
     quartile_from_percentile,
     quartiles_from_deviation,
+    wrong,
 )
 from kernelwatch.formats.reading import UnreadableFile
-from kernelwatch.formats.tables.columns import Column
+from kernelwatch.formats.tables.columns import Column, kind_of
 from kernelwatch.formats.tables.grid import Grid
+from kernelwatch.formats.tables.headings import CENTRES, Heading
+from kernelwatch.formats.tables.keys import FIGURE
 from kernelwatch.formats.tables.layout import Layout, Value
 from kernelwatch.formats.tables.numbers import NO_FIGURE, BadNumber, parse_column, split_figure
 from kernelwatch.records import units
@@ -25,6 +29,8 @@ from kernelwatch_reports.render.formatting import clip
 
 _DEVIATION_SIGN = re.compile(r"^(±|\+/?-|std\w*:?)\s*", re.IGNORECASE)
 _FAILED = re.compile("fail(ed|ure)?|error|oom|time ?out|crash(ed)?", re.IGNORECASE)
+_FINE = re.compile("|no(ne)?|false|0|ok|pass(ed)?|null|-|n/a", re.IGNORECASE)
+_TRUE, _FALSE = ("yes", "true"), ("no", "false")
 
 
 class Figure(NamedTuple):
@@ -51,28 +57,48 @@ def read_numbers(grid: Grid, cells: list[str]) -> list[Figure]:
     return [found.get(at, Figure(None, "")) for at in range(len(cells))]
 
 
+def named_figure(
+    name: str, params: dict[str, str], heading: Heading, samples: list[float], unit: str | None
+) -> Result:
+    """Where there is no unit, a heading such as "time" or "max_error" gives the direction."""
+    unit = unit or heading.unit or None
+    result = measured(name, params, samples, unit or heading.quality)
+    if heading.quality and not units.is_timing(unit or ""):
+        result.higher_is_better = heading.quality == "accuracy"
+        if result.higher_is_better and result.value == 0:
+            return wrong(result, f"Its {heading.text} is 0.")
+    elif not unit and (kind := kind_of(heading, "")):
+        result.higher_is_better = kind != "time"
+        if min(samples) <= 0:
+            return no_measurement(result, min(samples))
+    return result
+
+
 class ValueColumn:
     """A column's figures, each with its unit, and their spreads."""
 
-    def __init__(self, grid: Grid, layout: Layout, value: Value) -> None:
+    def __init__(self, grid: Grid, layout: Layout, value: Value, *, is_chosen: bool) -> None:
         self._grid, self._layout, self._value = grid, layout, value
+        # Accuracy is shown even where --value leaves it out, but it then does not block.
+        self._is_quality = value.column.role == "quality"
+        self._is_advisory = is_chosen and self._is_quality and value is not layout.values[0]
         # Among several figures, a heading's own unit is more to the point than the row's.
-        has_own = value.unit and (len(layout.values) > 1 or value.title)
+        has_own = self._is_quality or (value.unit and value.title)
         of_rows = layout.unit.cells if layout.unit and not has_own else [""] * len(grid.rows)
         written = zip(read_numbers(grid, value.column.cells), of_rows, strict=True)
         self.figures = [Figure(n, unit or of_row or value.unit) for (n, unit), of_row in written]
         self._spreads = {
-            statistic: self._spread(statistic, column)
-            for statistic, column in value.spread.items()
-            if statistic not in ("median", "mean", "min", "max")
+            statistic: self._spread(statistic, column) for statistic, column in value.spread.items()
         }
 
-    def result(self, rows: list[int], name: str, params: dict[str, str]) -> Result:
+    def result(self, rows: list[int], name: str, params: dict[str, str]) -> Result | None:
         title, column = self._value.title, self._value.column
+        if self._is_quality and not any(column.cells[row] for row in rows):
+            return None  # the reference has none
         if not name:
             name = title or column.heading.title or column.heading.text
         elif title:
-            params = {**params, "figure": title}
+            params = {**params, FIGURE: title}
         unit, samples = units.canonical(self.figures[rows[0]].unit)[0], []
         for row in rows:
             if lost := self._without_figure(row):
@@ -85,13 +111,18 @@ class ValueColumn:
                     self._grid.path, problem, "Give each figure a name of its own."
                 )
             samples.append((self.figures[row].number or 0.0) * size)
-        result = measured(name, params, samples, unit or None)
-        if not unit and column.kind:  # a heading such as "time" or "throughput"
-            result.higher_is_better = column.kind in ("rate", "ratio")
-            if column.kind in ("time", "rate") and min(samples) <= 0:
-                result = no_measurement(result, min(samples))
+        result = named_figure(name, params, replace(column.heading, unit=""), samples, unit)
+        result.advisory = self._is_advisory or None
         if result.value is not None:
-            result.quartiles = self._quartiles(result.value, rows, samples)
+            stored = {
+                statistic: statistics.median(found)
+                for statistic, spread in self._spreads.items()
+                if (found := [spread[row] for row in rows if math.isfinite(spread[row])])
+            }
+            result.quartiles = _quartiles(result.value, stored, samples)
+            if (own := column.heading.statistic) in CENTRES:
+                stored[str(own)] = result.value
+                result.centres = {name: stored[name] for name in CENTRES if name in stored}
         return result
 
     def _spread(self, statistic: str | int, column: Column) -> list[float]:
@@ -113,31 +144,36 @@ class ValueColumn:
 
     def _without_figure(self, row: int) -> Result | None:
         """What became of a row that says it failed or was skipped, or that has no figure."""
-        flags, written = (self._layout.status, self._layout.skipped), self._value.column.cells[row]
-        status, skipped = (column.cells[row].lower() if column else "" for column in flags)
-        if skipped in ("yes", "true") or "skip" in (status[:4], written[:4].lower()):
+        written = self._value.column.cells[row]
+        said = [(column.heading, column.cells[row]) for column in self._layout.outcomes]
+        if "skip" in (cell[:4].lower() for _, cell in [*said, (None, written)]) or any(
+            heading.word == "skipped" and cell.lower() in _TRUE for heading, cell in said
+        ):
             return Result(name="", skipped="The table says that it was skipped.")
-        if _FAILED.fullmatch(status):
-            return Result(name="", failure=Failure(message=f"Its status is {status!r}."))
+        for heading, cell in said:
+            message = f"Its {heading.text} is {clip(cell, 200)!r}."
+            if heading.quality == "accuracy" and cell.lower() in (*_FALSE, "fail", "failed"):
+                return wrong(Result(name=""), message)
+            if _FAILED.fullmatch(cell) or (
+                heading.quality == "error" and not _FINE.fullmatch(cell)
+            ):
+                return Result(name="", failure=Failure(message=message))
         if self.figures[row].number is None:
             found = f"{written!r} in place of a figure" if written else "no figure for it"
             return Result(name="", failure=Failure(message=f"The table has {found}."))
         return None
 
-    def _quartiles(
-        self, value: float, rows: list[int], samples: list[float]
-    ) -> tuple[float, float] | None:
-        """From the stored spread, widened to that of the rows themselves if there are several."""
-        stored = {}
-        for statistic, column in self._spreads.items():
-            if found := [column[row] for row in rows if math.isfinite(column[row])]:
-                stored[statistic] = statistics.median(found)
-        if lows := [p for p in stored if isinstance(p, int) and p < 50 and 100 - p in stored]:
-            percent = min(lows, key=lambda p: abs(p - 25))
-            ends = [quartile_from_percentile(value, stored[p], p) for p in (percent, 100 - percent)]
-        else:
-            deviation = stored.get("deviation", stored.get("noise", math.nan))
-            ends = [*(quartiles_from_deviation(value, deviation) or ())]
-        if ends and len(samples) > 1:
-            ends += statistics.quantiles(samples, method="inclusive")
-        return (min(ends), max(ends)) if ends and all(map(math.isfinite, ends)) else None
+
+def _quartiles(
+    value: float, stored: dict[str | int, float], samples: list[float]
+) -> tuple[float, float] | None:
+    """From the stored spread, widened to that of the rows themselves if there are several."""
+    if lows := [p for p in stored if isinstance(p, int) and p < 50 and 100 - p in stored]:
+        percent = min(lows, key=lambda p: abs(p - 25))
+        ends = [quartile_from_percentile(value, stored[p], p) for p in (percent, 100 - percent)]
+    else:
+        deviation = stored.get("deviation", stored.get("noise", math.nan))
+        ends = [*(quartiles_from_deviation(value, deviation) or ())]
+    if ends and len(samples) > 1:
+        ends += statistics.quantiles(samples, method="inclusive")
+    return (min(ends), max(ends)) if ends and all(map(math.isfinite, ends)) else None

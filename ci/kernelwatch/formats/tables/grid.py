@@ -5,6 +5,7 @@ import io
 import itertools
 import json
 import re
+import statistics
 import unicodedata
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -12,10 +13,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from kernelwatch.formats.reading import UnreadableFile, check_count
+from kernelwatch.formats.tables.headings import parse_heading
 from kernelwatch.formats.tables.numbers import NO_FIGURE, readings, split_figure
 
 MAX_COLUMNS = 1000
 _MAX_CELLS = 5_000_000
+HARDWARE = re.compile("gpu|gpu_name|gpu_model|device_name|hardware")
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN = 50  # rows
 _WITHOUT_HEADER = ["name", "value", "unit"]
@@ -64,15 +67,19 @@ def grid_of_csv(path: Path, text: str, is_header: Callable[[list[str]], bool]) -
             _check_size(path, len(rows), len(header))
     except csv.Error as error:
         raise UnreadableFile(path, f"it is not CSV ({error})", "Check its quotes.") from None
+    for at in reversed(range(len(header))):  # a repeated heading is one column, unless they differ
+        first = header.index(header[at])
+        if first < at and all(len({r.cells[first], r.cells[at]} - {""}) < 2 for r in rows):
+            header = [*header[:at], "", *header[at + 1 :]]
+            for row in rows:
+                row.cells[first], row.cells[at] = row.cells[first] or row.cells[at], ""
     # Spreadsheets choose semicolons exactly where the comma is the decimal mark.
     return Grid(path, "csv", header, rows, "," if delimiter == ";" else ".", is_joined)
 
 
 def grid_of_json(path: Path, raw: Any) -> Grid | None:
-    """A list of objects or of [name, value, unit], alone or as the only list in an object."""
-    if isinstance(raw, dict):
-        lists = [v for v in raw.values() if isinstance(v, list) and v and isinstance(v[0], dict)]
-        raw = [raw] if {"name", "value"} <= raw.keys() else lists[0] if len(lists) == 1 else None
+    """Objects or [name, value, unit] in a list, objects by name, or one object."""
+    raw = _entries(raw) if isinstance(raw, dict) else raw
     if not isinstance(raw, list):
         return None
     _check_size(path, len(raw), 1)
@@ -90,16 +97,57 @@ def grid_of_json(path: Path, raw: Any) -> Grid | None:
     return Grid(path, "json", headings, rows)
 
 
-def _fields(entry: dict[str, Any]) -> Iterator[tuple[str, str]]:
-    """An object within an entry, such as its parameters, gives columns like `params.M`."""
+def _entries(raw: dict[str, Any]) -> list[Any]:
+    if {"name", "value"} <= raw.keys():
+        return [raw]
+    gpu = {key: value for key, value in raw.items() if HARDWARE.fullmatch(key)}
+    groups = {key: _objects(value) for key, value in raw.items()}
+    groups = {key: found for key, found in groups.items() if found}
+    entries = [
+        gpu | ({"group": key} if len(groups) > 1 else {}) | entry
+        for key, found in groups.items()
+        for entry in found
+    ]
+    return _objects(raw) or entries or [raw]
+
+
+def _objects(value: Any) -> list[dict[str, Any]]:
+    """A list of them, or those with a field in common by their names."""
+    items = [*value.values()] if isinstance(value, dict) else value
+    if not (isinstance(items, list) and items and all(isinstance(item, dict) for item in items)):
+        return []
+    if isinstance(value, list):
+        return value
+    has_figures = any(not isinstance(field, dict) for field in items[0].values())
+    is_alike = has_figures and set(items[0]).intersection(*items)
+    return [{"name": name} | item for name, item in value.items()] if is_alike else []
+
+
+def _fields(entry: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    """A nested object gives columns like `params.M`, and samples give a median and quartiles."""
     for key, value in entry.items():
+        heading = clean_cell(f"{prefix}{key}")
         if isinstance(value, dict):
-            yield from ((_cell(f"{key}.{name}"), _cell(item)) for name, item in value.items())
+            yield from _fields(value, f"{heading}.")
+        elif _are_samples(heading, value):
+            low, median, high = statistics.quantiles(
+                value * (1 + (len(value) == 1)), method="inclusive"
+            )
+            centre = "" if parse_heading(heading).unit else "_median"
+            for suffix, number in ((centre, median), ("_q1", low), ("_q3", high)):
+                yield heading + suffix, repr(number)
         else:
-            yield _cell(key), _cell(value)
+            yield heading, clean_cell(value)
 
 
-def _cell(value: Any) -> str:
+def _are_samples(heading: str, value: Any) -> bool:
+    """Whole numbers with no unit are a shape."""
+    if not (isinstance(value, list) and value and {type(item) for item in value} <= {int, float}):
+        return False
+    return float in map(type, value) or bool(parse_heading(heading).unit)
+
+
+def clean_cell(value: Any) -> str:
     if not isinstance(value, str):
         value = "" if value is None else json.dumps(value, ensure_ascii=False)
     if not value.isascii():
@@ -116,7 +164,7 @@ def _check_size(path: Path, rows: int, columns: int) -> None:
 def _lines(text: str, delimiter: str) -> Iterator[_Line]:
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
     for row in reader:
-        if any(cells := [_cell(cell) for cell in row[: 2 * MAX_COLUMNS]]):
+        if any(cells := [clean_cell(cell) for cell in row[: 2 * MAX_COLUMNS]]):
             yield reader.line_num, cells
 
 

@@ -1,7 +1,7 @@
 """What a column's heading says: its title, its unit, and which statistic it holds."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from kernelwatch.records import units
 
@@ -22,6 +22,11 @@ _STATISTICS = {
     "noise": "noise|cv",
     "min": "min|minimum|best",
     "max": "max|maximum|worst",
+}
+CENTRES = ("median", "mean", "min")  # in order of preference
+_QUALITIES = {
+    "error": re.compile("err(ors?)?|diff(erence)?|r?mse|mae|mismatch(es|ed)?|ulps?|ppl|perplexity"),
+    "accuracy": re.compile("accuracy|correct(ness)?|passed|match|allclose|cos(ine)?|(p?s|sq)nr"),
 }
 _PERCENTILE = re.compile(r"(?:p|q)(\d\d)\d?")
 _QUARTILES = {"q1": 25, "q3": 75}
@@ -47,6 +52,30 @@ class Heading:
     @property
     def bare_word(self) -> str:
         return self.word if self.label is None else parse_heading(self.unlabelled).word
+
+    @property
+    def quality(self) -> str | None:
+        """ "error" or "accuracy", if it says how right an output is, and has no unit of speed."""
+        words = re.findall("[a-z]+", self.text.lower())
+        if self.unit or self.statistic == "deviation" or {"time", "latency"} & set(words):
+            return None
+        words += ["accuracy"] * (words[-1:] == ["acc"])
+        return next(
+            (k for k, known in _QUALITIES.items() if any(map(known.fullmatch, words))), None
+        )
+
+
+def parse_headings(texts: list[str]) -> list[Heading]:
+    """ "y_20", "y_50" and "y_80" are percentiles, though "batch_20" alone would not be."""
+    headings = [parse_heading(text) for text in texts]
+    numbered = [re.fullmatch(r"(.+)[_ ]([1-9][0-9])", heading.title) for heading in headings]
+    found = {(match[1], int(match[2])) for match in numbered if match}
+    return [
+        replace(heading, stem=m[1], statistic="median" if m[2] == "50" else int(m[2]))
+        if m and any({(m[1], p) for p in (low, 50, 100 - low)} <= found for low in (20, 25))
+        else heading
+        for heading, m in zip(headings, numbered, strict=True)
+    ]
 
 
 def parse_heading(text: str) -> Heading:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 
 from kernelwatch.formats.tables.headings import is_unit
 
@@ -28,6 +29,7 @@ _LONGEST = 400  # a float written out in full
 
 class BadNumber(ValueError):
     def __init__(self, index: int, problem: str, remedy: str) -> None:
+        super().__init__(f"value {index + 1} of a column {problem}")
         self.index, self.problem, self.remedy = index, problem, remedy
 
 
@@ -72,3 +74,21 @@ def parse_column(texts: Sequence[str], usual_mark: str) -> list[float]:
                 index, f"may mean {low:g} or {high:g}", f"Write it as {low:.4f} or {high:.0f}."
             )
     return [option[mark or usual_mark] for option in options]
+
+
+def spelt_alike(cells: list[str], mark: str) -> list[str]:
+    """perf_report writes 512 as 512.000000, and a spreadsheet saves that as 512 again."""
+    written = list(dict.fromkeys(cells))
+    spelling = {
+        cell: cell.capitalize() if cell.lower() in ("true", "false") else " ".join(cell.split())
+        for cell in written
+    }
+    # "64,64" and "64 128" are shapes.
+    is_shape = re.compile(rf"[0-9]+([{', '.replace(mark, '')}][0-9]+)+").fullmatch
+    numbers = [cell for cell in written if readings(cell) and not is_shape(cell)]
+    with suppress(BadNumber):
+        found = dict(zip(numbers, parse_column(numbers, mark), strict=True))
+        fractions = [number for number in found.values() if number % 1]
+        if len(set(fractions)) == len(fractions):  # as versions, 3.1 and 3.10 differ
+            spelling |= {cell: f"{n:.15g}" for cell, n in found.items() if abs(n) < 1e15}
+    return [spelling[cell] for cell in cells]

@@ -1,6 +1,7 @@
 """Google Benchmark's `--benchmark_out`, in JSON or CSV."""
 
 import re
+import statistics
 from collections import Counter
 from typing import Any
 
@@ -10,17 +11,19 @@ from kernelwatch.formats.common import (
     quartiles_from_deviation,
     timestamp,
 )
+from kernelwatch.formats.tools.rows import Table, lowered, numbers
 from kernelwatch.records.result import Record, Result
 from kernelwatch.records.units import canonical
 from kernelwatch_reports.comparison import Failure
 
+CLUE = "real_time"
 # Old versions mark an aggregate only by the end of its name.
 _AGGREGATE = re.compile(r"(?P<run>.+)_(?P<kind>mean|median|stddev|cv|BigO|RMS)")
 
 _Kinds = dict[str, list[dict[str, Any]]]  # a run's entries: its repetitions, and each aggregate
 
 
-def read(raw: dict[str, Any]) -> list[Record]:
+def read_json(raw: dict[str, Any]) -> list[Record]:
     context = raw["context"] or {}
     return [
         Record(
@@ -34,8 +37,17 @@ def read(raw: dict[str, Any]) -> list[Record]:
     ]
 
 
-def read_rows(rows: list[dict[str, str]], *, is_one_run: bool) -> list[Result]:
+def is_header(headings: list[str]) -> bool:
+    return {"name", "iterations", "real_time", "time_unit"} <= set(headings)
+
+
+def read(tables: list[Table]) -> list[Record]:
     """The CSV says neither which rows are aggregates nor which benchmark a row is of."""
+    rows, is_one_run = [row for table in tables for row in lowered(table)], len(tables) == 1
+    for row, time in zip(rows, numbers(row["real_time"] for row in rows), strict=True):
+        if time is None and not row.get("error_occurred"):
+            raise ValueError(f"{row['name']} has no time")
+        row["real_time"] = "" if time is None else repr(time)
     repeated = {
         row["name"].removesuffix("_stddev") for row in rows if row["name"].endswith("_stddev")
     }
@@ -56,7 +68,7 @@ def read_rows(rows: list[dict[str, str]], *, is_one_run: bool) -> list[Result]:
         }
         seen[row["name"]] += is_one_run and not is_aggregate and row["name"] not in repeated
         entries.append(entry)
-    return _results(entries)
+    return [Record(format=1, source="csv", hardware=UNKNOWN_MACHINE, results=_results(entries))]
 
 
 def _results(entries: list[dict[str, Any]]) -> list[Result]:
@@ -98,6 +110,9 @@ def _result(name: str, kinds: _Kinds) -> Result | None:
             return Result(name=name, unit="seconds", skipped=reason)
     # A GPU benchmark reports its events' time here, with `UseManualTime`.
     result = measured(name, {}, [_real_seconds(entry) for entry in entries], "seconds")
+    result.centres = {k: _real_seconds(kinds[k][0]) for k in ("median", "mean") if k in kinds}
+    if result.samples and result.value:
+        result.centres = {"median": result.value, "mean": statistics.fmean(result.samples[0])}
     if not result.samples and "stddev" in kinds:
         result.quartiles = quartiles_from_deviation(result.value, _real_seconds(kinds["stddev"][0]))
     return result

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from typing import Any
 
-from kernelwatch.formats.common import UNKNOWN_MACHINE, measured, quartiles_from_deviation
+from kernelwatch.formats.common import UNKNOWN_MACHINE, measured, numbered, quartiles_from_deviation
 from kernelwatch.records.result import Record, Result
 from kernelwatch_reports.comparison import Device, Failure, Work
 
@@ -34,7 +34,7 @@ def read(raw: dict[str, Any]) -> list[Record]:
                 hardware=name or UNKNOWN_MACHINE,
                 environment=f"device {number}" if used[name] > 1 else "",
                 device=Device(kind="gpu", name=name) if name else None,
-                results=found,
+                results=numbered(found),
             )
         )
     return records

@@ -1,0 +1,1 @@
+"""One reader for each tool, which knows what its columns and fields mean."""
