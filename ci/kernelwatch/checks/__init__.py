@@ -11,5 +11,9 @@ class Checking(IntEnum):
     THOROUGH = 2  # it also finds how far an honest output may lie from this one
 
 
-class StrayWrite(Exception):
+class WrongCall(Exception):
+    """The call is wrong whatever it returns, so it is not timed."""
+
+
+class StrayWrite(WrongCall):
     """The call writes outside a tensor, so running it unguarded would corrupt the process."""

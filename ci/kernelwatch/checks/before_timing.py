@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from kernelwatch.checks import StrayWrite
+from kernelwatch.checks import WrongCall
 from kernelwatch.checks.agreement import (
     LATER_TOLERANCES,
     checksum_of,
@@ -57,7 +57,7 @@ def check_output(
     thorough: bool = False,
     watch_memory: bool = True,
 ) -> Check:
-    """Raises StrayWrite, and whatever a benchmark with a reference does."""
+    """Raises WrongCall, and whatever a benchmark with a reference does."""
     workload = workload.for_checks()
     try:
         try:
@@ -66,7 +66,7 @@ def check_output(
             cause = first_line(error)[:200]
         check = _check(workload, around_reference, thorough, watch_memory=False)
     except Exception as error:
-        if workload.reference is not None or isinstance(error, StrayWrite):
+        if workload.reference is not None or isinstance(error, WrongCall):
             raise
         # If the fault is the call's own, timing it will show that.
         return Check(notes=[f"Its output could not be checked: {first_line(error):.200}"])

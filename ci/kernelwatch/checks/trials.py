@@ -11,7 +11,8 @@ from typing import Any
 
 import torch
 
-from kernelwatch.checks import StrayWrite
+from kernelwatch.checks import StrayWrite, WrongCall
+from kernelwatch.checks.deferred import DeferredWork
 from kernelwatch.checks.guards import (
     fill_free_memory,
     filled_allocations,
@@ -73,7 +74,7 @@ class Trials:
         self._has_called = False
         self._unseen_outputs: list[int] = []  # the sizes of those that got no guards
         self._reusable: dict[int, InputSet] = {}
-        self._fixed = Copies()
+        self._fixed, self._deferred = Copies(), DeferredWork()
         self._gradients: list[tuple[torch.Tensor, torch.Tensor | None]] = []
 
     @contextmanager
@@ -108,6 +109,7 @@ class Trials:
             changed = _changed_blocks(used.state, after)
             self.seen.written.update(changed)
             yield Trial(used, returned, {name: tensors[name] for name in changed})
+            self._deferred.refuse_late_writes()
             if changed and not change:
                 self._note_overwritten(used, changed, after)
         if not changed and self._can_reuse(given):
@@ -146,7 +148,8 @@ class Trials:
     def _guarded_call(self, given: InputSet, fill: int, seed: int) -> Any:
         fill_free_memory(self._unseen_outputs, fill)
         held: list[torch.Tensor] = []
-        returned = self._run(self.workload.call, given, self._allocations(fill, held), seed)
+        call = self._deferred.watching(self.workload.call)
+        returned = self._run(call, given, self._allocations(fill, held), seed)
         outputs = named_tensors({"output": returned})
         if problem := stray_write(outputs | given.tensors):
             raise StrayWrite(problem)
@@ -250,7 +253,7 @@ def unless_refused() -> Iterator[None]:
     """For a try that may be invalid, as when halved probabilities no longer add up to one."""
     try:
         yield
-    except (StrayWrite, torch.OutOfMemoryError):
+    except (WrongCall, torch.OutOfMemoryError):
         raise
     except Exception:
         synchronise()  # it raises again if the GPU itself has faulted

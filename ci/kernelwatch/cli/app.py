@@ -9,7 +9,7 @@ import typer
 
 from kernelwatch.bytecode import cache_bytecode
 from kernelwatch.caches import cache_folder
-from kernelwatch.cli import history, measuring, results, setting_up
+from kernelwatch.cli import history, measuring, ranking, results, setting_up
 from kernelwatch.cli.pipes import forgive_closed_pipes
 from kernelwatch.cli.reporting import MeasuringCommand, ReportingCommand
 from kernelwatch.errors import UserError
@@ -22,6 +22,7 @@ app.command(cls=ReportingCommand)(results.compare)
 app.command()(measuring.profile)
 app.command(cls=MeasuringCommand)(measuring.calibrate)
 app.command()(measuring.table)
+app.command()(ranking.rank)
 app.command()(measuring.coverage)
 app.command()(setting_up.doctor)
 app.command(cls=ReportingCommand)(results.merge)

@@ -43,6 +43,7 @@ IgnoredMachine = Annotated[
     str | None, typer.Option("--machine", "-m", help="Accepted as in asv; nothing is stored.")
 ]
 Strict = Annotated[bool, typer.Option("--strict", help="Exit 1 on an inconclusive case too.")]
+Json = Annotated[bool, typer.Option("--json", help="Print only the result, as JSON.")]
 Keys = Annotated[
     list[str] | None,
     typer.Option(

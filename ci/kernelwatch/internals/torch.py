@@ -4,7 +4,7 @@ import os
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import cache, partial
 from importlib import import_module
 from types import CodeType
@@ -243,6 +243,12 @@ def inner_tensors(tensor: Any) -> dict[str, Any]:
     return {name: getattr(tensor, name) for name in names}
 
 
+def unintercepted() -> AbstractContextManager[None]:
+    """Within it, no subclass's `__torch_function__` is called."""
+    guard: AbstractContextManager[None] = _torch()._C.DisableTorchFunctionSubclass()
+    return guard
+
+
 def subclass_settings(tensor: Any) -> Any:
     """What such a subclass holds beside its inner tensors."""
     return tensor.__tensor_flatten__()[1]
@@ -320,6 +326,24 @@ def around_each_builtin_operator(
 
     mode: AbstractContextManager[None] = Mode()
     return mode
+
+
+@contextmanager
+def counting_flops() -> Iterator[list[int]]:
+    """Of torch's own products, convolutions and attention. Its counter would import Dynamo."""
+    registry = import_module("torch.utils.flop_counter").flop_registry
+    formulas = {getattr(op, "_qualified_op_name", ""): count for op, count in registry.items()}
+    counts: list[int] = []
+
+    def around(name: str, arguments: Any, run: Callable[[], Any]) -> Any:
+        result = run()
+        if formula := formulas.get(name.partition(".")[0]):
+            with suppress(Exception):  # a formula fits only some overloads
+                counts.append(formula(*arguments[0], **arguments[1], out_val=result))
+        return result
+
+    with around_each_builtin_operator(around):
+        yield counts
 
 
 @cache

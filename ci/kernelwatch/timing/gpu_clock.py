@@ -38,6 +38,10 @@ def evict_l2() -> None:
         buffer.sum()
 
 
+def forget_eviction_buffer() -> None:
+    _eviction_buffer.cache_clear()
+
+
 @cache
 @stock_operators()
 def _eviction_buffer() -> torch.Tensor:

@@ -58,8 +58,8 @@ class Isolation:
     def _torch_arrived(self, torch: Any) -> None:
         if self._in_case:
             refuse_old_libraries()
-            for read, write in _torch_settings(torch):
-                self._undo.callback(_restore_setting, read, write, _read_setting(read))
+            for read, write in torch_settings(torch).values():
+                self._undo.callback(_restore_setting, read, write, read_setting(read))
 
     def _config_arrived(self, config: Any) -> None:
         if adjust := _COMPILER_CONFIGS[config.__name__]:
@@ -77,7 +77,8 @@ def forget_dynamo() -> None:
         sys.modules[internals.DYNAMO].reset()
 
 
-def _torch_settings(torch: Any) -> list[tuple[Callable[[], Any], Callable[[Any], Any]]]:
+def torch_settings(torch: Any) -> dict[str, tuple[Callable[[], Any], Callable[[Any], Any]]]:
+    """By name, how each is read and written."""
     backends = torch.backends
     attributes = [
         (backends.cuda.matmul, "allow_bf16_reduced_precision_reduction"),
@@ -92,18 +93,24 @@ def _torch_settings(torch: Any) -> list[tuple[Callable[[], Any], Callable[[Any],
     def set_default_device(device: Any) -> None:
         torch.set_default_device(None if device.type == "cpu" else device)
 
-    return [
-        *((partial(getattr, *pair), partial(setattr, *pair)) for pair in attributes),
-        (torch.get_float32_matmul_precision, torch.set_float32_matmul_precision),
-        (torch.get_default_dtype, torch.set_default_dtype),
-        (torch.get_default_device, set_default_device),
-        (torch.is_grad_enabled, torch.set_grad_enabled),
-        (torch.get_num_threads, torch.set_num_threads),
-        (torch.are_deterministic_algorithms_enabled, torch.use_deterministic_algorithms),
-    ]
+    return {
+        **{pair[1]: (partial(getattr, *pair), partial(setattr, *pair)) for pair in attributes},
+        "matmul_precision": (
+            torch.get_float32_matmul_precision,
+            torch.set_float32_matmul_precision,
+        ),
+        "default_dtype": (torch.get_default_dtype, torch.set_default_dtype),
+        "default_device": (torch.get_default_device, set_default_device),
+        "grad_enabled": (torch.is_grad_enabled, torch.set_grad_enabled),
+        "num_threads": (torch.get_num_threads, torch.set_num_threads),
+        "deterministic_algorithms": (
+            torch.are_deterministic_algorithms_enabled,
+            torch.use_deterministic_algorithms,
+        ),
+    }
 
 
-def _read_setting(read: Callable[[], Any]) -> Any:
+def read_setting(read: Callable[[], Any]) -> Any:
     try:
         return read()
     except (AttributeError, RuntimeError):
@@ -112,7 +119,7 @@ def _read_setting(read: Callable[[], Any]) -> Any:
 
 
 def _restore_setting(read: Callable[[], Any], write: Callable[[Any], Any], saved: Any) -> None:
-    if saved is not None and _read_setting(read) != saved:
+    if saved is not None and read_setting(read) != saved:
         write(saved)
 
 

@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING, Any
 
 from asv_runner.benchmarks.mark import SkipNotImplemented
 
-from kernelwatch.checks import StrayWrite
+from kernelwatch.checks import WrongCall
 from kernelwatch.internals import OldLibrary, refuse_old_libraries
 from kernelwatch.internals.torch import DYNAMO_COMPILER
 from kernelwatch.metrics import LAUNCH_TIME
@@ -201,7 +201,7 @@ def _failure(error: BaseException) -> Failed:
     kind: FailureKind = "error"
     if isinstance(error, PlainFailure):
         return Failed(kind, str(error))
-    if isinstance(error, StrayWrite):
+    if isinstance(error, WrongCall):
         return Failed("wrong", str(error))
     if isinstance(error, OutsideCheckout):
         kind, message = "outside", str(error)

@@ -36,7 +36,7 @@ from kernelwatch.runner.steps import Sampling
 from kernelwatch.suites.source import CACHE, Source
 from kernelwatch.worker.protocol import CaseRef, Failed, FillCache, Skipped, WorkerSetup
 
-_DEFAULT_VARIABLES = {
+DEFAULT_VARIABLES = {
     "ASV": "true",
     # Each worker would otherwise start a pool of compilers as large as the machine.
     "TORCHINDUCTOR_COMPILE_THREADS": "1",
@@ -227,7 +227,7 @@ class Workers:
 
 def _at_start(source: Source) -> dict[str, str]:
     """The variables of a fork server."""
-    return {**_DEFAULT_VARIABLES, **environment_outside_hooks(), **source.fixed_variables}
+    return {**DEFAULT_VARIABLES, **environment_outside_hooks(), **source.fixed_variables}
 
 
 def _sets_variables(source: Source) -> bool:

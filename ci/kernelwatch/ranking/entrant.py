@@ -1,0 +1,103 @@
+"""One candidate, checked and ready to be timed. Importing this module imports torch.
+
+A comparison leaves some faults to be set against base's. Here the reference says what is allowed.
+"""
+
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import replace
+from functools import wraps
+from typing import Any
+
+from kernelwatch.checks import WrongCall
+from kernelwatch.checks.after_timing import check_timed_outputs
+from kernelwatch.checks.before_timing import Check, check_output
+from kernelwatch.fingerprints.taking import take_fingerprint
+from kernelwatch.measuring.measure import collector_paused
+from kernelwatch.measuring.reading import Reading
+from kernelwatch.ranking.fair_play import FairPlay
+from kernelwatch.ranking.task import Task
+from kernelwatch.timing.errors import NotCapturable
+from kernelwatch.timing.hardware import describe_device
+from kernelwatch.timing.host import HostTimer, launch_time
+from kernelwatch.timing.timers import build_timer
+from kernelwatch.timing.workload import Timer, Workload
+
+
+class Entrant:
+    """Its methods raise WrongCall, and whatever the candidate does."""
+
+    def __init__(
+        self, task: Task, call: Callable[..., Any], rules: FairPlay, *, checks: bool, capture: bool
+    ) -> None:
+        self._task, self._rules, self._latest = task, rules, 0.0
+        workload = Workload(task.inputs, call, tolerance=task.tolerance)
+        if checks:
+            workload = replace(workload, reference=task.reference)
+            self._check = self._checked(workload)
+        with rules.watching():
+            self._timer = self._timer_for(workload, capture=capture, may_fall_back=checks)
+            self._fingerprint = take_fingerprint(self._timer)
+
+    def sample(self) -> float:
+        # A graph runs none of the candidate's Python.
+        watching = nullcontext() if self._timer.name == "graph" else self._rules.watching()
+        with watching, collector_paused():
+            self._latest = self._timer.sample()
+        return self._latest
+
+    def reading(self) -> Reading:
+        rotation, check, on_gpu = self._timer.rotation, self._check, self._task.on_gpu
+        with self._rules.watching():
+            check_timed_outputs(rotation, self._timer.timed_outputs(), check)
+            launch = launch_time(rotation, self._latest) if on_gpu else None
+        if check.wrong:
+            raise WrongCall(check.wrong)
+        metrics = {"launch_time": launch, "peak_memory": rotation.peak_memory}
+        return Reading(
+            [],
+            self._timer.name,
+            describe_device(on_gpu),
+            self._task.work,
+            {name: value for name, value in metrics.items() if value is not None},
+            notes=check.notes,
+            fingerprint=self._fingerprint,
+        )
+
+    def _timer_for(self, workload: Workload, *, capture: bool, may_fall_back: bool) -> Timer:
+        if not self._task.on_gpu:
+            return HostTimer(workload)
+        try:
+            return build_timer(workload, capture=capture)
+        except NotCapturable:
+            if not may_fall_back:
+                raise
+        return build_timer(workload, capture=False)
+
+    def _checked(self, workload: Workload) -> Check:
+        task, first = self._task, [self._rules.watching()]
+
+        @wraps(workload.call, assigned=(), updated=())
+        def watched(*inputs: Any) -> Any:
+            # A clock that the first call stops would hang the later ones.
+            with first.pop() if first else nullcontext():
+                returned = workload.call(*inputs)
+            return task.result(returned, inputs)
+
+        def reference(*inputs: Any) -> Any:
+            return task.result(task.reference(*inputs), inputs)
+
+        with self._rules.watching():
+            check = check_output(replace(workload, call=watched, reference=reference))
+        if not (check.wrong or check.seen):
+            raise MemoryError(" ".join(check.notes))
+        # The default tolerance follows the output's dtype, so a candidate could widen its own.
+        is_coarse = max(check.default_tolerances, default=0.0) > task.widest_tolerance
+        faults = [check.wrong, is_coarse and check.coarser]
+        if seen := check.seen:
+            spoilt = [] if task.writes_inputs else seen.overwritten.items()
+            faults += [seen.stale, seen.stray_write]
+            faults += [f"It overwrites its input {name}: {where}." for name, where in spoilt]
+        if fault := next(filter(None, faults), None):
+            raise WrongCall(fault)
+        return check
