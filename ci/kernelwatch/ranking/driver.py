@@ -96,7 +96,7 @@ class _CandidateCase(TimedCase):
         files = (self._job.inputs.file, named.file)
         makers = (getattr(self._loader.module(file), "get_init_inputs", None) for file in files)
         seed_everything(0)
-        arguments = next(filter(None, makers), list)()
+        arguments: Any = next(filter(None, makers), list)()
         seed_everything(0)
         with torch.no_grad():
             model = found(*map_tensors(lambda t: t.to(self._device), arguments)).to(self._device)
