@@ -31,11 +31,11 @@ _LOST_WORK = "it launches work on a stream that is not being captured"
 class GraphTimer:
     name = "graph"
 
-    def __init__(self, workload: Workload) -> None:
+    def __init__(self, workload: Workload, rotation: Rotation | None = None) -> None:
         # A backward pass runs on its forward's stream, so the inputs are made on this one too.
         torch.cuda.synchronize()
         with torch.cuda.stream(capture_stream()):
-            self.rotation = rotation = Rotation.on_gpu(workload)
+            self.rotation = rotation = rotation or Rotation.on_gpu(workload)
             rotation.restore()
             # Kept, so that each call writes to memory of its own and not to lines still in L2.
             self.outputs: list[Any] = []

@@ -23,7 +23,3 @@ def matcher(tensors: Sequence[torch.Tensor]) -> Callable[..., bool]:
         *tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None
     )
     return guards.check
-
-
-def keep_gpu_busy(cycles: int) -> None:
-    torch.cuda._sleep(cycles)

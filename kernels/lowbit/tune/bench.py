@@ -1,18 +1,19 @@
 """Checks and times configs for one problem on the GPU.
 
-A sample is one replay of a CUDA graph whose calls rotate through more inputs than L2 holds, so
-neither launch time nor a warm cache flatters a config. Grouped calls also rotate through routings:
-dispatch cannot see the offsets, so one config has to serve them all.
+A timer is given calls that rotate through more inputs than L2 holds, so that a warm cache flatters
+no config. Grouped calls also rotate through routings: dispatch cannot see the offsets, so one
+config has to serve them all.
 """
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
+from triton.testing import do_bench_cudagraph
 
 from lowbit.common.device import Gpu
-from lowbit.common.torch_internals import keep_gpu_busy
 from lowbit.gemm import reference
 from lowbit.gemm.config import Config
 from lowbit.gemm.launch import run
@@ -21,8 +22,9 @@ from lowbit.tune.inputs import random_operands, routings
 
 _ROTATION_BYTES = 256 * 2**20
 _MAX_SETS = 24
-# About 0.3 ms of idling, so that the host has queued the graph before the clock starts.
-_QUEUEING_CYCLES = 500_000
+
+# Takes a function and the argument tuples to call it on, and gives what samples one call's seconds.
+Timer = Callable[[Callable[..., object], Sequence[tuple[Any, ...]]], Callable[[], float]]
 
 
 def worst_error(out: torch.Tensor, expected: torch.Tensor) -> float:
@@ -31,14 +33,19 @@ def worst_error(out: torch.Tensor, expected: torch.Tensor) -> float:
     return float(worst / torch.linalg.vector_norm(expected, math.inf))
 
 
-@functools.cache
-def _evictor(device: torch.device) -> torch.Tensor:
-    return torch.ones(_ROTATION_BYTES // 4, device=device)
+def tritons_timer(
+    call: Callable[..., object], sets: Sequence[tuple[Any, ...]]
+) -> Callable[[], float]:
+    def run_all() -> None:
+        for arguments in sets:
+            call(*arguments)
+
+    return lambda: float(do_bench_cudagraph(run_all, rep=2)) / 1000 / len(sets)
 
 
 class GpuBench:
-    def __init__(self, problem: Problem, gpu: Gpu, device: torch.device) -> None:
-        self._problem, self._gpu, self._device = problem, gpu, device
+    def __init__(self, problem: Problem, gpu: Gpu, device: torch.device, timer: Timer) -> None:
+        self._problem, self._gpu, self._timer = problem, gpu, timer
         g, m = problem.g, problem.m
         touched = problem.bytes_moved(min(g, m))
         count = min(math.ceil(_ROTATION_BYTES / touched), _MAX_SETS)
@@ -48,7 +55,7 @@ class GpuBench:
         self._calls = [each._replace(offs=offs) for offs in offsets for each in sets]
         self._outputs = [each.new_output() for each in sets] * len(offsets)
         self._expected = [(call, reference.evaluate(call)) for call in self._calls[::count]]
-        self._graphs: dict[Config, torch.cuda.CUDAGraph] = {}
+        self._samplers: dict[Config, Callable[[], float]] = {}
 
     def error(self, config: Config) -> float:
         """NaN if any element is left unwritten."""
@@ -61,30 +68,10 @@ class GpuBench:
 
     def seconds(self, config: Config) -> float:
         """One sample of the time a call takes."""
-        if config not in self._graphs:
-            self._graphs[config] = self._capture(functools.partial(self._run, config))
-        return self._replay(self._graphs[config])
+        if config not in self._samplers:
+            sets = list(zip(self._calls, self._outputs, strict=True))
+            self._samplers[config] = self._timer(functools.partial(self._run, config), sets)
+        return self._samplers[config]()
 
     def _run(self, config: Config, operands: Operands, out: torch.Tensor) -> None:
         run(operands, out, self._problem, config, self._gpu)
-
-    def _capture(self, call: Callable[[Operands, torch.Tensor], object]) -> torch.cuda.CUDAGraph:
-        call(self._calls[0], self._outputs[0])
-        graph = torch.cuda.CUDAGraph()
-        # Not torch.cuda.graph, which also collects garbage and empties the allocator each time.
-        with torch.cuda.stream(torch.cuda.Stream(self._device)):
-            graph.capture_begin()
-            for operands, out in zip(self._calls, self._outputs, strict=True):
-                call(operands, out)
-            graph.capture_end()
-        return graph
-
-    def _replay(self, graph: torch.cuda.CUDAGraph) -> float:
-        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-        _evictor(self._device).sum()
-        keep_gpu_busy(_QUEUEING_CYCLES)
-        start.record()
-        graph.replay()
-        end.record()
-        end.synchronize()
-        return float(start.elapsed_time(end)) / 1000 / len(self._calls)

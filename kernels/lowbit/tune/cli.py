@@ -2,8 +2,10 @@
 
 import os
 import re
+from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated, NoReturn
+from pkgutil import resolve_name
+from typing import Annotated, Any, NoReturn
 
 import torch
 import typer
@@ -23,6 +25,7 @@ _SHAPES_HELP = (
 _EXAMPLES = (
     "rowwise:4096x5120:16,128 (N x K, then each M) or grouped_fp8:16x2048x5120:2048 (G first)"
 )
+_KERNELWATCHS_TIMER = "kernelwatch.timing.timers:graph_sampler"
 _SIZE = "[0-9]{1,12}"
 
 
@@ -46,6 +49,13 @@ def tune(
     journal: Annotated[
         Path | None, typer.Option(help="Keep every trial in this file, and resume from it.")
     ] = None,
+    timer: Annotated[
+        str | None,
+        typer.Option(
+            metavar="MODULE:FUNCTION",
+            help="What times the configs. By default kernelwatch's timer, or without it Triton's.",
+        ),
+    ] = None,
 ) -> None:
     """Search for the fastest GEMM configs on this GPU, and write them to its table.
 
@@ -58,6 +68,7 @@ def tune(
         from lowbit.tune.journal import Journal, start_on
         from lowbit.tune.session import Session
 
+        sampler = _find_timer(timer)
         path = table or table_path(gpu.name)
         entries = read_table(path, gpu)
         problems = list(dict.fromkeys(problems or entries))
@@ -66,9 +77,8 @@ def tune(
         record = Journal(journal or path.with_suffix(".journal"), start_on(gpu))
         console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
         processes = jobs or len(os.sched_getaffinity(0))
-        Session(gpu, device, entries, path, record, tiles, margin, processes, console).tune(
-            problems
-        )
+        settings = tiles, margin, processes, console, sampler
+        Session(gpu, device, entries, path, record, *settings).tune(problems)
         if journal is None:
             record.path.unlink()
     except ValueError as error:
@@ -96,6 +106,14 @@ def _parse_shapes(text: str) -> list[Problem]:
     if n % 16 or k % 16:
         raise ValueError(f"in {text!r}, N and K must be multiples of 16.")
     return [Problem(op, g, n, k, m) for m in ms]
+
+
+def _find_timer(name: str | None) -> Any:
+    usual = _KERNELWATCHS_TIMER if find_spec("kernelwatch") else "lowbit.tune.bench:tritons_timer"
+    try:
+        return resolve_name(name or usual)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise ValueError(f"cannot import the timer: {error}. Give MODULE:FUNCTION.") from None
 
 
 def _current_gpu() -> tuple[torch.device, Gpu]:

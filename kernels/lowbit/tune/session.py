@@ -13,7 +13,7 @@ from lowbit.gemm.choice import choose_from, shortlist
 from lowbit.gemm.config import Config
 from lowbit.gemm.problem import Problem
 from lowbit.gemm.table import Table, write_table
-from lowbit.tune.bench import GpuBench
+from lowbit.tune.bench import GpuBench, Timer
 from lowbit.tune.journal import Decision, Journal, Trial
 from lowbit.tune.precompile import distinct, precompile
 from lowbit.tune.search import SearchError, search
@@ -30,6 +30,7 @@ class Session:
     margin: float
     jobs: int
     console: Console
+    timer: Timer
 
     def tune(self, problems: Sequence[Problem]) -> None:
         candidates = {p: self._candidates(p) for p in problems if p not in self.journal.decisions}
@@ -66,9 +67,9 @@ class Session:
 
         torch.cuda.empty_cache()
         try:
-            bench = GpuBench(problem, self.gpu, self.device)
+            bench = GpuBench(problem, self.gpu, self.device, self.timer)
             return search(problem, candidates, self.margin, bench, self.journal, show)
-        except torch.OutOfMemoryError:
+        except (torch.OutOfMemoryError, MemoryError):
             raise SearchError(
                 f"{problem} does not fit in the GPU's free memory. Free some, or leave it out."
             ) from None

@@ -33,8 +33,8 @@ class Rig:
         self.table, self.journal = folder / "table.json", folder / "table.journal"
         self.times, self.errors, self.checked = {}, {}, []
 
-    def bench(self, problem, gpu, device):
-        self.problem = problem
+    def bench(self, problem, gpu, device, timer):
+        self.problem, self.timer = problem, timer
         return self
 
     def error(self, config):
@@ -180,6 +180,18 @@ def test_bad_usage_exits_2_with_the_remedy(rig, arguments, message):
     result = rig.tune(*arguments)
     assert result.exit_code == 2
     assert message in result.output
+
+
+def test_the_timer_is_the_one_named_or_else_kernelwatchs_or_else_tritons(rig, monkeypatch):
+    def timer_of(*arguments):
+        assert rig.tune(SHAPES, *arguments).exit_code == 0
+        return rig.timer.__name__
+
+    assert timer_of("--timer", "math:hypot") == "hypot"
+    assert timer_of() == "graph_sampler"
+    monkeypatch.setattr(cli, "find_spec", lambda name: None)
+    assert timer_of() == "tritons_timer"
+    assert "cannot import the timer" in rig.tune(SHAPES, "--timer", "math:nothing").output
 
 
 def test_without_a_gpu_it_says_so(monkeypatch):
