@@ -24,8 +24,8 @@ from kernelwatch_reports.render.formatting import join_words
 from kernelwatch_reports.render.rates import ceiling_share
 
 # How far a candidate's best sample must trail to lose at once: over ten times the spread between
-# processes under that timer. Half of it is enough for the best of several processes.
-_CLEAR_LOSS = {"graph": 0.05, "events": 0.15, "host": 1.0}
+# processes under that timer. A third is enough for the best of several processes.
+_CLEAR_LOSS = {"graph": 0.1, "events": 0.2, "host": 1.0}
 _MOST_SHARE = 1.2
 
 
@@ -156,7 +156,7 @@ class _Contest:
                 usual = statistics.median(self._first[leader].samples)
                 has_lost = min(self._first[name].samples) > (1 + margin) * usual
             else:
-                is_clear = all(min(w[name]) > (1 + margin / 2) * max(w[leader]) for w in waves)
+                is_clear = all(min(w[name]) > (1 + margin / 3) * max(w[leader]) for w in waves)
                 has_lost = is_clear or self._judge(name, leader).verdict == "slower"
             if has_lost:
                 return True

@@ -70,7 +70,7 @@ def test_a_small_lead_is_proven_and_a_clear_loser_gets_one_process():
 def test_equal_candidates_seldom_lose_however_many_they_are():
     times = dict.fromkeys("abcdefgh", 1.0)
     rankings = (Drawn(times, 0.08, seed, "host").ranked() for seed in range(30))
-    # Without an allowance for their number, about a third of these would have a loser.
+    # Without an allowance for their number, about a quarter of these would have a loser.
     assert sum("slower" in verdicts(ranking).values() for ranking in rankings) <= 3
 
 
