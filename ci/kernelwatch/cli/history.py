@@ -15,7 +15,7 @@ SeriesName = Annotated[
 ]
 
 
-@options.of_the_run("patterns", "baselines", "gpus", "slurm", "show_stderr")
+@options.of_the_run("patterns", "tests", "baselines", "gpus", "slurm", "show_stderr")
 def record(
     run: RunOptions,
     commits: Annotated[
@@ -63,7 +63,9 @@ def record(
     raise typer.Exit(record_commits(options.load(config), request))
 
 
-@options.of_the_run("patterns", "scripts", "factor", "budget", "measure_all", "show_stderr")
+@options.of_the_run(
+    "patterns", "scripts", "tests", "factor", "budget", "measure_all", "show_stderr"
+)
 def find(
     run: RunOptions,
     commits: Annotated[str, typer.Argument(metavar="RANGE", help="OLD..NEW")],

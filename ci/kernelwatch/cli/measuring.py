@@ -80,7 +80,7 @@ def continuous(
     finish(comparison, out)
 
 
-@options.of_the_run("patterns", "scripts", "factor", "budget", "show_stderr")
+@options.of_the_run("patterns", "scripts", "tests", "factor", "budget", "show_stderr")
 def calibrate(
     run: RunOptions,
     revision: Annotated[
@@ -101,7 +101,7 @@ def calibrate(
     finish(calibrate_revision(options.load(config, run), revision, run, out), out)
 
 
-@options.of_the_run("patterns", "scripts", "show_stderr")
+@options.of_the_run("patterns", "scripts", "tests", "show_stderr")
 def table(
     run: RunOptions,
     out: Annotated[
@@ -121,7 +121,7 @@ def table(
     raise typer.Exit(print_table(options.load(config, run), run, processes, out))
 
 
-@options.of_the_run("patterns", "scripts", "pytest", "show_stderr")
+@options.of_the_run("patterns", "scripts", "tests", "pytest", "show_stderr")
 def coverage(
     run: RunOptions,
     every_case: Annotated[
@@ -140,7 +140,7 @@ def coverage(
     print_coverage(options.load(config, run), run, every_case=every_case)
 
 
-@options.of_the_run("pytest", "scripts")
+@options.of_the_run("pytest", "scripts", "tests")
 def profile(
     run: RunOptions,
     bench: Annotated[

@@ -80,6 +80,13 @@ RUN_OPTIONS = {
             help="Run this benchmark script; each timing call in it is a case. May be repeated.",
         ),
     ],
+    "tests": Annotated[
+        list[str],
+        typer.Option(
+            metavar="PATH",
+            help="Measure the calls of these pytest tests into the project. May be repeated.",
+        ),
+    ],
     "pytest": Annotated[
         list[str],
         typer.Option(metavar="PATH", help="Run this pytest-benchmark suite. May be repeated."),
@@ -158,4 +165,4 @@ def load(path: Path | None, run: RunOptions | None = None) -> "Config":
     """A run that names its own scripts or tests needs no config."""
     from kernelwatch.config import load_config
 
-    return load_config(path, optional=bool(run and (run.scripts or run.pytest)))
+    return load_config(path, optional=bool(run and run.names_suites))

@@ -61,6 +61,7 @@ class Settings(Struct, kw_only=True, forbid_unknown_fields=True):
     native_sources: list[str] = []
     pytest: list[str] = []
     scripts: list[str] = []
+    tests: list[str] = []
     timers: dict[str, TimerSettings] = {}
     env: dict[VariableName, VariableValue] = {}
     ignore_asv: list[str] = []

@@ -353,3 +353,26 @@ def _is_builtin(name: str) -> bool:
         return False
     lines = _torch()._C._dispatch_dump(name).splitlines()
     return all("/aten/src/ATen/" in x for x in lines if x.startswith(("CUDA", "CompositeExplicit")))
+
+
+def is_compiled(callee: Any) -> bool:
+    """Whether `torch.compile` returned it."""
+    return "_torchdynamo_orig_callable" in getattr(callee, "__dict__", ()) or (
+        type(callee).__name__ == "OptimizedModule"
+    )
+
+
+def is_custom_operator(callee: Any) -> bool:
+    if type(callee).__module__ == "torch._library.custom_ops":
+        return True
+    namespace = str(callee).partition(".")[0] if type(callee).__module__ == OPERATORS else "aten"
+    return namespace not in ("aten", "prims", "inductor", "profiler")
+
+
+def versions_of(arrays: list[Any]) -> list[int]:
+    """torch's own operators raise a tensor's when they write to it."""
+    return [a._version for a in arrays if hasattr(a, "is_inference") and not a.is_inference()]
+
+
+def is_unreal(array: Any) -> bool:
+    return getattr(array, "is_meta", False) or type(array).__name__ == "FakeTensor"

@@ -71,6 +71,13 @@ def constexprs(kernel: Any) -> dict[str, Any]:
     return {name: constants[key] for name, key in keys if key in constants}
 
 
+def build_of(kernel: Any) -> frozenset[tuple[str, str]]:
+    """What tells one compiled form of a kernel from another."""
+    types = getattr(kernel.src, "signature", {})
+    facts = {**types, **constexprs(kernel), "num_warps": kernel.metadata.num_warps}
+    return frozenset((str(name), getattr(v, "__name__", str(v))) for name, v in facts.items())
+
+
 def wrap_autotuner_timing(module: Any, wrap: Callable[[Any], Any]) -> None:
     """Wraps the method that times one config, and sees that it is always asked."""
     module.Autotuner._bench = wrap(module.Autotuner._bench)

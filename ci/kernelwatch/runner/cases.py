@@ -17,6 +17,7 @@ class CaseList:
     cases: dict[str, CaseRef] = field(default_factory=dict)  # by label
     unimportable: dict[Entry, Failed | Skipped] = field(default_factory=dict)
     notices: list[Notice] = field(default_factory=list)
+    is_chosen: bool = False  # it has only those that reach the change, and so may have none
 
     def stopped_scripts(self) -> dict[str, bool]:
         """By its label, whether each script that stopped early had given a case by then."""

@@ -137,7 +137,9 @@ class _Comparer:
         )
         self._stopped = head.stopped_scripts()
         pairing = Pairing(gate, options, sources, head, base)
-        wanted = selected(pairing.plans(), options.patterns, head, sources.head)
+        wanted = pairing.plans()
+        if wanted or options.patterns or not head.is_chosen:
+            wanted = selected(wanted, options.patterns, head, sources.head)
         plans = affected(wanted, gate, sources) if options.use_paths else wanted
         self._left_out = list(set(wanted).difference(plans))
         report.left_out = sorted({plan.name for plan in wanted} - {plan.name for plan in plans})

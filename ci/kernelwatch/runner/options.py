@@ -31,6 +31,11 @@ class RunOptions:
     scripts: Sequence[str] = ()  # each a path and its arguments, likewise
     # By a script's call's identity, the name and parameters that the history knows it by.
     recorded_names: Mapping[str, tuple[str, dict[str, str]]] = field(default_factory=dict)
+    tests: Sequence[str] = ()  # paths of ordinary tests, likewise
+
+    @property
+    def names_suites(self) -> bool:
+        return bool(self.pytest or self.scripts or self.tests)
 
     @property
     def spares_peers(self) -> bool:

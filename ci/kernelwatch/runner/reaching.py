@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
-from pathlib import Path
 
 from kernelwatch.config.gate import Gate
 from kernelwatch.reach.coverage import KernelCoverage, coverage
-from kernelwatch.reach.project import Project
-from kernelwatch.reach.reached import Reached, Seen, imported_by
+from kernelwatch.reach.reached import Reached, Seen
 from kernelwatch.reach.tables import words_in
 from kernelwatch.reach.unmeasured import missed_changes
 from kernelwatch.revisions.builds.recipe import recipe_of
@@ -17,6 +14,7 @@ from kernelwatch.revisions.interpreters import describe_python
 from kernelwatch.runner.context import Run
 from kernelwatch.runner.decide.fingerprints import digests, kernel_symbols
 from kernelwatch.runner.decide.state import CaseState, SideState
+from kernelwatch.runner.plan.projects import project_of
 from kernelwatch.runner.plan.selection import affected_patterns
 from kernelwatch.runner.plan.sources import Sources
 from kernelwatch.suites.source import Source
@@ -47,8 +45,8 @@ def note_unmeasured(
     head = [_seen_on(state, state.head, case) for state, case in cases if state.head]
     named, rest = missed_changes(
         list(filter(counts, files)),
-        Reached(_project_of(sources.base_own, base), base),
-        Reached(_project_of(sources.head, head), head),
+        Reached(project_of(sources.base_own, base), base),
+        Reached(project_of(sources.head, head), head),
         lambda: tuple(describe_python(s.python).versions for s in (sources.base, sources.head)),
         is_built=recipe_of(gate.head) is not None,
         compiles_itself=new.build == "none",
@@ -59,7 +57,7 @@ def note_unmeasured(
 
 def covered_kernels(source: Source, states: Sequence[CaseState]) -> list[KernelCoverage]:
     cases = {state.plan.label: _seen_on(state, state.sides[0]) for state in states}
-    return coverage(_project_of(source, list(cases.values())), cases)
+    return coverage(project_of(source, list(cases.values())), cases)
 
 
 def _seen_on(state: CaseState, side: SideState, case: Case | None = None) -> Seen:
@@ -77,17 +75,6 @@ def _moved_submodules(sources: Sources) -> list[Unmeasured]:
     absent = [part for part in sources.head.checkout.parts if part.git_dir is None and part.commit]
     moved = (part.path for part in absent if old.get(part.path) != part.commit)
     return [Unmeasured(file=path, kind="native") for path in moved]
-
-
-def _project_of(source: Source, cases: Sequence[Seen]) -> Project:
-    def inside(paths: Sequence[str | Path]) -> list[str]:
-        return [
-            os.path.relpath(p, source.root) for p in paths if Path(p).is_relative_to(source.root)
-        ]
-
-    folders, benchmarks = inside(source.rules.import_path), inside(source.benchmark_paths())
-    files = source.checkout.digests
-    return Project(source.checkout.root, files, [*folders, "."], benchmarks, imported_by(cases))
 
 
 def _has_other_work(state: CaseState, case: Case) -> bool:

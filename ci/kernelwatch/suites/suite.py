@@ -16,6 +16,7 @@ class Suite(ABC):
     """One revision's benchmarks of one kind. It reads their files, and never imports them."""
 
     needs_torch = False  # whether its driver imports torch, whatever the project does
+    lists_itself = True  # False if its cases are chosen by running parts of it
 
     @abstractmethod
     def paths(self) -> list[Path]:

@@ -52,6 +52,8 @@ class Workload:
     # The call is a closure, and `make_inputs` gives the very tensors that it holds, every time.
     fixed_inputs: bool = False
     input_names: tuple[str, ...] = ()  # for messages; by default, those of the call's parameters
+    # Remakes it at another size, where resizing its inputs would not do: see `measuring.calls`.
+    at_size: Callable[[tuple[int, int]], Workload] | None = None
     first_call: Callable[[Inputs], None] | None = None  # stands in for the call that warms up
 
     def first_inputs(self, seed: int = 0) -> Inputs:

@@ -97,6 +97,22 @@ class Tracer:
             stack.enter_context(self._recording(self._call))
             yield
 
+    @contextmanager
+    def set_up_apart(self) -> Iterator[None]:
+        """What runs within it is forgotten afterwards, as one test says nothing of the next."""
+        lasting, self._set_up = self._set_up, _Record()
+        for name, part in vars(lasting).items():
+            copied = {k: set(v) for k, v in part.items()} if isinstance(part, dict) else part
+            vars(self._set_up)[name].update(copied)
+        try:
+            with self._recording(self._set_up):
+                yield
+        finally:
+            self._set_up = lasting
+
+    def files_called(self) -> set[str]:
+        return set(filter(None, (self.name_of(code.co_filename) for code in self._call.lines)))
+
     def first_call_of(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """Traces the first call that is made of it, which may fill caches that later ones use."""
         first = [self.call()(function)]

@@ -20,12 +20,19 @@ class PlainFailure(Exception):
     """A failure whose message says all there is to say."""
 
 
+class CaseEnded(BaseException):
+    """Unwinds the code from within which a case was served, past that code's own handlers."""
+
+
 class Controller(Protocol):
     def report(self, found: Any) -> None:
         """Sends `Progress`."""
 
     def serve_until(self, is_next: Callable[[CaseRef], bool]) -> Any:
         """Answers the present request and later ones, up to one for such a case, and returns it."""
+
+    def serve_case(self) -> None:
+        """Likewise up to the end of the present case. The driver must then raise CaseEnded."""
 
 
 class Driver:
@@ -51,6 +58,9 @@ class Driver:
     def open(self, case: CaseRef) -> TimedCase:
         """Sets up a case that kernelwatch's own timers sample, in turn with other workers'."""
         raise TypeError("It is not timed by kernelwatch on this revision.")
+
+    def survey(self, case: CaseRef) -> None:
+        raise NotImplementedError
 
     def reach(self, case: CaseRef, *, classify: bool) -> bool:
         raise NotImplementedError

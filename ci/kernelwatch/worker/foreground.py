@@ -21,7 +21,7 @@ from asv_runner.benchmarks.mark import SkipNotImplemented
 from kernelwatch.errors import UserError
 from kernelwatch.profiling.profiler_range import profiler_range
 from kernelwatch.worker.case_scope import CaseScope
-from kernelwatch.worker.driver import Driver
+from kernelwatch.worker.driver import CaseEnded, Driver
 from kernelwatch.worker.import_guard import apply_import_rules
 from kernelwatch.worker.own_kernels import keep_to_own_kernels
 from kernelwatch.worker.protocol import CaseRef, Failed, RunWhole, WorkerSetup
@@ -33,10 +33,6 @@ class Job:
     case: CaseRef
     calls: int
     debug: bool = False
-
-
-class _Finished(BaseException):
-    """Unwinds the script in which a case ran, past the script's own handlers."""
 
 
 def run(job: Job) -> None:
@@ -73,7 +69,7 @@ class _Foreground:
         self._error: Exception | None = None
 
     def run(self) -> None:
-        with suppress(_Finished):
+        with suppress(CaseEnded):
             self._profile()
         if self._error:
             raise self._error
@@ -83,16 +79,19 @@ class _Foreground:
         pass
 
     def serve_until(self, is_next: Callable[[CaseRef], bool]) -> NoReturn:
+        self.serve_case()
+        raise CaseEnded
+
+    def serve_case(self) -> None:
         try:
             self._profile()
         except Exception as error:
             self._error = error
-        raise _Finished
 
     def _profile(self) -> None:
         job = self._job
         if job.case.benchmark.is_kernel:
-            workload = self._driver.open(job.case).workload
+            workload = self._driver.open(job.case).at(job.case.size).workload
             inputs = workload.first_inputs()
             workload.call(*inputs)  # it compiles and tunes, so it stays outside the range
             workload.restore(inputs)

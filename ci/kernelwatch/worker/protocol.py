@@ -97,6 +97,8 @@ class CaseRef:
     order: int | None = None  # among the calls of a script, which must be run to reach them
     footprint: float = 0.0  # the share of the GPU's memory that the script takes up to there
     identity: str | None = None  # of a script's call. Unlike its name, no other call bears on it
+    size: tuple[int, int] | None = None  # an axis of its leading input, and another length for it
+    has_own_params: bool = False  # they are literals that its benchmark does not list
     listed_as: str | None = None  # its own side's label for it, if it has taken the other side's
 
 
@@ -126,6 +128,13 @@ class Reach:
 
     case: CaseRef
     classify: bool
+
+
+@dataclass(frozen=True)
+class Survey:
+    """Runs a whole test. Its calls into the project come as `Progress`, even if it then fails."""
+
+    case: CaseRef
 
 
 @dataclass(frozen=True)

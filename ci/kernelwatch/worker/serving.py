@@ -27,7 +27,7 @@ from kernelwatch.timing.errors import GraphOutOfMemory, NotCapturable, first_lin
 from kernelwatch.tracing.tracer import TRACER
 from kernelwatch.worker import protocol
 from kernelwatch.worker.case_scope import CaseScope
-from kernelwatch.worker.driver import Driver, NeedsFreshWorker, PlainFailure
+from kernelwatch.worker.driver import CaseEnded, Driver, NeedsFreshWorker, PlainFailure
 from kernelwatch.worker.heap import scatter_heap
 from kernelwatch.worker.import_guard import OutsideCheckout, apply_import_rules
 from kernelwatch.worker.import_hooks import when_imported
@@ -75,13 +75,20 @@ class _Worker:
         self._imported_project, self._traces = False, setup.traces
 
     def serve_until(self, is_next: Callable[[CaseRef], bool]) -> CaseRef:
+        self._serve(lambda request: hasattr(request, "case") and is_next(request.case))
+        case: CaseRef = self._request.case
+        return case
+
+    def serve_case(self) -> None:
+        self._serve(lambda request: isinstance(request, protocol.Release))
+
+    def _serve(self, is_last: Callable[[Any], bool]) -> None:
         with self._scope.tuning.holding_gpu(fcntl.LOCK_UN), TRACER.paused():
             while True:
                 self._send(self.answer(self._request))
                 self._request = self._connection.recv()
-                case: CaseRef | None = getattr(self._request, "case", None)
-                if case is not None and is_next(case):
-                    return case
+                if is_last(self._request):
+                    return
 
     def report(self, found: Any) -> None:
         self._send(protocol.Progress(found))
@@ -101,6 +108,8 @@ class _Worker:
                     if isinstance(request, protocol.Discover):
                         self._libraries.write()
             return self._noting_imports(reply) if isinstance(reply, protocol.Reading) else reply
+        except CaseEnded:  # that request has had its reply, and so have those up to this one
+            pass
         except OldLibrary as error:
             return protocol.Refused(error.cause, error.remedy)
         except NeedsFreshWorker:
@@ -110,6 +119,7 @@ class _Worker:
         except BaseException as error:  # the benchmark's own; sys.exit() is one too
             has_ended = any(driver.has_ended for driver in self._drivers.values())
             return refusal_by_gpu(error) or replace(_failure(error), is_unreached=has_ended)
+        return self.answer(self._request)
 
     def _do(self, request: object) -> Any:
         match request:
@@ -125,6 +135,8 @@ class _Worker:
                 return reply if isinstance(reply, Failed) else replace(reply, trace=TRACER.take())
             case protocol.RunWhole(case):
                 return self._driver(case.benchmark.entry).run(request)
+            case protocol.Survey(case):
+                return self._driver(case.benchmark.entry).survey(case)
             case protocol.Reach(case, classify):
                 with TRACER.set_up():
                     return self._driver(case.benchmark.entry).reach(case, classify=classify)
@@ -166,8 +178,9 @@ class _Worker:
         return self._drivers[entry.driver]
 
     def _open(self, case: CaseRef) -> TimedCase:
+        self._timed = None
         with TRACER.set_up():
-            self._timed = self._driver(case.benchmark.entry).open(case)
+            self._timed = self._driver(case.benchmark.entry).open(case).at(case.size)
         return self._timed
 
     def _noting_imports(self, reading: protocol.Reading) -> protocol.Reading:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
+from kernelwatch.measuring.calls import at_size
 from kernelwatch.measuring.measure import Measurer, collector_paused
 from kernelwatch.profiling.launches import launched_kernels
 from kernelwatch.source_hashes import CodeTrace
@@ -22,6 +23,10 @@ class TimedCase:
     work: Callable[[], dict[str, Any]] = dict
     baselines: _Others | None = None
     peers: _Others | None = None
+
+    def at(self, size: tuple[int, int] | None) -> "TimedCase":
+        """Its work and its baselines hold only for its own size."""
+        return TimedCase(at_size(self.workload, size)) if size else self
 
     def prepare(self, request: Prepare, own_code: list[str]) -> float:
         """Returns the share of the GPU's memory that the case takes."""

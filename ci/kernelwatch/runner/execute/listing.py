@@ -8,6 +8,7 @@ from typing import Any
 from kernelwatch.runner.cases import CaseList
 from kernelwatch.runner.execute.pool import Pool
 from kernelwatch.runner.execute.processes import in_background
+from kernelwatch.runner.execute.tests.listing import add_tests, survey_tests
 from kernelwatch.runner.execute.workers import Workers
 from kernelwatch.runner.faults import refuse_fault_of_machine, refuse_outside_code
 from kernelwatch.suites.source import Source
@@ -32,6 +33,9 @@ def list_cases(workers: Workers, sources: Sequence[Source]) -> list[CaseList]:
             _discover(workers, source) if _may_pass(listed) else listed
             for source, listed in zip(sources, lists, strict=True)
         ]
+        survey = survey_tests(workers, sources)
+    if survey:
+        add_tests(workers, survey, lists)
     for problem in lists[0].unimportable.values():
         refuse_outside_code(problem)
     for problem in (problem for listed in lists for problem in listed.unimportable.values()):
@@ -47,7 +51,7 @@ def _may_pass(listed: CaseList) -> bool:
 
 def _discover(workers: Workers, source: Source) -> CaseList:
     listed = CaseList()
-    for suite in source.suites:
+    for suite in (suite for suite in source.suites if suite.lists_itself):
         with Pool(workers, [source]) as pool:
             _list_suite(pool, suite, listed)
     return listed

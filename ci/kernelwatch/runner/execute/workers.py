@@ -106,7 +106,7 @@ class Workers:
             yield
             return
         yield
-        for source in sources:
+        for source in filter(self._library_logs.get, sources):
             remember_libraries(source, libraries_in(self._library_logs[source]))
         self._share(sources)
 

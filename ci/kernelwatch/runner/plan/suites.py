@@ -6,6 +6,7 @@ import importlib.util
 import os
 import re
 import shlex
+from collections.abc import Sequence
 from pathlib import Path
 
 from kernelwatch.config import Config
@@ -17,16 +18,19 @@ from kernelwatch.suites.pytest.suite import PytestSuite
 from kernelwatch.suites.script.finding import how_to_run, scripts_in_place_of_asv
 from kernelwatch.suites.script.suite import ScriptSuite
 from kernelwatch.suites.suite import Suite
+from kernelwatch.suites.tests.suite import Tests
 
 
 def find_suites(config: Config, options: RunOptions, checkout: Checkout) -> tuple[Suite, ...]:
-    is_named = bool(options.pytest or options.scripts)
+    is_named = options.names_suites
     settings, folder = (options, Path.cwd()) if is_named else (config.settings, config.folder)
     suites: list[Suite] = []
     if paths := _pytest_paths(options, [folder / path for path in settings.pytest]):
         suites.append(PytestSuite.at(config, checkout, paths))
     for command in dict.fromkeys(settings.scripts):
         suites.append(ScriptSuite.of(config, checkout, *split_script(config, folder, command)))
+    if settings.tests:
+        suites.append(Tests.of(config, checkout, test_paths(config, folder, settings.tests)))
     # Beside others, asv's runs only if the config names it: `benchmarks/` often holds scripts.
     if not suites or ("benchmark_dir" in config.raw and not is_named):
         taken = frozenset(path.stem for suite in suites for path in suite.paths())
@@ -57,6 +61,19 @@ def split_script(config: Config, folder: Path, command: str) -> tuple[str, list[
             f"{name} is not a Python file of this repository.", f"Name a .py file below {root}."
         )
     return path.relative_to(root).as_posix(), arguments
+
+
+def test_paths(config: Config, folder: Path, given: Sequence[str]) -> list[str]:
+    """From the repository's root."""
+    paths, root = (
+        [os.path.normpath(folder.resolve() / path) for path in given],
+        config.repository.root,
+    )
+    if stray := [path for path in paths if not Path(path).is_relative_to(root)]:
+        raise UserError(
+            f"The tests {stray[0]} lie outside the repository.", f"Name some below {root}."
+        )
+    return [os.path.relpath(path, root) for path in paths]
 
 
 def _pytest_paths(options: RunOptions, given: list[Path]) -> list[Path]:

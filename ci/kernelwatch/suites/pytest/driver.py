@@ -12,7 +12,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import pytest
 from pytest_benchmark.fixture import BenchmarkFixture
 
 from kernelwatch.internals import replacing
@@ -20,7 +19,8 @@ from kernelwatch.measuring.plain_calls import PlainCheck
 from kernelwatch.measuring.reading import finite_samples
 from kernelwatch.records.pytest_names import condensed, split_node_id
 from kernelwatch.source_hashes import source_hash
-from kernelwatch.suites.pytest.session import Session
+from kernelwatch.suites.pytest.benchmarks import BenchmarkSession
+from kernelwatch.suites.pytest.session import timeout_of
 from kernelwatch.timing.hardware import cuda_in_use, describe_device
 from kernelwatch.tracing.tracer import TRACER
 from kernelwatch.worker.case_scope import CaseScope
@@ -46,14 +46,14 @@ class PytestDriver(Driver):
     def __init__(self, rules: ImportRules, scope: CaseScope, controller: Controller) -> None:
         super().__init__(rules, scope, controller)
         # Collecting a file again for each of its cases would cost the square of their number.
-        self._sessions: dict[tuple[Entry, bool], Session] = {}
+        self._sessions: dict[tuple[Entry, bool], BenchmarkSession] = {}
         self._passed = 0
 
     def discover(self, request: Discover) -> list[CaseRef]:
         entry = request.entry
         session, cases, infos = self._start(entry), [], {}
         alike = session.numbered.by_label
-        for node_id, item in session.benchmarks.items():
+        for node_id, item in session.tests.items():
             name, case = split_node_id(node_id)
             if name not in infos:
                 version = source_hash([item.function], salt="pytest")
@@ -62,7 +62,7 @@ class PytestDriver(Driver):
                     name=name,
                     entry=entry,
                     version=version,
-                    timeout=_timeout_of(item),
+                    timeout=timeout_of(item),
                     renamed_from=earlier if isinstance(earlier, str) else None,
                     uses_kernel_fixture="kernel_benchmark" in item.fixturenames,
                 )
@@ -88,7 +88,7 @@ class PytestDriver(Driver):
         plain.seed()
         try:
             with _checking(plain), _tracing_timed_calls() if request.trace else nullcontext():
-                fixture = session.run(node_id, capture=request.capture, check=request.check)
+                fixture = session.time(node_id, capture=request.capture, check=request.check)
         except AssertionError as error:
             message = str(error).strip().partition("\n")[0][:300]
             return Failed("wrong", f"The test's assertion fails: {message}", session.traceback)
@@ -109,9 +109,9 @@ class PytestDriver(Driver):
         reading = plain.added_to(reading)
         return replace(reading, samples=samples, imported_project=entry.name == entry.label)
 
-    def _start(self, entry: Entry, *options: str) -> Session:
+    def _start(self, entry: Entry, *options: str) -> BenchmarkSession:
         root, scratch = self._root(entry), tempfile.mkdtemp(dir=self.scope.shared_dir)
-        return Session(root, root / entry.label, scratch, *options)
+        return BenchmarkSession(root, root / entry.label, scratch, *options)
 
     def _root(self, entry: Entry) -> Path:
         """The checkout's, unless the entry names its file in a repository apart."""
@@ -142,10 +142,3 @@ def _tracing_timed_calls() -> Iterator[None]:
 
     with tracing("__call__"), tracing("pedantic"):
         yield
-
-
-def _timeout_of(item: pytest.Item) -> float | None:
-    """From pytest-timeout's mark."""
-    mark = item.get_closest_marker("timeout")
-    seconds = mark and next(iter(mark.args), mark.kwargs.get("timeout"))
-    return float(seconds) if isinstance(seconds, int | float) else None

@@ -37,25 +37,34 @@ def files_with_benchmarks(root: Path, names: Collection[str], wanted: Sequence[s
     """`names` are all the files below `root`. `wanted` has files, folders and globs."""
     sources = {name: (root / name).read_bytes() for name in sorted(names) if name.endswith(".py")}
     timing = _timing_names(sources)
-    python_files = cache(partial(_setting, root, name="python_files"))
 
-    def may_hold_one(file: PurePosixPath, pattern: str) -> bool:
-        source = sources[str(file)]
-        if file.name in ("conftest.py", "__init__.py"):
-            return False
-        if not file.is_relative_to(pattern) or str(file) == pattern:
-            is_usual = is_test_file = str(file) == pattern or fnmatchcase(str(file), pattern)
-        else:
-            is_usual = any(map(file.match, _USUAL_NAMES))
-            is_test_file = is_usual or any(map(file.match, python_files(file.parent)))
-        if not is_test_file:
-            return False
+    def may_hold_one(name: str) -> bool:
+        source, file = sources[name], PurePosixPath(name)
+        is_usual = any(map(file.match, _USUAL_NAMES)) or any(fnmatchcase(name, p) for p in wanted)
         if is_usual and (b"bench" in source.lower() or _EVERY_TEST in timing):
             return True
         # `python_files` may match the code under test, which must not be laid over base's.
         return any(_is_timed(node, timing) for node in _parse(source).body)
 
-    return [name for name in sources if any(may_hold_one(PurePosixPath(name), p) for p in wanted)]
+    return list(filter(may_hold_one, files_of_tests(root, names, wanted)))
+
+
+def files_of_tests(root: Path, names: Collection[str], wanted: Sequence[str]) -> list[str]:
+    """Those that pytest would collect, if it were given `wanted`."""
+    python_files = cache(partial(_setting, root, name="python_files"))
+
+    def is_wanted(file: PurePosixPath, pattern: str) -> bool:
+        if not file.is_relative_to(pattern) or str(file) == pattern:
+            return str(file) == pattern or fnmatchcase(str(file), pattern)
+        return any(map(file.match, [*_USUAL_NAMES, *python_files(file.parent)]))
+
+    files = (PurePosixPath(name) for name in sorted(names) if name.endswith(".py"))
+    modules = (file for file in files if file.name not in ("conftest.py", "__init__.py"))
+    return [str(file) for file in modules if any(is_wanted(file, pattern) for pattern in wanted)]
+
+
+def conftests_of(files: Sequence[str]) -> set[str]:
+    return {(folder / "conftest.py").as_posix() for file in files for folder in Path(file).parents}
 
 
 def configs_with_other_options(files: Sequence[str], base: Path, head: Path) -> list[str]:

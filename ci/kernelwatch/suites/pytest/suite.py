@@ -11,7 +11,11 @@ from kernelwatch.config import Config
 from kernelwatch.errors import UserError
 from kernelwatch.git import Repository
 from kernelwatch.revisions.checkout import Checkout
-from kernelwatch.suites.pytest.files import configs_with_other_options, files_with_benchmarks
+from kernelwatch.suites.pytest.files import (
+    configs_with_other_options,
+    conftests_of,
+    files_with_benchmarks,
+)
 from kernelwatch.suites.suite import Suite
 from kernelwatch.worker.protocol import Entry
 
@@ -47,7 +51,7 @@ class PytestSuite(Suite):
     @classmethod
     def _of(cls, root: Path, names: Collection[str], wanted: tuple[str, ...]) -> PytestSuite:
         files = tuple(files_with_benchmarks(root, names, wanted))
-        return cls(wanted, files, tuple(sorted(_conftests(files).intersection(names))))
+        return cls(wanted, files, tuple(sorted(conftests_of(files).intersection(names))))
 
     def paths(self) -> list[Path]:
         return [(self.apart or Path()) / name for name in (*self.files, *self.support)]
@@ -65,7 +69,7 @@ class PytestSuite(Suite):
     def beside(self, base: Checkout, head: Checkout) -> PytestSuite:
         if self.apart:
             return self
-        present = {n for n in _conftests(self.files) if n in base.digests or n in head.digests}
+        present = {n for n in conftests_of(self.files) if n in base.digests or n in head.digests}
         configs = configs_with_other_options(self.files, base.root, head.root)
         return replace(self, support=tuple(sorted({*present, *configs})))
 
@@ -79,7 +83,3 @@ class PytestSuite(Suite):
             f"No pytest file in {', '.join(self.wanted)} mentions a benchmark fixture.",
             "Name a folder of test_*.py files, or the files themselves, and commit them.",
         )
-
-
-def _conftests(files: Sequence[str]) -> set[str]:
-    return {(folder / "conftest.py").as_posix() for file in files for folder in Path(file).parents}

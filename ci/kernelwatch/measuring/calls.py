@@ -1,0 +1,114 @@
+"""A call that a test or a script made, as a workload at any size. This imports torch."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from typing import Any
+
+import torch
+
+from kernelwatch.tensors.resizing import Size, remade
+from kernelwatch.tensors.walking import map_tensors, walk
+from kernelwatch.timing.workload import Workload
+
+# Not the inputs' seed: a gradient that equals the input cancels in a norm's backward pass.
+_GRADIENTS_SEED = 7919
+
+
+@dataclass(frozen=True)
+class Call:
+    function: Callable[..., Any]
+    inputs: tuple[Any, ...]  # a module or a method's object, then the arguments
+    keywords: tuple[str, ...]  # of the last inputs
+    has_self: bool = False
+
+    @classmethod
+    def of(cls, callee: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Call:
+        while isinstance(callee, partial):
+            callee, args, kwargs = callee.func, (*callee.args, *args), callee.keywords | kwargs
+        given = *args, *kwargs.values()
+        if isinstance(callee, torch.nn.Module):
+            return cls(_call_module, (callee, *given), tuple(kwargs), has_self=True)
+        owner = getattr(callee, "__self__", None)
+        if inspect.ismethod(callee) and not inspect.isclass(owner):
+            return cls(callee.__func__, (owner, *given), tuple(kwargs), has_self=True)
+        if isinstance(owner, torch.Tensor):
+            method = getattr(type(owner), callee.__name__)
+            return cls(method, (owner, *given), tuple(kwargs), has_self=True)
+        return cls(callee, given, tuple(kwargs))
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """They are the same on both sides, whatever the parameters are called."""
+        count = len(self.inputs) - len(self.keywords) - self.has_self
+        return (*["self"] * self.has_self, *(f"args[{n}]" for n in range(count)), *self.keywords)
+
+    def workload(self, size: Size | None = None, *, backward: bool) -> Workload:
+        """Each input set is a fresh copy. With `backward`, its last input holds the gradients."""
+        again = partial(self.workload, backward=backward)
+        inputs = partial(remade, self.inputs, size)
+        if not backward:
+            return Workload(inputs, self._forward, input_names=self.names, at_size=again)
+
+        @cache
+        def gradients() -> list[torch.Tensor]:
+            source = torch.Generator().manual_seed(_GRADIENTS_SEED)
+            return [
+                _gradient_like(t, source) for t in wanting_gradients([self._forward(*inputs())])
+            ]
+
+        return Workload(
+            lambda: (*inputs(), list(remade(gradients()))),
+            self._both_passes,
+            input_names=(*self.names, "gradients"),
+            at_size=again,
+        )
+
+    def _forward(self, *inputs: Any) -> Any:
+        split = len(inputs) - len(self.keywords)
+        keywords = dict(zip(self.keywords, inputs[split:], strict=True))
+        return self.function(*inputs[:split], **keywords)
+
+    def _both_passes(self, *given: Any) -> Any:
+        *inputs, gradients = given
+        returned, leaves = self._forward(*inputs), wanting_gradients(inputs)
+        outputs = wanting_gradients([returned])
+        found = torch.autograd.grad(outputs, leaves, gradients, allow_unused=True)
+        return {"forward": map_tensors(torch.Tensor.detach, returned), "gradients": found}
+
+
+def at_size(workload: Workload, size: Size) -> Workload:
+    """Any workload but a closure's, whose tensors cannot be replaced. It may fail at that size."""
+    if workload.at_size:
+        return workload.at_size(size)
+    return replace(workload, make_inputs=lambda: remade(workload.next_inputs(), size))
+
+
+def wanting_gradients(values: Iterable[Any]) -> list[torch.Tensor]:
+    found: dict[int, torch.Tensor] = {}
+    for value in values:
+        # This runs within the timed call, so the usual kinds go without a walk.
+        if isinstance(value, torch.Tensor | int | float | str | None):
+            parts: Iterable[Any] = [value]
+        else:
+            parts = (part for _, part in walk({"": value}, into_tensors=False))
+        found |= {id(p): p for p in parts if isinstance(p, torch.Tensor) and p.requires_grad}
+    return list(found.values())
+
+
+def _call_module(module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+    return module(*args, **kwargs)
+
+
+def _gradient_like(output: torch.Tensor, source: torch.Generator) -> torch.Tensor:
+    """A loss gets 1, as from `backward()`, for which libraries have paths of their own."""
+    if not output.dim():
+        return output.new_ones(())
+    # Drawing them all on the host would be slow, and a GPU's generator is the inputs'.
+    period = torch.randn(min(output.numel(), 65521), generator=source, device="cpu")
+    period = period.to(output.device, output.dtype)
+    repeats = -(-output.numel() // max(len(period), 1))
+    return period.repeat(repeats)[: output.numel()].view(output.shape)

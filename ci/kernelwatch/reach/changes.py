@@ -1,0 +1,97 @@
+"""What a change consists of, and which parts of it one trace reaches. This chooses among tests."""
+
+from __future__ import annotations
+
+import ast
+import copy
+import re
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from functools import cached_property
+from pathlib import PurePosixPath
+
+from kernelwatch.reach.project import Project
+from kernelwatch.reach.reached import Reached, Seen
+from kernelwatch.reach.unmeasured import missed_changes
+from kernelwatch.tracing.trace import Lines, Trace
+from kernelwatch_reports.comparison import Unmeasured
+
+Piece = tuple[str, str | None, int]  # a file, a name in it, and a line or 0 for the name itself
+_PARTLY_REACHED = ("branch", "compiled_out")
+_NO_CODES = ("pin", "removed")  # the other side's `Changes` has what was removed
+
+
+class Changes:
+    """As `new` has them. With the revisions swapped, it has the lines that were removed."""
+
+    def __init__(self, files: Sequence[str], old: Project, new: Project) -> None:
+        self.project, self._old, self._files = new, Reached(old, []), files
+        named, rest = self._missed(new, [])
+        found = [e for e in (*named, *rest) if not new.is_beside_the_library(e.file)]
+        self.important = _pieces(named)  # these turn a report amber
+        # Nothing shows who uses these, so any call that has imported them will do.
+        edited = (f for f in files if f.endswith(".py") and new.is_own(f))
+        unexplained = {f for f in edited if _code(old, f) != _code(new, f)}
+        self._unexplained = unexplained - {each.file for each in found}
+        self.pieces = self.important | _pieces(found) | {(f, None, 0) for f in self._unexplained}
+        # Whether a piece is worth naming is costly to find, and already known.
+        self._quick = copy.copy(new)
+        vars(self._quick)["bears_on_gpu"] = lambda *_: True
+        self._reached: dict[object, frozenset[Piece]] = {}
+
+    def reached_by(self, trace: Trace) -> frozenset[Piece]:
+        ran = map(self.within, (trace.called, trace.prepared, trace.compiled, trace.wrapped))
+        read = frozenset({*trace.set_up, *trace.opened}.intersection(self._files))
+        key = *ran, read, frozenset(part for part in trace.parts if part[0] in self.functions)
+        if key not in self._reached:
+            named, rest = self._missed(self._quick, [Seen([trace], has_other_work=True)])
+            unloaded = {(file, None, 0) for file in self._unexplained - trace.set_up}
+            self._reached[key] = frozenset(self.pieces - _pieces([*named, *rest]) - unloaded)
+        return self._reached[key]
+
+    def within(self, lines: Lines) -> frozenset[tuple[str, int]]:
+        """By file, those that lie in `functions`."""
+        kept = ((file, lines.get(file, 0) & bits) for file, bits in self.functions.items())
+        return frozenset((file, bits) for file, bits in kept if bits)
+
+    @cached_property
+    def functions(self) -> Lines:
+        """The lines of the functions that changed, or that use a name which did."""
+        lines = Lines()
+        for file, name in {(f, n) for f, n, _ in self.pieces if n and f.endswith(".py")}:
+            own = [(file, f) for f in self.project.module(file).functions.values()]
+            found = [pair for pair in own if pair[1].name.replace("'", "") == name]
+            is_used = not found or any(f.is_constexpr or not f.node.args.args for _, f in found)
+            for home, function in [*found, *(self.project.users(file, name) if is_used else ())]:
+                first, last = function.span
+                lines.add_all(Lines({home: (1 << last + 1) - (1 << first)}))
+        return lines
+
+    @cached_property
+    def words(self) -> set[str]:
+        """They only say which tests to try first."""
+        names = (f"{PurePosixPath(file).with_suffix('')} {name}" for file, name, _ in self.pieces)
+        return words_in(" ".join(names))
+
+    def _missed(self, new: Project, cases: Sequence[Seen]) -> tuple[list[Unmeasured], ...]:
+        head = Reached(new, cases)
+        return missed_changes(self._files, self._old, head, lambda: ({}, {}), is_built=True)
+
+
+def words_in(text: str) -> set[str]:
+    return {word.lower() for word in re.findall(r"[A-Z]?[a-z0-9]{2,}|[A-Z]{2,}", text)}
+
+
+def _pieces(found: Iterable[Unmeasured]) -> set[Piece]:
+    return {
+        (each.file, each.name, line)
+        for each in found
+        if each.kind not in _NO_CODES
+        for line in (*each.lines, *[0] * (each.kind not in _PARTLY_REACHED))
+    }
+
+
+def _code(project: Project, file: str) -> str:
+    with suppress(SyntaxError, ValueError, RecursionError):
+        return ast.dump(ast.parse(project.read(file)))
+    return project.text(file)

@@ -1,0 +1,1 @@
+"""Choosing cases among the calls that ordinary tests make."""

@@ -1,0 +1,95 @@
+"""Choosing the few calls that between them reach all that the others do."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from kernelwatch.reach.changes import Changes, words_in
+from kernelwatch.suites.tests.found import FoundCall, TestCase
+from kernelwatch.tracing.trace import Lines
+
+_MOST_FOR_LINES = 48
+_MOST_FOR_BUILDS = 8
+_ROOMY_BYTES = 256 << 20  # larger inputs are no more telling, and fewer workers can hold them
+
+
+@dataclass(frozen=True)
+class Made:
+    """A call on one side."""
+
+    case: TestCase
+    call: FoundCall
+
+
+@dataclass(eq=False)
+class Candidate:
+    sides: Sequence[Made | None]  # head's first. Base's own copy of the test may lack the call
+    changes: Sequence[Changes]
+
+    @property
+    def head(self) -> Made:
+        assert self.sides[0]
+        return self.sides[0]
+
+    @cached_property
+    def pieces(self) -> set[object]:
+        return {(n, p) for n, made, each in self._seen() for p in each.reached_by(made.call.trace)}
+
+    @cached_property
+    def builds(self) -> set[object]:
+        return {(name, b) for name, builds in self.head.call.builds.items() for b in builds}
+
+    @cached_property
+    def ways(self) -> set[object]:
+        """How it reaches them: by which branches, in which builds, and with which types."""
+        call, found = self.head.call, self.builds.copy()
+        for side, made, each in self._seen():
+            lines = Lines.union([made.call.trace.called, made.call.trace.compiled])
+            found |= {(side, place) for place in Lines(each.within(lines)).places()}
+            found |= words_in(call.callee) & each.words
+        found |= {(n, fact) for n, builds in call.builds.items() for b in builds for fact in b}
+        types = tuple(fact.partition("[")[0] for fact in call.facts.values() if "[" in fact)
+        # Without Triton's builds to go by, another function may well launch other native kernels.
+        return found if call.builds else found | {(call.callee, types)}
+
+    def _seen(self) -> Iterator[tuple[int, Made, Changes]]:
+        pairs = enumerate(zip(self.sides, self.changes, strict=False))
+        return ((side, made, changes) for side, (made, changes) in pairs if made)
+
+
+def covering(candidates: Sequence[Candidate]) -> list[Candidate]:
+    """First for the changed lines, and then for each further way to reach them."""
+    waiting = [each for each in candidates if each.pieces]
+    chosen: list[Candidate] = []
+    covered: set[object] = set()
+
+    def gain(each: Candidate) -> tuple[int, ...]:
+        call = each.head.call
+        size = call.bytes if call.bytes <= _ROOMY_BYTES else -call.bytes
+        new = len(each.pieces - covered), len(each.ways - covered)
+        return bool(new[0]), any(new), all(each.sides), new[0], size > 0, new[1], size
+
+    while waiting and len(chosen) < _MOST_FOR_LINES:
+        best = max(waiting, key=gain)
+        has_pieces, has_any, *_ = gain(best)
+        if not has_pieces and (not has_any or len(chosen) >= _MOST_FOR_BUILDS):
+            break
+        chosen.append(best)
+        waiting.remove(best)
+        covered |= best.pieces | best.ways
+    return [each for each in candidates if each in chosen]
+
+
+def one_of_each(candidates: Sequence[Candidate]) -> list[Candidate]:
+    """With no change to go by: each test function's first call of each callee."""
+    firsts: dict[tuple[str, str], Candidate] = {}
+    for each in candidates:
+        firsts.setdefault((each.head.case.benchmark.name, each.head.call.callee), each)
+    return list(firsts.values())
+
+
+def builds_left(candidates: Sequence[Candidate], chosen: Sequence[Candidate]) -> int:
+    reaching = set().union(*(each.builds for each in candidates if each.pieces))
+    return len(reaching.difference(*(each.builds for each in chosen)))

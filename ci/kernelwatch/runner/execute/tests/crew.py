@@ -1,0 +1,47 @@
+"""Workers that each stand alone: one that a test kills or spoils is replaced, and no other."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from kernelwatch.runner.execute.processes import Worker, ask_all, dismiss
+from kernelwatch.runner.execute.workers import Workers
+from kernelwatch.runner.faults import refuse_fault_of_machine
+from kernelwatch.runner.steps import Sampling
+from kernelwatch.suites.source import Source
+from kernelwatch.worker.protocol import Failed, Release
+
+Seat = tuple[Source, int]  # a source may have several workers
+
+
+class Crew:
+    def __init__(self, workers: Workers, timeout: float, step: Sampling | None = None) -> None:
+        self._workers, self._timeout, self._step = workers, timeout, step
+        self._live: dict[Seat, Worker] = {}
+
+    def ask(self, requests: Mapping[Seat, Any]) -> dict[Seat, tuple[Any, list[Any]]]:
+        """Each reply, with what was reported before it. What lacked memory is tried alone."""
+        for seat in requests.keys() - self._live.keys():
+            self._live[seat] = self._workers.start(seat[0], self._step)
+        replies = ask_all(
+            [(self._live[s], request) for s, request in requests.items()], self._timeout
+        )
+        answers = {s: (r, self._live[s].found) for s, r in zip(requests, replies, strict=True)}
+        was_crowded = len(self._live) > 1
+        dismiss([self._live.pop(seat) for seat in requests if self._live[seat].retired])
+        for seat, (reply, _) in list(answers.items()):
+            refuse_fault_of_machine(reply, self._workers.run.scratch)
+            if was_crowded and isinstance(reply, Failed) and reply.lacks_memory:
+                self.close()
+                answers |= self.ask({seat: requests[seat]})
+        return answers
+
+    def release(self) -> None:
+        """Ends every worker's case."""
+        replies = ask_all([(worker, Release()) for worker in self._live.values()], self._timeout)
+        spoilt = [seat for seat, reply in zip(self._live, replies, strict=True) if reply]
+        dismiss([self._live.pop(seat) for seat in spoilt])
+
+    def close(self) -> None:
+        dismiss([self._live.pop(seat) for seat in list(self._live)])

@@ -1,0 +1,61 @@
+"""Finding a size at which a test's call fills the device. Its own can hide a slowdown."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Mapping, Sequence
+
+from kernelwatch.checks import Checking
+from kernelwatch.runner.execute.tests.choice import Made
+from kernelwatch.runner.execute.tests.crew import Crew
+from kernelwatch.suites.source import Source
+from kernelwatch.worker.protocol import Prepare, Sample, Sampled
+
+Size = tuple[int, int]
+# By whether there is a GPU: the bytes of inputs to aim for, and the time of a call that is enough.
+_FULL = {True: (64 << 20, 5e-3), False: (16 << 20, 20e-3)}
+# Each try takes this fraction of the aim, so that work which grows fast shows before it is huge.
+_STEPS = (1 / 1024, 1 / 64, 1 / 8, 1)
+_ENOUGH_MEMORY = 0.04  # of the GPU's; the next step could need a third of it
+
+
+def grown_sizes(
+    crew: Crew, calls: Sequence[tuple[Source, Made]], lanes: int, *, has_gpu: bool
+) -> list[Size | None]:
+    """Each call's source judges which sizes are valid. None if it is full, or cannot grow."""
+    sizes: list[Size | None] = []
+    for start in range(0, len(calls), lanes):
+        group = dict(enumerate(calls[start : start + lanes]))
+        tries = {(source, n): _trying(made, has_gpu) for n, (source, made) in group.items()}
+        found: dict[int, Size | None] = {}
+        replies: Mapping[tuple[Source, int], object] = dict.fromkeys(tries)
+        while replies:
+            requests = {}
+            for seat, reply in replies.items():
+                try:
+                    requests[seat] = tries[seat].send(reply)
+                except StopIteration as end:
+                    found[seat[1]] = end.value
+            replies = {seat: reply for seat, (reply, _) in crew.ask(requests).items()}
+        crew.release()
+        sizes += [found[lane] for lane in group]
+    return sizes
+
+
+def _trying(made: Made, has_gpu: bool) -> Generator[object, object, Size | None]:
+    aim, enough_time = _FULL[has_gpu]
+    for (axis, rows), size in made.call.axes:
+        best, most = None, aim / size
+        # Powers of two keep the rows' divisibility, and with it the kernels' builds.
+        factors = [1 << int(most * step).bit_length() - 1 for step in _STEPS if most * step >= 2]
+        for factor in factors:
+            case = made.case.at((axis, rows * factor))
+            footprint = yield Prepare(case, capture=False, check=Checking.NONE)
+            sampled = (yield Sample()) if isinstance(footprint, int | float) else None
+            if not (isinstance(sampled, Sampled) and isinstance(footprint, int | float)):
+                break
+            best = case.size
+            if sampled.value > enough_time or footprint > _ENOUGH_MEMORY:
+                break
+        if best or not factors:
+            return best
+    return None

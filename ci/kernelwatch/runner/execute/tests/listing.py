@@ -1,0 +1,183 @@
+"""The tests' calls that reach the change, each also at a size that fills the GPU."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+
+from kernelwatch.config.loading import matcher
+from kernelwatch.errors import UserError
+from kernelwatch.reach.changes import Changes
+from kernelwatch.records.result import Result
+from kernelwatch.runner.cases import CaseList
+from kernelwatch.runner.context import Run
+from kernelwatch.runner.execute.processes import core_count
+from kernelwatch.runner.execute.tests.choice import Candidate, builds_left, covering, one_of_each
+from kernelwatch.runner.execute.tests.crew import Crew
+from kernelwatch.runner.execute.tests.growing import grown_sizes
+from kernelwatch.runner.execute.tests.order import wanted_by
+from kernelwatch.runner.execute.tests.survey import Problem, Side, Survey
+from kernelwatch.runner.execute.workers import Workers
+from kernelwatch.runner.plan.projects import changes_on_each_side
+from kernelwatch.runner.steps import Tracing
+from kernelwatch.suites.source import Source
+from kernelwatch.suites.tests.suite import Tests
+from kernelwatch.verdicts.failures import is_same_failure
+from kernelwatch.worker.protocol import CaseRef, Failed
+from kernelwatch_reports.comparison import Failure, Notice, case_label
+from kernelwatch_reports.render.formatting import count_of, join_words
+
+_CORES_A_LANE, _MOST_LANES, _SHARDS_LANES = 3, 4, 2
+_MOST_FAILING = 3  # each is run again several times, and one is enough to block
+_MOST_NAMED = 5
+
+
+def survey_tests(workers: Workers, sources: Sequence[Source]) -> Survey | None:
+    """Head's source comes first. None if it has no tests."""
+    run, sides = workers.run, list(filter(None, map(_side_of, sources)))
+    if not sides or sides[0].source is not sources[0]:
+        return None
+    suite, changes = sides[0].suite, _changes(sources)
+    if not suite.files:
+        raise suite.why_empty()
+    with closing(Crew(workers, suite.timeout, Tracing(variants=(), processes=1))) as crew:
+        survey = Survey(run, crew, sides, changes, _lanes(run))
+        if not changes or any(each.pieces for each in changes) or _has_edited_tests(sides):
+            survey.run()
+    return survey
+
+
+def add_tests(workers: Workers, survey: Survey, lists: Sequence[CaseList]) -> None:
+    run, sides, listed = workers.run, survey.sides, lists[0]
+    listed.is_chosen = bool(survey.changes)
+    chosen = _chosen(survey.candidates, run.options.patterns, has_changes=listed.is_chosen)
+    # Base judges a size, unless it lacks the call.
+    judges = [[(s.source, m) for s, m in zip(sides, c.sides, strict=True) if m][-1] for c in chosen]
+    with closing(Crew(workers, sides[0].suite.timeout)) as crew, run.progress.showing():
+        run.progress.show(
+            [f"Finding larger sizes for {count_of(len(chosen), 'call')}"] * bool(chosen)
+        )
+        sizes = grown_sizes(crew, judges, _lanes(run), has_gpu=bool(run.device.identity))
+    for candidate, size in zip(chosen, sizes, strict=True):
+        for made, cases in zip(candidate.sides, lists, strict=False):
+            if made:
+                _add(cases, made.case, made.case.at(size) if size else made.case)
+    problems = list(_add_failures(sides, lists))
+    if sides[0].problems and not listed.cases and not listed.unimportable:
+        _refuse_idle_tests(sides[0], survey.ran, problems)
+    listed.notices += [*([_summary(survey, chosen)] if survey.changes else []), *problems]
+
+
+def _lanes(run: Run) -> int:
+    lanes = min(core_count() // _CORES_A_LANE, _MOST_LANES, run.config.settings.workers)
+    return _SHARDS_LANES if run.options.shard else max(lanes, 1)
+
+
+def _side_of(source: Source) -> Side | None:
+    suite = next((suite for suite in source.suites if isinstance(suite, Tests)), None)
+    return Side(source, suite, {e.name: e for e in suite.entries(source.root)}) if suite else None
+
+
+def _changes(sources: Sequence[Source]) -> list[Changes]:
+    """Each side's. There are none to go by if more than the files differs, or nothing does."""
+    if len(sources) < 2 or sources[0].checkout.content_id == sources[1].checkout.content_id:
+        return []
+    head, base = sources
+    if (head.python, head.variables) != (base.python, base.variables):
+        return []
+    return changes_on_each_side(head, base)
+
+
+def _has_edited_tests(sides: Sequence[Side]) -> bool:
+    head, base = sides[0], sides[-1].source.checkout.digests
+    digests = head.source.checkout.digests.items()
+    return any(base.get(file) != digest and head.suite.holds(file) for file, digest in digests)
+
+
+def _chosen(
+    candidates: Sequence[Candidate], patterns: Sequence[str], *, has_changes: bool
+) -> list[Candidate]:
+    """A test that -b spells out is measured whatever it reaches."""
+    tests = wanted_by(patterns, [each.head.case.node_id for each in candidates])
+    if named := [each for each in candidates if each.head.case.node_id in tests]:
+        return named
+    labels = {
+        each: case_label(each.head.case.benchmark.name, each.head.case.params)
+        for each in candidates
+    }
+    is_wanted = matcher(patterns)
+    # A pattern may also match a size that a call has yet to grow to.
+    wanted = [each for each in candidates if is_wanted(labels[each])] or candidates
+    return covering(wanted) if has_changes else one_of_each(wanted)
+
+
+def _add(listed: CaseList, *cases: CaseRef) -> None:
+    listed.cases |= {case_label(case.benchmark.name, case.params): case for case in cases}
+
+
+def _add_failures(sides: Sequence[Side], lists: Sequence[CaseList]) -> Iterator[Notice]:
+    """What fails or skips only on head becomes a case. The rest is only named."""
+    head, base, named, room = sides[0], sides[-1], defaultdict(list), _MOST_FAILING
+    for name, problem in head.problems.items():
+        if problem is None:
+            continue
+        is_news = head is not base and _is_news(
+            problem, name in base.problems, base.problems.get(name)
+        )
+        if is_news and name in head.entries:
+            for side, listed in zip(sides, lists, strict=True):
+                if own := side.problems.get(name):
+                    listed.unimportable[side.entries[name]] = own
+        elif is_news and room:
+            room -= 1
+            for side, listed in zip(sides, lists, strict=True):
+                _add(listed, *([side.tests[name].whole] if name in side.tests else []))
+        else:
+            where = "" if head is base else " on head alone" if is_news else " on both sides"
+            if isinstance(problem, Failed):
+                named[f"Failed{where}", problem.message].append(name)
+            else:
+                named["Skipped", problem.reason].append(name)
+    for (what, why), names in named.items():
+        more = [f"{len(names) - _MOST_NAMED:,} more"] * (len(names) > _MOST_NAMED)
+        yield Notice(message=f"{what}: {join_words([*names[:_MOST_NAMED], *more])}. {why}")
+
+
+def _is_news(new: Problem, ran_on_base: bool, old: Problem) -> bool:
+    if not isinstance(new, Failed):
+        return ran_on_base and old is None
+    if not isinstance(old, Failed):
+        return True
+    results = (
+        Result(name="", failure=Failure(message=each.message, details=each.details))
+        for each in (old, new)
+    )
+    return not is_same_failure(*results)
+
+
+def _refuse_idle_tests(head: Side, ran: Sequence[str], problems: Sequence[Notice]) -> None:
+    if not any(head.problems[name] is None for name in ran):
+        raise UserError(
+            " ".join(["No test passed.", *(notice.message for notice in problems[:_MOST_NAMED])]),
+            f"Check that `pytest {' '.join(head.suite.wanted)}` runs tests on this machine.",
+        )
+
+
+def _summary(survey: Survey, chosen: Sequence[Candidate]) -> Notice:
+    if not any(each.pieces for each in survey.changes) and not survey.ran:
+        return Notice(message="No test was run, as no code has changed.")
+    reaching = sum(bool(each.pieces) for each in survey.candidates)
+    spared, waiting, files = survey.order.left()
+    builds = builds_left(survey.candidates, chosen)
+    left = [
+        *[f"{count_of(spared, 'test')} that earlier runs showed not to reach it"] * bool(spared),
+        *[f"{count_of(waiting, 'test')} for lack of time"] * bool(waiting),
+        *[f"{count_of(files, 'file')} for lack of time"] * bool(files),
+        *[f"{count_of(builds, 'further build')} of the kernels"] * bool(builds),
+    ]
+    said = (
+        f"{count_of(len(survey.ran), 'test')} ran, and {reaching:,} of their calls reached the "
+        f"change. Chosen to cover its lines and builds: {len(chosen):,}."
+    )
+    return Notice(message=f"{said} Left: {join_words(left)}." if left else said)

@@ -1,0 +1,163 @@
+"""Running tests on each side, in the order that the change suggests, to see what they call."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from kernelwatch.caches import Memo
+from kernelwatch.reach.changes import Changes
+from kernelwatch.runner.context import Run
+from kernelwatch.runner.execute.tests.choice import Candidate, Made
+from kernelwatch.runner.execute.tests.crew import Crew
+from kernelwatch.runner.execute.tests.known import Known, KnownFile
+from kernelwatch.runner.execute.tests.order import Need, Order, wanted_by
+from kernelwatch.suites.pytest.files import conftests_of
+from kernelwatch.suites.source import Source
+from kernelwatch.suites.tests.found import FoundCall, Test, cases_of
+from kernelwatch.suites.tests.suite import Tests
+from kernelwatch.worker import protocol
+from kernelwatch.worker.protocol import Discover, Entry, Failed, Skipped
+
+Problem = Failed | Skipped | None
+# Once every changed line has been reached, tests that are so needed start for this many seconds.
+_SECONDS = {Need.VARIES: 15.0, Need.UNTRIED: 15.0, Need.REST: 5.0}
+_SHARE_OF_BUDGET = 1 / 4  # for looking further while one has not
+# Shards must all make one choice, so they count tests in place of seconds, and use no map.
+_SECONDS_A_TEST = 0.25
+
+
+@dataclass(frozen=True)
+class Side:
+    source: Source
+    suite: Tests
+    entries: dict[str, Entry]
+    tests: dict[str, Test] = field(default_factory=dict)  # those collected so far
+    problems: dict[str, Problem] = field(default_factory=dict)  # of each file or test that ran
+
+
+class Survey:
+    def __init__(
+        self, run: Run, crew: Crew, sides: Sequence[Side], changes: Sequence[Changes], lanes: int
+    ) -> None:
+        """Head's side comes first. With no `changes`, every test function runs once."""
+        self._run, self._crew, self.sides, self.changes = run, crew, sides, changes
+        self._lanes, self._is_shard = lanes, run.options.shard is not None
+        self._head, patterns = sides[0], run.options.patterns
+        self.candidates: list[Candidate] = []
+        self.ran: list[str] = []
+        self._unreached = {(n, piece) for n, each in enumerate(changes) for piece in each.important}
+        self._maps: dict[str, KnownFile] = {}
+        self._started: float | None = None
+        self.order = Order(set().union(*(each.words for each in changes)), self._may_reach)
+        files = list(self._head.entries)
+        for file in wanted_by(patterns, files) or files:
+            kept = self._memo(file).read() if changes and not self._is_shard else None
+            is_same = kept and kept.digest == self._head.source.checkout.digests.get(file)
+            self._maps[file] = kept or KnownFile("", {})
+            tests = self._maps[file].tests
+            self.order.put(file, dict.fromkeys(tests if is_same else [file], frozenset()), tests)
+
+    def run(self) -> None:
+        try:
+            with self._run.progress.showing():
+                while batch := self._next_batch():
+                    self._run.progress.show([f"Running tests to see their calls: {batch[0]}"])
+                    self._survey(batch)
+        finally:
+            for file in self._maps.keys() & self._head.problems.keys():
+                self._memo(file).write(self._maps[file])
+
+    def _next_batch(self) -> list[str]:
+        batch: list[str] = []
+        while len(batch) < self._lanes and (best := self.order.peek()) and self._has_time(best[0]):
+            if (file := best[1].partition("::")[0]) in self._head.problems:
+                self.order.take(best[1])
+                batch.append(best[1])
+            else:
+                self._collect(file)
+        return batch
+
+    def _has_time(self, need: Need) -> bool:
+        spent = time.monotonic() - self._started if self._started else 0.0
+        spent = len(self.ran) * _SECONDS_A_TEST if self._is_shard else spent
+        if not self.changes:
+            return need is Need.UNTRIED and not (self._run.options.quick and spent > _SECONDS[need])
+        budget = self._run.options.budget or self._run.config.settings.budget
+        is_lacking = self._unreached or not any(each.pieces for each in self.candidates)
+        return spent < max(_SECONDS[need], bool(is_lacking) * budget * _SHARE_OF_BUDGET)
+
+    def _collect(self, file: str) -> None:
+        having = [side for side in self.sides if file in side.entries]
+        # At first all lanes import the project together.
+        lanes = range(1 if self.ran or self._head.problems else self._lanes)
+        answers = self._crew.ask(
+            {(s.source, n): Discover(s.entries[file]) for s in having for n in lanes}
+        )
+        for side in having:
+            reply = answers[side.source, 0][0]
+            side.problems[file] = None if isinstance(reply, list) else reply
+            side.tests.update({t.node_id: t for t in (() if side.problems[file] else reply)})
+        head, kept = self._head, self._maps[file].tests
+        every = [name for name, test in head.tests.items() if test.info.entry.name == file]
+        digest = "" if head.problems[file] else head.source.checkout.digests[file]
+        self._maps[file] = KnownFile(digest, {name: kept.get(name) for name in every})
+        names = list(filter(head.suite.names, every))
+        names = wanted_by(self._run.options.patterns, names) or names
+        self.order.put(file, {name: head.tests[name].values for name in names}, kept)
+
+    def _survey(self, batch: list[str]) -> None:
+        self._started = self._started or time.monotonic()
+        answers = self._crew.ask(
+            {
+                (side.source, lane): protocol.Survey(side.tests[name].whole)
+                for lane, name in enumerate(batch)
+                for side in self.sides
+                if name in side.tests
+            }
+        )
+        self._crew.release()
+        for lane, name in enumerate(batch):
+            calls = []
+            for side in self.sides:
+                problem, reports = answers.get((side.source, lane), (None, []))
+                side.problems.update({name: problem} if name in side.tests else {})
+                calls.append(reports[0] if reports else [])
+            self._note(name, calls)
+
+    def _note(self, name: str, calls: Sequence[Sequence[FoundCall]]) -> None:
+        made = [
+            {tuple(c.params.values()): Made(c, call) for c, call in cases_of(side.tests[name], own)}
+            if own
+            else {}
+            for side, own in zip(self.sides, calls, strict=True)
+        ]
+        found = [Candidate([side.get(key) for side in made], self.changes) for key in made[0]]
+        self.candidates += found
+        self.ran.append(name)
+        self._unreached.difference_update(*(each.pieces for each in found))
+        is_skipped = isinstance(self._head.problems[name], Skipped)
+        self.order.learn(name, None if is_skipped else any(each.pieces for each in found))
+        # Later pull requests start from base. What stopped early may do more another time.
+        file, keeper = name.partition("::")[0], -1 if name in self.sides[-1].tests else 0
+        if self.sides[keeper].problems[name] is None:
+            own, digests = [file, *conftests_of([file])], self.sides[keeper].source.checkout.digests
+            self._maps[file].tests[name] = Known.of(calls[keeper], own, digests)
+
+    def _may_reach(self, known: Known) -> bool | None:
+        """A test whose own file has changed is new."""
+        head, sides = (
+            self._head.source.checkout.digests,
+            zip(self.sides, self.changes, strict=False),
+        )
+        holding = [c for side, c in sides if known.holds_for(side.source.checkout.digests)]
+        is_edited = any(
+            head.get(file) != digest and self._head.suite.holds(file)
+            for file, digest in known.digests.items()
+        )
+        return any(map(known.may_reach, holding)) if holding and not is_edited else None
+
+    def _memo(self, file: str) -> Memo[KnownFile]:
+        run = self._run
+        return Memo("tests", KnownFile, run.config.asv.project, run.device.model, file)

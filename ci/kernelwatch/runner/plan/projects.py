@@ -1,0 +1,31 @@
+"""A source's files as `reach` reads them."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from kernelwatch.reach.changes import Changes
+from kernelwatch.reach.project import Project
+from kernelwatch.reach.reached import Seen, imported_by
+from kernelwatch.revisions.checkout import changed_paths
+from kernelwatch.suites.source import Source
+
+
+def project_of(source: Source, cases: Sequence[Seen]) -> Project:
+    def inside(paths: Sequence[str | Path]) -> list[str]:
+        return [
+            os.path.relpath(p, source.root) for p in paths if Path(p).is_relative_to(source.root)
+        ]
+
+    folders, benchmarks = inside(source.rules.import_path), inside(source.benchmark_paths())
+    files = source.checkout.digests
+    return Project(source.checkout.root, files, [*folders, "."], benchmarks, imported_by(cases))
+
+
+def changes_on_each_side(head: Source, base: Source) -> list[Changes]:
+    """Head's first."""
+    new, old = project_of(head, []), project_of(base, [])
+    files = [file for file in changed_paths(base.checkout, head.checkout) if not new.is_test(file)]
+    return [Changes(files, old, new), Changes(files, new, old)]

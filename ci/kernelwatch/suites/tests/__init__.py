@@ -1,0 +1,1 @@
+"""Ordinary pytest tests, whose calls into the project become cases."""

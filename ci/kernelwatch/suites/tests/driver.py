@@ -1,0 +1,180 @@
+"""Running ordinary tests in a worker: to see their calls, or up to the one that is a case.
+
+At that call the worker answers the controller from within the test, so the call is measured under
+the test's fixtures, patches and modes. Importing this module imports torch.
+"""
+
+from __future__ import annotations
+
+import gc
+import os
+import tempfile
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache, partial
+from pathlib import Path, PurePosixPath
+from typing import Any
+from unittest.mock import Mock
+
+import pytest
+import torch
+
+from kernelwatch.internals import replacing
+from kernelwatch.measuring.calls import Call
+from kernelwatch.records.pytest_names import split_node_id
+from kernelwatch.source_hashes import source_hash
+from kernelwatch.suites.pytest.session import Session, timeout_of
+from kernelwatch.suites.tests.found import Test, TestCase, TestFile
+from kernelwatch.suites.tests.hook import Listener, Place, hook_imports, listening
+from kernelwatch.suites.tests.observing import Observer
+from kernelwatch.timing.hardware import cuda_in_use, describe_device
+from kernelwatch.timing.workload import seed_everything
+from kernelwatch.tracing.tracer import TRACER
+from kernelwatch.worker.case_scope import CaseScope
+from kernelwatch.worker.driver import CaseEnded, Controller, Driver, PlainFailure
+from kernelwatch.worker.protocol import (
+    BenchmarkInfo,
+    CaseRef,
+    Discover,
+    Entry,
+    ImportRules,
+    Reading,
+    RunWhole,
+)
+from kernelwatch.worker.timed_case import TimedCase
+
+# They would end a paused test, give each process other numbers, or run it elsewhere or twice.
+_IN_THE_WAY = ("timeout", "randomly", "random_order", "pytest_forked", "rerunfailures")
+_PLAIN = (bool, int, float, str, type(None), tuple, torch.dtype)
+
+
+class TestsDriver(Driver):
+    __test__ = False
+
+    def __init__(self, rules: ImportRules, scope: CaseScope, controller: Controller) -> None:
+        super().__init__(rules, scope, controller)
+        self._sessions: dict[Entry, Session] = {}
+        self._test_code: set[str] = set()
+        self._paused: Call | None = None
+        of_tensors = {
+            k: v for kind in reversed(torch.Tensor.__mro__) for k, v in vars(kind).items()
+        }
+        self._stock = [(torch, dict(vars(torch))), (torch.Tensor, of_tensors)]
+        self._hooked = cache(self._name_of_test_code)
+        hook_imports(self._hooked)
+
+    def discover(self, request: Discover) -> list[Test]:
+        tests, infos, entry = [], {}, request.entry
+        with TRACER.set_up():
+            session = self._session(entry)
+        for node_id, item in session.selected.items():
+            if (name := split_node_id(node_id)[0]) not in infos:
+                infos[name] = BenchmarkInfo(
+                    name=name,
+                    entry=entry,
+                    version=source_hash([item.function], salt="tests"),
+                    is_kernel=True,
+                    timeout=timeout_of(item) or entry.timeout,
+                )
+            tests.append(Test(infos[name], node_id, frozenset(_parameters_of(item))))
+        return tests
+
+    def survey(self, case: CaseRef) -> None:
+        observer = Observer(self._hooked)
+        with TRACER.set_up():
+            self._session(case.benchmark.entry)
+        try:
+            with TRACER.set_up_apart():
+                self._run_test(case, observer)
+        finally:  # a test that fails has still made these calls
+            self.controller.report(observer.found)
+
+    def run(self, request: RunWhole) -> Reading:
+        self._run_test(request.case, lambda callee, _: callee)
+        return Reading([1.0], "host", describe_device(cuda_in_use()), imported_project=True)
+
+    def open(self, case: CaseRef) -> TimedCase:
+        assert isinstance(case, TestCase)
+        if self._paused:
+            return TimedCase(self._paused.workload(backward=case.has_backward))
+        paused = []
+
+        def pause(callee: Any, /, *args: Any, **kwargs: Any) -> None:
+            self._paused = Call.of(callee, args, kwargs)
+            paused.append(True)
+            self.scope.forget_compiles()  # or the test's sizes would have tuned for the case's
+            with self._for_measuring():
+                self.controller.serve_case()
+            self._paused = None
+            pytest.skip("Its call has been measured.")
+
+        def listener(callee: Any, place: Place) -> Any:
+            return partial(pause, callee) if place == case.place else callee
+
+        self._session(case.benchmark.entry)
+        self.scope.watch_for_leftovers()
+        try:
+            self._run_test(case, listener)
+        finally:
+            if paused:
+                raise CaseEnded
+        raise PlainFailure("On this revision the test does not make this call.")
+
+    def _run_test(self, case: CaseRef, listener: Listener) -> None:
+        """Raises its first error or skip."""
+        assert isinstance(case, TestCase)
+        entry = case.benchmark.entry
+        session = self._session(entry)
+        os.chdir(self.rules.root)
+        self.scope.begin(case)
+        self.scope.tuning.begin_case(case.node_id)  # its calls are tuned once for all its cases
+        seed_everything(0)
+        # Each process would draw other examples.
+        is_random = hasattr(getattr(session.selected.get(case.node_id), "obj", 0), "hypothesis")
+        try:
+            with listening((lambda callee, _: callee) if is_random else listener):
+                session.run(case.node_id)
+        finally:
+            if session.must_be_closed:
+                self._sessions.pop(entry).close()
+
+    def _session(self, entry: Entry) -> Session:
+        if entry not in self._sessions:
+            assert isinstance(entry, TestFile)
+            self._test_code.update(entry.test_code)
+            root, scratch = Path(self.rules.root), tempfile.mkdtemp(dir=self.scope.shared_dir)
+            seed_everything(0)  # for parameters that are drawn on import
+            self._sessions[entry] = Session(
+                root, root / entry.name, scratch, "--assert=plain", without=_IN_THE_WAY
+            )
+            gc.freeze()  # or the collection after each case would walk through every test
+        return self._sessions[entry]
+
+    def _name_of_test_code(self, file: str) -> str | None:
+        name = PurePosixPath(os.path.relpath(Path(self.rules.root, file), self.rules.root))
+        is_test_code = not self._test_code.isdisjoint(map(str, [name, *name.parents]))
+        return str(name) if is_test_code else None
+
+    def _is_tests_own(self, value: Any) -> bool:
+        code = getattr(value, "__code__", None)
+        return isinstance(value, Mock) or bool(code and self._hooked(code.co_filename))
+
+    @contextmanager
+    def _for_measuring(self) -> Iterator[None]:
+        """Without the tests' own patches of torch, such as an `empty` that fills with NaN."""
+        with ExitStack() as stack:
+            stack.enter_context(warnings.catch_warnings())
+            warnings.simplefilter("ignore")  # pytest may have made them errors
+            for owner, stock in self._stock:
+                for name in stock.keys() & vars(owner).keys():
+                    value = vars(owner)[name]
+                    if value is not stock[name] and self._is_tests_own(value):
+                        stack.enter_context(replacing(owner, name, stock[name]))
+            yield
+
+
+def _parameters_of(item: Any) -> Iterator[tuple[str, str]]:
+    if spec := getattr(item, "callspec", None):
+        for name, value in spec.params.items():
+            yield name, repr(value)[:200] if isinstance(value, _PLAIN) else str(spec.indices[name])

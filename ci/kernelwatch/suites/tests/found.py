@@ -1,0 +1,86 @@
+"""What running a test shows, and the cases that come of it. The controller imports this."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+from kernelwatch.records.pytest_names import split_node_id
+from kernelwatch.tracing.trace import Trace
+from kernelwatch.worker.protocol import BenchmarkInfo, CaseRef, Entry
+
+Build = frozenset[tuple[str, str]]  # a kernel's types, constants and warps
+SIZE = "size"
+
+
+@dataclass(frozen=True)
+class TestFile(Entry):
+    __test__ = False
+    test_code: tuple[str, ...] = ()  # the files and folders that hold tests and their helpers
+
+
+@dataclass(frozen=True)
+class Test:
+    __test__ = False
+    info: BenchmarkInfo
+    node_id: str
+    values: frozenset[tuple[str, str]] = frozenset()  # its parameters
+
+    @property
+    def whole(self) -> TestCase:
+        info = replace(self.info, is_kernel=False, is_exact_kind=True, unit="passes")
+        given = split_node_id(self.node_id)[1]
+        return TestCase(info, {} if given is None else {"id": given}, None, node_id=self.node_id)
+
+
+@dataclass(frozen=True)
+class TestCase(CaseRef):
+    """One call of a test. Without a place it is the whole test, which must only pass."""
+
+    __test__ = False
+    node_id: str = ""
+    place: tuple[str, int] | None = None
+    has_backward: bool = False
+    shape: tuple[int, ...] = ()  # of its leading input, as the test makes it
+
+    def at(self, size: tuple[int, int]) -> TestCase:
+        shape = list(self.shape)
+        shape[size[0]] = size[1]
+        return replace(self, size=size, params={**self.params, SIZE: _text_of(shape)})
+
+
+@dataclass(eq=False)
+class FoundCall:
+    callee: str
+    place: tuple[str, int]
+    facts: dict[str, str]  # its plain arguments, and its tensors' layouts
+    count: int = 1  # of the calls from there that have these facts
+    has_backward: bool = False
+    shape: tuple[int, ...] = ()
+    bytes: int = 0
+    axes: list[tuple[tuple[int, int], int]] = field(default_factory=list)  # as `row_axes` gives
+    builds: dict[str, set[Build]] = field(default_factory=dict)  # by kernel
+    trace: Trace = field(default_factory=Trace)
+
+
+def cases_of(test: Test, calls: Sequence[FoundCall]) -> Iterator[tuple[TestCase, FoundCall]]:
+    """A later call of the same name and shape is named by how it differs from the first."""
+    firsts: dict[tuple[str, str], FoundCall] = {}
+    named, plain = set(), test.whole
+    for call in calls:
+        name, size = call.callee + " with backward" * call.has_backward, _text_of(call.shape)
+        first = firsts.setdefault((name, size), call)
+        others = [f"{k}={v}" for k, v in call.facts.items() if first.facts.get(k) != v]
+        others += [f"no {key}" for key in first.facts if key not in call.facts]
+        params = {**plain.params, "call": " ".join([name, *others]), SIZE: size}
+        # The same arguments may still take another path, after the test has changed a setting.
+        if not others and call.trace.called != first.trace.called:
+            params["call"] += " again"
+        if (key := tuple(params.values())) not in named:
+            named.add(key)
+            case = replace(plain, benchmark=test.info, params=params, place=call.place)
+            yield replace(case, has_backward=call.has_backward, shape=call.shape), call
+
+
+def _text_of(shape: Sequence[int]) -> str:
+    return "x".join(map(str, shape)) or "no rows"

@@ -1,0 +1,118 @@
+"""Finding, by running them, the calls that do the project's work. This imports torch."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from functools import partial
+from typing import Any
+
+import torch
+
+from kernelwatch.internals import torch as torch_internals
+from kernelwatch.internals import triton as triton_internals
+from kernelwatch.measuring.calls import Call, wanting_gradients
+from kernelwatch.suites.tests.found import FoundCall
+from kernelwatch.suites.tests.hook import Place, may_be_case, name_of_callee, unwrapped
+from kernelwatch.tensors.contents import size_of
+from kernelwatch.tensors.resizing import leading, row_axes
+from kernelwatch.tensors.walking import ARRAYS, layouts_of, walk
+from kernelwatch.timing.hardware import cuda_in_use, synchronise
+from kernelwatch.timing.workload import keeping_random_state
+from kernelwatch.tracing.tracer import TRACER
+
+_MOST_KINDS_A_SITE = 8  # a loop over ever other sizes would otherwise give a case for each
+_PLAIN = (bool, int, float, str, type(None), torch.dtype)
+
+
+class Observer:
+    """A listener for `hook.listening`. The tracer must have been started."""
+
+    def __init__(self, is_hooked: Callable[[str], object]) -> None:
+        self.found: list[FoundCall] = []
+        self._is_hooked, self._is_busy = is_hooked, False
+        # By site and callee, each kind of call that was made. None if it is no case.
+        self._kinds: dict[tuple[str, str], dict[str, FoundCall | None]] = {}
+
+    def __call__(self, callee: Any, place: Place) -> Any:
+        if self._is_busy or not may_be_case(callee, self._is_hooked):
+            return callee
+        kinds = self._kinds.setdefault((place[0], name_of_callee(callee)), {})
+        if kinds and not any(kinds.values()):  # as in a reference's loop
+            return callee
+        return partial(self._call, callee, place, kinds)
+
+    def _call(self, callee: Any, place: Place, kinds: Any, /, *args: Any, **kwargs: Any) -> Any:
+        call = Call.of(callee, args, kwargs)
+        named = dict(zip(call.names, call.inputs, strict=True))
+        facts = {name: repr(value) for name, value in named.items() if isinstance(value, _PLAIN)}
+        facts |= {str(path): layout for path, layout in layouts_of(named).items()}
+        if not _arrays_in(call.inputs) and any(
+            map(inspect.isroutine, call.inputs)
+        ):  # as a timer takes
+            return callee(*args, **kwargs)
+        self._is_busy = True
+        try:
+            if (kind := repr(facts)) in kinds or len(kinds) >= _MOST_KINDS_A_SITE:
+                if earlier := kinds.get(kind):
+                    earlier.count += 1
+                return callee(*args, **kwargs)
+            found = FoundCall(name_of_callee(callee), place, facts)
+            returned, is_case = self._observe(partial(callee, *args, **kwargs), call, found)
+        finally:
+            self._is_busy = False
+        kinds[kind] = found if is_case else None
+        self.found += [found] if is_case else []
+        return returned
+
+    def _observe(self, make: partial[Any], call: Call, found: FoundCall) -> tuple[Any, bool]:
+        """A call that raises is no case, and neither is one that leaves no tensor behind."""
+        arrays = _arrays_in(call.inputs)
+        versions = torch_internals.versions_of(arrays)
+        TRACER.forget_call()
+        with ExitStack() as stack:
+            stack.enter_context(triton_internals.before_each_launch(partial(_note_build, found)))
+            stack.enter_context(TRACER.call())
+            returned = make()
+            is_native = _is_native(unwrapped(make.func))
+            is_launch = str(getattr(make.func, "__module__", "")).startswith("triton.")
+            is_projects = is_launch or not all(map(self._is_hooked, TRACER.files_called()))
+            made = _arrays_in([returned])
+            has_written = found.builds or versions != torch_internals.versions_of(arrays)
+            is_case = is_native or (is_projects and bool(made or has_written))
+            if not (is_case and _are_real([*arrays, *made])):
+                return returned, False
+            if wanting_gradients([returned]) and wanting_gradients(call.inputs):
+                with keeping_random_state(), suppress(Exception):
+                    workload = call.workload(backward=True)
+                    workload.run(workload.next_inputs())
+                    found.has_backward = True
+        synchronise()
+        found.trace, lead = TRACER.take(), leading(call.inputs)
+        found.shape = tuple(lead.shape) if lead is not None else ()
+        found.bytes = sum(size_of(t) for t in arrays if isinstance(t, torch.Tensor))
+        # A launch is given its grid and its lengths, which would stay as they are.
+        found.axes = [] if is_launch else row_axes(call.inputs)
+        return returned, True
+
+
+def _note_build(found: FoundCall, kernel: Any, _: object) -> None:
+    found.builds.setdefault(kernel.name, set()).add(triton_internals.build_of(kernel))
+
+
+def _arrays_in(values: Any) -> list[Any]:
+    parts = walk(dict(zip(map(str, range(len(values))), values, strict=True)), into_tensors=False)
+    return [part for _, part in parts if isinstance(part, ARRAYS)]
+
+
+def _are_real(arrays: list[Any]) -> bool:
+    is_capturing = cuda_in_use() and torch.cuda.is_current_stream_capturing()
+    return bool(arrays) and not (is_capturing or any(map(torch_internals.is_unreal, arrays)))
+
+
+def _is_native(callee: Any) -> bool:
+    """An operator that is not torch's own, or a function of the revision's compiled modules."""
+    module = inspect.getmodule(callee) if inspect.isbuiltin(callee) else None
+    is_own = module and TRACER.name_of(getattr(module, "__file__", "<none>"))
+    return bool(is_own) or torch_internals.is_custom_operator(callee)
