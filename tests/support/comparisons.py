@@ -136,6 +136,38 @@ def every_doubt():
     )
 
 
+def several_harms():
+    """One sweep that holds a harm of each kind, with its mildest cases first."""
+
+    def cost(name, unit, base, head, **fields):
+        verdict, ratio = "slower" if head > base else "unchanged", head / base if base else None
+        return Metric(
+            name=name, unit=unit, base=base, head=head, ratio=ratio, verdict=verdict, **fields
+        )
+
+    def launch(factor):
+        return cost("launch_time", "seconds", 2e-5, factor * 2e-5)
+
+    def tiled(rows, launches):
+        return {"kernels": [LaunchedKernel(name="k", config=f"ROWS={rows}", launches=launches)]}
+
+    sync = cost("syncs", "", 0, 1, blocking=True, cause="The new one is at `ops.py:12`.")
+    kinds = {
+        "same": ("unchanged", 1.0, {"identical": True, "metrics": [launch(1)]}),
+        "wrapped": ("unchanged", 1.0, {"metrics": [launch(1.29)]}),
+        "queried": ("unchanged", 1.0, {"metrics": [launch(10.7)]}),
+        "synced": ("unchanged", 1.0, {"metrics": [sync]}),
+        "copied": ("slower", 1.266, {"interval": (1.265, 1.267), "output_differs": True}),
+        "retiled": ("slower", 2.06, {"metrics": [cost("peak_memory", "bytes", 2**20, 2**21)]}),
+        "racy": ("wrong", 0.9, {"reason": "Call 5 is off."}),
+    }
+    cases = [
+        timed("suite.Hard", v, ratio, name, **more) for name, (v, ratio, more) in kinds.items()
+    ]
+    cases[-2].base, cases[-2].head = side(18e-6, **tiled(64, 1)), side(37e-6, **tiled(8, 2))
+    return comparison(*cases, device=GPU)
+
+
 def many(count, slower):
     """`count` cases, of which the first `slower` are ever slower."""
     sides = {"base": side(18e-6), "head": side(18.2e-6), "work": Work(bytes=4.3e7)}

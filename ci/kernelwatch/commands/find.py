@@ -131,7 +131,7 @@ def _report(config: Config, commits: list[str], findings: list[Finding]) -> Iter
 
 def _outcome(case: Case) -> str:
     if case.verdict in ("slower", "faster") and case.ratio:
-        change = format_change(case.ratio, case.higher_is_better, case.unit, case.interval)
+        change = format_change(case.ratio, case.higher_is_better, case.unit)
         return (
             f"{worded(change, case.is_speed)} {format_interval(case.ratio, case.interval)}".rstrip()
         )

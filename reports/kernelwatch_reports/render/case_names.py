@@ -2,14 +2,41 @@
 
 import hashlib
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 
-from kernelwatch_reports.comparison import Case
+from msgspec.structs import replace
+
+from kernelwatch_reports.comparison import Case, Comparison
+from kernelwatch_reports.render.formatting import one_line
 
 _UNNAMED = re.compile(r"param\d+")  # what asv calls a parameter that the benchmark did not name
 _QUOTED = re.compile(r"'([^']+)'")
 _NUMBER = re.compile(r"((?<![\w.])-?\d{1,18}(?:\.\d+)?(?:e[-+]?\d{1,2})?|\d{1,18})", re.ASCII)
+_COMMAND = re.compile(r"(?s)(.*?)(::.*| \(the script\))?")
+_PROGRAM = re.compile(r"(?<![^ /])[^ /]+\.py(?![^ :])|(?<=-m )[^ ]+")
+_LONG_COMMAND = 40
+_MAX_COMMANDS = 20
+
+
+def with_short_scripts(comparison: Comparison) -> tuple[Comparison, list[str]]:
+    """Each long command gives way to its program's name, with a sentence that says so once."""
+    split = {case.name: _COMMAND.fullmatch(case.name) for case in comparison.cases}
+    commands = dict.fromkeys(parts[1] for parts in split.values() if parts)
+    programs = {
+        command: found[0]
+        for command in commands
+        if len(command) > _LONG_COMMAND and " " in command and (found := _PROGRAM.search(command))
+    }
+    uses, seen, short = Counter([*programs.values(), *commands]), Counter[str](), {}
+    for command, program in list(programs.items())[:_MAX_COMMANDS]:
+        seen[program] += 1
+        short[command] = program + f" ({seen[program]})" * (uses[program] > 1)
+    names = {n: short[p[1]] + (p[2] or "") for n, p in split.items() if p and p[1] in short}
+    cases = [replace(case, name=names.get(case.name, case.name)) for case in comparison.cases]
+    quoted = ((one_line(text).replace("`", "'") for text in pair) for pair in short.items())
+    said = [f"`{name}` stands for `{command}`." for command, name in quoted]
+    return replace(comparison, cases=cases), said
 
 
 def benchmark_name(name: str) -> str:

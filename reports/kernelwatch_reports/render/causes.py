@@ -1,12 +1,12 @@
 """The likeliest cause of a case's change, in a sentence. Names in it stand between backticks."""
 
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from kernelwatch_reports.comparison import Case
+from kernelwatch_reports.findings import slowdown
 from kernelwatch_reports.render.formatting import code, count_of, format_value, join_words
-from kernelwatch_reports.render.instructions import Difference
+from kernelwatch_reports.render.instructions import Difference, factor
 from kernelwatch_reports.render.kernel_changes import KernelChange, KernelChanges
 from kernelwatch_reports.render.kernel_names import is_eager
 
@@ -14,6 +14,8 @@ _MAX_NAMES = 4
 _MAX_SETTINGS = 3
 _MAX_EFFECTS = 2
 _SECOND_CAUSE = 0.25  # the share of the change that a second cause needs to be named
+# A count that moved by less than this power of the case's factor cannot be what moved it.
+_LEAST_POWER = 1 / 3
 
 
 @dataclass(frozen=True)
@@ -37,9 +39,15 @@ def likely_cause(case: Case, kernels: KernelChanges) -> Cause | None:
         if not any(group[0].differences for group in named):
             named += differing[:1]
     else:
-        named = differing[:2]
+        # Kernels that only went explain no slowdown, and those that only came no gain.
+        adds = any(change.head if case.verdict == "slower" else change.base for change in replaced)
+        able = [group for group in differing if adds or group is not replaced]
+        named = [group for group in able if group is replaced or any(_explanation(case, group[0]))]
+        named = named[:2] or able[:1]
     if not differing:
         return _nothing_differs(case, kernels)
+    if not named:
+        return None
     causes = [_describe(case, kernels, group) for group in named]
     sentence = "; ".join(cause.sentence for cause in causes)
     return Cause(sentence, causes[0].key)
@@ -67,8 +75,8 @@ def _describe(case: Case, kernels: KernelChanges, group: list[KernelChange]) -> 
     cost = _cost(case, kernels, group) if kernels.shows_times else ""
     if not (change.base and change.head):
         return _replacement(group, cost)
-    settings, effects = _main_differences(change.differences, case.verdict == "slower")
-    parts = [f"runs {d.words}" for d in change.differences if d.kind == "name"]
+    names, settings, effects = _explanation(case, change)
+    parts = [f"runs {d.words}" for d in names]
     if settings:
         same_code = "the same machine code " * bool(change.has_same_code)
         parts.append(f"runs {same_code}with {join_words([d.words for d in settings])}")
@@ -76,6 +84,11 @@ def _describe(case: Case, kernels: KernelChanges, group: list[KernelChange]) -> 
         parts.append(f"has {join_words([d.words for d in effects])}")
     if not change.differences:
         parts.append("is launched as before")
+    elif not parts and change.has_same_code is False:
+        hint = " whose counts do not explain this, so look at how often its loops run"
+        parts.append("has different machine code" + hint * bool(change.kernel.instructions))
+    elif not parts:
+        parts.append("differs in nothing that explains this")
     if cost:
         parts.append(cost)
     predicate = ", and ".join(filter(None, (", ".join(parts[:-1]), parts[-1])))
@@ -83,23 +96,23 @@ def _describe(case: Case, kernels: KernelChanges, group: list[KernelChange]) -> 
     return Cause(f"{code(change.name)} {predicate}", key)
 
 
-def _main_differences(
-    differences: Sequence[Difference], is_slower: bool
-) -> tuple[list[Difference], list[Difference]]:
-    """The settings that were changed, and the effects that would explain the verdict."""
-    settings = [each for each in differences if each.kind == "setting"]
-    others = [each for each in differences if each.kind not in ("setting", "name")]
-    effects = [each for each in others if each.is_worse == is_slower]
-    grid = [each for each in others if each.kind == "grid"]
+def _explanation(case: Case, change: KernelChange) -> tuple[list[Difference], ...]:
+    """Its other name, its changed settings, and the effects of the right direction and size."""
+    names, settings, grid, block = (
+        [each for each in change.differences if each.kind == kind]
+        for kind in ("name", "setting", "grid", "block")
+    )
+    least = factor(slowdown(case) or 1, 1) ** _LEAST_POWER
+    is_slower = case.verdict == "slower"
+    effects = [d for d in change.differences if d.is_worse == is_slower and d.factor >= least]
     telling = [each for each in effects if not each.follows_tile]
-    if len(others) < len(differences):
+    if names or settings:
         effects = telling or grid
     else:
         # Another grid says more than a few more instructions, and the total more than its parts.
         total = [each for each in effects if each.kind == "instructions"]
-        effects = list(dict.fromkeys([*(telling or grid), *effects[:1], *total]))
-        effects = effects or [each for each in others if each.is_worse is None] or others
-    return settings[:_MAX_SETTINGS], effects[:_MAX_EFFECTS]
+        effects = list(dict.fromkeys([*(telling or grid), *effects[:1], *total])) or block
+    return names, settings[:_MAX_SETTINGS], effects[:_MAX_EFFECTS]
 
 
 def _replacement(group: list[KernelChange], cost: str) -> Cause:

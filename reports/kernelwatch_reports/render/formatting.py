@@ -105,17 +105,14 @@ def format_value(value: float | None, unit: str | None, digits: int = 3) -> str:
     return f"{number} {symbol}".rstrip()
 
 
-def format_factor(factor: float, *, finely: bool = False) -> str:
-    if 1 < factor < (10 if finely else 1.01):
+def format_factor(factor: float) -> str:
+    if 1 < factor < 1.01:
         return f"{factor:.3f}x"
     return f"{factor:.2f}x" if 0.1 <= factor < 10 else f"{format_number(factor)}x"
 
 
 def format_change(
-    ratio: float | None,
-    higher_is_better: bool = False,
-    unit: str | None = None,
-    interval: tuple[float, float] | None = None,
+    ratio: float | None, higher_is_better: bool = False, unit: str | None = None
 ) -> str:
     """Head over base in words: "1.04x slower". A size is larger or smaller."""
     if ratio is None or not is_ratio(ratio):
@@ -123,9 +120,7 @@ def format_change(
     factor = max(ratio, 1 / ratio)
     if factor < 1.0005:
         return "1.00x"
-    # Rounded to 1.01x, 1.0146 would fall outside its own interval of [1.014, 1.015].
-    low, high = _turned(ratio, interval) or (0, math.inf)
-    text = format_factor(factor, finely=not round(low, 3) <= round(factor, 2) <= round(high, 3))
+    text = format_factor(factor)
     if unit == "bytes":
         return f"{text} {'larger' if ratio > 1 else 'smaller'}"
     return f"{text} {'faster' if (ratio > 1) == higher_is_better else 'slower'}"
@@ -138,14 +133,14 @@ def worded(words: str, is_speed: bool) -> str:
 
 def format_interval(ratio: float | None, interval: tuple[float, float] | None) -> str:
     """The interval around the factor that `format_change` gives: "[1.038, 1.049]"."""
-    bounds = _turned(ratio, interval)
-    return f"[{', '.join(map(_bound, bounds))}]" if bounds else ""
-
-
-def _turned(ratio: float | None, interval: tuple[float, float] | None) -> list[float]:
     if ratio is None or interval is None or not all(map(is_ratio, (ratio, *interval))):
-        return []
-    return sorted(bound if ratio >= 1 else 1 / bound for bound in interval)
+        return ""
+    factor = max(ratio, 1 / ratio)
+    low, high = sorted(bound if ratio >= 1 else 1 / bound for bound in interval)
+    # Written as 1.01x, 1.0146 would fall outside [1.014, 1.015], which is then rounded outwards.
+    if 1.01 <= factor < 10 > high and not round(low, 3) <= round(factor, 2) <= round(high, 3):
+        return f"[{math.floor(100 * low) / 100:.2f}, {math.ceil(100 * high) / 100:.2f}]"
+    return f"[{_bound(low)}, {_bound(high)}]"
 
 
 def _bound(factor: float) -> str:

@@ -3,6 +3,7 @@
 The counts are of instructions in the code, not of those executed: a loop's body counts once.
 """
 
+import math
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -18,6 +19,7 @@ class Difference(NamedTuple):
     words: str
     is_worse: bool | None = None  # None where it could go either way
     follows_tile: bool = False  # whether any other tile would move it too
+    factor: float = math.inf  # how far a count moved, either way
 
 
 LOCAL_ACCESSES = "spills or other local-memory accesses"
@@ -62,6 +64,10 @@ def amount(old: int, new: int) -> str:
     return "no" if not new else "new" if not old else "more" if new > old else "fewer"
 
 
+def factor(old: float, new: float) -> float:
+    return max(old / new, new / old) if min(old, new) > 0 else math.inf
+
+
 def _count(counts: Counts, opcodes: str) -> int:
     return sum(_of_class(counts, opcodes).values())
 
@@ -102,11 +108,15 @@ def _count_differences(base: Counts, head: Counts) -> Iterator[Difference]:
         if max(old, new) > _NOTABLE * min(old, new):
             words = f"{amount(old, new)} {name} ({old:,} → {new:,})"
             follows_tile = bool(old and new) or rank >= _STRUCTURAL
-            yield Difference(name, words, (new > old) == more_is_worse, follows_tile)
+            yield Difference(
+                name, words, (new > old) == more_is_worse, follows_tile, factor(old, new)
+            )
 
 
 def _total_difference(base: Counts, head: Counts) -> Iterator[Difference]:
     old, new = sum(base.values()), sum(head.values())
     if old != new:
         words = f"{amount(old, new)} instructions ({old:,} → {new:,})"
-        yield Difference("instructions", words, new > old, follows_tile=True)
+        yield Difference(
+            "instructions", words, new > old, follows_tile=True, factor=factor(old, new)
+        )

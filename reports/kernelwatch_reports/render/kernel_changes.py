@@ -20,6 +20,7 @@ from kernelwatch_reports.render.instructions import (
     LOCAL_ACCESSES,
     Difference,
     amount,
+    factor,
     mix_differences,
 )
 from kernelwatch_reports.render.kernel_names import match_kernels, short_name
@@ -105,6 +106,7 @@ class KernelChanges:
     changes: list[KernelChange]
     # The profiler's times are of single calls. They are used only where they bear out the case's.
     is_timed: bool
+    is_unmoved: bool = False  # the case's own figure did not change
 
     @cached_property
     def added_seconds(self) -> float:
@@ -117,6 +119,10 @@ class KernelChanges:
 
     @property
     def caveat(self) -> str:
+        if self.is_unmoved:
+            return (
+                "These are one ordinary call's launches. The timed GPU work took as long as before."
+            )
         if self.is_timed or len(self.changes) < 2:
             return ""
         return "The profiler's times for single calls do not bear the result out, and are left out."
@@ -187,7 +193,7 @@ def kernel_changes(case: Case) -> KernelChanges:
         changes.sort(key=lambda change: -change.added_seconds / added)
     else:
         changes.sort(key=lambda change: not change.differences)
-    return KernelChanges(changes, is_timed)
+    return KernelChanges(changes, is_timed, is_unmoved=case.verdict == "unchanged")
 
 
 def _seconds(kernels: Sequence[LaunchedKernel | None]) -> float:
@@ -200,7 +206,12 @@ def _differences(base: LaunchedKernel, head: LaunchedKernel) -> Iterator[Differe
     if base.launches != head.launches:
         words = f"{'more' if head.launches > base.launches else 'fewer'} launches"
         words += f" ({base.launches:,} → {head.launches:,})"
-        yield Difference("launches", words, head.launches > base.launches)
+        yield Difference(
+            "launches",
+            words,
+            head.launches > base.launches,
+            factor=factor(base.launches, head.launches),
+        )
     yield from _setting_differences(base, head)
     spills = list(_spill_difference(base.spills, head.spills))
     mix = mix_differences(base.instructions, head.instructions)
@@ -273,7 +284,7 @@ def _occupancy_difference(base: LaunchedKernel, head: LaunchedKernel) -> Iterato
     if 0 < old <= 1 and 0 < new <= 1 and not math.isclose(old, new):
         limit = f", limited by {head.occupancy_limit}" if head.occupancy_limit and new < old else ""
         words = f"{'lower' if new < old else 'higher'} occupancy ({old:.0%} → {new:.0%}{limit})"
-        yield Difference("occupancy", words, new < old)
+        yield Difference("occupancy", words, new < old, factor=factor(old, new))
 
 
 def _resource_differences(base: LaunchedKernel, head: LaunchedKernel) -> Iterator[Difference]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from kernelwatch_reports.comparison import Case, Comparison, Device, Notice
 from kernelwatch_reports.render import conditions, summary, unmeasured
-from kernelwatch_reports.render.case_names import benchmark_name, params_text
+from kernelwatch_reports.render.case_names import benchmark_name, params_text, with_short_scripts
 from kernelwatch_reports.render.formatting import clip, count_of, join_words, one_line
 from kernelwatch_reports.render.kernel_changes import KERNEL_HEADINGS
 from kernelwatch_reports.render.leads import Lead, Leads
@@ -44,7 +44,8 @@ def render_heading(tone: summary.Tone, sentence: str) -> str:
 
 def render_details(comparison: Comparison, limit: int, links: Sequence[str] = ()) -> str:
     """All below the heading, in at most `limit` bytes, with a count of what did not fit."""
-    top = list(_conditions(comparison, links))
+    comparison, commands = with_short_scripts(comparison)
+    top = [*_conditions(comparison, links), *map(_text, commands)]
     bottom = _footnote(comparison)
     leads = Leads(comparison)
     sections, said = leads.sections, leads.worth_saying
@@ -116,7 +117,11 @@ def _lead(lead: Lead, device: Device | None, with_kernels: bool) -> str:
     parts = [" ".join(map(_text, lead.sentences))]
     if lead.sweep and len(lead.sweep.axes) > 1:
         parts.append(_by_parameter(lead.sweep))
-    if with_kernels and (row := case_row(lead.case, device)).kernels.shows_times:
+    if (
+        with_kernels
+        and not lead.finding.metric
+        and (row := case_row(lead.case, device)).kernels.shows_times
+    ):
         parts += _kernels(row)
     return "\n\n".join(parts) + "\n"
 
@@ -141,20 +146,18 @@ def _tables(section: summary.Section, device: Device | None, leads: Leads) -> li
 
     if section.folded:
         return [table(section.cases, _fold(title))]
-    groups = gathered(section.cases, leads.sweeps)
-    loose = [case for group in groups if len(group) <= _OPEN_ROWS_OF_A_SWEEP for case in group]
+    loose, groups = gathered(section.cases, leads.sweeps, _OPEN_ROWS_OF_A_SWEEP)
     first, rest = loose[:_OPEN_ROWS], loose[_OPEN_ROWS:]
     listings = [
         table(first, f"**{title}**\n", ""),
         table(rest, _fold(f"{section.title}: {len(rest):,} more")),
     ]
     for group in groups:
-        if len(group) > _OPEN_ROWS_OF_A_SWEEP:
-            # Inside <summary>, Markdown is read only between blank lines.
-            name = inline_code(benchmark_name(group[0].name))
-            summed = f"\n\n{section.title}: {count_of(len(group), 'case')} of {name}\n\n"
-            rows = [case_row(case, device) for case in group]
-            listings.append(_table(what, rows, None, _fold(summed), _END_FOLD))
+        # Inside <summary>, Markdown is read only between blank lines.
+        name = inline_code(benchmark_name(group[0].name))
+        summed = f"\n\n{section.title}: {count_of(len(group), 'case')} of {name}\n\n"
+        rows = [case_row(case, device) for case in group]
+        listings.append(_table(what, rows, None, _fold(summed), _END_FOLD))
     return listings
 
 
@@ -191,7 +194,7 @@ def _name_cell(row: Row, whole: bool) -> str:
 
 
 def _change_cell(row: Row) -> str:
-    change = _unbroken(row.change)
+    change = " ".join(filter(None, map(_unbroken, (row.metric, row.amount))))
     return _lines([f"**{change}**" if row.is_decided else change, _unbroken(row.interval)])
 
 
@@ -229,7 +232,7 @@ def _explanations(comparison: Comparison, leads: Leads) -> Listing:
         or not leads.stands_for(case)
         if case.reproduce or any(s and (s.failure or s.kernels) for s in (case.base, case.head))
     ]
-    shown = leads.worth_saying[0].case if leads.worth_saying else None
+    shown = next((lead.case for lead in leads.worth_saying[:1] if not lead.finding.metric), None)
     rows = (case_row(case, comparison.device) for case in cases)
     items = ("\n\n".join(_explain(row, row.case is shown)) + "\n" for row in rows)
     opening = _fold("Launched kernels, tracebacks and commands to reproduce")

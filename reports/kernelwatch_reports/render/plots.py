@@ -28,7 +28,7 @@ class ChangeAxis:
     """One axis for all the rows of a report."""
 
     def __init__(self, cases: list[Case]) -> None:
-        ratios = [c.ratio for c in cases if c.verdict in TIMED and c.ratio and is_ratio(c.ratio)]
+        ratios = [figure[0] for case in cases if (figure := _plotted(case))]
         largest = max((max(ratio, 1 / ratio) for ratio in ratios), default=1.0)
         self.reach, self.label = next((r for r in _REACHES if largest <= r[0]), _REACHES[-1])
 
@@ -37,17 +37,22 @@ class ChangeAxis:
         return round(50 + 50 * max(-1.0, min(1.0, stretched / end)), 1)
 
     def mark(self, case: Case) -> Mark | None:
-        if case.verdict not in TIMED or case.ratio is None or not is_ratio(case.ratio):
+        if not (figure := _plotted(case)):
             return None
-        if case.identical or (case.verdict == "unchanged" and leading_metric(case)):
-            return None  # the row does not give the case's own ratio
-        bounds = case.interval if case.interval and all(map(is_ratio, case.interval)) else None
-        point, *ends = (
-            self.position(1 / ratio if lower_is_worse(case) else ratio)
-            for ratio in (case.ratio, *(bounds or (case.ratio, case.ratio)))
-        )
-        threshold = self.position(1 + abs(case.threshold or 0)) - 50
-        return Mark(point, min(ends), max(ends), round(threshold, 1))
+        point, *ends = map(self.position, figure)
+        threshold = 0 if leading_metric(case) else abs(case.threshold or 0)
+        return Mark(point, min(ends), max(ends), round(self.position(1 + threshold) - 50, 1))
+
+
+def _plotted(case: Case) -> list[float]:
+    """The ratio that the row gives and the ends of its interval, so that above 1 is worse."""
+    metric = leading_metric(case)
+    ratio, interval = (metric or case).ratio, (metric or case).interval
+    if case.verdict not in TIMED or not is_ratio(ratio) or (case.identical and not metric):
+        return []
+    bounds = interval if interval and all(map(is_ratio, interval)) else (ratio, ratio)
+    is_turned = (ratio > 1) == (metric.verdict == "faster") if metric else lower_is_worse(case)
+    return [1 / each if is_turned else each for each in (ratio, *bounds)]
 
 
 def samples_json(case: Case) -> str:

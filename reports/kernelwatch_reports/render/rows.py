@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
+from kernelwatch_reports import findings
 from kernelwatch_reports.comparison import Case, Device, Failure, Side, is_ratio
-from kernelwatch_reports.findings import lower_is_worse
+from kernelwatch_reports.findings import Finding, Kind, lower_is_worse
 from kernelwatch_reports.render.case_names import case_title
 from kernelwatch_reports.render.causes import likely_cause
 from kernelwatch_reports.render.formatting import (
@@ -16,14 +17,15 @@ from kernelwatch_reports.render.formatting import (
     worded,
 )
 from kernelwatch_reports.render.kernel_changes import KernelChanges, kernel_changes
-from kernelwatch_reports.render.metric_words import metric_change, metric_sentences
+from kernelwatch_reports.render.metric_words import metric_change, metric_sentence, metric_sentences
 from kernelwatch_reports.render.rates import format_rate, format_share
-from kernelwatch_reports.render.summary import leading_metric, metric_name
+from kernelwatch_reports.render.summary import Tone, leading_metric, metric_name, tone_of
 
 MARK_MEANINGS = {
     "edited": "the benchmark or its reference differs between the revisions",
     "preexisting": "fails on base too, in the same way, so it does not block",
     "advisory": "reported, but set not to block",
+    "not blocking": "this metric is reported, and the settings do not let it block",
     "base's rules": "head's own rules and benchmarks would pass it, so the label can accept it",
     "other inputs": "its inputs differ in shape or dtype, so the sides are not compared",
     "other output": "head's output differs from base's",
@@ -39,30 +41,36 @@ class Row:
     case: Case
     title: str
     marks: list[str]
+    worst: Finding
+    # The metric that the next four are of, or "" for the case's own figure.
+    metric: str  # this, the amount and the interval hold no text from the document
     base: str
     head: str
-    change: str  # this and the interval hold no text from the document
+    amount: str
     interval: str
     rate: str
     share: str
     speedups: list[str]
     reason: str  # why it failed, was skipped or is undecided
     cause: str  # what its kernels suggest, with names between backticks
-    metrics: list[str]
+    figures: dict[str, Tone]  # a sentence on each of its other figures that is news
     failures: list[tuple[str, Failure]]  # by side
     kernels: KernelChanges
+
+    @property
+    def change(self) -> str:
+        return f"{self.metric} {self.amount}".lstrip()
 
     @property
     def is_decided(self) -> bool:
         """Whether `change` is a finding, rather than noise or a mere fact."""
         verdicts = ("slower", "faster", "wrong", "broken", "fixed")
-        metric = leading_metric(self.case) if self.case.verdict == "unchanged" else None
-        return (metric or self.case).verdict in verdicts
+        return (leading_metric(self.case) or self.case).verdict in verdicts
 
     @property
     def remarks(self) -> list[str]:
         """All that is said of it, but for the cause."""
-        return [*filter(None, [self.reason]), *self.metrics, *self.case.notes]
+        return [*filter(None, [self.reason]), *self.figures, *self.case.notes]
 
 
 def case_row(case: Case, device: Device | None) -> Row:
@@ -77,24 +85,45 @@ def case_row(case: Case, device: Device | None) -> Row:
     ]
     kernels = kernel_changes(case)
     cause = likely_cause(case, kernels)
-    change, interval = _change(case)
+    amount, interval = _change(case)
+    found, unit, metric = findings.of_case(case), case.unit, leading_metric(case)
+    tones = {metric_sentence(each): tone_of(each) for each in found if each.metric}
+    figures = {sentence: tones.get(sentence, "good") for sentence in metric_sentences(case)}
+    if metric:
+        own = f"{figure_name(case)} {format_value(base, unit)} → {format_value(head, unit)}"
+        said = next(each for each in found if each.metric is metric)
+        if said.kind is not Kind.TRADE:  # the columns say it
+            del figures[metric_sentence(said)]
+            figures = {metric.cause: "plain", **figures} if metric.cause else figures
+        figures[f"{own} ({amount})"] = "plain"
+        base, head, unit = metric.base, metric.head, metric.unit
+        amount, interval = metric_change(metric), format_interval(metric.ratio, metric.interval)
     return Row(
         case=case,
         title=case_title(case.name, case.params),
         marks=case_marks(case),
-        base=format_value(base, case.unit),
-        head=format_value(head, case.unit),
-        change=change,
+        worst=found[0],
+        metric=metric_name(metric) if metric else "",
+        base=format_value(base, unit),
+        head=format_value(head, unit),
+        amount=amount,
         interval=interval,
         rate=format_rate(case.work, seconds),
         share=format_share(case.work, seconds, device),
         speedups=_speedups(case.head) if case.head and case.verdict != "wrong" else [],
         reason=case.reason or _failure_reason(failures),
         cause=cause.sentence if cause else "",
-        metrics=metric_sentences(case),
+        figures=figures,
         failures=failures,
         kernels=kernels,
     )
+
+
+def figure_name(case: Case) -> str:
+    """What the case's own figure is, to tell it from its metrics."""
+    if case.unit != "seconds":
+        return "value"
+    return "GPU time" if case.timer in ("graph", "events") else "time"
 
 
 def _speedups(side: Side) -> list[str]:
@@ -106,10 +135,12 @@ def _speedups(side: Side) -> list[str]:
 
 
 def case_marks(case: Case) -> list[str]:
+    metric = leading_metric(case)
     flags = {
         "edited": case.edited,
         "preexisting": case.preexisting,
         "advisory": case.advisory,
+        "not blocking": metric and metric.verdict == "slower" and not metric.blocking,
         "base's rules": case.excused,
         "other inputs": case.inputs_differ,
         "other output": case.output_differs,
@@ -127,15 +158,12 @@ def mark_legend(cases: list[Case]) -> list[str]:
 
 
 def _change(case: Case) -> tuple[str, str]:
-    if (metric := leading_metric(case)) and case.verdict == "unchanged":
-        change = f"{metric_name(metric)} {metric_change(metric, metric.interval)}"
-        return change, format_interval(metric.ratio, metric.interval)
     if case.identical:
         return "identical", ""
     if case.ratio is None or not is_ratio(case.ratio):
         return worded(case.verdict, case.is_speed), ""
     if case.verdict in ("slower", "faster"):
-        change = format_change(case.ratio, lower_is_worse(case), case.unit, case.interval)
+        change = format_change(case.ratio, lower_is_worse(case), case.unit)
         return worded(change, case.is_speed), format_interval(case.ratio, case.interval)
     if case.verdict in ("unchanged", "inconclusive"):
         # No "slower" or "faster" here: those words are verdicts.

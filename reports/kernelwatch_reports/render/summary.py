@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from kernelwatch_reports import findings
-from kernelwatch_reports.comparison import Case, Comparison, Metric, is_ratio
-from kernelwatch_reports.findings import TIMED, Finding, Kind, slowdown
+from kernelwatch_reports.comparison import Case, Comparison, Metric
+from kernelwatch_reports.findings import TIMED, Finding, Harm, Kind, slowdown
 from kernelwatch_reports.render.case_names import file_of, in_natural_order
 from kernelwatch_reports.render.formatting import (
     count_of,
@@ -76,8 +76,42 @@ def sections(comparison: Comparison) -> list[Section]:
     worst = [(findings.of_case(case)[0], case) for case in in_natural_order(comparison.cases)]
     grouped: dict[str, list[Case]] = defaultdict(list)
     for finding, case in sorted(worst, key=lambda pair: pair[0].order):
-        grouped["worse" if finding.gated else finding.kind.section].append(case)
+        grouped[_section_of(finding)].append(case)
+    return _as_sections(grouped)
+
+
+def _section_of(finding: Finding) -> str:
+    return "worse" if finding.gated else finding.kind.section
+
+
+def _as_sections(grouped: dict[str, list[Case]]) -> list[Section]:
     return [Section(key, *style, grouped[key]) for key, style in _SECTIONS.items() if grouped[key]]
+
+
+def topics(comparison: Comparison) -> list[Section]:
+    """As `sections`, but a case is also in those of its lesser harms, as the headline counts it."""
+    grouped: dict[str, list[Case]] = defaultdict(list)
+    for case in comparison.cases:
+        found = findings.of_case(case)
+        for key in {_section_of(found[0]), *(each.kind.section for each in found if each.harm)}:
+            grouped[key].append(case)
+    return _as_sections(grouped)
+
+
+def worst_first(cases: Sequence[Case]) -> list[Case]:
+    """By their harm, and those that do none from the slowest to the fastest."""
+
+    def key(case: Case) -> tuple[bool | float, ...]:
+        worst = findings.of_case(case)[0]
+        return (
+            (False, *worst.order) if worst.harm >= Harm.WARNING else (True, -(slowdown(case) or 1))
+        )
+
+    return sorted(cases, key=key)
+
+
+def tone_of(finding: Finding) -> Tone:
+    return "bad" if finding.harm >= Harm.REGRESSION else _SECTIONS[finding.kind.section][1]
 
 
 def headline(comparison: Comparison) -> str:
@@ -140,11 +174,13 @@ def family_of(name: str, cases: list[Case]) -> Family:
 
 
 def leading_metric(case: Case) -> Metric | None:
-    """The metric that is the news, where the case's own figure did not move."""
-    if case.verdict not in ("unchanged", "inconclusive"):
-        return None
-    metrics = (finding.metric for finding in findings.of_case(case))
-    return next((metric for metric in metrics if metric and is_ratio(metric.ratio)), None)
+    """The metric that is the news, because it ranks above any change in the case's own figure."""
+    for finding in findings.of_case(case) if case.verdict in TIMED else ():
+        if finding.kind in (Kind.SLOWER, Kind.MAYBE_SLOWER, Kind.FASTER, Kind.METRIC_MINOR):
+            return None
+        if finding.metric:
+            return finding.metric
+    return None
 
 
 def metric_name(metric: Metric) -> str:

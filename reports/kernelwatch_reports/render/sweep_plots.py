@@ -5,11 +5,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from kernelwatch_reports import findings
 from kernelwatch_reports.comparison import Case
-from kernelwatch_reports.findings import slowdown
+from kernelwatch_reports.findings import TIMED, slowdown
 from kernelwatch_reports.render.case_names import natural_ranks
-from kernelwatch_reports.render.formatting import format_number
-from kernelwatch_reports.render.sweeps import Axis, Sweep
+from kernelwatch_reports.render.summary import worst_first
+from kernelwatch_reports.render.sweeps import Axis, Sweep, is_plainly_timed
 
 _MAX_CURVES = 6
 _MAX_CELLS = 4000
@@ -38,7 +39,6 @@ class Curves:
 @dataclass(frozen=True)
 class Cell:
     case: Case
-    speedup: str
     strength: int  # in percent of the full colour
 
 
@@ -60,26 +60,33 @@ def picture_of(sweep: Sweep) -> Curves | HeatMap | None:
     names, name = list(natural_ranks(groups)), ", ".join(axis.name for axis in others)
     cells = len(names) * len(main.values)
     is_grid = any(a.is_numeric for a in others) and len(sweep.cases) >= _LEAST_FILLED * cells
-    if main.is_numeric and len(main.values) > 2 and len(names) <= _MAX_CURVES and not is_grid:
+    # A curve of times cannot show a wrong case, or one whose news is a metric.
+    is_line = main.is_numeric and len(main.values) > 2 and all(map(is_plainly_timed, sweep.cases))
+    if is_line and len(names) <= _MAX_CURVES and not is_grid:
         return _curves(sweep.cases, main, [f"{name} = {g}" if name else "" for g in groups])
     if cells > _MAX_CELLS:
         return None
-    reach = max(max(abs(_log_speedup(case)) for case in sweep.cases), math.log(1.05))
+    sizes = {id(case): _size(case) for case in sweep.cases}
+    reach = max([*filter(math.isfinite, sizes.values()), math.log(1.05)])
     found = {
-        place: Cell(case, _speedup_text(case), round(12 + 48 * abs(_log_speedup(case)) / reach))
+        place: Cell(case, round(20 + 45 * min(1, sizes[id(case)] / reach)))
         for place, case in zip(zip(groups, main.of_case, strict=True), sweep.cases, strict=True)
     }
-    rows = {group: [found.get((group, value)) for value in main.values] for group in names}
-    return HeatMap(main.name, name, main.values, rows)
+    columns = main.values
+    if not (others or main.is_numeric):  # mere words have no order of their own
+        value_of = dict(zip(map(id, sweep.cases), main.of_case, strict=True))
+        columns = list(dict.fromkeys(value_of[id(case)] for case in worst_first(sweep.cases)))
+    rows = {group: [found.get((group, value)) for value in columns] for group in names}
+    return HeatMap(main.name, name, columns, rows)
 
 
 def _log_speedup(case: Case) -> float:
     return -math.log(slowdown(case) or 1.0)
 
 
-def _speedup_text(case: Case) -> str:
-    speedup = math.exp(_log_speedup(case))
-    return f"{speedup:.2f}" if 0.01 <= speedup < 10 else format_number(speedup, 2)
+def _size(case: Case) -> float:
+    """Of its worst finding, as a logarithm. A failure is off the scale."""
+    return math.log(findings.of_case(case)[0].factor) if case.verdict in TIMED else math.inf
 
 
 def _curves(cases: Sequence[Case], size: Axis, groups: list[str]) -> Curves:

@@ -9,7 +9,7 @@ from functools import cached_property
 from itertools import accumulate
 
 from kernelwatch_reports.comparison import Case
-from kernelwatch_reports.findings import slowdown
+from kernelwatch_reports.findings import TIMED, slowdown
 from kernelwatch_reports.render.case_names import (
     benchmark_name,
     in_natural_order,
@@ -17,7 +17,7 @@ from kernelwatch_reports.render.case_names import (
     value_text,
 )
 from kernelwatch_reports.render.formatting import code, count_of, format_factor, join_words, worded
-from kernelwatch_reports.render.summary import Family, family_of, to_sum_up
+from kernelwatch_reports.render.summary import Family, family_of, leading_metric, to_sum_up
 
 _FEWEST_CASES = 4
 _MAX_AXES = 8
@@ -56,7 +56,7 @@ class Axis:
 @dataclass(frozen=True)
 class Sweep:
     name: str
-    cases: list[Case]  # those that were timed, in their natural order
+    cases: list[Case]  # those that were timed or failed, in their natural order
     axes: list[Axis]
 
     @cached_property
@@ -90,13 +90,13 @@ class Sweep:
         return id(case) in self._members
 
     def worded(self, words: str) -> str:
-        return worded(words, self.cases[0].is_speed)
+        return worded(words, all(case.is_speed for case in self.cases))
 
     def by_value(self, axis: Axis) -> list[Family]:
         groups: dict[str, list[Case]] = defaultdict(list)
         for value, case in zip(axis.of_case, self.cases, strict=True):
-            groups[value].append(case)
-        return [family_of(value, groups[value]) for value in axis.values]
+            groups[value] += [case] * (case.verdict in TIMED)
+        return [family_of(value, groups[value]) for value in axis.values if groups[value]]
 
     @cached_property
     def _cuttable(self) -> list[Axis]:
@@ -179,11 +179,16 @@ def sweeps(cases: Sequence[Case]) -> dict[str, Sweep]:
     timed: dict[str, list[Case]] = defaultdict(list)
     for case in to_sum_up(cases):
         timed[case.name].append(case)
+    failed: dict[tuple[str, ...], list[Case]] = defaultdict(list)
+    for case in cases:
+        if case.verdict in ("wrong", "broken"):
+            failed[(case.name, *case.params)].append(case)
     found = {}
     for name, members in timed.items():
         changed = sum(case.verdict in ("slower", "faster") for case in members)
         if len(members) >= _FEWEST_CASES and changed > 1:
-            ordered = in_natural_order(members)
+            shapes = dict.fromkeys((name, *case.params) for case in members)
+            ordered = in_natural_order([*members, *(c for shape in shapes for c in failed[shape])])
             if axes := _axes(ordered):
                 found[name] = Sweep(name, ordered, axes)
     return found
@@ -194,12 +199,24 @@ def sweep_of(case: Case, found: dict[str, Sweep]) -> Sweep | None:
     return sweep if sweep and case in sweep else None
 
 
-def gathered(cases: Sequence[Case], found: dict[str, Sweep]) -> list[list[Case]]:
-    """The cases in their order, but each sweep's together and in their natural order."""
-    groups: dict[str | int, list[Case]] = defaultdict(list)
-    for index, case in enumerate(cases):
-        groups[case.name if sweep_of(case, found) else index].append(case)
-    return [in_natural_order(group) if group[1:] else group for group in groups.values()]
+def gathered(
+    cases: Sequence[Case], found: dict[str, Sweep], most: int
+) -> tuple[list[Case], list[list[Case]]]:
+    """The cases to list singly, and each sweep that has over `most` here, all in their order.
+
+    A case that fails, or whose news is a metric, is not what its sweep's sentence speaks of.
+    """
+    groups: dict[str, list[Case]] = defaultdict(list)
+    for case in cases:
+        if sweep_of(case, found) and is_plainly_timed(case):
+            groups[case.name].append(case)
+    long = [group for group in groups.values() if len(group) > most]
+    folded = {id(case) for group in long for case in group}
+    return [case for case in cases if id(case) not in folded], long
+
+
+def is_plainly_timed(case: Case) -> bool:
+    return case.verdict in TIMED and not leading_metric(case)
 
 
 def _axes(cases: list[Case]) -> list[Axis]:

@@ -12,6 +12,7 @@ from kernelwatch_reports import findings
 from kernelwatch_reports.comparison import Case, Comparison
 from kernelwatch_reports.findings import Kind
 from kernelwatch_reports.render import conditions, summary, unmeasured
+from kernelwatch_reports.render.case_names import with_short_scripts
 from kernelwatch_reports.render.formatting import one_line, printable
 from kernelwatch_reports.render.kernel_changes import KERNEL_HEADINGS
 from kernelwatch_reports.render.leads import Leads
@@ -31,9 +32,12 @@ _GAP = "  "
 
 
 def print_comparison(comparison: Comparison, console: Console) -> None:
+    comparison, commands = with_short_scripts(comparison)
     page = _Page(console.width)
     page.say(summary.headline(comparison), f"bold {_STYLES[summary.tone(comparison)]}")
     _add_conditions(page, comparison)
+    for command in commands:
+        page.line(command.replace("`", ""), "dim")
     leads = Leads(comparison)
     for lead in leads.worth_saying:
         page.line()
@@ -102,9 +106,7 @@ def _add_cases(page: _Page, comparison: Comparison, leads: Leads) -> None:
     shown = {
         section.key: [
             case_row(case, comparison.device)
-            for group in gathered(section.cases, leads.sweeps)
-            for case in group
-            if len(group) <= _MAX_FOLDED_ROWS or leads.is_led_by(case)
+            for case in _listed(section.cases, leads)
             if not _is_merely_unfinished(case, comparison)
         ]
         for section in sections
@@ -135,6 +137,13 @@ def _add_cases(page: _Page, comparison: Comparison, leads: Leads) -> None:
     if explained > _MAX_EXPLAINED_CASES:
         page.line()
         page.say("report.html has the other cases' kernels, tracebacks and commands.", "dim")
+
+
+def _listed(cases: list[Case], leads: Leads) -> list[Case]:
+    """Of a long sweep, only the worst."""
+    _, long = gathered(cases, leads.sweeps, _MAX_FOLDED_ROWS)
+    unlisted = {id(case) for group in long for case in group[1:]}
+    return [case for case in cases if id(case) not in unlisted]
 
 
 def _is_merely_unfinished(case: Case, comparison: Comparison) -> bool:

@@ -70,8 +70,8 @@ def test_a_cause_that_was_planted_on_an_h100_opens_the_comment(name, cause):
         ),
         (
             [kernel(grid=[8, 1, 1], instructions={"FADD": 90})],
-            [kernel(grid=[8, 2, 1], instructions={"FADD": 91})],
-            "`k` has more blocks (8 → 8×2) and more instructions (90 → 91)",
+            [kernel(grid=[8, 2, 1], instructions={"FADD": 150})],
+            "`k` has more blocks (8 → 8×2) and more instructions (90 → 150)",
         ),
         ([kernel()], [kernel(launches=3)], "`k` has more launches (1 → 3)"),
         (
@@ -126,6 +126,40 @@ def test_a_cause_that_was_planted_on_an_h100_opens_the_comment(name, cause):
 )
 def test_the_cause_is_what_differs_between_the_launched_kernels(base, head, cause):
     assert case_row(changed(base, head), None).cause == cause
+
+
+LOOPS = (
+    "`k` has different machine code whose counts do not explain this, so look at how often its "
+    "loops run"
+)
+
+
+def compiled(count, **fields):
+    return kernel(code_hash=str(count), instructions={"FADD": count}, **fields)
+
+
+@pytest.mark.parametrize(
+    ("base", "head", "cause"),
+    [
+        ([compiled(2696)], [compiled(2690)], LOOPS),
+        ([compiled(2696)], [compiled(2702)], LOOPS),
+        ([compiled(9, registers=64, spills=4)], [compiled(8, registers=32, spills=0)], LOOPS),
+        ([kernel(launches=3)], [kernel()], "`k` differs in nothing that explains this"),
+        (
+            [kernel(occupancy=0.5)],
+            [kernel(occupancy=0.48)],
+            "`k` differs in nothing that explains this",
+        ),
+        ([kernel(), kernel("gone")], [kernel()], ""),
+        (
+            [kernel(launches=3), kernel("j")],
+            [kernel(), kernel("j", launches=2)],
+            "`j` has more launches (1 → 2)",
+        ),
+    ],
+)
+def test_what_points_the_other_way_or_is_far_too_small_is_no_cause(base, head, cause):
+    assert case_row(changed(base, head, after=40), None).cause == cause
 
 
 def test_a_gain_is_explained_too():

@@ -26,7 +26,15 @@ from kernelwatch_reports.render.html import render_html
 from kernelwatch_reports.render.markdown import render_markdown
 from kernelwatch_reports.render.summary import headline
 from kernelwatch_reports.render.terminal import print_comparison
-from support.comparisons import GPU, comparison, every_doubt, every_kind, sweep, timed
+from support.comparisons import (
+    GPU,
+    comparison,
+    every_doubt,
+    every_kind,
+    several_harms,
+    sweep,
+    timed,
+)
 from support.rendered_markdown import Rendered
 
 MINIMAL = """{"schema": 1, "base": {"commit": "1234567890"}, "head": {"commit": null},
@@ -79,7 +87,7 @@ def test_it_shows_all_that_is_known(words):
         "memory 2.00x larger",
         "kernelwatch continuous main HEAD -b 'Nvfp4.*4096, 4096'",
         "RuntimeError: out of resource: shared memory",
-        "peak memory 1.00 MiB → 2.00 MiB (2.00x larger)",
+        "peak memory 1.00 MiB → 2.00 MiB (2.00x larger, does not block)",
         "Another process used the GPU. Stop it and rerun.",
         "edited: the benchmark or its reference differs",
         "preexisting: fails on base too",
@@ -221,3 +229,43 @@ def test_a_long_reason_opens_the_report_in_whole_sentences(words):
     )
     opening = text.partition("gemm.Grouped")[0]
     assert f"is wrong: {said}" in opening and "never" not in opening
+
+
+def test_every_kind_of_harm_has_an_opening_sentence_and_the_rows_follow_worst_first(words):
+    opening, _, rows = words(several_harms()).partition("Worse")
+    sentences = [
+        "shape=racy is wrong",
+        "The worst is shape=retiled, 2.06x slower",
+        "shape=synced is worse: syncs 0 → 1 (set to block). The new one is at",
+        "shape=copied gives a different output",
+        "shape=queried is worse: launch time 20.0 µs → 214 µs (10.7x slower, does not block)",
+    ]
+    names = [
+        f"shape={name}" for name in ("racy", "retiled", "copied", "synced", "queried", "wrapped")
+    ]
+    for text, parts in ((opening.replace(" ,", ","), sentences), (rows, names)):
+        places = [text.index(part) for part in parts]
+        assert places == sorted(places)
+    assert "1.266" not in opening + rows and "1.27x slower [1.26, 1.27]" in rows
+
+
+def test_a_row_whose_news_is_a_metric_has_that_in_its_columns_and_says_whether_it_blocks(words):
+    document = several_harms()
+    document.cases[:] = [case := document.cases[2]]
+    case.measured_because = "The sides give the GPU the same work."
+    case.base.kernels = [LaunchedKernel(name="k")]
+    case.head.kernels = [LaunchedKernel(name="k"), LaunchedKernel(name="query")]
+    text = words(document)
+    expected = ["20.0 µs 214 µs", "GPU time 18.0 µs → 18.0 µs (+0.0%)", "not blocking", "query"]
+    assert [part for part in expected if part not in text] == []
+    assert "the same work" not in text
+
+
+def test_a_scripts_long_command_is_said_once(words):
+    commands = [
+        f"benchmarks/bench.py --dtype {dtype} --provider triton --warmup 25" for dtype in "ab"
+    ]
+    names = [f"{command}::norm" for command in commands for _ in range(3)]
+    text = words(comparison(*(Case(name=name, verdict="slower", ratio=2.0) for name in names)))
+    assert [text.count(command) for command in commands] == [1, 1]
+    assert "bench.py (2) stands for" in text and "bench.py (2)::norm" in text

@@ -76,7 +76,7 @@ def test_the_interval_of_a_speedup_is_turned_round_with_it():
 def test_a_factor_lies_within_its_own_interval(ratio, below, above, inverted):
     ratio, *interval = (x**-1 if inverted else x for x in (ratio, ratio - below, ratio + above))
     low, high = map(float, format_interval(ratio, interval).strip("[]").split(", "))
-    assert low <= float(format_change(ratio, interval=interval).partition("x")[0]) <= high
+    assert low <= float(format_change(ratio).partition("x")[0]) <= high
 
 
 def test_clipping_keeps_both_ends():

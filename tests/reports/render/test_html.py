@@ -2,7 +2,16 @@ import pytest
 
 from kernelwatch_reports.comparison import Failure, LaunchedKernel, Side
 from kernelwatch_reports.render.html import render_html
-from support.comparisons import comparison, every_kind, many, retiled, stored, sweep, timed
+from support.comparisons import (
+    comparison,
+    every_kind,
+    many,
+    retiled,
+    several_harms,
+    stored,
+    sweep,
+    timed,
+)
 
 
 def unfused():
@@ -153,6 +162,77 @@ def test_cases_sort_by_change_name_and_time(visit):
     for order, names in {"best": "cab", "longest": "cab", "name": "bca", "worst": "bac"}.items():
         page.select_option("#sort", order)
         assert "".join(name[0] for name in shown(page)) == names
+
+
+def kinds(page):
+    return [name.partition("=")[2] for name in shown(page)]
+
+
+def test_the_heat_map_the_chips_and_the_sorts_share_one_notion_of_harm(visit):
+    page = visit(several_harms())
+    assert [" ".join(text.split()) for text in page.locator(".heat a").all_text_contents()] == [
+        "racy wrong",
+        "retiled 2.06x slower",
+        "copied 1.27x slower",
+        "synced syncs worse",
+        "queried launch time 10.7x slower",
+        "wrapped launch time 1.29x slower",
+        "same identical",
+    ]
+    chips = ["4 worse", "1 output differs", "4 worse in other metrics", "1 unchanged"]
+    assert page.locator("nav a").all_inner_texts() == chips
+    page.select_option("#sort", "best")
+    assert kinds(page) == ["synced", "copied", "retiled", "racy", "wrapped", "queried", "same"]
+    page.select_option("#sort", "worst")
+    page.click("nav a[href='#metric']")
+    assert kinds(page) == ["retiled", "synced", "queried", "wrapped"]
+
+
+def test_the_filter_finds_the_words_that_the_page_shows_and_no_others(visit):
+    page = visit(several_harms())
+    for query, names in {
+        "identical": ["same"],
+        "unchanged": ["same"],
+        "ROWS 8": ["retiled"],
+        "different outputs": ["copied"],
+        "launch time": ["queried", "wrapped"],
+        "launch time 10.7x": ["queried"],
+        "ops.py:12": ["synced"],
+        "track": [],
+    }.items():
+        page.fill("#filter", query)
+        assert (query, kinds(page)) == (query, names)
+
+
+def test_the_open_case_stays_in_view_and_the_folds_stay_as_they_were(visit, page):
+    page.set_viewport_size({"width": 375, "height": 553})
+    visit(many(150, slower=100))
+    case = page.locator("#unchanged .case").nth(40)
+
+    def is_in_view():
+        page.wait_for_timeout(100)  # for the browser's own restoring of the position
+        return case.locator(".facts").is_visible() and -1 <= case.bounding_box()["y"] < 553
+
+    page.fill("#filter", case.locator(".name code").text_content())
+    case.locator("> summary").click()
+    page.fill("#filter", "")
+    assert is_in_view()
+    page.click("#families > summary")
+    case.scroll_into_view_if_needed()
+    for leave_and_return in (page.reload, lambda: (page.goto("about:blank"), page.go_back())):
+        leave_and_return()
+        assert is_in_view() and page.is_visible("#families table")
+    assert not page.is_visible("#no-case")
+    page.evaluate("location.hash = 'case=0123'")
+    page.wait_for_selector("#no-case")
+
+
+def test_it_says_why_torchs_kernels_have_no_diff_and_that_a_strict_doubt_blocks():
+    assert "have no diff" in render_html(unfused())
+    assert "have no diff" not in render_html(stored("spill"))
+    undecided = timed("a", "inconclusive", 1.02)
+    for strict, said in ((True, ">blocks"), (False, ">does not block")):
+        assert said in render_html(comparison(undecided, strict=strict))
 
 
 def test_the_keyboard_reaches_the_copy_button_and_it_copies(visit):

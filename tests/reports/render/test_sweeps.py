@@ -19,7 +19,7 @@ def sentence(cases):
     return found.sentence.removeprefix("`gemm.Grouped` is ")
 
 
-def test_the_comment_leads_with_the_pattern_and_folds_the_rows_in_their_natural_order():
+def test_the_comment_leads_with_the_pattern_and_folds_the_rows_with_the_largest_change_first():
     rendered = Rendered(render_markdown(retiled()))
     assert (
         "gemm.Grouped is 1.09x to 1.43x slower for tokens up to 512 (110 cases), and 1.06x to "
@@ -28,8 +28,9 @@ def test_the_comment_leads_with_the_pattern_and_folds_the_rows_in_their_natural_
     assert len(rendered.unfolded_text) < 700
     by_value, slower, faster = rendered.tables[:3]
     assert by_value[1] == ["tokens=16", "1.39x slower", "10"]
-    rows = [tuple(map(int, re.findall(r"\d+", row[0]))) for row in slower[1:] + faster[1:]]
-    assert len(rows) == 210 and rows == sorted(rows)
+    for table, count in ((slower, 110), (faster, 100)):
+        factors = [float(re.match(r"[\d.]+", row[1])[0]) for row in table[1:]]
+        assert len(factors) == count and factors == sorted(factors, reverse=True)
 
 
 @pytest.mark.parametrize(

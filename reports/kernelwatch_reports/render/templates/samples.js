@@ -49,7 +49,7 @@ function drawSamples(figure) {
   const y = (value) => bottom - ((bottom - top) * (value - from)) / (to - from);
   const slot = (width - left) / (processes.length + sides.length - 1);
 
-  figure.appendChild(document.createElement("h3")).textContent = "Samples, one column a process";
+  figure.appendChild(document.createElement("h3")).textContent = `Samples of the ${figure.dataset.of}, one column a process`;
   const svg = add(figure, "svg", { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": "Samples" });
   for (const [value, label] of ticks(from, to)) {
     add(svg, "line", { class: "grid", x1: left, x2: width, y1: y(value), y2: y(value) });
