@@ -124,8 +124,11 @@ class Leads:
         """Whether a lead speaks for this case through another."""
         return id(case) in self._followers and bool(self.worth_saying)
 
+    def is_led_by(self, case: Case) -> bool:
+        return id(case) in self._leaders
+
     def explains(self, case: Case) -> bool:
-        return id(case) in self._leaders or id(case) in self._followers
+        return self.is_led_by(case) or id(case) in self._followers
 
     def _add(self, found: dict[Hashable, Lead], finding: Finding, case: Case) -> None:
         has_moved = finding.kind in (Kind.SLOWER, Kind.FASTER)

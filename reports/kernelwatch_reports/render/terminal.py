@@ -140,9 +140,9 @@ def _add_cases(page: _Page, comparison: Comparison, leads: Leads) -> None:
 
 
 def _listed(cases: list[Case], leads: Leads) -> list[Case]:
-    """Of a long sweep, only the worst."""
+    """Of a long sweep, only the case that its opening sentence names."""
     _, long = gathered(cases, leads.sweeps, _MAX_FOLDED_ROWS)
-    unlisted = {id(case) for group in long for case in group[1:]}
+    unlisted = {id(case) for group in long for case in group if not leads.is_led_by(case)}
     return [case for case in cases if id(case) not in unlisted]
 
 
