@@ -81,7 +81,7 @@ class Measurer:
                 raise
             fall_back(problem)
         self._timer = timer or build_timer(workload, capture=False)
-        self._rotation = self._timer.rotation
+        self._rotation, self._timer_name = self._timer.rotation, self._timer.name
         self.footprint = hardware.share_of_gpu_memory()
         self.fingerprint = take_fingerprint(self._timer)
 
@@ -99,17 +99,23 @@ class Measurer:
         tries += [] if value is None else [value]
         return usual(tries) if tries else None
 
-    def finish(self, rough_time: float | None = None) -> Reading:
-        """Ends the sampling, checks again, and probes the metrics that have not been."""
-        samples, check, rotation = finite_samples(self._samples), self._check, self._rotation
-        timer_name, timed = self._timer.name, self._timer.timed_outputs() if check.seen else []
+    def end_sampling(self) -> None:
+        """Checks the timed outputs. It times nothing, so other processes may be at work."""
+        if not hasattr(self, "_timer"):
+            return
+        timed = self._timer.timed_outputs() if self._check.seen else []
         # Eager calls cannot borrow a graph's memory, and the footprint has no room for both.
         del self._timer
         hardware.forget_gpu_memory()
         if timed:
-            check_timed_outputs(rotation, timed, check)
+            check_timed_outputs(self._rotation, timed, self._check)
             del timed
             hardware.forget_gpu_memory()
+
+    def finish(self, rough_time: float | None = None) -> Reading:
+        """Ends the sampling, and probes the metrics that have not been."""
+        samples, check, rotation = finite_samples(self._samples), self._check, self._rotation
+        self.end_sampling()
         tries = max(len(samples) // _SAMPLES_A_TRY, 1) if rough_time is None else 1
         for metric in [each for each in METRICS if each.name not in self._tries] * tries:
             self.probe(metric, rough_time or _ASSUMED_TIME)
@@ -117,10 +123,10 @@ class Measurer:
         mean = statistics.fmean(self._means)
         if not self._is_brief:
             with collector_paused():
-                mean = mean_of_calls(self._means, timer_name, rotation)
+                mean = mean_of_calls(self._means, self._timer_name, rotation)
         return Reading(
             samples,
-            timer_name,
+            self._timer_name,
             hardware.describe_device(hardware.gpu_available()),
             mean_of_calls=mean,
             metrics={name: usual(values) for name, values in self._tries.items() if values},

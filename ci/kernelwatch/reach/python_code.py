@@ -191,7 +191,7 @@ class Module:
         entries: Entries | None = None,
     ) -> None:
         """A name may be set once for each platform, or for each class."""
-        entries = entries or {("",): text}
+        entries = {("",): text} if entries is None else entries
         if earlier := self.bindings.get(name):
             if origin and text in earlier.text.splitlines():
                 return

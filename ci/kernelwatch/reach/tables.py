@@ -24,6 +24,8 @@ def entries_of(node: ast.AST, keys: tuple[str, ...] = ()) -> Iterator[tuple[tupl
             parts = [(ast.unparse(k or v), v) for k, v in zip(names, values, strict=True)]
             is_flat = not any(isinstance(n, ast.Dict) for v in values for n in ast.walk(v))
             is_worded = bool(keys) and not any(re.search(r"\d", key) for key, _ in parts)
+            if not parts:
+                return
             if is_flat and (is_worded or all(_FIELD.fullmatch(key) for key, _ in parts)):
                 parts = []
         case ast.List(rows) if all(isinstance(row, _ROWS) for row in rows):

@@ -68,7 +68,7 @@ class Tracer:
         self._readers: dict[str, set[Place]] = defaultdict(set)
         self.name_of = cache(self._find_name)
         self._branching_lines = cache(_find_branching_lines)
-        self._lines_of = cache(self._find_lines)
+        self._lines_of, self._in_source = cache(self._find_lines), cache(self._find_in_source)
 
     def start(self, root: str, import_path: Sequence[str]) -> None:
         """Folders of the import path that lie outside the root hold what its build installed."""
@@ -304,7 +304,7 @@ class Tracer:
             return self._in_source(below) or below
         return None
 
-    def _in_source(self, name: str) -> str | None:
+    def _find_in_source(self, name: str) -> str | None:
         names = (os.path.normpath(f"{folder}/{name}") for folder in (".", *self._source_folders))
         return next((n for n in names if os.access(f"{self._roots[0]}/{n}", os.F_OK)), None)
 

@@ -187,6 +187,11 @@ class Sampled:
 
 
 @dataclass(frozen=True)
+class EndSampling:
+    """The part of `Collect` that needs no quiet machine, so that all can do it at once."""
+
+
+@dataclass(frozen=True)
 class Collect:
     """Ends the sampling and measures the launch time. Replies with the prepared case's Reading."""
 

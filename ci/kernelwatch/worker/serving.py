@@ -146,6 +146,8 @@ class _Worker:
                 return self._timed.measurer.fingerprint
             case protocol.Sample() if self._timed:
                 return self._timed.sample()
+            case protocol.EndSampling() if self._timed:
+                return self._timed.measurer.end_sampling()
             case protocol.Collect(rough_time) if self._timed:
                 reading = self._timed.reading(self._scope.tuning.choices(), rough_time)
                 return replace(reading, trace=TRACER.take() if self._traces else None)

@@ -9,7 +9,7 @@ import pytest
 from kernelwatch.reach.coverage import coverage
 from kernelwatch.reach.project import Project
 from kernelwatch.reach.reached import Reached, Seen
-from kernelwatch.reach.tables import words_in
+from kernelwatch.reach.tables import are_all_read, entries_in, words_in
 from kernelwatch.reach.unmeasured import missed_changes
 from kernelwatch.tracing.tracer import Tracer
 from kernelwatch.verdicts.shards import merge
@@ -242,6 +242,11 @@ def test_each_changed_entry_needs_a_case_of_its_own(tmp_path, file, after, cases
     sides = reached("base", '{"64": 1, "4096": 1}'), reached("head", after)
     found, _ = missed_changes([file], *sides, tuple, is_built=False)
     assert [each.kind for each in found] == ["data"] * is_named
+
+
+def test_the_first_entries_of_an_empty_table_need_no_further_case():
+    new = entries_in("{('fp8', 64): 1, ('fp4', 64): 2}")
+    assert are_all_read(entries_in("{}"), new, [words_in("f('fp8', 64)"), words_in("f('fp4', 64)")])
 
 
 def test_work_that_another_change_explains_measures_no_entry(named):

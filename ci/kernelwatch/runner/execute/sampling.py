@@ -24,6 +24,7 @@ from kernelwatch.runner.steps import Fingerprint, Result, Tracing
 from kernelwatch.worker.protocol import (
     CaseRef,
     Collect,
+    EndSampling,
     Failed,
     GetFingerprint,
     Prepare,
@@ -186,6 +187,7 @@ class _Group:
         while not quick and wants_round(list(taken.values()), on_gpu=on_gpu):
             taken = self._with_round(taken)
         self._pool.run.device.note_state(busy=True)
+        self._ask(dict.fromkeys(self._active(), EndSampling()))
         self._each_in_turn(Collect(self._needs.rough_time))
 
     def _sample_briefly(self, margin: float) -> None:
