@@ -3,6 +3,7 @@
 import re
 import sys
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -46,6 +47,10 @@ def continuous(
         list[str] | None,
         typer.Option(metavar="NAME=VALUE", help="A variable for head alone. May be repeated."),
     ] = None,
+    watch: Annotated[
+        bool, typer.Option("--watch", help="On each save, measure the cases that the edit reaches.")
+    ] = False,
+    as_json: options.Json = False,
     machine: options.IgnoredMachine = None,
     config: options.ConfigPath = None,
 ) -> None:
@@ -55,12 +60,13 @@ def continuous(
     Examples:
       kernelwatch continuous                    the working tree against the main branch
       kernelwatch continuous main...my-branch -b Nvfp4
+      kernelwatch continuous --watch -b Nvfp4
       kernelwatch continuous --script 'benchmarks/bench_softmax.py --dtype bf16'
       kernelwatch continuous v1.0 v1.1 --exact
       kernelwatch continuous --pytest tests/speed
       kernelwatch continuous --head-python ~/venvs/new-torch
     """
-    from kernelwatch.cli.output import finish
+    from kernelwatch.cli.output import finish, print_json, show_report
     from kernelwatch.commands.continuous import compare_named
     from kernelwatch.formats.reports import reporting_failure
     from kernelwatch.revisions.interpreters import find_python
@@ -72,12 +78,20 @@ def continuous(
         gate=True,
         shard=_parse_shard(shard),
     )
+    if watch:
+        from kernelwatch.commands.watch import watch as watch_tree
+
+        if any([head, ".." in (base or ""), shard, run.gpus, run.slurm, base_python, head_python]):
+            cause = "--watch measures the working tree, on one GPU and under this interpreter."
+            raise UserError(cause, "Give it only BASE.")
+        show = print_json if as_json else partial(show_report, out=out)
+        raise typer.Exit(watch_tree(partial(options.load, config, run), base, run, out, show))
     with reporting_failure(out) as on_failure:
         if base_python or head_python:
             pythons = [find_python(name or sys.executable) for name in (base_python, head_python)]
             run = replace(run, pythons=(pythons[0], pythons[1]), use_paths=False)
         comparison = compare_named(options.load(config, run), base, head, run, out, on_failure)
-    finish(comparison, out)
+    finish(comparison, out, as_json=as_json)
 
 
 @options.of_the_run("patterns", "scripts", "tests", "factor", "budget", "show_stderr")

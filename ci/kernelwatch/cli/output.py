@@ -5,9 +5,11 @@ import sys
 from pathlib import Path
 from typing import NoReturn
 
+import msgspec
 import typer
 from rich.console import Console
 
+from kernelwatch.formats.comparison import encode_comparison
 from kernelwatch.formats.reports import check_writable, write_reports
 from kernelwatch_reports import findings
 from kernelwatch_reports.comparison import Comparison
@@ -24,8 +26,17 @@ def show_report(comparison: Comparison, out: Path) -> None:
     console.print(f"Report: {out / 'report.html'}", soft_wrap=True)
 
 
-def finish(comparison: Comparison, out: Path) -> NoReturn:
+def print_json(comparison: Comparison) -> None:
+    """On one line, so that a watch's can be read one by one."""
+    sys.stdout.buffer.write(msgspec.json.format(encode_comparison(comparison), indent=-1) + b"\n")
+    sys.stdout.buffer.flush()
+
+
+def finish(comparison: Comparison, out: Path, *, as_json: bool = False) -> NoReturn:
     check_writable(out)
     write_reports(comparison, out)
-    show_report(comparison, out)
+    if as_json:
+        print_json(comparison)
+    else:
+        show_report(comparison, out)
     raise typer.Exit(findings.exit_status(comparison))

@@ -1,6 +1,7 @@
 """`continuous`: a revision against its merge base."""
 
 import re
+from collections.abc import Callable
 from pathlib import Path
 
 from kernelwatch.config import Config
@@ -20,6 +21,7 @@ def compare_named(
     run: RunOptions,
     out: Path,
     on_failure: Comparison,
+    watch: Callable[[Config, str | None, RunOptions], Comparison] | None = None,
 ) -> Comparison:
     """`on_failure` is the report that an error would leave. It gets the revisions' names."""
     base, head = _split_range(base, head)
@@ -43,7 +45,9 @@ def compare_named(
     check_writable(out)
     launcher = launcher_for(config, run)
     try:
-        if launcher:
+        if watch:
+            comparison = watch(config, base_commit, run)
+        elif launcher:
             comparison = compare_on(launcher, config, base_commit, head_commit, run)
         else:
             comparison = compare_revisions(config, base_commit, head_commit, run).comparison

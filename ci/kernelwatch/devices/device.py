@@ -27,6 +27,7 @@ class Device:
     driver: str | None = None
     selector: dict[str, str] = field(default_factory=dict)  # variables that hide all other GPUs
     processor: str = field(default_factory=processor_name)
+    spare_workers: int = field(default=0, kw_only=True)  # ours, among the processes that hold it
 
     @property
     def name(self) -> str:

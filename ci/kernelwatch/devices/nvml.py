@@ -93,7 +93,7 @@ class NvmlGpu(Device):
         self._throttled_by |= {name for bit, name in _THROTTLE_REASONS.items() if reasons & bit}
         if not busy:
             others = _read(pynvml.nvmlDeviceGetComputeRunningProcesses, self.handle) or []
-            self._other_processes = max(self._other_processes, len(others))
+            self._other_processes = max(self._other_processes, len(others) - self.spare_workers)
             return
         for name, clock in _CLOCKS.items():
             now = _read(pynvml.nvmlDeviceGetClockInfo, self.handle, clock)

@@ -43,6 +43,8 @@ _modules: LoadedModules | NotUnderstood | None = None
 def start_watching() -> None:
     """From now on this process takes fingerprints. It must not have started CUDA."""
     global _modules
+    if _modules is not None:  # it was started as a spare
+        return
     try:
         if not torch.version.cuda:
             raise NotUnderstood("only NVIDIA's GPUs are understood")

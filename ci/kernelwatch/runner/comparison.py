@@ -143,6 +143,7 @@ class _Comparer:
         plans = affected(wanted, gate, sources) if options.use_paths else wanted
         self._left_out = list(set(wanted).difference(plans))
         report.left_out = sorted({plan.name for plan in wanted} - {plan.name for plan in plans})
+        plans = [p for p in plans if not (p.label in options.known and p.head and p.head.case)]
         run.warn(*pairing.notices(), *gate.loosened())
         run.warn(*loosened_selection(gate, wanted, sources.head.checkout.digests))
         self._pairing, self._count = pairing, len(plans)

@@ -84,6 +84,7 @@ def open_run(config: Config, options: RunOptions, gate: Gate | None = None) -> I
     sweep()
     progress, device = progress_for(options), find_device()
     with interruptible(), scratch_folder() as folder, device.held(progress.say):
+        device.spare_workers = options.spare_workers
         device.note_state(busy=False)
         budget = Budget(config.settings.budget if options.budget is None else options.budget)
         yield Run(config, options, folder, progress, device, budget, gate)

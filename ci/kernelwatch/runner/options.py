@@ -21,6 +21,8 @@ class RunOptions:
     gpus: str | None = None  # "all" or a list
     slurm: int | None = None  # how many jobs
     progress_log: Path | None = None  # where a launched shard's progress goes
+    known: frozenset[str] = frozenset()  # the labels of cases whose verdicts a watch has kept
+    spare_workers: int = 0  # of a watch, which hold the GPU while they wait
     min_waves: int = 1
     measure_all: bool = False  # even the cases whose GPU work is the same on both sides
     pythons: tuple[str, str] | None = None  # base's and head's interpreters; None is ours for both

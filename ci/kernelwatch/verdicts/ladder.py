@@ -12,6 +12,10 @@ from kernelwatch_reports.comparison import Case, Comparison, Notice, Side, Verdi
 
 _MAX_SHOWN_SAMPLES = 200  # of one process; pytest-benchmark keeps hundreds of thousands
 
+NOTHING_MEASURED = (
+    "Nothing was measured: every case was skipped, removed or already broken on base. "
+    "Their reasons say why; `kernelwatch doctor` checks the runner."
+)
 NO_PROJECT_CODE = Notice(
     message="No case imported the checkout's code, so both sides may have run the same.",
     remedy=SOURCE_DIRS_REMEDY,
@@ -49,10 +53,7 @@ def refuse_unmeasured(comparison: Comparison) -> None:
     """Gives a comparison an error if it would pass although no case ran on head."""
     ran = (case.verdict not in ("skipped", "removed", "broken") for case in comparison.cases)
     if comparison.cases and findings.exit_status(comparison) == 0 and not any(ran):
-        comparison.error = (
-            "Nothing was measured: every case was skipped, removed or already broken on base. "
-            "Their reasons say why; `kernelwatch doctor` checks the runner."
-        )
+        comparison.error = NOTHING_MEASURED
 
 
 def refuse_empty_scripts(comparison: Comparison, labels: list[str]) -> None:

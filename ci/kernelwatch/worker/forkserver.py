@@ -22,7 +22,7 @@ from typing import NoReturn
 from kernelwatch.bytecode import cache_bytecode
 from kernelwatch.internals.triton_cache import own_library_key
 from kernelwatch.worker.libraries import import_for_workers
-from kernelwatch.worker.protocol import WorkerSetup
+from kernelwatch.worker.protocol import Spare, WorkerSetup
 from kernelwatch.worker.serving import serve
 
 _PR_SET_PDEATHSIG = 1
@@ -46,7 +46,7 @@ def main(control_fd: int, scratch: str, preload: list[str]) -> None:
             elif command == "status":
                 control.send(_status(argument, children))
             elif command == "kill":
-                _kill(doomed := {pid for pid in children if argument is None or pid in argument})
+                _kill(doomed := children.intersection(argument))
                 children -= doomed
                 control.send(None)
             elif command == "stop":
@@ -81,7 +81,7 @@ def _preload(modules: list[str]) -> None:
             own_library_key()
 
 
-def _fork(control: Connection, setup: WorkerSetup) -> int:
+def _fork(control: Connection, setup: WorkerSetup | Spare) -> int:
     with socket.socket(fileno=os.dup(control.fileno())) as carrier:
         _, descriptors, _, _ = socket.recv_fds(carrier, 1, 1)
     if not descriptors:
@@ -97,13 +97,20 @@ def _fork(control: Connection, setup: WorkerSetup) -> int:
     return pid
 
 
-def _become_worker(descriptor: int, setup: WorkerSetup) -> NoReturn:
+def _become_worker(descriptor: int, setup: WorkerSetup | Spare) -> NoReturn:
     try:
         os.setpgid(0, 0)
         if sys.platform == "linux":
             ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
         os.set_inheritable(descriptor, False)
-        serve(Connection(descriptor), setup)
+        connection = Connection(descriptor)
+        if isinstance(setup, Spare):
+            if "torch" in sys.modules:
+                from kernelwatch.worker.spares import warm_up
+
+                warm_up(takes_fingerprints=setup.takes_fingerprints)
+            connection.send(None)
+        serve(connection, connection.recv() if isinstance(setup, Spare) else setup)
     except BaseException:
         traceback.print_exc()
     finally:

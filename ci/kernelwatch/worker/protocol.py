@@ -42,6 +42,13 @@ class WorkerSetup:
 
 
 @dataclass(frozen=True)
+class Spare:
+    """In place of a WorkerSetup: the worker warms up, replies, and then waits for one."""
+
+    takes_fingerprints: bool
+
+
+@dataclass(frozen=True)
 class Entry:
     """A part of a suite whose cases are listed together: a module or a file."""
 

@@ -24,7 +24,7 @@ INCLUDED_SUFFIXES = (
     *(".pxd", ".pxi", ".ptx", ".s", ".S"),
 )
 NATIVE_ENDINGS = (*NATIVE_SUFFIXES, *INCLUDED_SUFFIXES)
-_BUILD_FILES = (
+BUILD_FILES = (
     *("setup.py", "setup.cfg", "pyproject.toml", "MANIFEST.in", "Cargo.toml", "Cargo.lock"),
     *("CMakeLists.txt", "CMakePresets.json", ".cmake", "Makefile", "makefile", ".mk", ".ninja"),
     *("meson.build", "meson.options", "meson_options.txt", "BUILD", ".bazel", ".bzl", ".sh"),
@@ -96,7 +96,7 @@ def _sources(config: Config, recipe: Recipe, checkout: Checkout) -> dict[str, st
             'Give folders or globs from the project\'s root, such as ["csrc", "*.cu"].',
         )
     # A header or a build script that the setting forgot must not leave a change unmeasured.
-    endings = (*NATIVE_ENDINGS, *_BUILD_FILES)
+    endings = (*NATIVE_ENDINGS, *BUILD_FILES)
     in_commands = set(re.findall(r"[\w.+-]+", " ".join([*recipe.build, *(recipe.install or [])])))
     return native | {
         name: digest

@@ -8,6 +8,7 @@ import socket
 import subprocess
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
@@ -18,11 +19,12 @@ from typing import Any, TypeVar
 
 from kernelwatch.caches import cache_folder
 from kernelwatch.errors import MachineFault, UserError
-from kernelwatch.worker.protocol import Failed, Progress, Refused, WorkerSetup
+from kernelwatch.worker.protocol import Failed, Progress, Refused, Spare, WorkerSetup
 
 _Result = TypeVar("_Result")
 
 _POLL_SECONDS = 0.25
+_WARMING_SECONDS = 30.0
 _OUTPUT_KEPT_BYTES = 8000
 
 
@@ -47,6 +49,9 @@ class ForkServer:
         self._control = Connection(os.dup(self._socket.fileno()))
         self.recipe: list[Any] = [python, env, list(preload)]
         self.libraries: set[str] = set()
+        self._working: list[int] = []
+        self._spares: dict[int, tuple[Spare, Connection]] = {}  # by process
+        self._warming: dict[int, tuple[Spare, Connection]] = {}
         self._reply_due = False
         self._turn = threading.RLock()  # both sides are listed at once, each from its own thread
 
@@ -57,10 +62,41 @@ class ForkServer:
         return unfit
 
     def fork(self, setup: WorkerSetup) -> Worker:
+        with self._turn:
+            kind = Spare(setup.takes_fingerprints)
+            if pid := next((pid for pid, (each, _) in self._spares.items() if each == kind), None):
+                connection = self._spares.pop(pid)[1]
+                with suppress(OSError):  # `poll` finds that it has died
+                    connection.send(setup)
+            else:
+                pid, connection = self._fork(setup)
+            self._working.append(pid)
+        return Worker(self, pid, connection, Path(setup.log_file))
+
+    def keep_spares(self, take_fingerprints: Sequence[bool]) -> None:
+        """They warm up while the caller goes on. It must wait for them before it forks."""
+        present = Counter(kind for kind, _ in (*self._spares.values(), *self._warming.values()))
+        for kind in (Counter(map(Spare, take_fingerprints)) - present).elements():
+            pid, connection = self._fork(kind)
+            self._warming[pid] = kind, connection
+
+    def wait_for_spares(self) -> int:
+        """Returns how many there are."""
+        deadline = time.monotonic() + _WARMING_SECONDS
+        while self._warming:
+            pid, (kind, connection) = self._warming.popitem()
+            with suppress(EOFError, OSError):
+                if connection.poll(max(deadline - time.monotonic(), 0)):
+                    connection.recv()
+                    self._spares[pid] = kind, connection
+                    continue
+            self.kill([pid])
+        return len(self._spares)
+
+    def _fork(self, setup: WorkerSetup | Spare) -> tuple[int, Connection]:
         ours, theirs = socket.socketpair()
         with theirs:
-            pid = self._ask("fork", setup, theirs.fileno())
-        return Worker(self, pid, Connection(ours.detach()), Path(setup.log_file))
+            return self._ask("fork", setup, theirs.fileno()), Connection(ours.detach())
 
     def exit_code(self, pid: int) -> int | None:
         code: int | None = self._ask("status", pid)
@@ -74,9 +110,10 @@ class ForkServer:
                 self._ask("kill", pids)
 
     def kill_all(self) -> bool:
-        """Returns whether it is fit to serve another run."""
+        """All but the spares. Returns whether it is fit to serve another run."""
+        pids, self._working = self._working, []
         with self._turn, suppress(UserError):
-            return not self._reply_due and self._ask("kill", None) is None
+            return not self._reply_due and self._ask("kill", pids) is None
         return False
 
     def close(self) -> None:
@@ -112,7 +149,8 @@ class ForkServer:
 class KeptServer:
     """Holds a server between runs."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, *, even_without_gpu: bool = False) -> None:
+        self.even_without_gpu = even_without_gpu
         self.folder = folder  # of the runs' scratch folders, which it removes if we are killed
         self.server: ForkServer | None = None
 

@@ -51,12 +51,12 @@ _kept_server: ContextVar[KeptServer | None] = ContextVar("kept_server", default=
 
 
 @contextmanager
-def keeping_server() -> Iterator[None]:
+def keeping_server(*, even_without_gpu: bool = False) -> Iterator[KeptServer]:
     """The runs on a GPU that are opened meanwhile share one import of torch."""
     with scratch_folder() as folder:
-        token = _kept_server.set(kept := KeptServer(folder))
+        token = _kept_server.set(kept := KeptServer(folder, even_without_gpu=even_without_gpu))
         try:
-            yield
+            yield kept
         finally:
             _kept_server.reset(token)
             kept.take([])
@@ -66,7 +66,8 @@ class Workers:
     def __init__(self, run: Run) -> None:
         self.run, self._config, self._scratch = run, run.config, run.scratch
         # Workers take their server's hash seed and addresses, which could move a CPU's timings.
-        self._kept = _kept_server.get() if run.device.identity else None
+        kept = _kept_server.get()
+        self._kept = kept if kept and (run.device.identity or kept.even_without_gpu) else None
         # Many variables are read only when a process starts, or when it imports torch.
         configs, options = (run.gate.base, run.gate.head) if run.gate else [run.config], run.options
         variables = [{**c.settings.env, **own} for c in configs for own in options.environments]

@@ -53,8 +53,9 @@ class Sources:
         base_commit: str | None,
         head_commit: str | None,
         expect: Callable[[Source], None] | None = None,
+        kept: Checkout | None = None,
     ) -> Sources:
-        """`expect` is told head's source early, if that needs no build."""
+        """`expect` is told head's source early, if that needs no build. `kept` is base's."""
         config = run.config
         base_python, head_python = run.options.pythons or (sys.executable, sys.executable)
         base_env, head_env = run.options.environments
@@ -63,7 +64,7 @@ class Sources:
         suites = find_suites(config, run.options, head_checkout)
         if expect and recipe_of(config) is None:
             expect(_source(run, head_checkout, suites, head_python, None, head_env))
-        base_checkout = _check_out(run, base_commit, "base", may_cut_links=True)
+        base_checkout = kept or _check_out(run, base_commit, "base", may_cut_links=True)
         own = _own_suites(run, gate, suites, base_checkout, head_checkout)
         # Base goes first: if it does not build either, head is not to blame.
         base_install = _install_base(run, gate, base_checkout, base_python, base_env)
