@@ -19,7 +19,9 @@ def attribute_of(benchmark: Any, name: str) -> Any:
     return _get_first_attr(benchmark._attr_sources, name, None)
 
 
-def for_one_case(benchmark: Any, attribute: str, positions: Sequence[int]) -> Any:
+def for_one_case(
+    benchmark: Any, attribute: str, positions: Sequence[int], values: Sequence[Any] = ()
+) -> Any:
     """A new benchmark on a new instance, which has only the value at each of these positions.
 
     asv-runner's own way describes every value, and walks through every combination, for each case.
@@ -32,6 +34,7 @@ def for_one_case(benchmark: Any, attribute: str, positions: Sequence[int]) -> An
         # Values that an instance makes for itself may refer to it.
         if "params" in getattr(instance, "__dict__", ()) and not hasattr(function, "params"):
             axes, _ = _validate_params(instance.params, [], benchmark.name)
+    axes = values or axes
     one = SimpleNamespace(params=[[axis[at]] for axis, at in zip(axes, positions, strict=True)])
     case = type(benchmark)(benchmark.name, function, [one, function, *holders])
     case.set_param_idx(0)

@@ -11,12 +11,14 @@ from functools import cached_property
 from pathlib import PurePosixPath
 
 from kernelwatch.reach.project import Project
+from kernelwatch.reach.python_code import Function
 from kernelwatch.reach.reached import Reached, Seen
 from kernelwatch.reach.unmeasured import missed_changes
 from kernelwatch.tracing.trace import Lines, Trace
 from kernelwatch_reports.comparison import Unmeasured
 
 Piece = tuple[str, str | None, int]  # a file, a name in it, and a line or 0 for the name itself
+Located = tuple[str, Function]
 _PARTLY_REACHED = ("branch", "compiled_out")
 _NO_CODES = ("pin", "removed")  # the other side's `Changes` has what was removed
 
@@ -25,7 +27,7 @@ class Changes:
     """As `new` has them. With the revisions swapped, it has the lines that were removed."""
 
     def __init__(self, files: Sequence[str], old: Project, new: Project) -> None:
-        self.project, self._old, self._files = new, Reached(old, []), files
+        self.project, self.old, self._files = new, old, files
         named, rest = self._missed(new, [])
         found = [e for e in (*named, *rest) if not new.is_beside_the_library(e.file)]
         self.important = _pieces(named)  # these turn a report amber
@@ -44,7 +46,9 @@ class Changes:
         read = frozenset({*trace.set_up, *trace.opened}.intersection(self._files))
         key = *ran, read, frozenset(part for part in trace.parts if part[0] in self.functions)
         if key not in self._reached:
-            named, rest = self._missed(self._quick, [Seen([trace], has_other_work=True)])
+            named, rest = self._missed(
+                self._quick, [Seen([trace], has_other_work=True, reads_all=True)]
+            )
             unloaded = {(file, None, 0) for file in self._unexplained - trace.set_up}
             self._reached[key] = frozenset(self.pieces - _pieces([*named, *rest]) - unloaded)
         return self._reached[key]
@@ -56,16 +60,18 @@ class Changes:
 
     @cached_property
     def functions(self) -> Lines:
-        """The lines of the functions that changed, or that use a name which did."""
-        lines = Lines()
-        for file, name in {(f, n) for f, n, _ in self.pieces if n and f.endswith(".py")}:
-            own = [(file, f) for f in self.project.module(file).functions.values()]
-            found = [pair for pair in own if pair[1].name.replace("'", "") == name]
-            is_used = not found or any(f.is_constexpr or not f.node.args.args for _, f in found)
-            for home, function in [*found, *(self.project.users(file, name) if is_used else ())]:
-                first, last = function.span
-                lines.add_all(Lines({home: (1 << last + 1) - (1 << first)}))
-        return lines
+        """The lines of the functions that changed, or that use a function or a name which did."""
+        names = {piece[:2] for piece in self.pieces}
+        return lines_of(pair for n in names for pair in (*self.named(*n), *self.users(*n)))
+
+    def named(self, file: str, name: str | None) -> list[Located]:
+        functions = self.project.module(file).functions if file.endswith(".py") else {}
+        return [(file, each) for each in functions.values() if each.name.replace("'", "") == name]
+
+    def users(self, file: str, name: str | None) -> list[Located]:
+        """None for a method, as too many classes have one of each name."""
+        is_plain = name and "." not in name and file.endswith(".py")
+        return list(self.project.users(file, str(name))) if is_plain else []
 
     @cached_property
     def words(self) -> set[str]:
@@ -74,8 +80,13 @@ class Changes:
         return words_in(" ".join(names))
 
     def _missed(self, new: Project, cases: Sequence[Seen]) -> tuple[list[Unmeasured], ...]:
-        head = Reached(new, cases)
-        return missed_changes(self._files, self._old, head, lambda: ({}, {}), is_built=True)
+        base, head = Reached(self.old, []), Reached(new, cases)
+        return missed_changes(self._files, base, head, lambda: ({}, {}), is_built=True)
+
+
+def lines_of(functions: Iterable[Located]) -> Lines:
+    spans = ((file, *function.span) for file, function in functions)
+    return Lines.union(Lines({file: (2 << last) - (1 << first)}) for file, first, last in spans)
 
 
 def words_in(text: str) -> set[str]:

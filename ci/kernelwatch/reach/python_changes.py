@@ -63,7 +63,7 @@ class PythonChanges:
 
     def are_entries_read(self, table: tuple[str, str], old: Entries, new: Entries) -> bool:
         """For a table that a case with other work uses. A data file's name is empty."""
-        if not has_several(old, new):
+        if not has_several(old, new) or any(case.reads_all for case in self._head.cases):
             return True
         alone = [case.cases[0].words for case, causes in self._causes if causes == {table}]
         return are_all_read(old, new, alone)

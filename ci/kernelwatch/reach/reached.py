@@ -23,6 +23,7 @@ class Seen:
     has_other_work: bool = False  # whether anything shows that the sides did not do the same
     is_new: bool = False  # base did not run it, so it was timed but not compared
     words: frozenset[str] = frozenset()  # of its label, and the sizes of its inputs
+    reads_all: bool = False  # it is taken to read every entry of the tables that it uses
 
 
 def imported_by(cases: Iterable[Seen]) -> set[str]:

@@ -33,11 +33,13 @@ from kernelwatch.runner.plan.late_checks import LateCheck, late_checks
 from kernelwatch.runner.plan.loosening import loosened_selection
 from kernelwatch.runner.plan.notices import report_broken_build
 from kernelwatch.runner.plan.pairing import Pairing
+from kernelwatch.runner.plan.projects import changes_on_each_side
 from kernelwatch.runner.plan.reproducing import command_for
 from kernelwatch.runner.plan.selection import affected, selected
 from kernelwatch.runner.plan.shares import Share, deal
 from kernelwatch.runner.plan.sources import HeadDoesNotBuild, Sources
 from kernelwatch.runner.reaching import note_unmeasured
+from kernelwatch.runner.searching import Range, differing_ranges, with_range
 from kernelwatch.runner.steps import Executor
 from kernelwatch.runner.summary import describe_run
 from kernelwatch.suites.script.matching import as_recorded, matched
@@ -49,6 +51,7 @@ INTERRUPTED = "The run was interrupted, so this report holds only what was finis
 # The share of the false-alarm bound that is kept for base's copies of edited benchmarks, by whether
 # a file near the benchmarks changed. Only the traces will show which were edited.
 _KEPT_FOR_EDITS = {True: 0.5, False: 0.05}
+_KEPT_FOR_SIZES = 0.05  # likewise, for the sizes that a search finds
 
 OpenExecutor = Callable[[Run], AbstractContextManager[Executor]]
 
@@ -131,7 +134,7 @@ class _Comparer:
             sources = Sources.check_out(run, gate, *commits, expect=executor.expect)
         head, base = executor.list_cases(sources.head, sources.base_own)
         self._gate, self._sources = gate, sources
-        self._is_shard = bool(share or options.shard)
+        self._is_shard, self._shares = bool(share or options.shard), share.count if share else 1
         head.cases, base.cases = matched(
             head.cases, as_recorded(base.cases, options.recorded_names)
         )
@@ -148,7 +151,9 @@ class _Comparer:
         run.warn(*loosened_selection(gate, wanted, sources.head.checkout.digests))
         self._pairing, self._count = pairing, len(plans)
         self._kept = _KEPT_FOR_EDITS[sources.edits_near_benchmarks()]
-        policy = self._policy(len(plans) / (1 - self._kept))
+        is_ours = any(plan.benchmark and plan.benchmark.is_kernel for plan in plans)
+        self._searches = is_ours and bool(sources.changed) and options.gate and not options.quick
+        policy = self._policy(len(plans) / (1 - self._kept - _KEPT_FOR_SIZES * self._searches))
         if options.shard:
             index, count = options.shard
             report.shard = Shard(index=index, count=count, total_cases=len(plans))
@@ -158,11 +163,14 @@ class _Comparer:
         self._rounds, self._plans = [self._first], list(self._first.states)
         self._own_copies: dict[CasePlan, CasePlan] = {}
         self._listed, self._late_checks = (head, base), dict[CasePlan, LateCheck]()
+        self._found: dict[CasePlan, tuple[int, Range]] = {}
 
     def measure(self) -> None:
         self._first.run(self._executor, self._run.budget)
         if self._plans and (self._sources.changed or self._gate.changes_set_up):
             self._follow_edits()
+        if self._searches and not self._run.budget.is_spent:
+            self._search_sizes()
         for plan in self._plans:
             base = self._state(plan)[0].base
             refuse_outside_code(base and base.outcome)
@@ -186,6 +194,18 @@ class _Comparer:
         failing = {p.script for p, old in edited.items() if len(self._state(old)[0].live) < 2}
         passing = [plan for plan in edited if plan.script not in failing]
         self._late_checks = late_checks(self._executor, sources, self._listed, passing)
+
+    def _search_sizes(self) -> None:
+        changes = changes_on_each_side(self._sources.head, self._sources.base_own)
+        states = [self._state(plan)[0] for plan in self._plans]
+        ranges = differing_ranges(self._executor, changes, states)
+        ends = {p.label: (p, (size, each)) for each in ranges for size, p in each.ends.items()}
+        if plans := [plan for plan, _ in ends.values()]:
+            shards = self._report.shard.count if self._report.shard else 1
+            policy = self._policy(len(plans) * shards * self._shares / _KEPT_FOR_SIZES)
+            self._rounds.append(measuring := Measuring(plans, policy))
+            self._found, self._plans = dict(ends.values()), [*self._plans, *plans]
+            measuring.run(self._executor, self._run.budget)
 
     def _measure_further(self, plans: list[CasePlan]) -> None:
         if plans:
@@ -216,20 +236,32 @@ class _Comparer:
             self._run.warn(*filter(None, [notice]))
         if own := self._own_copies.get(plan):
             case = with_own_copies(case, concluded(own))
+        if plan in self._found:
+            size, found = self._found[plan]
+            ends = {n: concluded(end) for n, end in found.ends.items() if end in self._found}
+            case = with_range(case, size, found, ends)
         if check := self._late_checks.get(plan):
             case, notice = with_late_check(case, check)
             self._run.warn(notice)
         return case
 
+    def _is_invalid_size(self, plan: CasePlan) -> bool:
+        """Nobody asked for it, so it costs nothing. Shards have counted the grown ones."""
+        is_ours = plan in self._found or (plan.case and plan.case.size and not self._is_shard)
+        base = self._state(plan)[0].base
+        return bool(is_ours and base and base.outcome)
+
     def concluded(self) -> Compared:
         run, report = self._run, self._report
+        self._plans = [plan for plan in self._plans if not self._is_invalid_size(plan)]
         states = [final_state(self._state(plan)[0]) for plan in self._plans]
         left_out = [state_of(plan, ()) for plan in self._left_out]
         run.warn(*loosened_rules([*states, *left_out]))
         was_stopped, report.cases = report.error is not None, []
         for plan in self._plans:
             case = self._case(plan)
-            command = command_for(plan, run, report.base, report.head) if plan.head else None
+            named = self._found[plan][1].sweep.parent if plan in self._found else plan
+            command = command_for(named, run, report.base, report.head) if plan.head else None
             stopped = case.stopped or plan.name in self._stopped
             report.cases.append(replace(case, reproduce=command, stopped=stopped))
         if run.options.gate and not was_stopped:

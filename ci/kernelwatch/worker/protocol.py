@@ -5,7 +5,7 @@ They travel over a socket of their own, so nothing that a benchmark prints can d
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Literal
 
 from kernelwatch.checks import Checking
@@ -107,6 +107,9 @@ class CaseRef:
     size: tuple[int, int] | None = None  # an axis of its leading input, and another length for it
     has_own_params: bool = False  # they are literals that its benchmark does not list
     listed_as: str | None = None  # its own side's label for it, if it has taken the other side's
+
+    def at(self, size: tuple[int, int]) -> CaseRef:
+        return replace(self, size=size)
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import importlib
 import inspect
 import itertools
@@ -68,6 +69,12 @@ def load_case(case: CaseRef, roots: Sequence[str]) -> Any:
     """asv-runner's benchmark object, on a new instance of its class, set to these parameters."""
     info, values = case.benchmark, tuple(case.params.values())
     benchmark, axes, alike = _with_axes(info.entry.name, info.member, tuple(roots))
+    if case.has_own_params:  # the other parameters keep their values, which may have no text
+        given = zip(values, axes, parameter_values(benchmark), strict=True)
+        made = [
+            [own[at[text]] if text in at else ast.literal_eval(text)] for text, at, own in given
+        ]
+        return for_one_case(benchmark, info.member[1], [0] * len(made), made)
     if len(values) == len(axes):
         wanted = map(case.look_alikes.get, range(len(axes)))
         values = tuple(map(LookAlikes.as_named_here, alike, values, wanted))

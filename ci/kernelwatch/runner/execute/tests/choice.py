@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from kernelwatch.reach.changes import Changes, words_in
+from kernelwatch.reach.changes import Changes, lines_of, words_in
 from kernelwatch.suites.tests.found import FoundCall, TestCase
 from kernelwatch.tracing.trace import Lines
 
@@ -61,6 +61,14 @@ class Candidate:
 
 def covering(candidates: Sequence[Candidate]) -> list[Candidate]:
     """First for the changed lines, and then for each further way to reach them."""
+    # A function that no test reaches may be one that its caller chooses at other sizes.
+    reached = set().union(*(each.pieces for each in candidates))
+    for changes in candidates[0].changes[:1] if candidates else ():
+        for piece in (p for p in changes.important if not p[2] and (0, p) not in reached):
+            callers = lines_of(changes.users(*piece[:2]))
+            for each in candidates:
+                ran = each.head.call.trace.called
+                each.pieces |= {piece for file in callers if ran.get(file, 0) & callers[file]}
     waiting = [each for each in candidates if each.pieces]
     chosen: list[Candidate] = []
     covered: set[object] = set()
