@@ -173,6 +173,18 @@ class Unmeasured(Struct, kw_only=True):
     lines: list[int] = []  # head's; base's for lines that were removed
 
 
+class ChosenTests(Struct, kw_only=True):
+    """How cases were chosen among the calls of ordinary tests."""
+
+    ran: int = 0  # tests
+    reaching: int = 0  # of their calls, those that reached the change
+    chosen: int = 0
+    builds_left: int = 0  # of kernels that such calls launched, and no chosen one did
+    unaffected: int = 0  # tests that earlier runs showed not to reach it
+    tests_left: int = 0  # for lack of time
+    files_left: int = 0  # likewise, never collected
+
+
 class Shard(Struct, kw_only=True):
     index: int  # from 1
     count: int
@@ -192,6 +204,7 @@ class Comparison(Struct, kw_only=True):
     # Why the job could not be finished. The cases are then those finished by that time.
     error: str | None = None
     left_out: list[str] = []  # benchmarks that the changed paths cannot affect
+    tests: ChosenTests | None = None
     shard: Shard | None = None
     started_at: str | None = None  # ISO 8601, UTC
     duration: float | None = None  # seconds

@@ -18,6 +18,9 @@ def configure(arguments: list[str], plugins: Sequence[object]) -> pytest.Config:
             return _prepareconfig(arguments, [*plugins])
     except ConftestImportFailure as failure:
         raise (failure.__cause__ or failure) from None
+    except pytest.UsageError as error:  # its first line is the command's usage
+        said = str(error).rpartition("error: ")[2]
+        raise pytest.UsageError(f"pytest refuses its options: {said}") from None
 
 
 def start_session(config: pytest.Config) -> pytest.Session:

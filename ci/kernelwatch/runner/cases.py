@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from kernelwatch.config.rules import Rules
 from kernelwatch.suites.source import Source
 from kernelwatch.worker.protocol import BenchmarkInfo, CaseRef, Entry, Failed, Skipped
-from kernelwatch_reports.comparison import Notice, case_label
+from kernelwatch_reports.comparison import ChosenTests, Notice, case_label
 
 
 @dataclass
@@ -17,7 +17,7 @@ class CaseList:
     cases: dict[str, CaseRef] = field(default_factory=dict)  # by label
     unimportable: dict[Entry, Failed | Skipped] = field(default_factory=dict)
     notices: list[Notice] = field(default_factory=list)
-    is_chosen: bool = False  # it has only those that reach the change, and so may have none
+    chosen: ChosenTests | None = None  # if so, it may well have no case
 
     def stopped_scripts(self) -> dict[str, bool]:
         """By its label, whether each script that stopped early had given a case by then."""

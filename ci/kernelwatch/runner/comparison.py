@@ -140,8 +140,8 @@ class _Comparer:
         )
         self._stopped = head.stopped_scripts()
         pairing = Pairing(gate, options, sources, head, base)
-        wanted = pairing.plans()
-        if wanted or options.patterns or not head.is_chosen:
+        wanted, report.tests = pairing.plans(), head.chosen
+        if wanted or options.patterns or not head.chosen:
             wanted = selected(wanted, options.patterns, head, sources.head)
         plans = affected(wanted, gate, sources) if options.use_paths else wanted
         self._left_out = list(set(wanted).difference(plans))

@@ -27,7 +27,7 @@ def merge(
     first = (measured or parts)[0]
     cases = [case for part in parts for case in part.cases]
     left_out = list(dict.fromkeys(name for part in parts for name in part.left_out))
-    if is_whole and not (cases or left_out or errors):
+    if is_whole and not (cases or left_out or errors or first.tests):
         errors.append("No case was measured.")
     warnings = {(w.message, w.remedy): w for part in parts for w in part.warnings}
     if any(_ran_project_code(part) for part in parts):

@@ -42,7 +42,7 @@ if TYPE_CHECKING:
 
 _START_WATCHING = "kernelwatch.fingerprints.taking:start_watching"  # its module imports torch
 _LONGEST_MESSAGE = 200
-_HARNESS = ("kernelwatch.", "asv_runner.", "importlib", "pkgutil")
+_HARNESS = ("kernelwatch.", "asv_runner.", "importlib", "pkgutil", "_pytest.", "pluggy.")
 
 
 def serve(connection: Connection, setup: WorkerSetup) -> None:

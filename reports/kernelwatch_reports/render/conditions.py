@@ -1,6 +1,6 @@
 """How a comparison was measured, and so how far it can be trusted. All of it is plain text."""
 
-from kernelwatch_reports.comparison import Comparison, Device, Revision
+from kernelwatch_reports.comparison import ChosenTests, Comparison, Device, Revision
 from kernelwatch_reports.render.formatting import (
     count_of,
     format_duration,
@@ -76,6 +76,8 @@ def method_notes(comparison: Comparison) -> list[str]:
         case.peer is not None and case.timer in ("graph", "events") for case in comparison.cases
     ):
         notes.append("A script's times are the GPU's alone, so they can be lower than do_bench's.")
+    if comparison.tests:
+        notes += _choice_notes(comparison.tests)
     if comparison.strict:
         notes.append("Strict: an inconclusive case fails the comparison.")
     if comparison.shard and comparison.shard.count > 1:
@@ -83,6 +85,22 @@ def method_notes(comparison: Comparison) -> list[str]:
     if comparison.duration is not None:
         notes.append(f"It took {format_duration(comparison.duration)}.")
     return notes
+
+
+def _choice_notes(tests: ChosenTests) -> list[str]:
+    counts = [
+        (tests.unaffected, "test", " that earlier runs showed not to reach the change"),
+        (tests.tests_left, "test", " for lack of time"),
+        (tests.files_left, "test file", " for lack of time"),
+        (tests.builds_left, "further build", " of a kernel"),
+    ]
+    left = [count_of(count, noun) + why for count, noun, why in counts if count]
+    ran = (
+        f"{count_of(tests.ran, 'test')} ran, and made {count_of(tests.reaching, 'call')} that "
+        f"reached the change. Its lines and builds are covered by {tests.chosen:,} of them."
+    )
+    notes = [ran if tests.ran else "No test had to run."]
+    return [*notes, f"Left: {join_words(left)}."] if left else notes
 
 
 def left_out_title(comparison: Comparison) -> str:

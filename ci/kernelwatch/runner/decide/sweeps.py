@@ -1,4 +1,4 @@
-"""The sizes to try where a change touches a heuristic: tiny, odd, large and beside each boundary."""
+"""The sizes to try for a changed heuristic: tiny, odd, large and beside each boundary."""
 
 from __future__ import annotations
 

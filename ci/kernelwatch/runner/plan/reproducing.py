@@ -8,7 +8,7 @@ from pathlib import Path
 
 from kernelwatch.runner.cases import CasePlan
 from kernelwatch.runner.context import Run
-from kernelwatch.runner.plan.suites import split_script, test_paths
+from kernelwatch.runner.plan.suites import split_script, paths_of_tests
 from kernelwatch_reports.comparison import Revision
 
 
@@ -30,7 +30,7 @@ def command_for(plan: CasePlan, run: Run, base: Revision, head: Revision) -> str
     for path in options.pytest:
         named = Path(path).resolve()
         words += ["--pytest", str(named.relative_to(root)) if named.is_relative_to(root) else path]
-    for path in test_paths(config, Path.cwd(), options.tests):
+    for path in paths_of_tests(config, Path.cwd(), options.tests):
         words += ["--tests", path]
     for command in options.scripts:
         path, arguments = split_script(config, Path.cwd(), command)

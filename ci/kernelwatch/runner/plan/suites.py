@@ -25,12 +25,12 @@ def find_suites(config: Config, options: RunOptions, checkout: Checkout) -> tupl
     is_named = options.names_suites
     settings, folder = (options, Path.cwd()) if is_named else (config.settings, config.folder)
     suites: list[Suite] = []
-    if paths := _pytest_paths(options, [folder / path for path in settings.pytest]):
+    if paths := _pypaths_of_tests(options, [folder / path for path in settings.pytest]):
         suites.append(PytestSuite.at(config, checkout, paths))
     for command in dict.fromkeys(settings.scripts):
         suites.append(ScriptSuite.of(config, checkout, *split_script(config, folder, command)))
     if settings.tests:
-        suites.append(Tests.of(config, checkout, test_paths(config, folder, settings.tests)))
+        suites.append(Tests.of(config, checkout, paths_of_tests(config, folder, settings.tests)))
     # Beside others, asv's runs only if the config names it: `benchmarks/` often holds scripts.
     if not suites or ("benchmark_dir" in config.raw and not is_named):
         taken = frozenset(path.stem for suite in suites for path in suite.paths())
@@ -63,7 +63,7 @@ def split_script(config: Config, folder: Path, command: str) -> tuple[str, list[
     return path.relative_to(root).as_posix(), arguments
 
 
-def test_paths(config: Config, folder: Path, given: Sequence[str]) -> list[str]:
+def paths_of_tests(config: Config, folder: Path, given: Sequence[str]) -> list[str]:
     """From the repository's root."""
     paths, root = (
         [os.path.normpath(folder.resolve() / path) for path in given],
@@ -76,7 +76,7 @@ def test_paths(config: Config, folder: Path, given: Sequence[str]) -> list[str]:
     return [os.path.relpath(path, root) for path in paths]
 
 
-def _pytest_paths(options: RunOptions, given: list[Path]) -> list[Path]:
+def _pypaths_of_tests(options: RunOptions, given: list[Path]) -> list[Path]:
     paths = [path.resolve() for path in given]
     if paths and not options.pythons and importlib.util.find_spec("pytest_benchmark") is None:
         raise UserError(

@@ -9,6 +9,7 @@ from __future__ import annotations
 import gc
 import os
 import tempfile
+import traceback
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -135,6 +136,9 @@ class TestsDriver(Driver):
         try:
             with listening((lambda callee, _: callee) if is_random else listener):
                 session.run(case.node_id)
+        except AssertionError as error:  # pytest was told not to explain them
+            error.args = error.args or (traceback.extract_tb(error.__traceback__)[-1].line,)
+            raise
         finally:
             if session.must_be_closed:
                 self._sessions.pop(entry).close()

@@ -25,7 +25,7 @@ from kernelwatch.suites.source import Source
 from kernelwatch.suites.tests.suite import Tests
 from kernelwatch.verdicts.failures import is_same_failure
 from kernelwatch.worker.protocol import CaseRef, Failed
-from kernelwatch_reports.comparison import Failure, Notice, case_label
+from kernelwatch_reports.comparison import ChosenTests, Failure, Notice, case_label
 from kernelwatch_reports.render.formatting import count_of, join_words
 
 _CORES_A_LANE, _MOST_LANES, _SHARDS_LANES = 3, 4, 2
@@ -41,7 +41,7 @@ def survey_tests(workers: Workers, sources: Sequence[Source]) -> Survey | None:
     suite, changes = sides[0].suite, _changes(sources)
     if not suite.files:
         raise suite.why_empty()
-    with closing(Crew(workers, suite.timeout, Tracing(variants=(), processes=1))) as crew:
+    with closing(Crew(workers, Tracing(variants=(), processes=1))) as crew:
         survey = Survey(run, crew, sides, changes, _lanes(run))
         if not changes or any(each.pieces for each in changes) or _has_edited_tests(sides):
             survey.run()
@@ -50,11 +50,10 @@ def survey_tests(workers: Workers, sources: Sequence[Source]) -> Survey | None:
 
 def add_tests(workers: Workers, survey: Survey, lists: Sequence[CaseList]) -> None:
     run, sides, listed = workers.run, survey.sides, lists[0]
-    listed.is_chosen = bool(survey.changes)
-    chosen = _chosen(survey.candidates, run.options.patterns, has_changes=listed.is_chosen)
+    chosen = _chosen(survey.candidates, run.options.patterns, has_changes=bool(survey.changes))
     # Base judges a size, unless it lacks the call.
     judges = [[(s.source, m) for s, m in zip(sides, c.sides, strict=True) if m][-1] for c in chosen]
-    with closing(Crew(workers, sides[0].suite.timeout)) as crew, run.progress.showing():
+    with closing(Crew(workers)) as crew, run.progress.showing():
         run.progress.show(
             [f"Finding larger sizes for {count_of(len(chosen), 'call')}"] * bool(chosen)
         )
@@ -66,7 +65,8 @@ def add_tests(workers: Workers, survey: Survey, lists: Sequence[CaseList]) -> No
     problems = list(_add_failures(sides, lists))
     if sides[0].problems and not listed.cases and not listed.unimportable:
         _refuse_idle_tests(sides[0], survey.ran, problems)
-    listed.notices += [*([_summary(survey, chosen)] if survey.changes else []), *problems]
+    listed.notices += problems
+    listed.chosen = _summary(survey, chosen) if survey.changes else None
 
 
 def _lanes(run: Run) -> int:
@@ -164,20 +164,15 @@ def _refuse_idle_tests(head: Side, ran: Sequence[str], problems: Sequence[Notice
         )
 
 
-def _summary(survey: Survey, chosen: Sequence[Candidate]) -> Notice:
-    if not any(each.pieces for each in survey.changes) and not survey.ran:
-        return Notice(message="No test was run, as no code has changed.")
-    reaching = sum(bool(each.pieces) for each in survey.candidates)
-    spared, waiting, files = survey.order.left()
-    builds = builds_left(survey.candidates, chosen)
-    left = [
-        *[f"{count_of(spared, 'test')} that earlier runs showed not to reach it"] * bool(spared),
-        *[f"{count_of(waiting, 'test')} for lack of time"] * bool(waiting),
-        *[f"{count_of(files, 'file')} for lack of time"] * bool(files),
-        *[f"{count_of(builds, 'further build')} of the kernels"] * bool(builds),
-    ]
-    said = (
-        f"{count_of(len(survey.ran), 'test')} ran, and {reaching:,} of their calls reached the "
-        f"change. Chosen to cover its lines and builds: {len(chosen):,}."
+def _summary(survey: Survey, chosen: Sequence[Candidate]) -> ChosenTests:
+    unaffected, tests_left, files_left = survey.order.left()
+    is_needed = bool(survey.sides[0].problems)  # or no code has changed
+    return ChosenTests(
+        ran=len(survey.ran),
+        reaching=sum(bool(each.pieces) for each in survey.candidates),
+        chosen=len(chosen),
+        builds_left=builds_left(survey.candidates, chosen),
+        unaffected=unaffected,
+        tests_left=tests_left * is_needed,
+        files_left=files_left * is_needed,
     )
-    return Notice(message=f"{said} Left: {join_words(left)}." if left else said)
