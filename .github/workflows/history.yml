@@ -55,7 +55,10 @@ jobs:
       - name: Cache compiles and builds
         uses: actions/cache@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
         with:
-          path: ${{ runner.temp }}/cache
+          # Another version of torch would take gigabytes, and pip keeps its own downloads.
+          path: |
+            ${{ runner.temp }}/cache/*
+            !${{ runner.temp }}/cache/overlays
           key: kernelwatch-${{ matrix.gpu }}-${{ strategy.job-index }}-${{ github.sha }}
           restore-keys: |
             kernelwatch-${{ matrix.gpu }}-${{ strategy.job-index }}-

@@ -51,7 +51,10 @@ jobs:
       - name: Cache compiles and builds
         uses: actions/cache@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
         with:
-          path: ${{ runner.temp }}/cache
+          # Another version of torch would take gigabytes, and pip keeps its own downloads.
+          path: |
+            ${{ runner.temp }}/cache/*
+            !${{ runner.temp }}/cache/overlays
           key: kernelwatch-${{ matrix.gpu }}-${{ strategy.job-index }}-${{ github.sha }}
           restore-keys: |
             kernelwatch-${{ matrix.gpu }}-${{ strategy.job-index }}-
@@ -65,7 +68,8 @@ jobs:
           KERNELWATCH_CACHE_DIR: ${{ runner.temp }}/cache
           TRITON_CACHE_DIR: ${{ runner.temp }}/cache/triton
         # Exit status 1 is a verdict. The commit status carries it, where a label can accept it.
-        run: kernelwatch continuous "$BASE" "$HEAD" --shard "$SHARD" --out "$RUNNER_TEMP/report" || [ $? -eq 1 ]
+        # If the change moves a pin of torch or triton, @pins installs each side's own version.
+        run: kernelwatch continuous "$BASE" "$HEAD" --shard "$SHARD" --base-with @pins --head-with @pins --out "$RUNNER_TEMP/report" || [ $? -eq 1 ]
 
       # A re-run keeps the earlier attempts' artifacts. `kernelwatch merge` takes each shard's latest.
       - uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0

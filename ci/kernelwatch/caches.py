@@ -31,6 +31,7 @@ _KEPT_DAYS = {
     # From their last use, which touches them.
     "builds/*/*": 30,
     "inductor/*": 7,
+    "overlays/*": 7,
     "revisions/*": 7,
 }
 # The variable that moves each kernel library's cache of compiled code, and its folder here.

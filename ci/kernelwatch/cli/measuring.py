@@ -64,6 +64,7 @@ def continuous(
       kernelwatch continuous --script 'benchmarks/bench_softmax.py --dtype bf16'
       kernelwatch continuous v1.0 v1.1 --exact
       kernelwatch continuous --pytest tests/speed
+      kernelwatch continuous --head-with triton==3.9
       kernelwatch continuous --head-python ~/venvs/new-torch
     """
     from kernelwatch.cli.output import finish, print_json, show_report
@@ -88,8 +89,8 @@ def continuous(
         raise typer.Exit(watch_tree(partial(options.load, config, run), base, run, out, show))
     with reporting_failure(out) as on_failure:
         if base_python or head_python:
-            pythons = [find_python(name or sys.executable) for name in (base_python, head_python)]
-            run = replace(run, pythons=(pythons[0], pythons[1]), use_paths=False)
+            old, new = (find_python(name or sys.executable) for name in (base_python, head_python))
+            run = replace(run, pythons=(old, new), named_pythons=(old, new), use_paths=False)
         comparison = compare_named(options.load(config, run), base, head, run, out, on_failure)
     finish(comparison, out, as_json=as_json)
 

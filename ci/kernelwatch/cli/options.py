@@ -109,6 +109,18 @@ RUN_OPTIONS = {
             help="After this long, measure only likely regressions further.",
         ),
     ],
+    "base_with": Annotated[
+        list[str],
+        typer.Option(metavar="REQUIREMENT", help="Like --head-with, for base."),
+    ],
+    "head_with": Annotated[
+        list[str],
+        typer.Option(
+            metavar="REQUIREMENT",
+            help="Give head this version of a package, such as triton==3.9, apart from your own. "
+            "@pins stands for its pins of torch and triton, if they moved. May be repeated.",
+        ),
+    ],
     "strict": Strict,
     "exact": Annotated[
         bool, typer.Option("--exact", help="Compare with BASE itself, not with the merge base.")

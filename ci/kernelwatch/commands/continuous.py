@@ -1,5 +1,6 @@
 """`continuous`: a revision against its merge base."""
 
+import os
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -11,6 +12,7 @@ from kernelwatch.launchers.comparing import compare_on
 from kernelwatch.launchers.launch import launcher_for
 from kernelwatch.runner.comparison import Interrupted, compare_revisions, describe_revision
 from kernelwatch.runner.options import RunOptions
+from kernelwatch.runner.plan.requirements import with_packages
 from kernelwatch_reports.comparison import Comparison
 
 
@@ -43,6 +45,7 @@ def compare_named(
     )
     _label(on_failure, base, head, run)
     check_writable(out)
+    run = with_packages(run, config.repository, base_commit, head_commit)
     launcher = launcher_for(config, run)
     try:
         if watch:
@@ -60,10 +63,12 @@ def compare_named(
 def _label(comparison: Comparison, base: str | None, head: str | None, run: RunOptions) -> None:
     comparison.base.label = base or comparison.base.label
     comparison.head.label = head or comparison.head.label
-    for revision, python in zip(
-        (comparison.base, comparison.head), run.pythons or (), strict=False
-    ):
-        revision.label = f"{revision.label or (revision.commit or '')[:8]} under {python}"
+    for side, revision in enumerate((comparison.base, comparison.head)):
+        words = ["under", run.named_pythons[side]] if run.named_pythons else []
+        if run.pythons and (wanted := (run.base_with, run.head_with)[side]):
+            words += ["with", *map(os.path.basename, wanted)]
+        if words:
+            revision.label = " ".join([revision.label or (revision.commit or "")[:8], *words])
 
 
 def _split_range(base: str | None, head: str | None) -> tuple[str | None, str | None]:

@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import PurePosixPath
+
+from packaging.specifiers import InvalidSpecifier, Specifier
+from packaging.version import InvalidVersion
 
 from kernelwatch_reports.comparison import Unmeasured
 
@@ -21,14 +25,21 @@ _PIN = re.compile(
     (?P<wanted> (?: (?:[<>=~!^:]+\s*)? ["']? v? \d[\w.+*-]* (?:\s*,\s*(?=[<>=~!]))? )+
     | @\s*\S+ )"""
 )
+# One that an index has: no commit, nightly build or image's tag.
+_RELEASE = re.compile(r"([<>~!]=?)?v?(\d+(?:\.\d+)+(?:\.\*|rc\d+|\.post\d+)?|\d{1,2})(?:\+[\w.]+)?")
 _FOR_READERS = re.compile(r"(docs?|examples?|tutorials?)/")
 _LOWER_BOUND = re.compile(r">=?([\d.]+)")
 
 
-def moved_pins(
-    file: str, base: str, head: str, deleted: Mapping[str, str]
-) -> Iterator[tuple[str, set[str], set[str]]]:
-    """Each package whose pins differ between the file's two texts, with base's and head's.
+Move = tuple[str, set[str], set[str]]  # a package, with base's pins and head's
+
+
+def may_hold_pins(file: str) -> bool:
+    return bool(_HOLDS_PINS.search(file) or _IS_A_PIN.fullmatch(PurePosixPath(file).name))
+
+
+def moved_pins(file: str, base: str, head: str, deleted: Mapping[str, str]) -> Iterator[Move]:
+    """Each package whose pins differ between the file's two texts.
 
     A new file may have taken its pins from one of those that were deleted.
     """
@@ -64,6 +75,33 @@ def unmeasured_pin(
     return Unmeasured(file=file, name=f"{package} {was} → {now}", kind="pin")
 
 
+def requirements_for(
+    moves: Sequence[Move], installed: tuple[Mapping[str, str], ...]
+) -> dict[str, tuple[str, str]]:
+    """For each package, what base and head must install for its moves to be measured, or ""."""
+    found: dict[str, tuple[str, str]] = {}
+    # Of several moves of one package, that of an exact pin says most.
+    for package, old, new in sorted(moves, key=lambda move: any(p[:1].isdigit() for p in move[2])):
+        head = _requirement(package, new, old)
+        if head and unmeasured_pin("", package, old, new, installed):
+            has_its_own = package in installed[0] and _allows(old - new, installed[0][package])
+            found[package] = "" if has_its_own else _requirement(package, old, new), head
+    return found
+
+
+def _requirement(package: str, pins: set[str], others: set[str]) -> str:
+    """The newest version that only this side names, or else its range."""
+    releases = {pin: release for pin in sorted(pins) if (release := _RELEASE.fullmatch(pin))}
+    moved = [release for pin, release in releases.items() if pin not in others]
+    if exact := [release[2] for release in moved if not release[1]]:
+        return f"{package}=={max(exact, key=_numbers)}"
+    if pins - others - releases.keys() or any(not release[1] for release in releases.values()):
+        return ""
+    # A file with more than two bounds has them for several platforms, and they may conflict.
+    bounds = releases.values() if len(releases) <= 2 else moved
+    return package + ",".join(release[1] + release[2] for release in bounds)
+
+
 def _pins(text: str, package: str) -> set[str]:
     code = re.sub(r"(?m)(^|\s)#.*", "", text)
     found = (pin["wanted"] for pin in _PIN.finditer(code) if pin["package"].lower() == package)
@@ -73,8 +111,12 @@ def _pins(text: str, package: str) -> set[str]:
 
 
 def _allows(pins: set[str], version: str) -> bool:
-    """Only an exact pin says which version a side must have run."""
+    """A side must have run one of its exact pins, and within all its bounds."""
     exact = [_numbers(pin.partition("+")[0]) for pin in pins if pin[:1].isdigit()]
+    for pin in pins if version else ():
+        with suppress(InvalidSpecifier, InvalidVersion):
+            if not Specifier(pin).contains(version, prereleases=True):
+                return False
     return not exact or any(_numbers(version)[: len(pin)] == pin for pin in exact)
 
 

@@ -26,6 +26,9 @@ class RunOptions:
     min_waves: int = 1
     measure_all: bool = False  # even the cases whose GPU work is the same on both sides
     pythons: tuple[str, str] | None = None  # base's and head's interpreters; None is ours for both
+    named_pythons: tuple[str, str] | None = None  # those, before packages were laid over them
+    base_with: Sequence[str] = ()  # requirements
+    head_with: Sequence[str] = ()
     environments: tuple[Mapping[str, str], Mapping[str, str]] = ({}, {})  # base's and head's
     exact: bool = False  # base is the revision that was named, and not a merge base
     gate: bool = False  # judge by base's rules and benchmarks too, wherever head changes them

@@ -237,7 +237,8 @@ def test_a_rerun_deploys_the_one_dashboard_that_was_built_last():
 def test_what_main_compiled_and_built_serves_a_pull_request(github, tmp_path):
     saved = OURS.step("history", "record", "actions/cache")["with"]
     assert saved == OURS.step("measure", "measure", "actions/cache")["with"]
-    cached = Path(saved["path"].replace("${{ runner.temp }}", str(tmp_path / "temp")))
+    folder = saved["path"].split("/*\n")[0]
+    cached = Path(folder.replace("${{ runner.temp }}", str(tmp_path / "temp")))
     benchmark = """
         import os, pathlib
         def track_compiles():

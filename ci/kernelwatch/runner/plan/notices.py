@@ -29,7 +29,8 @@ def run_notices(config: Config, options: RunOptions) -> Iterator[Notice]:
     yield from unhonoured_settings(config)
     if options.pythons and len(set(options.pythons)) > 1:
         changes = describe_upgrade(*options.pythons)
-        yield Notice(message=f"Base and head ran under different interpreters: {changes}.")
+        how = "under different interpreters" if options.named_pythons else "with different packages"
+        yield Notice(message=f"Base and head ran {how}: {changes}.")
     base, head = options.environments
     if names := sorted({name for name, _ in base.items() ^ head.items()}):
         yield Notice(message=f"Base and head ran with different values of {join_words(names)}.")

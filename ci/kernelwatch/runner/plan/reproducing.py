@@ -21,8 +21,10 @@ def command_for(plan: CasePlan, run: Run, base: Revision, head: Revision) -> str
     words = ["kernelwatch", "continuous", *commits, "-b", f"^{pattern}$"]
     if options.factor:
         words += ["--factor", str(options.factor)]
-    if options.pythons:
-        words += ["--base-python", options.pythons[0], "--head-python", options.pythons[1]]
+    if pythons := options.named_pythons:
+        words += ["--base-python", pythons[0], "--head-python", pythons[1]]
+    for flag, wanted in (("--base-with", options.base_with), ("--head-with", options.head_with)):
+        words += [word for requirement in wanted for word in (flag, requirement)]
     for flag, variables in zip(("--base-env", "--head-env"), options.environments, strict=True):
         words += [word for pair in variables.items() for word in (flag, "=".join(pair))]
     if options.exact:
