@@ -77,7 +77,10 @@ def test_each_candidate_runs_its_own_code_and_a_fault_costs_only_itself(rank):
         "faulty.py:stops_the_timer": "wrong",
         "unfinished.py:run": "broken",
     }
-    run = rank(files, *verdicts, "--inputs", "task.py:inputs", "--json")
+    first, *_, stops, unfinished = verdicts
+    run = rank(
+        files, first, "*/kernel.py:run", stops, unfinished, "--inputs", "task.py:inputs", "--json"
+    )
     result = json.loads(run.stdout)
     assert (run.status, result["best"], result["false_alarm_bound"]) == (0, "b/kernel.py:run", 0.01)
     assert {each["name"]: each["verdict"] for each in result["standings"]} == verdicts

@@ -1,7 +1,9 @@
 """`rank`: functions in files, each checked and timed in workers of its own."""
 
 import ast
+import glob
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from kernelwatch.errors import UserError
@@ -21,6 +23,7 @@ def rank_files(
     tolerance: float | None,
     timeout: float | None,
 ) -> Ranking:
+    candidates = [each for text in candidates for each in _expanded(text)]
     calls = {text: Named.parse(text, "ModelNew", "Model") for text in candidates}
     judge = Named.parse(reference, "Model") if reference else None
     problem = (judge or calls[candidates[0]]).file
@@ -35,6 +38,13 @@ def rank_files(
 
         sweep = list(map(_value, sizes)) or None
         return rank_sizes(list(calls), arena_for, sweep, has_reference=judge is not None)
+
+
+def _expanded(text: str) -> list[str]:
+    """A shell leaves `*.py:run` as it is."""
+    pattern, _, name = text.rpartition(":")
+    files = [] if Path(pattern).exists() else sorted(glob.glob(pattern))  # noqa: PTH207
+    return [f"{file}:{name}" for file in files] or [text]
 
 
 def _value(text: str) -> Any:
