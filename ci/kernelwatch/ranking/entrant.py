@@ -58,7 +58,7 @@ class Entrant:
             [],
             self._timer.name,
             describe_device(on_gpu),
-            self._task.work,
+            self._task.work(),
             {name: value for name, value in metrics.items() if value is not None},
             notes=check.notes,
             fingerprint=self._fingerprint,

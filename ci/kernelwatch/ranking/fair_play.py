@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from types import FunctionType, ModuleType
 from typing import Any
 
 import torch
@@ -59,17 +60,18 @@ class FairPlay:
             now = vars(owner)
             if len(now) == len(saved) and all(map(operator.is_, now.values(), saved.values())):
                 continue
-            for name in {*now, *saved}:
-                old, new = saved.get(name), now.get(name)
-                hides = old is None and any(
-                    hasattr(b, name) for b in getattr(owner, "__bases__", ())
-                )
-                is_function = (
-                    callable(old) or isinstance(old, type(time)) or (hides and callable(new))
-                )
-                file = getattr(getattr(new, "__code__", None), "co_filename", "")
-                if new is not old and is_function and not file.startswith(_LIBRARIES):
-                    delattr(owner, name) if hides else setattr(owner, name, old)
+            for name in [n for n in {*now, *saved} if now.get(n) is not saved.get(n)]:
+                if _is_replacement(owner, name, saved.get(name), now.get(name)):
+                    setattr(owner, name, saved[name]) if name in saved else delattr(owner, name)
                     replaced.append(f"{owner.__name__}.{name}")
             self._saved[owner] = dict(now)
         return replaced
+
+
+def _is_replacement(owner: Any, name: str, old: Any, new: Any) -> bool:
+    if type(new) is FunctionType and new.__code__.co_filename.startswith(_LIBRARIES):
+        return False
+    if old is None:  # it may hide an inherited method
+        bases = owner.__bases__ if isinstance(owner, type) else ()
+        return callable(new) and any(hasattr(b, name) for b in bases)
+    return callable(old) or type(old) is ModuleType

@@ -32,6 +32,7 @@ class Task:
             with suppress(TypeError, ValueError):  # then it takes the tuple whole
                 self._size = inspect.signature(inputs).bind(*size[0]).args
         self._lasting: set[int] = set()
+        self._work: dict[str, Any] = {}
         with blaming("The function that makes the inputs"):
             first, second = self.inputs(), _tensors(self.inputs())
         self._lasting = {t.data_ptr() for t in _tensors(first)} & {t.data_ptr() for t in second}
@@ -55,8 +56,7 @@ class Task:
         with filled_allocations(0, guarded=False):  # so a workspace holds zeros
             given = _tensors(inputs := self.inputs())
         before = [block_checksums(tensor) for tensor in given]
-        with counting_flops() as flops:
-            returned = reference(*inputs)
+        returned = reference(*inputs)
         outputs, outcome = _tensors(returned), outcome_of(inputs, returned)
         results = {tensor.data_ptr() for tensor in outputs}
         written = [n for n, t in enumerate(given) if not torch.equal(block_checksums(t), before[n])]
@@ -67,13 +67,20 @@ class Task:
         self.on_gpu |= _is_on_gpu(outputs)
         self._kinds = _kinds_of(returned) | ({_ON_GPU} if self.on_gpu else set())
         self.widest_tolerance = max(default_tolerances([given, outputs]), default=0.0)
-        amounts = Counter[torch.dtype]()
-        for tensor in given:
-            amounts[tensor.dtype] += tensor.numel()
-        math = _MATHS.get(max(amounts, key=amounts.__getitem__, default=torch.float32), "fp32")
-        moved = sum(size_of(without_repeats(tensor)) for tensor in [*given, *outputs])
-        self.work = {"bytes": moved, "flops": sum(flops) or None, "math": math}
+        self._bytes = sum(size_of(without_repeats(tensor)) for tensor in [*given, *outputs])
         return outcome
+
+    def work(self) -> dict[str, Any]:
+        """The fields of a `Work`. It takes a call of its own, after the reference has compiled."""
+        if self.on_gpu and not self._work:
+            amounts = Counter[torch.dtype]()
+            for tensor in _tensors(inputs := self.inputs()):
+                amounts[tensor.dtype] += tensor.numel()
+            math = next((_MATHS.get(dtype) for dtype, _ in amounts.most_common(1)), None) or "fp32"
+            with counting_flops() as flops:
+                self.reference(*inputs)
+            self._work = {"bytes": self._bytes, "flops": sum(flops), "math": math}
+        return self._work
 
     def result(self, returned: Any, inputs: Inputs) -> Any:
         """What a call returned, with the inputs that the reference updates. Raises WrongCall."""

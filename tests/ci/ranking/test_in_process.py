@@ -89,6 +89,15 @@ def test_the_process_and_the_callers_tensors_are_left_as_they_were():
     assert state() == before
 
 
+def test_one_that_imports_more_of_torch_is_not_blamed(monkeypatch):
+    def importing(x, y):
+        monkeypatch.setattr(torch, "imported_late", torch.classes, raising=False)
+        monkeypatch.setattr(torch, "manual_seed", torch.no_grad()(torch.random.manual_seed))
+        return x + y
+
+    assert kernelwatch.rank({"importing": importing}, inputs=inputs).best == "importing"
+
+
 def test_an_input_that_the_reference_updates_must_be_updated():
     candidates = {"skips": lambda x, y: (x + y).relu(), "updates": lambda x, y: x.add_(y).relu()}
     ranking = kernelwatch.rank(candidates, inputs=inputs, reference=candidates["updates"])
