@@ -28,6 +28,7 @@ class Ledger(msgspec.Struct):
 
     stamps: dict[str, Stamp] = {}  # of each file, when it was found sound
     branch: str = ""  # the remote and the branch that the rest is about
+    origin: str = ""  # that branch's first commit
     shared: dict[str, str] = {}  # the blob of each file that is both here and on the branch
     unwanted: dict[str, str] = {}  # the blobs that the next push takes off the branch
     indexes: list[str] = []  # the indexes that the next push puts on it
@@ -145,16 +146,19 @@ class Merge:
         indexes = {name: self.store.index_file(name) for name in ledger.indexes}
         changes |= {name: path for name, path in indexes.items() if path.is_file()}
         if self.remote and changes:
-            self.remote.push(self.tip, changes)
+            commit = self.remote.push(self.tip, changes)
+            ledger.origin = ledger.origin or commit
         ledger.shared |= self._due
         ledger.unwanted, ledger.indexes = {}, []
 
     def _removed_from(self, remote: RemoteBranch, only_ours: set[str]) -> list[str]:
         ledger, address = self.ledger, f"{remote.remote} {remote.name}"
-        if self.tip and ledger.branch == address:
+        origin = remote.origin(self.tip) if self.tip else ""
+        if self.tip and (ledger.branch, ledger.origin) == (address, origin):
             return sorted(only_ours & ledger.shared.keys())
         # The store meets this branch for the first time, so only the branch's past can tell.
-        ledger.branch, ledger.shared, ledger.unwanted = address, {}, {}
+        ledger.unwanted = ledger.unwanted if ledger.branch == address else {}
+        ledger.branch, ledger.origin, ledger.shared = address, origin, {}
         if self.tip is None:
             return []
         blobs = {name: remote.blob_of(self._read(name) or b"") for name in sorted(only_ours)}

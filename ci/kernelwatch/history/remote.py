@@ -19,6 +19,7 @@ from kernelwatch.formats.reading import MAX_FILE_BYTES
 from kernelwatch.git import NO_PROMPT, GitError, Repository
 
 _BYTES_A_BATCH = 32 * 1024 * 1024
+_CONTINUES = "Continues"  # the trailer by which a squashed branch names its first commit
 _IDENTITY = {
     f"GIT_{role}_{field}": value
     for role in ("AUTHOR", "COMMITTER")
@@ -56,8 +57,8 @@ class RemoteBranch:
             with suppress(GitError):
                 git("update-ref", "-d", landing)
 
-    def push(self, tip: str | None, changes: Mapping[str, Path | None]) -> None:
-        """Adds a commit that has these files, or lacks them. Raises GitError if it is refused."""
+    def push(self, tip: str | None, changes: Mapping[str, Path | None]) -> str:
+        """Gives a new commit that has these files, or lacks them. Raises GitError if refused."""
         git = self.repository.git
         added = {name: path for name, path in changes.items() if path}
         paths = b"".join(os.fsencode(path) + b"\n" for path in added.values())
@@ -72,6 +73,8 @@ class RemoteBranch:
         subject = "Add results" if len(added) == len(changes) else "Remove results"
         is_full = tip and self.depth and self.has_commits(tip, self.depth)
         parent = ("-p", tip) if tip and not is_full else ()
+        if tip and is_full:
+            subject += f"\n\n{_CONTINUES}: {self.origin(tip)}"
         commit = git("commit-tree", tree, *parent, "-m", subject, env=_IDENTITY)
         # A pre-push hook checks code, and there is none here.
         flags = ["--no-verify", "--no-follow-tags"]
@@ -79,6 +82,14 @@ class RemoteBranch:
             flags.append(f"--force-with-lease=refs/heads/{self.name}:{tip}")
         git("push", *flags, "--", self.remote, f"{commit}:refs/heads/{self.name}", env=NO_PROMPT)
         self._keep(commit)
+        return commit
+
+    def origin(self, tip: str) -> str:
+        """The branch's first commit. A squash keeps it, and a branch begun again has another."""
+        form = f"--format=%(trailers:key={_CONTINUES},valueonly)%H"
+        return self.repository.git(
+            "log", "--no-show-signature", "--max-parents=0", form, tip, "--"
+        ).split()[0]
 
     def has_commits(self, tip: str, count: int) -> bool:
         return int(self.repository.git("rev-list", "--count", f"--max-count={count}", tip)) == count

@@ -75,6 +75,32 @@ def test_a_record_removed_on_the_branch_is_not_pushed_back_or_shown(team, has_le
     assert values(team.writer) == [1.0, 2.0, 3.0]
 
 
+@pytest.mark.parametrize("depth", [None, 1])
+@pytest.mark.parametrize("kept", [0, 1], ids=["from nothing", "from a part of it"])
+def test_a_branch_that_was_begun_again_gets_the_old_records_back(team, depth, kept):
+    team.git("branch", "--quiet", "-D", "history")
+    fresh = team.clone("fresh")
+    for name in team.names[:kept]:
+        fresh.store.put(name, (team.writer.store.root / name).read_bytes())
+    for value in (3.0, 4.0):
+        fresh.add(2, timing(value))
+        replace(fresh.branch, remote=replace(fresh.branch.remote, depth=depth)).push()
+    team.writer.branch.pull()
+    assert all(path.is_file() for path in team.paths)
+    team.writer.branch.push()
+    assert len(team.files()) == 4
+
+
+def test_a_removal_outlasts_the_squashes_that_hide_it(team):
+    team.edit({team.names[0]: None})
+    other = team.clone("other")
+    for value in (3.0, 4.0):
+        other.add(2, timing(value))
+        replace(other.branch, remote=replace(other.branch.remote, depth=1)).push()
+    team.writer.branch.push()
+    assert (team.names[0] in team.files(), team.paths[0].exists()) == (False, False)
+
+
 def test_a_record_removed_here_leaves_the_branch_and_the_other_clones(team):
     (other := team.clone("other")).branch.pull()
     team.paths[0].unlink()
