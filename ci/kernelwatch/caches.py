@@ -27,6 +27,7 @@ _KEPT_DAYS = {
     "bytecode/*": 30,
     "triton/*": 30,
     "memos/*/*": 30,
+    "slurm/*": 30,  # what a killed run left to its jobs
     "tuning/*/*": 7,  # an autotuner that was once disturbed must not choose for ever
     # From their last use, which touches them.
     "builds/*/*": 30,

@@ -29,8 +29,10 @@ def visible_gpus() -> list[Device]:
     listed = os.environ.get("CUDA_VISIBLE_DEVICES")
     try:
         pynvml.nvmlInit()
-        handles = map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
-        cards = [(_describe(handle), _slices(handle)) for handle in handles]
+        # The count includes GPUs that we may not open, which CUDA does not number.
+        places = range(pynvml.nvmlDeviceGetCount())
+        handles = [_read(pynvml.nvmlDeviceGetHandleByIndex, place) for place in places]
+        cards = [(_describe(handle), _slices(handle)) for handle in handles if handle is not None]
     except pynvml.NVMLError:
         return []
     order = os.environ.get("CUDA_DEVICE_ORDER", "PCI_BUS_ID")

@@ -27,6 +27,8 @@ _DEFAULTS: Options = {"gpus-per-node": 1, "job-name": "kernelwatch"}
 # Each of these would hide a job from us, or run its shard more than once.
 _RESERVED = ("array", "chdir", "clusters", "error", "output", "requeue", "signal", "wait", "wrap")
 _CLUSTER_VARIABLES = ("SLURM_CONF", "SLURM_CONF_SERVER")
+_RUNNING = ("RUNNING", "COMPLETING", "COMPLETED", "RESIZING", "SIGNALING", "STAGE_OUT")
+_HELD = ("REQUEUE_HOLD", "RESV_DEL_HOLD", "SPECIAL_EXIT")
 _ENDINGS = {
     "BOOT_FAIL": "Its node did not start.",
     "CANCELLED": "It was cancelled.",
@@ -44,7 +46,7 @@ _LONGEST_PAUSE = 15.0  # between questions to the scheduler, which a whole clust
 
 class SlurmLauncher(Launcher):
     def __init__(self, count: int, options: Options) -> None:
-        self._options = sbatch_options(options)
+        self._options, self._variables = sbatch_options(options), sbatch_variables(options)
         if importlib.util.find_spec("submitit") is None:
             raise UserError(
                 "--slurm needs submitit, which is not installed.",
@@ -73,11 +75,10 @@ class SlurmLauncher(Launcher):
             stderr_to_stdout=True,
             additional_parameters={**self._options, "chdir": task.parent, "no_requeue": True},
         )
-        cluster = {name: os.environ[name] for name in _CLUSTER_VARIABLES if name in os.environ}
         try:
             # We may be inside an allocation ourselves. submitit both prints and raises an error.
             with clean_env(), redirect_stderr(io.StringIO()):
-                os.environ.update(cluster)
+                os.environ.update(self._variables)
                 submitted = executor.submit(run_task, task)
         except (FailedJobError, FailedSubmissionError) as error:
             raise UserError(
@@ -93,7 +94,7 @@ def sbatch_options(given: Options) -> dict[str, str | int | bool]:
     """As submitit spells them. True is an option without a value."""
     options = {**_DEFAULTS, **{name.lstrip("-").replace("_", "-"): v for name, v in given.items()}}
     for name, value in options.items():
-        if name in _RESERVED:
+        if len(name) > 1 and any(whole.startswith(name) for whole in _RESERVED):  # as sbatch does
             raise UserError(
                 f"The setting `slurm` has {name!r}, which kernelwatch must choose itself.",
                 "Remove it.",
@@ -107,6 +108,19 @@ def sbatch_options(given: Options) -> dict[str, str | int | bool]:
         name.replace("-", "_"): value
         for name, value in options.items()
         if value is not None and value is not False
+    }
+
+
+def sbatch_variables(given: Options) -> dict[str, str]:
+    """The user's defaults, such as SBATCH_ACCOUNT, less those that would overrule our options."""
+    options = sbatch_options(given)
+    # Dropping "gpus-per-node" leaves the choice of GPUs to the variables.
+    chosen = [*options, *_RESERVED, "export", "get", *["gres"] * ("gpus_per_node" in options)]
+    ours = tuple(f"SBATCH_{name.partition('_')[0].upper()}" for name in chosen)
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if name in _CLUSTER_VARIABLES or (name.startswith("SBATCH_") and not name.startswith(ours))
     }
 
 
@@ -167,7 +181,12 @@ class _BatchJob(Job):
                 return JobState("over", "It ended without a result.")
         if state == "UNKNOWN":
             return JobState("waiting", f"waiting for Slurm to answer ({reason})")
-        if state in ("PENDING", "CONFIGURING", "SUSPENDED"):
+        if state in _HELD or reason.startswith("JobHeld"):
+            how = f"`scontrol release {self._number}` lets it go"
+            return JobState(
+                "waiting", f"held by Slurm ({state if state in _HELD else reason}); {how}"
+            )
+        if state not in _RUNNING:
             why = "" if reason == "None" else f" ({reason})"
             return JobState("waiting", f"waiting in the queue{why}")
         return JobState("running")
@@ -178,8 +197,9 @@ class _BatchJob(Job):
 
 
 def _slurm(*command: str) -> subprocess.CompletedProcess[str]:
-    # A user's own defaults for these commands could filter our jobs out.
-    variables = {k: v for k, v in os.environ.items() if not k.startswith(("SQUEUE_", "SCANCEL_"))}
+    # A user's own defaults could filter our jobs out, or name their numbers on another cluster.
+    dropped = ("SQUEUE_", "SCANCEL_", "SLURM_CLUSTERS")
+    variables = {name: value for name, value in os.environ.items() if not name.startswith(dropped)}
     return subprocess.run(
         command,
         env=variables,

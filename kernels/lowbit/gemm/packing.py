@@ -56,6 +56,7 @@ def pack_nvfp4_weight(
 
     The scales must not be swizzled. N is a multiple of 16. `tensor_scale` is the one that the
     weight was quantised with; a stack may have one for each of its matrices, of shape (G,).
+    compressed-tensors' `weight_global_scale` is its reciprocal.
     """
     checks.check_tensor("data", data, (torch.uint8,), remedy="quantize_nvfp4 makes it")
     if data.ndim not in (2, 3):

@@ -78,6 +78,12 @@ def test_the_gpu_is_the_one_that_cuda_will_use(fake_nvml, monkeypatch, visible, 
     assert find_device().identity == uuid
 
 
+def test_a_gpu_that_may_not_be_opened_hides_no_other(fake_nvml, monkeypatch):
+    fake_nvml(nvmlDeviceGetHandleByIndex=lambda index: index or unsupported())
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
+    assert find_device().identity == "GPU-1abc"
+
+
 def test_a_second_run_waits_for_its_gpu_but_not_for_another(tmp_path, monkeypatch):
     monkeypatch.setenv("KERNELWATCH_LOCK_DIR", str(tmp_path / "locks"))
     waiting, events = threading.Event(), []

@@ -100,6 +100,7 @@ def test_however_the_run_is_stopped_the_gpus_are_let_go(tmp_path, monkeypatch, s
         process.send_signal(stop)
         process.communicate(timeout=60)
     wait_until(lambda: not Device("GPU-stand-in-0").is_held(), 60)
+    wait_until(lambda: not list(tmp_path.glob("kernelwatch-*")), 60)
     if stop == signal.SIGINT:
         report = json.loads((tmp_path / "out" / "comparison.json").read_text())
         assert (process.returncode, "interrupted" in report["error"]) == (2, True)

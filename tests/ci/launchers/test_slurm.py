@@ -5,7 +5,7 @@ import time
 import pytest
 
 from kernelwatch.errors import UserError
-from kernelwatch.launchers.slurm import _BatchJob, _Queue, sbatch_options
+from kernelwatch.launchers.slurm import _BatchJob, _Queue, sbatch_options, sbatch_variables
 from support.shards import LABELS, VERDICTS, places_of, sized_project
 from support.slurm import running_slurm, wait_until, why_unavailable
 
@@ -47,7 +47,9 @@ def test_the_setting_adds_to_one_gpu_a_node_and_null_drops_an_option():
     assert sbatch_options(given | NO_GPU) == wanted
 
 
-@pytest.mark.parametrize("given", [{"array": "1-9"}, {"p": "gpu"}, {"comment": "a\nb"}])
+@pytest.mark.parametrize(
+    "given", [{"array": "1-9"}, {"cluster": "b"}, {"p": "gpu"}, {"comment": "a\nb"}]
+)
 def test_an_option_that_cannot_work_is_refused(given):
     with pytest.raises(UserError, match=repr(*given)):
         sbatch_options(given)
@@ -60,6 +62,10 @@ def test_an_option_that_cannot_work_is_refused(given):
         ("echo '7|NODE_FAIL|NodeDown'", "over", "Its node failed"),
         ("echo '7|FAILED|JobLaunchFailure'", "over", "a shared file system"),
         ("echo '7|SUSPENDED|None'", "waiting", "in the queue"),
+        ("echo '7|REQUEUE_HOLD|None'", "waiting", "scontrol release 7"),
+        ("echo '7|PENDING|JobHeldUser'", "waiting", "scontrol release 7"),
+        ("echo '7|REQUEUED|None'", "waiting", "in the queue"),
+        ('[ "$SLURM_CLUSTERS" ] || echo "7|RUNNING|None"', "running", ""),
         ("echo 'Socket timed out' >&2; exit 1", "waiting", "Socket timed out"),
         ("echo 'Invalid job id specified' >&2; exit 1", "over", "without a result"),
     ],
@@ -68,6 +74,7 @@ def test_states_that_take_a_cluster_minutes_to_reach(tmp_path, monkeypatch, scri
     (tmp_path / "squeue").write_text(f"#!/bin/sh\n{script}\n")
     (tmp_path / "squeue").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setenv("SLURM_CLUSTERS", "another")
     monkeypatch.setenv("KERNELWATCH_CACHE_DIR", str(tmp_path))
     monkeypatch.setattr("kernelwatch.launchers.slurm._FILE_SYSTEM_LAG", -1)
     queue = _Queue()
@@ -82,6 +89,20 @@ def test_a_job_that_slurm_refuses_is_explained(project, slurm):
     assert (run.status, slurm.jobs()) == (2, [])
     assert run.stderr.startswith("kernelwatch: Slurm refused the job: sbatch: error:")
     assert "invalid partition" in run.stderr
+
+
+def test_the_users_defaults_are_kept_unless_they_would_overrule_an_option(monkeypatch):
+    names = ["ACCOUNT", "QOS", "TIMELIMIT", "MEM_PER_CPU", "GRES", "ARRAY_INX", "CLUSTERS", "WAIT"]
+    monkeypatch.setattr(
+        "os.environ", {f"SBATCH_{name}": "1" for name in names} | {"SLURM_JOB_ID": "1"}
+    )
+    assert set(sbatch_variables({"time": 5, "mem": "8G"})) == {"SBATCH_ACCOUNT", "SBATCH_QOS"}
+    assert "SBATCH_GRES" in sbatch_variables(NO_GPU)
+
+
+def test_sbatch_hears_of_the_users_partition(project):
+    project.environment |= {"SBATCH_PARTITION": "absent", "SLURM_CLUSTERS": "another"}
+    assert "invalid partition specified: absent" in project.continuous("--slurm", 1).stderr
 
 
 def test_a_wait_is_shown_and_a_preempted_job_is_run_again(project, slurm):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from kernelwatch.runner.cases import CasePlan
 from kernelwatch.runner.context import Run
-from kernelwatch.runner.plan.suites import split_script, paths_of_tests
+from kernelwatch.runner.plan.suites import paths_of_tests, split_script
 from kernelwatch_reports.comparison import Revision
 
 
