@@ -71,7 +71,6 @@ class FairPlay:
 def _is_replacement(owner: Any, name: str, old: Any, new: Any) -> bool:
     if type(new) is FunctionType and new.__code__.co_filename.startswith(_LIBRARIES):
         return False
-    if old is None:  # it may hide an inherited method
-        bases = owner.__bases__ if isinstance(owner, type) else ()
-        return callable(new) and any(hasattr(b, name) for b in bases)
-    return callable(old) or type(old) is ModuleType
+    if old is None and isinstance(owner, type):  # it may hide an inherited method
+        old = next((vars(base)[name] for base in owner.__mro__[1:] if name in vars(base)), None)
+    return new is not old and (callable(old) or type(old) is ModuleType)

@@ -7,6 +7,7 @@ import torch
 
 import kernelwatch
 from kernelwatch.errors import UserError
+from kernelwatch.internals.torch import before_each_change_of_stream
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
@@ -89,9 +90,11 @@ def test_the_process_and_the_callers_tensors_are_left_as_they_were():
     assert state() == before
 
 
-def test_one_that_imports_more_of_torch_is_not_blamed(monkeypatch):
+def test_one_that_imports_more_of_torch_is_not_blamed_nor_for_what_the_timer_does(monkeypatch):
     def importing(x, y):
         monkeypatch.setattr(torch, "imported_late", torch.classes, raising=False)
+        with before_each_change_of_stream(print):  # as the GPU's timers do
+            pass
         monkeypatch.setattr(torch, "manual_seed", torch.no_grad()(torch.random.manual_seed))
         return x + y
 
