@@ -107,11 +107,11 @@ def compiler_environment(content_id: str, python: str, chosen: Mapping[str, str]
         folders[name] = folder if folder.is_relative_to(own) else folder / content_id
     store = chosen.get("TRITON_CACHE_DIR") or os.environ.get("TRITON_CACHE_DIR")
     folders["_KERNELWATCH_TRITON_STORE"] = Path(store or cache_folder("triton")).resolve()
-    folders["TRITON_CACHE_DIR"] = revision_cache(f"{content_id}-triton-{_surroundings(python)}")
+    folders["TRITON_CACHE_DIR"] = revision_cache(f"{content_id}-triton-{surroundings(python)}")
     return {name: str(folder) for name, folder in folders.items()}
 
 
-def _surroundings(python: str) -> str:
+def surroundings(python: str) -> str:
     """A kernel's constants may also come from variables and from installed packages."""
     theirs = Path(python).parent.parent.glob("lib/*/site-packages")
     packages = [*theirs, *map(Path, [*site.getsitepackages(), site.getusersitepackages()])]

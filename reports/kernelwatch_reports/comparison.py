@@ -185,6 +185,47 @@ class ChosenTests(Struct, kw_only=True):
     files_left: int = 0  # likewise, never collected
 
 
+CodeVerdict = Literal["same", "changed", "added", "removed", "broken", "unknown"]
+
+
+class InspectedKernel(Struct, kw_only=True):
+    """One kernel's compiled code on one architecture."""
+
+    file: str
+    name: str
+    architecture: str
+    verdict: CodeVerdict  # "broken": a launch of it fails to compile or to fit, on head alone
+    builds: int = 0  # how many head launches, with its tuners' configs
+    uncompiled: int = 0  # those of them that may differ from base's, and were not compiled
+    harms: list[str] = []  # in any of its builds
+    # The pair of builds that has the most harms, and the test or benchmark that launches it.
+    case: str | None = None
+    base: LaunchedKernel | None = None
+    head: LaunchedKernel | None = None
+    failure: Failure | None = None
+
+
+class Astray(Struct, kw_only=True):
+    """Tests, scripts or benchmarks that a GPU might have taken another way."""
+
+    reason: str
+    side: str  # "base", "head" or "both"
+    cases: list[str] = []
+    architectures: list[str] = []
+    details: str | None = None
+
+
+class Inspection(Struct, kw_only=True):
+    """What the revisions compile to, for GPUs that were not there."""
+
+    architectures: list[str]
+    kernels: list[InspectedKernel] = []
+    astray: list[Astray] = []
+    base_versions: dict[str, str] = {}
+    head_versions: dict[str, str] = {}
+    advisory: bool = False
+
+
 class Shard(Struct, kw_only=True):
     index: int  # from 1
     count: int
@@ -214,6 +255,12 @@ class Comparison(Struct, kw_only=True):
     # In a shard, the changes that it neither reached nor named. Another may know that they matter.
     also_missed: list[Unmeasured] = []
     same_code: bool = False  # the sides have the same files, interpreter and variables
+    inspection: Inspection | None = None
+
+    @property
+    def is_untimed(self) -> bool:
+        """Whether only compiled code was compared."""
+        return self.inspection is not None and self.false_alarm_bound is None
 
 
 def is_ratio(ratio: float | None) -> TypeGuard[float]:

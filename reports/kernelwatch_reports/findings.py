@@ -11,7 +11,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import Enum, IntEnum
 
-from kernelwatch_reports.comparison import WORSE, Case, Comparison, Metric, Unmeasured, is_ratio
+from kernelwatch_reports.comparison import (
+    WORSE,
+    Case,
+    Comparison,
+    InspectedKernel,
+    Inspection,
+    Metric,
+    Unmeasured,
+    is_ratio,
+)
 
 TIMED = ("slower", "faster", "unchanged", "inconclusive")
 # A change of this factor is named even where no verdict confirms it.
@@ -36,6 +45,12 @@ class Kind(Enum):
 
     WRONG = Harm.FAILURE, "worse", "is wrong", "are wrong"
     BROKEN = Harm.FAILURE, "worse", "is broken", "are broken"
+    CODE_BROKEN = (
+        Harm.FAILURE,
+        "",
+        "1 kernel does not compile or fit",
+        "{count:,} kernels do not compile or fit",
+    )
     SLOWER = Harm.REGRESSION, "worse", "got slower"
     OUTPUT = Harm.WARNING, "output", "gives a different output", "give different outputs"
     METRIC_WORSE = Harm.WARNING, "metric", "got worse in {metrics}"
@@ -43,6 +58,30 @@ class Kind(Enum):
     LOST = Harm.WARNING, "lost", "is no longer measured", "are no longer measured"
     MAYBE_SLOWER = Harm.WARNING, "doubtful", "may be slower"
     METRIC_MAYBE_WORSE = Harm.WARNING, "metric", "may be worse in {metrics}"
+    CODE_WORSE = (
+        Harm.WARNING,
+        "",
+        "1 kernel's code looks worse",
+        "{count:,} kernels' code looks worse",
+    )
+    CODE_GONE = (
+        Harm.DOUBT,
+        "",
+        "1 kernel is launched no more",
+        "{count:,} kernels are launched no more",
+    )
+    CODE_UNCOMPILED = (
+        Harm.DOUBT,
+        "",
+        "1 kernel was compiled only in part",
+        "{count:,} kernels were compiled only in part",
+    )
+    ASTRAY = (
+        Harm.DOUBT,
+        "",
+        "1 case went astray with no GPU",
+        "{count:,} cases went astray with no GPU",
+    )
     SAME_CODE = Harm.DOUBT, "", "both sides are the same code"
     UNMEASURED = Harm.DOUBT, "", "1 change was not measured", "{count:,} changes were not measured"
     LOOSENED = Harm.DOUBT, "", "the gate was loosened"
@@ -69,6 +108,9 @@ class Kind(Enum):
     SKIPPED = Harm.NONE, "skipped", "was skipped", "were skipped"
     METRIC_MINOR = Harm.NONE, "unchanged", "has a minor cost in {metrics}", "have minor costs"
     UNCHANGED = Harm.NONE, "unchanged", "is unchanged", "are unchanged"
+    CODE_CHANGED = Harm.NONE, "", "1 kernel has other code", "{count:,} kernels have other code"
+    CODE_NEW = Harm.NONE, "", "1 kernel is new", "{count:,} kernels are new"
+    CODE_SAME = Harm.NONE, "", "1 kernel has the same code", "{count:,} kernels have the same code"
 
     def __init__(self, harm: Harm, section: str, of_one: str, of_several: str = "") -> None:
         self.harm, self.section = harm, section
@@ -86,6 +128,7 @@ class Finding:
     factor: float = 1.0  # the size of the change, either way; infinite if it is from or to zero
     gated: bool = False  # the settings ask it to block, which an exempt case still does not
     change: Unmeasured | None = None
+    kernel: InspectedKernel | None = None
 
     @property
     def blocks(self) -> bool:
@@ -124,6 +167,32 @@ def of_run(comparison: Comparison) -> Iterator[Finding]:
     timed = [case for case in comparison.cases if case.verdict in TIMED]
     if timed and all(case.peer for case in timed):
         yield Finding(Kind.ONLY_PEERS)
+    if comparison.inspection:
+        found = _of_inspection(comparison.inspection)
+        yield from (each for each in found if each.harm or comparison.is_untimed)
+
+
+def _of_inspection(inspection: Inspection) -> Iterator[Finding]:
+    """A kernel counts once, on its worst architecture."""
+    worst: dict[tuple[str, str], InspectedKernel] = {}
+    for kernel in sorted(inspection.kernels, key=lambda each: _RANKS[kind_of_code(each)]):
+        worst.setdefault((kernel.file, kernel.name), kernel)
+    for kernel in worst.values():
+        gated = kernel.verdict == "broken" and not inspection.advisory
+        yield Finding(kind_of_code(kernel), gated=gated, kernel=kernel)
+    cases = {case for each in inspection.astray for case in each.cases}
+    yield from [Finding(Kind.ASTRAY)] * (len(cases) or bool(inspection.astray))
+
+
+def kind_of_code(kernel: InspectedKernel) -> Kind:
+    if kernel.verdict == "broken":
+        return Kind.CODE_BROKEN
+    if kernel.harms:
+        return Kind.CODE_WORSE
+    kinds = {"same": Kind.CODE_SAME, "changed": Kind.CODE_CHANGED, "added": Kind.CODE_NEW}
+    if kernel.uncompiled or kernel.verdict == "unknown":
+        return Kind.CODE_UNCOMPILED
+    return kinds.get(kernel.verdict, Kind.CODE_GONE)
 
 
 def of_case(case: Case, *, strict: bool = False) -> list[Finding]:

@@ -9,7 +9,7 @@ import typer
 
 from kernelwatch.bytecode import cache_bytecode
 from kernelwatch.caches import cache_folder
-from kernelwatch.cli import history, measuring, ranking, results, setting_up
+from kernelwatch.cli import history, inspecting, measuring, ranking, results, setting_up
 from kernelwatch.cli.pipes import forgive_closed_pipes
 from kernelwatch.cli.reporting import MeasuringCommand, ReportingCommand
 from kernelwatch.errors import UserError
@@ -18,6 +18,7 @@ from kernelwatch.signals import interruptible
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(setting_up.init)
 app.command(cls=MeasuringCommand)(measuring.continuous)
+app.command(cls=MeasuringCommand)(inspecting.inspect)
 app.command(cls=ReportingCommand)(results.compare)
 app.command()(measuring.profile)
 app.command(cls=MeasuringCommand)(measuring.calibrate)

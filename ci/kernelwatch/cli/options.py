@@ -22,7 +22,7 @@ def above_one(factor: float | None) -> float | None:
     return factor
 
 
-def _not_negative(seconds: float | None) -> float | None:
+def not_negative(seconds: float | None) -> float | None:
     if seconds is not None and not seconds >= 0:
         raise typer.BadParameter("it must be a number of seconds, 0 or more.")
     return seconds
@@ -105,7 +105,7 @@ RUN_OPTIONS = {
         float | None,
         typer.Option(
             metavar="SECONDS",
-            callback=_not_negative,
+            callback=not_negative,
             help="After this long, measure only likely regressions further.",
         ),
     ],

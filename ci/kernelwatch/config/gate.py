@@ -65,6 +65,9 @@ class Gate:
         values["kernelwatch", "budget"] = max(old.budget, new.budget)
         values["kernelwatch", "block_on"] = list(dict.fromkeys([*old.block_on, *new.block_on]))
         values["kernelwatch", "allow"] = [name for name in new.allow if name in old.allow]
+        values["kernelwatch", "architectures"] = [
+            *dict.fromkeys([*new.architectures, *old.architectures])
+        ]
         if self._narrows_native_sources:
             values["kernelwatch", "native_sources"] = []  # so the sides share no build
         timeouts = (config.asv.default_benchmark_timeout for config in (self.base, self.head))
@@ -89,6 +92,8 @@ class Gate:
             yield self.problem
         if new.budget < old.budget:
             yield loosening(f"lowers budget from {old.budget:g} to {new.budget:g} s")
+        for name in sorted(set(old.architectures) - set(new.architectures)):
+            yield loosening(f"takes {name} out of architectures")
         for name in FINDING_NAMES:
             if old.blocks(name) and not new.blocks(name):
                 is_new = name in new.allow and name not in old.allow

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from msgspec import Meta, Struct, field
 
+from kernelwatch.machine_code.architectures import ARCHITECTURES
 from kernelwatch.metrics import METRICS
 
 Factor = Annotated[float, Meta(gt=1)]
@@ -17,8 +18,10 @@ FINDING_NAMES = (*(metric.name for metric in METRICS), "lost", "output", "unmeas
 _BLOCKING_BY_DEFAULT = ("output",)
 if TYPE_CHECKING:
     FindingName = str
+    ArchitectureName = str
 else:
     FindingName = Literal[FINDING_NAMES]
+    ArchitectureName = Literal[tuple(ARCHITECTURES)]
 
 SOURCE_DIRS_REMEDY = (
     'Name the folders that hold the code under test in "kernelwatch": {"source_dirs": [...]} '
@@ -62,6 +65,7 @@ class Settings(Struct, kw_only=True, forbid_unknown_fields=True):
     pytest: list[str] = []
     scripts: list[str] = []
     tests: list[str] = []
+    architectures: list[ArchitectureName] = []
     timers: dict[str, TimerSettings] = {}
     env: dict[VariableName, VariableValue] = {}
     ignore_asv: list[str] = []

@@ -28,6 +28,7 @@ class Device:
     selector: dict[str, str] = field(default_factory=dict)  # variables that hide all other GPUs
     processor: str = field(default_factory=processor_name)
     spare_workers: int = field(default=0, kw_only=True)  # ours, among the processes that hold it
+    architecture: str | None = field(default=None, kw_only=True)  # such as "sm_90", if it is known
 
     @property
     def name(self) -> str:

@@ -74,11 +74,13 @@ def _slices(card: Any) -> list[Device]:
 def _describe(handle: Any) -> Device:
     """A slice's name ends in its size, as in "MIG 1g.10gb", so each size is a model."""
     uuid = pynvml.nvmlDeviceGetUUID(handle)
+    capability = _read(pynvml.nvmlDeviceGetCudaComputeCapability, handle)
     return NvmlGpu(
         uuid,
         pynvml.nvmlDeviceGetName(handle),
         _read(pynvml.nvmlSystemGetDriverVersion),
         selector={"CUDA_VISIBLE_DEVICES": uuid},
+        architecture=capability and "sm_{}{}".format(*capability),
         handle=handle,
     )
 

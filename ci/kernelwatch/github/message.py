@@ -20,6 +20,7 @@ from kernelwatch_reports.render import summary
 from kernelwatch_reports.render.formatting import clip, one_line
 from kernelwatch_reports.render.markdown import render_details, render_heading
 
+INSPECTION = "inspect"  # the name that it is posted under, where a measurement has its GPU's
 # GitHub takes 65,536 characters. The rest is for the heading and its remark.
 _DETAILS_LIMIT = 63_000
 _MAX_DESCRIPTION = 140
@@ -69,6 +70,7 @@ class Message:
 
 
 def stamp_for(comparison: Comparison, trigger: Trigger, name: str | None, url: str | None) -> Stamp:
+    name = name or INSPECTION * comparison.is_untimed
     name = name or (comparison.device.name if comparison.device else "")
     status, blocking = findings.exit_status(comparison), findings.blocking(comparison)
     return Stamp(
@@ -79,7 +81,8 @@ def stamp_for(comparison: Comparison, trigger: Trigger, name: str | None, url: s
         tone=summary.tone(comparison),
         sentence=summary.headline(comparison),
         acceptable=status == 1 and all(finding.is_acceptable for finding in blocking),
-        never_ran=all(case.verdict == "broken" for case in comparison.cases),
+        never_ran=all(case.verdict == "broken" for case in comparison.cases)
+        and not comparison.is_untimed,
         url=url or trigger.run_url,
         head_since=trigger.head_since,
         started=trigger.started or _time(comparison.started_at),

@@ -65,7 +65,7 @@ def _shown_as(finding: Finding) -> tuple[str, float]:
 def _digests(finding: Finding) -> list[str]:
     """With the case's label, and with its benchmark's name."""
     names = (finding.case.label, finding.case.name) if finding.case else ("", "")
-    if change := finding.change:
+    if change := finding.change or finding.kernel:
         names = f"{change.file} {change.name}", change.file
     texts = (f"{_shown_as(finding)[0]} {name}".encode(errors="replace") for name in names)
     return [hashlib.sha256(text).hexdigest()[:10] for text in texts]

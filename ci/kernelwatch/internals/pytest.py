@@ -1,9 +1,11 @@
 """pytest's private names: `pytest.main` cannot pause between collecting tests and running them."""
 
-from collections.abc import Sequence
+import ast
+from collections.abc import Callable, Sequence
 
 import _pytest.config
 import pytest
+from _pytest.assertion import rewrite
 from _pytest.config import ConftestImportFailure, _prepareconfig
 
 from kernelwatch.internals import replacing
@@ -34,3 +36,12 @@ def start_session(config: pytest.Config) -> pytest.Session:
 def end_session(session: pytest.Session) -> None:
     session.config.hook.pytest_sessionfinish(session=session, exitstatus=session.exitstatus)
     session.config._ensure_unconfigure()
+
+
+def rewrite_tests_with(edit: Callable[[ast.Module], None]) -> None:
+    """In place of pytest's own rewriting of assertions. Nothing is read from its cache, or kept."""
+    vars(rewrite).update(
+        rewrite_asserts=lambda module, *_: edit(module),
+        _read_pyc=lambda *_: None,
+        _write_pyc=lambda *_: False,
+    )

@@ -19,6 +19,8 @@ class Build:
     function: str | None = None  # which of the cubin's functions; None is all of them
     ttgir: str | None = None
     ptx: str | None = None
+    amdgcn: str | None = None  # then `cubin` is AMD's code object, which is an ELF file too
+    sass: tuple[tuple[str, str], ...] | None = None  # if it has been disassembled
 
     def sections(self) -> dict[str, Section]:
         sections = code_sections(self.cubin)

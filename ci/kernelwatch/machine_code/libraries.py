@@ -19,20 +19,24 @@ def loaded_libraries(folders: Sequence[str] = ("/",)) -> list[str]:
     return sorted({path for path in mapped if path.startswith(below)})
 
 
-@cache
 def builds_in(library: str, capability: tuple[int, int]) -> dict[str, Build]:
     """By mangled name, the builds that a GPU of this compute capability would run."""
+    usable = (f"sm_{capability[0]}{minor}" for minor in range(capability[1] + 1))
+    held = builds_by_architecture(library)
+    return {name: build for each in usable for name, build in held.get(each, {}).items()}
+
+
+@cache
+def builds_by_architecture(library: str) -> dict[str, dict[str, Build]]:
+    held: dict[str, dict[str, Build]] = {}
     with tempfile.TemporaryDirectory() as folder:
         try:
             run_tool("cuobjdump", "--extract-elf", "all", library, folder=folder)
         except Unreadable:  # most libraries hold no GPU code
             return {}
-        usable = []
-        for path in Path(folder).iterdir():
-            if target := re.search(r"sm_(\d+)(\d)[a-z]?\.cubin$", path.name):
-                major, minor = map(int, target.groups())
-                if major == capability[0] and minor <= capability[1]:
-                    usable.append((minor, path.name, path.read_bytes()))
-    return {
-        name: Build(cubin, name) for _, _, cubin in sorted(usable) for name in code_sections(cubin)
-    }
+        for path in sorted(Path(folder).iterdir()):
+            if target := re.search(r"(sm_\d+)[a-z]?\.cubin$", path.name):
+                cubin = path.read_bytes()
+                builds = {name: Build(cubin, name) for name in code_sections(cubin)}
+                held.setdefault(target[1], {}).update(builds)
+    return held

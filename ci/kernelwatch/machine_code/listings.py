@@ -47,6 +47,13 @@ _PTX_RULES = _rules(
     (r"(?<=\[) | (?=\])", ""),
     (r"\s+", " "),
 )
+_AMDGCN_SOURCE = re.compile(r"\s*\.loc\s.*?; (?:\S*/)?([^\s:/]+:\d+)")
+_AMDGCN_RULES = _rules(
+    (r";.*| offset\d?:-?\d+", ""),
+    (r"\b([vsa])(\d+\b|\[\d+:\d+\])", r"\1"),
+    (r"\.LBB\w+", "label"),
+    (r"\s+", " "),
+)
 _TTGIR_RULES = _rules(
     (r"^#loc.*| loc\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)", ""),
     (r"%[\w$.#-]+", "%_"),
@@ -56,6 +63,10 @@ _TTGIR_RULES = _rules(
 
 def sass(build: Build) -> list[Line]:
     """Raises Unreadable if nvdisasm is missing or fails."""
+    if build.sass is not None:
+        return [Line(*line) for line in build.sass]
+    if build.amdgcn:
+        return normalise_amdgcn(build.amdgcn)
     # A function's index in the symbol table. Older toolkits keep its registers in the top byte.
     symbols = ",".join(str(section.info & 0xFFFFFF) for section in build.sections().values())
     only = ("--cuda-function-index", symbols) if build.function else ()
@@ -75,6 +86,16 @@ def normalise_sass(listing: str) -> list[Line]:
             lines.append(Line(LABEL, source))
         elif (place := _SASS_SOURCE.match(line)) and "/triton/language/" not in place[1]:
             source = f"{PurePosixPath(place[1]).name}:{place[2]}"
+    return lines
+
+
+def normalise_amdgcn(listing: str) -> list[Line]:
+    lines, source = [], ""
+    for line in listing.partition(".amdgpu_metadata")[0].splitlines():
+        if place := _AMDGCN_SOURCE.match(line):
+            source = place[1]
+        elif line.startswith(".LBB") or re.match(r"\s+(?!s_nop)[a-z]", line):
+            lines.append(Line(_apply(_AMDGCN_RULES, line).strip(), source))
     return lines
 
 

@@ -57,18 +57,19 @@ def _by_inductor(launch: InductorLaunch) -> TritonLaunch:
 
 
 def build_of(kernel: Any) -> Build | None:
-    if "cubin" not in kernel.asm:
+    if not (binary := kernel.asm.get("cubin") or kernel.asm.get("hsaco")):
         return None
-    return Build(kernel.asm["cubin"], None, kernel.asm.get("ttgir"), kernel.asm.get("ptx"))
+    return Build(binary, None, *map(kernel.asm.get, ("ttgir", "ptx", "amdgcn")))
 
 
 def describe_config(kernel: Any) -> str:
-    settings = constexprs(kernel)
-    settings.update(num_warps=kernel.metadata.num_warps, num_stages=kernel.metadata.num_stages)
-    for option, usual in _RARE_OPTIONS.items():
-        if (value := getattr(kernel.metadata, option, usual)) != usual:
-            settings[option] = value
-    return _settings(settings)
+    return _settings(settings_of(constexprs(kernel), kernel.metadata._asdict()))
+
+
+def settings_of(constants: dict[str, Any], options: dict[str, Any]) -> dict[str, Any]:
+    rare = {name: options.get(name, usual) for name, usual in _RARE_OPTIONS.items()}
+    common = {name: options[name] for name in ("num_warps", "num_stages") if name in options}
+    return constants | common | {k: v for k, v in rare.items() if v != _RARE_OPTIONS[k]}
 
 
 def _settings(settings: dict[str, Any]) -> str:

@@ -25,8 +25,9 @@ from kernelwatch.runner.decide.rechecks import (
     with_recheck,
 )
 from kernelwatch.runner.decide.state import CaseState, state_of
-from kernelwatch.runner.execute.executor import open_executor
+from kernelwatch.runner.execute.executor import ProcessExecutor, open_executor
 from kernelwatch.runner.faults import refuse_outside_code
+from kernelwatch.runner.inspecting import inspect_alone, inspect_others
 from kernelwatch.runner.loop import Measuring
 from kernelwatch.runner.options import RunOptions
 from kernelwatch.runner.plan.late_checks import LateCheck, late_checks
@@ -45,7 +46,7 @@ from kernelwatch.runner.summary import describe_run
 from kernelwatch.suites.script.matching import as_recorded, matched
 from kernelwatch.verdicts.ladder import NO_PROJECT_CODE, refuse_empty_scripts, refuse_unmeasured
 from kernelwatch.verdicts.plan import FALSE_ALARM_BOUND
-from kernelwatch_reports.comparison import Case, Comparison, Revision, Shard
+from kernelwatch_reports.comparison import Case, Comparison, Inspection, Revision, Shard
 
 INTERRUPTED = "The run was interrupted, so this report holds only what was finished."
 # The share of the false-alarm bound that is kept for base's copies of edited benchmarks, by whether
@@ -93,6 +94,12 @@ def compare_revisions(
     comparer = None
     try:
         with open_run(gate.strictest, options, gate) as run, executor_for(run) as executor:
+            if options.untimed:
+                assert isinstance(executor, ProcessExecutor)
+                report.false_alarm_bound = None
+                report.inspection = Inspection(architectures=[])  # even if it fails
+                inspect_alone(report, executor.workers, gate)
+                return Compared(report, [])
             comparer = _Comparer(run, executor, gate, report, share)
             comparer.measure()
             compared = comparer.concluded()
@@ -135,6 +142,8 @@ class _Comparer:
         head, base = executor.list_cases(sources.head, sources.base_own)
         self._gate, self._sources = gate, sources
         self._is_shard, self._shares = bool(share or options.shard), share.count if share else 1
+        is_first = (share.index if share else 1) == (options.shard or [1])[0] == 1
+        self._inspects = options.gate and options.explain and is_first
         head.cases, base.cases = matched(
             head.cases, as_recorded(base.cases, options.recorded_names)
         )
@@ -175,6 +184,8 @@ class _Comparer:
             base = self._state(plan)[0].base
             refuse_outside_code(base and base.outcome)
         self._run.device.note_state(busy=False)
+        if self._inspects and isinstance(self._executor, ProcessExecutor):
+            inspect_others(self._report, self._executor.workers, self._gate, self._sources)
 
     def _follow_edits(self) -> None:
         first = list(self._first.states.values())

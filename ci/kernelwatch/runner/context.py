@@ -82,7 +82,7 @@ class Run:
 def open_run(config: Config, options: RunOptions, gate: Gate | None = None) -> Iterator[Run]:
     """Holds the device's lock, and leaves no file behind."""
     sweep()
-    progress, device = progress_for(options), find_device()
+    progress, device = progress_for(options), Device() if options.untimed else find_device()
     with interruptible(), scratch_folder() as folder, device.held(progress.say):
         device.spare_workers = options.spare_workers
         device.note_state(busy=False)

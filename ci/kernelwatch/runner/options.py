@@ -37,6 +37,8 @@ class RunOptions:
     # By a script's call's identity, the name and parameters that the history knows it by.
     recorded_names: Mapping[str, tuple[str, dict[str, str]]] = field(default_factory=dict)
     tests: Sequence[str] = ()  # paths of ordinary tests, likewise
+    architectures: Sequence[str] = ()  # to compare the compiled kernels for; none is the config's
+    untimed: bool = False  # compare only those, and leave any GPU alone
 
     @property
     def names_suites(self) -> bool:

@@ -31,6 +31,21 @@ def note_unmeasured(
     is_shard: bool,
 ) -> None:
     """The checkouts must still be there."""
+    base = [_seen_on(state, state.base, case) for state, case in cases if state.base]
+    head = [_seen_on(state, state.head, case) for state, case in cases if state.head]
+    note_unreached(report, run, gate, sources, (base, head), is_shard=is_shard)
+
+
+def note_unreached(
+    report: Comparison,
+    run: Run,
+    gate: Gate,
+    sources: Sources,
+    seen: tuple[Sequence[Seen], Sequence[Seen]],
+    *,
+    is_shard: bool = False,
+) -> None:
+    base, head = seen
     options, old, new = run.options, gate.base.settings, gate.head.settings
     files = sources.changed
     pythons, (base_variables, head_variables) = set(options.pythons or ()), options.environments
@@ -41,8 +56,6 @@ def note_unmeasured(
     def counts(file: str) -> bool:
         return any(affected_patterns(settings.paths, [file]) != [] for settings in (old, new))
 
-    base = [_seen_on(state, state.base, case) for state, case in cases if state.base]
-    head = [_seen_on(state, state.head, case) for state, case in cases if state.head]
     named, rest = missed_changes(
         list(filter(counts, files)),
         Reached(project_of(sources.base_own, base), base),
@@ -53,6 +66,12 @@ def note_unmeasured(
     )
     report.unmeasured = [each for each in _moved_submodules(sources) if counts(each.file)] + named
     report.also_missed = rest if is_shard else []
+
+
+def unlaunched_kernels(source: Source, seen: Sequence[Seen]) -> list[Unmeasured]:
+    """Another compiler changes every kernel, whatever the sources say."""
+    kernels = coverage(project_of(source, seen), {str(at): each for at, each in enumerate(seen)})
+    return [Unmeasured(file=k.file, name=k.name, kind="kernel") for k in kernels if k.cases == []]
 
 
 def covered_kernels(source: Source, states: Sequence[CaseState]) -> list[KernelCoverage]:

@@ -68,7 +68,7 @@ class Tracer:
         self._readers: dict[str, set[Place]] = defaultdict(set)
         self.name_of = cache(self._find_name)
         self._branching_lines = cache(_find_branching_lines)
-        self._lines_of, self._in_source = cache(self._find_lines), cache(self._find_in_source)
+        self.lines_of, self._in_source = cache(self._find_lines), cache(self._find_in_source)
 
     def start(self, root: str, import_path: Sequence[str]) -> None:
         """Folders of the import path that lie outside the root hold what its build installed."""
@@ -145,7 +145,7 @@ class Tracer:
             called=self._named((code, call.lines[code]) for code in call.lines),
             prepared=self._named((code, before.lines.get(code, ())) for code in prepared),
             parts=frozenset(part for pair in traced for part in self._parts(*pair)),
-            compiled=Lines.union(self._lines_of(k) for kernels in launches for k in kernels),
+            compiled=Lines.union(self.lines_of(k) for kernels in launches for k in kernels),
             wrapped=self._named((code, [code.co_firstlineno]) for code in wrapped),
             set_up=frozenset(filter(None, (self.name_of(c.co_filename) for c in before.lines))),
             opened=frozenset(self._readers) - {PROGRAM},

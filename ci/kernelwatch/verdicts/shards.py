@@ -27,7 +27,9 @@ def merge(
     first = (measured or parts)[0]
     cases = [case for part in parts for case in part.cases]
     left_out = list(dict.fromkeys(name for part in parts for name in part.left_out))
-    if is_whole and not (cases or left_out or errors or first.tests):
+    inspection = next((part.inspection for part in parts if part.inspection), None)
+    is_inspected = first.is_untimed and inspection and inspection.kernels
+    if is_whole and not (cases or left_out or errors or first.tests or is_inspected):
         errors.append("No case was measured.")
     warnings = {(w.message, w.remedy): w for part in parts for w in part.warnings}
     if any(_ran_project_code(part) for part in parts):
@@ -44,6 +46,7 @@ def merge(
         strict=any(part.strict for part in parts),
         error=" ".join(dict.fromkeys(errors)) if errors else None,
         left_out=left_out,
+        inspection=inspection,
         unmeasured=unmeasured,
         also_missed=[] if is_whole else also_missed,
         started_at=min((part.started_at for part in parts if part.started_at), default=None),

@@ -257,6 +257,26 @@ class MeasureCeilings:
 
 
 @dataclass(frozen=True)
+class Exercise:
+    """Runs the entry's cases on a pretended GPU, for good. Replies with a Recording."""
+
+    entry: Entry
+    architecture: str
+    revision: str
+    patterns: tuple[str, ...]  # of -b
+    named: tuple[str, ...]  # patterns too, of the tests that were named after their file
+    failing: frozenset[str]  # the keys of the builds that are known not to compile or fit
+    fatal: frozenset[str]  # the cases that have killed a worker
+
+
+@dataclass(frozen=True)
+class CompileBuilds:
+    """Replies with a Compiled for each key that the worker's recording has."""
+
+    keys: list[str]
+
+
+@dataclass(frozen=True)
 class Skipped:
     reason: str
 

@@ -41,6 +41,7 @@ if TYPE_CHECKING:
     from kernelwatch.worker.timed_case import TimedCase
 
 _START_WATCHING = "kernelwatch.fingerprints.taking:start_watching"  # its module imports torch
+_EXERCISER = "kernelwatch.suites.exercising:Exerciser"
 _LONGEST_MESSAGE = 200
 _HARNESS = ("kernelwatch.", "asv_runner.", "importlib", "pkgutil", "_pytest.", "pluggy.")
 
@@ -105,7 +106,7 @@ class _Worker:
                     reply = self._do(request)
                 finally:  # the request may have imported them, and failed for that reason
                     refuse_old_libraries()
-                    if isinstance(request, protocol.Discover):
+                    if isinstance(request, protocol.Discover | protocol.Exercise):
                         self._libraries.write()
             return self._noting_imports(reply) if isinstance(reply, protocol.Reading) else reply
         except CaseEnded:  # that request has had its reply, and so have those up to this one
@@ -167,6 +168,11 @@ class _Worker:
                 from kernelwatch.timing import ceilings
 
                 return ceilings.bandwidth(), {m: f for m in maths if (f := ceilings.flops(m))}
+            case protocol.Exercise():
+                self._exerciser = resolve_name(_EXERCISER)(request, self._rules, self._scope, self)
+                return self._exerciser.record()
+            case protocol.CompileBuilds(keys):
+                return self._exerciser.recorder.compile(keys)
             case protocol.Release():
                 return self._release()
         raise AssertionError(f"unexpected request {request!r}")

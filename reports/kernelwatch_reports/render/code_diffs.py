@@ -43,7 +43,8 @@ class CodeDiffs:
 
     def diffs(self, change: KernelChange) -> list[Diff]:
         diffs = _opcodes(change)
-        for language, text in list(self._texts[_builds(change)].items())[:_MAX_LANGUAGES]:
+        texts = change.kernel.code_diffs or self._texts.get(_builds(change), {})
+        for language, text in list(texts.items())[:_MAX_LANGUAGES]:
             kept = text[: min(_MAX_CHARACTERS, self._room)]
             self._room -= len(kept)
             lines = kept.split("\n") if kept else []

@@ -27,7 +27,8 @@ def base_name(comparison: Comparison) -> str:
 
 def base_role(comparison: Comparison) -> str:
     """Only a side-by-side run has a false-alarm bound, and only a commit is a merge base."""
-    is_paired = comparison.false_alarm_bound is not None and not comparison.exact
+    is_paired = comparison.false_alarm_bound is not None or comparison.is_untimed
+    is_paired &= not comparison.exact
     return "merge base" if is_paired and comparison.base.commit else "base"
 
 
@@ -65,7 +66,7 @@ def method_notes(comparison: Comparison) -> list[str]:
         if bound is None
         else f"False-alarm bound: identical code gets any case called slower in at most "
         f"{bound * 100:.3g}% of comparisons."
-    ]
+    ] * (not comparison.is_untimed)
     thresholds = sorted({case.threshold for case in comparison.cases if case.threshold})
     if thresholds:
         percents = [f"{threshold * 100:.3g}%" for threshold in thresholds]

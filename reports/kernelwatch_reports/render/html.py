@@ -14,7 +14,7 @@ from markupsafe import Markup
 
 from kernelwatch_reports import findings
 from kernelwatch_reports.comparison import Case, Comparison
-from kernelwatch_reports.render import conditions, summary, unmeasured
+from kernelwatch_reports.render import conditions, inspection, summary, unmeasured
 from kernelwatch_reports.render.case_names import (
     case_address,
     in_natural_order,
@@ -120,6 +120,7 @@ def _template() -> jinja2.Template:
     environment.filters["briefly"] = lambda remark: shorten(remark, _MAX_REMARK)
     names = {
         "conditions": conditions,
+        "inspection": inspection,
         "kernel_headings": KERNEL_HEADINGS,
         "mark_meanings": MARK_MEANINGS,
         "params_text": params_text,
@@ -130,5 +131,5 @@ def _template() -> jinja2.Template:
         "tone_of": summary.tone_of,
         "unmeasured": unmeasured,
     }
-    parts = ("sweep.html.j2", "case.html.j2", "report.html.j2")
+    parts = ("sweep.html.j2", "case.html.j2", "inspection.html.j2", "report.html.j2")
     return environment.from_string("".join(map(_asset, parts)), globals=names)

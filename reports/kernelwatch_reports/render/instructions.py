@@ -25,19 +25,28 @@ class Difference(NamedTuple):
 LOCAL_ACCESSES = "spills or other local-memory accesses"
 
 _WIDTHS = {"U8": 8, "S8": 8, "U16": 16, "S16": 16, "64": 64, "128": 128, "256": 256}
-_ACCESSES = {"loads": "LDG|LD|LDGSTS", "stores": "STG|ST"}
-_WARPGROUP_MMA, _WARP_MMA = "[HQIB]GMMA|UTC[A-Z]*MMA", "[HQIBDO]MMA"
+_WIDTHS |= {"dwordx2": 64, "dwordx3": 96, "dwordx4": 128, "short": 16, "ushort": 16, "sshort": 16}
+_WIDTHS |= dict.fromkeys(("byte", "ubyte", "sbyte"), 8)
+# AMD's opcodes are those in lower case.
+_LOADS, _STORES = r"LDG|LD|(global|buffer)_load\w+", r"STG|ST|(global|buffer)_store\w+"
+_ACCESSES = {"loads": f"{_LOADS}|LDGSTS", "stores": _STORES}
+# NVIDIA's chain two halves by a carry.
+_WIDE_INTEGERS = (
+    r"(IADD3?|IMAD|LEA|ISETP)(\.\w+)*\.(E?X|[SU]?64)|IMAD\.WIDE\.U32"
+    r"|v_\w+_[iub]64(_\w+)?|v_(addc|subb)_\w+"
+)
+_WARPGROUP_MMA, _WARP_MMA = "[HQIB]GMMA|UTC[A-Z]*MMA", r"[HQIBDO]MMA|v_s?mfma\w+"
 # Most telling first: what they are called, their opcodes, and whether more of them is worse.
 _CLASSES: list[tuple[str, str, bool]] = [
     ("tensor-core instructions", f"{_WARPGROUP_MMA}|{_WARP_MMA}", False),
     ("TMA copies", "UTMALDG|UTMASTG|UTMAREDG|UBLKCP", False),
     ("asynchronous copies", "LDGSTS", False),
-    (LOCAL_ACCESSES, "LDL|STL", True),
-    ("float64 instructions", "DADD|DMUL|DFMA|DSETP", True),
-    ("atomics", "ATOM[GS]?|REDG?", True),
-    ("barriers", "BAR|MEMBAR", True),
-    ("global loads", "LDG|LD", True),
-    ("global stores", "STG|ST", True),
+    (LOCAL_ACCESSES, r"LDL|STL|scratch_\w+", True),
+    ("float64 instructions", r"DADD|DMUL|DFMA|DSETP|v_\w+_f64\w*", True),
+    ("atomics", r"ATOM[GS]?|REDG?|(global|buffer|flat)_atomic\w+", True),
+    ("barriers", "BAR|MEMBAR|s_barrier", True),
+    ("global loads", _LOADS, True),
+    ("global stores", _STORES, True),
     ("shared-memory accesses", "LDSM?|STSM?", True),
     ("shuffles", "SHFL", True),
     ("special-function instructions", "MUFU", True),
@@ -57,6 +66,7 @@ def mix_differences(base: Counts, head: Counts) -> list[Difference]:
     # Narrower accesses are more accesses too, which is no second finding.
     implied = {f"global {difference.kind}" for difference in widths}
     counts = [each for each in _count_differences(base, head) if each.kind not in implied]
+    counts += _integer_difference(base, head)
     return [*_mma_difference(base, head), *widths, *counts, *_total_difference(base, head)]
 
 
@@ -81,7 +91,7 @@ def _main_width(counts: Counts, opcodes: str) -> int | None:
     """The width that carries the most bits, so that one scalar load does not speak for a tile."""
     bits = Counter[int]()
     for opcode, count in _of_class(counts, opcodes).items():
-        width = next((_WIDTHS[part] for part in opcode.split(".") if part in _WIDTHS), 32)
+        width = next((_WIDTHS[part] for part in re.split("[._]", opcode) if part in _WIDTHS), 32)
         bits[width] += width * count
     return max(bits, key=lambda width: (bits[width], width), default=None)
 
@@ -111,6 +121,15 @@ def _count_differences(base: Counts, head: Counts) -> Iterator[Difference]:
             yield Difference(
                 name, words, (new > old) == more_is_worse, follows_tile, factor(old, new)
             )
+
+
+def _integer_difference(base: Counts, head: Counts) -> Iterator[Difference]:
+    """Every kernel has some, for its addresses, so their share must grow too."""
+    old, new = (_count(side, _WIDE_INTEGERS) for side in (base, head))
+    shares = old / sum(base.values()), new / sum(head.values())
+    if new >= 2 * old + 8 and shares[1] >= shares[0] + 0.05:
+        words = f"{amount(old, new)} 64-bit integer arithmetic ({old:,} → {new:,} instructions)"
+        yield Difference("64-bit integers", words, True)
 
 
 def _total_difference(base: Counts, head: Counts) -> Iterator[Difference]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 
 from kernelwatch_reports.comparison import Case, Comparison, Device, Notice
-from kernelwatch_reports.render import conditions, summary, unmeasured
+from kernelwatch_reports.render import conditions, inspection, summary, unmeasured
 from kernelwatch_reports.render.case_names import benchmark_name, params_text, with_short_scripts
 from kernelwatch_reports.render.formatting import clip, count_of, join_words, one_line
 from kernelwatch_reports.render.kernel_changes import KERNEL_HEADINGS
@@ -54,6 +54,7 @@ def render_details(comparison: Comparison, limit: int, links: Sequence[str] = ()
     listings = [
         Listing("causes", len(said), first, ""),
         _warnings(comparison.warnings),
+        *_inspection(comparison),
         _unmeasured(comparison),
         *(table for section in sections if not section.folded for table in tables[section.key]),
         _families(comparison),
@@ -91,6 +92,17 @@ def _warnings(warnings: list[Notice]) -> Listing:
         f"- **Warning:** {_text(w.message)} {_text(w.remedy or '')}".rstrip() for w in warnings
     )
     return Listing("warnings", len(warnings), items, "")
+
+
+def _inspection(comparison: Comparison) -> Iterator[Listing]:
+    for group in inspection.groups(comparison.inspection):
+        folds = group.folded or (group.tone != "bad" and len(group.entries) > 2 * _OPEN_ROWS)
+        items = (f"- {_text(entry.sentence)}" for entry in group.entries)
+        opening = _fold(group.title) if folds else f"**{group.title}**\n"
+        what = f"entries under “{group.title}”"
+        yield Listing(what, len(group.entries), items, opening, _END_FOLD * folds)
+    notes = inspection.notes(comparison.inspection)
+    yield Listing("notes", bool(notes), iter([_text(" ".join(notes))]), "")
 
 
 def _unmeasured(comparison: Comparison) -> Listing:

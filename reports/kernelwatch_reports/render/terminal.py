@@ -11,7 +11,7 @@ from rich.text import Text
 from kernelwatch_reports import findings
 from kernelwatch_reports.comparison import Case, Comparison
 from kernelwatch_reports.findings import Kind
-from kernelwatch_reports.render import conditions, summary, unmeasured
+from kernelwatch_reports.render import conditions, inspection, summary, unmeasured
 from kernelwatch_reports.render.case_names import with_short_scripts
 from kernelwatch_reports.render.formatting import one_line, printable
 from kernelwatch_reports.render.kernel_changes import KERNEL_HEADINGS
@@ -42,6 +42,7 @@ def print_comparison(comparison: Comparison, console: Console) -> None:
     for lead in leads.worth_saying:
         page.line()
         page.say(lead.text.replace("`", ""), _STYLES[lead.tone])
+    _add_inspection(page, comparison)
     if comparison.unmeasured:
         _add_unmeasured(page, comparison)
     _add_cases(page, comparison, leads)
@@ -50,6 +51,7 @@ def print_comparison(comparison: Comparison, console: Console) -> None:
         page.say(f"{conditions.left_out_title(comparison)}.", "dim")
     for note in mark_legend(comparison.cases):
         page.say(note, "dim")
+    page.say(" ".join(inspection.notes(comparison.inspection)), "dim")
     page.say(" ".join(conditions.method_notes(comparison)), "dim")
     if comparison.device:
         page.say(" ".join(conditions.device_details(comparison.device)), "dim")
@@ -88,6 +90,16 @@ def _add_conditions(page: _Page, comparison: Comparison) -> None:
         page.say(f"Error: {comparison.error}", "red")
     for warning in comparison.warnings:
         page.say(f"Warning: {warning.message} {warning.remedy or ''}", "yellow")
+
+
+def _add_inspection(page: _Page, comparison: Comparison) -> None:
+    for group in inspection.groups(comparison.inspection):
+        page.line()
+        page.line(group.title, f"bold {_STYLES[group.tone]}")
+        for entry in group.entries[:_MAX_FOLDED_ROWS]:
+            page.say(entry.sentence.replace("`", ""), indent=_GAP)
+        if unlisted := len(group.entries[_MAX_FOLDED_ROWS:]):
+            page.say(f"{unlisted:,} more are listed in report.html.", "dim", _GAP)
 
 
 def _add_unmeasured(page: _Page, comparison: Comparison) -> None:

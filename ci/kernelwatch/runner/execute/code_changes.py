@@ -56,7 +56,7 @@ class CodeChanges:
             return
         self._diffed.add(hashes)
         languages = {
-            "SASS": sass,
+            "AMDGCN" if new["builds"][0].amdgcn else "SASS": sass,
             "TTGIR": [_listing(side, "ttgir", listings.normalise_ttgir) for side in (old, new)],
             "PTX": [_listing(side, "ptx", listings.normalise_ptx) for side in (old, new)],
         }

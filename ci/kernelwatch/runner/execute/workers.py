@@ -43,6 +43,8 @@ DEFAULT_VARIABLES = {
     # NVML numbers GPUs this way, and the lock must be on the one that is used.
     "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
 }
+# Triton's interpreter compiles nothing, and Inductor cannot compile for a pretended GPU.
+_WITHOUT_GPU = {"CUDA_VISIBLE_DEVICES": "", "TRITON_INTERPRET": "0", "TORCHDYNAMO_DISABLE": "1"}
 _SETUP_CACHE_TRIES = 2
 # All that a worker needs. They are pure Python, and another interpreter may lack them.
 _LENT_PACKAGES = ("kernelwatch", "asv_runner", "pympler")
@@ -119,6 +121,16 @@ class Workers:
                     setup, takes_fingerprints=step.takes_fingerprints, traces=step.traces
                 )
             return self._start(source, setup)
+
+    def start_pretending(self, source: Source, architecture: str) -> Worker:
+        """It sees no GPU, and has caches of its own, so that no real run gets what it "tuned"."""
+        own = replace(source, content_id=f"{source.content_id}-{architecture}")
+        with self._starting:
+            setup = self.setup(own)
+            self._library_logs[source] += self._library_logs.pop(own)
+            environment = {**setup.environment, **_WITHOUT_GPU}
+            setup = replace(setup, environment=environment, tuning_dir=setup.shared_dir)
+            return self._start(own, replace(setup, traces=True))
 
     def _share(self, sources: Sequence[Source]) -> bool:
         """False if the sources' libraries are not known."""

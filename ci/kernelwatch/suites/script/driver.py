@@ -120,6 +120,9 @@ class ScriptDriver(Driver):
             self._unseen.write_text(_ELSEWHERE, encoding="utf-8")
         return False
 
+    def edit(self, script: ast.Module) -> None:
+        """A measurement runs it as it is."""
+
     def script_file(self) -> str:
         return self._tree.file
 
@@ -194,6 +197,7 @@ class ScriptDriver(Driver):
             self.scope.tuning.begin_case(script.name)
             main = sys.modules["__main__"] = ModuleType("__main__")
             main.__file__, syntax = tree.file, ast.parse(Path(tree.file).read_bytes(), tree.file)
+            self.edit(syntax)
             takeover = Takeover(self, script.timers)
             takeover.install()
             takeover.decorate_own_timers(syntax, vars(main))

@@ -46,7 +46,7 @@ from kernelwatch.worker.protocol import (
 from kernelwatch.worker.timed_case import TimedCase
 
 # They would end a paused test, give each process other numbers, or run it elsewhere or twice.
-_IN_THE_WAY = ("timeout", "randomly", "random_order", "pytest_forked", "rerunfailures")
+IN_THE_WAY = ("timeout", "randomly", "random_order", "pytest_forked", "rerunfailures")
 _PLAIN = (bool, int, float, str, type(None), tuple, torch.dtype)
 
 
@@ -150,7 +150,7 @@ class TestsDriver(Driver):
             root, scratch = Path(self.rules.root), tempfile.mkdtemp(dir=self.scope.shared_dir)
             seed_everything(0)  # for parameters that are drawn on import
             self._sessions[entry] = Session(
-                root, root / entry.name, scratch, "--assert=plain", without=_IN_THE_WAY
+                root, root / entry.name, scratch, "--assert=plain", without=IN_THE_WAY
             )
             gc.freeze()  # or the collection after each case would walk through every test
         return self._sessions[entry]

@@ -1,0 +1,50 @@
+"""What a worker saw on a pretended GPU, as the controller gets it."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from kernelwatch.machine_code.cubin import Build
+from kernelwatch.tracing.trace import Lines, Trace
+
+KernelName = tuple[str, str]  # its file and its function
+
+
+@dataclass(frozen=True)
+class Launch:
+    """The first launch, in one case, of one build of a kernel. It need not have been compiled."""
+
+    key: str  # equal only for builds that are sure to have the same code
+    kernel: KernelName
+    constants: dict[str, str]  # with the warps and stages
+    types: dict[str, str]  # of the other arguments
+    arguments: dict[str, str]
+    grid: list[int] | None
+    is_trial: bool  # an autotuner tried it, and may never choose it
+
+
+@dataclass
+class Outcome:
+    """How one test, script or benchmark went."""
+
+    launches: list[Launch] = field(default_factory=list)
+    error: str | None = None
+    details: str | None = None
+    failed_kernel: KernelName | None = None  # the error is that this did not compile or fit
+    guess: str | None = None  # where code that launches kernels read what nothing had computed
+
+
+@dataclass(frozen=True)
+class Recording:
+    outcomes: dict[str, Outcome]
+    trace: Trace = field(default_factory=Trace)
+    sources: dict[str, Lines] = field(default_factory=dict)  # by key: all that it could compile
+    files: frozenset[str] | None = None  # the revision's that it used, if that is known
+    versions: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Compiled:
+    facts: dict[str, Any] = field(default_factory=dict)  # the fields of a LaunchedKernel
+    build: Build | None = None
+    lines: Lines = field(default_factory=Lines)  # those that the front end made code of
+    error: str | None = None  # why it does not compile or fit

@@ -1,0 +1,1 @@
+"""Comparing the kernels that two revisions compile to, for GPUs that are not there."""

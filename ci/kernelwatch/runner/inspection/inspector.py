@@ -1,0 +1,207 @@
+"""Records both sides' launches on each architecture, and compiles the builds that may differ."""
+
+from __future__ import annotations
+
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from itertools import islice, zip_longest
+
+from kernelwatch.inspecting.evidence import KernelName, Outcome
+from kernelwatch.reach.reached import Seen
+from kernelwatch.revisions.checkout import digest_of
+from kernelwatch.runner.execute.code_changes import CodeChanges
+from kernelwatch.runner.execute.processes import core_count
+from kernelwatch.runner.execute.workers import Workers
+from kernelwatch.runner.inspection.conclusion import Broken, conclude
+from kernelwatch.runner.inspection.native import native_kernels
+from kernelwatch.runner.inspection.pairs import Pair, most_telling_first, pairs_of
+from kernelwatch.runner.inspection.rehearsal import Builds, Rehearsal, record
+from kernelwatch.runner.plan.sources import Sources
+from kernelwatch.suites.source import Source
+from kernelwatch.tracing.trace import Lines
+from kernelwatch.worker.protocol import Entry
+from kernelwatch_reports.comparison import Astray, Inspection
+
+_Sides = tuple[Rehearsal, Rehearsal]  # base's and head's
+_Place = tuple[KernelName, str]  # and an architecture
+
+
+class Inspector:
+    def __init__(self, workers: Workers, sources: Sources, architectures: Sequence[str]) -> None:
+        self._workers, self._run, self._sources = workers, workers.run, sources
+        self._architectures, self._builds = list(architectures), Builds()
+        self._pairs: dict[_Place, list[Pair]] = defaultdict(list)
+        self._sides: list[_Sides] = []
+        self._has_learnt = False
+
+    def inspect(self, seconds: float) -> Inspection:
+        """One pair of each kernel is compiled for each architecture, however long that takes."""
+        entries, deadline = self._sources.head.entries(), time.monotonic() + seconds
+        for done, entry in enumerate(entries):
+            # Each file leaves the later ones their share of the time.
+            share = (deadline - time.monotonic()) / (len(entries) - done)
+            self._inspect_file(entry, time.monotonic() + share)
+        broken, diffs = dict(self._broken()), CodeChanges()
+        kernels = [
+            conclude(*place, self._pairs[place], self._builds, broken.get(place), diffs)
+            for place in sorted({*self._pairs, *broken}, key=self._order)
+        ]
+        kernels += native_kernels(self._sources.base, self._sources.head, diffs)
+        return Inspection(
+            architectures=self._architectures,
+            kernels=kernels,
+            astray=self._astray({kernel.architecture for kernel in kernels}),
+            base_versions={k: v for s in self._sides for k, v in s[0].recording.versions.items()},
+            head_versions={k: v for s in self._sides for k, v in s[1].recording.versions.items()},
+        )
+
+    def seen(self, side: int) -> list[Seen]:
+        """What base (0) or head (1) reached. A build that both have vouches for all its source."""
+        found = []
+        for sides in self._sides:
+            recording, keys = sides[side].recording, [set(s.recording.sources) for s in sides]
+            launched = {x.key for o in recording.outcomes.values() for x in o.launches}
+            compiled = [self._builds[key].lines for key in launched if key in self._builds]
+            whole = [
+                recording.sources[key]
+                for key in launched
+                if key in keys[1 - side] or (key in self._builds and self._builds[key].error)
+            ]
+            trace = replace(recording.trace, compiled=Lines.union([*compiled, *whole]))
+            found.append(Seen([trace], has_other_work=keys[0] != keys[1]))
+        return found
+
+    def _order(self, place: _Place) -> tuple[KernelName, int]:
+        return place[0], self._architectures.index(place[1])
+
+    def _inspect_file(self, entry: Entry, deadline: float) -> None:
+        base, head = self._sources.base, self._sources.head
+        with ExitStack() as stack:
+
+            def rehearsal(source: Source, architecture: str, entry: Entry = entry) -> Rehearsal:
+                return stack.enter_context(
+                    closing(Rehearsal(self._workers, source, architecture, entry))
+                )
+
+            files = [(rehearsal(base, each), rehearsal(head, each)) for each in self._architectures]
+            if not (self._has_learnt or all(each.recall() for sides in files for each in sides)):
+                self._has_learnt = True
+                with self._workers.learning_libraries([base, head]):
+                    self._record(files[0])
+            for side in (1, 0):  # what head records may serve base too
+                self._record([sides[side] for sides in files if not sides[side].recording.outcomes])
+            own = next((e for e in self._sources.base_own.entries() if e.name == entry.name), None)
+            if own and any(self._needs_own_cases(sides[0]) for sides in files):
+                files = [
+                    (rehearsal(self._sources.base_own, h.architecture, own), h) for _, h in files
+                ]
+                self._record([sides[0] for sides in files])
+            self._compile(files, deadline)
+            # Only the project can say whether a build that fails matters: it may have another.
+            if failing := [each for sides in files for each in sides if self._learn_failures(each)]:
+                self._record(failing)
+                self._compile(files, deadline)
+        self._sides += files
+        for old, new in files:
+            for kernel, pairs in pairs_of(old.recording, new.recording).items():
+                self._pairs[kernel, new.architecture] += pairs
+
+    def _needs_own_cases(self, base: Rehearsal) -> bool:
+        """Whether head's copy cannot be imported there, or has brought head's kernels with it."""
+        recording, own = base.recording, self._sources.base_own
+        files = {file for lines in recording.sources.values() for file in lines}
+        is_lent = any(digest_of(own.root / f) != digest_of(base.source.root / f) for f in files)
+        return own is not base.source and (
+            is_lent or bool(recording.outcomes[base.entry.label].error)
+        )
+
+    def _record(self, rehearsals: Sequence[Rehearsal]) -> None:
+        record([each for each in rehearsals if not each.recall()])
+
+    def _learn_failures(self, rehearsal: Rehearsal) -> bool:
+        keys = (rehearsal.recording.sources.keys() & self._builds.keys()) - self._builds.fatal
+        rehearsal.failing = frozenset(key for key in keys if self._builds[key].error)
+        return bool(rehearsal.failing)
+
+    def _compile(self, files: Sequence[_Sides], deadline: float) -> None:
+        """The kernels and the architectures take turns, so that each gets its share of the time."""
+        first, rest = [], []
+        for sides in files:
+            kernels = pairs_of(sides[0].recording, sides[1].recording).values()
+            queues = [
+                most_telling_first([p for p in each if p.needs_compiling]) for each in kernels
+            ]
+            turns = [[(sides, pair) for pair in turn if pair] for turn in zip_longest(*queues)]
+            first.append([job for turn in turns[:1] for job in turn])
+            rest.append([job for turn in turns[1:] for job in turn])
+        at_once = -(-core_count() // (2 * len(files)))  # in each worker
+        total, progress = sum(map(len, (*first, *rest))), self._run.progress
+        with progress.showing():
+            for queue in (first, rest):
+                waiting = [filter(self._is_missing, jobs) for jobs in queue]
+                while batch := [job for jobs in waiting for job in islice(jobs, at_once)]:
+                    if queue is first or time.monotonic() < deadline:
+                        progress.show(
+                            [f"Compiled {len(self._builds):,} builds; {total:,} may differ"]
+                        )
+                        self._builds.compile(self._by_worker(batch))
+
+    def _by_worker(self, jobs: Sequence[tuple[_Sides, Pair]]) -> dict[Rehearsal, list[str]]:
+        wanted: dict[Rehearsal, list[str]] = defaultdict(list)
+        for sides, pair in jobs:
+            for rehearsal, key in zip(sides, pair.keys, strict=True):
+                if key and key not in self._builds and key not in wanted[rehearsal]:
+                    wanted[rehearsal].append(key)
+        return wanted
+
+    def _is_missing(self, job: tuple[_Sides, Pair]) -> bool:
+        """An earlier run may have compiled it, which costs none of this one's time."""
+        return False in [self._builds.recall(key) for key in job[1].keys if key]
+
+    def _failures(self, rehearsal: Rehearsal) -> dict[str, Outcome]:
+        """The cases that a kernel's failure ended, unless an unknown value may have caused it."""
+        outcomes = dict(rehearsal.recording.outcomes)
+        for case, outcome in outcomes.items():
+            for launch in (each for each in outcome.launches if each.key in self._builds.fatal):
+                error = self._builds[launch.key].error
+                outcomes[case] = replace(outcome, error=error, failed_kernel=launch.kernel)
+        return {case: o for case, o in outcomes.items() if o.failed_kernel and not o.guess}
+
+    def _broken(self) -> Iterator[tuple[_Place, Broken]]:
+        for base, head in self._sides:
+            preexisting = self._failures(base)
+            for case, outcome in reversed(self._failures(head).items()):
+                if outcome.failed_kernel and case not in preexisting:
+                    yield (outcome.failed_kernel, head.architecture), (case, outcome)
+
+    def _astray(self, reached: set[str]) -> list[Astray]:
+        """Cases that went astray for one reason are listed together."""
+        found: dict[tuple[str, str], Astray] = {}
+        for base, head in self._sides:
+            blocking = self._failures(head).keys() - self._failures(base).keys()
+            for case in {**head.recording.outcomes, **base.recording.outcomes}.keys() - blocking:
+                old, new = (
+                    self._failures(s).get(case) or s.recording.outcomes.get(case, Outcome())
+                    for s in (base, head)
+                )
+                outcome = new if _reason(new) else old
+                if reason := _reason(outcome):
+                    side = "both" if _reason(old) and _reason(new) else "base"
+                    side = "head" if not _reason(old) else side
+                    fresh = Astray(reason=reason, side=side, details=outcome.details)
+                    astray = found.setdefault((reason, side), fresh)
+                    astray.cases = sorted({*astray.cases, case})
+                    astray.architectures = [
+                        *dict.fromkeys([*astray.architectures, head.architecture])
+                    ]
+        idle = [name for name in self._architectures if name not in reached]
+        nothing = Astray(reason="No kernel was launched.", side="both", architectures=idle)
+        return [*found.values(), *[nothing] * bool(idle)]
+
+
+def _reason(outcome: Outcome) -> str | None:
+    guess = outcome.guess and f"{outcome.guess} read a value that only a GPU would compute."
+    return " ".join(filter(None, [guess, outcome.error])) or None

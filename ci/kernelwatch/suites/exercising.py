@@ -1,0 +1,164 @@
+"""Running each case of a file once, on a pretended GPU. Importing this module imports torch."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+import os
+import re
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import replace
+from importlib.machinery import SourceFileLoader
+from pathlib import Path
+from types import FrameType, ModuleType
+from typing import Any
+
+import torch
+import triton
+from asv_runner.benchmarks.mark import SkipNotImplemented
+
+from kernelwatch.inspecting.evidence import Recording
+from kernelwatch.inspecting.recorder import Recorder
+from kernelwatch.machine_code.architectures import ARCHITECTURES
+from kernelwatch.suites.asv.driver import AsvDriver
+from kernelwatch.suites.script.driver import ScriptDriver
+from kernelwatch.suites.script.reports import Point
+from kernelwatch.suites.script.takeover import Timed
+from kernelwatch.tracing.trace import PROGRAM
+from kernelwatch.tracing.tracer import TRACER
+from kernelwatch.worker.driver import Driver
+from kernelwatch.worker.import_hooks import when_imported
+from kernelwatch.worker.protocol import Discover, Exercise
+
+# Outputs are never computed, and a test must get past its checks to reach its backward pass.
+_CHECKS = {
+    "torch.testing": "assert_close",
+    "triton.testing": "assert_close",
+    "numpy.testing": "assert_allclose",
+}
+
+
+class Exerciser:
+    def __init__(self, request: Exercise, *worker: Any) -> None:
+        """`worker` is what a driver is made with."""
+        kinds = {"ScriptDriver": _UntimedScript, "AsvDriver": AsvDriver}
+        self._request = request
+        self._driver: Driver = kinds.get(request.entry.driver.partition(":")[2], Driver)(*worker)
+        gpu = ARCHITECTURES[request.architecture]
+        self.recorder = Recorder(gpu, request.revision, request.failing)
+        for module, name in _CHECKS.items():
+            when_imported(module, lambda m, name=name: setattr(m, name, lambda *_, **__: None))  # type: ignore[misc]
+        _spare_libraries_the_trace()
+
+    def record(self) -> Recording:
+        entry, driver, recorder = self._request.entry, self._driver, self.recorder
+        with recorder.pretending(), self._case(entry.label, entry.name), TRACER.set_up():
+            if isinstance(driver, _UntimedScript):
+                self._run_script(driver)
+            elif isinstance(driver, AsvDriver):
+                self._run_benchmarks(driver)
+            else:
+                self._run_tests()
+        trace = TRACER.take()
+        modules = (getattr(module, "__dict__", {}) for module in list(sys.modules.values()))
+        imported = (TRACER.name_of(m["__file__"]) for m in modules if m.get("__file__"))
+        files = frozenset({*filter(None, imported), *trace.opened, *trace.set_up, *trace.called})
+        return Recording(
+            recorder.outcomes,
+            trace,
+            recorder.sources,
+            None if PROGRAM in trace.readers else files,
+            {"torch": str(torch.__version__), "triton": triton.__version__},
+        )
+
+    def _wants(self, name: str) -> bool:
+        wanted = self._request.patterns, self._request.named
+        is_wanted = all(any(re.search(p, name) for p in each or [""]) for each in wanted)
+        return is_wanted and name not in self._request.fatal
+
+    @contextmanager
+    def _case(self, name: str, file: str) -> Iterator[None]:
+        self._driver.controller.report(name)  # so that a crash is known to be its own
+        with self.recorder.case(name, file), suppress(SkipNotImplemented):
+            yield
+
+    def _run_script(self, driver: _UntimedScript) -> None:
+        entry: Any = self._request.entry
+        self.recorder.begin(entry.label, entry.path)
+        with TRACER.call():
+            driver.run_once(self._request, self.recorder)
+
+    def _run_benchmarks(self, driver: AsvDriver) -> None:
+        for case in driver.discover(Discover(self._request.entry)):
+            params = f"({', '.join(case.params.values())})" if case.params else ""
+            if case.benchmark.is_kernel and self._wants(name := case.benchmark.name + params):
+                with self._case(name, ""):
+                    workload = driver.open(case).workload
+                    with TRACER.call():
+                        workload.run(workload.first_inputs())
+                    driver.scope.tear_down()
+
+    def _run_tests(self) -> None:
+        from kernelwatch.internals.pytest import rewrite_tests_with
+        from kernelwatch.suites.pytest.session import Session
+        from kernelwatch.suites.tests.driver import IN_THE_WAY
+
+        root, file = Path(self._driver.rules.root), self._request.entry.label
+        rewrite_tests_with(without_assertions)
+        scratch = tempfile.mkdtemp(dir=self._driver.scope.shared_dir)
+        session = Session(root, root / file, scratch, "--assert=rewrite", without=IN_THE_WAY)
+        for name in filter(self._wants, session.selected):
+            os.chdir(root)
+            with self._case(name, file), TRACER.call():
+                session.run(name)
+        session.close()
+
+
+class _UntimedScript(ScriptDriver):
+    """Each timing call runs its closure once. The script need make none."""
+
+    def run_once(self, request: Exercise, recorder: Recorder) -> None:
+        self._patterns, self._recorder = list(map(re.compile, request.patterns)), recorder
+        self._run(replace(request.entry, runs_closures=True, is_rehearsal=True))  # type: ignore[call-arg]
+        if self._ending is not None:
+            raise self._ending
+
+    def edit(self, script: ast.Module) -> None:
+        without_assertions(script)
+
+    def timing_call(self, timed: Timed, caller: FrameType) -> list[float]:
+        self.controller.report(self._script and self._script.label)  # which restarts the timeout
+        timed.closure()
+        return [1e-3] * 3
+
+    def _run_point(self, point: Point) -> Any:
+        try:
+            return point.run()
+        except Exception as error:
+            self._recorder.fail(error)
+            return 1.0
+
+
+def _spare_libraries_the_trace() -> None:
+    """It would make their imports, and each `triton.jit`, three times as slow."""
+    execute = SourceFileLoader.exec_module
+
+    def execute_module(loader: SourceFileLoader, module: ModuleType) -> None:
+        with nullcontext() if TRACER.name_of(str(loader.path)) else TRACER.paused():
+            execute(loader, module)
+
+    SourceFileLoader.exec_module = execute_module  # type: ignore[method-assign,assignment]
+    inspect.getblock = TRACER.paused()(inspect.getblock)  # type: ignore[operator]
+
+
+def without_assertions(module: ast.Module) -> None:
+    """What they test is still evaluated, since it may launch a kernel."""
+
+    class Unchecked(ast.NodeTransformer):
+        def visit_Assert(self, node: ast.Assert) -> ast.AST:
+            return ast.copy_location(ast.Expr(node.test), node)
+
+    Unchecked().visit(module)
