@@ -83,7 +83,7 @@ class Call:
 def at_size(workload: Workload, size: Size) -> Workload:
     """Any workload but a closure's, whose tensors cannot be replaced. It may fail at that size."""
     if workload.at_size:
-        return workload.at_size(size)
+        return replace(workload.at_size(size), capture=workload.capture)
     return replace(workload, make_inputs=lambda: remade(workload.next_inputs(), size))
 
 

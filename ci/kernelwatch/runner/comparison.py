@@ -46,6 +46,7 @@ from kernelwatch.runner.summary import describe_run
 from kernelwatch.suites.script.matching import as_recorded, matched
 from kernelwatch.verdicts.ladder import NO_PROJECT_CODE, refuse_empty_scripts, refuse_unmeasured
 from kernelwatch.verdicts.plan import FALSE_ALARM_BOUND
+from kernelwatch_reports import findings
 from kernelwatch_reports.comparison import Case, Comparison, Inspection, Revision, Shard
 
 INTERRUPTED = "The run was interrupted, so this report holds only what was finished."
@@ -163,11 +164,14 @@ class _Comparer:
         is_ours = any(plan.benchmark and plan.benchmark.is_kernel for plan in plans)
         self._searches = is_ours and bool(sources.changed) and options.gate and not options.quick
         policy = self._policy(len(plans) / (1 - self._kept - _KEPT_FOR_SIZES * self._searches))
+        self._whole_policy = policy
         if options.shard:
             index, count = options.shard
             report.shard = Shard(index=index, count=count, total_cases=len(plans))
             # Machines that share a comparison by --shard would not agree on the costs.
             plans = deal(plans, count, {})[index - 1]
+        self._reserve = [plan for plan in plans if plan.case and plan.case.is_reserve]
+        plans = [plan for plan in plans if plan not in self._reserve]
         self._first = Measuring(share.take(plans) if share else plans, policy)
         self._rounds, self._plans = [self._first], list(self._first.states)
         self._own_copies: dict[CasePlan, CasePlan] = {}
@@ -178,6 +182,8 @@ class _Comparer:
         self._first.run(self._executor, self._run.budget)
         if self._plans and (self._sources.changed or self._gate.changes_set_up):
             self._follow_edits()
+        if self._reserve:
+            self._measure_reserve()
         if self._searches and not self._run.budget.is_spent:
             self._search_sizes()
         for plan in self._plans:
@@ -205,6 +211,17 @@ class _Comparer:
         failing = {p.script for p, old in edited.items() if len(self._state(old)[0].live) < 2}
         passing = [plan for plan in edited if plan.script not in failing]
         self._late_checks = late_checks(self._executor, sources, self._listed, passing)
+
+    def _measure_reserve(self) -> None:
+        """Further builds of the same lines could only lengthen a report that blocks already."""
+        tests = self._report.tests
+        if tests and any(findings.blocks(self._case(plan)) for plan in self._plans):
+            left = sum(not (plan.case and plan.case.size) for plan in self._reserve)
+            tests.chosen, tests.held_back = tests.chosen - left, left
+            return
+        self._rounds.append(measuring := Measuring(self._reserve, self._whole_policy))
+        self._plans += self._reserve
+        measuring.run(self._executor, self._run.budget)
 
     def _search_sizes(self) -> None:
         changes = changes_on_each_side(self._sources.head, self._sources.base_own)

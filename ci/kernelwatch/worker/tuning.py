@@ -10,6 +10,7 @@ import fcntl
 import hashlib
 import inspect
 import json
+import math
 import os
 import re
 import sys
@@ -40,6 +41,9 @@ class Tuning:
         self._lock = (shared_dir / "gpu.lock").open("a")
         self._held = fcntl.LOCK_UN
         self._case = ""
+        # While it is set, Triton takes the first config that compiles, and times none.
+        self.is_hurried = False
+        self._settled: set[tuple[int, int]] = set()
         self._autotuners: dict[int, Any] = {}
         when_imported(triton_internals.AUTOTUNER, self._manage_triton)
         when_imported(helion.TUNER_CACHE, self._manage_helion)
@@ -57,6 +61,7 @@ class Tuning:
             autotuner.cache.clear()
         self._autotuners.clear()
         self._trials.clear()
+        self._settled.clear()
 
     def choices(self) -> dict[str, str]:
         return {
@@ -86,6 +91,12 @@ class Tuning:
     def _triton_trial(self, tuner: Any, config: Any, given: Any, bench: Callable[[], Any]) -> Any:
         """A revision looks once at what a trial launches, and notes which record that leads to."""
         self._autotuners[id(tuner)] = tuner
+        if self.is_hurried:
+            tuning = id(tuner), len(tuner.cache)
+            if tuning in self._settled or not triton_internals.launches_of_trial(tuner, bench)[0]:
+                return [math.inf] * 3
+            self._settled.add(tuning)
+            return [0.0] * 3
         with self._own_record(tuner.base_fn, config, given) as note:
             known = _read(note)
             if (timing := _read(Path(known)) if isinstance(known, str) else known) is not None:

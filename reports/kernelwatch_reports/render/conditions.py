@@ -93,6 +93,7 @@ def _choice_notes(tests: ChosenTests) -> list[str]:
         (tests.unaffected, "test", " that earlier runs showed not to reach the change"),
         (tests.tests_left, "test", " for lack of time"),
         (tests.files_left, "test file", " for lack of time"),
+        (tests.held_back, "call", " of other builds, as these block already"),
         (tests.builds_left, "further build", " of a kernel"),
     ]
     left = [count_of(count, noun) + why for count, noun, why in counts if count]

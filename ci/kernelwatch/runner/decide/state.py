@@ -129,6 +129,8 @@ class CaseState:
         info, measured = self.plan.benchmark, [side for side in self.sides if side.first]
         likely = "graph" if info and info.is_kernel else "host"
         timer = next((side.first.timer for side in measured if side.first), likely)
+        if getattr(self.plan.case, "waits", False):  # much of its time is the host's
+            timer = "host"
         may_be_exact = bool(info and info.is_exact_kind and not units.is_timing(info.unit))
         exact = may_be_exact and len(measured) == 2 and is_exact(*(s.medians() for s in measured))
         return rules.threshold(timer, exact=exact)

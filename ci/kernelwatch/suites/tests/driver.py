@@ -12,7 +12,8 @@ import tempfile
 import traceback
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -86,7 +87,7 @@ class TestsDriver(Driver):
         with TRACER.set_up():
             self._session(case.benchmark.entry)
         try:
-            with TRACER.set_up_apart():
+            with TRACER.set_up_apart(), self._tuning(hurried=True):
                 self._run_test(case, observer)
         finally:  # a test that fails has still made these calls
             self.controller.report(observer.found)
@@ -98,14 +99,15 @@ class TestsDriver(Driver):
     def open(self, case: CaseRef) -> TimedCase:
         assert isinstance(case, TestCase)
         if self._paused:
-            return TimedCase(self._paused.workload(backward=case.has_backward))
+            workload = self._paused.workload(backward=case.has_backward)
+            return TimedCase(replace(workload, capture=not case.waits))
         paused = []
 
         def pause(callee: Any, /, *args: Any, **kwargs: Any) -> None:
             self._paused = Call.of(callee, args, kwargs)
             paused.append(True)
             self.scope.forget_compiles()  # or the test's sizes would have tuned for the case's
-            with self._for_measuring():
+            with self._for_measuring(), self._tuning(hurried=case.is_trial):
                 self.controller.serve_case()
             self._paused = None
             pytest.skip("Its call has been measured.")
@@ -116,7 +118,8 @@ class TestsDriver(Driver):
         self._session(case.benchmark.entry)
         self.scope.watch_for_leftovers()
         try:
-            self._run_test(case, listener)
+            with self._tuning(hurried=True):
+                self._run_test(case, listener)
         finally:
             if paused:
                 raise CaseEnded
@@ -142,6 +145,9 @@ class TestsDriver(Driver):
         finally:
             if session.must_be_closed:
                 self._sessions.pop(entry).close()
+
+    def _tuning(self, *, hurried: bool) -> AbstractContextManager[None]:
+        return replacing(self.scope.tuning, "is_hurried", hurried)
 
     def _session(self, entry: Entry) -> Session:
         if entry not in self._sessions:

@@ -41,6 +41,8 @@ class TestCase(CaseRef):
     node_id: str = ""
     place: tuple[str, int] | None = None
     has_backward: bool = False
+    waits: bool = False  # for the GPU, so that no graph can hold it
+    is_trial: bool = False  # it only shows whether a size is valid, and so need not be tuned
     shape: tuple[int, ...] = ()  # of its leading input, as the test makes it
 
     def at(self, size: tuple[int, int]) -> TestCase:
@@ -56,6 +58,7 @@ class FoundCall:
     facts: dict[str, str]  # its plain arguments, and its tensors' layouts
     count: int = 1  # of the calls from there that have these facts
     has_backward: bool = False
+    waits: bool = False
     shape: tuple[int, ...] = ()
     bytes: int = 0
     axes: list[tuple[tuple[int, int], int]] = field(default_factory=list)  # as `row_axes` gives
@@ -79,7 +82,10 @@ def cases_of(test: Test, calls: Sequence[FoundCall]) -> Iterator[tuple[TestCase,
         if (key := tuple(params.values())) not in named:
             named.add(key)
             case = replace(plain, benchmark=test.info, params=params, place=call.place)
-            yield replace(case, has_backward=call.has_backward, shape=call.shape), call
+            yield (
+                replace(case, has_backward=call.has_backward, waits=call.waits, shape=call.shape),
+                call,
+            )
 
 
 def _text_of(shape: Sequence[int]) -> str:

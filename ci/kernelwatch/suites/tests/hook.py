@@ -83,6 +83,8 @@ def may_be_case(callee: Any, is_hooked: Callable[[str], object]) -> bool:
     callee = unwrapped(callee)
     if inspect.isclass(callee) or callee in (torch.autograd.backward, torch.autograd.grad):
         return False
+    if re.fullmatch(r"__(?!call)\w+__", str(getattr(callee, "__name__", ""))):
+        return False
     package = str(getattr(callee, "__module__", None)).partition(".")[0]
     if package in sys.stdlib_module_names or package in ("_pytest", "pytest"):
         return False  # some of these look at their caller's frame

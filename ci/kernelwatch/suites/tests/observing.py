@@ -19,7 +19,7 @@ from kernelwatch.tensors.contents import size_of
 from kernelwatch.tensors.resizing import leading, row_axes
 from kernelwatch.tensors.walking import ARRAYS, layouts_of, walk
 from kernelwatch.timing.hardware import cuda_in_use, synchronise
-from kernelwatch.timing.workload import keeping_random_state
+from kernelwatch.timing.workload import Workload, keeping_random_state
 from kernelwatch.tracing.tracer import TRACER
 
 _MOST_KINDS_A_SITE = 8  # a loop over ever other sizes would otherwise give a case for each
@@ -44,10 +44,10 @@ class Observer:
         return partial(self._call, callee, place, kinds)
 
     def _call(self, callee: Any, place: Place, kinds: Any, /, *args: Any, **kwargs: Any) -> Any:
-        call = Call.of(callee, args, kwargs)
-        named = dict(zip(call.names, call.inputs, strict=True))
-        facts = {name: repr(value) for name, value in named.items() if isinstance(value, _PLAIN)}
-        facts |= {str(path): layout for path, layout in layouts_of(named).items()}
+        try:
+            facts = _facts_of(call := Call.of(callee, args, kwargs))
+        except Exception:  # an object that is half built must not fail its test
+            return callee(*args, **kwargs)
         if not _arrays_in(call.inputs) and any(
             map(inspect.isroutine, call.inputs)
         ):  # as a timer takes
@@ -89,12 +89,34 @@ class Observer:
                     workload.run(workload.next_inputs())
                     found.has_backward = True
         synchronise()
+        found.waits = cuda_in_use() and _waits(call.workload(backward=found.has_backward))
         found.trace, lead = TRACER.take(), leading(call.inputs)
         found.shape = tuple(lead.shape) if lead is not None else ()
         found.bytes = sum(size_of(t) for t in arrays if isinstance(t, torch.Tensor))
         # A launch is given its grid and its lengths, which would stay as they are.
         found.axes = [] if is_launch else row_axes(call.inputs)
         return returned, True
+
+
+def _facts_of(call: Call) -> dict[str, str]:
+    named = dict(zip(call.names, call.inputs, strict=True))
+    facts = {name: repr(value) for name, value in named.items() if isinstance(value, _PLAIN)}
+    return facts | {str(path): layout for path, layout in layouts_of(named).items()}
+
+
+def _waits(workload: Workload) -> bool:
+    """Whether it syncs. Finding that out by a failed capture would cost each case its workers."""
+    with keeping_random_state(), TRACER.paused(), suppress(Exception):
+        inputs = workload.next_inputs()
+        workload.run(inputs)  # a first call may, for a cache that goes by these tensors
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            workload.call(*inputs)
+        except RuntimeError as error:
+            return "synchronizing" in str(error)
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+    return False
 
 
 def _note_build(found: FoundCall, kernel: Any, _: object) -> None:

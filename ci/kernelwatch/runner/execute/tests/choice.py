@@ -11,7 +11,7 @@ from kernelwatch.suites.tests.found import FoundCall, TestCase
 from kernelwatch.tracing.trace import Lines
 
 _MOST_FOR_LINES = 48
-_MOST_FOR_BUILDS = 8
+_FIRST_FOR_BUILDS, _MOST_FOR_BUILDS = 3, 12
 _ROOMY_BYTES = 256 << 20  # larger inputs are no more telling, and fewer workers can hold them
 
 
@@ -27,6 +27,7 @@ class Made:
 class Candidate:
     sides: Sequence[Made | None]  # head's first. Base's own copy of the test may lack the call
     changes: Sequence[Changes]
+    is_reserve: bool = False  # it adds only a further way to reach lines that others do
 
     @property
     def head(self) -> Made:
@@ -84,6 +85,7 @@ def covering(candidates: Sequence[Candidate]) -> list[Candidate]:
         has_pieces, has_any, *_ = gain(best)
         if not has_pieces and (not has_any or len(chosen) >= _MOST_FOR_BUILDS):
             break
+        best.is_reserve = not has_pieces and len(chosen) >= _FIRST_FOR_BUILDS
         chosen.append(best)
         waiting.remove(best)
         covered |= best.pieces | best.ways

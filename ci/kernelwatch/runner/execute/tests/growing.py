@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Generator, Mapping, Sequence
+from dataclasses import replace
 
 from kernelwatch.checks import Checking
 from kernelwatch.runner.execute.tests.choice import Made
@@ -12,7 +13,7 @@ from kernelwatch.worker.protocol import Prepare, Sample, Sampled
 
 Size = tuple[int, int]
 # By whether there is a GPU: the bytes of inputs to aim for, and the time of a call that is enough.
-_FULL = {True: (64 << 20, 5e-3), False: (16 << 20, 20e-3)}
+_FULL = {True: (64 << 20, 10e-3), False: (16 << 20, 20e-3)}
 # Each try takes this fraction of the aim, so that work which grows fast shows before it is huge.
 _STEPS = (1 / 1024, 1 / 64, 1 / 8, 1)
 _ENOUGH_MEMORY = 0.04  # of the GPU's; the next step could need a third of it
@@ -35,7 +36,10 @@ def grown_sizes(
                     requests[seat] = tries[seat].send(reply)
                 except StopIteration as end:
                     found[seat[1]] = end.value
-            replies = {seat: reply for seat, (reply, _) in crew.ask(requests).items()}
+            # All else stands still for a sample, or a case's size would depend on its neighbours.
+            timed = [{seat: r} for seat, r in requests.items() if isinstance(r, Sample)]
+            rest = {seat: r for seat, r in requests.items() if not isinstance(r, Sample)}
+            replies = {s: got[0] for some in (rest, *timed) for s, got in crew.ask(some).items()}
         crew.release()
         sizes += [found[lane] for lane in group]
     return sizes
@@ -48,7 +52,7 @@ def _trying(made: Made, has_gpu: bool) -> Generator[object, object, Size | None]
         # Powers of two keep the rows' divisibility, and with it the kernels' builds.
         factors = [1 << int(most * step).bit_length() - 1 for step in _STEPS if most * step >= 2]
         for factor in factors:
-            case = made.case.at((axis, rows * factor))
+            case = replace(made.case.at((axis, rows * factor)), is_trial=True)
             footprint = yield Prepare(case, capture=False, check=Checking.NONE)
             sampled = (yield Sample()) if isinstance(footprint, int | float) else None
             if not (isinstance(sampled, Sampled) and isinstance(footprint, int | float)):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import closing
+from dataclasses import replace
 
 from kernelwatch.config.loading import matcher
 from kernelwatch.errors import UserError
@@ -61,7 +62,8 @@ def add_tests(workers: Workers, survey: Survey, lists: Sequence[CaseList]) -> No
     for candidate, size in zip(chosen, sizes, strict=True):
         for made, cases in zip(candidate.sides, lists, strict=False):
             if made:
-                _add(cases, made.case, made.case.at(size) if size else made.case)
+                case = replace(made.case, is_reserve=candidate.is_reserve and not run.options.shard)
+                _add(cases, case, case.at(size) if size else case)
     problems = list(_add_failures(sides, lists))
     if sides[0].problems and not listed.cases and not listed.unimportable:
         _refuse_idle_tests(sides[0], survey.ran, problems)

@@ -1,0 +1,121 @@
+"""Which tests run first, and which of their calls are measured."""
+
+import textwrap
+
+from kernelwatch.reach.changes import Changes
+from kernelwatch.reach.heuristics import heuristics_in
+from kernelwatch.reach.project import Project
+from kernelwatch.runner.execute.tests.choice import Candidate, Made, builds_left, covering
+from kernelwatch.runner.execute.tests.known import Known
+from kernelwatch.runner.execute.tests.order import Need, Order, wanted_by
+from kernelwatch.suites.tests.found import FoundCall
+from kernelwatch.tracing.trace import Lines, Trace
+
+OPS = """\
+import torch
+LIMIT = 4 * 1024
+def op(x):
+    if x.is_contiguous():
+        return torch.add(x, {})
+    return torch.add(x.contiguous(), {})
+def other(x):
+    return torch.neg(x)
+def small(x):
+    return torch.mul(x, {})
+def dispatch(x):
+    if len(x) < LIMIT:
+        return small(x)
+    return torch.neg(x)
+"""
+
+
+def changes_of(folder, old, new, file="lib/ops.py"):
+    projects = []
+    for name, text in (("old", old), ("new", new)):
+        files = {"lib/__init__.py": "", file: textwrap.dedent(text)}
+        (folder / name / "lib").mkdir(parents=True)
+        for each, content in files.items():
+            (folder / name / each).write_text(content)
+        projects.append(Project(folder / name, files, ["."], [], []))
+    return Changes([file], *projects)
+
+
+def call(*lines, build=None, size=1):
+    trace = Trace(
+        Lines({"lib/ops.py": sum(1 << n for n in lines)}), set_up=frozenset(["lib/ops.py"])
+    )
+    builds = {"kernel": {frozenset([("BLOCK", str(build))])}} if build else {}
+    return FoundCall("op", ("", 0), {}, trace=trace, builds=builds, bytes=size)
+
+
+def chosen(changes, calls):
+    candidates = [Candidate([Made(None, each)], [changes]) for each in calls]
+    found = covering(candidates)
+    return [candidates.index(each) for each in found], found, builds_left(candidates, found)
+
+
+def test_each_changed_branch_gets_a_call_and_calls_that_reach_nothing_get_none(tmp_path):
+    changes = changes_of(tmp_path, OPS.format(1, 1, 1), OPS.format(2, 2, 1))
+    calls = [call(8), call(4, 5), call(4, 5, size=9), call(4, 5, size=1 << 40), call(4, 6)]
+    assert chosen(changes, calls)[0] == [2, 4]
+
+
+def test_further_builds_are_held_in_reserve_and_those_beyond_are_counted(tmp_path):
+    changes = changes_of(tmp_path, OPS.format(1, 1, 1), OPS.format(2, 1, 1))
+    _, found, left = chosen(changes, [call(4, 5, build=1 + n % 15) for n in range(60)])
+    assert (len(found), sum(each.is_reserve for each in found), left) == (12, 9, 3)
+
+
+def test_a_function_that_no_test_reaches_is_sought_through_its_callers_threshold(tmp_path):
+    changes = changes_of(tmp_path, OPS.format(1, 1, 1), OPS.format(1, 1, 2))
+    calls = [call(8), call(12, 14)]
+    assert chosen(changes, calls)[0] == [1]
+    (heuristic,) = heuristics_in(changes, [calls[1].trace])
+    assert (heuristic.function.name, heuristic.numbers[0]) == ("dispatch", 4096)
+    assert [heuristic.is_used_in(each.trace) for each in calls] == [False, True]
+
+
+def test_a_changed_entry_of_a_nested_table_suggests_its_key(tmp_path):
+    table = '{{\n  "8": {{\n    "BLOCK": 16\n  }},\n  "512": {{\n    "BLOCK": {}\n  }}\n}}\n'
+    changes = changes_of(tmp_path, table.format(64), table.format(32), "lib/table.json")
+    (heuristic,) = heuristics_in(changes, [])
+    assert 512 in heuristic.numbers[:2]
+    assert 8 not in heuristic.numbers
+
+
+def test_the_map_spares_a_test_only_while_its_files_are_as_they_were(tmp_path):
+    changes = changes_of(tmp_path, OPS.format(1, 1, 1), OPS.format(2, 1, 1))
+    digests = {"lib/ops.py": "a", "test_it.py": "b", "README": "c"}
+    idle, reaching = (Known.of([each], ["test_it.py"], digests) for each in (call(8), call(4, 6)))
+    assert (idle.may_reach(changes), reaching.may_reach(changes)) == (False, True)
+    assert idle.holds_for(digests | {"README": "x"})
+    assert not idle.holds_for(digests | {"lib/ops.py": "x"})
+    assert not idle.holds_for(digests | {"test_it.py": "x"})
+
+
+def test_a_function_that_reaches_the_change_is_varied_before_others_are_tried():
+    order, taken = Order({"norm"}, lambda known: False), []
+    grid = [(a, b) for a in "123" for b in "123"]
+    order.put("test_a.py", {"test_a.py::t[1]": {("n", "1")}, "test_a.py::t[2]": {("n", "2")}}, {})
+    order.put("test_z.py", {"test_z.py::t": set()}, {"test_z.py::t": Known({}, {}, "")})
+    order.put(
+        "test_norm.py", {f"test_norm.py::t[{a}{b}]": {("a", a), ("b", b)} for a, b in grid}, {}
+    )
+    while best := order.peek():
+        taken.append(best)
+        order.take(best[1])
+        order.learn(best[1], "norm" in best[1])
+    assert taken[:4] == [
+        (Need.UNTRIED, "test_norm.py::t[11]"),
+        (Need.VARIES, "test_norm.py::t[22]"),
+        (Need.VARIES, "test_norm.py::t[33]"),
+        (Need.UNTRIED, "test_a.py::t[1]"),
+    ]
+    assert (len(taken), order.left()) == (11, (1, 0, 0))
+
+
+def test_a_pattern_that_spells_a_test_out_selects_it_before_it_has_run():
+    tests = ["t.py::test_a[4]", "t.py::test_a[44]", "t.py::test_b"]
+    assert wanted_by([r"^t\.py::test_a\(4, op, 4096x16\)$"], tests) == tests[:1]
+    assert wanted_by(["t.py::test_a id=44, call=op, size=4"], tests) == tests[1:2]
+    assert wanted_by(["op"], tests) == []

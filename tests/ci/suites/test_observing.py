@@ -1,0 +1,129 @@
+"""Which of a test's calls become cases, and under which names."""
+
+import ast
+import runpy
+import textwrap
+
+import pytest
+
+from kernelwatch.suites.tests import observing
+from kernelwatch.suites.tests.found import Test, cases_of
+from kernelwatch.suites.tests.hook import hooked, listening
+from kernelwatch.tracing.tracer import Tracer
+from kernelwatch.worker.protocol import BenchmarkInfo, Entry
+
+PROJECT = """
+import functools, torch
+
+def op(x, twice=False):
+    return inner(x) * 2 if twice else inner(x)
+
+def inner(x):
+    return x + 1
+
+def fill_(x):
+    x.zero_()
+
+def assert_close(a, b):
+    assert (a - b).abs().max() < 1e9
+
+def settings(n):
+    return n * 2
+
+def refuse(x):
+    raise ValueError
+
+def bench(function):
+    return function()
+
+@torch.no_grad()
+def decorated(x):
+    return x + 1
+
+class Double(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x * 2
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return gradient * 2
+
+class OneWay(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x * 2
+
+class Layer(torch.nn.Module):
+    def forward(self, x):
+        return inner(x)
+
+class Planner:
+    def run(self, x):
+        return inner(x)
+
+alias, bound = Double.apply, functools.partial(op, twice=True)
+"""
+START = """
+import pytest, torch
+x, leaf = torch.randn(2, 3), torch.randn(4, dtype=torch.float64, requires_grad=True)
+"""
+CALLS = {
+    "op(x)": ["op, 2x3"],
+    "op(op(x).T)": ["op, 2x3", "op, 3x2"],
+    "op(x); op(x, twice=True); op(x.half())": [
+        "op, 2x3",
+        "op twice=True, 2x3",
+        "op args[0]=float16[2, 3], 2x3",
+    ],
+    "for _ in range(50): op(x)": ["op, 2x3"],
+    "[op(x[:n]) for n in (1, 2)]": ["op, 1x3", "op, 2x3"],
+    "bound(x); decorated(x); Planner().run(x)": ["op, 2x3", "decorated, 2x3", "Planner.run, 2x3"],
+    "alias(leaf)": ["Double.apply with backward, 4"],
+    "OneWay.apply(leaf)": ["OneWay.apply, 4"],
+    "with torch.no_grad(): alias(leaf)": ["Double.apply, 4"],
+    "torch.autograd.gradcheck(Double.apply, (leaf,))": ["Double.apply with backward, 4"],
+    "Layer()(x); torch.nn.Sequential(Layer())(x)": ["Layer, 2x3", "Sequential, 2x3"],
+    "fill_(x)": ["fill_, 2x3"],
+    "bench(lambda: op(x))": ["op, 2x3"],
+    "torch.ops.observed.triple(x)": ["triple, 2x3"],
+    "torch.compile(op, backend='eager')(x)": ["compiled op, 2x3"],
+    """
+    class Mine(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layer = Layer()
+        def forward(self, x):
+            return self.layer(x)
+    Mine()(x)
+    """: ["Layer, 2x3"],
+    "assert_close(x, x); settings(3); torch.nn.ReLU()(x); x.sum(); op(x.to('meta'))": [],
+    "with pytest.raises(ValueError): refuse(x)": [],
+    "assert 'x' in locals()": [],
+}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def custom_operator():
+    import torch
+
+    library = torch.library.Library("observed", "DEF")
+    library.define("triple(Tensor x) -> Tensor")
+    library.impl("triple", lambda x: x * 3, "CPU")
+    return library
+
+
+@pytest.mark.parametrize("code", CALLS)
+def test_the_outermost_calls_that_leave_a_tensor_are_cases(code, tmp_path, monkeypatch):
+    (tmp_path / "project.py").write_text(PROJECT)
+    test, tracer = str(tmp_path / "test_it.py"), Tracer()
+    tracer.start(str(tmp_path), [str(tmp_path)])
+    monkeypatch.setattr(observing, "TRACER", tracer)
+    syntax = hooked(ast.parse(START + textwrap.dedent(code)), "test_it.py")
+    observer = observing.Observer(lambda file: file.endswith("test_it.py"))
+    names = runpy.run_path(str(tmp_path / "project.py"), run_name="project")
+    with listening(observer):
+        exec(compile(syntax, test, "exec"), names)
+    info = BenchmarkInfo(name="test_it.py::test", entry=Entry("", "", ""), version="")
+    cases = cases_of(Test(info, info.name), observer.found)
+    assert [", ".join(case.params.values()) for case, _ in cases] == CALLS[code]
