@@ -193,3 +193,17 @@ def test_a_slowdown_at_sizes_that_no_benchmark_has_is_found_and_named(tmp_path):
     assert "for 1 to 64 rows" in (run.out / "comment.md").read_text()
     assert not run.comparison["unmeasured"]
     assert "(67)" not in str(run.verdicts)
+
+
+def test_a_recorded_call_keeps_its_name_when_lines_move_and_that_name_selects_it(tmp_path):
+    project = project_with(tmp_path, {}, {"tests/test_layer.py": "\n\n" + LAYER_TEST})
+    project.configure(tests=["tests/test_layer.py"])
+    project.commit()
+    recorded = project.run("run", "main^!")
+    assert recorded.status == 0, recorded.stderr
+    stored = "".join(path.read_text() for path in project.root.glob(".asv/history/**/*.json"))
+    assert '"Layer with backward"' in stored
+    name = "tests/test_layer.py::test_layer id=33, call=Layer with backward, size=33x64"
+    profiled = project.run("profile", "-b", name)
+    assert profiled.status == 0, profiled.stderr
+    assert f"Running {name}" in " ".join(profiled.stderr.split())

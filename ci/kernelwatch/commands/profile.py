@@ -47,11 +47,16 @@ class Request:
     revision: str | None
     calls: int
 
+    @property
+    def listing(self) -> RunOptions:
+        """A test is run only if it is chosen or spelt out."""
+        return replace(self.options, patterns=[re.escape(self.pattern)] * ("::" in self.pattern))
+
 
 def profile_here(request: Request, *, debug: bool) -> None:
     config = request.config
     commit = config.repository.resolve(request.revision) if request.revision else None
-    with open_run(config, request.options) as run, open_executor(run) as executor:
+    with open_run(config, request.listing) as run, open_executor(run) as executor:
         source = source_alone(run, commit)
         label, case = _only_case(executor, request, source)
         job = _job(executor.workers, source, case, request.calls)
@@ -68,7 +73,7 @@ def profile_both_sides(request: Request, base: str | None, out: Path) -> None:
     else:
         base_commit = repository.merge_base(config.main_branch, head or "HEAD")
     check_writable(out)
-    with open_run(config, request.options) as run, open_executor(run) as executor:
+    with open_run(config, request.listing) as run, open_executor(run) as executor:
         try:
             sources = Sources.check_out(run, Gate(config, config), base_commit, head_commit)
         except HeadDoesNotBuild as error:

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Generator, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
+from kernelwatch.caches import Memo
 from kernelwatch.checks import Checking
+from kernelwatch.runner.context import Run
 from kernelwatch.runner.execute.tests.choice import Made
 from kernelwatch.runner.execute.tests.crew import Crew
 from kernelwatch.suites.source import Source
 from kernelwatch.worker.protocol import Prepare, Sample, Sampled
+from kernelwatch_reports.comparison import case_label
 
 Size = tuple[int, int]
 # By whether there is a GPU: the bytes of inputs to aim for, and the time of a call that is enough.
@@ -20,13 +24,23 @@ _ENOUGH_MEMORY = 0.04  # of the GPU's; the next step could need a third of it
 
 
 def grown_sizes(
-    crew: Crew, calls: Sequence[tuple[Source, Made]], lanes: int, *, has_gpu: bool
+    run: Run, crew: Crew, calls: Sequence[tuple[Source, Made]], lanes: int
 ) -> list[Size | None]:
-    """Each call's source judges which sizes are valid. None if it is full, or cannot grow."""
+    """Each call's source judges which sizes are valid. None if it is full, or cannot grow.
+
+    A size is kept while it stays valid, or a slowdown could rename the very case that shows it.
+    """
+    memo = Memo("sizes", dict[str, Size], run.config.asv.project, run.device.model)
+    kept = {} if run.options.shard else memo.read() or {}  # other machines would know others
+    labels = [case_label(made.case.benchmark.name, made.case.params) for _, made in calls]
+    has_gpu, earlier = bool(run.device.identity), list(map(kept.get, labels))
     sizes: list[Size | None] = []
     for start in range(0, len(calls), lanes):
         group = dict(enumerate(calls[start : start + lanes]))
-        tries = {(source, n): _trying(made, has_gpu) for n, (source, made) in group.items()}
+        tries = {
+            (source, n): _trying(made, earlier[start + n], has_gpu)
+            for n, (source, made) in group.items()
+        }
         found: dict[int, Size | None] = {}
         replies: Mapping[tuple[Source, int], object] = dict.fromkeys(tries)
         while replies:
@@ -42,24 +56,32 @@ def grown_sizes(
             replies = {s: got[0] for some in (rest, *timed) for s, got in crew.ask(some).items()}
         crew.release()
         sizes += [found[lane] for lane in group]
+    memo.update({label: size for label, size in zip(labels, sizes, strict=True) if size})
     return sizes
 
 
-def _trying(made: Made, has_gpu: bool) -> Generator[object, object, Size | None]:
+def _trying(made: Made, earlier: Size | None, has_gpu: bool) -> Generator[object, Any, Size | None]:
     aim, enough_time = _FULL[has_gpu]
+    if earlier and (yield from _cost(made, earlier)):
+        return earlier
     for (axis, rows), size in made.call.axes:
         best, most = None, aim / size
         # Powers of two keep the rows' divisibility, and with it the kernels' builds.
         factors = [1 << int(most * step).bit_length() - 1 for step in _STEPS if most * step >= 2]
         for factor in factors:
-            case = replace(made.case.at((axis, rows * factor)), is_trial=True)
-            footprint = yield Prepare(case, capture=False, check=Checking.NONE)
-            sampled = (yield Sample()) if isinstance(footprint, int | float) else None
-            if not (isinstance(sampled, Sampled) and isinstance(footprint, int | float)):
+            if not (cost := (yield from _cost(made, (axis, rows * factor)))):
                 break
-            best = case.size
-            if sampled.value > enough_time or footprint > _ENOUGH_MEMORY:
+            best = axis, rows * factor
+            if cost[0] > enough_time or cost[1] > _ENOUGH_MEMORY:
                 break
         if best or not factors:
             return best
     return None
+
+
+def _cost(made: Made, size: Size) -> Generator[object, Any, tuple[float, float] | None]:
+    """A call's seconds and its share of the GPU's memory. None if that size is not valid."""
+    case = replace(made.case.at(size), is_trial=True)
+    footprint = yield Prepare(case, capture=False, check=Checking.NONE)
+    sampled = (yield Sample()) if isinstance(footprint, int | float) else None
+    return (sampled.value, footprint) if isinstance(sampled, Sampled) else None

@@ -44,7 +44,8 @@ def survey_tests(workers: Workers, sources: Sequence[Source]) -> Survey | None:
         raise suite.why_empty()
     with closing(Crew(workers, Tracing(variants=(), processes=1))) as crew:
         survey = Survey(run, crew, sides, changes, _lanes(run))
-        if not changes or any(each.pieces for each in changes) or _has_edited_tests(sides):
+        has_pieces = any(each.pieces for each in changes)
+        if has_pieces or not changes or survey.order.named or _has_edited_tests(sides):
             survey.run()
     return survey
 
@@ -58,7 +59,7 @@ def add_tests(workers: Workers, survey: Survey, lists: Sequence[CaseList]) -> No
         run.progress.show(
             [f"Finding larger sizes for {count_of(len(chosen), 'call')}"] * bool(chosen)
         )
-        sizes = grown_sizes(crew, judges, _lanes(run), has_gpu=bool(run.device.identity))
+        sizes = grown_sizes(run, crew, judges, _lanes(run))
     for candidate, size in zip(chosen, sizes, strict=True):
         for made, cases in zip(candidate.sides, lists, strict=False):
             if made:

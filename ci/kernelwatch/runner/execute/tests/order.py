@@ -16,10 +16,11 @@ Values = Set[tuple[str, str]]  # a test's parameters
 class Need(IntEnum):
     """The most urgent first."""
 
-    VARIES = 0  # its function reaches the change, and it may do so in another way
-    UNTRIED = 1  # nothing is known of its function
-    REST = 2  # it is probably like another, but may still fail, or take another branch
-    NONE = 3  # it is known not to reach the change
+    NAMED = 0  # -b spells it out
+    VARIES = 1  # its function reaches the change, and it may do so in another way
+    UNTRIED = 2  # nothing is known of its function
+    REST = 3  # it is probably like another, but may still fail, or take another branch
+    NONE = 4  # it is known not to reach the change
 
 
 class Order:
@@ -29,6 +30,7 @@ class Order:
         self._waiting: dict[str, dict[str, Values]] = {}  # by function
         self._known: dict[str, tuple[bool, str]] = {}  # whether each reaches it, and its kind
         self._reaching: dict[str, bool] = {}  # by function, once any of its tests is known
+        self.named: set[str] = set()
         self._turns: Counter[str] = Counter()
         self._seen: dict[str, set[object]] = defaultdict(set)  # by function: values and kinds
         self._best: dict[str, tuple[tuple[int, ...], str]] = {}
@@ -87,7 +89,9 @@ class Order:
         likeness = len(own & self._words), -len(own), len(words_in(name) & self._words)
         for place, (test, values) in enumerate(tests.items()):
             new = len(set(values) - seen)
-            if known := self._known.get(test):
+            if test in self.named:
+                need = Need.NAMED
+            elif known := self._known.get(test):
                 need = Need.NONE if not known[0] else Need.REST if known[1] in seen else Need.VARIES
             elif function not in self._reaching:
                 need = Need.REST if turns else Need.UNTRIED

@@ -52,9 +52,12 @@ class Survey:
         self._started: float | None = None
         self.order = Order(set().union(*(each.words for each in changes)), self._may_reach)
         files = list(self._head.entries)
-        for file in wanted_by(patterns, files) or files:
-            kept = self._memo(file).read() if changes and not self._is_shard else None
-            is_same = kept and kept.digest == self._head.source.checkout.digests.get(file)
+        self.order.named.update(named := wanted_by(patterns, files))
+        for file in named or files:
+            kept = self._memo(file).read() if not self._is_shard else None
+            is_same = (
+                kept and not named and kept.digest == self._head.source.checkout.digests.get(file)
+            )
             self._maps[file] = kept or KnownFile("", {})
             tests = self._maps[file].tests
             self.order.put(file, dict.fromkeys(tests if is_same else [file], frozenset()), tests)
@@ -66,7 +69,7 @@ class Survey:
                     self._run.progress.show([f"Running tests to see their calls: {batch[0]}"])
                     self._survey(batch)
         finally:
-            for file in self._maps.keys() & self._head.problems.keys():
+            for file in () if self._is_shard else self._maps.keys() & self._head.problems.keys():
                 self._memo(file).write(self._maps[file])
 
     def _next_batch(self) -> list[str]:
@@ -80,6 +83,8 @@ class Survey:
         return batch
 
     def _has_time(self, need: Need) -> bool:
+        if need is Need.NAMED:
+            return True
         spent = time.monotonic() - self._started if self._started else 0.0
         spent = len(self.ran) * _SECONDS_A_TEST if self._is_shard else spent
         if not self.changes:
@@ -104,7 +109,8 @@ class Survey:
         digest = "" if head.problems[file] else head.source.checkout.digests[file]
         self._maps[file] = KnownFile(digest, {name: kept.get(name) for name in every})
         names = list(filter(head.suite.names, every))
-        names = wanted_by(self._run.options.patterns, names) or names
+        self.order.named.update(named := wanted_by(self._run.options.patterns, names))
+        names = named or names
         self.order.put(file, {name: head.tests[name].values for name in names}, kept)
 
     def _survey(self, batch: list[str]) -> None:
