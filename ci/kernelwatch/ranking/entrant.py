@@ -9,6 +9,8 @@ from dataclasses import replace
 from functools import wraps
 from typing import Any
 
+import torch
+
 from kernelwatch.checks import WrongCall
 from kernelwatch.checks.after_timing import check_timed_outputs
 from kernelwatch.checks.before_timing import Check, check_output
@@ -18,10 +20,14 @@ from kernelwatch.measuring.reading import Reading
 from kernelwatch.ranking.fair_play import FairPlay
 from kernelwatch.ranking.task import Task
 from kernelwatch.timing.errors import NotCapturable
+from kernelwatch.timing.gpu_clock import time_on_device
+from kernelwatch.timing.graph import GraphTimer, capture_stream
 from kernelwatch.timing.hardware import describe_device
 from kernelwatch.timing.host import HostTimer, launch_time
 from kernelwatch.timing.timers import build_timer
-from kernelwatch.timing.workload import Timer, Workload
+from kernelwatch.timing.workload import Rotation, Timer, Workload
+
+_SLOW_SECONDS, _HOLD_SECONDS = 3e-3, 500e-6
 
 
 class Entrant:
@@ -68,6 +74,10 @@ class Entrant:
         if not self._task.on_gpu:
             return HostTimer(workload)
         try:
+            if capture and _is_slow(workload):
+                with torch.cuda.stream(capture_stream()):
+                    rotation = Rotation.on_gpu(workload, max_sets=1)
+                return GraphTimer(workload, replace(rotation, calls=1))
             return build_timer(workload, capture=capture)
         except NotCapturable:
             if not may_fall_back:
@@ -101,3 +111,10 @@ class Entrant:
         if fault := next(filter(None, faults), None):
             raise WrongCall(fault)
         return check
+
+
+def _is_slow(workload: Workload) -> bool:
+    """Whether one call is enough for a sample. A graph of a hundred LSTMs takes minutes to make."""
+    workload.run(inputs := workload.first_inputs())
+    times = (time_on_device(lambda: workload.call(*inputs), _HOLD_SECONDS) for _ in range(3))
+    return all(seconds > _SLOW_SECONDS for seconds in times)
