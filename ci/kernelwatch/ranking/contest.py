@@ -11,12 +11,12 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from kernelwatch.config.rules import Rules
+from kernelwatch.config.rules import DEVICE_THRESHOLD, Rules
 from kernelwatch.errors import UserError
 from kernelwatch.fingerprints.fingerprint import difference
 from kernelwatch.ranking.heats import Arena, Heat
 from kernelwatch.ranking.result import Ranking, Standing, Verdict
-from kernelwatch.verdicts.decision import Decision, decide, typical
+from kernelwatch.verdicts.decision import Decision, decide, differ, typical
 from kernelwatch.verdicts.plan import FALSE_ALARM_BOUND, Plan
 from kernelwatch.worker.protocol import Failed, Reading
 from kernelwatch_reports.comparison import Device, Work
@@ -133,11 +133,14 @@ class _Contest:
             return []
         self._leaders.add(best := self._best())
         others = (name for name in self._first if name != best and name not in self._twins)
-        left = (name for name in others if not self._has_lost(name))
-        return [
-            best,
-            *(n for n in left if not (self._met(n, best) and self._judge(n, best).settled)),
-        ]
+        return [best, *(n for n in others if not (self._has_lost(n) or self._is_settled(n, best)))]
+
+    def _is_settled(self, name: str, best: str) -> bool:
+        if self._met(name, best):
+            return self._judge(name, best).settled
+        # A tie is no alarm, and under a graph one process is off by far less than the threshold.
+        ours, theirs = [statistics.median(self._first[each].samples) for each in (name, best)]
+        return self._timer == "graph" and not differ(ours, theirs, DEVICE_THRESHOLD)
 
     def _met(self, name: str, other: str) -> list[dict[str, list[float]]]:
         return [wave for wave in self._waves if name in wave and other in wave]

@@ -37,13 +37,14 @@ class Entrant:
         self, task: Task, call: Callable[..., Any], rules: FairPlay, *, checks: bool, capture: bool
     ) -> None:
         self._task, self._rules, self._latest = task, rules, 0.0
+        self._is_slow = False
         workload = Workload(task.inputs, call, tolerance=task.tolerance)
         if checks:
             workload = replace(workload, reference=task.reference)
             self._check = self._checked(workload)
         with rules.watching():
             self._timer = self._timer_for(workload, capture=capture, may_fall_back=checks)
-            self._fingerprint = take_fingerprint(self._timer)
+            self._fingerprint = None if self._is_slow else take_fingerprint(self._timer)
 
     def sample(self) -> float:
         # A graph runs none of the candidate's Python.
@@ -74,7 +75,8 @@ class Entrant:
         if not self._task.on_gpu:
             return HostTimer(workload)
         try:
-            if capture and _is_slow(workload):
+            self._is_slow = capture and _is_slow(workload)
+            if self._is_slow:
                 with torch.cuda.stream(capture_stream()):
                     rotation = Rotation.on_gpu(workload, max_sets=1)
                 return GraphTimer(workload, replace(rotation, calls=1))
@@ -114,7 +116,7 @@ class Entrant:
 
 
 def _is_slow(workload: Workload) -> bool:
-    """Whether one call is enough for a sample. A graph of a hundred LSTMs takes minutes to make."""
+    """If so, one call makes a sample. A graph of many LSTMs takes minutes to make and to read."""
     workload.run(inputs := workload.first_inputs())
     times = (time_on_device(lambda: workload.call(*inputs), _HOLD_SECONDS) for _ in range(3))
     return all(seconds > _SLOW_SECONDS for seconds in times)

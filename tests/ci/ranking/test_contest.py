@@ -67,6 +67,12 @@ def test_a_small_lead_is_proven_and_a_clear_loser_gets_one_process():
     assert ranking["far"].ceiling_share == pytest.approx(1 / 3, rel=0.02)
 
 
+def test_one_process_shows_a_tie_only_under_a_graph():
+    graph, host = (Drawn({"a": 1.0, "b": 1.0}, 0.001, timer=each) for each in ("graph", "host"))
+    assert set(verdicts(graph.ranked()).values()) == set(verdicts(host.ranked()).values())
+    assert (graph.seats["a"], host.seats["a"]) == (1, 5)
+
+
 def test_equal_candidates_seldom_lose_however_many_they_are():
     times = dict.fromkeys("abcdefgh", 1.0)
     rankings = (Drawn(times, 0.08, seed, "host").ranked() for seed in range(30))
@@ -86,7 +92,7 @@ def test_a_leader_that_fails_late_gives_way_to_those_that_it_had_beaten():
     def fault(name, heat, crowd):
         return Failed("crash", "It died.") if "flaky" in name and not heat.checks else None
 
-    ranking = Drawn({"flaky": 1.0, "flaky too": 1.0, "a": 2.0, "b": 2.04}, fault=fault).ranked()
+    ranking = Drawn({"flaky": 1.0, "flaky too": 1.03, "a": 2.0, "b": 2.04}, fault=fault).ranked()
     assert list(verdicts(ranking).values()) == ["best", "slower", "broken", "broken"]
     assert ranking.best == "a"
 
