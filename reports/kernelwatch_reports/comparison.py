@@ -125,6 +125,7 @@ class Case(Struct, kw_only=True):
     stopped: bool = False  # its script ended before it, or has calls that could not be listed
     advisory: bool = False
     peer: bool | None = None  # for a script's timing call: whether it runs none of the project
+    calls_a_step: int | None = None  # if a script makes this call several times in each step
     base: Side | None = None
     head: Side | None = None
     work: Work | None = None

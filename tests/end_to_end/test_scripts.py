@@ -416,14 +416,14 @@ def test_a_new_script_is_added_and_one_that_holds_its_kernel_is_each_sides_own(t
 )
 def test_a_mistake_is_refused_with_its_remedy(tmp_path, arguments, phrase):
     project = Project(tmp_path)
-    project.commit({"benchmarks/utils.py": HELPERS, "benchmarks/sweep.py": SWEEP})
+    project.commit(library() | {"benchmarks/utils.py": HELPERS, "benchmarks/sweep.py": SWEEP})
     run = project.continuous(*arguments)
     assert run.status == 2 and phrase in run.stderr
 
 
 def test_init_offers_the_scripts_and_writes_those_that_it_is_given(tmp_path):
     project = without_config(tmp_path)
-    project.commit({"benchmarks/utils.py": HELPERS, "benchmarks/sweep.py": SWEEP})
+    project.commit(library() | {"benchmarks/utils.py": HELPERS, "benchmarks/sweep.py": SWEEP})
     assert "they are: benchmarks/sweep.py. " in project.run("init", "--no-workflows").stdout
     project.git("clean", "-qfdx")
     project.run(

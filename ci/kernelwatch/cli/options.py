@@ -76,8 +76,8 @@ RUN_OPTIONS = {
         list[str],
         typer.Option(
             "--script",
-            metavar="'PATH [ARG...]'",
-            help="Run this benchmark script; each timing call in it is a case. May be repeated.",
+            metavar="COMMAND",
+            help="Run this Python command, whose timed calls are the cases. May be repeated.",
         ),
     ],
     "tests": Annotated[

@@ -19,15 +19,16 @@ def init(
     script: Annotated[
         list[str] | None,
         typer.Option(
-            metavar="'PATH [ARG...]'",
+            metavar="COMMAND",
             help="Put this benchmark script in the config. May be repeated.",
         ),
     ] = None,
     config: options.ConfigPath = None,
 ) -> None:
-    """Write a config, an example benchmark and the workflows.
+    """Write a config and the workflows.
 
-    It overwrites nothing. An asv project keeps its config and its benchmarks.
+    Without benchmarks, the config names your tests, or else an example. It overwrites nothing.
+    An asv project keeps its config and its benchmarks.
 
     \b
     Example:

@@ -17,10 +17,10 @@ from kernelwatch.config.loading import (
 from kernelwatch.config.unhonoured import unhonoured_settings
 from kernelwatch.errors import UserError, explaining_os_errors
 from kernelwatch.git import Repository
-from kernelwatch.runner.plan.suites import split_script
 from kernelwatch.scaffold.project import config_text, is_free
 from kernelwatch.scaffold.workflows import is_local, own_requirement, workflow_files
-from kernelwatch.suites.script.finding import find_scripts, how_to_run
+from kernelwatch.suites.script.command import parse_command
+from kernelwatch.suites.script.finding import Finder, what_to_run
 
 
 def set_up(
@@ -29,6 +29,7 @@ def set_up(
     """Yields the lines that say what was done, and what is left to do."""
     repository = Repository.containing(Path.cwd())
     files: dict[Path, str] = {}
+    finder, tests = Finder(repository.root, repository.working_files()), list[str]()
     if config_path or nearest_config():
         config = load_config(config_path)
         if set(scripts) - set(config.settings.scripts):
@@ -38,9 +39,9 @@ def set_up(
             )
         files[config.path] = ""
     else:
-        named = [split_script(default_config(), Path.cwd(), command) for command in scripts]
-        commands = [shlex.join([script, *arguments]) for script, arguments in named]
-        path, text = repository.root / CONFIG_NAMES[0], config_text(repository, commands)
+        commands = [parse_command(default_config(), Path.cwd(), text).text for text in scripts]
+        tests = [] if commands or finder.commands() else finder.tests()
+        path, text = repository.root / CONFIG_NAMES[0], config_text(repository, commands, tests)
         config = config_from_data(path, json.loads(text))
         files |= {path: text, repository.root / ".asv" / ".gitignore": "*\n"}
     files |= _example(config)
@@ -61,10 +62,10 @@ def set_up(
         is_inside = path.is_relative_to(repository.root)
         yield f"{verb} {path.relative_to(repository.root) if is_inside else path}"
     yield from (f"Warning: {note}" for note in notes)
-    if not config.settings.scripts and (
-        found := find_scripts(repository.root, repository.working_files())
-    ):
-        yield how_to_run(found)
+    if tests:
+        yield f"No benchmark runs here, so the config measures the tests: {', '.join(tests)}."
+    elif not (config.settings.scripts or config.settings.tests) and (offer := what_to_run(finder)):
+        yield offer
     first = "" if repository.find_commit("HEAD") else "make a first commit, then "
     option = f" --config {shlex.quote(str(config_path))}" if config_path else ""
     yield f"Next: {first}run `kernelwatch continuous{option}`."
@@ -72,7 +73,8 @@ def set_up(
 
 def _example(config: Config) -> dict[Path, str]:
     folder = config.folder / config.asv.benchmark_dir
-    if config.settings.pytest or config.settings.scripts or not is_free(folder):
+    settings = config.settings
+    if settings.pytest or settings.scripts or settings.tests or not is_free(folder):
         return {}
     kind = "kernel" if importlib.util.find_spec("torch") else "plain"
     template = resources.files("kernelwatch.scaffold") / "templates" / f"{kind}_example.py.txt"

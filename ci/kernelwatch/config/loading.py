@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -122,9 +123,26 @@ def compile_pattern(pattern: str, origin: str) -> re.Pattern[str]:
 
 
 def matcher(patterns: Sequence[str]) -> Callable[[str], bool]:
-    """asv's -b: any of the patterns, anywhere in the case's label."""
-    compiled = [compile_pattern(pattern, "-b") for pattern in patterns]
+    """asv's -b: any of the patterns, anywhere in the case's label. Or a name from a report."""
+    compiled = []
+    for pattern in patterns:
+        if shown := _as_shown(pattern):
+            compiled.append(shown)
+        with suppress(UserError) if shown else nullcontext():
+            compiled.append(compile_pattern(pattern, "-b"))
     return lambda label: not compiled or any(pattern.search(label) for pattern in compiled)
+
+
+def _as_shown(name: str) -> re.Pattern[str] | None:
+    """Reports add the parameters' names, and leave out quotes and a script's long arguments."""
+    is_whole = all(name.count(a) == name.count(b) for a, b in ("()", "[]"))
+    if not (is_whole and re.fullmatch(r"[\w-][^\\^$|]*[ =(\[:][^\\^$|]*", name)):
+        return None
+    words: list[str] = []
+    for key, word in re.findall(r"((?<=, )[a-z][a-z ]*=|[^\s=,]+=)|([\w.]+)", name):
+        after = r"(\.track_time| [^:(]*(?=::|\(|$))?" * (not words or word.endswith(".py"))
+        words.append(f"({re.escape(key)})?" if key else rf"(?<![\w.]){re.escape(word)}{after}")
+    return re.compile(r"\W*".join(words) + r"(?![\w.])")
 
 
 def nearest_config() -> Path | None:

@@ -15,7 +15,9 @@ _BUILDS_AN_EXTENSION = re.compile(r"ext[_-]modules|scikit.build|mesonpy|maturin"
 _PROJECT_NAME = re.compile(r"""^\[project\]$[^[]*?^name\s*=\s*["']([\w.-]+)""", re.MULTILINE)
 
 
-def config_text(repository: Repository, scripts: Sequence[str] = ()) -> str:
+def config_text(
+    repository: Repository, scripts: Sequence[str] = (), tests: Sequence[str] = ()
+) -> str:
     root = repository.root
     settings: dict[str, object] = {"source_dirs": usual_source_dirs(root)}
     if _BUILDS_AN_EXTENSION.search(_text(root / "setup.py") + _text(root / "pyproject.toml")):
@@ -32,8 +34,8 @@ def config_text(repository: Repository, scripts: Sequence[str] = ()) -> str:
         "html_dir": ".asv/html",
         "default_benchmark_timeout": 300,
     }
-    if scripts:
-        settings["scripts"] = list(scripts)
+    if scripts or tests:
+        settings |= {"scripts": list(scripts)} if scripts else {"tests": list(tests)}
         del config["benchmark_dir"]
     elif "build" not in settings:  # the plugin that lets stock asv use the installed torch
         config |= {"plugins": [".kernelwatch.asv_plugin"], "environment_type": "checkout"}

@@ -20,6 +20,7 @@ import torch
 import triton
 from asv_runner.benchmarks.mark import SkipNotImplemented
 
+from kernelwatch.config.loading import matcher
 from kernelwatch.inspecting.evidence import Recording
 from kernelwatch.inspecting.recorder import Recorder
 from kernelwatch.machine_code.architectures import ARCHITECTURES
@@ -103,8 +104,7 @@ class Exerciser:
 
     def _run_tests(self) -> None:
         from kernelwatch.internals.pytest import rewrite_tests_with
-        from kernelwatch.suites.pytest.session import Session
-        from kernelwatch.suites.tests.driver import IN_THE_WAY
+        from kernelwatch.suites.pytest.session import IN_THE_WAY, Session
 
         root, file = Path(self._driver.rules.root), self._request.entry.label
         rewrite_tests_with(without_assertions)
@@ -121,7 +121,7 @@ class _UntimedScript(ScriptDriver):
     """Each timing call runs its closure once. The script need make none."""
 
     def run_once(self, request: Exercise, recorder: Recorder) -> None:
-        self._patterns, self._recorder = list(map(re.compile, request.patterns)), recorder
+        self._is_selected, self._recorder = matcher(request.patterns), recorder
         self._run(replace(request.entry, runs_closures=True, is_rehearsal=True))  # type: ignore[call-arg]
         if self._ending is not None:
             raise self._ending

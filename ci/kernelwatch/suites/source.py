@@ -121,7 +121,9 @@ def make_source(
     root = root or checkout.root
     benchmarks = [digest_of(root / path) for suite in suites for path in suite.paths()]
     parts: list[object] = [checkout.content_id, benchmarks, python, install and install.key]
-    variables = {**config.settings.env, **(variables or {})}
+    first, *others = [suite.variables() for suite in suites] or [{}]
+    agreed = {k: v for k, v in first.items() if all(other.get(k) == v for other in others)}
+    variables = {**config.settings.env, **(variables or {}), **agreed}
     parts += sorted(variables.items())
     content_id = hashlib.sha256(ascii(parts).encode()).hexdigest()[:24]
     package = next(filter(None, (suite.package_folder(root) for suite in suites)), None)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +42,10 @@ class Suite(ABC):
     @abstractmethod
     def files_of(self, entry: Entry, root: Path) -> list[str]:
         """If the entry is this suite's: its file, and then those that configure it."""
+
+    def variables(self) -> Mapping[str, str]:
+        """Those that its workers set. If all suites agree, they are set before any import."""
+        return {}
 
     def beside(self, base: Checkout, head: Checkout) -> Suite:
         """With whatever else one side needs to run it as the other does."""

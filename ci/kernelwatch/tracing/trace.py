@@ -49,6 +49,7 @@ class Trace:
     compiled: Lines = field(default_factory=Lines)  # those in the code of its Triton kernels
     # The first lines of the Triton kernels that it gave to torch.compile, which hides their lines.
     wrapped: Lines = field(default_factory=Lines)
+    held: Lines = field(default_factory=Lines)  # likewise a script's own kernels, in any language
     set_up: frozenset[str] = frozenset()  # the files of any code that its worker has run to set up
     opened: frozenset[str] = frozenset()  # the files that its worker has opened or listed
     # For each of those, the lines that led there, back to the top level of a module.

@@ -45,6 +45,7 @@ class _Record:
         self.callees: dict[CodeType, set[CodeType]] = defaultdict(set)
         self.kernels: dict[CodeType | None, set[Any]] = defaultdict(set)
         self.wrapped: set[CodeType] = set()
+        self.held: set[CodeType] = set()
         self.entered: set[CodeType] = set()
 
     def reached_from(self, starts: Iterable[CodeType]) -> set[CodeType]:
@@ -122,6 +123,9 @@ class Tracer:
     def paused(self) -> AbstractContextManager[None]:
         return self._recording(None)
 
+    def note_kernels(self, held: Iterable[CodeType]) -> None:
+        self._call.held.update(held)
+
     def forget_call(self) -> None:
         """Ends a case. What its worker has set up stays, since it may serve the next one too."""
         self._call = _Record()
@@ -147,6 +151,7 @@ class Tracer:
             parts=frozenset(part for pair in traced for part in self._parts(*pair)),
             compiled=Lines.union(self.lines_of(k) for kernels in launches for k in kernels),
             wrapped=self._named((code, [code.co_firstlineno]) for code in wrapped),
+            held=self._named((code, [code.co_firstlineno]) for code in call.held),
             set_up=frozenset(filter(None, (self.name_of(c.co_filename) for c in before.lines))),
             opened=frozenset(self._readers) - {PROGRAM},
             readers={file: set(places) for file, places in self._readers.items() if places},

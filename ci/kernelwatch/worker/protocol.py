@@ -107,6 +107,7 @@ class CaseRef:
     size: tuple[int, int] | None = None  # an axis of its leading input, and another length for it
     is_reserve: bool = False  # it is measured only if no other case blocks
     has_own_params: bool = False  # they are literals that its benchmark does not list
+    calls_a_step: int = 1  # how often a script that runs a model makes this call in each step
     listed_as: str | None = None  # its own side's label for it, if it has taken the other side's
 
     def at(self, size: tuple[int, int]) -> CaseRef:

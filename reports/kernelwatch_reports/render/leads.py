@@ -15,7 +15,7 @@ from kernelwatch_reports.render.causes import Cause, likely_cause
 from kernelwatch_reports.render.formatting import code, count_of, shorten, worded
 from kernelwatch_reports.render.kernel_changes import kernel_changes
 from kernelwatch_reports.render.metric_words import metric_sentence
-from kernelwatch_reports.render.rows import Row, case_row
+from kernelwatch_reports.render.rows import Row, case_row, share_of_step
 from kernelwatch_reports.render.sweeps import Sweep, sweep_of, sweeps
 
 _MAX_LEADS = 5
@@ -66,7 +66,8 @@ class Lead:
             likewise = kind.of_several if self.others[1:] else kind.of_one
         likewise = worded(likewise, all(case.is_speed for case in self.others))
         more = f" {count_of(len(self.others), 'more case')} {likewise}." * bool(self.others)
-        return [f"{code(row.title)} {said}{more}"]
+        weight = share_of_step(self.case) * (kind in _OF_THE_VERDICT)
+        return [f"{code(row.title)} {said} {weight}".rstrip() + more]
 
     @property
     def text(self) -> str:

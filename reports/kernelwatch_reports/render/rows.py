@@ -89,6 +89,8 @@ def case_row(case: Case, device: Device | None) -> Row:
     found, unit, metric = findings.of_case(case), case.unit, leading_metric(case)
     tones = {metric_sentence(each): tone_of(each) for each in found if each.metric}
     figures = {sentence: tones.get(sentence, "good") for sentence in metric_sentences(case)}
+    if share := share_of_step(case):
+        figures[share] = "plain"
     if metric:
         own = f"{figure_name(case)} {format_value(base, unit)} → {format_value(head, unit)}"
         said = next(each for each in found if each.metric is metric)
@@ -117,6 +119,16 @@ def case_row(case: Case, device: Device | None) -> Row:
         failures=failures,
         kernels=kernels,
     )
+
+
+def share_of_step(case: Case) -> str:
+    """For a call that a script's model makes many times."""
+    base, head = (side and side.value for side in (case.base, case.head))
+    if not (case.calls_a_step and base and head and case.verdict in ("slower", "faster")):
+        return ""
+    amount = format_value(abs(head - base) * case.calls_a_step, "seconds", digits=2)
+    effect = f"adds {amount} to" if head > base else f"takes {amount} off"
+    return f"With {case.calls_a_step:,} calls, it {effect} a step."
 
 
 def figure_name(case: Case) -> str:

@@ -62,6 +62,13 @@ def test_a_repository_without_commits_is_told_so(project):
     assert (run.status, "has no commits" in run.stderr) == (2, True)
 
 
+def test_without_benchmarks_the_tests_are_measured(project):
+    project.commit({"tests/test_op.py": "import torch"})
+    assert any("measures the tests: tests." in line for line in init())
+    assert json.loads(contents(project)["asv.conf.json"])["kernelwatch"]["tests"] == ["tests"]
+    assert not (project.root / "benchmarks/example.py").exists()
+
+
 def test_nothing_is_overwritten(project):
     init()
     project.write(dict.fromkeys(contents(project).keys() - {"asv.conf.json"}, "Mine"))

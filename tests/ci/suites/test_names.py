@@ -49,7 +49,7 @@ def calls_in(folder, source, name="bench.py", harness=""):
     projects = folder / f"project of {name}"
 
     def do_bench(closure):
-        stack = callers.frames_from_script(sys._getframe(1), str(file))
+        stack = callers.frames_from_script(sys._getframe(1), str(file).__eq__)
         facts = callers.facts_of(stack, str(file).__eq__, str(projects).__eq__)
         calls.append(TimingCall("", facts | callers.facts_of_closure(closure, [])))
 

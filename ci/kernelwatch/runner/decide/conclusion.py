@@ -100,6 +100,7 @@ def conclude(state: CaseState, policy: Policy, *, was_stopped: bool = False) -> 
         notes=list(filter(None, notes)),
         edited=_is_edited(state),
         peer=state.is_peer,
+        calls_a_step=plan.case.calls_a_step if plan.case and plan.case.calls_a_step > 1 else None,
         identical=is_identical,
         measured_because=measured_because,
         renamed_from=renamed_from,

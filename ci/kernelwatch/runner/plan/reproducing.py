@@ -8,7 +8,8 @@ from pathlib import Path
 
 from kernelwatch.runner.cases import CasePlan
 from kernelwatch.runner.context import Run
-from kernelwatch.runner.plan.suites import paths_of_tests, split_script
+from kernelwatch.runner.plan.suites import paths_of_tests
+from kernelwatch.suites.script.command import parse_command
 from kernelwatch_reports.comparison import Revision
 
 
@@ -35,8 +36,7 @@ def command_for(plan: CasePlan, run: Run, base: Revision, head: Revision) -> str
     for path in paths_of_tests(config, Path.cwd(), options.tests):
         words += ["--tests", path]
     for command in options.scripts:
-        path, arguments = split_script(config, Path.cwd(), command)
-        script = shlex.join([path, *arguments])
+        script = parse_command(config, Path.cwd(), command).text
         if plan.benchmark is None or plan.benchmark.entry.name == script:
             words += ["--script", script]
     if config.path != root / "asv.conf.json" and config.path.is_relative_to(root):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
+from difflib import SequenceMatcher
 from fnmatch import fnmatchcase
 
 from kernelwatch.config.gate import Gate
@@ -13,6 +14,9 @@ from kernelwatch.runner.cases import CaseList, CasePlan
 from kernelwatch.runner.plan.sources import Sources
 from kernelwatch.suites.source import Source
 from kernelwatch.worker.protocol import Failed
+from kernelwatch_reports.render.case_names import benchmark_name, case_title
+
+_MOST_OFFERED = 5
 
 
 def selected(
@@ -34,11 +38,23 @@ def nothing_selected(patterns: Sequence[str], listed: CaseList, source: Source) 
     if not listed.cases:
         error = source.suites[-1].why_empty()
         return UserError(error.cause + aside, error.remedy)
-    names = sorted({case.benchmark.name for case in listed.cases.values()})
+    titles = [case_title(case.benchmark.name, case.params) for case in listed.cases.values()]
+    names = [benchmark_name(case.benchmark.name) for case in listed.cases.values()]
+    nearest = _nearest(" ".join(patterns), list(dict.fromkeys([*names, *titles])))
     return UserError(
         f"No benchmark matches -b {' or '.join(map(repr, patterns))}.{aside}",
-        f"Give a regular expression that matches part of a name, such as: {', '.join(names[:5])}.",
+        f"Give a name as reports show it, or a regular expression. The nearest are: {nearest}",
     )
+
+
+def _nearest(pattern: str, names: list[str]) -> str:
+    """Those that hold most of the pattern, and of those the shortest."""
+
+    def distance(name: str) -> tuple[int, int]:
+        blocks = SequenceMatcher(None, name.lower(), pattern.lower()).get_matching_blocks()
+        return -sum(block.size**2 for block in blocks), len(name)
+
+    return "; ".join(sorted(names, key=distance)[:_MOST_OFFERED])
 
 
 def affected(plans: list[CasePlan], gate: Gate, sources: Sources) -> list[CasePlan]:

@@ -77,6 +77,8 @@ class TracedParts:
         self.case, self._names = case, names
         self.called = self._parts(lambda trace: trace.called.places())
         self.kernels = self._parts(lambda t: (*t.compiled.places(), *t.wrapped.places()))
+        if self._imports_project or not self._timed:  # or else the whole closure is under test
+            self.kernels |= self._parts(lambda trace: trace.held.places())
         self._kernel_files = {kernel.file for kernel in self.kernels}
         calls = ((root, *call) for root, trace in case.traces for call in trace.calls)
         self._calls = {(names.at(root, a), names.at(root, b)) for root, a, b in calls}

@@ -12,6 +12,8 @@ from asv_runner.benchmarks.mark import SkipNotImplemented
 
 from kernelwatch.internals import pytest as internals
 
+# They would end a paused test, give each process other numbers, or run it elsewhere or twice.
+IN_THE_WAY = ("timeout", "randomly", "random_order", "pytest_forked", "rerunfailures")
 # Whatever `addopts` says for ordinary test runs, the tests run here, alone, and save nothing.
 _OVERRIDES: dict[str, Any] = {
     **dict.fromkeys(("benchmark_skip", "benchmark_disable", "benchmark_autosave"), False),

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import ast
 import inspect
+import re
+import threading
 import traceback
 from collections.abc import Callable, Iterator
 from functools import cache, partial
@@ -29,16 +31,21 @@ IsOwn = Callable[[str], bool]  # of a file
 
 # The modules in which libraries time the candidates for one kernel.
 _TUNERS = (triton_internals.AUTOTUNER, *torch_internals.TUNERS, "helion.autotuner")
+_CONTAINERS = (tuple, list, dict)
+_COUNTS = re.compile(r".*\b(t?range|count)\(.*")
 
 
-def frames_from_script(frame: FrameType, script_file: str) -> list[FrameType]:
-    """The stack from the script's top level down to `frame`; empty if the script is not on it."""
-    stack = []
-    for each, _ in traceback.walk_stack(frame):
-        stack.append(each)
-        if (each.f_code.co_filename, each.f_code.co_name) == (script_file, "<module>"):
-            return stack[::-1]
-    return []
+def frames_from_script(frame: FrameType, is_benchmark: IsOwn) -> list[FrameType]:
+    """The stack from the script's top level or test down to `frame`; empty if it has neither."""
+    stack = [each for each, _ in traceback.walk_stack(frame)][::-1]
+    is_main = threading.current_thread() is threading.main_thread()
+    starts = (n for n, each in enumerate(stack) if is_benchmark(each.f_code.co_filename))
+    return stack[next(starts, len(stack)) :] if is_main else []
+
+
+def frames_of(frame: FrameType, is_own: Callable[[str], object]) -> list[FrameType]:
+    """Those of these files, from the outermost."""
+    return [f for f, _ in traceback.walk_stack(frame) if is_own(f.f_code.co_filename)][::-1]
 
 
 def module_of(frame: FrameType) -> str:
@@ -47,6 +54,14 @@ def module_of(frame: FrameType) -> str:
 
 def function_of(frame: FrameType) -> str:
     return f"{module_of(frame)}.{getattr(frame.f_code, 'co_qualname', frame.f_code.co_name)}"
+
+
+def name_of_function(function: Any) -> str | None:
+    """As `function_of` gives it for the function's frames."""
+    if not isinstance(function := getattr(function, "__func__", function), FunctionType):
+        return None
+    code = function.__code__
+    return f"{function.__globals__.get('__name__')}.{getattr(code, 'co_qualname', code.co_name)}"
 
 
 def is_in_librarys_tuner(frame: FrameType) -> bool:
@@ -73,11 +88,36 @@ def is_scripts_choice(stack: list[FrameType], is_benchmark: IsOwn) -> bool:
     last = max(n for n, frame in enumerate(stack) if is_benchmark(frame.f_code.co_filename))
     if last == len(stack) - 1:
         return True
-    given = [value for name, value in _arguments(stack[last + 1]) if name not in ("self", "cls")]
-    for value in list(given):
-        given += value.values() if isinstance(value, dict) else ()
-        given += value if isinstance(value, tuple | list) else ()
-    return any(map(callable, given))
+    return any(map(callable, given_to(stack[last + 1])))
+
+
+def given_to(frame: FrameType) -> list[Any]:
+    return flattened([value for name, value in _arguments(frame) if name not in ("self", "cls")])
+
+
+def flattened(values: list[Any], depth: int = 2) -> list[Any]:
+    """With what their containers hold."""
+    held = (v.values() if isinstance(v, dict) else v for v in values if isinstance(v, _CONTAINERS))
+    parts = [part for each in held for part in each]
+    return values + flattened(parts, depth - 1) if depth and parts else values
+
+
+def swept_values(stack: list[FrameType]) -> Facts:
+    """What a script may be varying from case to case, as it does not a count of turns."""
+    facts: Facts = {}
+    for frame in stack:
+        line, variables = line_facts(frame.f_code.co_filename, frame.f_lineno), frame.f_locals
+        given = [(k, v) for k, v in _arguments(frame) if isinstance(v, bool | float | str)]
+        looped = [(name, variables[name]) for name in line.swept if name in variables]
+        for name, value in (*looped, *given):
+            if (text := describe(value)) and not is_computed(text):
+                facts[Fact(Rank.LOOP, frame.f_code.co_name, name)] = text
+    return facts
+
+
+def statements_of(stack: list[FrameType]) -> str:
+    lines = (line_facts(frame.f_code.co_filename, frame.f_lineno) for frame in stack)
+    return shortened(" > ".join(f"{x.target} = " * bool(x.target) + x.source for x in lines))
 
 
 def facts_of(stack: list[FrameType], is_benchmark: IsOwn, is_project: IsOwn) -> Facts:
@@ -90,7 +130,7 @@ def facts_of(stack: list[FrameType], is_benchmark: IsOwn, is_project: IsOwn) -> 
             loop, caller, source = Rank.PROJECTS_LOOP, Rank.PROJECTS_CALLER, Rank.DETAIL
         else:
             continue
-        line, variables = _line_facts(code.co_filename, frame.f_lineno), frame.f_locals
+        line, variables = line_facts(code.co_filename, frame.f_lineno), frame.f_locals
         looped = [(name, variables[name]) for name in line.loop_variables if name in variables]
         for rank, named in ((loop, looped), (caller, _arguments(frame))):
             for field, text in (pair for name, value in named for pair in fields_of(name, value)):
@@ -128,13 +168,15 @@ def _arguments(frame: FrameType) -> Iterator[tuple[str, Any]]:
 
 class _Line(NamedTuple):
     loop_variables: list[str]
+    swept: list[str]  # those that do not only count
     target: str | None  # the one variable that the statement assigns to
     source: str
 
 
 @cache
-def _line_facts(file: str, line: int) -> _Line:
+def line_facts(file: str, line: int) -> _Line:
     loops: list[str] = []
+    counts: set[str] = set()
     statement: ast.AST = parsed(file)
     nodes = [statement]
     while nodes:
@@ -146,6 +188,7 @@ def _line_facts(file: str, line: int) -> _Line:
             names = [n.id for n in ast.walk(loop.target) if isinstance(n, ast.Name)]
             # A count shifts whenever an item is put in before it.
             loops += names[ast.unparse(loop.iter).startswith("enumerate(") :]
+            counts.update(names if _COUNTS.fullmatch(ast.unparse(loop.iter)) else ())
         nodes += [
             child
             for child in ast.iter_child_nodes(node)
@@ -158,4 +201,6 @@ def _line_facts(file: str, line: int) -> _Line:
         target = ast.unparse(first)
     source = ast.unparse(getattr(statement, "value", None) or statement).partition("\n")[0]
     timed = source.partition("lambda: ")[2].removesuffix(")") or source
-    return _Line(loops, target, timed[:LONGEST_VALUE])
+    return _Line(
+        loops, [name for name in loops if name not in counts], target, timed[:LONGEST_VALUE]
+    )

@@ -25,14 +25,28 @@ class TimerSpec(NamedTuple):
 class Script(Entry):
     is_script = True
 
-    path: str = ""  # from the repository's root, as is `folder`
+    path: str = ""  # from the repository's root, as are `folder` and `files`
     arguments: tuple[str, ...] = ()
+    variables: tuple[tuple[str, str], ...] = ()
+    module: str | None = None  # if it is run with -m
+    tests: tuple[str, ...] = ()  # if pytest runs it, the arguments that say where to look
+    files: tuple[str, ...] = ()  # itself, or pytest's test files and their conftest.py
     folder: str | None = None  # holds it and its helpers
     submodules: tuple[str, ...] = ()
     timers: tuple[TimerSpec, ...] = ()
     version: str = ""
     runs_closures: bool = False  # it fails unless even the calls that are left out are made once
     is_rehearsal: bool = False  # it is run only to measure the figures that later runs are told
+
+
+@dataclass(frozen=True)
+class Search:
+    """Where to look for a script's calls into the project, if it has a timer of its own."""
+
+    is_whole: bool  # it makes no known timing call, so all count, and not only those in `timers`
+    timers: frozenset[str] = frozenset()  # the functions that it hands what to time
+    files: frozenset[str] = frozenset()  # of a harness in the project, which chooses that itself
+    sites: frozenset[str] | None = None  # where its cases lie, once they have been listed
 
 
 class Rank(IntEnum):
@@ -69,6 +83,8 @@ SHAPES = Fact(Rank.SOURCE, "shapes", "shapes")
 TIMED = Fact(Rank.DETAIL, "closure", "timed")  # its text, or its name
 PLOT = Fact(Rank.DETAIL, "perf_report", "plot")  # all that is known of it, whatever it is named
 LINE = Fact(Rank.DETAIL, "perf_report", "line name")
+CALLEE = Fact(Rank.LABEL, "call", "call")  # for a call into the project that is itself the case
+SIZE = Fact(Rank.LABEL, "call", "size")
 STEP = Fact(Rank.LABEL, "perf_report", "failure at")  # what a point does after its timing calls
 
 
@@ -88,6 +104,9 @@ class TimingCall:
     holds_project: bool = False  # it holds something of the project's that no trace would show
     footprint: float = 0.0
     failed_check: str | None = None  # the assertion that its point failed after timing
+    search: Search | None = None  # if it is a call into the project
+    has_backward: bool = False
+    calls_a_step: int = 1
 
     @property
     def stable_facts(self) -> Facts:
@@ -116,7 +135,7 @@ class Place:
         return all(call.facts.get(fact) == value for fact, value in self.facts.items())
 
     def may_lie_in(self, point: TimingCall) -> bool:
-        is_alike = self.is_point and self.benchmark == point.benchmark
+        is_alike = (self.is_point, self.benchmark) == (point.is_point, point.benchmark)
         return is_alike and all(
             self.facts.get(f, value) == value for f, value in point.facts.items()
         )

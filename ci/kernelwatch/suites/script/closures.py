@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from importlib.machinery import EXTENSION_SUFFIXES
-from types import FrameType, FunctionType, MethodType, ModuleType
+from types import CodeType, FrameType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import torch
@@ -50,7 +50,7 @@ def holdings_of(closure: Callable[[], Any], tree: ScriptTree) -> Holdings:
         seen.add(id(value))
         found.objects.append(value)
         found.is_opaque = found.is_opaque or _is_native(value) or _is_scripts_kernel(value, tree)
-        if len(waiting) > _MOST_OBJECTS or _is_projects(value, tree):
+        if len(waiting) > _MOST_OBJECTS or is_projects(value, tree):
             found.reaches_project = True
             if len(waiting) > _MOST_OBJECTS or not isinstance(value, torch.Tensor):
                 continue
@@ -78,13 +78,18 @@ def runs_project(closure: Callable[[], Any], holdings: Holdings, tree: ScriptTre
             ours = ours or is_tested(frame.f_code.co_filename) or _is_opaque(frame, module)
         elif event == "c_call":
             is_scripts = tree.is_benchmark(frame.f_code.co_filename)
-            ours = ours or _is_projects(function, tree) or (is_scripts and _is_native(function))
+            ours = ours or is_projects(function, tree) or (is_scripts and _is_native(function))
 
     closure()  # Tracing would slow a first call's compiling severalfold.
     # A backward pass otherwise runs on a thread of its own, which the trace does not see.
     with torch.autograd.set_multithreading_enabled(False), watching_calls(note):
         closure()
     return ours or holdings.is_opaque or (generated and holdings.reaches_project)
+
+
+def scripts_kernels(holdings: Holdings, tree: ScriptTree) -> list[CodeType]:
+    """Their compilers read them without running them, so no trace would show that they are used."""
+    return [_wrapped_by(x).__code__ for x in holdings.objects if _is_scripts_kernel(x, tree)]
 
 
 def functions_run(closure: Callable[[], Any], tree: ScriptTree) -> frozenset[str]:
@@ -151,7 +156,7 @@ def _globals_of(function: FunctionType, tree: ScriptTree) -> Iterator[tuple[str,
     yield from (named | cells).items()
     modules = [m for m in (*named.values(), *cells.values()) if isinstance(m, ModuleType)]
     for module in modules:
-        for name in names & vars(module).keys() if _is_projects(module, tree) else ():
+        for name in names & vars(module).keys() if is_projects(module, tree) else ():
             yield name, (value := vars(module)[name])
             modules += [value] if isinstance(value, ModuleType) and value not in modules else []
 
@@ -163,7 +168,7 @@ def _is_opaque(frame: FrameType, module: str) -> bool:
     return module == "torch.cuda.graphs" and frame.f_code.co_name == "replay"
 
 
-def _is_projects(value: Any, tree: ScriptTree) -> bool:
+def is_projects(value: Any, tree: ScriptTree) -> bool:
     if isinstance(value, FunctionType):
         return tree.is_project(value.__code__.co_filename)
     owner = value if inspect.isclass(value) or inspect.isbuiltin(value) else type(value)

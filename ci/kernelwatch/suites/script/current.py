@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 
+from kernelwatch.measuring.calls import Call
+from kernelwatch.suites.script.calls import TimingCall
 from kernelwatch.suites.script.closures import Holdings, holdings_of
 from kernelwatch.suites.script.takeover import Timed
 from kernelwatch.suites.script.tree import ScriptTree
@@ -17,17 +19,23 @@ _MOST_COPIED_BYTES = 512 << 20
 
 @dataclass
 class CurrentCall:
-    """If its point failed, there is only the error."""
+    """Or else a call into the project, or the error of a point that failed."""
 
-    timed: Timed | Exception
+    timed: Timed | Call | Exception
     tree: ScriptTree
     # Of its inputs. Workers call a closure unequally often, and later calls may share its tensors.
     copies: Copies = field(default_factory=Copies)
+
+    def workload_of(self, call: TimingCall) -> Workload:
+        if isinstance(self.timed, Call):
+            return self.timed.workload(backward=call.has_backward)
+        return self.workload
 
     @cached_property
     def workload(self) -> Workload:
         if isinstance(timed := self.timed, Exception):
             raise timed
+        assert isinstance(timed, Timed)
         inputs, names = tuple(self.holdings.tensors), self.holdings.names
         workload = Workload(
             lambda: inputs,
@@ -42,8 +50,10 @@ class CurrentCall:
 
     @cached_property
     def holdings(self) -> Holdings:
-        assert isinstance(self.timed, Timed)
-        return holdings_of(self.timed.closure, self.tree)
+        timed = self.timed
+        assert not isinstance(timed, Exception)
+        held = timed.closure if isinstance(timed, Timed) else partial(timed.function, *timed.inputs)
+        return holdings_of(held, self.tree)
 
 
 def _distinct(names: list[str | None]) -> tuple[str, ...]:

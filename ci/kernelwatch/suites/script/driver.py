@@ -10,18 +10,23 @@ from __future__ import annotations
 import ast
 import math
 import os
+import pickle
 import re
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
-from types import FrameType, ModuleType
+from types import FrameType
 from typing import Any
 
 import torch
 
+from kernelwatch.config.loading import matcher
+from kernelwatch.files import write_atomically
+from kernelwatch.internals import replacing
+from kernelwatch.internals.torch import DYNAMO_COMPILER
+from kernelwatch.measuring.calls import Call
 from kernelwatch.suites.script import callers
 from kernelwatch.suites.script.calls import (
     STEP,
@@ -29,17 +34,28 @@ from kernelwatch.suites.script.calls import (
     Rank,
     Script,
     ScriptCase,
+    Search,
     TimingCall,
     benchmark_name,
+    digest,
     tuners_among,
 )
-from kernelwatch.suites.script.closures import Holdings, functions_run, runs_project
+from kernelwatch.suites.script.closures import (
+    Holdings,
+    functions_run,
+    runs_project,
+    scripts_kernels,
+)
+from kernelwatch.suites.script.command import ONE_PROCESS
 from kernelwatch.suites.script.current import CurrentCall
 from kernelwatch.suites.script.figures import Figure, Figures, time_calls
 from kernelwatch.suites.script.reports import AFTER_TIMING, Point, Reports
+from kernelwatch.suites.script.running import run_file, run_tests
 from kernelwatch.suites.script.takeover import Takeover, Timed
 from kernelwatch.suites.script.tree import ScriptTree
+from kernelwatch.suites.script.untimed import UntimedCalls
 from kernelwatch.suites.script.watching import Watcher, unwatched
+from kernelwatch.suites.tests.hook import hook_imports, hooked, listening
 from kernelwatch.timing.errors import first_line
 from kernelwatch.timing.graph import capture_stream
 from kernelwatch.timing.hardware import gpu_available, share_of_gpu_memory
@@ -48,12 +64,15 @@ from kernelwatch.timing.workload import keeping_random_state, seed_everything
 from kernelwatch.tracing.tracer import TRACER
 from kernelwatch.worker.driver import Driver, NeedsFreshWorker, PlainFailure
 from kernelwatch.worker.heap import keep_freed_memory
+from kernelwatch.worker.import_hooks import when_imported
 from kernelwatch.worker.protocol import CaseRef, Discover
 from kernelwatch.worker.timed_case import TimedCase
 
 _MOST_CALLS = 20_000
 _NAME_IT = 'If it has a timing function of its own, name that in the setting "timers".'
-_NO_CALL = f"The script made no timing call that kernelwatch knows. {_NAME_IT}"
+_NO_CALL = "The script made no timing call, and no call into the project that gives a tensor."
+_IN_CHILD = f"The script does its work in other processes, and {ONE_PROCESS}"
+_NEEDS_LAUNCHER = re.compile(r"\b((LOCAL_)?RANK|WORLD_SIZE|MASTER_ADDR)\b")
 _ELSEWHERE = "It makes a timing call in another thread or process, which cannot be measured."
 
 
@@ -65,21 +84,40 @@ class ScriptDriver(Driver):
     _pause: CurrentCall | None = None
     _point: Point | None = None
     _watcher: Watcher | None = None
+    _search: Search | None = None
+    _untimed: UntimedCalls | None = None
+    _test = ""  # the one that pytest is running
     _ending: BaseException | None = None
-    _is_rerun = False
+    _is_listing = _is_rerun = False
     _is_busy = False  # a timing function that a closure calls is the real one
     _nested_calls = 0
 
     def discover(self, request: Discover) -> list[Any]:
         """Reports each call as it is made, so that those before a crash or a hang still count."""
-        self._patterns = [re.compile(pattern) for pattern in request.patterns]
+        self._is_selected, self._is_listing = matcher(request.patterns), True
+        assert isinstance(request.entry, Script)
         self._run(request.entry)
+        tuners, watcher, untimed = tuners_among(self._calls), self._watcher, self._untimed
+        has_known = self._left_out_points or any(tuners.isdisjoint(c.through) for c in self._calls)
+        if watcher and not untimed and (watcher.has_read_clock or self._ending is None):
+            search = watcher.search(is_whole=not has_known)
+            if search.is_whole or search.timers:
+                write_atomically(self._search_file, pickle.dumps(search))
+                if not request.entry.is_rehearsal:
+                    raise NeedsFreshWorker
+        # The other side's run may have ended before its first timing call.
+        is_needless = has_known and self._search and self._search.is_whole
+        for call in (found := list(untimed.cases()) if untimed and not is_needless else []):
+            self.controller.report(call)
         if self._ending is not None:
-            raise self._ending
+            is_distributed = _NEEDS_LAUNCHER.search(str(self._ending))
+            raise PlainFailure(f"{_IN_CHILD} {self._ending!r}") if is_distributed else self._ending
         if self._unseen.exists():
             raise PlainFailure(self._unseen.read_text(encoding="utf-8"))
-        tuners = tuners_among(self._calls)
-        if not (self._left_out_points or any(tuners.isdisjoint(c.through) for c in self._calls)):
+        # Whatever it calls itself may only prepare what the others time.
+        if not has_known and watcher and watcher.has_started_python:
+            raise PlainFailure(_IN_CHILD)
+        if not (has_known or found):
             raise PlainFailure(_NO_CALL)
         return []
 
@@ -98,12 +136,16 @@ class ScriptDriver(Driver):
         return self._tree.has_imported_project()
 
     def open(self, case: CaseRef) -> TimedCase:
-        return TimedCase(self._arrive(case).workload)
+        assert isinstance(case, ScriptCase)
+        pause = self._arrive(case)
+        workload = pause.workload_of(case.call)
+        TRACER.note_kernels(scripts_kernels(pause.holdings, self._tree))
+        return TimedCase(workload)
 
     def reach(self, case: CaseRef, *, classify: bool) -> bool:
         assert isinstance(case, ScriptCase)
         pause = self._arrive(case)
-        call = pause.workload.call
+        call = pause.workload_of(case.call).call
         may_be_peer = classify and not case.call.holds_project
         is_peer = may_be_peer and not runs_project(call, pause.holdings, self._tree)
         pause.copies.put_back()
@@ -135,6 +177,7 @@ class ScriptDriver(Driver):
             figure, error = self._figures.of(call, partial(self._measure, timed), is_shared)
             uses = figure.runs & self._leading_to_timers
             if watcher := self._watcher:
+                watcher.note_known_timer(stack)
                 uses |= watcher.tuners_behind(current.holdings)
                 watcher.choosing.update(() if is_shared else call.through)
             if not self._is_rerun:
@@ -145,6 +188,9 @@ class ScriptDriver(Driver):
                     timed.closure()
             # As between any two cases, or the calls that were left out would affect the next.
             self.scope.forget_compiles()
+        if self._script and self._script.is_rehearsal:
+            self._watcher = None  # the listing will watch the rest
+            sys.setprofile(None)
         if error:
             raise error
         return figure.samples
@@ -189,30 +235,66 @@ class ScriptDriver(Driver):
         self._tree = tree = ScriptTree(script, self.rules, self.scope.shared_dir)
         # It says which calls were not seen. Being a file, it is within reach of a forked child.
         self._unseen = tree.root.with_name("unseen")
-        if not (self._wanted or script.is_rehearsal):
-            self._watcher = Watcher(tree)
+        self._watcher = Watcher(tree) if self._is_listing else None
         try:
+            self._begin_search(script)
             tree.enter()
             keep_freed_memory()
             self.scope.tuning.begin_case(script.name)
-            main = sys.modules["__main__"] = ModuleType("__main__")
-            main.__file__, syntax = tree.file, ast.parse(Path(tree.file).read_bytes(), tree.file)
-            self.edit(syntax)
             takeover = Takeover(self, script.timers)
             takeover.install()
-            takeover.decorate_own_timers(syntax, vars(main))
             seed_everything(0)
             # A backward pass can be captured only if its forward pass ran on the capturing stream.
             if gpu_available() and not script.runs_closures:
                 torch.cuda.set_stream(capture_stream())
-            with self._watcher.watching() if self._watcher else nullcontext():
-                exec(compile(syntax, tree.file, "exec", dont_inherit=True), vars(main))
+            with ExitStack() as stack:
+                stack.enter_context(self._watcher.watching() if self._watcher else nullcontext())
+                stack.enter_context(listening(self._untimed) if self._untimed else nullcontext())
+                if script.tests:
+                    run_tests(script, tree, self._run_test)
+                else:
+                    run_file(script, tree, partial(self._edited, takeover))
         except SystemExit as stop:
             if stop.code not in (0, None):
                 self._ending = PlainFailure(f"The script exited with {stop.code!r}.")
         except BaseException as error:
             self._ending = error
         self.has_ended = True
+
+    def _edited(self, takeover: Takeover, syntax: ast.Module, names: dict[str, Any]) -> ast.Module:
+        assert self._script is not None
+        self.edit(syntax)
+        takeover.decorate_own_timers(syntax, names)
+        return hooked(syntax, self._script.path) if self._untimed else syntax
+
+    def _begin_search(self, script: Script) -> None:
+        """If an earlier run has shown that the script has a timer of its own."""
+        file = self.scope.shared_dir / f"search-{digest(script.name, script.version)}"
+        self._search_file, self._search = file, self._wanted.call.search if self._wanted else None
+        if self._is_listing and file.exists():
+            self._search = pickle.loads(file.read_bytes())
+            TRACER.start(self.rules.root, self.rules.import_path)
+            when_imported(DYNAMO_COMPILER, TRACER.watch_dynamo)
+        if self._search:
+            self._untimed = UntimedCalls(self._tree, self._search, self._arrive_at_call)
+            hook_imports(self._untimed.is_hooked)
+
+    def _arrive_at_call(self, described: TimingCall, call: Call) -> None:
+        if self._wanted:
+            self._made(described, CurrentCall(call, self._tree))
+        else:
+            self.controller.report(None)  # it has not hung
+
+    def _run_test(self, name: str, run: Callable[[], None]) -> None:
+        self._test, place = name, self._wanted and self._wanted.place
+        if self._untimed:
+            self._untimed.test = name
+        try:
+            if not place or place.is_point or place.benchmark == name:
+                seed_everything(0)  # whichever tests before it were left out
+                run()
+        finally:
+            self._passed_points.append(TimingCall(name, {}))
 
     def _run_point(self, point: Point) -> Any:
         """A point that fails is a case that fails, and the points after it still run."""
@@ -224,7 +306,8 @@ class ScriptDriver(Driver):
         self._figures.begin_point()
         try:
             result = point.run()
-            if watcher and watcher.has_read_clock and len(self._calls) == made_before:
+            is_silent = len(self._calls) == made_before and not self._untimed
+            if watcher and watcher.has_read_clock and is_silent:
                 said = f"A point of {point.call.benchmark} reads a clock, but makes no timing call"
                 self._unseen.write_text(f"{said} that kernelwatch knows. {_NAME_IT}", "utf-8")
         except Exception as error:
@@ -295,10 +378,12 @@ class ScriptDriver(Driver):
                     stack.enter_context(torch.cuda.stream(torch.cuda.default_stream()))
             self._is_busy = True
             stack.callback(setattr, self, "_is_busy", False)
+            if self._untimed:
+                stack.enter_context(replacing(self._untimed, "is_busy", True))
             yield
 
     def _is_ours(self, case: ScriptCase) -> bool:
-        return case.benchmark.entry == self._script
+        return case.benchmark.entry == self._script and case.call.search == self._search
 
     def _is_ahead(self, case: CaseRef) -> bool:
         if not (isinstance(case, ScriptCase) and self._is_ours(case)):
@@ -309,15 +394,17 @@ class ScriptDriver(Driver):
         return made <= case.place.repeat and (made > 0 or not passed)
 
     def _is_due(self, point: Point) -> bool:
+        if self._untimed:  # such calls are not named after their points
+            return True
         if self._wanted:
             return self._wanted.place.may_lie_in(point.call)
         assert self._script is not None
         name = benchmark_name(self._script, point.call.benchmark)
         labels = [f"{name}({', '.join(params.values())})" for params in point.likely_params()]
-        return not self._patterns or any(p.search(x) for p in self._patterns for x in labels)
+        return any(map(self._is_selected, labels))
 
     def _stack(self, caller: FrameType) -> list[FrameType]:
-        stack = callers.frames_from_script(caller, self._tree.file)
+        stack = callers.frames_from_script(caller, self._tree.is_benchmark)
         return [frame for frame in stack if not callers.module_of(frame).startswith(__package__)]
 
     def _describe(self, timed: Timed, holdings: Holdings, stack: list[FrameType]) -> TimingCall:
@@ -331,7 +418,7 @@ class ScriptDriver(Driver):
         own = (f.f_code.co_name for f in stack if f.f_code.co_filename == tree.file)
         function = next((name for name in own if name.isidentifier() and name != "main"), "")
         return TimingCall(
-            point.call.benchmark if point else timed.name or function,
+            point.call.benchmark if point else self._test or timed.name or function,
             point.call.facts | facts if point else facts,
             is_point=bool(point),
             through=callers.projects_functions(stack, tree.is_project),

@@ -9,7 +9,7 @@ from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
 from functools import partial
 
-from kernelwatch.suites.script.calls import Place, ScriptCase
+from kernelwatch.suites.script.calls import CALLEE, Place, ScriptCase
 from kernelwatch.suites.script.names import grouped, label_of
 from kernelwatch.worker.protocol import CaseRef
 
@@ -75,6 +75,10 @@ def _partners(head: list[ScriptCase], base: list[ScriptCase]) -> dict[str, Scrip
         is_by_order = new.call.is_point and len(new.home.facts) != len(old.home.facts)
         return not (is_by_order and new.benchmark.version in unedited)
 
+    def is_same_by_facts(new: ScriptCase, old: ScriptCase) -> bool:
+        """A name that the script calls may have come to stand for another of the project's."""
+        return CALLEE in new.call.facts or old.home.describes(new.call)
+
     def without(names: tuple[str, ...], case: ScriptCase) -> Hashable:
         facts = {f: value for f, value in case.call.stable_facts.items() if f.name not in names}
         return case.call.identity(facts), case.home.repeat
@@ -82,7 +86,7 @@ def _partners(head: list[ScriptCase], base: list[ScriptCase]) -> dict[str, Scrip
     match(lambda case: case.identity, lambda new, old: True)
     # The statement around a call changes when another call is put into it.
     for ignored in ((), ("call",)):
-        match(partial(without, ignored), lambda new, old: old.home.describes(new.call))
+        match(partial(without, ignored), is_same_by_facts)
     match(label_of, is_same_by_label)
     return found
 

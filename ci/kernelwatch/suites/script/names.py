@@ -9,7 +9,9 @@ from itertools import count
 from typing import TypeVar
 
 from kernelwatch.suites.script.calls import (
+    CALLEE,
     LINE,
+    SIZE,
     STEP,
     TIMED,
     Fact,
@@ -73,9 +75,16 @@ def _name_others(
     script: Script, calls: Sequence[TimingCall], members: list[int]
 ) -> Iterator[ScriptCase]:
     names = _short_names(calls, members)
-    for number, case in _cases(script, calls, members, {}):
-        params = _params(case.home.facts, names)
-        yield replace(case, params=numbered(params, number) if number else params)
+
+    def always(order: int) -> Facts:
+        return {f: calls[order].facts[f] for f in (CALLEE, SIZE) if f in calls[order].facts}
+
+    for alike in grouped(members, lambda order: tuple(always(order).items())):
+        for number, case in _cases(script, calls, alike, always(alike[0])):
+            params = _params(case.home.facts, names)
+            if case.call.has_backward:
+                params[CALLEE.name] = f"{params[CALLEE.name][:-1]} with backward'"
+            yield replace(case, params=numbered(params, number) if number else params)
 
 
 def _name_points(
@@ -121,6 +130,7 @@ def _cases(
                 order=order,
                 footprint=call.footprint,
                 identity=digest(script.name, call.identity(call.facts), number),
+                calls_a_step=call.calls_a_step,
                 call=call,
                 home=place,
                 abroad=place,

@@ -5,9 +5,8 @@ from __future__ import annotations
 import ast
 import hashlib
 import re
-import shlex
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
@@ -17,7 +16,9 @@ from kernelwatch.config import Config
 from kernelwatch.errors import UserError
 from kernelwatch.records.units import canonical
 from kernelwatch.revisions.checkout import Checkout
+from kernelwatch.suites.pytest.files import conftests_of, files_of_tests
 from kernelwatch.suites.script.calls import Script, TimerSpec
+from kernelwatch.suites.script.command import Command
 from kernelwatch.suites.script.names import name_calls
 from kernelwatch.suites.source import source_folders
 from kernelwatch.suites.suite import Suite
@@ -35,42 +36,53 @@ _DEFAULT_TIMEOUT = 300.0
 class ScriptSuite(Suite):
     needs_torch = True
 
+    command: Command
     script: Script
     is_borrowed: bool = False  # from the working tree, by a revision that lacks it
 
     @classmethod
-    def of(cls, config: Config, checkout: Checkout, path: str, words: Sequence[str]) -> ScriptSuite:
-        """`path` is from the repository's root. A revision that lacks the script gets today's."""
-        is_borrowed = not (checkout.root / path).is_file()
+    def of(cls, config: Config, checkout: Checkout, command: Command) -> ScriptSuite:
+        """A revision that lacks the script gets today's."""
+        is_borrowed = not (checkout.root / command.path).exists()
         root = config.repository.root if is_borrowed else checkout.root
-        if not (root / path).is_file():
+        names = config.repository.working_files() if is_borrowed else checkout.digests
+        places = [each.partition("::")[0] for each in command.tests]
+        files = files_of_tests(root, names, places) if places else [command.path]
+        if not (files and (root / (path := files[0])).is_file()):
             raise UserError(
-                f"There is no script {path}.",
+                f"There is no script {command.path}.",
                 "Give its path and then its arguments, as in --script 'bench/softmax.py --fast'.",
             )
         folder = _benchmark_folder(config, checkout, PurePosixPath(path))
-        names = config.repository.working_files() if is_borrowed else checkout.digests
-        near = {path, *(n for n in names if folder and n.startswith(f"{folder}/"))}
+        files += sorted(conftests_of(files).intersection(names)) if places else ()
+        near = {*files, *(n for n in names if folder and n.startswith(f"{folder}/"))}
         near = {name for name in near if (root / name).is_file()}
         for name in near if is_borrowed else ():
             if not (checkout.root / name).exists():
                 (checkout.root / name).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copy(root / name, checkout.root / name)
-        label, stated = shlex.join([path, *words]), config.raw.get("default_benchmark_timeout")
+        label, stated = command.text, config.raw.get("default_benchmark_timeout")
         script = Script(
             *(_DRIVER, label, f"{label} (the script)"),
             path=path,
-            arguments=tuple(words),
+            arguments=command.arguments,
+            variables=command.variables,
+            module=command.module,
+            tests=command.tests,
+            files=tuple(files),
             folder=folder,
             submodules=tuple(part.path for part in checkout.parts[1:]),
             timers=tuple(_timers(config)),
-            version=_version(checkout.root, path, near),
+            version=_version(checkout.root, files, near),
             timeout=stated or _DEFAULT_TIMEOUT,
         )
-        return cls(script, is_borrowed)
+        return cls(command, script, is_borrowed)
 
     def paths(self) -> list[Path]:
-        return [Path(self.script.path)]
+        return list(map(Path, self.script.files))
+
+    def variables(self) -> Mapping[str, str]:
+        return {name: value for name, value in self.script.variables if name != "PYTHONPATH"}
 
     def files_of(self, entry: Entry, root: Path) -> list[str]:
         return [self.script.path] if entry.name == self.script.name else []
@@ -80,7 +92,7 @@ class ScriptSuite(Suite):
 
     def cases(self, entry: Entry, found: list[Any]) -> list[CaseRef]:
         assert isinstance(entry, Script)
-        return name_calls(entry, found)
+        return name_calls(entry, list(filter(None, found)))
 
     def rehearsals(self) -> list[Entry]:
         return [replace(self.script, runs_closures=True, is_rehearsal=True)]
@@ -89,14 +101,14 @@ class ScriptSuite(Suite):
         return replace(self.script, runs_closures=True)
 
     def own_copy(self, config: Config, base: Checkout) -> ScriptSuite | None:
-        if not (self.is_borrowed or (base.root / self.script.path).is_file()):
+        if not (self.is_borrowed or any((base.root / p).is_file() for p in self.paths()[:1])):
             return None
-        return self.of(config, base, self.script.path, self.script.arguments)
+        return self.of(config, base, self.command)
 
     def why_empty(self) -> UserError:
         return UserError(
             f"{self.script.name} gave no case.",
-            f"Check that `python {self.script.name}` runs in the repository's root, and that -b "
+            "Check that it runs in the repository's root, and that -b "
             "matches the name of one of its cases. docs/reference.md lists the timing functions.",
         )
 
@@ -124,10 +136,10 @@ def _timers(config: Config) -> Iterator[TimerSpec]:
         yield TimerSpec(name, timer.closure, seconds, timer.args, timer.kwargs, timer.returns)
 
 
-def _version(root: Path, path: str, near: set[str]) -> str:
+def _version(root: Path, files: list[str], near: set[str]) -> str:
     """A hash of the script and of the helpers that it imports, without comments or layout."""
     sources: dict[str, str] = {}
-    waiting = [path]
+    waiting = list(files)
     for name in waiting:
         with suppress(SyntaxError, ValueError):  # running it says so
             syntax = ast.parse((root / name).read_bytes())

@@ -29,21 +29,31 @@ class ScriptTree:
         self._shared, self.root = Path(rules.root), self._home / "tree"
         self.file = str(self.root / script.path)
         self._folder = self.root / (script.folder or script.path)
-        self._kind_of = cache(self._find_kind)
+        self._kind_of, self.name_of = cache(self._find_kind), cache(self._find_name)
 
     def enter(self) -> None:
-        """Makes this process what `python SCRIPT` in the repository's root would be."""
+        """Makes this process what the command would make it in the repository's root."""
         with TRACER.paused():
             files = link_tree(self._shared, self.root, self._linked())
             copy_on_write(self.root, files, Path(self.file).parent)
         allow_imports_from(str(self.root))
         sys.meta_path.insert(0, self)
-        sys.path.insert(0, str(Path(self.file).parent))
+        script, variables = self._script, dict(self._script.variables)
+        start = self.root if script.module or script.tests else Path(self.file).parent
+        more = filter(None, variables.pop("PYTHONPATH", "").split(os.pathsep))
+        sys.path[:0] = [str(start), *(os.path.normpath(self.root / folder) for folder in more)]
         sys.path.append(str(self._stand_in_metadata()))
         sys.argv = [self.file, *self._script.arguments]
-        os.environ.update(MPLBACKEND="Agg", TMPDIR=str(self._home))
+        os.environ.update(variables, MPLBACKEND="Agg", TMPDIR=str(self._home))
         tempfile.tempdir = None
         os.chdir(self.root)
+
+    def _find_name(self, file: str) -> str | None:
+        """Its path from the root, if it is the revision's. A relative one starts at the root."""
+        path = Path(os.path.normpath(self.root / file))
+        root = next((r for r in (self.root, self._shared) if path.is_relative_to(r)), None)
+        is_file = root and not file.startswith("<") and path.suffix
+        return path.relative_to(str(root)).as_posix() if is_file else None
 
     def is_benchmark(self, file: str) -> bool:
         """Whether a file is the script or one of its helpers."""
@@ -73,7 +83,8 @@ class ScriptTree:
         root = next((r for r in (self.root, self._shared) if path.is_relative_to(r)), None)
         if root is None:
             return "project" if any(map(path.is_relative_to, self._rules.import_path)) else None
-        is_near = (self.root / path.relative_to(root)).is_relative_to(self._folder)
+        name = path.relative_to(root)
+        is_near = (self.root / name).is_relative_to(self._folder) or str(name) in self._script.files
         return "benchmark" if is_near else "project"
 
     def _linked(self) -> set[Path]:

@@ -8,13 +8,16 @@ from __future__ import annotations
 
 import builtins
 import inspect
+import os
+import re
 import sys
 import time
 import traceback
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from types import FrameType, FunctionType, ModuleType
+from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -24,7 +27,8 @@ from kernelwatch.internals import replacing
 from kernelwatch.internals import torch as torch_internals
 from kernelwatch.internals import triton as triton_internals
 from kernelwatch.source_hashes import watching_calls
-from kernelwatch.suites.script.callers import function_of, module_of
+from kernelwatch.suites.script.callers import function_of, given_to, module_of
+from kernelwatch.suites.script.calls import Search
 from kernelwatch.suites.script.closures import Holdings
 from kernelwatch.suites.script.tree import ScriptTree
 from kernelwatch.worker.import_hooks import when_imported
@@ -35,7 +39,16 @@ _CLOCKS = {
     for name in ("time", "perf_counter", "monotonic", "process_time")
     for ending in ("", "_ns")
 }
-_MOST_ITEMS = 64
+_MOST_ITEMS, _MOST_WALKS = 64, 50
+_NO_TIMERS = ("torch.", "triton.", "kernelwatch.", "importlib", "_frozen", "logging", "tqdm")
+_STARTS = (("subprocess", "__init__"), ("multiprocessing.process", "start"))
+_STARTERS = (
+    "subprocess",
+    "multiprocessing",
+    "concurrent.",
+    "torch.multiprocessing",
+    "kernelwatch.",
+)
 
 
 @contextmanager
@@ -48,6 +61,12 @@ class Watcher:
     def __init__(self, tree: ScriptTree) -> None:
         self.has_read_clock = False
         self.choosing: set[str] = set()  # the project's functions that have chosen what to time
+        self.has_started_python = False
+        self._timers: set[str] = set()
+        self._known: set[str] = set()
+        self._harness: set[str] = set()
+        self._given_tensors: set[str] = set()  # the files that the script itself hands them
+        self._walks: Counter[tuple[CodeType, int]] = Counter()
         self._tree = tree
         self._chosen: list[tuple[str, Any]] = []  # what each of those returned
         self._returned: WeakValueDictionary[int, Any] = WeakValueDictionary()
@@ -72,6 +91,15 @@ class Watcher:
         self._import = resuming_import.__code__
         with replacing(builtins, "__import__", resuming_import), watching_calls(self._note):
             yield
+
+    def search(self, *, is_whole: bool) -> Search:
+        files = self._harness - self._given_tensors if is_whole else set()
+        return Search(is_whole, frozenset(self._timers), frozenset(files))
+
+    def note_known_timer(self, stack: list[FrameType]) -> None:
+        """A helper that leads to one is no timer of its own, whatever clock it reads."""
+        self._known.update(map(function_of, stack))
+        self._timers -= self._known
 
     def has_made_any(self, holdings: Holdings) -> bool:
         variables = self._projects_variables()
@@ -117,12 +145,55 @@ class Watcher:
             for name in code.co_varnames[: code.co_argcount]:
                 if isinstance(given := frame.f_locals.get(name), torch.nn.Module):
                     self._mark(given)
+            if frame.f_back and self._tree.is_benchmark(frame.f_back.f_code.co_filename):
+                is_given = any(isinstance(each, torch.Tensor) for each in given_to(frame))
+                self._given_tensors.update([str(self._tree.name_of(code.co_filename))] * is_given)
         elif event == "call" and code.co_name == "<module>":
             self._skip_librarys_import(frame)
         elif event == "c_call" and value.__module__ == "time" and value in _CLOCKS:
             self.has_read_clock |= self._is_own(frame)
+            self._note_clock(frame)
         elif event == "call" and code.co_name in ("elapsed_time", "timeit", "key_averages"):
-            self.has_read_clock |= module_of(frame).startswith(("torch.", "timeit"))
+            if module_of(frame).startswith(("torch.", "timeit")):
+                self.has_read_clock = True
+                self._note_clock(frame)
+        elif event == "call" and (module_of(frame), code.co_name) in _STARTS:
+            self._note_child(frame)
+        elif event == "c_call" and value in (os.system, os.fork):
+            self.has_started_python |= self._is_own(frame)
+
+    def _note_clock(self, frame: FrameType) -> None:
+        """What the script has called may be a timer, a whole harness, or only a kernel's tuner."""
+        self._walks[place := (frame.f_code, id(frame.f_back))] += 1
+        if self._walks[place] > _MOST_WALKS:
+            return
+        tree, below = self._tree, list[FrameType]()
+        for each, _ in traceback.walk_stack(frame):
+            if tree.is_benchmark(each.f_code.co_filename):
+                break
+            below.insert(0, each)
+        else:
+            return
+        if not below or module_of(below[0]).startswith(_NO_TIMERS):
+            return
+        if any(map(callable, given_to(below[0]))):
+            self._timers |= {function_of(below[0])} - self._known
+            return
+        for each in below:
+            given = given_to(each)
+            is_kernel = any(isinstance(x, torch.Tensor) for x in given)
+            if each.f_code.co_name == "<module>" or (is_kernel and not any(map(callable, given))):
+                return
+        files = (each.f_code.co_filename for each in below)
+        self._harness.update(str(tree.name_of(file)) for file in files if tree.is_project(file))
+
+    def _note_child(self, frame: FrameType) -> None:
+        """Only one that the script or the project starts, and not a data loader's or a compiler."""
+        command = frame.f_locals.get("args", "python")
+        frames = (each for each, _ in traceback.walk_stack(frame))
+        starter = next((f for f in frames if not module_of(f).startswith(_STARTERS)), frame)
+        is_python = re.search("python|torchrun|pytest|mpirun", str(command))
+        self.has_started_python |= bool(is_python) and self._is_own(starter)
 
     def _is_own(self, frame: FrameType) -> bool:
         file = frame.f_code.co_filename

@@ -26,7 +26,7 @@ from kernelwatch.internals import replacing
 from kernelwatch.measuring.calls import Call
 from kernelwatch.records.pytest_names import split_node_id
 from kernelwatch.source_hashes import source_hash
-from kernelwatch.suites.pytest.session import Session, timeout_of
+from kernelwatch.suites.pytest.session import IN_THE_WAY, Session, timeout_of
 from kernelwatch.suites.tests.found import Test, TestCase, TestFile
 from kernelwatch.suites.tests.hook import Listener, Place, hook_imports, listening
 from kernelwatch.suites.tests.observing import Observer
@@ -46,8 +46,6 @@ from kernelwatch.worker.protocol import (
 )
 from kernelwatch.worker.timed_case import TimedCase
 
-# They would end a paused test, give each process other numbers, or run it elsewhere or twice.
-IN_THE_WAY = ("timeout", "randomly", "random_order", "pytest_forked", "rerunfailures")
 _PLAIN = (bool, int, float, str, type(None), tuple, torch.dtype)
 
 

@@ -48,7 +48,7 @@ class TestCase(CaseRef):
     def at(self, size: tuple[int, int]) -> TestCase:
         shape = list(self.shape)
         shape[size[0]] = size[1]
-        return replace(self, size=size, params={**self.params, SIZE: _text_of(shape)})
+        return replace(self, size=size, params={**self.params, SIZE: text_of_shape(shape)})
 
 
 @dataclass(eq=False)
@@ -57,6 +57,8 @@ class FoundCall:
     place: tuple[str, int]
     facts: dict[str, str]  # its plain arguments, and its tensors' layouts
     count: int = 1  # of the calls from there that have these facts
+    has_tensors: bool = True
+    has_result: bool = True  # it returns a tensor, or is seen to write one
     has_backward: bool = False
     waits: bool = False
     shape: tuple[int, ...] = ()
@@ -71,7 +73,7 @@ def cases_of(test: Test, calls: Sequence[FoundCall]) -> Iterator[tuple[TestCase,
     firsts: dict[tuple[str, str], FoundCall] = {}
     named, plain = set(), test.whole
     for call in calls:
-        name, size = call.callee + " with backward" * call.has_backward, _text_of(call.shape)
+        name, size = call.callee + " with backward" * call.has_backward, text_of_shape(call.shape)
         first = firsts.setdefault((name, size), call)
         others = [f"{k}={v}" for k, v in call.facts.items() if first.facts.get(k) != v]
         others += [f"no {key}" for key in first.facts if key not in call.facts]
@@ -88,5 +90,5 @@ def cases_of(test: Test, calls: Sequence[FoundCall]) -> Iterator[tuple[TestCase,
             )
 
 
-def _text_of(shape: Sequence[int]) -> str:
+def text_of_shape(shape: Sequence[int]) -> str:
     return "x".join(map(str, shape)) or "no rows"

@@ -29,7 +29,9 @@ _PLAIN = (bool, int, float, str, type(None), torch.dtype)
 class Observer:
     """A listener for `hook.listening`. The tracer must have been started."""
 
-    def __init__(self, is_hooked: Callable[[str], object]) -> None:
+    def __init__(self, is_hooked: Callable[[str], object], *, lenient: bool = False) -> None:
+        """If `lenient`, it finds any number of kinds, and also calls that show no result."""
+        self._is_lenient = lenient
         self.found: list[FoundCall] = []
         self._is_hooked, self._is_busy = is_hooked, False
         # By site and callee, each kind of call that was made. None if it is no case.
@@ -45,16 +47,17 @@ class Observer:
 
     def _call(self, callee: Any, place: Place, kinds: Any, /, *args: Any, **kwargs: Any) -> Any:
         try:
-            facts = _facts_of(call := Call.of(callee, args, kwargs))
+            facts = facts_of_call(call := Call.of(callee, args, kwargs))
         except Exception:  # an object that is half built must not fail its test
             return callee(*args, **kwargs)
-        if not _arrays_in(call.inputs) and any(
+        if not arrays_in(call.inputs) and any(
             map(inspect.isroutine, call.inputs)
         ):  # as a timer takes
             return callee(*args, **kwargs)
         self._is_busy = True
         try:
-            if (kind := repr(facts)) in kinds or len(kinds) >= _MOST_KINDS_A_SITE:
+            kind, is_full = repr(facts), len(kinds) >= _MOST_KINDS_A_SITE
+            if (kind in kinds or is_full) and not self._is_lenient:
                 if earlier := kinds.get(kind):
                     earlier.count += 1
                 return callee(*args, **kwargs)
@@ -68,7 +71,7 @@ class Observer:
 
     def _observe(self, make: partial[Any], call: Call, found: FoundCall) -> tuple[Any, bool]:
         """A call that raises is no case, and neither is one that leaves no tensor behind."""
-        arrays = _arrays_in(call.inputs)
+        arrays = arrays_in(call.inputs)
         versions = torch_internals.versions_of(arrays)
         TRACER.forget_call()
         with ExitStack() as stack:
@@ -78,9 +81,15 @@ class Observer:
             is_native = _is_native(unwrapped(make.func))
             is_launch = str(getattr(make.func, "__module__", "")).startswith("triton.")
             is_projects = is_launch or not all(map(self._is_hooked, TRACER.files_called()))
-            made = _arrays_in([returned])
+            # A script may hold its own kernel, which an installed compiler runs.
+            code = getattr(inspect.unwrap(unwrapped(make.func)), "__code__", None)
+            if self._is_lenient and found.builds and code and self._is_hooked(code.co_filename):
+                is_projects = True
+            made = arrays_in([returned])
             has_written = found.builds or versions != torch_internals.versions_of(arrays)
-            is_case = is_native or (is_projects and bool(made or has_written))
+            found.has_tensors = bool(arrays or made)
+            found.has_result = found.has_tensors and bool(is_native or made or has_written)
+            is_case = (is_native or is_projects) and (found.has_result or self._is_lenient)
             if not (is_case and _are_real([*arrays, *made])):
                 return returned, False
             if wanting_gradients([returned]) and wanting_gradients(call.inputs):
@@ -98,7 +107,7 @@ class Observer:
         return returned, True
 
 
-def _facts_of(call: Call) -> dict[str, str]:
+def facts_of_call(call: Call) -> dict[str, str]:
     named = dict(zip(call.names, call.inputs, strict=True))
     facts = {name: repr(value) for name, value in named.items() if isinstance(value, _PLAIN)}
     return facts | {str(path): layout for path, layout in layouts_of(named).items()}
@@ -123,14 +132,14 @@ def _note_build(found: FoundCall, kernel: Any, _: object) -> None:
     found.builds.setdefault(kernel.name, set()).add(triton_internals.build_of(kernel))
 
 
-def _arrays_in(values: Any) -> list[Any]:
+def arrays_in(values: Any) -> list[Any]:
     parts = walk(dict(zip(map(str, range(len(values))), values, strict=True)), into_tensors=False)
     return [part for _, part in parts if isinstance(part, ARRAYS)]
 
 
 def _are_real(arrays: list[Any]) -> bool:
     is_capturing = cuda_in_use() and torch.cuda.is_current_stream_capturing()
-    return bool(arrays) and not (is_capturing or any(map(torch_internals.is_unreal, arrays)))
+    return not (is_capturing or any(map(torch_internals.is_unreal, arrays)))
 
 
 def _is_native(callee: Any) -> bool:
