@@ -78,7 +78,8 @@ def with_numbers(text: str, numbers: Iterator[int]) -> str:
 
 def _fresh_numbers(old: Sequence[str], new: Sequence[str]) -> list[int]:
     """Those of each changed line, and of the lines that it is indented under, as a key is."""
-    found, before = [], set(zip(["", *old], old, strict=False))
+    found: list[int] = []
+    before = set(zip(["", *old], old, strict=False))
     for at, (above, line) in enumerate(zip(["", *new], new, strict=False)):
         depth = len(line) + 1
         for outer in reversed(new[max(at - 50, 0) : at + 1]) if (above, line) not in before else ():

@@ -6,9 +6,11 @@ in fresh processes, so no reading that chose a size takes part in its verdict.
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -18,7 +20,7 @@ from kernelwatch.runner.cases import CasePlan
 from kernelwatch.runner.decide.conclusion import final_state
 from kernelwatch.runner.decide.fingerprints import digests, fingerprinted
 from kernelwatch.runner.decide.state import CaseState, state_of
-from kernelwatch.runner.decide.sweeps import Sweep, sweeps_for
+from kernelwatch.runner.decide.sweeps import Sweep, remade, sweeps_for
 from kernelwatch.runner.steps import Executor, Extras, Fingerprint, Samples
 from kernelwatch.suites.tests.found import TestCase
 from kernelwatch.tracing.trace import Lines
@@ -61,7 +63,7 @@ def differing_ranges(
     measured = {state.plan.label: final_state(state) for state in states}
     points = {sweep: {size: sweep.at(size) for size in sweep.sizes} for sweep in sweeps}
     steps = {
-        plan.label: (plan, _step(plan, measured[sweep.parent.label]))
+        plan.label: _trial(plan, measured[sweep.parent.label])
         for sweep in sweeps
         for plan in points[sweep].values()
         if plan.label not in measured
@@ -102,13 +104,13 @@ def _can_resize(state: CaseState) -> bool:
     return is_ours and not state.plan.script and len(final_state(state).live) == 2
 
 
-def _step(plan: CasePlan, parent: CaseState) -> Fingerprint:
-    margin, capture = parent.threshold(parent.rules), parent.capture
-    return Fingerprint(
-        variants=plan.variants,
-        capture=capture,
+def _trial(plan: CasePlan, parent: CaseState) -> tuple[CasePlan, Fingerprint]:
+    trial = remade(plan, partial(dataclasses.replace, is_trial=True))
+    return dataclasses.replace(trial, params=plan.params), Fingerprint(
+        variants=trial.variants,
+        capture=parent.capture,
         processes=1,
-        margin=margin,
+        margin=parent.threshold(parent.rules),
         traces=True,
         is_peer=False,
     )

@@ -186,7 +186,7 @@ class _Worker:
         return self._drivers[entry.driver]
 
     def _open(self, case: CaseRef) -> TimedCase:
-        self._timed = None
+        self._timed, self._scope.tuning.is_hurried = None, case.is_trial
         with TRACER.set_up():
             self._timed = self._driver(case.benchmark.entry).open(case).at(case.size)
         return self._timed
@@ -201,7 +201,7 @@ class _Worker:
         return replace(reading, imported_project=True) if self._imported_project else reading
 
     def _release(self) -> Failed | protocol.Leftovers | None:
-        self._timed = None
+        self._timed, self._scope.tuning.is_hurried = None, False
         TRACER.forget_call()
         try:
             self._scope.tear_down()

@@ -90,7 +90,7 @@ def _axes(states: Sequence[CaseState]) -> Iterator[Sweep]:
 
 def _of_tensors(plan: CasePlan, shape: Sequence[int], axis: int, grown: int) -> Iterator[Sweep]:
     def at(axis: int, what: str, length: int) -> CasePlan:
-        made = _remade(plan, lambda case: case.at((axis, length)))
+        made = remade(plan, lambda case: case.at((axis, length)))
         return (
             made
             if isinstance(plan.case, TestCase)
@@ -115,7 +115,7 @@ def _of_parameter(plan: CasePlan, numbers: Sequence[int], place: int, largest: i
             name: with_numbers(text, new) if _is_sizes(text) else text
             for name, text in plan.params.items()
         }
-        return _remade(plan, partial(replace, params=params, index=None, has_own_params=True))
+        return remade(plan, partial(replace, params=params, index=None, has_own_params=True))
 
     names = [
         name if text.isdigit() else f"{name}[{at}]"
@@ -173,7 +173,7 @@ def _is_sizes(text: str) -> bool:
     return bool(re.fullmatch(r"\d{1,9}|[(\[][\d, ]+[)\]]", text))
 
 
-def _remade(plan: CasePlan, change: Callable[[CaseRef], CaseRef]) -> CasePlan:
+def remade(plan: CasePlan, change: Callable[[CaseRef], CaseRef]) -> CasePlan:
     variants = tuple(replace(each, case=each.case and change(each.case)) for each in plan.variants)
     params = variants[0].case.params if variants[0].case else {}
     return replace(

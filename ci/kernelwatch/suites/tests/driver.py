@@ -85,7 +85,7 @@ class TestsDriver(Driver):
         with TRACER.set_up():
             self._session(case.benchmark.entry)
         try:
-            with TRACER.set_up_apart(), self._tuning(hurried=True):
+            with TRACER.set_up_apart(), self._untuned():
                 self._run_test(case, observer)
         finally:  # a test that fails has still made these calls
             self.controller.report(observer.found)
@@ -105,7 +105,7 @@ class TestsDriver(Driver):
             self._paused = Call.of(callee, args, kwargs)
             paused.append(True)
             self.scope.forget_compiles()  # or the test's sizes would have tuned for the case's
-            with self._for_measuring(), self._tuning(hurried=case.is_trial):
+            with self._for_measuring():
                 self.controller.serve_case()
             self._paused = None
             pytest.skip("Its call has been measured.")
@@ -116,7 +116,7 @@ class TestsDriver(Driver):
         self._session(case.benchmark.entry)
         self.scope.watch_for_leftovers()
         try:
-            with self._tuning(hurried=True):
+            with self._untuned():
                 self._run_test(case, listener)
         finally:
             if paused:
@@ -144,8 +144,8 @@ class TestsDriver(Driver):
             if session.must_be_closed:
                 self._sessions.pop(entry).close()
 
-    def _tuning(self, *, hurried: bool) -> AbstractContextManager[None]:
-        return replacing(self.scope.tuning, "is_hurried", hurried)
+    def _untuned(self) -> AbstractContextManager[None]:
+        return replacing(self.scope.tuning, "is_hurried", True)
 
     def _session(self, entry: Entry) -> Session:
         if entry not in self._sessions:

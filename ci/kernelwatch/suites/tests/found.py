@@ -42,7 +42,6 @@ class TestCase(CaseRef):
     place: tuple[str, int] | None = None
     has_backward: bool = False
     waits: bool = False  # for the GPU, so that no graph can hold it
-    is_trial: bool = False  # it only shows whether a size is valid, and so need not be tuned
     shape: tuple[int, ...] = ()  # of its leading input, as the test makes it
 
     def at(self, size: tuple[int, int]) -> TestCase:

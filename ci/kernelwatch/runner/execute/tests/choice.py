@@ -78,7 +78,9 @@ def covering(candidates: Sequence[Candidate]) -> list[Candidate]:
         call = each.head.call
         size = call.bytes if call.bytes <= _ROOMY_BYTES else -call.bytes
         new = len(each.pieces - covered), len(each.ways - covered)
-        return bool(new[0]), any(new), all(each.sides), new[0], size > 0, new[1], size
+        # Toy widths stay toys however many rows they get, so the order of size counts most.
+        order = size.bit_length() // 4 if size > 0 else -1
+        return bool(new[0]), any(new), all(each.sides), order, *new, size
 
     while waiting and len(chosen) < _MOST_FOR_LINES:
         best = max(waiting, key=gain)

@@ -44,7 +44,7 @@ def grown_sizes(
         found: dict[int, Size | None] = {}
         replies: Mapping[tuple[Source, int], object] = dict.fromkeys(tries)
         while replies:
-            requests = {}
+            requests: dict[tuple[Source, int], Any] = {}
             for seat, reply in replies.items():
                 try:
                     requests[seat] = tries[seat].send(reply)

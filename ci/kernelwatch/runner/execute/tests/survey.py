@@ -90,8 +90,11 @@ class Survey:
         if not self.changes:
             return need is Need.UNTRIED and not (self._run.options.quick and spent > _SECONDS[need])
         budget = self._run.options.budget or self._run.config.settings.budget
-        is_lacking = self._unreached or not any(each.pieces for each in self.candidates)
-        return spent < max(_SECONDS[need], bool(is_lacking) * budget * _SHARE_OF_BUDGET)
+        # A line of a function that was reached is most often one for another platform.
+        lacks_function = any(not line for _, (_, _, line) in self._unreached)
+        if lacks_function or not any(each.pieces for each in self.candidates):
+            return spent < max(_SECONDS[need], budget * _SHARE_OF_BUDGET)
+        return spent < (max(_SECONDS.values()) if self._unreached else _SECONDS[need])
 
     def _collect(self, file: str) -> None:
         having = [side for side in self.sides if file in side.entries]
