@@ -19,6 +19,7 @@ class Footprint:
     """What one case ran. It goes by names, since later edits move the lines."""
 
     files: frozenset[str]
+    imported: frozenset[str]  # those of them that were run, and not only read
     functions: frozenset[_Name]
     timed: frozenset[_Name]  # those of the call itself
     judges: frozenset[str]  # the files of its reference, which is not traced
@@ -32,8 +33,9 @@ class Footprint:
 
         timed = functions(part for t in traces for part in (t.called, t.compiled, t.wrapped))
         ran = timed | functions(part for t in traces for part in (t.prepared, t.set_up_functions))
-        files = {file for trace in traces for file in (*trace.set_up, *trace.opened)}
-        return cls(frozenset(files.union(file for file, _ in ran)), ran, timed, frozenset(judges))
+        imported = frozenset(file for file, _ in ran).union(*(trace.set_up for trace in traces))
+        files = imported.union(*(trace.opened for trace in traces))
+        return cls(files, imported, ran, timed, frozenset(judges))
 
 
 class Save:
@@ -46,16 +48,22 @@ class Save:
         new: Path,
         footprints: Sequence[Footprint],
         is_benchmark: Callable[[str], bool],
+        *,
+        thorough: bool = False,
     ) -> None:
-        self._is_benchmark = is_benchmark
+        """If `thorough`, an edit also counts for all that could call it, as a rare path might."""
+        self._is_benchmark, self._is_thorough = is_benchmark, thorough
         self.names: set[_Name] = set()  # what was edited, and whatever uses that unseen
         self._whole: set[str] = set()  # the files of which any use counts
         self._ran = frozenset[_Name]().union(*(each.functions for each in footprints))
         used = {file for each in footprints for file in each.files if file.endswith(".py")}
         self._modules = {file: _module(old, file) for file in used}
+        imported = {file for each in footprints for file in each.imported}
         for file in files:
             if file.endswith(".py") and (old / file).is_file() and (new / file).is_file():
                 self._add(file, _module(old, file), _module(new, file))
+                # Its text was read, as by `exec`, so nothing shows which parts matter.
+                self._whole |= {file} - imported
             else:
                 self._whole |= {file, str(PurePosixPath(file).parent)}
         timed = frozenset[_Name]().union(*(each.timed for each in footprints))
@@ -80,20 +88,24 @@ class Save:
             if not (was and now):  # it may hide an inherited method, or have done so
                 self._spread(file, name)
             elif was is not now and ast.dump(was.node) != ast.dump(now.node):
+                if self._is_thorough:
+                    self._spread(file, name, is_sure=(file, name) in self._ran)
                 self._add_function(file, was)
 
     def _add_function(self, file: str, function: Function) -> None:
         # A compiler may use one without running it, and leave no line of it.
         if (function.is_kernel or function.is_constexpr) and (file, function.name) not in self._ran:
             self._spread(file, function.name)
+        elif self._is_thorough:
+            self._spread(file, function.name, is_sure=True)
         self.names.add((file, function.name))
 
-    def _spread(self, home: str, name: str) -> None:
+    def _spread(self, home: str, name: str, *, is_sure: bool = False) -> None:
         """To what mentions the name. If nothing does, a library may still look it up."""
         if (home, name) in self.names:
             return
         self.names.add((home, name))
-        word, is_used = name.rpartition(".")[2], False
+        word, is_used = name.rpartition(".")[2], is_sure
         for file, module in self._modules.items():
             is_known = file == home or (word in module.bindings and module.bindings[word].origin)
             spellings = {f".{word}", word} if is_known else {f".{word}"}

@@ -43,6 +43,7 @@ from kernelwatch.runner.reaching import note_unmeasured
 from kernelwatch.runner.searching import Range, differing_ranges, with_range
 from kernelwatch.runner.steps import Executor
 from kernelwatch.runner.summary import describe_run
+from kernelwatch.runner.unreached import Unreached
 from kernelwatch.suites.script.matching import as_recorded, matched
 from kernelwatch.verdicts.ladder import NO_PROJECT_CODE, refuse_empty_scripts, refuse_unmeasured
 from kernelwatch.verdicts.plan import FALSE_ALARM_BOUND
@@ -68,7 +69,7 @@ class Interrupted(KeyboardInterrupt):
 @dataclass(frozen=True)
 class Compared:
     comparison: Comparison
-    states: list[CaseState]  # one for each of its cases, unless head did not build
+    states: list[CaseState]  # one for each of its cases that ran
 
 
 def compare_revisions(
@@ -172,7 +173,9 @@ class _Comparer:
             plans = deal(plans, count, {})[index - 1]
         self._reserve = [plan for plan in plans if plan.case and plan.case.is_reserve]
         plans = [plan for plan in plans if plan not in self._reserve]
-        self._first = Measuring(share.take(plans) if share else plans, policy)
+        plans = share.take(plans) if share else plans
+        self._unreached = Unreached(run, sources, plans)
+        self._first = Measuring([p for p in plans if p not in self._unreached.plans], policy)
         self._rounds, self._plans = [self._first], list(self._first.states)
         self._own_copies: dict[CasePlan, CasePlan] = {}
         self._listed, self._late_checks = (head, base), dict[CasePlan, LateCheck]()
@@ -184,7 +187,7 @@ class _Comparer:
             self._follow_edits()
         if self._reserve:
             self._measure_reserve()
-        if self._searches and not self._run.budget.is_spent:
+        if self._searches and self._plans and not self._run.budget.is_spent:
             self._search_sizes()
         for plan in self._plans:
             base = self._state(plan)[0].base
@@ -297,7 +300,12 @@ class _Comparer:
             rechecks = zip((plan.recheck for plan in self._plans), report.cases, strict=True)
             cases += [(final_state(self._state(plan)[0]), case) for plan, case in rechecks if plan]
             note_unmeasured(report, run, self._gate, self._sources, cases, is_shard=self._is_shard)
-        report.device = describe_run(run, self._executor, states)
+        report.device = describe_run(run, self._executor, states) or self._unreached.device
+        report.cases += map(self._unreached.case_of, self._unreached.plans)
+        if self._unreached.plans:
+            report.cases.sort(key=lambda case: case.name)
+        if not was_stopped:
+            self._unreached.keep([self._state(plan)[0] for plan in self._plans], report.device)
         report.duration = round(run.budget.elapsed, 1)
         report.warnings += run.notices
         heads = [(s.head.first, s.is_peer) for s in states if s.head and s.head.first]

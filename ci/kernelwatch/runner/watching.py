@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import itertools
-import os
 import shutil
 from collections.abc import Sequence
 from dataclasses import replace
@@ -23,6 +22,7 @@ from kernelwatch.runner.execute.processes import KeptServer
 from kernelwatch.runner.options import RunOptions
 from kernelwatch.runner.plan.shares import Share, prepare
 from kernelwatch.runner.plan.sources import Sources
+from kernelwatch.runner.unreached import footprint_of
 from kernelwatch.verdicts.ladder import NOTHING_MEASURED
 from kernelwatch_reports.comparison import Comparison, case_label
 
@@ -86,10 +86,8 @@ class Watch:
         head, base = self._sources.head.checkout.root, self._sources.base.checkout.root
         for state in self._compared.states:
             side = state.head
-            if side and not side.failure and (traces := state.traces(side)):
-                readings = (r for each in state.samples for r in each.readings(side.variant))
-                judges = (os.path.relpath(f, head) for r in readings for f in r.reference_files)
-                self._footprints[state.plan.label] = Footprint.of(traces, head, judges)
+            if side and not side.failure and state.traces(side):
+                self._footprints[state.plan.label] = footprint_of(state, side)
         for folder in set(self._server.folder.glob("save-*")) - {head.parent, base.parent}:
             shutil.rmtree(folder, ignore_errors=True)
 

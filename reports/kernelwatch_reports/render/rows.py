@@ -170,8 +170,8 @@ def mark_legend(cases: list[Case]) -> list[str]:
 
 
 def _change(case: Case) -> tuple[str, str]:
-    if case.identical:
-        return "identical", ""
+    if case.identical or case.unreached:
+        return "identical" if case.identical else "not reached", ""
     if case.ratio is None or not is_ratio(case.ratio):
         return worded(case.verdict, case.is_speed), ""
     if case.verdict in ("slower", "faster"):

@@ -22,7 +22,7 @@ from kernelwatch.suites.edits.names import Names, Part, read
 from kernelwatch.suites.edits.observed import Observed, TracedParts
 from kernelwatch.suites.source import Files, Source
 
-_FOR_PEOPLE = (".md", ".rst", ".html", ".pdf", ".png", ".svg", ".ipynb", ".gitignore")
+FOR_PEOPLE = (".md", ".rst", ".html", ".pdf", ".png", ".svg", ".ipynb", ".gitignore")
 _NUMBER = re.compile(r"(?<![\w-])(?:-D)?(\w+)\s*[:?]?=\s*\d+\b")  # that a name is set to
 _WITH_PARAMS = NOT_MEASURED - {"params"}
 
@@ -180,7 +180,7 @@ class Edits:
         for file in self.changed - self._names.loaded - self._names.read_files:
             is_near, is_python = traced.case.is_near(file), file.endswith(".py")
             may_be_read = is_near + traced.starts_program > is_python
-            if may_be_read and not file.endswith((*_FOR_PEOPLE, *NATIVE_ENDINGS)):
+            if may_be_read and not file.endswith((*FOR_PEOPLE, *NATIVE_ENDINGS)):
                 yield file
 
     def _find_difference(self, part: Part, ignored: Set[str]) -> bool:

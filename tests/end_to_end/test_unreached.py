@@ -1,0 +1,88 @@
+"""Cases that earlier traces show a change not to reach are listed, but do not run."""
+
+import pytest
+
+from support.in_process import InProcessProject
+
+FILES = {
+    "toy/__init__.py": "",
+    "toy/sizes.py": "SCALE = 1\n",
+    "toy/table.json": "1",
+    "toy/text.py": "def cost():\n    return 1\n",
+    "toy/ops.py": """
+import pathlib
+from toy import sizes
+
+def first():
+    return 1
+
+def rare():
+    return 1
+
+def second(calls=[]):
+    calls.append(0)
+    return rare() if len(calls) > 1000 else sizes.SCALE
+
+def third():
+    exec(pathlib.Path(__file__).with_name("text.py").read_text(), names := {})
+    return names["cost"]()
+""",
+    "benchmarks/b.py": """
+from toy import ops
+def track_first(): return ops.first()
+def track_second(): return ops.second()
+def track_third(): return ops.third()
+""",
+}
+ALL = {"first", "second", "third"}
+
+
+def edited(file, old, new):
+    assert old in FILES[file]
+    return {file: FILES[file].replace(old, new)}
+
+
+@pytest.fixture
+def project(tmp_path):
+    project = InProcessProject(tmp_path).pull_request(FILES, {"README.md": "Words."})
+    assert ran(project.continuous()) == ALL  # there is no evidence yet
+    return project
+
+
+def ran(run):
+    assert len(run.cases) == 3, run.stderr
+    return {name.removeprefix("b.track_") for name, c in run.cases.items() if not c["unreached"]}
+
+
+CHANGES = {
+    "a comment": (edited("toy/ops.py", "def first():", "# Why.\ndef first():"), set()),
+    "one function": (
+        edited("toy/ops.py", "first():\n    return 1", "first():\n    return 2"),
+        {"first"},
+    ),
+    "a rare path": (
+        edited("toy/ops.py", "rare():\n    return 1", "rare():\n    return 2"),
+        {"second"},
+    ),
+    "a constant elsewhere": (edited("toy/sizes.py", "1", "2"), {"second"}),
+    "a file that is read as text": (edited("toy/text.py", "1", "2"), {"third"}),
+    "what an import does": ({"toy/sizes.py": "SCALE = 1\nimport gc\ngc.collect()\n"}, ALL),
+    "data that native code might read": (edited("toy/table.json", "1", "2"), ALL),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_only_the_cases_that_a_change_may_reach_run_again(project, change):
+    files, expected = CHANGES[change]
+    project.commit(files)
+    assert ran(project.continuous()) == expected
+
+
+def test_a_slowdown_still_blocks_and_the_evidence_serves_the_next_base(project):
+    project.commit(CHANGES["one function"][0])
+    run = project.continuous()
+    assert (run.status, run.verdicts["b.track_first"]) == (1, "slower")
+    assert "2 cases did not run" in " ".join(run.stdout.split())
+    project.commit(CHANGES["a constant elsewhere"][0])
+    assert ran(project.continuous("HEAD~1", "HEAD")) == {"second"}
+    assert ran(project.continuous("HEAD~1", "HEAD", "--measure-all")) == ALL
