@@ -132,9 +132,7 @@ class Case(Struct, kw_only=True):
     metrics: list[Metric] = []
     reproduce: str | None = None
     identical: bool = False  # both sides give the GPU the same work, and it is `unchanged`
-    unreached: bool = (
-        False  # it did not run, as an earlier trace shows the change to miss it
-    )
+    unreached: bool = False  # it did not run, as an earlier trace shows the change to miss it
     measured_because: str | None = None  # why its fingerprints did not spare it the waves
     renamed_from: str | None = None  # the benchmark's name on base, if that was another
     dropped: bool = False  # head no longer has this benchmark, so base's copy of it was used

@@ -67,6 +67,10 @@ CHANGES = {
     "a constant elsewhere": (edited("toy/sizes.py", "1", "2"), {"second"}),
     "a file that is read as text": (edited("toy/text.py", "1", "2"), {"third"}),
     "what an import does": ({"toy/sizes.py": "SCALE = 1\nimport gc\ngc.collect()\n"}, ALL),
+    "a new import": (
+        {"toy/sizes.py": "from toy.new import SCALE\n", "toy/new.py": "SCALE = 1\n"},
+        ALL,
+    ),
     "data that native code might read": (edited("toy/table.json", "1", "2"), ALL),
 }
 

@@ -61,7 +61,7 @@ class InProcessExecutor(FakeExecutor):
     def __init__(self, workers):
         super().__init__(self._answer)
         self._setup_of, self._modules = cache(workers.setup), {}
-        self._device = describe_device(False)
+        self._device, self.workers = describe_device(False), workers
 
     def list_cases(self, *sources):
         return list(map(self._list, sources))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -76,7 +77,12 @@ class Save:
         return bool(files or self.names & footprint.functions)
 
     def _add(self, file: str, old: Module, new: Module) -> None:
-        if [each.text for each in old.actions] != [each.text for each in new.actions]:
+        # Importing a module for the first time, or no longer, can change anything.
+        imports = [{b.origin for b in m.bindings.values() if b.origin} for m in (old, new)]
+        others = (m for name, m in self._modules.items() if name != file)
+        usual = {b.origin for m in others for b in m.bindings.values()} | sys.stdlib_module_names
+        actions = [[each.text for each in m.actions] for m in (old, new)]
+        if actions[0] != actions[1] or (imports[0] ^ imports[1]) - usual:
             self._whole.add(file)
         texts = [{(name, each.text) for name, each in m.bindings.items()} for m in (old, new)]
         for name, _ in texts[0] ^ texts[1]:
