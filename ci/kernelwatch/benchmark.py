@@ -14,8 +14,8 @@ from kernelwatch.timing.hardware import gpu_available
 if TYPE_CHECKING:
     from kernelwatch.timing.workload import Workload
 
-# Part of every benchmark's version. Raise it when a change to the timers moves their readings.
-TIMER_REVISION = 1
+# Part of every benchmark's version. Another would make asv drop all earlier results.
+_SALT = "timer 1"
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Baseline:
 class _Version:
     def __get__(self, instance: object, owner: type) -> str:
         authors = [c for c in owner.__mro__ if c not in KernelBenchmark.__mro__]
-        return source_hash(authors, salt=f"timer {TIMER_REVISION}")
+        return source_hash(authors, salt=_SALT)
 
 
 class KernelBenchmark(abc.ABC):  # noqa: B024

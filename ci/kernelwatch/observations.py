@@ -17,6 +17,7 @@ WORST_PART = 10
 GROSS_NOISE = 4
 
 OUTPUT, GRADIENT, LEAF = "output", "the gradient of ", "(leaf "  # how paths begin
+OWN_VALUES, CONTROL_VALUES = "its own values", "halved values"  # neither is hard for any kernel
 
 
 class TensorPath(tuple[str, ...]):
@@ -73,6 +74,21 @@ class Sketch:
     # How far other random numbers or roundings move `sums`: all together, and the furthest one.
     scatter: float = 0.0
     block_scatter: float = 0.0
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    """One output beside its truth. The sums are a sketch's, and the last three are relative."""
+
+    sums: Sequence[float]
+    true_sums: Sequence[float]
+    norm: float  # the truth's
+    is_finite: bool  # wherever the truth is
+    has_specials: bool  # NaN or infinity
+    has_truth: bool  # False if the call had to stand for its own
+    roughness: float  # how far the truth is from a straight line, as the inputs move a little
+    least: float  # the rise in its error that rounding or another order of a sum may cause
+    tolerance: float
 
 
 @dataclass

@@ -35,9 +35,15 @@ class Device(Struct, kw_only=True):
 
     kind: Literal["gpu", "cpu"]
     name: str
-    versions: dict[str, str] = {}  # python, torch, triton, driver
+    versions: dict[str, str] = {}  # python, torch, triton, driver, and kernelwatch's timer
     bandwidth_ceiling: float | None = None
     flops_ceilings: dict[str, float] = {}  # by arithmetic: "bf16", "fp8"
+
+    @property
+    def software(self) -> dict[str, str]:
+        """The versions, with that of the first timer, which no record states."""
+        is_ours = self.kind == "gpu" and "torch" in self.versions
+        return {"timer": "1", **self.versions} if is_ours else self.versions
 
 
 class Work(Struct, kw_only=True):

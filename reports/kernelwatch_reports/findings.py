@@ -239,7 +239,7 @@ def _of_metrics(case: Case) -> Iterator[Finding]:
     for metric in case.metrics:
         factor = _factor(metric.ratio)
         if metric.minor and not metric.blocking:
-            if metric.verdict == "slower":
+            if metric.verdict == "slower" and case.verdict != "slower":
                 yield Finding(Kind.METRIC_MINOR, case, metric, factor)
         elif metric.verdict == "slower":
             kind = Kind.TRADE if case.verdict == "faster" else Kind.METRIC_WORSE
@@ -248,8 +248,8 @@ def _of_metrics(case: Case) -> Iterator[Finding]:
             yield Finding(Kind.METRIC_BETTER, case, metric, factor)
         elif (
             metric.verdict == "inconclusive"
-            and is_ratio(metric.ratio)
-            and metric.ratio >= _LARGE_METRIC
+            and metric.head > metric.base
+            and factor >= (_LARGE if metric.blocking else _LARGE_METRIC)
         ):
             yield Finding(Kind.METRIC_MAYBE_WORSE, case, metric, factor)
 

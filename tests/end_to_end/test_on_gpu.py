@@ -149,10 +149,10 @@ def test_a_slower_case_shows_both_sides_kernels(run):
     assert "LDG.E" in after["code_diffs"]["SASS"]
 
 
-def test_peak_memory_is_reported_but_does_not_block(run):
+def test_twice_the_peak_memory_blocks(run):
     (memory,) = [m for m in case(run, "retiled")["metrics"] if m["name"] == "peak_memory"]
     assert (memory["base"], memory["head"]) == (4 << 23, 8 << 23)
-    assert (memory["verdict"], memory["blocking"]) == ("slower", False)
+    assert (memory["verdict"], memory["blocking"]) == ("slower", True)
 
 
 def test_a_head_that_cannot_be_captured_is_reported_and_timed_with_events(run):

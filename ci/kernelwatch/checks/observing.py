@@ -35,7 +35,7 @@ def observe_outputs(trials: Trials, *, thorough: bool) -> None:
     of_halves: Named = {}
     if is_alone:
         with unless_refused():
-            of_halves = _results(trials, 0, change=halved)
+            of_halves = results_of(trials, 0, change=halved)
 
     def tolerance(output: torch.Tensor) -> float:
         given = workload.tolerance
@@ -44,14 +44,14 @@ def observe_outputs(trials: Trials, *, thorough: bool) -> None:
 
     firsts = []
     for number in range(2 if is_alone and not workload.fixed_inputs else 1):
-        first, second = _results(trials, number), _results(trials, number, POISON)
+        first, second = results_of(trials, number), results_of(trials, number, POISON)
         common = [name for name in first if name in second]
         seen.outputs.append({n: sketch(first[n], second[n], tolerance(first[n])) for n in common})
         firsts.append(first)
         del second
     if is_alone:
         for number in repeats(len(firsts), trials):
-            later, sketches = _results(trials, number), seen.outputs[number]
+            later, sketches = results_of(trials, number), seen.outputs[number]
             for name in sketches.keys() & later.keys():
                 sketches[name] = with_repeat(sketches[name], firsts[number][name], later[name])
         seen.follows_inputs = _follows_inputs(seen.outputs[0], firsts[0], of_halves)
@@ -69,7 +69,7 @@ def _vary(trials: Trials, number: int, first: Named, change: Change | None) -> N
     """
     started, sketches = time.perf_counter(), trials.seen.outputs[number]
     for seed in range(1, _MOST_VARIATIONS + 1):
-        varied = _results(trials, number, change=change, seed=seed)
+        varied = results_of(trials, number, change=change, seed=seed)
         for name in sketches.keys() & varied.keys():
             share = _SHARE_FOR_INTEGERS if change and not first[name].is_floating_point() else 1
             sketches[name] = with_variation(sketches[name], first[name], varied[name], share)
@@ -77,11 +77,17 @@ def _vary(trials: Trials, number: int, first: Named, change: Change | None) -> N
             break
 
 
-def _results(
-    trials: Trials, number: int, fill: int = 0, *, change: Change | None = None, seed: int = 0
+def results_of(
+    trials: Trials,
+    number: int,
+    fill: int = 0,
+    *,
+    change: Change | None = None,
+    then: Change | None = None,
+    seed: int = 0,
 ) -> Named:
     """What a call returns, the inputs that it writes, and the gradients that it leaves."""
-    with trials.calling(number, fill, change=change, seed=seed) as trial:
+    with trials.calling(number, fill, change=change, then=then, seed=seed) as trial:
         found = named_tensors({OUTPUT: trial.returned}, results=True)
         tensors, written = trial.given.tensors | trial.written, trials.seen.written
         if trials.workload.reference is not None and trial.returned is not None:

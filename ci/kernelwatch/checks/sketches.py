@@ -46,6 +46,11 @@ def sketch(first: torch.Tensor, second: torch.Tensor, tolerance: float) -> Sketc
     return with_repeat(made, first, second if unwritten is None else mix(unwritten, first, second))
 
 
+def summed(tensor: torch.Tensor) -> list[Sequence[float]]:
+    """A sketch's sums, norms and specials."""
+    return [array("d", row) for row in _figures(tensor, None, block_size(tensor.numel()))[:3]]
+
+
 @cache
 def _zeros(count: int) -> Sequence[float]:
     """Shared, so that a process sends them once however many outputs it has."""

@@ -1,10 +1,11 @@
 """Untimed calls on unspoilt inputs, watched for what they return and for what else they write."""
 
+import copy
 import time
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Number
 from types import BuiltinFunctionType, FunctionType
 from typing import Any
@@ -26,6 +27,7 @@ from kernelwatch.tensors.contents import (
     block_checksums,
     block_size,
     size_of,
+    swapped,
     without_repeats,
 )
 from kernelwatch.tensors.walking import Named, leaves_behind, named_tensors, walk
@@ -34,6 +36,7 @@ from kernelwatch.timing.workload import Inputs, Workload, seed_everything
 
 _State = dict[TensorPath, torch.Tensor]  # each input's checksums
 Change = Callable[[torch.Tensor], torch.Tensor]  # of an input's values
+Widening = Callable[[Named], list[tuple[torch.Tensor, torch.Tensor]]]  # each with its stand-in
 
 CALL_SEED = 1000  # not the inputs', or a call's random numbers would be the same as theirs
 # From each count of calls on, the repeats end once they have taken this many seconds.
@@ -76,6 +79,13 @@ class Trials:
         self._reusable: dict[int, InputSet] = {}
         self._fixed, self._deferred = Copies(), DeferredWork()
         self._gradients: list[tuple[torch.Tensor, torch.Tensor | None]] = []
+        self._widening: Widening | None = None
+
+    def through(self, call: Callable[..., Any], widening: Widening | None = None) -> "Trials":
+        """The same trials of another function, or in wider types."""
+        twin = copy.copy(self)
+        twin.workload, twin._widening = replace(self.workload, call=call), widening
+        return twin
 
     @contextmanager
     def keeping_fixed_inputs(self) -> Iterator[None]:
@@ -94,15 +104,25 @@ class Trials:
 
     @contextmanager
     def calling(
-        self, number: int, fill: int, *, change: Change | None = None, seed: int = 0
+        self,
+        number: int,
+        fill: int,
+        *,
+        change: Change | None = None,
+        then: Change | None = None,
+        seed: int = 0,
     ) -> Iterator[Trial]:
         """A call on that input set, whose result holds within the context. Raises StrayWrite.
 
         Whatever the call allocates is first filled with the byte `fill`. Each `seed` gives the
-        call other random numbers.
+        call other random numbers. `then` is a second change, made after any widening.
         """
         given = self._reusable.pop(number, None) or self._make(number)
-        with _changing(given, change) as used:
+        with (
+            _changing(given, change) as changed_set,
+            self._widened(changed_set) as wide,
+            _changing(wide, then) as used,
+        ):
             returned = self._guarded_call(used, fill, seed)
             tensors = self._tensors_in(used.inputs)
             after = _state_of(tensors)
@@ -126,6 +146,14 @@ class Trials:
         is_intact = not _changed_blocks(given.state, _state_of(given.tensors))
         if is_intact and self._can_reuse(given):
             self._reusable[number] = given
+
+    @contextmanager
+    def _widened(self, given: InputSet) -> Iterator[InputSet]:
+        if self._widening is None:
+            yield given
+            return
+        with swapped(self._widening(given.tensors)):
+            yield replace(given, state=_state_of(given.tensors))
 
     def _make(self, number: int) -> InputSet:
         if self.has_large_inputs:
@@ -233,8 +261,8 @@ def _changing(given: InputSet, change: Change | None) -> Iterator[InputSet]:
     copies = Copies(floats, _MOST_KEPT_BYTES)
     try:
         with torch.inference_mode():
-            for tensor, copy in copies.pairs:
-                tensor.copy_(change(copy))
+            for tensor, values in copies.pairs:
+                tensor.copy_(change(values))
         yield InputSet(given.number, given.inputs, given.tensors, _state_of(given.tensors))
     finally:
         copies.put_back()

@@ -237,7 +237,7 @@ def _differences(pairs: list[tuple[_Track, _Track]], unpaired: list[str]) -> Ite
                 message=f"The results come from different hardware: {old} on base, {new} on head.",
                 remedy="A change may be the machine's. Measure both on one.",
             )
-        versions = (t.newest.device.versions if t.newest.device else {} for t in (was, now))
+        versions = (t.newest.device.software if t.newest.device else {} for t in (was, now))
         if changes := version_changes(*versions):
             yield Notice(message=f"The software differs too: {', '.join(changes)}.")
     if unpaired:

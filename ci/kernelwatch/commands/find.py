@@ -62,7 +62,7 @@ def paired(config: Config, options: RunOptions) -> Measure:
     def measure(base: str, head: str, labels: Sequence[str] | None) -> list[Case]:
         say(f"Measuring {head[:8]} against {base[:8]}")
         patterns = options.patterns if labels is None else exactly(labels)
-        run = replace(options, patterns=patterns, baselines=False, explain=False)
+        run = replace(options, patterns=patterns, baselines=False, explain=False, probes=False)
         try:
             cases = compare_revisions(config, base, head, run).comparison.cases
         except UserError as error:

@@ -24,7 +24,7 @@ from kernelwatch.runner.execute.workers import Workers
 from kernelwatch.runner.options import RunOptions
 from kernelwatch.runner.plan.selection import nothing_selected
 from kernelwatch.runner.plan.sources import HeadDoesNotBuild, Sources, source_alone
-from kernelwatch.runner.steps import Extras, Samples, Tracing
+from kernelwatch.runner.steps import Found, Samples, Tracing
 from kernelwatch.suites.edits.observed import Observed
 from kernelwatch.suites.edits.roles import Edits
 from kernelwatch.suites.source import Source
@@ -115,7 +115,7 @@ def _with_helpers_lent(executor: ProcessExecutor, sources: Sources, case: CaseRe
     traces: list[tuple[Path, Trace]] = []
     plan = CasePlan(name="", params={}, variants=(head,), rules=rules, base_rules=rules)
 
-    def keep(_: CasePlan, found: Samples | Extras) -> None:
+    def keep(_: CasePlan, found: Found) -> None:
         readings = found.readings(head) if isinstance(found, Samples) else []
         traces.extend((sources.head.root, each.trace) for each in readings if each.trace)
 

@@ -106,6 +106,10 @@ class _Recorder:
         if due and self._sound:
             pull_or_warn(self._config, [self._sound])
         options = replace(request.options, recorded_names=recorded_names(self._config))
+        first = None if self._sound == wanted[0] else self._sound
+        options = replace(
+            options, earlier_commits=dict(zip(wanted, [first, *wanted], strict=False))
+        )
         with closing(self._measure(due, options, budget, announce)) as outcomes:
             for commit, measured in outcomes:
                 held.append((commit, measured))

@@ -36,7 +36,7 @@ def watch(
 ) -> int:
     """Runs until it is interrupted, and returns the exit status of the latest verdict."""
     repository, ignored, status = load().repository, out.resolve(), 2
-    run, has_reported = replace(run, baselines=False, explain=False), False
+    run, has_reported = replace(run, baselines=False, explain=False, probes=False), False
     with keeping_server(even_without_gpu=True) as server, suppress(KeyboardInterrupt):
         watching, stamps = Watch(server, ignored), _stamps(repository, ignored)
         while True:

@@ -15,7 +15,7 @@ VariableName = Annotated[str, Meta(pattern=r"^[^=\x00]+\Z")]
 VariableValue = Annotated[str, Meta(pattern=r"^[^\x00]*\Z")]
 # The findings that `block_on` and `allow` can name, and those that block if neither does.
 FINDING_NAMES = (*(metric.name for metric in METRICS), "lost", "output", "unmeasured")
-_BLOCKING_BY_DEFAULT = ("output",)
+_BLOCKING_BY_DEFAULT = (*(metric.name for metric in METRICS if metric.blocks), "output")
 if TYPE_CHECKING:
     FindingName = str
     ArchitectureName = str

@@ -47,7 +47,7 @@ def build_track(
         speedups[column.speedup_rows] = column.speedups
         speedup_points[column.speedup_rows] = point
         if header.device:
-            versions[point] = header.device.versions
+            versions[point] = header.device.software
         if header.failure:
             failures[point] = shorten(header.failure.message, _MAX_REASON)
         elif column.whole:

@@ -376,3 +376,75 @@ def versions_of(arrays: list[Any]) -> list[int]:
 
 def is_unreal(array: Any) -> bool:
     return getattr(array, "is_meta", False) or type(array).__name__ == "FakeTensor"
+
+
+def base_of(tensor: Any) -> Any:
+    """The tensor that it is a view of, or else itself."""
+    return tensor if tensor._base is None else tensor._base
+
+
+def can_watch() -> bool:
+    """Before version 2.8, watching operators makes compiled code run eagerly."""
+    mode = import_module("torch.utils._python_dispatch").TorchDispatchMode
+    return hasattr(mode, "ignore_compile_internals") or not dynamo_has_work_to_forget()
+
+
+@contextmanager
+def before_each_sync(action: Callable[[], None]) -> Iterator[None]:
+    """Torch warns of its operators' waits, but not of those that are asked for by name."""
+    torch, is_counted = _torch(), False
+    waits = {
+        "_cuda_synchronize": [torch._C],
+        "_accelerator_synchronizeDevice": [torch._C],
+        "synchronize": [torch.cuda.Event, torch.cuda.Stream],
+    }
+
+    def after_action(wait: Callable[..., Any]) -> Callable[..., Any]:
+        def act_then_wait(*args: Any) -> Any:
+            nonlocal is_counted
+            action()
+            is_counted = True
+            try:
+                return wait(*args)
+            finally:
+                is_counted = False
+
+        return act_then_wait
+
+    def show(message: Any, *_: Any) -> None:
+        if "called a synchronizing" in str(message) and not is_counted:
+            action()
+
+    with warnings.catch_warnings(), ExitStack() as restore:
+        warnings.simplefilter("always")
+        warnings.showwarning = show  # type: ignore[assignment]
+        for name, owners in waits.items():
+            for owner in (owner for owner in owners if hasattr(owner, name)):
+                restore.enter_context(replacing(owner, name, after_action(getattr(owner, name))))
+        restore.callback(torch.cuda.set_sync_debug_mode, torch.cuda.get_sync_debug_mode())
+        torch.cuda.set_sync_debug_mode("warn")
+        yield
+
+
+def precision_settings() -> dict[str, float]:
+    """The rounding that each of the process's settings lets torch's own products use."""
+    torch = _torch()
+    matmul, exact = torch.backends.cuda.matmul, 2.0**-24
+    try:
+        level = torch.get_float32_matmul_precision()
+    except RuntimeError:  # the newer switch was used
+        level = "highest"
+    level = "high" if level == "highest" and _is_tf32(matmul) else level
+    switches = {
+        "allow_fp16_accumulation": 2.0**-11,
+        "allow_fp16_reduced_precision_reduction": 2.0**-11,
+        "allow_bf16_reduced_precision_reduction": 2.0**-8,
+    }
+    return {
+        "float32_matmul_precision": {"high": 2.0**-11, "medium": 2.0**-8}.get(level, exact),
+        **{name: unit if getattr(matmul, name, 0) else exact for name, unit in switches.items()},
+    }
+
+
+def _is_tf32(matmul: Any) -> bool:
+    return getattr(matmul, "fp32_precision", None) == "tf32"

@@ -1,10 +1,12 @@
 """Triton's private names, from version 3.2 on."""
 
+import inspect
 import os
 import re
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from importlib import import_module
 from types import FrameType
 from typing import Any
 
@@ -123,3 +125,74 @@ def launch_settings(kernel: Any) -> list[Any]:
 def timed_functions(autotuner: Any, config: Any) -> list[Any]:
     """What a trial runs besides the kernel."""
     return [config.pre_hook, autotuner.pre_hook, autotuner.post_hook, autotuner.do_bench]
+
+
+@contextmanager
+def after_each_build(action: Callable[[Any], None]) -> Iterator[None]:
+    """`action` gets each kernel that the process lacked, whether or not a cache on disk had it."""
+    if _COMPILER not in sys.modules:
+        yield
+        return
+    compiled = sys.modules[_COMPILER].CompiledKernel
+    load = compiled.__init__
+
+    def load_then_act(kernel: Any, *args: Any, **kwargs: Any) -> None:
+        load(kernel, *args, **kwargs)
+        action(kernel)
+
+    with replacing(compiled, "__init__", load_then_act):
+        yield
+
+
+@contextmanager
+def without_tuning(action: Callable[[str, dict[str, Any]], None]) -> Iterator[None]:
+    """An autotuner that meets a new key keeps an earlier choice, and `action` gets that key."""
+    if AUTOTUNER not in sys.modules:
+        yield
+        return
+    autotuner = sys.modules[AUTOTUNER].Autotuner
+    prune = autotuner.prune_configs
+
+    def choose(tuner: Any, options: dict[str, Any]) -> list[Any]:
+        restore.enter_context(replacing(tuner, "cache", dict(tuner.cache)))
+        given, configs = tuner.nargs | options, prune(tuner, options)
+        action(tuner.base_fn.__name__, {name: given.get(name) for name in tuner.keys})
+        return [next((each for each in tuner.cache.values() if each in configs), configs[0])]
+
+    with ExitStack() as restore:
+        restore.enter_context(replacing(autotuner, "prune_configs", choose))
+        restore.enter_context(replacing(autotuner, "_bench", lambda *_, **__: [0.0] * 3))
+        yield
+
+
+@contextmanager
+def starting_afresh() -> Iterator[list[float]]:
+    """Each kernel and autotuner forgets what it has in memory, when it is next launched.
+
+    A tuner compiles and runs each config, but the list gets the seconds for which it would then
+    time it. They are fixed, and other processes on the GPU would only stretch them.
+    """
+    seen, spared = set[int](), list[float]()
+
+    def call_once(call: Callable[[], Any], **_: Any) -> list[float]:
+        call()
+        spans = inspect.signature(import_module("triton.testing").do_bench).parameters
+        spared.append((spans["warmup"].default + spans["rep"].default) / 1e3)
+        return [0.0] * 3
+
+    def afresh(run: Callable[..., Any]) -> Callable[..., Any]:
+        def forget_then_run(kernel: Any, *args: Any, **kwargs: Any) -> Any:
+            if id(kernel) not in seen:
+                seen.add(id(kernel))
+                (getattr(kernel, "device_caches", None) or getattr(kernel, "cache", {})).clear()
+                if hasattr(kernel, "configs") and len(kernel.configs) > 1:
+                    restore.enter_context(replacing(kernel, "do_bench", call_once))
+            return run(kernel, *args, **kwargs)
+
+        return forget_then_run
+
+    with ExitStack() as restore:
+        for module, name in (("triton.runtime.jit", "JITFunction"), (AUTOTUNER, "Autotuner")):
+            if kind := getattr(sys.modules.get(module), name, None):
+                restore.enter_context(replacing(kind, "run", afresh(kind.run)))
+        yield spared

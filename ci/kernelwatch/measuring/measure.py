@@ -1,23 +1,25 @@
 """Measuring one workload in this process. Importing this module imports torch."""
 
-import gc
 import statistics
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import replace
 
 from kernelwatch.checks import Checking
 from kernelwatch.checks.after_timing import check_timed_outputs
 from kernelwatch.checks.before_timing import Around, Check, check_output, checking_first_call
 from kernelwatch.fingerprints.taking import take_fingerprint
+from kernelwatch.measuring.probing import offer
 from kernelwatch.measuring.reading import Reading, finite_samples
-from kernelwatch.metrics import METRICS, MetricKind
-from kernelwatch.tensors.walking import layouts_of
+from kernelwatch.metrics import SAMPLED
+from kernelwatch.metrics.kinds import SampledMetric
+from kernelwatch.tensors.contents import size_of
+from kernelwatch.tensors.walking import layouts_of, named_tensors
 from kernelwatch.timing import hardware
 from kernelwatch.timing.errors import NotCapturable
 from kernelwatch.timing.stalls import mean_of_calls
 from kernelwatch.timing.timers import build_timer
-from kernelwatch.timing.workload import Workload
+from kernelwatch.timing.workload import Workload, collector_paused
 from kernelwatch.tracing.tracer import TRACER
 
 Warn = Callable[[NotCapturable], object]
@@ -58,6 +60,7 @@ class Measurer:
         A call that no graph can hold raises NotCapturable, since all sides must change timers
         together. `fall_back`, if given, is told instead, and the call is timed with events.
         """
+        offer(workload)
         self._is_brief, self._check = brief, Check()
         self._samples: list[float] = []
         self._means: list[float] = []
@@ -91,7 +94,7 @@ class Measurer:
         self._means.append(self._timer.mean)
         return self._samples[-1]
 
-    def probe(self, metric: MetricKind, rough_time: float) -> float | None:
+    def probe(self, metric: SampledMetric, rough_time: float) -> float | None:
         """Makes one more try, and returns the figure that all so far give."""
         tries = self._tries.setdefault(metric.name, [])
         with collector_paused():
@@ -117,7 +120,7 @@ class Measurer:
         samples, check, rotation = finite_samples(self._samples), self._check, self._rotation
         self.end_sampling()
         tries = max(len(samples) // _SAMPLES_A_TRY, 1) if rough_time is None else 1
-        for metric in [each for each in METRICS if each.name not in self._tries] * tries:
+        for metric in [each for each in SAMPLED if each.name not in self._tries] * tries:
             self.probe(metric, rough_time or _ASSUMED_TIME)
         # A fingerprint shows the host's rarer paths, and other lanes may be at work by now.
         mean = statistics.fmean(self._means)
@@ -134,6 +137,7 @@ class Measurer:
             coarser_than_reference=check.coarser,
             default_tolerances=check.default_tolerances,
             inputs=layouts_of(rotation.workload.named(rotation.sets[0])),
+            input_bytes=sum(map(size_of, named_tensors({"": rotation.sets[0]}).values())),
             seen=check.seen,
             notes=check.notes,
             fingerprint=self.fingerprint,
@@ -144,14 +148,3 @@ class Measurer:
 def usual(tries: list[float]) -> float:
     """A low one, as a disturbance only adds. Not the lowest of many, which no twin could match."""
     return sorted(tries)[(len(tries) - 1) // 3]
-
-
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()

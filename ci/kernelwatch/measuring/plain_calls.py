@@ -11,6 +11,7 @@ from dataclasses import replace
 from typing import Any
 
 from kernelwatch.checks import Checking
+from kernelwatch.measuring.probing import offer
 from kernelwatch.measuring.reading import Reading
 from kernelwatch.observations import OUTPUT, Observation
 from kernelwatch.timing.hardware import cuda_in_use, gpu_available
@@ -66,6 +67,7 @@ class PlainCheck:
                 fixed_inputs=True,
                 input_names=("args", "kwargs", *held),
             )
+            offer(workload)
             # Guard bytes would start CUDA, in a process that measures the processor.
             may_guard = cuda_in_use() or not gpu_available()
             is_thorough = self._checking is Checking.THOROUGH

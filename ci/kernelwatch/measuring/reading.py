@@ -19,12 +19,13 @@ class Reading:
     timer: str
     device: dict[str, Any]
     work: dict[str, Any] = field(default_factory=dict)
-    metrics: dict[str, float] = field(default_factory=dict)  # those of `METRICS` that apply
+    metrics: dict[str, float] = field(default_factory=dict)  # those of `SAMPLED` that apply
     wrong: str | None = None
     coarser_than_reference: str | None = None  # how the output's dtype is
     default_tolerances: tuple[float, ...] = ()  # of the outputs that a reference checked
     imported_project: bool = False
     inputs: Layouts | None = None
+    input_bytes: int = 0
     seen: Observation | None = None  # by the process that checked the output
     notes: list[str] = field(default_factory=list)  # on what could not be checked
     reference_hash: str | None = None

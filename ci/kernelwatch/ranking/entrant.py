@@ -15,7 +15,6 @@ from kernelwatch.checks import WrongCall
 from kernelwatch.checks.after_timing import check_timed_outputs
 from kernelwatch.checks.before_timing import Check, check_output
 from kernelwatch.fingerprints.taking import take_fingerprint
-from kernelwatch.measuring.measure import collector_paused
 from kernelwatch.measuring.reading import Reading
 from kernelwatch.ranking.fair_play import FairPlay
 from kernelwatch.ranking.task import Task
@@ -25,7 +24,7 @@ from kernelwatch.timing.graph import GraphTimer, capture_stream
 from kernelwatch.timing.hardware import describe_device
 from kernelwatch.timing.host import HostTimer, launch_time
 from kernelwatch.timing.timers import build_timer
-from kernelwatch.timing.workload import Rotation, Timer, Workload
+from kernelwatch.timing.workload import Rotation, Timer, Workload, collector_paused
 
 _SLOW_SECONDS, _HOLD_SECONDS = 3e-3, 500e-6
 

@@ -39,7 +39,7 @@ from kernelwatch.runner.plan.reproducing import command_for
 from kernelwatch.runner.plan.selection import affected, selected
 from kernelwatch.runner.plan.shares import Share, deal
 from kernelwatch.runner.plan.sources import HeadDoesNotBuild, Sources
-from kernelwatch.runner.reaching import note_unmeasured
+from kernelwatch.runner.reaching import note_unmeasured, reach_between
 from kernelwatch.runner.searching import Range, differing_ranges, with_range
 from kernelwatch.runner.steps import Executor
 from kernelwatch.runner.summary import describe_run
@@ -192,9 +192,17 @@ class _Comparer:
         for plan in self._plans:
             base = self._state(plan)[0].base
             refuse_outside_code(base and base.outcome)
+        if self._run.options.probes and not self._run.options.quick:
+            self._probe([*self._plans, *filter(None, (plan.recheck for plan in self._plans))])
         self._run.device.note_state(busy=False)
         if self._inspects and isinstance(self._executor, ProcessExecutor):
             inspect_others(self._report, self._executor.workers, self._gate, self._sources)
+
+    def _probe(self, plans: list[CasePlan]) -> None:
+        reach = reach_between(self._run, self._gate, self._sources)
+        for measuring in reversed(self._rounds):
+            measuring.probe(self._executor, [p for p in plans if p in measuring.states], reach)
+            plans = [plan for plan in plans if plan not in measuring.states]
 
     def _follow_edits(self) -> None:
         first = list(self._first.states.values())

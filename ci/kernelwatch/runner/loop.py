@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import random
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from kernelwatch.runner.cases import CasePlan
 from kernelwatch.runner.context import Budget
+from kernelwatch.runner.decide import probes
 from kernelwatch.runner.decide.fingerprints import sharing_bound
 from kernelwatch.runner.decide.next_step import next_step
 from kernelwatch.runner.decide.policy import Policy
 from kernelwatch.runner.decide.state import state_of
-from kernelwatch.runner.steps import Executor, Extras, Samples, Step, Wave
+from kernelwatch.runner.steps import Executor, Found, Probe, Step, Wave
+from kernelwatch.verdicts.plan import Plan
 from kernelwatch_reports.render.formatting import count_of
 
 
@@ -42,7 +45,23 @@ class Measuring:
                 self.policy = sharing_bound(self.policy, list(self.states.values()))
             stale = list(due if has_sampled else steps)
 
-    def _deliver(self, plan: CasePlan, found: Samples | Extras) -> None:
+    def probe(self, executor: Executor, plans: Sequence[CasePlan], reach: probes.Reach) -> None:
+        """Takes the costly metrics of those among these finished cases that reach a change."""
+
+        def take(steps: Mapping[CasePlan, Probe | None]) -> None:
+            if due := {plan: step for plan, step in steps.items() if step}:
+                title = next(iter(due.values())).title(count_of(len(due), "case"))
+                executor.run(due, title, self._deliver)
+
+        take(probes.first_probes({plan: self.states[plan] for plan in plans}, reach))
+        take({plan: probes.second_screen(self.states[plan], self.policy) for plan in plans})
+        if count := sum(len(probes.suspects(self.states[plan], self.policy)) for plan in plans):
+            bound = self.policy.whole.probes_bound(len(plans))
+            self.policy = replace(self.policy, probing=Plan.for_probes(bound, count))
+            for size in self.policy.probing.waves:
+                take({plan: probes.proof(self.states[plan], self.policy, size) for plan in plans})
+
+    def _deliver(self, plan: CasePlan, found: Found) -> None:
         self.states[plan] = state_of(plan, (*self.states[plan].evidence, found))
 
 

@@ -16,6 +16,9 @@ class RunOptions:
     silent: bool = False  # no progress
     baselines: bool = True  # False overrides the config
     explain: bool = True  # list the launched kernels of each changed case
+    probes: bool = True  # take the costly metrics of the cases that reach a change
+    # For each commit whose record gets those, the one measured before it, if any was.
+    earlier_commits: Mapping[str, str | None] = field(default_factory=dict)
     use_paths: bool = False  # measure only what the config's `paths` say that the change affects
     shard: tuple[int, int] | None = None  # index from 1, and count
     gpus: str | None = None  # "all" or a list

@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
+from functools import cache, partial
 
 from kernelwatch.config.gate import Gate
 from kernelwatch.reach.coverage import KernelCoverage, coverage
+from kernelwatch.reach.project import Project
 from kernelwatch.reach.reached import Reached, Seen
 from kernelwatch.reach.tables import words_in
 from kernelwatch.reach.unmeasured import missed_changes
-from kernelwatch.revisions.builds.recipe import recipe_of
+from kernelwatch.revisions.builds.recipe import NATIVE_ENDINGS, recipe_of
 from kernelwatch.revisions.interpreters import describe_python
 from kernelwatch.runner.context import Run
 from kernelwatch.runner.decide.fingerprints import digests, kernel_symbols
+from kernelwatch.runner.decide.probes import Reach
 from kernelwatch.runner.decide.state import CaseState, SideState
-from kernelwatch.runner.plan.projects import project_of
+from kernelwatch.runner.plan.projects import changes_on_each_side, project_of
 from kernelwatch.runner.plan.selection import affected_patterns
 from kernelwatch.runner.plan.sources import Sources
 from kernelwatch.suites.source import Source
+from kernelwatch.tracing.trace import Lines, Trace
 from kernelwatch_reports.comparison import Case, Comparison, Unmeasured
 
 
@@ -72,6 +76,49 @@ def unlaunched_kernels(source: Source, seen: Sequence[Seen]) -> list[Unmeasured]
     """Another compiler changes every kernel, whatever the sources say."""
     kernels = coverage(project_of(source, seen), {str(at): each for at, each in enumerate(seen)})
     return [Unmeasured(file=k.file, name=k.name, kind="kernel") for k in kernels if k.cases == []]
+
+
+def reach_between(run: Run, gate: Gate, sources: Sources) -> Reach:
+    """Which cases deserve the costly probes. Other packages or variables may reach any."""
+    options, head = run.options, project_of(sources.head, [])
+    old, new = options.environments
+    if sources.base.python != sources.head.python or old != new or gate.changes_set_up:
+        return reach_of_files(sources.head, None)
+    sides = cache(partial(changes_on_each_side, sources.head, sources.base_own))
+    # A kernel may lie among the benchmarks, and no trace enters native code.
+    beside = [f for f in sources.changed if f.endswith(NATIVE_ENDINGS) or not head.is_own(f)]
+
+    def is_reached(trace: Trace) -> bool:
+        return _runs_any(beside, trace) or any(side.reached_by(trace) for side in sides())
+
+    return _reach(head, sources.changed, is_reached if sources.changed else lambda _: False)
+
+
+def reach_of_files(source: Source, changed: Collection[str] | None) -> Reach:
+    """For a lone revision, by whole files. With None, every case reaches a change."""
+    is_reached = (lambda _: True) if changed is None else partial(_runs_any, changed, imports=True)
+    return _reach(project_of(source, []), changed or (), is_reached)
+
+
+def _runs_any(files: Collection[str], trace: Trace, *, imports: bool = False) -> bool:
+    used = {*trace.called, *trace.compiled, *((*trace.set_up, *trace.opened) if imports else ())}
+    return any(file in used or file.endswith(NATIVE_ENDINGS) for file in files)
+
+
+def _reach(project: Project, changed: Collection[str], reaches: Callable[[Trace], bool]) -> Reach:
+    def reached_by(traces: Sequence[Trace]) -> set[object] | None:
+        if not any(map(reaches, traces or [Trace()])):
+            return None
+        ran = set(Lines.union(x for t in traces for x in (t.called, t.compiled)).places())
+        entries = {("entry", place) for trace in traces for place in trace.entered}
+        return {*entries, *({place for place in ran if place[0] in changed} or ran)}
+
+    def uses_compile() -> bool:
+        kinds = project.is_test, project.is_benchmark, project.is_own
+        own = (f for f in project.files if f.endswith(".py") and any(is_(f) for is_ in kinds))
+        return bool(project.mentioning("torch.compile", own))
+
+    return Reach(reached_by, uses_compile)
 
 
 def covered_kernels(source: Source, states: Sequence[CaseState]) -> list[KernelCoverage]:

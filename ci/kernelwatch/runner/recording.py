@@ -21,7 +21,7 @@ from kernelwatch.runner.plan.peers import add_speedups
 from kernelwatch.runner.plan.selection import selected
 from kernelwatch.runner.plan.shares import Share
 from kernelwatch.runner.plan.sources import source_alone
-from kernelwatch.runner.reaching import covered_kernels
+from kernelwatch.runner.reaching import covered_kernels, reach_of_files
 from kernelwatch.runner.summary import describe_run
 from kernelwatch.suites.script.matching import as_recorded
 from kernelwatch.suites.source import Source
@@ -67,6 +67,7 @@ def measure_revision(
         kept = [p for p in plans if p.benchmark and (p.benchmark.is_kernel or not kernels_only)]
         plans = kept[:at_most] + [plan for plan in plans if not plan.benchmark]
         one_wave = Plan((1 if options.quick else processes,), 0.0)
+        is_probed = commit in options.earlier_commits and not options.quick
         policy = Policy(
             settings=config.settings,
             options=options,
@@ -75,10 +76,13 @@ def measure_revision(
             has_gpu=bool(run.device.identity),
             is_record=True,
             fingerprints=fingerprints,
-            traces=covers,
+            traces=covers or is_probed,
         )
         measuring = Measuring(share.take(plans) if share else plans, policy)
         measuring.run(executor, run.budget)
+        if commit and is_probed:
+            changed = _changed_since(config, options.earlier_commits[commit], commit)
+            measuring.probe(executor, list(measuring.states), reach_of_files(source, changed))
         run.device.note_state(busy=False)
         states = list(map(final_state, measuring.states.values()))
         results = [result_of(state, state.sides[0]) for state in states]
@@ -90,6 +94,12 @@ def measure_revision(
         device = describe_run(run, executor, states)
         kernels = covered_kernels(source, states) if covers else ()
         return RevisionResults(device, results, run.budget.elapsed, run.notices, kernels)
+
+
+def _changed_since(config: Config, earlier: str | None, commit: str) -> set[str] | None:
+    options = "--name-only", "--no-renames", "-z"
+    listing = earlier and config.repository.git("diff-tree", "-r", *options, earlier, commit)
+    return None if listing is None else set(listing.split("\0"))
 
 
 def _plan(run: Run, name: str, params: dict[str, str], variant: Variant) -> CasePlan:

@@ -21,7 +21,7 @@ from kernelwatch.runner.decide.conclusion import final_state
 from kernelwatch.runner.decide.fingerprints import digests, fingerprinted
 from kernelwatch.runner.decide.state import CaseState, state_of
 from kernelwatch.runner.decide.sweeps import Sweep, remade, sweeps_for
-from kernelwatch.runner.steps import Executor, Extras, Fingerprint, Samples
+from kernelwatch.runner.steps import Executor, Fingerprint, Found
 from kernelwatch.suites.tests.found import TestCase
 from kernelwatch.tracing.trace import Lines
 from kernelwatch.verdicts.decision import typical
@@ -70,7 +70,7 @@ def differing_ranges(
     }
     probed: dict[str, CaseState | None] = {}
 
-    def deliver(plan: CasePlan, found: Samples | Extras) -> None:
+    def deliver(plan: CasePlan, found: Found) -> None:
         probed[plan.label] = fingerprinted(state_of(plan, [found]))
 
     if steps:

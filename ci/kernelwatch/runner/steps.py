@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import ClassVar, Protocol
 
 from kernelwatch.checks import Checking
+from kernelwatch.metrics.kinds import Figure, ProbedMetric
 from kernelwatch.runner.cases import CaseList, CasePlan, Variant
 from kernelwatch.suites.source import Source
 from kernelwatch.worker.protocol import Failed, Reading, Skipped
@@ -175,6 +176,20 @@ class Baselines(Step):
         return f"Timing the baselines of {cases}"
 
 
+@dataclass(frozen=True, kw_only=True)
+class Probe(Step):
+    """Takes costly metrics, once the case has its verdict."""
+
+    kinds: tuple[ProbedMetric, ...]
+    processes: int = 1  # for each variant
+    is_proof: bool = False  # its figures enter the rank test, so they choose nothing
+
+    def title(self, cases: str) -> str:
+        if self.is_proof:
+            return f"Testing the metrics that look worse in {cases}"
+        return f"Probing {cases}" + " again" * self.is_urgent
+
+
 @dataclass(frozen=True)
 class Samples:
     """What came of a `Sampling` step. A checking process's reading comes before the others."""
@@ -201,8 +216,24 @@ class Extras:
     speedups: Mapping[str, tuple[float, float, float]] = field(default_factory=dict)  # and bounds
 
 
-Evidence = Sequence[Samples | Extras]  # a case's, in order; it is only ever added to
-Deliver = Callable[[CasePlan, Samples | Extras], None]
+@dataclass(frozen=True)
+class ProbeResults:
+    """One process's, by metric. A probe that failed may have given a figure before."""
+
+    figures: dict[str, Figure]
+    failures: dict[str, Failed]
+
+
+@dataclass(frozen=True)
+class Probed:
+    step: Probe
+    results: Mapping[Variant, Sequence[ProbeResults]]
+    is_whole: bool = True  # False if the budget cut it short
+
+
+Found = Samples | Extras | Probed
+Evidence = Sequence[Found]  # a case's, in order; it is only ever added to
+Deliver = Callable[[CasePlan, Found], None]
 
 
 class Executor(Protocol):

@@ -1,7 +1,8 @@
 """A tensor's bytes: comparing them, summing them up, and putting them back."""
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import lru_cache
 from math import inf
 from typing import Any
@@ -111,6 +112,20 @@ def checksum(tensors: Iterable[torch.Tensor]) -> str:
     for sums in [block_checksums(torch.cat(b) if len(b) > 1 else b[0]) for b in batches]:
         digest.update(sums.cpu().numpy().data)
     return digest.hexdigest()
+
+
+@contextmanager
+def swapped(pairs: Sequence[tuple[torch.Tensor, torch.Tensor]]) -> Iterator[None]:
+    """Each first tensor has the second's memory, shape and type, for whoever holds it."""
+    with ExitStack() as restore:
+        for tensor, other in pairs:
+            fits = (tensor.shape, tensor.dtype) == (other.shape, other.dtype)
+            if tensor.requires_grad and tensor.is_leaf and not fits:
+                restore.callback(setattr, tensor, "grad", tensor.grad)
+                tensor.grad = None
+            restore.callback(setattr, tensor, "data", tensor.data)
+            tensor.data = other.data
+        yield
 
 
 class Copies:

@@ -165,6 +165,26 @@ def held_by(function: Any) -> dict[TensorPath, Any]:
     return {path: value for path, value in found.items() if isinstance(value, ARRAYS)}
 
 
+def reached_from(function: Any) -> list[torch.Tensor]:
+    """Those that it holds, also inside modules and inside the functions that it closes over."""
+    waiting, seen, found = [function], set[int](), []
+    for value in waiting:
+        if id(value) in seen or len(seen) > _MOST_PARTS:
+            continue
+        seen.add(id(value))
+        if isinstance(value, MethodType):
+            waiting += [value.__self__, value.__func__]
+        elif isinstance(value, FunctionType):
+            cells, defaults, named = variables_of(value)
+            own = (x for x in named.values() if isinstance(x, torch.Tensor | torch.nn.Module))
+            waiting += [*cells.values(), *defaults.values(), *own]
+        else:
+            parts = [part for _, part in walk({"": value})]
+            found += [x for x in parts if isinstance(x, torch.Tensor) and _is_dense(x)]
+            waiting += [x for x in parts if isinstance(x, FunctionType | MethodType)]
+    return found
+
+
 def layouts_of(roots: Roots) -> Layouts:
     return {
         path: f"{dtype_of(part)}{list(part.shape)}"

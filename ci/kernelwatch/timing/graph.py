@@ -9,7 +9,7 @@ import statistics
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -20,6 +20,7 @@ from kernelwatch.tensors.contents import storage_bytes
 from kernelwatch.tensors.walking import gpu_storages
 from kernelwatch.timing.errors import GraphOutOfMemory, NotCapturable, first_line
 from kernelwatch.timing.gpu_clock import time_on_device, watching_streams
+from kernelwatch.timing.overlap import CallBounds
 from kernelwatch.timing.workload import Inputs, Rotation, Workload
 
 _GRAPH_LAUNCH_SECONDS = 300e-6  # several times what launching a graph of 128 calls takes
@@ -39,7 +40,8 @@ class GraphTimer:
             rotation.restore()
             # Kept, so that each call writes to memory of its own and not to lines still in L2.
             self.outputs: list[Any] = []
-            self.graph = capture(self._run_calls)
+            bounds = CallBounds()
+            self.graph = capture(partial(self._run_calls, bounds), edit=bounds.separate)
             self.pool = [s for s in segments() if s["segment_pool_id"] == self.graph.pool()]
             torch.cuda.synchronize()
             self._refuse_unwritten_outputs()
@@ -65,12 +67,13 @@ class GraphTimer:
         latest = [(calls - back) % len(sets) for back in range(1, len(sets) + 1)]
         return [(sets[index], self.outputs[index]) for index in latest]
 
-    def _run_calls(self) -> None:
+    def _run_calls(self, bounds: CallBounds) -> None:
         sets = self.rotation.sets
         self.outputs = [None] * len(sets)
         for call in range(self.rotation.calls):
             self.outputs[call % len(sets)] = None
-            self.outputs[call % len(sets)] = self.rotation.workload.call(*sets[call % len(sets)])
+            self.outputs[call % len(sets)] = self.rotation.call(call % len(sets))
+            bounds.mark()
 
     def made_outputs(self) -> dict[int, torch.UntypedStorage]:
         """By address, the storages among the outputs that the graph allocated."""
@@ -99,7 +102,9 @@ def segments() -> list[dict[str, Any]]:
     return [segment for segment in torch.cuda.memory_snapshot() if segment["device"] == device]
 
 
-def capture(run: Callable[[], object], *, will_run: bool = True) -> torch.cuda.CUDAGraph:
+def capture(
+    run: Callable[[], object], *, will_run: bool = True, edit: Callable[[], None] = lambda: None
+) -> torch.cuda.CUDAGraph:
     # A fingerprint is read from the graph's nodes, which torch keeps from version 2.8 on.
     can_keep = hasattr(torch.cuda.CUDAGraph, "raw_cuda_graph")
     graph = torch.cuda.CUDAGraph(keep_graph=True) if can_keep else torch.cuda.CUDAGraph()
@@ -114,6 +119,7 @@ def capture(run: Callable[[], object], *, will_run: bool = True) -> torch.cuda.C
                 run()
             graph.capture_end()
             if can_keep and will_run:
+                edit()
                 graph.instantiate()
         except Exception as error:
             _recover(graph, pool)

@@ -1,11 +1,15 @@
 """What this process measures on. Importing this module does not import torch."""
 
+import ctypes
 import platform
 import sys
 from functools import cache
 from typing import Any
 
 from kernelwatch.devices.processor import processor_name
+
+_TIMER = "2"  # raise it when a change to the GPU's timers moves their readings
+_MAPPED, _ALLOCATED = 4, 7  # among the fields of glibc's `mallinfo2`
 
 _forgotten_shares: list[float] = []
 
@@ -18,7 +22,7 @@ def describe_device(on_gpu: bool) -> dict[str, Any]:
             versions[name] = str(version)
     if on_gpu:
         name = sys.modules["torch"].cuda.get_device_name()
-        return {"kind": "gpu", "name": name, "versions": versions}
+        return {"kind": "gpu", "name": name, "versions": versions | {"timer": _TIMER}}
     return {"kind": "cpu", "name": processor_name(), "versions": versions}
 
 
@@ -44,6 +48,26 @@ def forget_gpu_memory() -> None:
         _forgotten_shares.append(share_of_gpu_memory())
         sys.modules["torch"].cuda.empty_cache()
         sys.modules["torch"].cuda.reset_peak_memory_stats()
+
+
+def bytes_in_use() -> int:
+    """On the GPU, and on the host where its C library can tell."""
+    synchronise()
+    on_gpu: int = sys.modules["torch"].cuda.memory_allocated() if cuda_in_use() else 0
+    if (describe_heap := getattr(_libc(), "mallinfo2", None)) is None:
+        return on_gpu
+    describe_heap.restype = _Heap
+    figures = describe_heap().figures
+    return on_gpu + int(figures[_MAPPED] + figures[_ALLOCATED])
+
+
+class _Heap(ctypes.Structure):
+    _fields_ = [("figures", ctypes.c_size_t * 10)]
+
+
+@cache
+def _libc() -> ctypes.CDLL:
+    return ctypes.CDLL(None)
 
 
 @cache

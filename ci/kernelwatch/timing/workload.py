@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import gc
 import inspect
 import random
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -15,6 +16,8 @@ import torch
 
 from kernelwatch.internals.aten import project_operators
 from kernelwatch.observations import OUTPUT
+from kernelwatch.tensors.contents import swapped
+from kernelwatch.timing import held
 from kernelwatch.timing.hardware import gpu_available, synchronise
 from kernelwatch.tracing.tracer import TRACER
 
@@ -23,6 +26,7 @@ Inputs = tuple[Any, ...]
 # Ten times an H100's L2, so that no call finds its data cached by an earlier one.
 _ROTATION_BYTES = 512 << 20
 _MAX_SETS = 128
+_COLD_BYTES = 200 << 20  # a call that goes through so much evicts its own data
 # A pair of events costs about 3 µs, so even large inputs get a few calls between them.
 _SHORT_RUN_CALLS = 4
 _SHORT_RUN_BYTES = 2 << 30
@@ -109,6 +113,7 @@ class Rotation:
     sets: list[Inputs]
     calls: int  # in one sample
     peak_memory: int | None  # GPU bytes that one call allocates, beyond its inputs
+    copies: Sequence[held.Copies] = ()  # for each set, of the tensors that the call holds
 
     @classmethod
     def on_cpu(cls, workload: Workload) -> Rotation:
@@ -122,15 +127,18 @@ class Rotation:
         sets = [workload.first_inputs()]
         input_bytes = _requested("current") - before
         torch.cuda.synchronize()
-        workload.warm_up(sets[0])
-        workload.restore(sets[0])
-        output_bytes, peak_memory = _memory_of_call(workload, sets[0])
+        # Autograd's own thread frees one pass's tensors late, which would lower the next's peak.
+        with torch.autograd.set_multithreading_enabled(False):
+            workload.warm_up(sets[0])
+            workload.restore(sets[0])
+            output_bytes, peak_memory = _memory_of_call(workload, sets[0])
         if workload.rotate and max_sets > 1 and input_bytes + output_bytes < _ROTATION_BYTES:
             # The first set's figure includes whatever a library allocates once, so take another.
             before = _requested("current")
             sets.append(workload.next_inputs())
             input_bytes = _requested("current") - before
-        set_bytes = max(input_bytes + output_bytes, 1)
+        shared = _held_by_call(workload, sets) if input_bytes + output_bytes < _COLD_BYTES else []
+        set_bytes = max(input_bytes + output_bytes + held.bytes_behind(shared), 1)
         calls = min(-(-_ROTATION_BYTES // set_bytes), _MAX_SETS)
         while workload.rotate and len(sets) < min(calls, max_sets):
             sets.append(workload.next_inputs())
@@ -138,8 +146,18 @@ class Rotation:
             calls = len(sets)  # a set that a call has updated is spent until the next sample
         else:
             calls = max(calls, min(_SHORT_RUN_CALLS, -(-_SHORT_RUN_BYTES // set_bytes)))
+        copies = [[], *(held.copies_of(shared) for _ in sets[1:])] if shared else []
+        rotation = cls(workload, sets, calls, peak_memory, copies)
+        # Or a graph would repeat what is done once for each set, such as packing its weight.
+        for index, inputs in enumerate(sets):
+            workload.restore(inputs)
+            rotation.call(index)
         torch.cuda.synchronize()
-        return cls(workload, sets, calls, peak_memory)
+        return rotation
+
+    def call(self, index: int) -> Any:
+        with swapped(self.copies[index] if self.copies else ()):
+            return self.workload.call(*self.sets[index])
 
     def call_again(self) -> list[tuple[Inputs, Any]]:
         """For a timer that keeps no outputs, since that would change what it measures."""
@@ -171,6 +189,17 @@ def keeping_random_state() -> Iterator[None]:
         yield
 
 
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def _on_stock_operators(reference: Callable[..., Any], *inputs: Any) -> Any:
     try:
         return reference(*inputs)
@@ -185,12 +214,27 @@ def _parameters_of(function: Callable[..., Any]) -> tuple[str, ...]:
     return code.co_varnames[inspect.ismethod(function) : code.co_argcount] if code else ()
 
 
+def _held_by_call(workload: Workload, sets: list[Inputs]) -> list[torch.Tensor]:
+    """Those that each set needs a copy of, to be as cold as an input is."""
+    if len(sets) < 2:
+        return []
+    try:
+        found = held.used_by_all([partial(workload.run, inputs) for inputs in sets])
+    except Exception:  # it cannot be watched. A fault of its own will show again
+        return []
+    found = [tensor for tensor in found if held.bytes_behind([tensor]) < _COLD_BYTES]
+    steps = partial(workload.restore, sets[0]), partial(workload.call, *sets[0])
+    return held.left_alone(found, *steps) if held.bytes_behind(found) < _COLD_BYTES else []
+
+
 def _memory_of_call(workload: Workload, inputs: Inputs) -> tuple[int, int]:
     """The bytes that a call returns, and the most that it holds at once."""
     torch.cuda.synchronize()
+    torch.empty(1, device="cuda")  # which frees the blocks that waited for another stream
     torch.cuda.reset_peak_memory_stats()
     before = _requested("current")
-    output = workload.call(*inputs)
+    with collector_paused():  # it would free an earlier call's garbage
+        output = workload.call(*inputs)
     torch.cuda.synchronize()
     figures = max(_requested("current") - before, 0), _requested("peak") - before
     del output

@@ -10,6 +10,8 @@ from kernelwatch.verdicts.ranks import smallest_chance
 FALSE_ALARM_BOUND = 0.01
 # The test of a case's means gets this much of the bound for each part that its medians get.
 MEAN_WEIGHT = 0.125
+# So does each sampled metric that blocks, and all the probes together get twice that.
+METRIC_WEIGHT, PROBES_WEIGHT = 0.125, 0.25
 
 # Four processes a side can show that a case is unchanged, but never that it changed.
 _FIRST_WAVE = 4
@@ -23,8 +25,8 @@ class Plan:
     significance: float  # the p-value that a case must reach after any one wave
 
     @classmethod
-    def for_comparison(cls, cases: float, metrics: int = 0) -> Plan:
-        """Each case has its medians and its means tested, and `metrics` more figures that block."""
+    def for_comparison(cls, cases: float, metrics: float = 0) -> Plan:
+        """Each case has its medians and its means tested, and metrics of that weight."""
         return cls.for_cases(max(cases, 1) * (1 + MEAN_WEIGHT + metrics))
 
     @classmethod
@@ -46,6 +48,18 @@ class Plan:
             if smallest_chance((size,)) <= self.significance:
                 return Plan((size, *_LATER_WAVES), self.significance)
         return self
+
+    def probes_bound(self, cases: int) -> float:
+        """The part of the bound that so many cases have for their probes."""
+        return cases * self.significance * _LOOKS * PROBES_WEIGHT
+
+    @classmethod
+    def for_probes(cls, bound: float, suspects: int) -> Plan:
+        """Two waves, of which the first can prove a change."""
+        significance, first = bound / (2 * suspects), _FIRST_WAVE
+        while smallest_chance((first,)) > significance:
+            first += 1
+        return cls((first, _LATER_WAVES[0]), significance)
 
     @classmethod
     def quick(cls) -> Plan:

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Literal
 
 from kernelwatch.checks import Checking
 from kernelwatch.measuring.reading import Reading as Reading
+from kernelwatch.metrics.kinds import Figure
 
 
 @dataclass(frozen=True)
@@ -240,6 +241,21 @@ class TimeBaselines:
     """Replies with each speedup and its bounds by name, and a list of what went wrong."""
 
     seconds: float
+
+
+@dataclass(frozen=True)
+class TakeProbes:
+    """Sends each metric's `ProbeReport`s as `Progress`, so that a crash costs only the rest."""
+
+    case: CaseRef
+    names: tuple[str, ...]
+    explains: bool
+
+
+@dataclass(frozen=True)
+class ProbeReport:
+    name: str
+    result: Figure | Failed | None  # None as its probe begins
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ import textwrap
 import traceback
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
 from pkgutil import resolve_name
@@ -19,10 +20,12 @@ from typing import TYPE_CHECKING, Any
 
 from asv_runner.benchmarks.mark import SkipNotImplemented
 
-from kernelwatch.checks import WrongCall
+from kernelwatch.checks import Checking, WrongCall
 from kernelwatch.internals import OldLibrary, refuse_old_libraries
 from kernelwatch.internals.torch import DYNAMO_COMPILER
-from kernelwatch.metrics import LAUNCH_TIME
+from kernelwatch.measuring.probing import taking_workload
+from kernelwatch.metrics.host_time import LAUNCH_TIME
+from kernelwatch.metrics.kinds import Figure
 from kernelwatch.timing.errors import GraphOutOfMemory, NotCapturable, first_line
 from kernelwatch.tracing.tracer import TRACER
 from kernelwatch.worker import protocol
@@ -35,6 +38,7 @@ from kernelwatch.worker.leftovers import modules_below
 from kernelwatch.worker.libraries import LibraryLog
 from kernelwatch.worker.machine_faults import is_fault_of_machine, refusal_by_gpu
 from kernelwatch.worker.own_kernels import keep_to_own_kernels
+from kernelwatch.worker.probes import take_probes
 from kernelwatch.worker.protocol import CaseRef, Failed, FailureKind, Skipped, WorkerSetup
 
 if TYPE_CHECKING:
@@ -160,6 +164,8 @@ class _Worker:
                 return self._timed.time_baselines(seconds)
             case protocol.ListLaunches(case):
                 return self._open(case).launches(self._rules.own_code)
+            case protocol.TakeProbes():
+                return self._take_probes(request)
             case protocol.StartProfiler():
                 from kernelwatch.profiling.launches import start_profiler
 
@@ -190,6 +196,19 @@ class _Worker:
         with TRACER.set_up():
             self._timed = self._driver(case.benchmark.entry).open(case).at(case.size)
         return self._timed
+
+    def _take_probes(self, request: protocol.TakeProbes) -> None:
+        def report(name: str, result: Figure | Exception | None) -> None:
+            found = _failure(result) if isinstance(result, Exception) else result
+            self.report(protocol.ProbeReport(name, found))
+
+        case, take = request.case, partial(take_probes, request, self._rules, self._scope, report)
+        if case.benchmark.is_kernel:
+            take(self._open(case).workload)
+            return
+        whole = protocol.RunWhole(case, quick=True, capture=False, check=Checking.USUAL)
+        with taking_workload(take):
+            self._driver(case.benchmark.entry).run(whole)
 
     def _noting_imports(self, reading: protocol.Reading) -> protocol.Reading:
         if not self._imported_project:

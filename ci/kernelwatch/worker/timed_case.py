@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from kernelwatch.measuring.calls import at_size
-from kernelwatch.measuring.measure import Measurer, collector_paused
+from kernelwatch.measuring.measure import Measurer
 from kernelwatch.profiling.launches import launched_kernels
 from kernelwatch.source_hashes import CodeTrace
 from kernelwatch.tensors.walking import held_by, layouts_of
 from kernelwatch.timing.baselines import BaselineTimers
-from kernelwatch.timing.workload import Workload
+from kernelwatch.timing.workload import Workload, collector_paused
 from kernelwatch.worker.protocol import Prepare, Reading, Sampled
 
 _Others = Callable[[], dict[str, Workload]]  # other ways to do the work, by name

@@ -44,6 +44,7 @@ class Tuning:
         # While it is set, Triton takes the first config that compiles, and times none.
         self.is_hurried = False
         self._settled: set[tuple[int, int]] = set()
+        self._is_left_alone = False
         self._autotuners: dict[int, Any] = {}
         when_imported(triton_internals.AUTOTUNER, self._manage_triton)
         when_imported(helion.TUNER_CACHE, self._manage_helion)
@@ -78,8 +79,17 @@ class Tuning:
         finally:
             self._hold(before)
 
+    @contextmanager
+    def left_alone(self) -> Iterator[None]:
+        """Autotuners time every config, as on a new machine. Their choices are not kept."""
+        self._is_left_alone = True
+        try:
+            yield
+        finally:
+            self._is_left_alone = False
+
     def _hold(self, mode: int) -> None:
-        if mode != self._held:
+        if mode != self._held and not self._is_left_alone:
             # Letting go first means that two workers that both want it alone cannot deadlock.
             fcntl.flock(self._lock, fcntl.LOCK_UN)
             fcntl.flock(self._lock, mode)
@@ -97,6 +107,8 @@ class Tuning:
                 return [math.inf] * 3
             self._settled.add(tuning)
             return [0.0] * 3
+        if self._is_left_alone:
+            return bench()
         with self._own_record(tuner.base_fn, config, given) as note:
             known = _read(note)
             if (timing := _read(Path(known)) if isinstance(known, str) else known) is not None:
@@ -154,6 +166,8 @@ class Tuning:
         torch_internals.wrap_dynamo_compile(module, self.holding_gpu(fcntl.LOCK_UN))
 
     def _once(self, record: Path, measure: Callable[[], Any]) -> Any:
+        if self._is_left_alone:
+            return measure()
         if (timing := _read(record)) is None:
             with self.holding_gpu(fcntl.LOCK_EX):
                 if (timing := _read(record)) is None:

@@ -1,9 +1,11 @@
+from dataclasses import replace
+
 import pytest
 import torch
 
 from kernelwatch.measuring import measure as measuring
 from kernelwatch.measuring.measure import measure, usual
-from kernelwatch.metrics import MetricKind
+from kernelwatch.metrics.memory import PEAK_MEMORY
 from kernelwatch.timing.errors import NotCapturable
 from kernelwatch.timing.workload import Workload
 
@@ -44,8 +46,8 @@ def test_the_timer_changes_only_for_a_caller_that_is_told(monkeypatch):
 
 def test_every_metric_that_applies_is_in_the_reading(monkeypatch):
     probes = {"sets": lambda rotation, _: len(rotation.sets), "absent": lambda *_: None}
-    kinds = [MetricKind(name, "", 0, None, probe) for name, probe in probes.items()]
-    monkeypatch.setattr(measuring, "METRICS", kinds)
+    kinds = [replace(PEAK_MEMORY, name=name, probe=probe) for name, probe in probes.items()]
+    monkeypatch.setattr(measuring, "SAMPLED", kinds)
     assert measure(negating(torch.neg), samples=1).metrics == {"sets": 1}
 
 

@@ -70,12 +70,13 @@ COMPARED = """
 import torch
 import sample
 from kernelwatch.measuring import measure
-from kernelwatch.metrics import MetricKind
+from dataclasses import replace
+from kernelwatch.metrics.memory import PEAK_MEMORY
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 if DEVICE == "cpu":  # where no metric applies
     probe = lambda *_: sample.SCRATCH
-    measure.METRICS = [MetricKind("peak_memory", "bytes", 0, None, probe)]
+    measure.SAMPLED = [replace(PEAK_MEMORY, probe=probe)]
 
 def test_it(kernel_benchmark):
     kernel_benchmark(sample.negate, torch.ones(1 << 16, device=DEVICE))
@@ -163,5 +164,5 @@ def test_a_comparison_has_the_tests_metrics_and_can_block_on_them(tmp_path, name
     project.configure(pytest=["tests"], block_on=["peak_memory"], factor=100)
     run = project.continuous("main", "HEAD")
     (case,) = run.cases.values()
-    assert [metric["name"] for metric in case["metrics"]] == names
-    assert (case["metrics"][-1]["verdict"], run.status) == ("slower", 1)
+    assert [metric["name"] for metric in case["metrics"]][: len(names)] == names
+    assert (case["metrics"][len(names) - 1]["verdict"], run.status) == ("slower", 1)

@@ -1,8 +1,10 @@
 """The timers on a real GPU. A device-side sleep gives work of a known relative size."""
 
 import statistics
+import threading
 from contextlib import contextmanager
 from dataclasses import make_dataclass
+from functools import partial
 
 import pytest
 import torch
@@ -10,7 +12,7 @@ import torch
 from kernelwatch.timing.errors import NotCapturable
 from kernelwatch.timing.events import EventTimer
 from kernelwatch.timing.graph import GraphTimer
-from kernelwatch.timing.workload import Workload
+from kernelwatch.timing.workload import Rotation, Workload
 
 pytestmark = pytest.mark.gpu
 UNWATCHED_SET_STREAM = getattr(torch._C, "_cuda_setStream", None)
@@ -157,3 +159,51 @@ def test_the_process_is_usable_after_a_capture_has_failed():
     with pytest.raises(NotCapturable):
         GraphTimer(Workload(vector, lambda x: x * x.sum().item()))
     assert GraphTimer(Workload(vector, torch.neg)).sample() > 0
+
+
+def test_a_weight_that_the_call_holds_is_as_cold_as_one_that_it_takes():
+    def inputs():
+        return [torch.randn(rows, 2048, device="cuda").bfloat16() for rows in (16, 4096)]
+
+    weight = inputs()[1]
+    address = weight.data_ptr()
+    taken = GraphTimer(Workload(inputs, lambda x, w: x @ w.t()))
+    held = GraphTimer(Workload(lambda: inputs()[0], lambda x: x @ weight.t()))
+    assert seconds(held) == pytest.approx(seconds(taken), rel=0.1)
+    assert weight.data_ptr() == address
+    for (x,), output in held.timed_outputs():
+        assert torch.equal(output, x @ weight.t())
+
+
+def test_a_held_tensor_that_the_call_or_its_reset_writes_is_not_copied():
+    total, scratch = vector()[0], vector()[0]
+    workload = Workload(vector, lambda x: total.add_(x) + scratch, lambda x: scratch.zero_())
+    assert not GraphTimer(workload).rotation.copies
+
+
+def test_a_dependent_launch_does_not_overlap_the_call_before_it():
+    from support.dependent_launch import copy
+
+    plain, early = (
+        seconds(GraphTimer(Workload(lambda: vector(1024), partial(copy, is_early=is_early))))
+        for is_early in (False, True)
+    )
+    assert early > 0.9 * plain
+
+
+def test_a_backward_passes_peak_is_the_same_on_a_busy_host():
+    def inputs():
+        return torch.randn(1 << 20, device="cuda", requires_grad=True)
+
+    def both_passes(x):
+        return torch.autograd.grad(x.sin().exp().sum(), x)
+
+    stop = threading.Event()
+    busy = threading.Thread(target=lambda: sum(1 for _ in iter(stop.is_set, True)))
+    workload = Workload(inputs, both_passes, rotate=False)
+    quiet = Rotation.on_gpu(workload).peak_memory
+    busy.start()
+    try:
+        assert {Rotation.on_gpu(workload).peak_memory for _ in range(5)} == {quiet}
+    finally:
+        stop.set()

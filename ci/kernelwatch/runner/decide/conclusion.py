@@ -5,18 +5,25 @@ from __future__ import annotations
 import numpy as np
 from msgspec.structs import replace
 
+from kernelwatch.metrics import SAMPLED
 from kernelwatch.records.result import Result
 from kernelwatch.runner.decide.failures import chance_of_only_head_failing, flaky_notes
 from kernelwatch.runner.decide.fingerprints import digests, settled_by_fingerprints, why_measured
 from kernelwatch.runner.decide.judge import Judgement, judge
 from kernelwatch.runner.decide.outputs import OutputVerdict, compare_outputs, worse_than_wrong_base
 from kernelwatch.runner.decide.policy import Policy
+from kernelwatch.runner.decide.probes import (
+    ProbeVerdict,
+    probe_notes,
+    probe_verdicts,
+    recorded_figures,
+)
 from kernelwatch.runner.decide.state import CaseState, SideState, timer_note
 from kernelwatch.verdicts import ladder
 from kernelwatch.verdicts.decision import typical
 from kernelwatch.worker.protocol import Failed, Skipped
 from kernelwatch_reports import findings
-from kernelwatch_reports.comparison import Case, Failure, Side, Verdict, Work
+from kernelwatch_reports.comparison import Case, Failure, Metric, Side, Verdict, Work
 
 _SPARED_PEER = "It runs none of the project's code, so it was timed in one process a side."
 _BASES = {
@@ -57,6 +64,11 @@ def result_of(state: CaseState, side: SideState) -> Result:
         low, high = np.percentile(np.concatenate(result.samples), [25, 75]).tolist()
         result.quartiles, memory = (low, high), reading.metrics.get("peak_memory")
         result.peak_memory = None if memory is None else int(memory)
+        if len(state.sides) == 1:
+            sampled = {k: [[r.metrics[k] for r in side.readings]] for k in reading.metrics}
+            sampled.pop("peak_memory", None)
+            result.metrics = {k: _shortened(typical(values)) for k, values in sampled.items()}
+            result.metrics |= recorded_figures(state)
         result.fingerprint = digests(state)[state.sides.index(side)]
         result.work = Work(**reading.work) if reading.work else None
     if isinstance(side.outcome, Skipped):
@@ -85,6 +97,7 @@ def conclude(state: CaseState, policy: Policy, *, was_stopped: bool = False) -> 
     is_dropped = plan.is_dropped and plan.head is not None
     is_flaky = verdict != "broken" and any(side.tries.is_flaky for side in state.sides)
     notes = [*_notes(state), _history_note(renamed_from, is_dropped, verdict), output.note, worse]
+    probed, unprobed = list(probe_verdicts(state, policy)), probe_notes(state)
     case = replace(
         by_outcomes,
         verdict=verdict,
@@ -94,14 +107,15 @@ def conclude(state: CaseState, policy: Policy, *, was_stopped: bool = False) -> 
         ratio=judgement and judgement.decision.ratio,
         interval=judgement and judgement.decision.interval,
         threshold=judgement and judgement.threshold,
-        metrics=judgement.metrics if judgement else [],
+        metrics=_metrics(judgement.metrics if judgement else [], probed),
+        unprobed=bool(unprobed),
         base=_shown(state, state.base, by_outcomes.base, judgement),
         head=_shown(state, state.head, by_outcomes.head, judgement),
-        notes=list(filter(None, notes)),
+        notes=[*filter(None, notes), *unprobed],
         edited=_is_edited(state),
         peer=state.is_peer,
         calls_a_step=plan.case.calls_a_step if plan.case and plan.case.calls_a_step > 1 else None,
-        identical=is_identical,
+        identical=is_identical and all(each.metric.verdict != "slower" for each in probed),
         measured_because=measured_because,
         renamed_from=renamed_from,
         dropped=is_dropped,
@@ -113,6 +127,13 @@ def conclude(state: CaseState, policy: Policy, *, was_stopped: bool = False) -> 
         output_required=is_compared and policy.settings.blocks("output"),
     )
     return replace(case, excused=findings.blocks(case) and (is_dropped or plan.rules.advisory))
+
+
+def _metrics(sampled: list[Metric], probed: list[ProbeVerdict]) -> list[Metric]:
+    quiet = {each.kind.name: each.cause for each in probed if not each.metric.cause}
+    causes = {kind.name: quiet.get(kind.told_by or "") for kind in SAMPLED}
+    told = [replace(m, cause=causes[m.name]) if m.verdict == "slower" else m for m in sampled]
+    return [*told, *(each.metric for each in probed)]
 
 
 def _results(state: CaseState, policy: Policy) -> tuple[Result | None, Result | None]:

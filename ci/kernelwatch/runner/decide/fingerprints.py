@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from kernelwatch.fingerprints.fingerprint import NO_GRAPH, OTHER_OUTPUTS, difference
-from kernelwatch.metrics import METRICS
+from kernelwatch.metrics import SAMPLED
 from kernelwatch.runner.decide.policy import Policy
 from kernelwatch.runner.decide.state import CaseState, SideState
 from kernelwatch.runner.steps import Fingerprint, Samples
@@ -130,7 +130,7 @@ def _disagreement(brief: CaseState) -> str | None:
         return f"{_SAME_WORK} some of head's calls took far longer than the rest."
     if base.inputs != head.inputs:
         return f"{_SAME_WORK} their inputs differ."
-    for metric in METRICS:
+    for metric in SAMPLED:
         if not metric.alike(base.metrics.get(metric.name, 0), head.metrics.get(metric.name, 0)):
             return f"{_SAME_WORK} their {metric.name.replace('_', ' ')} differs."
     return OTHER_OUTPUTS if brief.output_difference else None  # a pytest test's own checks have run

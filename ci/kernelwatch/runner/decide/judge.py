@@ -6,10 +6,12 @@ from dataclasses import dataclass, replace
 
 from msgspec import structs
 
-from kernelwatch.metrics import METRICS, MetricKind
+from kernelwatch.metrics import SAMPLED
+from kernelwatch.metrics.kinds import SampledMetric
 from kernelwatch.runner.decide.policy import Policy
 from kernelwatch.runner.decide.state import CaseState, SideState
 from kernelwatch.verdicts.decision import Decision, decide, typical
+from kernelwatch.verdicts.plan import METRIC_WEIGHT
 from kernelwatch_reports.comparison import Metric
 
 
@@ -45,7 +47,7 @@ def judge(state: CaseState, policy: Policy) -> Judgement | None:
         higher_is_better=rules.higher_is_better,
         means=(base.means(), head.means()),
     )
-    kinds = [k for k in METRICS if k.name in base.first.metrics and k.name in head.first.metrics]
+    kinds = [k for k in SAMPLED if k.name in base.first.metrics and k.name in head.first.metrics]
     others = [_metric(base, head, kind, policy) for kind in kinds]
     watched = [decision, *(d for metric, d in others if metric.blocking or d.looks_real)]
     blocking = [decision, *(d for metric, d in others if metric.blocking)]
@@ -59,10 +61,18 @@ def judge(state: CaseState, policy: Policy) -> Judgement | None:
 
 
 def _metric(
-    base: SideState, head: SideState, kind: MetricKind, policy: Policy
+    base: SideState, head: SideState, kind: SampledMetric, policy: Policy
 ) -> tuple[Metric, Decision]:
     old, new = ([[r.metrics[kind.name] for r in w] for w in side.waves] for side in (base, head))
-    decision = decide(old, new, policy.plan, threshold=kind.threshold)
+    # One that cannot block raises no alarm, so it needs no share of the bound.
+    is_blocking, significance = policy.settings.blocks(kind.name), policy.plan.significance
+    plan = replace(policy.plan, significance=significance * (METRIC_WEIGHT if is_blocking else 1))
+    decision = decide(old, new, plan, threshold=kind.threshold)
+    size = typical(head.medians()), head.readings[0].input_bytes
+    matters = kind.name in policy.settings.block_on or kind.matters(
+        typical(old), typical(new), *size
+    )
+    is_minor = decision.is_worse and not matters
     metric = Metric(
         name=kind.name,
         unit=kind.unit,
@@ -71,6 +81,8 @@ def _metric(
         verdict=decision.verdict,
         ratio=decision.ratio,
         interval=decision.interval,
-        blocking=policy.settings.blocks(kind.name),
+        blocking=is_blocking and not is_minor,
+        minor=is_minor,
+        loss=kind.loss if decision.is_worse else None,
     )
     return metric, decision

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from kernelwatch.config import Settings
-from kernelwatch.metrics import METRICS
+from kernelwatch.metrics import SAMPLED
 from kernelwatch.runner.options import RunOptions
-from kernelwatch.verdicts.plan import Plan
+from kernelwatch.verdicts.plan import METRIC_WEIGHT, PROBES_WEIGHT, Plan
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,6 +16,9 @@ class Policy:
     options: RunOptions
     whole: Plan  # the waves, and the evidence that a verdict needs, if every case is measured
     plan: Plan  # the same for the cases that the fingerprints have left
+    probing: Plan = field(
+        default_factory=Plan.quick
+    )  # for the metrics that a probe has made suspect
     has_gpu: bool = False
     is_record: bool = False  # one revision alone
     fingerprints: bool = True
@@ -28,7 +31,7 @@ class Policy:
         cls, settings: Settings, options: RunOptions, cases: float, *, has_gpu: bool = False
     ) -> Policy:
         # A metric that blocks is one more chance of a false alarm.
-        metrics = sum(settings.blocks(metric.name) for metric in METRICS)
+        metrics = PROBES_WEIGHT + METRIC_WEIGHT * sum(settings.blocks(m.name) for m in SAMPLED)
         plan = Plan.quick() if options.quick else Plan.for_comparison(cases, metrics)
         return cls(
             settings=settings,

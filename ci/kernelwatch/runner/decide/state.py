@@ -11,7 +11,7 @@ from kernelwatch.observations import Observation
 from kernelwatch.records import units
 from kernelwatch.runner.cases import CasePlan, Variant
 from kernelwatch.runner.decide.failures import Tries, is_uncapturable, tries_of, wrong_output
-from kernelwatch.runner.steps import Confirm, Evidence, Extras, Samples, Tracing
+from kernelwatch.runner.steps import Confirm, Evidence, Extras, Probed, Samples, Tracing
 from kernelwatch.tracing.trace import Trace
 from kernelwatch.verdicts import outputs
 from kernelwatch.verdicts.decision import is_exact
@@ -78,6 +78,10 @@ class CaseState:
     @property
     def extras(self) -> list[Extras]:
         return [found for found in self.evidence if isinstance(found, Extras)]
+
+    @property
+    def probes(self) -> list[Probed]:
+        return [found for found in self.evidence if isinstance(found, Probed)]
 
     @property
     def capture(self) -> bool:

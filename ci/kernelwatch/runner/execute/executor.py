@@ -15,10 +15,11 @@ from kernelwatch.runner.execute.jobs import Job, Needs
 from kernelwatch.runner.execute.lanes import run_in_lanes
 from kernelwatch.runner.execute.listing import list_cases
 from kernelwatch.runner.execute.pool import Pool
+from kernelwatch.runner.execute.probing import run_probes
 from kernelwatch.runner.execute.processes import core_count
 from kernelwatch.runner.execute.waves import run_wave
 from kernelwatch.runner.execute.workers import Workers
-from kernelwatch.runner.steps import Baselines, Deliver, Explain, Fingerprint, Sampling, Step
+from kernelwatch.runner.steps import Baselines, Deliver, Explain, Fingerprint, Probe, Sampling, Step
 from kernelwatch.suites.source import Source
 from kernelwatch.worker.protocol import Failed, MeasureCeilings
 
@@ -50,6 +51,8 @@ class ProcessExecutor:
             self._take_fingerprints(jobs, title, deliver)
         elif jobs:
             run_wave(self.workers, jobs, title, deliver, self._measure_ceilings)
+        elif probes := {plan: step for plan, step in steps.items() if isinstance(step, Probe)}:
+            run_probes(self.workers, probes, needs, title, deliver)
         elif isinstance(next(iter(steps.values())), Explain):
             extras.list_launches(self.workers, steps, title, deliver)
         else:

@@ -81,7 +81,7 @@ def _launches(pool: Pool, step: Step, label: str) -> list[list[Kernel]] | str:
     """Every variant's, or why not: one list alone would read as kernels added or removed."""
     lists = []
     for variant in step.variants:
-        slot, case = pool.slots.index(variant.source), _case(pool.workers, variant)
+        slot, case = pool.slots.index(variant.source), prepared_case(pool.workers, variant)
         reply = pool.ask({slot: protocol.ListLaunches(case)}, pool.workers.timeout(case))[slot]
         pool.release([slot], pool.workers.timeout(case), label)
         if isinstance(reply, Failed | Skipped):
@@ -94,7 +94,7 @@ def _time_batch(
     pool: Pool, batch: list[tuple[CasePlan, Baselines]], deliver: Deliver
 ) -> list[tuple[CasePlan, Baselines]]:
     """Returns the cases that may have failed only because others ran beside them."""
-    cases = [_case(pool.workers, step.variants[0]) for _, step in batch]
+    cases = [prepared_case(pool.workers, step.variants[0]) for _, step in batch]
     timeout = max(SHORTEST_TIMEOUT, *map(pool.workers.timeout, cases))
     requests = {
         slot: protocol.PrepareBaselines(cases[slot], step.capture, step.with_peers)
@@ -117,7 +117,7 @@ def _time_batch(
     return crowded
 
 
-def _case(workers: Workers, variant: Variant) -> CaseRef:
+def prepared_case(workers: Workers, variant: Variant) -> CaseRef:
     case = variant.case and workers.with_setup_cache(variant.source, variant.case)
     assert isinstance(case, CaseRef), "a variant that has been measured has a case and its cache"
     return case

@@ -13,8 +13,8 @@ from kernelwatch.runner.execute.executor import ProcessExecutor
 from kernelwatch.runner.execute.workers import Workers
 from kernelwatch.runner.steps import (
     Deliver,
-    Extras,
     Fingerprint,
+    Found,
     Samples,
     Sampling,
     Step,
@@ -58,7 +58,7 @@ class _KeepingExecutor(ProcessExecutor):
             p: kept.readings[k] for p, s in steps.items() if (k := _key(p, s)) in kept.readings
         }
 
-        def with_base(plan: CasePlan, found: Samples | Extras) -> None:
+        def with_base(plan: CasePlan, found: Found) -> None:
             if isinstance(found, Samples) and (key := _key(plan, step := steps[plan])):
                 head, base = step.variants
                 if plan in known:

@@ -9,7 +9,7 @@ from typing import Any
 
 from kernelwatch.checks import Checking
 from kernelwatch.fingerprints.fingerprint import difference
-from kernelwatch.metrics import LAUNCH_TIME
+from kernelwatch.metrics.host_time import LAUNCH_TIME
 from kernelwatch.runner.cases import Variant
 from kernelwatch.runner.execute.jobs import Job
 from kernelwatch.runner.execute.pacing import (

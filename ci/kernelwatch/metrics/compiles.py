@@ -1,0 +1,169 @@
+"""What compiling costs: at the first call, at new sizes, and under torch.compile."""
+
+from __future__ import annotations
+
+import statistics
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from kernelwatch.internals import dynamo
+from kernelwatch.internals.triton import after_each_build, constexprs, without_tuning
+from kernelwatch.metrics.kinds import Figure, ProbedMetric, Session
+from kernelwatch.metrics.subject import Cause, Subject
+
+if TYPE_CHECKING:
+    from kernelwatch.timing.workload import Workload
+
+_SAMPLES = 7
+
+
+def _first_call(subject: Subject) -> Iterator[Figure]:
+    from kernelwatch.timing.hardware import synchronise
+
+    inputs = subject.workload.first_inputs()
+    synchronise()
+    with subject.from_scratch() as spared:
+        started = time.perf_counter()
+        subject.workload.run(inputs)
+        seconds = time.perf_counter() - started
+    yield Figure({"": seconds + sum(spared)})
+
+
+def _compiles(subject: Subject) -> Iterator[Figure]:
+    subject.call()
+    events: list[list[Cause]] = []
+    latest: dict[tuple[str, str], dict[str, Any]] = {}
+
+    def note(kernel: str, arguments: dict[str, Any], what: str) -> None:
+        before = latest.get((kernel, what), arguments)
+        latest[kernel, what] = arguments
+        moved = [name for name in arguments if str(arguments[name]) != str(before.get(name))]
+        events.append([(f"{kernel} {n} {what}", f"`{n}`, {what} of `{kernel}`") for n in moved])
+
+    with (
+        after_each_build(lambda kernel: note(kernel.name, constexprs(kernel), "a constexpr")),
+        without_tuning(lambda kernel, key: note(kernel, key, "a tuning key")),
+        dynamo.after_each_compile(lambda reason: events.append(_guard(reason))),
+    ):
+        subject.call()
+        yield from _counted(subject, lambda workload: workload, events)
+
+
+def _recompiles(subject: Subject) -> Iterator[Figure]:
+    compiled, events = _compiler(subject, "eager"), list[list[Cause]]()
+    with (
+        without_tuning(lambda *_: None),
+        dynamo.after_each_compile(lambda reason: events.append(_guard(reason))),
+    ):
+        compiled(subject.workload).run(subject.inputs)
+        yield from _counted(subject, compiled, events)
+
+
+def _counted(
+    subject: Subject, around: Callable[[Workload], Workload], events: list[list[Cause]]
+) -> Iterator[Figure]:
+    """The events at each size. A guard on a counter fails at the call's own size too."""
+    counts, causes = Counter[Any](), Counter[Cause]()
+    events.clear()
+    for size, is_first in subject.at_new_sizes(around):
+        counts[size] = 0 if is_first else len(events)
+        causes.update(cause for event in events for cause in event if not is_first)
+        events.clear()
+        yield Figure(dict(counts), dict(causes))
+
+
+def _guard(reason: str) -> list[Cause]:
+    return [(reason, f"torch.compile's guard `{reason}`")] if reason else []
+
+
+def _graph_breaks(subject: Subject) -> Iterator[Figure]:
+    with dynamo.graph_breaks() as stacks:
+        _compiler(subject, "eager")(subject.workload).run(subject.inputs)
+    lines = set(filter(None, map(subject.line, stacks)))
+    yield Figure({"": len(lines)}, dict.fromkeys(lines, 1))
+
+
+def _compiled_time(subject: Subject) -> Iterator[Figure]:
+    from kernelwatch.timing.errors import NotCapturable
+    from kernelwatch.timing.hardware import gpu_available
+    from kernelwatch.timing.timers import build_timer
+
+    if not gpu_available():
+        return
+    workload = _compiler(subject, "inductor")(subject.workload)
+    try:
+        timer = build_timer(workload, capture=workload.capture)
+    except NotCapturable:
+        timer = build_timer(workload, capture=False)
+    with subject.alone():
+        seconds = statistics.median(timer.sample() for _ in range(_SAMPLES))
+    yield Figure({timer.name: seconds})
+
+
+def _compiler(subject: Subject, backend: str) -> Callable[[Workload], Workload]:
+    import torch
+
+    subject.call()
+    torch.compiler.reset()
+    return lambda workload: replace(workload, call=torch.compile(workload.call, backend=backend))
+
+
+KINDS = (
+    ProbedMetric(
+        name="first_call",
+        unit="seconds",
+        threshold=0.5,
+        least=1.5,  # more than one further kernel takes to compile
+        loss="slower to start",
+        probe=_first_call,
+        session=Session.COLD,
+        turn=0,
+    ),
+    ProbedMetric(
+        name="compiles",
+        unit="",
+        threshold=0.25,
+        least=4,
+        loss="it compiles more often",
+        probe=_compiles,
+        session=Session.COLD,
+        turn=1,
+        blame="New sizes compile anew because of {}.",
+    ),
+    ProbedMetric(
+        name="graph_breaks",
+        unit="",
+        threshold=0.0,
+        least=1,
+        loss="it breaks torch.compile's graph",
+        probe=_graph_breaks,
+        session=Session.COMPILED,
+        turn=0,
+        blame="torch.compile's graph breaks in {}.",
+    ),
+    ProbedMetric(
+        name="compiled_time",
+        unit="seconds",
+        threshold=0.10,
+        least=1e-6,
+        loss="slower under torch.compile",
+        probe=_compiled_time,
+        session=Session.COMPILED,
+        turn=1,
+        follows_time=True,
+    ),
+    ProbedMetric(
+        name="recompiles",
+        unit="",
+        threshold=0.25,
+        least=4,
+        loss="torch.compile compiles it more often",
+        probe=_recompiles,
+        session=Session.COMPILED,
+        turn=2,
+        blame="New sizes compile anew because of {}.",
+    ),
+)

@@ -1,0 +1,164 @@
+"""Probes, in pairs of workers that take cases side by side.
+
+A worker stops all others itself while it times anything, by the lock that autotuners use.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from itertools import groupby
+
+from kernelwatch.metrics.kinds import ProbedMetric, Session
+from kernelwatch.runner.cases import CasePlan, Variant
+from kernelwatch.runner.execute.extras import SHORTEST_TIMEOUT, prepared_case
+from kernelwatch.runner.execute.jobs import Needs, in_running_order
+from kernelwatch.runner.execute.pacing import workers_that_fit
+from kernelwatch.runner.execute.pool import Pool
+from kernelwatch.runner.execute.processes import core_count, in_background
+from kernelwatch.runner.execute.sampling import shuffle
+from kernelwatch.runner.execute.workers import Workers
+from kernelwatch.runner.faults import refuse_fault_of_machine
+from kernelwatch.runner.steps import Deliver, Probe, Probed, ProbeResults
+from kernelwatch.worker.protocol import Failed, ProbeReport, TakeProbes
+
+_FOOTPRINTS = 3  # a wider type and new sizes take several times the case's memory
+_TAKING = threading.Lock()
+
+
+@dataclass(eq=False)
+class _Task:
+    """One process for each variant."""
+
+    plan: CasePlan
+    step: Probe
+    kinds: list[ProbedMetric]  # of one session
+    number: int
+    at_once: int  # how many workers may hold a case meanwhile
+    results: dict[Variant, ProbeResults] = field(default_factory=dict)
+
+    @property
+    def is_warm(self) -> bool:
+        return self.kinds[0].session is Session.WARM
+
+    @property
+    def needs_fresh_workers(self) -> bool:
+        is_proof = self.step.is_proof and any(kind.excuse for kind in self.kinds)
+        info = self.plan.benchmark
+        return is_proof or not self.is_warm or bool(info and info.own_process)
+
+
+def run_probes(
+    workers: Workers,
+    steps: Mapping[CasePlan, Probe],
+    needs: Mapping[CasePlan, Needs],
+    title: str,
+    deliver: Deliver,
+) -> None:
+    tasks = [
+        _Task(plan, steps[plan], kinds, number, _room(workers, plan, needs[plan]))
+        for plan in in_running_order(steps)
+        for session in Session
+        if (kinds := [kind for kind in steps[plan].kinds if kind.session is session])
+        for number in range(steps[plan].processes)
+    ]
+
+    def turn(task: _Task) -> tuple[bool, int]:
+        """A long compile would keep those that time a loop waiting."""
+        return not task.is_warm, -task.at_once
+
+    try:
+        with workers.run.progress.stage(title, len(tasks)) as advance:
+            for _, group in groupby(sorted(tasks, key=turn), turn):
+                _run_side_by_side(workers, list(group), advance)
+            for task in filter(_was_crowded, tasks):
+                task.at_once = 1
+                _run_lane(workers, [task], lambda _: None)
+    finally:  # an interrupted run reports what was finished
+        for plan, step in steps.items():
+            deliver(plan, _merged(step, [task for task in tasks if task.plan is plan]))
+
+
+def _merged(step: Probe, tasks: list[_Task]) -> Probed:
+    merged = {v: [ProbeResults({}, {}) for _ in range(step.processes)] for v in step.variants}
+    finished = [task for task in tasks if len(task.results) == len(step.variants)]
+    for task in finished:
+        for variant, found in task.results.items():
+            merged[variant][task.number].figures.update(found.figures)
+            merged[variant][task.number].failures.update(found.failures)
+    return Probed(step, merged, is_whole=len(finished) == len(tasks))
+
+
+def _room(workers: Workers, plan: CasePlan, needs: Needs) -> int:
+    """A case that times itself may use files or ports, so as under asv nothing runs beside it."""
+    most = min(2 * workers.run.config.settings.workers, core_count())
+    footprint = max(needs.footprint or 0, plan.case.footprint if plan.case else 0)
+    if not (plan.benchmark and plan.benchmark.is_kernel):
+        return 1
+    return min(most, needs.at_once or most, workers_that_fit(_FOOTPRINTS * footprint, most))
+
+
+def _run_side_by_side(workers: Workers, queue: list[_Task], done: Callable[[int], None]) -> None:
+    count = min(max(queue[0].at_once // 2, 1), len(queue))
+    try:
+        for lane in [in_background(_run_lane, workers, queue, done) for _ in range(count)]:
+            lane.result()
+    finally:
+        with _TAKING:
+            queue.clear()
+
+
+def _run_lane(workers: Workers, queue: list[_Task], advance: Callable[[int], None]) -> None:
+    pool, served = Pool(workers, []), set[CasePlan]()
+    try:
+        while task := _next(queue, served):
+            if not task.step.is_urgent and workers.run.budget.is_spent:
+                continue
+            sources = [variant.source for variant in task.step.variants]
+            # The rank test counts processes, so none may give a case two figures.
+            if task.needs_fresh_workers or task.plan in served or sources != pool.slots:
+                pool.renew()
+                pool, served = Pool(workers, sources), set()
+            served.add(task.plan)
+            shuffle(slots := list(range(len(sources))))
+            for group in [slots] if task.at_once > 1 else [[slot] for slot in slots]:
+                _take(pool, task, group)
+            if task.needs_fresh_workers:
+                pool.renew()
+                served.clear()
+            advance(1)
+    finally:
+        pool.renew()
+
+
+def _next(queue: list[_Task], served: set[CasePlan]) -> _Task | None:
+    """One that the lane's workers can take, if any is left."""
+    with _TAKING:
+        place = next((n for n, task in enumerate(queue) if task.plan not in served), 0)
+        return queue.pop(place) if queue else None
+
+
+def _take(pool: Pool, task: _Task, slots: list[int]) -> None:
+    names, variants = tuple(kind.name for kind in task.kinds), task.step.variants
+    cases = {slot: prepared_case(pool.workers, variants[slot]) for slot in slots}
+    timeout = max(SHORTEST_TIMEOUT, *map(pool.workers.timeout, cases.values()))
+    requests = {slot: TakeProbes(case, names, not task.number) for slot, case in cases.items()}
+    for slot, reply in pool.ask(requests, timeout).items():
+        refuse_fault_of_machine(reply, pool.run.scratch)
+        found = task.results[variants[slot]] = ProbeResults({}, {})
+        reports = [each for each in pool.worker(slot).found if isinstance(each, ProbeReport)]
+        for report in reports:
+            if isinstance(report.result, Failed):
+                found.failures[report.name] = report.result
+            elif report.result:
+                found.figures[report.name] = report.result
+        if isinstance(reply, Failed):
+            finished = {report.name for report in reports} - {r.name for r in reports[-1:]}
+            found.failures.update({name: reply for name in names if name not in finished})
+    pool.release(slots, timeout, task.plan.label)
+
+
+def _was_crowded(task: _Task) -> bool:
+    failures = (failure for found in task.results.values() for failure in found.failures.values())
+    return task.at_once > 1 and any(failure.lacks_memory for failure in failures)

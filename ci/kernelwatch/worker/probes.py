@@ -1,0 +1,63 @@
+"""A worker's part in probing a case."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache, partial
+from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING
+from unittest import mock
+
+from kernelwatch.internals.triton import starting_afresh
+from kernelwatch.measuring.probing import probe
+from kernelwatch.metrics import PROBED
+from kernelwatch.metrics.kinds import Figure
+from kernelwatch.metrics.subject import Around, Subject
+from kernelwatch.worker.case_scope import CaseScope
+from kernelwatch.worker.import_guard import copies_of_revision
+from kernelwatch.worker.isolation import forget_dynamo
+from kernelwatch.worker.protocol import ImportRules, TakeProbes
+
+if TYPE_CHECKING:
+    from kernelwatch.timing.workload import Workload
+
+Report = Callable[[str, Figure | Exception | None], None]  # a metric's name, and None as it begins
+
+
+def take_probes(
+    request: TakeProbes, rules: ImportRules, scope: CaseScope, report: Report, workload: Workload
+) -> None:
+    from kernelwatch.measuring.calls import at_size  # which imports torch
+
+    subject = Subject(
+        workload,
+        cache(partial(_name_of, [rules.root, *copies_of_revision, *rules.import_path])),
+        partial(at_size, workload),
+        partial(scope.tuning.holding_gpu, fcntl.LOCK_EX),
+        partial(from_scratch, scope.shared_dir, scope.tuning.left_alone),
+        request.explains,
+    )
+    for kind in (kind for kind in PROBED if kind.name in request.names):
+        report(kind.name, None)
+        try:
+            probe(kind, subject, partial(report, kind.name))
+        except Exception as error:
+            report(kind.name, error)
+
+
+def _name_of(folders: list[str], file: str) -> str | None:
+    path = PurePosixPath(file)
+    return next((str(path.relative_to(f)) for f in folders if path.is_relative_to(f)), None)
+
+
+@contextmanager
+def from_scratch(scratch: Path, tuning: Around) -> Iterator[list[float]]:
+    names = ("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR")
+    folders = {name: tempfile.mkdtemp(dir=scratch) for name in names}
+    forget_dynamo()
+    with mock.patch.dict(os.environ, folders), tuning(), starting_afresh() as spared:
+        yield spared

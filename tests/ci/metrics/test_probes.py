@@ -1,0 +1,115 @@
+import itertools
+import random
+import time
+from collections import deque
+
+import pytest
+import torch
+
+from kernelwatch.timing.workload import Workload
+from support.probed import ProbingExecutor, compared, figure_of, probed_cases
+
+
+def rows():
+    return (torch.randn(16, 512),)
+
+
+def of_calls(name, base, head):
+    return compared(name, Workload(rows, base), Workload(rows, head))
+
+
+def test_work_that_comes_once_in_a_hundred_calls_is_timed_and_its_line_named():
+    calls = itertools.count()
+
+    def now_and_then(x):
+        if next(calls) % 100 == 99:
+            time.sleep(0.03)
+        return -x
+
+    metric = of_calls("eager_time", torch.neg, now_and_then)
+    assert metric.verdict == "slower" and metric.head > 3e-4
+    assert "test_probes.py:" in metric.cause and "time.sleep(0.03)" in metric.cause
+
+
+@pytest.mark.parametrize(("kept", "verdict"), [([], "slower"), (deque(maxlen=128), "unchanged")])
+def test_a_leak_is_told_from_a_cache_that_fills_up(kept, verdict):
+    metric = of_calls("leak", torch.neg, lambda x: kept.append(-x) or kept[-1])
+    assert metric.verdict == verdict
+    assert metric.head == pytest.approx(32768 * (verdict == "slower"), rel=0.1)
+
+
+def repeatability(make_base, make_head):
+    def figures(variant, _):
+        call = (make_base if variant.is_base else make_head)()
+        return figure_of("repeatable", Workload(rows, call))
+
+    return probed_cases(ProbingExecutor(figures))[0].metrics[0]
+
+
+def in_any_order(x):
+    return x[:, random.SystemRandom().sample(range(512), 512)].sum(1)
+
+
+def seeded_by_a_counter():
+    seeds = itertools.count()
+    return lambda x: (
+        x + 1e-6 * torch.rand(512, generator=torch.Generator().manual_seed(next(seeds)))
+    )
+
+
+def test_a_sum_in_any_order_is_no_longer_repeatable():
+    metric = repeatability(lambda: lambda x: x.sum(1), lambda: in_any_order)
+    assert (metric.verdict, metric.base) == ("slower", 1) and "`output`" in metric.cause
+
+
+@pytest.mark.parametrize(
+    ("base", "head"),
+    [
+        (lambda: in_any_order, lambda: in_any_order),
+        (lambda: torch.neg, lambda: torch.nn.functional.dropout),
+        (lambda: torch.neg, seeded_by_a_counter),
+    ],
+)
+def test_seeded_numbers_and_a_base_that_varied_too_are_no_loss(base, head):
+    assert repeatability(base, head).verdict == "unchanged"
+
+
+def doubled(x):
+    return x * 2
+
+
+def reads_a_value(x):
+    scale = 2 if x.abs().max() > 0 else 0
+    return x * scale
+
+
+def fixes_its_size(x):
+    return torch.stack([x[row] for row in range(x.shape[0] % 9 + 1)])
+
+
+def test_a_new_graph_break_is_named():
+    metric = of_calls("graph_breaks", doubled, reads_a_value)
+    assert (metric.verdict, metric.base, metric.head) == ("slower", 0, 1)
+    assert "x.abs().max()" in metric.cause
+
+
+def test_a_size_that_torch_compile_must_fix_is_named():
+    metric = of_calls("recompiles", doubled, fixes_its_size)
+    assert (
+        metric.verdict,
+        metric.base,
+    ) == ("slower", 0)
+    assert "x.shape" in metric.cause
+
+
+def test_a_closure_that_compiles_for_each_size_is_counted():
+    x = torch.randn(16, 512)
+
+    def closure(dynamic):
+        torch.compiler.reset()
+        compiled = torch.compile(doubled, backend="eager", dynamic=dynamic)
+        return Workload(lambda: x, lambda _: compiled(x), fixed_inputs=True)
+
+    base, head = (figure_of("compiles", closure(d))["compiles"] for d in (None, False))
+    assert (sum(base.parts.values()), sum(head.parts.values())) == (0, 12)
+    assert x.shape == (16, 512)
