@@ -167,6 +167,8 @@ def test_a_long_table_gives_a_record_for_each_gpu(read):
         ("name,Time (%)\na,64.5", "unclear which columns are the figures"),
         ("op,sparsity (%),ms\na,50,1\na,90,2", "with another 'sparsity (%)'"),
         ("op,buffer (MB),fwd_ms,kv (MB)\na,5,1,1\na,9,2,1", "with another 'buffer (MB)'"),
+        ("op,max_error,ms\na,0.1,1\na,0.01,2", "with another 'max_error'"),
+        ("op,gap (ms),time (us)\na,1,1\na,9,2", "with another 'gap (ms)'"),
         ("op,iterations,ms\na,10,1\na,20,2", "with another 'iterations'"),
         ("op,ms,notes\na,1,cold\na,2,warm", "with another 'notes'"),
         ('a,b,ms\n"x, y",z,1\nx,"y, z",2', "would get the same name"),

@@ -4,24 +4,22 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-import msgspec
-
 from kernelwatch.formats.common import UNKNOWN_MACHINE, ResultFile
 from kernelwatch.formats.reading import UnreadableFile, check_count
 from kernelwatch.formats.tables.columns import Hints, ask, quoted
 from kernelwatch.formats.tables.figures import ValueColumn
 from kernelwatch.formats.tables.grid import Grid
-from kernelwatch.formats.tables.keys import FIGURE
+from kernelwatch.formats.tables.keys import FIGURE, with_only
 from kernelwatch.formats.tables.layout import Layout, find_layout
 from kernelwatch.formats.tables.numbers import readings, spelt_alike, split_figure
-from kernelwatch.records import units
 from kernelwatch.records.result import Record, Result
 from kernelwatch_reports.comparison import Notice
 from kernelwatch_reports.render.formatting import clip
 
 _FOOTER = re.compile("(grand )?total:?|sum:?|average:?", re.IGNORECASE)  # a spreadsheet's own row
-_COMPLETE_THE_ROW = "Complete the row, or delete it."
 _SUSPECT_RANGE = 3  # between the samples of one case
+
+_Cases = dict[tuple[str, ...], list[int]]  # the rows of each, by hardware, name and keys
 
 
 def read_table(grid: Grid, hints: Hints) -> ResultFile:
@@ -30,29 +28,35 @@ def read_table(grid: Grid, hints: Hints) -> ResultFile:
     grid = _without_footer(grid)
     layout = find_layout(grid, hints)
     _check_rows(grid, layout)
-    keys = {
-        key.heading.text or "key": spelt_alike(key.cells, grid.usual_mark) for key in layout.keys
-    }
+    keys = {c.heading.text or "key": spelt_alike(c.cells, grid.usual_mark) for c in layout.keys}
     if len(keys) < len(layout.keys):
         raise ask(grid, "two of its key columns have the same heading")
-    cases = _rows_by_case(layout, keys)
+    firsts = (c.cells if c else [""] * len(grid.rows) for c in (layout.hardware, layout.name))
+    cases: _Cases = {}
+    for row, case in enumerate(zip(*firsts, *keys.values(), strict=True)):
+        cases.setdefault(case, []).append(row)
     check_count(grid.path, len(cases) * len(layout.values))
-    columns = [
-        ValueColumn(grid, layout, value, is_chosen=bool(hints.values)) for value in layout.values
-    ]
-    notices = [*_check_samples(grid, layout, cases, columns[0], hints), *_left_out(grid, layout)]
+    columns = [ValueColumn(grid, layout, value) for value in layout.values]
+    notices = [*_check_samples(grid, layout, cases, columns[0].numbers, hints)]
+    if layout.left_out:
+        read, unread = quoted([value.column for value in layout.values]), quoted(layout.left_out)
+        message = f"The table's figures were taken from {read}, and not from {unread}."
+        notices.append(Notice(message=message, remedy="Name the columns to read with --value."))
     by_hardware: dict[str, list[Result]] = {}
-    for (hardware, name, *params), rows in cases.items():
-        for column in columns:
-            if result := column.result(rows, name, dict(zip(keys, params, strict=True))):
-                by_hardware.setdefault(hardware or UNKNOWN_MACHINE, []).append(result)
+    for (hardware, name, *cells), rows in cases.items():
+        for value, column in zip(layout.values, columns, strict=True):
+            if value.column.role == "quality" and not any(value.column.cells[r] for r in rows):
+                continue  # the reference has none
+            params, heading = dict(zip(keys, cells, strict=True)), value.column.heading
+            params |= {FIGURE: value.title} if name and value.title else {}
+            result = column.result(
+                rows, name or value.title or heading.title or heading.text, params
+            )
+            result.advisory = value.is_advisory or None
+            by_hardware.setdefault(hardware or UNKNOWN_MACHINE, []).append(result)
     records = [_record(grid, hardware, results) for hardware, results in by_hardware.items()]
     if layout.is_list and len({name for _, name, *_ in cases}) == len(cases):
-        plain = [
-            msgspec.structs.replace(r, params={k: v for k, v in r.params.items() if k == FIGURE})
-            for record in records
-            for r in record.results
-        ]
+        plain = [with_only(r, [FIGURE]) for record in records for r in record.results]
         return ResultFile([_record(grid, UNKNOWN_MACHINE, plain)], notices, records, is_table=True)
     return ResultFile(records, notices, None if hints.keys else records, is_table=True)
 
@@ -80,35 +84,19 @@ def _check_rows(grid: Grid, layout: Layout) -> None:
     for place, cells, written in grid.rows:
         if written <= last:
             problem = f"{place} has {written} of the {len(cells)} fields"
-            raise UnreadableFile(grid.path, problem, _COMPLETE_THE_ROW)
+            raise UnreadableFile(grid.path, problem, "Complete the row, or delete it.")
         if layout.name and not cells[layout.name.index]:
             raise UnreadableFile(grid.path, f"{place} has no name", "Name it, or delete the row.")
         if layout.unit and readings(unit := cells[layout.unit.index]):
             problem = f"{place} has the number {clip(unit, 40)} where its unit should be"
-            raise UnreadableFile(
-                grid.path, problem, "Put quotes around a value with a decimal comma."
-            )
-
-
-def _rows_by_case(layout: Layout, keys: dict[str, list[str]]) -> dict[tuple[str, ...], list[int]]:
-    """By hardware, name and keys."""
-    blank = [""] * len(layout.values[0].column.cells)
-    firsts = (column.cells if column else blank for column in (layout.hardware, layout.name))
-    cases: dict[tuple[str, ...], list[int]] = {}
-    for row, case in enumerate(zip(*firsts, *keys.values(), strict=True)):
-        cases.setdefault(case, []).append(row)
-    return cases
+            raise UnreadableFile(grid.path, problem, "Put quotes around a decimal comma's value.")
 
 
 def _check_samples(
-    grid: Grid,
-    layout: Layout,
-    cases: dict[tuple[str, ...], list[int]],
-    values: ValueColumn,
-    hints: Hints,
+    grid: Grid, layout: Layout, cases: _Cases, numbers: list[float | None], hints: Hints
 ) -> Iterator[Notice]:
     """The median of a kernel's times at several shapes would hide a change in most of them."""
-    is_counted = layout.name or layout.is_counted or grid.is_joined or hints.keys
+    is_counted = layout.name or layout.is_counted or hints.keys
     doubt = None
     for (_, *words), rows in cases.items():
         if len(rows) == 1:
@@ -122,24 +110,13 @@ def _check_samples(
                     raise ask(grid, problem)
                 doubt = doubt or problem
         if not is_counted:
-            raise ask(
-                grid, f"no key tells {grid.rows[rows[1]].place} from {grid.rows[rows[0]].place}"
-            )
-        figures = (values.figures[row] for row in rows)
-        numbers = [n * units.canonical(unit)[1] for n, unit in figures if n and n > 0]
-        if numbers and (factor := max(numbers) / min(numbers)) > _SUSPECT_RANGE:
+            first, second = (grid.rows[row].place for row in rows[:2])
+            raise ask(grid, f"no key tells {second} from {first}")
+        found = [n for row in rows if (n := numbers[row]) and n > 0]
+        if found and (factor := max(found) / min(found)) > _SUSPECT_RANGE:
             doubt = doubt or f"the rows of {label} are up to {factor:.3g} times apart"
     if doubt:
         yield Notice(
             message=f"In {grid.path.name}, {doubt}. They were read as samples of one case.",
             remedy="If they are different cases, name what tells them apart with --key.",
-        )
-
-
-def _left_out(grid: Grid, layout: Layout) -> Iterator[Notice]:
-    if layout.left_out:
-        read, unread = quoted([value.column for value in layout.values]), quoted(layout.left_out)
-        yield Notice(
-            message=f"The table's figures were taken from {read}, and not from {unread}.",
-            remedy="Name the columns to read with --value.",
         )

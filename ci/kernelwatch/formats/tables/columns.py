@@ -13,6 +13,7 @@ from kernelwatch.formats.tables.numbers import NO_FIGURE, readings, split_figure
 from kernelwatch.records import units
 from kernelwatch_reports.render.formatting import clip, join_words
 
+REMEDY = "Name the columns that tell cases apart with --key, and the figures with --value."
 _COUNTERS = r"(run|rep|repeat|repetition|trial|iter|iteration|round|sample)"
 # By a heading, or its last part where objects were nested, whatever the cells hold.
 _ROLES = {
@@ -21,11 +22,10 @@ _ROLES = {
     "remark": r"notes?|comments?|extra|host(_?name)?|machine|node|user|branch|driver"
     r"|(\w+_)?(commit|sha|version)",
 }
-_COUNT = re.compile(r"(n|num|no)_\w+|(\w+_)?(count|calls|instances|launches|loops)")
 _SHARE = re.compile(r"%|percent(?!ile)|(\b|_)(pct|share)(\b|_)")
 _VERDICT = re.compile("pass(ed)?|ok|fail(ed)?", re.IGNORECASE)
 _FLAG = re.compile("true|false|yes|no", re.IGNORECASE)
-_MEMORY = re.compile("mem|peak|alloc|rss|vram")
+MEMORY = re.compile("mem|peak|alloc|rss|vram")
 _SIZE = re.compile(".*(size|bytes|length|data|input|message|payload).*")
 
 
@@ -60,14 +60,6 @@ class Column:
     def has_fractions(self) -> bool:
         return any(all(v % 1 for v in readings(number).values()) for number, _ in self.figures)
 
-    @property
-    def is_count(self) -> bool:
-        return bool(_COUNT.fullmatch(self.heading.word))
-
-    @property
-    def may_be_set(self) -> bool:
-        return self.kind == "memory" and not _MEMORY.search(self.heading.word)
-
     @cached_property
     def role(self) -> str:
         """What is plain from this column alone."""
@@ -87,10 +79,8 @@ class Column:
             if is_date and word.endswith(("time", "_at", "_date")):
                 return "counter"
             return "hardware" if HARDWARE.fullmatch(word) else "unknown"
-        units_of_cells = {unit for _, unit in self.figures}
-        is_share = not heading.statistic and (
-            _SHARE.search(heading.text.lower()) or "%" in units_of_cells
-        )
+        text = " ".join([heading.text.lower(), *{unit for _, unit in self.figures}])
+        is_share = not heading.statistic and _SHARE.search(text)
         is_count = re.fullmatch(f"{_COUNTERS}s", word) and not self.has_fractions
         return "remark" if is_share or is_count else "unknown"
 
@@ -103,7 +93,7 @@ class Column:
             return None
         if units.canonical(unit)[0] == "bytes":
             is_size = self.index == 0 or not heading.title or _SIZE.fullmatch(heading.word)
-            return None if is_size and not _MEMORY.search(heading.word) else "memory"
+            return None if is_size and not MEMORY.search(heading.word) else "memory"
         is_block_s = unit == "s" and heading.label is None and not self.has_fractions
         return kind_of(heading, "" if is_block_s else unit)
 
@@ -121,12 +111,7 @@ def kind_of(heading: Heading, unit: str) -> str | None:
 
 def ask(grid: Grid, problem: str) -> UnreadableFile:
     listed = ", ".join(shlex.quote(clip(text, 60)) for text in grid.headings[:40] if text)
-    return UnreadableFile(
-        grid.path,
-        problem,
-        "Name each column that tells cases apart with --key, and each column to compare with "
-        f"--value. Its columns are {listed}.",
-    )
+    return UnreadableFile(grid.path, problem, f"{REMEDY} Its columns are {listed}.")
 
 
 def titled(grid: Grid, columns: list[Column], words: Sequence[str]) -> Column | None:

@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from kernelwatch.errors import UserError
+from kernelwatch.formats.tables.columns import REMEDY
 from kernelwatch.records.result import Record, Result
 from kernelwatch_reports.comparison import Notice
 from kernelwatch_reports.render.formatting import clip
@@ -22,15 +23,10 @@ def agree_on_keys(
     notices = []
     for key in keys if old - new and new - old and base[0].source in ("csv", "json") else ():
         if change := _change(base, head, key, [*(k for k in kept if k != key), FIGURE]):
-            remedy = (
-                "Name the columns that tell cases apart with --key, and the figures with --value."
-            )
             if not are_lists:
-                raise UserError(
-                    f"{change} It is unclear whether that makes it another case.", remedy
-                )
-            notices = [Notice(message=change, remedy=remedy)]
-    return (_with_only(base, [*kept, FIGURE]), _with_only(head, [*kept, FIGURE])), notices
+                raise UserError(f"{change} It is unclear whether that makes another case.", REMEDY)
+            notices = [Notice(message=change, remedy=REMEDY)]
+    return (_narrowed(base, [*kept, FIGURE]), _narrowed(head, [*kept, FIGURE])), notices
 
 
 def _results(records: list[Record]) -> list[Result]:
@@ -59,15 +55,12 @@ def _change(base: list[Record], head: list[Record], key: str, others: list[str])
     return None
 
 
-def _with_only(records: list[Record], keys: list[str]) -> list[Record]:
+def with_only(result: Result, keys: list[str]) -> Result:
+    return replace(result, params={key: result.params[key] for key in keys if key in result.params})
+
+
+def _narrowed(records: list[Record], keys: list[str]) -> list[Record]:
     """The keys in this order, unless the side needs others as well to tell its cases apart."""
-    narrowed = []
-    for record in records:
-        results = [
-            replace(r, params={key: r.params[key] for key in keys if key in r.params})
-            for r in record.results
-        ]
-        if len({result.label for result in results}) < len(results):
-            return records
-        narrowed.append(replace(record, results=results))
-    return narrowed
+    narrowed = [replace(r, results=[with_only(x, keys) for x in r.results]) for r in records]
+    is_clear = all(len({x.label for x in r.results}) == len(r.results) for r in narrowed)
+    return narrowed if is_clear else records

@@ -3,7 +3,16 @@
 import re
 from dataclasses import dataclass, field, replace
 
-from kernelwatch.formats.tables.columns import Column, Hints, ask, matching, named, quoted, titled
+from kernelwatch.formats.tables.columns import (
+    MEMORY,
+    Column,
+    Hints,
+    ask,
+    matching,
+    named,
+    quoted,
+    titled,
+)
 from kernelwatch.formats.tables.grid import Grid
 from kernelwatch.formats.tables.headings import CENTRES, Heading, parse_headings
 
@@ -15,6 +24,7 @@ _UNITS = ("unit", "units", "time_unit", "metric_unit", "value_unit")
 _SHAPE = re.compile(
     r"[a-z]|x_value|rows|cols|(\w*_)?(shape|size|batch|len|length|dim|heads)|seqlen"
 )
+_COUNT = re.compile(r"(n|num|no)_\w+|(\w+_)?(count|calls|instances|launches|loops)")
 # Titles that add nothing to a case's name.
 _PLAIN_TITLES = frozenset({*_VALUES, "", "y_value", "latency", "duration", "runtime", "elapsed"})
 
@@ -26,6 +36,7 @@ class Value:
     column: Column
     title: str  # empty if it says nothing that the case's name needs
     unit: str
+    is_advisory: bool = False
     spread: dict[str | int, Column] = field(default_factory=dict)  # by statistic
 
 
@@ -72,22 +83,25 @@ def find_layout(grid: Grid, hints: Hints) -> Layout:
     if not figures:
         raise ask(grid, "no heading has a unit, so it is unclear which columns are the figures")
     values = _values_of(grid, figures, numbers)
-    values += [Value(c, c.heading.text, "") for c in qualities if c not in figures]
+    # Accuracy is shown even where --value leaves it out, but it then does not block.
+    values += [Value(c, c.heading.text, "", bool(chosen)) for c in qualities if c not in figures]
     used = [c for value in values for c in (value.column, *value.spread.values())]
     first = min(column.index for column in figures)
     unread = [c for c in numbers if c not in used and c.kind]
-    unknown = [
-        column
-        for column in numbers
-        if column not in used + unread and not (column.heading.statistic and column.index > first)
-    ]
+    late = [c for c in numbers if c.heading.statistic and c.index > first]
+    unknown = [column for column in numbers if column not in used + unread + late]
     # A table gives what was set before what was measured, so few later numbers are keys.
     keys = keys or [
         c for c in unknown if c.index < first or c.is_text or _SHAPE.fullmatch(c.heading.word)
     ]
-    # A size or a share may as well have been set as measured.
-    are_sizes = all(column.kind == "memory" for column in figures)
-    doubtful = [c for c in free if c.role == "remark" or (c.may_be_set and not are_sizes)]
+    # A size, a share or a bound on the error may as well have been set as measured.
+    doubtful = [c for c in free if c.role == "remark"]
+    if not (is_counted := grid.is_joined or any(c.role == "counter" for c in free)):
+        doubtful += [c for c in qualities if c not in figures] + [
+            c for c in unread if c.index < first
+        ]
+    if any(column.kind != "memory" for column in figures):
+        doubtful += [c for c in free if c.kind == "memory" and not MEMORY.search(c.heading.word)]
     return Layout(
         values=values,
         name=name,
@@ -95,7 +109,7 @@ def find_layout(grid: Grid, hints: Hints) -> Layout:
         unit=unit,
         hardware=next((column for column in free if column.role == "hardware"), None),
         outcomes=[column for column in free if column.role == "outcome"],
-        is_counted=any(column.role == "counter" for column in free),
+        is_counted=is_counted,
         others=[column for column in unknown + doubtful if column not in keys],
         left_out=[] if chosen else [c for c in unread if c.figures and not c.heading.statistic],
         is_list=bool(name and name.heading.bare_word in _NAMES and not hints.keys)
@@ -111,11 +125,8 @@ def _choose_figures(
     if (name or unit) and (best := titled(grid, free, _VALUES)):
         # A unit's own column belongs to the value, whatever else was timed.
         is_doubtful = not (unit or best.kind or best.heading.label)
-        rivals = [
-            c
-            for c in free
-            if c.heading.bare_word in _VALUES or (c.kind, best.heading.word) == ("time", "result")
-        ]
+        timed = [c for c in free if (c.kind, best.heading.word) == ("time", "result")]
+        rivals = [c for c in free if c.heading.bare_word in _VALUES or c in timed]
         if is_doubtful and (rivals := [c for c in rivals if c is not best and c.figures]):
             raise ask(grid, f"any of {quoted([best, *rivals])} may be the figure to compare")
         return [best]
@@ -124,11 +135,9 @@ def _choose_figures(
         if any(column.kind == kinds[0] for column in free):
             found = [c for c in free if c.kind in kinds]
             stems = {column.heading.stem for column in found}
-            of_these = [
-                c for c in free if c in found or (c.heading.statistic and c.heading.stem in stems)
-            ]
-            return _centres(of_these) or found
-    free = [column for column in free if column.figures and not column.is_count]
+            further = [c for c in free if c.heading.statistic and c.heading.stem in stems]
+            return _centres([c for c in free if c in found + further]) or found
+    free = [c for c in free if c.figures and not _COUNT.fullmatch(c.heading.word)]
     if centres := _centres([c for c in free if c.heading.statistic in ("median", "mean")]):
         return centres
     # perf_report gives sizes, and then a column for each line, with its axis' label or with none.
@@ -137,12 +146,12 @@ def _choose_figures(
         for column in lines:
             title, label = column.heading.unlabelled, column.heading.label or ""
             column.heading = replace(column.heading, title=title, stem=title, unit=label)
-    elif not has_keys:
+    elif has_keys:
+        lines = free
+    else:
         lines = free[next((at for at, c in enumerate(free) if c.has_fractions), len(free)) :]
         has_sizes = lines and (lines[0].index or grid.source == "json")
         lines = lines if has_sizes and all(column.has_fractions for column in lines) else []
-    else:
-        lines = free
     return _centres(lines) or lines
 
 

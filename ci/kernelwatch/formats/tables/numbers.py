@@ -55,11 +55,11 @@ def split_figure(text: str) -> tuple[str, str] | None:
     return None
 
 
-def parse_column(texts: Sequence[str], usual_mark: str) -> list[float]:
-    """One decimal mark serves the whole column. Any value that only one can explain decides it."""
-    options = [readings(text) for text in texts]
+def parse_column(texts: Sequence[str], usual_mark: str) -> list[float | None]:
+    """One decimal mark serves the whole column. A value that only one explains decides it."""
+    options = {index: readings(text) for index, text in enumerate(texts) if text}
     mark = None
-    for index, option in enumerate(options):
+    for index, option in options.items():
         if not option:
             raise BadNumber(index, "is not a number", "Correct it, or delete the row.")
         if mark and mark not in option:
@@ -73,7 +73,7 @@ def parse_column(texts: Sequence[str], usual_mark: str) -> list[float]:
             raise BadNumber(
                 index, f"may mean {low:g} or {high:g}", f"Write it as {low:.4f} or {high:.0f}."
             )
-    return [option[mark or usual_mark] for option in options]
+    return [options[at][mark or usual_mark] if text else None for at, text in enumerate(texts)]
 
 
 def spelt_alike(cells: list[str], mark: str) -> list[str]:
@@ -87,7 +87,7 @@ def spelt_alike(cells: list[str], mark: str) -> list[str]:
     is_shape = re.compile(rf"[0-9]+([{', '.replace(mark, '')}][0-9]+)+").fullmatch
     numbers = [cell for cell in written if readings(cell) and not is_shape(cell)]
     with suppress(BadNumber):
-        found = dict(zip(numbers, parse_column(numbers, mark), strict=True))
+        found = {c: n or 0.0 for c, n in zip(numbers, parse_column(numbers, mark), strict=True)}
         fractions = [number for number in found.values() if number % 1]
         if len(set(fractions)) == len(fractions):  # as versions, 3.1 and 3.10 differ
             spelling |= {cell: f"{n:.15g}" for cell, n in found.items() if abs(n) < 1e15}

@@ -67,6 +67,4 @@ def lowered(table: Table) -> Table:
 
 def numbers(cells: Iterable[str]) -> list[float | None]:
     """None for a cell that holds no number. One decimal mark serves them all."""
-    figures = [split_figure(cell) for cell in cells]
-    found = iter(parse_column([figure[0] for figure in figures if figure], "."))
-    return [next(found) if figure else None for figure in figures]
+    return parse_column([(split_figure(cell) or ("", ""))[0] for cell in cells], ".")
