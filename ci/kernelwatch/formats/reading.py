@@ -20,6 +20,7 @@ MAX_FILE_BYTES = 128 * 1024 * 1024
 MAX_CASES = 100_000  # in one file
 # Python writes one for each byte of a name that is not UTF-8, and nothing else can encode it.
 _SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]|\xed[\xa0-\xbf]")
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _RESTORE = "Restore the file, or delete it."
 
 _Document = TypeVar("_Document")
@@ -123,6 +124,7 @@ def read_text(path: Path) -> str:
         raise UnreadableFile(path, f"it is {NOT_TEXT}", "Give a JSON or CSV file, saved as UTF-8.")
     if not text.strip():
         raise UnreadableFile(path, "it is empty", "Check that the run that wrote it finished.")
+    text = _COLOUR.sub("", text).replace("\u00a0", " ")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 

@@ -162,6 +162,8 @@ def hyperfine_csv(x):
 TOOLS = [
     (nsys_csv, "gemm<float, 4>", 30e-6, 2),
     (nsys_columns, "my gemm", 30e-6, 1),
+    (lambda x: nsys_columns(x).replace("Name", "\x1b[1mName\x1b[0m"), "my gemm", 30e-6, 1),
+    (lambda x: hyperfine_csv(x) + f"Total,9,0.01,{x},1,1,1,9", "make -j2", 1.5, 1),
     (nsys_json, "k", 30e-6, 1),
     (nsys_trace, "k(8x1x1)", 3e-6, 2),
     (ncu_details, "k", 50.2e-6, 1),

@@ -45,7 +45,7 @@ def read_json(raw: dict[str, Any]) -> list[Record]:
 
 def _result(run: dict[str, Any]) -> Result:
     """With --ignore-failure a command that fails is timed too, and is often quick."""
-    if codes := [code for code in run.get("exit_codes") or [] if code != 0]:
+    if codes := [code for code in run.get("exit_codes") or [] if str(code) != "0"]:
         how = "was killed" if codes[0] is None else f"exited with status {codes[0]}"
         return Result(name=run["command"], unit="seconds", failure=Failure(message=f"It {how}."))
     times = [float(time) for time in run.get("times") or [run["median"]]]

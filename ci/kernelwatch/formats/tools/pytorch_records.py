@@ -38,7 +38,7 @@ def _results(entry: dict[str, Any], facts: dict[str, Any]) -> Iterator[_Found]:
     params = {key: str(value) for key, value in given.items() if value and value != "unknown"}
     facts = {"benchmark": benchmark.get("name"), **facts, **(model.get("extra_info") or {})}
     facts = {key: str(value) for key, value in facts.items() if not isinstance(value, dict)}
-    values = [float(value) for value in metric.get("benchmark_values") or []]
+    values = [float("nan" if v is None else v) for v in metric.get("benchmark_values") or []]
     # A run that gave no number has a word, such as "pass" or "fail_accuracy".
     if words := [str(word) for word in more.get("benchmark_values") or [] if "fail" in str(word)]:
         failure = Failure(message=f"Its {metric['name']} is {words[0]!r}.")

@@ -54,10 +54,12 @@ def _split(rows: Iterable[list[str]], is_header: IsHeader) -> list[Table]:
         if not any(cell[:1].isdigit() for cell in cells) and is_header([*map(str.lower, cells)]):
             header = cells
             tables.append([])
-        elif tables and len(cells) > 1 and any(cells) and not cells[0].startswith(("#", "==")):
+        elif tables and len(cells) > 1 and any(cells) and not cells[0].startswith(("# ", "==")):
             row = dict.fromkeys(header[: len(cells)], "")
             row |= {heading: cell for heading, cell in zip(header, cells, strict=False) if cell}
             tables[-1].append(row)
+    if tables and tables[-1] and next(iter(tables[-1][-1].values())).lower() == "total":
+        tables[-1].pop()  # a spreadsheet's own row
     return tables
 
 

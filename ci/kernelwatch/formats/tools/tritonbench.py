@@ -23,8 +23,7 @@ _FOOTERS = ("average", "hashes")
 
 
 def is_header(headings: list[str]) -> bool:
-    rest = [h for h in headings[1:] if h and h not in ("hw_roofline", "flops", "input_shape")]
-    return all("-" in h for h in rest) and any(re.search(f"{CLUE}$", h) for h in rest)
+    return any(re.search(f"{CLUE}$", heading) for heading in headings[1:])
 
 
 def read(tables: list[Table]) -> list[Record]:
