@@ -25,6 +25,7 @@ MAX_SHARDS = 256  # the most jobs in a GitHub Actions matrix
 _GIVE_THE_REAL_FILE = "Give the comparison.json that kernelwatch wrote to its --out folder."
 MEASURE_LESS = "Measure fewer cases at once, with -b or the `paths` setting."
 _CASES_KEPT_WHOLE = 200
+_DIGITS_ALIKE, _LONG_NUMBER = bytes.maketrans(b"123456789", b"0" * 9), b"0" * 100
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 
 
@@ -42,6 +43,8 @@ def read_comparison(path: Path) -> Comparison:
                 "Upgrade kernelwatch.",
             )
         comparison = msgspec.json.decode(content, type=Comparison)
+        if _LONG_NUMBER in content.translate(_DIGITS_ALIKE):  # it may be only in a string
+            json.loads(content, parse_int=_short_int)
     except msgspec.ValidationError as error:
         problem = clip(one_line(str(error)), 200)
         raise UserError(f"{path} is not a comparison: {problem}.", _GIVE_THE_REAL_FILE) from None
@@ -56,6 +59,12 @@ def read_comparison(path: Path) -> Comparison:
             _GIVE_THE_REAL_FILE,
         )
     return comparison
+
+
+def _short_int(digits: str) -> None:
+    """A longer one would overflow whatever divides by it."""
+    if len(digits) >= len(_LONG_NUMBER):
+        raise msgspec.ValidationError("a number is out of range")
 
 
 def _read_utf8(path: Path) -> bytes:

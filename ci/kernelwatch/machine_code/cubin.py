@@ -4,6 +4,7 @@ import hashlib
 from dataclasses import dataclass
 
 from kernelwatch.machine_code.elf import Elf, Section
+from kernelwatch.machine_code.tools import Unreadable
 
 
 def code_sections(cubin: bytes) -> dict[str, Section]:
@@ -24,6 +25,8 @@ class Build:
 
     def sections(self) -> dict[str, Section]:
         sections = code_sections(self.cubin)
+        if self.function is not None and self.function not in sections:
+            raise Unreadable(f"The compiled code has no function {self.function}.")
         return sections if self.function is None else {self.function: sections[self.function]}
 
 

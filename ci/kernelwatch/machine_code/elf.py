@@ -1,9 +1,15 @@
 """The sections, symbols and relocations of a 64-bit ELF file, which is what a cubin is."""
 
 import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 
+from kernelwatch.machine_code.tools import Unreadable
+
+_HEADER = struct.Struct("<IIQQQQII16x")
+_ELSEWHERE = 0xFFFF
 _SYMBOL_TABLE, _RELOCATIONS_WITH_ADDENDS, _NO_CONTENT, _RELOCATIONS = 2, 4, 8, 9
 
 
@@ -32,14 +38,26 @@ class Symbol:
     size: int
 
 
+@contextmanager
+def _parsing() -> Iterator[None]:
+    try:
+        yield
+    except (struct.error, LookupError, OverflowError, ValueError) as error:
+        raise Unreadable(f"The compiled code is no sound ELF file ({error}).") from None
+
+
 class Elf:
+    @_parsing()
     def __init__(self, file: bytes) -> None:
         self._file, view = file, memoryview(file)
         (table,) = struct.unpack_from("<Q", file, 0x28)
         step, count, names = struct.unpack_from("<HHH", file, 0x3A)
-        self._headers = [
-            struct.unpack_from("<IIQQQQII", file, table + index * step) for index in range(count)
-        ]
+        if not (file.startswith(b"\x7fELF\2\1") and table and step == _HEADER.size):
+            raise ValueError("it has another header")
+        # With very many sections, the first one's header holds these two numbers.
+        first = _HEADER.unpack_from(file, table)
+        count, names = count or first[5], first[6] if names == _ELSEWHERE else names
+        self._headers = [_HEADER.unpack_from(file, table + index * step) for index in range(count)]
         self.sections = [
             Section(
                 self._text(names, name),
@@ -51,8 +69,13 @@ class Elf:
             )
             for name, kind, flags, _, offset, size, _, info in self._headers
         ]
+        # Code that is cut off would hash alike, whatever it had been.
+        code = (s for s in self.sections if s.is_code and s.kind != _NO_CONTENT)
+        if not count or any(len(section.content) < section.size for section in code):
+            raise ValueError("it is cut short")
 
     @cached_property
+    @_parsing()
     def symbols(self) -> list[Symbol]:
         return [
             Symbol(self._text(header[6], name), section, size)
@@ -61,6 +84,7 @@ class Elf:
             for name, _, _, section, _, size in struct.iter_unpack("<IBBHQQ", table.content)
         ]
 
+    @_parsing()
     def relocations(self, index: int) -> list[tuple[str, tuple[int, ...]]]:
         """What the loader fills in to a section: a symbol's name, then where and how."""
         layouts = {_RELOCATIONS: "<QII", _RELOCATIONS_WITH_ADDENDS: "<QIIq"}

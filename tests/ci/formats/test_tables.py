@@ -262,6 +262,12 @@ def test_a_figure_that_head_lost_is_broken(compare, gap):
     assert verdicts(comparison)["Ours(8)"] == "broken"
 
 
+@pytest.mark.parametrize("sample", ["NaN", "9" * 400], ids=["nan", "huge"])
+def test_one_sample_that_is_no_number_breaks_its_case(read, sample):
+    (result,) = results(read(f'{{"name": "a", "time_ms": [1.5, 1.5, 1.5, 1.5, {sample}]}}'))
+    assert result.failure
+
+
 def test_a_row_can_say_that_it_failed_or_was_skipped(read):
     ran, failed, skipped = results(read("N,status,ms\n1,ok,1\n2,FAILED,1\n3,skipped,"))
     assert (ran.value, failed.value, skipped.value) == (1e-3, None, None)

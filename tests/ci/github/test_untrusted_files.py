@@ -21,6 +21,10 @@ REFUSED = {
     "NaN": (changed(duration=float("nan")), "is not strict JSON"),
     "Latin-1": (changed().replace(b"\\u00e9", b"\xe9"), "is not strict JSON"),
     "overflow": (changed().replace(b"1.5", b"1e999"), "out of range"),
+    "a long count": (
+        changed(shard={"index": 1, "count": 1, "total_cases": 10**400}),
+        "out of range",
+    ),
     "a list": (b"[]", "is not a comparison"),
     "no cases": (b'{"schema": 1, "base": {}, "head": {}}', "field `cases`"),
     "verdict": (changed(cases=[{**CASE, "verdict": "x" * 9999}]), "cases[0].verdict"),

@@ -4,6 +4,7 @@ import csv
 import io
 import itertools
 import json
+import math
 import re
 import statistics
 import unicodedata
@@ -130,9 +131,9 @@ def _fields(entry: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]
         if isinstance(value, dict):
             yield from _fields(value, f"{heading}.")
         elif _are_samples(heading, value):
-            low, median, high = statistics.quantiles(
-                value * (1 + (len(value) == 1)), method="inclusive"
-            )
+            samples = [float(str(item)) for item in value] * (1 + (len(value) == 1))
+            low, median, high = statistics.quantiles(samples, method="inclusive")
+            median = median if all(map(math.isfinite, samples)) else math.nan
             centre = "" if parse_heading(heading).unit else "_median"
             for suffix, number in ((centre, median), ("_q1", low), ("_q3", high)):
                 yield heading + suffix, repr(number)
