@@ -23,9 +23,9 @@ from kernelwatch_reports.comparison import Device, Work
 from kernelwatch_reports.render.formatting import join_words
 from kernelwatch_reports.render.rates import ceiling_share
 
-# How far a candidate's best sample must trail to lose at once: over ten times the spread between
-# processes under that timer. A third is enough for the best of several processes.
-_CLEAR_LOSS = {"graph": 0.1, "events": 0.2, "host": 1.0}
+# How far a candidate's best sample must trail to lose at once: far beyond the spread between
+# processes, which on a busy host can be threefold. A third is enough for several processes.
+_CLEAR_LOSS = {"graph": 0.1, "events": 0.2, "host": 9.0}
 _MOST_SHARE = 1.2
 
 

@@ -80,6 +80,11 @@ def test_equal_candidates_seldom_lose_however_many_they_are():
     assert sum("slower" in verdicts(ranking).values() for ranking in rankings) <= 3
 
 
+def test_a_busy_hosts_processes_drop_no_equal_candidate_early():
+    rankings = (Drawn(dict.fromkeys("abcd", 1.0), 0.4, seed, "host").ranked() for seed in range(20))
+    assert sum("slower" in verdicts(ranking).values() for ranking in rankings) <= 3
+
+
 def test_those_with_the_same_gpu_work_are_timed_once():
     arena = Drawn({"a": 1.0, "copy": 1.0, "b": 1.02}, work={"copy": "a"})
     ranking = arena.ranked()
