@@ -82,7 +82,8 @@ def continuous(
     if watch:
         from kernelwatch.commands.watch import watch as watch_tree
 
-        if any([head, ".." in (base or ""), shard, run.gpus, run.slurm, base_python, head_python]):
+        elsewhere = base_python, head_python, run.base_with, run.head_with
+        if any([head, ".." in (base or ""), shard, run.gpus, run.slurm, *elsewhere]):
             cause = "--watch measures the working tree, on one GPU and under this interpreter."
             raise UserError(cause, "Give it only BASE.")
         show = print_json if as_json else partial(show_report, out=out)

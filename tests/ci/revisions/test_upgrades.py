@@ -58,6 +58,11 @@ def test_a_failed_install_is_the_reports_error(tmp_path, index):
     assert "No matching distribution" in run.stderr
 
 
+def test_a_watch_takes_no_packages(tmp_path):
+    run = Project(tmp_path).continuous("--watch", "--head-with", "triton==91")
+    assert (run.status, "under this interpreter" in run.stderr) == (2, True)
+
+
 def test_a_wheel_is_installed_again_only_when_it_changes(index):
     said = []
     first, again = (
