@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import ast
+import itertools
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from kernelwatch.reach.changes import Changes
-from kernelwatch.reach.python_code import Function
+from kernelwatch.reach.project import Project
+from kernelwatch.reach.python_code import Binding, Function
 from kernelwatch.tracing.trace import Trace
 
 _NUMBER = re.compile(r"(?<![\w.])\d{1,9}(?![\w.])")
-_CHOOSES = re.compile(r" [<>]=? |[=!]= \d| % | in [({[]\d|\b(min|max|bisect\w*|next_power_of_2)\(")
+_PRODUCT = re.compile(r"(?<![\w.])[1-9][0-9]{0,9}(?: ?(?:\*\*?|<<) ?[1-9][0-9]{0,8}){0,4}(?![\w.])")
+_COMPARES = re.compile(r" [<>]=? |[=!]= \d| % | in [({[]\d")
+_BOUNDS = re.compile(r"\b(min|max|bisect\w*|next_power_of_2)$")
 _LARGEST = 1 << 34
 
 
@@ -55,17 +60,36 @@ def heuristics_in(changes: Changes, traces: Sequence[Trace]) -> Iterator[Heurist
         is_table = not own and bool(rows or fresh)
         callers = changes.users(file, name) if not own or (file, name, 0) in missed else []
         for home, function in [*own, *callers]:
-            # A kernel's masks compare too, but only its `if` chooses.
-            texts = [each.text for each in function.statements[1:]]
-            texts = [text for text in texts if text.startswith("if ") or not function.is_kernel]
-            choices = list(filter(_CHOOSES.search, texts))
-            bindings = project.module(home).bindings
-            named = [bindings[n] for n in sorted(function.names) if n in bindings]
+            choices, named = _choices_of(function), list(_constants_of(project, home, function))
             if choices or (is_table and any(each.is_table for each in named)):
-                lasting = (each.text for each in named if not each.origin)
-                numbers = [n for text in (*choices, *lasting) for n in _numbers_in_code(text)]
+                numbers = _numbers_in_code(*choices, *(each.text for each in named))
                 first = [n for n in fresh if n in numbers or not own]
-                yield Heuristic(home, function, [*first, *numbers], rows if is_table else [])
+                # A bound may also come by way of a variable.
+                last = _numbers_in_code(ast.unparse(function.node))
+                yield Heuristic(home, function, [*first, *numbers, *last], rows if is_table else [])
+
+
+def _choices_of(function: Function) -> list[str]:
+    """What compares, bounds or rounds. A kernel's masks compare too, but only its `if` chooses."""
+    tests = (node.test for node in ast.walk(function.node) if isinstance(node, ast.If))
+    parts = (n for top in (tests if function.is_kernel else [function.node]) for n in ast.walk(top))
+    found = []
+    for node in parts:
+        match node:
+            case ast.Compare() | ast.BinOp(op=ast.Mod()) if _COMPARES.search(ast.unparse(node)):
+                found.append(ast.unparse(node))
+            case ast.Call(callee) if _BOUNDS.search(ast.unparse(callee)):
+                found.append(ast.unparse(node))
+    return found
+
+
+def _constants_of(project: Project, home: str, function: Function) -> Iterator[Binding]:
+    """Those of its own module, and those in capitals of any other."""
+    for name in sorted({name.removeprefix(".") for name in function.names}):
+        is_shared = name.isupper() and len(name) > 2
+        for file in dict.fromkeys([home, *(project.mentioning(name) if is_shared else ())]):
+            if (found := project.module(file).bindings.get(name)) and not found.origin:
+                yield found
 
 
 def numbers_in(text: str) -> list[int]:
@@ -77,36 +101,45 @@ def with_numbers(text: str, numbers: Iterator[int]) -> str:
 
 
 def _fresh_numbers(old: Sequence[str], new: Sequence[str]) -> list[int]:
-    """Those of each changed line, and of the lines that it is indented under, as a key is."""
-    found: list[int] = []
-    before = set(zip(["", *old], old, strict=False))
-    for at, (above, line) in enumerate(zip(["", *new], new, strict=False)):
-        depth = len(line) + 1
-        for outer in reversed(new[max(at - 50, 0) : at + 1]) if (above, line) not in before else ():
-            if outer.strip() and (indent := len(outer) - len(outer.lstrip())) < depth:
-                found, depth = found + _numbers_in_code(outer), indent
-    return found
+    """Those of the lines that a changed one is indented under, as keys are, and then its own."""
+    keys: list[str] = []
+    before = set(itertools.pairwise(["", *old]))
+    changed = [at for at, pair in enumerate(itertools.pairwise(["", *new])) if pair not in before]
+    for at in changed:
+        depth = _indent(new[at])
+        for outer in reversed(new[max(at - 50, 0) : at]):
+            if outer.strip() and _indent(outer) < depth:
+                keys.append(outer)
+                depth = _indent(outer)
+    # A long line also holds many that did not change.
+    gained = Counter(_numbers_in_code(*new)) - Counter(_numbers_in_code(*old))
+    values = sorted(_numbers_in_code(*(new[at] for at in changed)), key=lambda n: n not in gained)
+    return list(dict.fromkeys([*_numbers_in_code(*keys), *values]))
+
+
+def _indent(line: str) -> int:
+    return len(line) - len(line.lstrip())
 
 
 def _fresh_rows(old: Sequence[str], new: Sequence[str]) -> Iterator[Row]:
     def words(line: str) -> str:
         return " ".join(re.findall(r"[A-Za-z_]\w*", line))
 
-    alike: dict[str, list[list[int]]] = {}
+    alike: dict[tuple[str, int], list[list[int]]] = {}
     for line in new:
-        alike.setdefault(words(line), []).append(numbers_in(line))
+        numbers = numbers_in(line)
+        alike.setdefault((words(line), len(numbers)), []).append(numbers)
     known = {line.strip(" ,") for line in old}
     for line in new:
         if line.strip(" ,") not in known and len(numbers := numbers_in(line)) > 2:
-            others = [row for row in alike[words(line)] if len(row) == len(numbers)]
-            yield Row(numbers, words(line), others)
+            yield Row(numbers, words(line), alike[words(line), len(numbers)])
 
 
-def _numbers_in_code(text: str) -> list[int]:
+def _numbers_in_code(*texts: str) -> list[int]:
     """With the values of such products as `4 * 1024` and `1 << 16`."""
-    made = re.findall(r"(?<![\w.])\d{1,9}(?: ?(?:\*\*?|<<) ?\d{1,9})+", text)
-    values = [_value(ast.parse(each, mode="eval").body) for each in made if each[0] != "0"]
-    return [n for n in (*values, *numbers_in(text)) if 1 < n < _LARGEST]
+    text = re.sub(r"\.0\b", "", "\n".join(texts))  # as `1e6` is printed
+    values = (_value(ast.parse(each, mode="eval").body) for each in _PRODUCT.findall(text))
+    return [n for n in values if 1 < n < _LARGEST]
 
 
 def _value(node: ast.expr) -> int:

@@ -52,6 +52,7 @@ def differing_ranges(
     executor: Executor, changes: Sequence[Changes], states: Sequence[CaseState]
 ) -> list[Range]:
     """`changes` are head's and base's. The likeliest to be slower come first."""
+    taken = {state.plan.label for state in states}
     states = [state for state in states if _can_resize(state)]
     uses: dict[CasePlan, list[Heuristic]] = {state.plan: [] for state in states}
     for side, each in enumerate(changes):
@@ -66,7 +67,7 @@ def differing_ranges(
         plan.label: _trial(plan, measured[sweep.parent.label])
         for sweep in sweeps
         for plan in points[sweep].values()
-        if plan.label not in measured
+        if plan.label not in taken
     }
     probed: dict[str, CaseState | None] = {}
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -16,9 +17,14 @@ from kernelwatch.suites.tests.found import TestCase
 from kernelwatch.worker.protocol import CaseRef
 
 _USUAL_SIZES = (1, 3, 16, 67, 256, 1021, 4096)
+_BESIDE = (-1, 0, 1)
 _MOST_SIZES, _MOST_BENCHMARKS, _MOST_BOUNDARIES = 60, 3, 4
 _MOST_GROWTH = 16  # beyond the largest size that is measured anyway
+_FEW_ELEMENTS = 1 << 24  # a leading input may always have this many
 _COUNTED_THINGS = re.compile(r"(?:n_?|num_)?(rows|cols|columns|tokens|elements)")
+
+Use = tuple[CaseState, Sequence[Heuristic]]  # a case, and the changed heuristics that it ran
+_Family = tuple[list[CaseState], list[Heuristic]]
 
 
 @dataclass(eq=False)
@@ -32,6 +38,11 @@ class Sweep:
     divisors: Sequence[int] = ()  # the elements in a unit of it, for a threshold on those
     sizes: list[int] = field(default_factory=list)
 
+    @property
+    def limit(self) -> int:
+        cheap = _FEW_ELEMENTS // max(self.divisors, default=_FEW_ELEMENTS)
+        return max(_MOST_GROWTH * self.largest, _USUAL_SIZES[-1], cheap)
+
     def words(self, first: int, last: int) -> str:
         span = f"{first:,}" if first == last else f"{first:,} to {last:,}"
         if counted := _COUNTED_THINGS.fullmatch(self.what):
@@ -39,71 +50,90 @@ class Sweep:
         return f"{self.what} = {span}"
 
 
-def sweeps_for(uses: Sequence[tuple[CaseState, Sequence[Heuristic]]]) -> list[Sweep]:
-    """Takes each case with the changed heuristics that it ran. The likeliest sizes get the room."""
-    families: dict[tuple[str, str], list[tuple[CaseState, Sequence[Heuristic]]]] = {}
-    for state, used in uses:
-        families.setdefault((state.plan.name, state.plan.params.get("call", "")), []).append(
-            (state, used)
-        )
-    in_tables = list(_along_tables(list(families.values())))
+def sweeps_for(uses: Sequence[Use]) -> list[Sweep]:
+    """The likeliest sizes get the room."""
+    by_name: dict[tuple[str, str], list[Use]] = {}
+    for use in uses:
+        plan = use[0].plan
+        by_name.setdefault((plan.name, plan.params.get("call", "")), []).append(use)
+    in_tables = list(_along_tables(list(by_name.values())))
     wishes = [(0, sweep, size) for sweep, sizes in in_tables for size in sizes]
-    for members in [] if in_tables else list(families.values())[:_MOST_BENCHMARKS]:
-        numbers = list(
-            dict.fromkeys(n for _, used in members for each in used for n in each.numbers)
-        )
-        for place, sweep in enumerate(_axes([state for state, _ in members])):
-            near = [n // d for d in (1, *sweep.divisors) for n in numbers[:_MOST_BOUNDARIES]]
-            wishes += [(1 + bool(place), sweep, n + step) for n in near for step in (-1, 0, 1)]
-            wishes += [
-                (1 + 2 * bool(place), sweep, n) for n in (*_USUAL_SIZES, 2 * sweep.largest + 1)
+    for states, used in _searched(list(by_name.values()), skips_tables=bool(in_tables)):
+        # In turns, so that base's threshold gets a place beside head's.
+        turns = itertools.zip_longest(*(each.numbers for each in used))
+        numbers = list(dict.fromkeys(n for turn in turns for n in turn if n))[:_MOST_BOUNDARIES]
+        for place, sweep in enumerate(_axes(states)):
+            near = [
+                n // d + step for d in (1, *sweep.divisors) for n in numbers for step in _BESIDE
             ]
-    valid = (w for w in wishes if 0 < w[2] <= max(_MOST_GROWTH * w[1].largest, _USUAL_SIZES[-1]))
-    chosen = list(dict.fromkeys(w[1:] for w in sorted(valid, key=lambda wish: wish[0])))
-    for sweep, size in chosen[:_MOST_SIZES]:
-        sweep.sizes = sorted([*sweep.sizes, size])
-    return list(dict.fromkeys(sweep for sweep, _ in chosen[:_MOST_SIZES]))
+            wishes += [(1 + bool(place), sweep, n) for n in near]
+            usual = (*_USUAL_SIZES, 2 * sweep.largest + 1)
+            wishes += [(1 + 2 * bool(place), sweep, n) for n in usual]
+    wishes.sort(key=lambda wish: wish[0])
+    valid = dict.fromkeys((sweep, size) for _, sweep, size in wishes if 0 < size <= sweep.limit)
+    chosen = list(valid)[:_MOST_SIZES]
+    for sweep, size in sorted(chosen, key=lambda pair: pair[1]):
+        sweep.sizes.append(size)
+    return list(dict.fromkeys(sweep for sweep, _ in chosen))
+
+
+def _searched(families: Sequence[Sequence[Use]], *, skips_tables: bool) -> list[_Family]:
+    """A few benchmarks' cases with their heuristics, and at least one for each heuristic."""
+    firsts, others, seen = list[_Family](), list[_Family](), set[object]()
+    for family in families:
+        used = [each for _, some in family for each in some if not (skips_tables and each.rows)]
+        names = {(each.file, each.function and each.function.name) for each in used}
+        if names:
+            (others if names <= seen else firsts).append(([state for state, _ in family], used))
+        seen |= names
+    return firsts + others[: max(_MOST_BENCHMARKS - len(firsts), 0)]
 
 
 def _axes(states: Sequence[CaseState]) -> Iterator[Sweep]:
     """Those of the family's smallest case, which costs least at the other axes' sizes."""
-    cases = [state.plan.case for state in states]
-    if isinstance(case := cases[0], TestCase):
-        grown = [
-            each.size
-            for each in cases
-            if each and each.size and each.params.get("id") == case.params.get("id")
-        ]
-        axis = grown[0][0] if grown else 0
-        yield from _of_tensors(states[0].plan, case.shape, axis, grown[0][1] if grown else 0)
+    if isinstance(case := states[0].plan.case, TestCase):
+        cases = (s.plan.case for s in states if s.plan.params.get("id") == case.params.get("id"))
+        grown = next((each.size for each in cases if each and each.size), (0, 0))
+        yield from _of_tensors(states[0].plan, case.shape, *grown)
         return
     state = min(states, key=lambda each: math.prod(_numbers_of(each.plan)))
-    plan, numbers = state.plan, _numbers_of(state.plan)
+    plan, numbers, shape = state.plan, _numbers_of(state.plan), _leading_shape(state)
     for place in (at for at, number in enumerate(numbers) if number > 1):
         others = (row[place] for s in states if len(row := _numbers_of(s.plan)) == len(numbers))
-        yield _of_parameter(plan, numbers, place, max(others))
-    layouts = (state.sides[0].first and state.sides[0].first.inputs) or {}
-    given = [text for path, text in layouts.items() if "float" in text and not path.is_attribute]
-    shape = numbers_in(given[0].partition("[")[2]) if given else []
+        sweep = _of_parameter(plan, numbers, place, max(others))
+        if numbers[place] in shape:
+            sweep.divisors = _divisors(shape, shape.index(numbers[place]))
+        yield sweep
     yield from (s for s in _of_tensors(plan, shape, 0, 0) if s.largest not in numbers)
+
+
+def _leading_shape(state: CaseState) -> list[int]:
+    """Of the input that `resizing.leading` would choose."""
+    layouts = (state.sides[0].first and state.sides[0].first.inputs) or {}
+    given = [text for path, text in layouts.items() if not path.is_attribute]
+    given.sort(key=lambda text: "float" not in text)
+    shapes = (numbers_in(text.partition("[")[2]) for text in given)
+    return next((shape for shape in shapes if shape and all(shape)), [])
+
+
+def _divisors(shape: Sequence[int], axis: int) -> list[int]:
+    """The elements in a unit of that axis, and the rows if it is one of several that hold them."""
+    elements = math.prod(shape) // shape[axis]
+    return [elements, elements // shape[-1]] if 0 <= axis < len(shape) - 1 > 1 else [elements]
 
 
 def _of_tensors(plan: CasePlan, shape: Sequence[int], axis: int, grown: int) -> Iterator[Sweep]:
     def at(axis: int, what: str, length: int) -> CasePlan:
         made = remade(plan, lambda case: case.at((axis, length)))
-        return (
-            made
-            if isinstance(plan.case, TestCase)
-            else replace(made, params={**plan.params, what: str(length)})
-        )
+        if isinstance(plan.case, TestCase):
+            return made
+        return replace(made, params={**plan.params, what: str(length)})
 
     if shape:
-        beside = math.prod(shape) // max(shape[axis], 1)
-        what = "rows" if len(shape) < 3 else f"shape[{axis}]"
-        divisors = [n for n in (beside, beside // shape[-1] if len(shape) > 2 else 0) if n > 1]
-        yield Sweep(plan, what, partial(at, axis, what), max(shape[axis], grown), divisors)
+        what, largest = "rows" if len(shape) < 3 else f"shape[{axis}]", max(shape[axis], grown)
+        yield Sweep(plan, what, partial(at, axis, what), largest, _divisors(shape, axis))
     if len(shape) > 1:
-        yield Sweep(plan, "columns", partial(at, -1, "columns"), shape[-1])
+        yield Sweep(plan, "columns", partial(at, -1, "columns"), shape[-1], _divisors(shape, -1))
 
 
 def _of_parameter(plan: CasePlan, numbers: Sequence[int], place: int, largest: int) -> Sweep:
@@ -125,15 +155,13 @@ def _of_parameter(plan: CasePlan, numbers: Sequence[int], place: int, largest: i
     return Sweep(plan, names[place], at, largest)
 
 
-def _along_tables(
-    families: Sequence[Sequence[tuple[CaseState, Sequence[Heuristic]]]],
-) -> Iterator[tuple[Sweep, list[int]]]:
+def _along_tables(families: Sequence[Sequence[Use]]) -> Iterator[tuple[Sweep, list[int]]]:
     """A table's line that has a case's numbers shows which column holds which of its parameters."""
     rows = {
         str(r.numbers): r for f in families for _, used in f for each in used for r in each.rows
     }
     sweeps: dict[object, Sweep] = {}
-    for row in rows.values():
+    for row in itertools.islice(rows.values(), _MOST_SIZES):
         plans = ([state.plan for state, _ in members] for members in families)
         found = [match for family in plans if (match := _matching(family, row))]
         found.sort(key=lambda match: -len(words_in(match[0].name) & words_in(row.words)))

@@ -1,0 +1,82 @@
+"""Which other sizes are tried for a changed heuristic."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from kernelwatch.observations import TensorPath
+from kernelwatch.reach.changes import Changes
+from kernelwatch.reach.heuristics import Heuristic, Row, heuristics_in
+from kernelwatch.reach.project import Project
+from kernelwatch.runner.cases import CasePlan, Variant
+from kernelwatch.runner.decide.sweeps import sweeps_for
+from kernelwatch.worker.protocol import CaseRef
+
+
+def measured(name="bench", layout="float32[128, 256]", **params):
+    params = {key: str(value) for key, value in params.items()}
+    variants = (Variant(None, CaseRef(None, params, 0)),)
+    plan = CasePlan(name=name, params=params, variants=variants, rules=None, base_rules=None)
+    first = SimpleNamespace(inputs={TensorPath(["x"]): layout})
+    return SimpleNamespace(plan=plan, sides=[SimpleNamespace(first=first)])
+
+
+def threshold(*numbers, file="lib.py", rows=()):
+    return Heuristic(file, None, list(numbers), list(rows))
+
+
+def sizes(*uses):
+    return {(sweep.parent.name, sweep.what): set(sweep.sizes) for sweep in sweeps_for(uses)}
+
+
+def test_a_threshold_on_elements_is_met_along_a_benchmarks_parameters():
+    found = sizes((measured(M=128, N=256), [threshold(100_000)]))
+    assert {390, 391} <= found["bench", "M"]
+    assert {781, 782} <= found["bench", "N"]
+
+
+def test_a_far_threshold_is_tried_only_while_the_input_stays_small():
+    found = sizes((measured(M=128), [threshold(20_000, 1 << 31)]))["bench", "M"]
+    assert 20_000 in found
+    assert max(found) * 256 <= 1 << 24
+
+
+def test_bases_threshold_is_tried_however_many_numbers_head_has():
+    found = sizes((measured(M=128), [threshold(11, 22, 33, 44, 55), threshold(777)]))
+    assert {776, 777, 778} <= found["bench", "M"]
+
+
+def test_each_heuristic_is_searched_beside_a_table_and_after_many_benchmarks():
+    table = threshold(file="table.json", rows=[Row([64, 512, 9], "", [[64, 512, 9], [8, 512, 7]])])
+    uses = [(measured(f"b{n}", "int64[128]"), [threshold(40)]) for n in range(5)]
+    uses += [(measured("late", "int64[128]"), [threshold(90, file="other.py")])]
+    found = sizes((measured("gemm", M=8, N=512), [table]), *uses)
+    assert found["gemm", "M"] == {9, 64, 65}
+    assert 91 in found["late", "rows"]
+    assert len(found) == 4
+
+
+CHOOSER = "import torch\n{}\ndef op(x):\n    if len(x) < {}:\n        return torch.add(x, @)\n"
+
+
+@pytest.mark.parametrize(
+    ("files", "number"),
+    [
+        ({"op.py": CHOOSER.format("", "1e4")}, 10_000),
+        ({"op.py": CHOOSER.format("", "3 * 2**10")}, 3072),
+        ({"op.py": CHOOSER.format("from .c import ROWS", "ROWS"), "c.py": "ROWS = 9_000"}, 9000),
+        ({"op.py": CHOOSER.format("from . import c", "c.ROWS"), "c.py": "ROWS = 1 << 9"}, 512),
+        ({"op.py": CHOOSER.format("", "70").replace("@", "@, @1, @2, @3, @4")}, 70),
+        ({"t.json": '{\n "9": {\n  "a": @,\n  "b": @1\n },\n "700": {\n  "a": @2\n }\n}'}, 700),
+        ({"t.json": '{"a": 16, "b": 32, "c": "12 * 007", "d": 8, "limit": @00}'}, 600),
+    ],
+)
+def test_a_threshold_is_read_however_it_is_written(tmp_path, files, number):
+    projects, files = [], {f"lib/{name}": text for name, text in files.items()}
+    for side in "56":
+        (tmp_path / side / "lib").mkdir(parents=True)
+        for name, text in files.items():
+            (tmp_path / side / name).write_text(text.replace("@", side))
+        projects.append(Project(tmp_path / side, ["lib/__init__.py", *files], ["."], [], []))
+    (heuristic,) = heuristics_in(Changes(list(files)[:1], *projects), [])
+    assert number in heuristic.numbers[:2]
