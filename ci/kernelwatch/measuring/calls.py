@@ -56,9 +56,8 @@ class Call:
         @cache
         def gradients() -> list[torch.Tensor]:
             source = torch.Generator().manual_seed(_GRADIENTS_SEED)
-            return [
-                _gradient_like(t, source) for t in wanting_gradients([self._forward(*inputs())])
-            ]
+            outputs = wanting_gradients([self._with_graph(inputs())])
+            return [_gradient_like(output, source) for output in outputs]
 
         return Workload(
             lambda: (*inputs(), list(remade(gradients()))),
@@ -72,12 +71,34 @@ class Call:
         keywords = dict(zip(self.keywords, inputs[split:], strict=True))
         return self.function(*inputs[:split], **keywords)
 
+    def _with_graph(self, inputs: Sequence[Any]) -> Any:
+        """Copies are leaves, to which autograd lets no call write."""
+        computed: Callable[..., Any] = _Computed.apply
+        pairs = zip(inputs, self.inputs, strict=True)
+        return self._forward(*(computed(new) if _is_computed(old) else new for new, old in pairs))
+
     def _both_passes(self, *given: Any) -> Any:
         *inputs, gradients = given
-        returned, leaves = self._forward(*inputs), wanting_gradients(inputs)
+        returned, leaves = self._with_graph(inputs), wanting_gradients(inputs)
         outputs = wanting_gradients([returned])
         found = torch.autograd.grad(outputs, leaves, gradients, allow_unused=True)
         return {"forward": map_tensors(torch.Tensor.detach, returned), "gradients": found}
+
+
+class _Computed(torch.autograd.Function):
+    """The same memory, as the result of an operation."""
+
+    @staticmethod
+    def forward(_: Any, leaf: torch.Tensor) -> torch.Tensor:
+        return leaf.data
+
+    @staticmethod
+    def backward(_: Any, *gradients: torch.Tensor) -> torch.Tensor:
+        return gradients[0]
+
+
+def _is_computed(value: Any) -> bool:
+    return type(value) is torch.Tensor and not value.is_leaf
 
 
 def at_size(workload: Workload, size: Size) -> Workload:

@@ -16,6 +16,7 @@ from kernelwatch.tensors.walking import named_tensors, walk
 
 Size = tuple[int, int]  # an axis of the leading input, and its length
 LAST_AXIS = -1
+_ROWS_ALONE = -2  # those of a matrix, while the other factor of its product stays as it is
 
 
 def leading(inputs: Sequence[Any]) -> torch.Tensor | None:
@@ -30,6 +31,8 @@ def row_axes(inputs: Sequence[Any]) -> list[tuple[Size, int]]:
     data, axes = _data_in(inputs), range(2 if lead.dim() > 2 else 1)
     # Offsets of sequences show which axis holds them.
     order = sorted(axes, key=lambda a: not any(_are_offsets(t, lead.shape[a]) for t in data))
+    if lead.dim() == 2 and [t.dim() for t in data if _follows(t, lead, 0)] == [2, 2]:
+        order.append(_ROWS_ALONE)  # tests like square matrices
     return [
         ((axis, lead.shape[axis]), sum(size_of(t) for t in data if _follows(t, lead, axis)))
         for axis in order
@@ -77,6 +80,8 @@ def _like(old: torch.Tensor, remake: Callable[[torch.Tensor], torch.Tensor]) -> 
     if isinstance(old, torch.nn.Parameter):
         new = torch.Tensor.as_subclass(new, type(old))
     vars(new).update(vars(old))
+    if old.is_leaf and old.grad is not None:  # an optimizer's step does nothing without it
+        new.grad = old.grad.clone() if new.shape == old.shape else None
     return new.requires_grad_(old.requires_grad)
 
 
@@ -91,16 +96,26 @@ def _copied(tensor: torch.Tensor, storages: dict[int, torch.Tensor]) -> torch.Te
 
 
 def _with_length(tensor: torch.Tensor, axis: int, length: int) -> torch.Tensor:
-    """Its axes keep their order in memory."""
-    shape, repeats = list(tensor.shape), [1] * tensor.dim()
+    """Its axes keep their order in memory, and a slice its gaps, as kernels choose by those."""
+    shape, repeats, strides = list(tensor.shape), [1] * tensor.dim(), [0] * tensor.dim()
     shape[axis], repeats[axis] = length, -(-length // shape[axis])
     order = range(tensor.dim()) if tensor.is_contiguous() else tensor.dim_order()
-    new = torch.empty_permuted(shape, tuple(order), dtype=tensor.dtype, device=tensor.device)
-    return new.copy_(tensor.repeat(repeats).narrow(axis, 0, length))
+    old_end = new_end = 1  # of the axes so far
+    for each in reversed(order):
+        stride = tensor.stride(each) if tensor.shape[each] > 1 else old_end
+        if stride:  # or it was expanded
+            strides[each] = new_end + max(stride - old_end, 0)
+            old_end, new_end = stride * tensor.shape[each], strides[each] * shape[each]
+    new = torch.empty_strided(shape, strides, dtype=tensor.dtype, device=tensor.device)
+    once = tuple(slice(n if stride else 1) for n, stride in zip(shape, strides, strict=True))
+    new[once].copy_(tensor.repeat(repeats)[once])
+    return new.as_subclass(type(tensor)) if type(tensor) is not torch.nn.Parameter else new
 
 
 def _follows(tensor: torch.Tensor, lead: torch.Tensor, axis: int) -> bool:
     """Whether it has the same rows, perhaps flattened as labels are."""
+    if axis == _ROWS_ALONE:
+        return tensor is lead
     if tensor.shape[: axis + 1] == lead.shape[: axis + 1]:
         return True
     return axis == 0 and lead.dim() > 2 and len(tensor) == math.prod(lead.shape[:-1]) > 1

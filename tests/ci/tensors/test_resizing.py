@@ -66,6 +66,36 @@ def test_every_row_of_a_resized_tensor_is_one_of_its_own_in_the_same_layout(seed
     assert new.dim_order() == x.dim_order()
 
 
+@pytest.mark.parametrize(
+    ("view", "strides"),
+    [
+        (lambda x: x[:, :3], (8, 1)),
+        (lambda x: x[:, ::2], (8, 2)),
+        (lambda x: x[:1].expand(4, 8), (0, 1)),
+        (lambda x: x[:2].T, (1, 40)),
+    ],
+)
+def test_a_view_keeps_its_gaps_as_it_grows(view, strides):
+    x = view(torch.randn(4, 8))
+    (grown,) = remade((x,), (0, 40))
+    assert grown.stride() == strides
+    assert torch.equal(grown, x.repeat(40 // len(x), 1))
+
+
+def test_the_first_factor_of_a_square_product_can_grow_alone():
+    a, b = torch.randn(2, 8, 8)
+    shapes = [[t.shape for t in remade((a, b), (axis, 32))] for (axis, _), _ in row_axes((a, b))]
+    assert shapes == [[(32, 8), (32, 8)], [(32, 8), (8, 8)]]
+
+
+def test_a_copy_of_an_optimizer_has_gradients_to_step_by():
+    weight = torch.nn.Parameter(torch.zeros(3))
+    weight.grad = torch.ones(3)
+    (optimizer,) = remade((torch.optim.SGD([weight], lr=1),))
+    optimizer.step()
+    assert (optimizer.param_groups[0]["params"][0].sum(), weight.sum()) == (-3, 0)
+
+
 def test_a_call_with_a_backward_pass_gives_each_gradient_at_any_size():
     layer, x = torch.nn.Linear(4, 3), torch.randn(2, 4, requires_grad=True) * 2
     workload = at_size(Call.of(layer, (), {"input": x}).workload(backward=True), (0, 6))
