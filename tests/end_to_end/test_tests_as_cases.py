@@ -207,3 +207,21 @@ def test_a_recorded_call_keeps_its_name_when_lines_move_and_that_name_selects_it
     profiled = project.run("profile", "-b", name)
     assert profiled.status == 0, profiled.stderr
     assert f"Running {name}" in " ".join(profiled.stderr.split())
+
+
+def test_code_that_lies_beside_its_tests_is_the_projects(tmp_path):
+    op = "import torch\ndef op(x):\n    return torch.add(x, {})\n"
+    test = "import torch\nfrom op import op\ndef test_op():\n    assert op(torch.ones(1)) > 0"
+    base = {"kernels/op.py": op.format(1), "kernels/test_op.py": test}
+    project = Project(tmp_path).pull_request(base, {"kernels/op.py": op.format(-1)})
+    run = project.continuous("--tests", "kernels", "--quick", "-b", "test_op$")
+    assert (run.status, run.verdicts) == (1, {"kernels/test_op.py::test_op": "broken"}), run.stderr
+
+
+def test_a_test_that_skips_is_no_error_when_the_map_spares_the_others(tmp_path):
+    skipping = "import pytest\ndef test_it():\n    pytest.skip('needs a GPU')\n"
+    unused = OTHER.format(1) + "def unused(x):\n    return x.add({})\n"
+    base = {"tests/test_gpu.py": skipping, "toy/other.py": unused.format(1)}
+    project = project_with(tmp_path, base, {"toy/other.py": unused.format(2)})
+    runs = [project.continuous("--tests", "tests") for _ in range(2)]
+    assert [(run.status, run.comparison["tests"]["ran"]) for run in runs] == [(0, 4), (0, 1)]

@@ -42,9 +42,9 @@ class Changes:
         self._reached: dict[object, frozenset[Piece]] = {}
 
     def reached_by(self, trace: Trace) -> frozenset[Piece]:
-        ran = map(self.within, (trace.called, trace.prepared, trace.compiled, trace.wrapped))
+        ran = (trace.called, trace.prepared, trace.compiled, trace.wrapped)
         read = frozenset({*trace.set_up, *trace.opened}.intersection(self._files))
-        key = *ran, read, frozenset(part for part in trace.parts if part[0] in self.functions)
+        key = *(frozenset(lines.items()) for lines in ran), read, trace.parts
         if key not in self._reached:
             named, rest = self._missed(
                 self._quick, [Seen([trace], has_other_work=True, reads_all=True)]
@@ -63,6 +63,15 @@ class Changes:
         """The lines of the functions that changed, or that use a function or a name which did."""
         names = {piece[:2] for piece in self.pieces}
         return lines_of(pair for n in names for pair in (*self.named(*n), *self.users(*n)))
+
+    @cached_property
+    def lies_in_functions(self) -> bool:
+        """If not, code that runs none of `functions` may still be affected."""
+        files = {file for file, _, _ in self.pieces}
+        return not self._unexplained and all(
+            file.endswith(".py") and _outline(self.old, file) == _outline(self.project, file)
+            for file in files
+        )
 
     def named(self, file: str, name: str | None) -> list[Located]:
         functions = self.project.module(file).functions if file.endswith(".py") else {}
@@ -100,6 +109,14 @@ def _pieces(found: Iterable[Unmeasured]) -> set[Piece]:
         if each.kind not in _NO_CODES
         for line in (*each.lines, *[0] * (each.kind not in _PARTLY_REACHED))
     }
+
+
+def _outline(project: Project, file: str) -> object:
+    """What a module does on import, and which methods its classes override."""
+    module = project.module(file)
+    bindings = {name: each.text for name, each in module.bindings.items()}
+    methods = {name for name, each in module.functions.items() if each.bases}
+    return bindings, [each.text for each in module.actions], methods
 
 
 def _code(project: Project, file: str) -> str:

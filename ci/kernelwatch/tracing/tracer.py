@@ -114,6 +114,10 @@ class Tracer:
     def files_called(self) -> set[str]:
         return set(filter(None, (self.name_of(code.co_filename) for code in self._call.lines)))
 
+    def lines_run(self) -> Lines:
+        """Those of the call, or else of the set-up, whichever is being recorded."""
+        return self._named((self._record or _Record()).lines.items())
+
     def first_call_of(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """Traces the first call that is made of it, which may fill caches that later ones use."""
         first = [self.call()(function)]

@@ -2,13 +2,15 @@
 
 import textwrap
 
+import pytest
+
 from kernelwatch.reach.changes import Changes
 from kernelwatch.reach.heuristics import heuristics_in
 from kernelwatch.reach.project import Project
 from kernelwatch.runner.execute.tests.choice import Candidate, Made, builds_left, covering
 from kernelwatch.runner.execute.tests.known import Known
 from kernelwatch.runner.execute.tests.order import Need, Order, wanted_by
-from kernelwatch.suites.tests.found import FoundCall
+from kernelwatch.suites.tests.found import FoundCall, Surveyed
 from kernelwatch.tracing.trace import Lines, Trace
 
 OPS = """\
@@ -86,11 +88,38 @@ def test_a_changed_entry_of_a_nested_table_suggests_its_key(tmp_path):
 def test_the_map_spares_a_test_only_while_its_files_are_as_they_were(tmp_path):
     changes = changes_of(tmp_path, OPS.format(1, 1, 1), OPS.format(2, 1, 1))
     digests = {"lib/ops.py": "a", "test_it.py": "b", "README": "c"}
-    idle, reaching = (Known.of([each], ["test_it.py"], digests) for each in (call(8), call(4, 6)))
-    assert (idle.may_reach(changes), reaching.may_reach(changes)) == (False, True)
+    # The last reaches it by a call that is no case, and could still fail by that.
+    seen = Surveyed([call(8)]), Surveyed([call(4, 6)]), Surveyed([], call(4, 5).trace.called)
+    idle, *reaching = (Known.of(each, ["test_it.py"], digests) for each in seen)
+    assert [each.reaches(changes) for each in (idle, *reaching)] == [False, True, True]
     assert idle.holds_for(digests | {"README": "x"})
     assert not idle.holds_for(digests | {"lib/ops.py": "x"})
     assert not idle.holds_for(digests | {"test_it.py": "x"})
+
+
+LAYERS = """
+import torch
+WIDTH = 4
+class Base(torch.nn.Module):
+    def forward(self, x):
+        return torch.add(x, WIDTH)
+class Layer(Base):
+    bias = None
+"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "is_within"),
+    [
+        ("torch.add", "torch.sub", True),
+        ("WIDTH = 4", "WIDTH = 4\ndef fresh(x):\n    return torch.neg(x)", True),
+        ("WIDTH = 4", "WIDTH = 8", False),
+        ("bias = None", "bias = None\n    def forward(self, x):\n        return x.neg()", False),
+        ("x, WIDTH)", "x, 1)\ntorch.set_num_threads(1)", False),
+    ],
+)
+def test_the_map_speaks_only_for_changes_within_functions(tmp_path, old, new, is_within):
+    assert changes_of(tmp_path, LAYERS, LAYERS.replace(old, new)).lies_in_functions == is_within
 
 
 def test_a_function_that_reaches_the_change_is_varied_before_others_are_tried():
@@ -118,4 +147,7 @@ def test_a_pattern_that_spells_a_test_out_selects_it_before_it_has_run():
     tests = ["t.py::test_a[4]", "t.py::test_a[44]", "t.py::test_b"]
     assert wanted_by([r"^t\.py::test_a\(4, op, 4096x16\)$"], tests) == tests[:1]
     assert wanted_by(["t.py::test_a id=44, call=op, size=4"], tests) == tests[1:2]
-    assert wanted_by(["op"], tests) == []
+    assert wanted_by([r"^t\.py::test_a\(4\)$"], tests) == tests[:1]  # a whole test that fails
+    assert wanted_by(["t.py::test_a[44]", "t.py::test_b"], tests) == tests[1:]
+    for others in ("op", "t.py::test_big", "t.py::test_b|norm"):
+        assert wanted_by([others], tests) == []

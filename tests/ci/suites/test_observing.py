@@ -6,8 +6,9 @@ import textwrap
 
 import pytest
 
+from kernelwatch.runner.execute.tests.choice import candidates_of
 from kernelwatch.suites.tests import observing
-from kernelwatch.suites.tests.found import Test, cases_of
+from kernelwatch.suites.tests.found import Surveyed, Test
 from kernelwatch.suites.tests.hook import hooked, listening
 from kernelwatch.tracing.tracer import Tracer
 from kernelwatch.worker.protocol import BenchmarkInfo, Entry
@@ -54,6 +55,28 @@ class OneWay(torch.autograd.Function):
     def forward(ctx, x):
         return x * 2
 
+class InPlace(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        ctx.mark_dirty(x)
+        return x.add_(1)
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return gradient
+
+MODE = [0]
+
+def modal(x):
+    if MODE[0] == 1:
+        return x + 1
+    if MODE[0] == 2:
+        return x + 2
+    return x + 3
+
+def neg(x):
+    return -x
+
 class Layer(torch.nn.Module):
     def forward(self, x):
         return inner(x)
@@ -77,6 +100,11 @@ CALLS = {
         "op args[0]=float16[2, 3], 2x3",
     ],
     "for _ in range(50): op(x)": ["op, 2x3"],
+    "for MODE[0] in (0, 0, 1, 2): modal(x)": ["modal, 2x3", "modal #3, 2x3", "modal #4, 2x3"],
+    "for each in (torch.neg, neg): each(x)": ["neg, 2x3"],
+    "for each in (torch.nn.ReLU(), Layer()): torch.nn.Sequential(each)(x)": ["Sequential, 2x3"],
+    "InPlace.apply(leaf.clone())": ["InPlace.apply with backward, 4"],
+    "torch.fx.symbolic_trace(lambda y: y.relu())": [],
     "[op(x[:n]) for n in (1, 2)]": ["op, 1x3", "op, 2x3"],
     "bound(x); decorated(x); Planner().run(x)": ["op, 2x3", "decorated, 2x3", "Planner.run, 2x3"],
     "alias(leaf)": ["Double.apply with backward, 4"],
@@ -125,5 +153,5 @@ def test_the_outermost_calls_that_leave_a_tensor_are_cases(code, tmp_path, monke
     with listening(observer):
         exec(compile(syntax, test, "exec"), names)
     info = BenchmarkInfo(name="test_it.py::test", entry=Entry("", "", ""), version="")
-    cases = cases_of(Test(info, info.name), observer.found)
-    assert [", ".join(case.params.values()) for case, _ in cases] == CALLS[code]
+    found = candidates_of([Test(info, info.name)], [Surveyed(observer.found)], [])
+    assert [", ".join(each.head.case.params.values()) for each in found] == CALLS[code]

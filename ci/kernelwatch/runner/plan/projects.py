@@ -11,6 +11,7 @@ from kernelwatch.reach.project import Project
 from kernelwatch.reach.reached import Seen, imported_by
 from kernelwatch.revisions.checkout import changed_paths
 from kernelwatch.suites.source import Source
+from kernelwatch.suites.tests.suite import Tests
 
 
 def project_of(source: Source, cases: Sequence[Seen]) -> Project:
@@ -20,8 +21,11 @@ def project_of(source: Source, cases: Sequence[Seen]) -> Project:
         ]
 
     folders, benchmarks = inside(source.rules.import_path), inside(source.benchmark_paths())
+    # Even before any has run, the code that lies beside a test must not pass for its helpers.
+    tests = {file for suite in source.suites if isinstance(suite, Tests) for file in suite.paths()}
+    imported = imported_by(cases) | {str(file) for file in tests if file.suffix == ".py"}
     files = source.checkout.digests
-    return Project(source.checkout.root, files, [*folders, "."], benchmarks, imported_by(cases))
+    return Project(source.checkout.root, files, [*folders, "."], benchmarks, imported)
 
 
 def changes_on_each_side(head: Source, base: Source) -> list[Changes]:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import gc
 import os
+import signal
 import tempfile
 import traceback
 import warnings
@@ -27,11 +28,12 @@ from kernelwatch.measuring.calls import Call
 from kernelwatch.records.pytest_names import split_node_id
 from kernelwatch.source_hashes import source_hash
 from kernelwatch.suites.pytest.session import IN_THE_WAY, Session, timeout_of
-from kernelwatch.suites.tests.found import Test, TestCase, TestFile
+from kernelwatch.suites.tests.found import Surveyed, Test, TestCase, TestFile
 from kernelwatch.suites.tests.hook import Listener, Place, hook_imports, listening
 from kernelwatch.suites.tests.observing import Observer
 from kernelwatch.timing.hardware import cuda_in_use, describe_device
 from kernelwatch.timing.workload import seed_everything
+from kernelwatch.tracing.trace import Lines
 from kernelwatch.tracing.tracer import TRACER
 from kernelwatch.worker.case_scope import CaseScope
 from kernelwatch.worker.driver import CaseEnded, Controller, Driver, PlainFailure
@@ -75,7 +77,7 @@ class TestsDriver(Driver):
                     entry=entry,
                     version=source_hash([item.function], salt="tests"),
                     is_kernel=True,
-                    timeout=timeout_of(item) or entry.timeout,
+                    timeout=max(timeout_of(item) or 0, entry.timeout or 0),
                 )
             tests.append(Test(infos[name], node_id, frozenset(_parameters_of(item))))
         return tests
@@ -84,14 +86,17 @@ class TestsDriver(Driver):
         observer = Observer(self._hooked)
         with TRACER.set_up():
             self._session(case.benchmark.entry)
-        try:
-            with TRACER.set_up_apart(), self._untuned():
-                self._run_test(case, observer)
-        finally:  # a test that fails has still made these calls
-            self.controller.report(observer.found)
+        with TRACER.set_up_apart(), self._untuned():
+            try:
+                with self._within_its_timeout(case):
+                    self._run_test(case, observer)
+            finally:  # a test that fails has still made these calls
+                lines = Lines.union([observer.lines, TRACER.lines_run()])
+                self.controller.report(Surveyed(observer.found, lines))
 
     def run(self, request: RunWhole) -> Reading:
-        self._run_test(request.case, lambda callee, _: callee)
+        with self._within_its_timeout(request.case):
+            self._run_test(request.case, _unheard)
         return Reading([1.0], "host", describe_device(cuda_in_use()), imported_project=True)
 
     def open(self, case: CaseRef) -> TimedCase:
@@ -135,7 +140,7 @@ class TestsDriver(Driver):
         # Each process would draw other examples.
         is_random = hasattr(getattr(session.selected.get(case.node_id), "obj", 0), "hypothesis")
         try:
-            with listening((lambda callee, _: callee) if is_random else listener):
+            with listening(_unheard if is_random else listener):
                 session.run(case.node_id)
         except AssertionError as error:  # pytest was told not to explain them
             error.args = error.args or (traceback.extract_tb(error.__traceback__)[-1].line,)
@@ -143,6 +148,19 @@ class TestsDriver(Driver):
         finally:
             if session.must_be_closed:
                 self._sessions.pop(entry).close()
+
+    @contextmanager
+    def _within_its_timeout(self, case: CaseRef) -> Iterator[None]:
+        """A mark's limit is for the test alone, and leaves no room to import or to measure."""
+        assert isinstance(case, TestCase)
+        item = self._session(case.benchmark.entry).selected.get(case.node_id)
+        seconds = (item and timeout_of(item)) or 0
+        signal.signal(signal.SIGALRM, lambda *_: pytest.fail(f"Timed out after {seconds:g} s."))
+        signal.setitimer(signal.ITIMER_REAL, seconds)
+        try:
+            yield
+        finally:
+            signal.setitimer(signal.ITIMER_REAL, 0)
 
     def _untuned(self) -> AbstractContextManager[None]:
         return replacing(self.scope.tuning, "is_hurried", True)
@@ -180,6 +198,10 @@ class TestsDriver(Driver):
                     if value is not stock[name] and self._is_tests_own(value):
                         stack.enter_context(replacing(owner, name, stock[name]))
             yield
+
+
+def _unheard(callee: Any, _: Place) -> Any:
+    return callee
 
 
 def _parameters_of(item: Any) -> Iterator[tuple[str, str]]:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from kernelwatch.records.pytest_names import split_node_id
-from kernelwatch.tracing.trace import Trace
+from kernelwatch.tracing.trace import Lines, Trace
 from kernelwatch.worker.protocol import BenchmarkInfo, CaseRef, Entry
 
 Build = frozenset[tuple[str, str]]  # a kernel's types, constants and warps
@@ -55,7 +56,6 @@ class FoundCall:
     callee: str
     place: tuple[str, int]
     facts: dict[str, str]  # its plain arguments, and its tensors' layouts
-    count: int = 1  # of the calls from there that have these facts
     has_tensors: bool = True
     has_result: bool = True  # it returns a tensor, or is seen to write one
     has_backward: bool = False
@@ -67,26 +67,35 @@ class FoundCall:
     trace: Trace = field(default_factory=Trace)
 
 
+@dataclass
+class Surveyed:
+    calls: list[FoundCall] = field(default_factory=list)
+    lines: Lines = field(default_factory=Lines)  # all that the test ran, in those calls or not
+
+
 def cases_of(test: Test, calls: Sequence[FoundCall]) -> Iterator[tuple[TestCase, FoundCall]]:
     """A later call of the same name and shape is named by how it differs from the first."""
     firsts: dict[tuple[str, str], FoundCall] = {}
-    named, plain = set(), test.whole
+    made, plain = Counter[tuple[str, str]](), test.whole
     for call in calls:
         name, size = call.callee + " with backward" * call.has_backward, text_of_shape(call.shape)
         first = firsts.setdefault((name, size), call)
         others = [f"{k}={v}" for k, v in call.facts.items() if first.facts.get(k) != v]
         others += [f"no {key}" for key in first.facts if key not in call.facts]
-        params = {**plain.params, "call": " ".join([name, *others]), SIZE: size}
+        name = " ".join([name, *others])
         # The same arguments may still take another path, after the test has changed a setting.
-        if not others and call.trace.called != first.trace.called:
-            params["call"] += " again"
-        if (key := tuple(params.values())) not in named:
-            named.add(key)
-            case = replace(plain, benchmark=test.info, params=params, place=call.place)
-            yield (
-                replace(case, has_backward=call.has_backward, waits=call.waits, shape=call.shape),
-                call,
-            )
+        made[name, size] += 1
+        name += f" #{made[name, size]}" * (made[name, size] > 1)
+        case = replace(
+            plain,
+            benchmark=test.info,
+            params={**plain.params, "call": name, SIZE: size},
+            place=call.place,
+            has_backward=call.has_backward,
+            waits=call.waits,
+            shape=call.shape,
+        )
+        yield case, call
 
 
 def text_of_shape(shape: Sequence[int]) -> str:

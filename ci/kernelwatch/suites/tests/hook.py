@@ -31,6 +31,7 @@ Listener = Callable[[Any, Place], Any]
 
 _HOOK = "_kernelwatch_hook"
 _READS_ITS_CODE = re.compile(r"jit|kernel|prim_func|script\b")  # as a compiler's decorator does
+_NEVER_CASES = (torch.autograd.backward, torch.autograd.grad, torch.library.opcheck)
 _listening: list[tuple[Listener, Counter[str]]] = []
 
 
@@ -81,7 +82,7 @@ def unwrapped(callee: Any) -> Any:
 def may_be_case(callee: Any, is_hooked: Callable[[str], object]) -> bool:
     """False for hooked code, whose own calls are seen, and for what is never a case."""
     callee = unwrapped(callee)
-    if inspect.isclass(callee) or callee in (torch.autograd.backward, torch.autograd.grad):
+    if isinstance(callee, type | torch.fx.Proxy) or any(callee is each for each in _NEVER_CASES):
         return False
     if re.fullmatch(r"__(?!call)\w+__", str(getattr(callee, "__name__", ""))):
         return False

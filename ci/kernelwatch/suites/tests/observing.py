@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from functools import partial
@@ -20,9 +21,11 @@ from kernelwatch.tensors.resizing import leading, row_axes
 from kernelwatch.tensors.walking import ARRAYS, layouts_of, walk
 from kernelwatch.timing.hardware import cuda_in_use, synchronise
 from kernelwatch.timing.workload import Workload, keeping_random_state
+from kernelwatch.tracing.trace import Lines
 from kernelwatch.tracing.tracer import TRACER
 
 _MOST_KINDS_A_SITE = 8  # a loop over ever other sizes would otherwise give a case for each
+_MOST_REPEATS = 4  # of one kind, which may differ in a setting, or in what its tensors hold
 _PLAIN = (bool, int, float, str, type(None), torch.dtype)
 
 
@@ -33,40 +36,40 @@ class Observer:
         """If `lenient`, it finds any number of kinds, and also calls that show no result."""
         self._is_lenient = lenient
         self.found: list[FoundCall] = []
+        self.lines = Lines()  # of the calls that it has observed, be they cases or not
         self._is_hooked, self._is_busy = is_hooked, False
-        # By site and callee, each kind of call that was made. None if it is no case.
-        self._kinds: dict[tuple[str, str], dict[str, FoundCall | None]] = {}
+        self._kinds: dict[object, Counter[str]] = defaultdict(Counter)  # by site and callee
+        self._giving: set[object] = set()  # those of them that have given a case
 
     def __call__(self, callee: Any, place: Place) -> Any:
         if self._is_busy or not may_be_case(callee, self._is_hooked):
             return callee
-        kinds = self._kinds.setdefault((place[0], name_of_callee(callee)), {})
-        if kinds and not any(kinds.values()):  # as in a reference's loop
+        key = place[0], name_of_callee(callee), _origin(unwrapped(callee))
+        if self._kinds[key] and key not in self._giving:  # as in a reference's loop
             return callee
-        return partial(self._call, callee, place, kinds)
+        return partial(self._call, callee, place, key)
 
-    def _call(self, callee: Any, place: Place, kinds: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def _call(self, callee: Any, place: Place, key: object, /, *args: Any, **kwargs: Any) -> Any:
         try:
             facts = facts_of_call(call := Call.of(callee, args, kwargs))
         except Exception:  # an object that is half built must not fail its test
             return callee(*args, **kwargs)
-        if not arrays_in(call.inputs) and any(
-            map(inspect.isroutine, call.inputs)
-        ):  # as a timer takes
-            return callee(*args, **kwargs)
+        if any(map(inspect.isroutine, call.inputs)) and not arrays_in(call.inputs):
+            return callee(*args, **kwargs)  # it is a timer or the like, whose calls are seen
+        kinds, kind = self._kinds[key], repr(facts)
+        is_full = kind not in kinds and len(kinds) >= _MOST_KINDS_A_SITE
         self._is_busy = True
         try:
-            kind, is_full = repr(facts), len(kinds) >= _MOST_KINDS_A_SITE
-            if (kind in kinds or is_full) and not self._is_lenient:
-                if earlier := kinds.get(kind):
-                    earlier.count += 1
+            if (is_full or kinds[kind] >= _MOST_REPEATS) and not self._is_lenient:
                 return callee(*args, **kwargs)
             found = FoundCall(name_of_callee(callee), place, facts)
             returned, is_case = self._observe(partial(callee, *args, **kwargs), call, found)
         finally:
             self._is_busy = False
-        kinds[kind] = found if is_case else None
-        self.found += [found] if is_case else []
+        kinds[kind] += 1
+        if is_case:
+            self._giving.add(key)
+            self.found.append(found)
         return returned
 
     def _observe(self, make: partial[Any], call: Call, found: FoundCall) -> tuple[Any, bool]:
@@ -77,6 +80,7 @@ class Observer:
         with ExitStack() as stack:
             stack.enter_context(triton_internals.before_each_launch(partial(_note_build, found)))
             stack.enter_context(TRACER.call())
+            stack.callback(lambda: self.lines.add_all(TRACER.lines_run()))
             returned = make()
             is_native = _is_native(unwrapped(make.func))
             is_launch = str(getattr(make.func, "__module__", "")).startswith("triton.")
@@ -111,6 +115,13 @@ def facts_of_call(call: Call) -> dict[str, str]:
     named = dict(zip(call.names, call.inputs, strict=True))
     facts = {name: repr(value) for name, value in named.items() if isinstance(value, _PLAIN)}
     return facts | {str(path): layout for path, layout in layouts_of(named).items()}
+
+
+def _origin(callee: Any) -> object:
+    """A test's helper is often given a reference, and then the project's function of that name."""
+    if isinstance(callee, torch.nn.Module):
+        return frozenset(map(type, callee.modules()))
+    return str(getattr(callee, "__module__", None))
 
 
 def _waits(workload: Workload) -> bool:

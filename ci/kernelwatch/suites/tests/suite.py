@@ -42,10 +42,8 @@ class Tests(Suite):
 
         def is_home(folder: PurePosixPath) -> bool:
             """Whether it holds only tests and their helpers, and none of the project."""
-            if not folder.name or any(source.is_relative_to(folder) for source in sources):
-                return False
-            is_plain = f"{folder}/__init__.py" not in checkout.digests
-            return bool(_FOR_TESTS.search(folder.name)) or (is_plain and str(folder) in places)
+            has_sources = any(source.is_relative_to(folder) for source in sources)
+            return bool(_FOR_TESTS.search(folder.name)) and not has_sources
 
         paths = map(PurePosixPath, [*files, *conftests_of(files).intersection(checkout.digests)])
         homes = {str(next(filter(is_home, reversed(path.parents)), path)) for path in paths}

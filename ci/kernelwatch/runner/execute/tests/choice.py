@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from kernelwatch.reach.changes import Changes, lines_of, words_in
-from kernelwatch.suites.tests.found import FoundCall, TestCase
+from kernelwatch.suites.tests.found import FoundCall, Surveyed, Test, TestCase, cases_of
 from kernelwatch.tracing.trace import Lines
 
 _MOST_FOR_LINES = 48
@@ -58,6 +58,24 @@ class Candidate:
     def _seen(self) -> Iterator[tuple[int, Made, Changes]]:
         pairs = enumerate(zip(self.sides, self.changes, strict=False))
         return ((side, made, changes) for side, (made, changes) in pairs if made)
+
+
+def candidates_of(
+    tests: Sequence[Test | None], seen: Sequence[Surveyed], changes: Sequence[Changes]
+) -> list[Candidate]:
+    """One test's calls on each side, without those that only repeat an earlier one on both."""
+    made = [
+        {tuple(case.params.values()): Made(case, call) for case, call in cases_of(test, own.calls)}
+        if test
+        else {}
+        for test, own in zip(tests, seen, strict=True)
+    ]
+    found: dict[str, Candidate] = {}
+    for sides in ([side.get(name) for side in made] for name in made[0]):
+        calls = [each.call for each in sides if each]
+        work = [(c.callee, c.facts, c.has_backward, c.trace.called, c.builds) for c in calls]
+        found.setdefault(repr(work), Candidate(sides, changes))
+    return list(found.values())
 
 
 def covering(candidates: Sequence[Candidate]) -> list[Candidate]:

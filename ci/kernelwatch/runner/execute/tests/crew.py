@@ -10,7 +10,7 @@ from kernelwatch.runner.execute.workers import Workers
 from kernelwatch.runner.faults import refuse_fault_of_machine
 from kernelwatch.runner.steps import Sampling
 from kernelwatch.suites.source import Source
-from kernelwatch.worker.protocol import Discover, Entry, Failed, Release
+from kernelwatch.worker.protocol import Failed, Release
 
 Seat = tuple[Source, int]  # a source may have several workers
 _IMPORT_TIMEOUT = 120.0
@@ -20,19 +20,14 @@ class Crew:
     def __init__(self, workers: Workers, step: Sampling | None = None) -> None:
         self._workers, self._step = workers, step
         self._live: dict[Seat, Worker] = {}
-        self._collected: set[tuple[Worker, Entry]] = set()
 
     def ask(self, requests: Mapping[Seat, Any]) -> dict[Seat, tuple[Any, list[Any]]]:
         """Each reply, with what was reported before it. What lacked memory is tried alone."""
         for seat in requests.keys() - self._live.keys():
             self._live[seat] = self._workers.start(seat[0], self._step)
         jobs = [(self._live[seat], request) for seat, request in requests.items()]
-        infos = [(worker, r.case.benchmark) for worker, r in jobs if hasattr(r, "case")]
-        # A test's own timeout may be too short for the imports.
-        if new := {(worker, info.entry) for worker, info in infos} - self._collected:
-            ask_all([(worker, Discover(entry)) for worker, entry in new], _IMPORT_TIMEOUT)
-        self._collected |= {*new, *((w, r.entry) for w, r in jobs if isinstance(r, Discover))}
-        replies = ask_all(jobs, max((i.timeout or 0 for _, i in infos), default=_IMPORT_TIMEOUT))
+        timeouts = (r.case.benchmark.timeout or 0 for r in requests.values() if hasattr(r, "case"))
+        replies = ask_all(jobs, max(timeouts, default=_IMPORT_TIMEOUT))
         answers = {s: (r, self._live[s].found) for s, r in zip(requests, replies, strict=True)}
         was_crowded = len(self._live) > 1
         dismiss([self._live.pop(seat) for seat in requests if self._live[seat].retired])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Generator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -12,8 +13,9 @@ from kernelwatch.runner.context import Run
 from kernelwatch.runner.execute.tests.choice import Made
 from kernelwatch.runner.execute.tests.crew import Crew
 from kernelwatch.suites.source import Source
+from kernelwatch.suites.tests.found import SIZE
 from kernelwatch.worker.protocol import Prepare, Sample, Sampled
-from kernelwatch_reports.comparison import case_label
+from kernelwatch_reports.comparison import Notice, case_label
 
 Size = tuple[int, int]
 # By whether there is a GPU: the bytes of inputs to aim for, and the time of a call that is enough.
@@ -33,12 +35,13 @@ def grown_sizes(
     memo = Memo("sizes", dict[str, Size], run.config.asv.project, run.device.model)
     kept = {} if run.options.shard else memo.read() or {}  # other machines would know others
     labels = [case_label(made.case.benchmark.name, made.case.params) for _, made in calls]
-    has_gpu, earlier = bool(run.device.identity), list(map(kept.get, labels))
+    has_gpu, spelt = bool(run.device.identity), [_spelt(run.options.patterns, m) for _, m in calls]
+    wanted = [[*own, kept.get(label)] for own, label in zip(spelt, labels, strict=True)]
     sizes: list[Size | None] = []
     for start in range(0, len(calls), lanes):
         group = dict(enumerate(calls[start : start + lanes]))
         tries = {
-            (source, n): _trying(made, earlier[start + n], has_gpu)
+            (source, n): _trying(made, wanted[start + n], has_gpu)
             for n, (source, made) in group.items()
         }
         found: dict[int, Size | None] = {}
@@ -56,14 +59,31 @@ def grown_sizes(
             replies = {s: got[0] for some in (rest, *timed) for s, got in crew.ask(some).items()}
         crew.release()
         sizes += [found[lane] for lane in group]
-    memo.update({label: size for label, size in zip(labels, sizes, strict=True) if size})
+    if not any(spelt):
+        memo.update({label: size for label, size in zip(labels, sizes, strict=True) if size})
+    is_small = (made.call.bytes < _FULL[has_gpu][0] * _STEPS[-2] for _, made in calls)
+    if small := [n for n, size, s in zip(labels, sizes, is_small, strict=True) if s and not size]:
+        message = "These calls could not be given more rows, and a test's size can hide a slowdown"
+        run.warn(Notice(message=f"{message}: {'; '.join(small)}."))
     return sizes
 
 
-def _trying(made: Made, earlier: Size | None, has_gpu: bool) -> Generator[object, Any, Size | None]:
+def _spelt(patterns: Sequence[str], made: Made) -> list[Size]:
+    """The size in a case's name, which another device, or a search, may have given it."""
+    shapes = re.findall(r"(?:, |size=)(\d+(?:x\d+)*)\W*$", "\n".join(patterns), re.MULTILINE)
+    lengths = sorted({int(length) for shape in shapes for length in shape.split("x")})
+    axes = [*(axis for (axis, _), _ in made.call.axes), *[-1] * (len(made.case.shape) > 1)]
+    others = set(shapes) - {made.case.params[SIZE]}
+    return [(a, n) for a in axes for n in lengths if made.case.at((a, n)).params[SIZE] in others]
+
+
+def _trying(
+    made: Made, wanted: Sequence[Size | None], has_gpu: bool
+) -> Generator[object, Any, Size | None]:
     aim, enough_time = _FULL[has_gpu]
-    if earlier and (yield from _cost(made, earlier)):
-        return earlier
+    for given in filter(None, wanted):
+        if (yield from _cost(made, given)):
+            return given
     for (axis, rows), size in made.call.axes:
         best, most = None, aim / size
         # Powers of two keep the rows' divisibility, and with it the kernels' builds.

@@ -45,7 +45,7 @@ def survey_tests(workers: Workers, sources: Sequence[Source]) -> Survey | None:
     with closing(Crew(workers, Tracing(variants=(), processes=1))) as crew:
         survey = Survey(run, crew, sides, changes, _lanes(run))
         has_pieces = any(each.pieces for each in changes)
-        if has_pieces or not changes or survey.order.named or _has_edited_tests(sides):
+        if has_pieces or not changes or survey.order.named or survey.edited:
             survey.run()
     return survey
 
@@ -66,7 +66,8 @@ def add_tests(workers: Workers, survey: Survey, lists: Sequence[CaseList]) -> No
                 case = replace(made.case, is_reserve=candidate.is_reserve and not run.options.shard)
                 _add(cases, case, case.at(size) if size else case)
     problems = list(_add_failures(sides, lists))
-    if sides[0].problems and not listed.cases and not listed.unimportable:
+    has_spared = survey.order.left()[0]  # the map holds only tests that have passed
+    if sides[0].problems and not (listed.cases or listed.unimportable or has_spared):
         _refuse_idle_tests(sides[0], survey.ran, problems)
     listed.notices += problems
     listed.chosen = _summary(survey, chosen) if survey.changes else None
@@ -90,12 +91,6 @@ def _changes(sources: Sequence[Source]) -> list[Changes]:
     if (head.python, head.variables) != (base.python, base.variables):
         return []
     return changes_on_each_side(head, base)
-
-
-def _has_edited_tests(sides: Sequence[Side]) -> bool:
-    head, base = sides[0], sides[-1].source.checkout.digests
-    digests = head.source.checkout.digests.items()
-    return any(base.get(file) != digest and head.suite.holds(file) for file, digest in digests)
 
 
 def _chosen(
@@ -122,8 +117,9 @@ def _add(listed: CaseList, *cases: CaseRef) -> None:
 def _add_failures(sides: Sequence[Side], lists: Sequence[CaseList]) -> Iterator[Notice]:
     """What fails or skips only on head becomes a case. The rest is only named."""
     head, base, named, room = sides[0], sides[-1], defaultdict(list), _MOST_FAILING
-    for name, problem in head.problems.items():
-        if problem is None:
+    # The room goes first to those that are sure to block: they passed on base, and now fail.
+    for name in sorted(head.problems, key=lambda name: not _is_broken(name, head, base)):
+        if (problem := head.problems[name]) is None:
             continue
         is_news = head is not base and _is_news(
             problem, name in base.problems, base.problems.get(name)
@@ -145,6 +141,10 @@ def _add_failures(sides: Sequence[Side], lists: Sequence[CaseList]) -> Iterator[
     for (what, why), names in named.items():
         more = [f"{len(names) - _MOST_NAMED:,} more"] * (len(names) > _MOST_NAMED)
         yield Notice(message=f"{what}: {join_words([*names[:_MOST_NAMED], *more])}. {why}")
+
+
+def _is_broken(name: str, head: Side, base: Side) -> bool:
+    return isinstance(head.problems[name], Failed) and base.problems.get(name, True) is None
 
 
 def _is_news(new: Problem, ran_on_base: bool, old: Problem) -> bool:

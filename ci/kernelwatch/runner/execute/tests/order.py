@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from enum import IntEnum
@@ -103,12 +104,19 @@ class Order:
 
 def wanted_by(patterns: Sequence[str], names: Sequence[str]) -> list[str]:
     """Of files or tests, those that -b spells out. If it spells out none, any may match it."""
-    texts = [pattern.replace("\\", "") for pattern in patterns]
 
-    def is_named(name: str, text: str) -> bool:
-        function, given = split_node_id(name)
-        starts = (f"{function}({given}, ", f"{function} id={given}, ") if given else (function,)
-        return any(start.replace("'", ".") in text.replace("'", ".") for start in starts)
+    def plain(text: str) -> str:
+        return text.replace("\\", "").replace("'", ".")
 
-    found = [[name for name in names if is_named(name, text)] for text in texts]
-    return [n for n in names if any(n in each for each in found)] if texts and all(found) else []
+    def is_named(name: str, pattern: str) -> bool:
+        function, given = split_node_id(plain(name))
+        _, is_found, rest = plain(pattern).partition(function)
+        if given is None:
+            return bool(is_found) and not re.match(r"\w", rest)
+        forms = (f"({given}, ", f"({given})", f" id={given}, ", f"[{given}]")
+        return f"{rest}, ".startswith(forms)
+
+    found = [{name for name in names if is_named(name, pattern)} for pattern in patterns]
+    has_alternatives = any(re.search(r"(?<!\\)\|", pattern) for pattern in patterns)
+    is_spelt = all(found) and not has_alternatives
+    return [name for name in names if is_spelt and any(name in each for each in found)]

@@ -8,14 +8,15 @@ from dataclasses import dataclass, field
 
 from kernelwatch.caches import Memo
 from kernelwatch.reach.changes import Changes
+from kernelwatch.revisions.checkout import changed_paths
 from kernelwatch.runner.context import Run
-from kernelwatch.runner.execute.tests.choice import Candidate, Made
+from kernelwatch.runner.execute.tests.choice import Candidate, candidates_of
 from kernelwatch.runner.execute.tests.crew import Crew
 from kernelwatch.runner.execute.tests.known import Known, KnownFile
 from kernelwatch.runner.execute.tests.order import Need, Order, wanted_by
 from kernelwatch.suites.pytest.files import conftests_of
 from kernelwatch.suites.source import Source
-from kernelwatch.suites.tests.found import FoundCall, Test, cases_of
+from kernelwatch.suites.tests.found import Surveyed, Test
 from kernelwatch.suites.tests.suite import Tests
 from kernelwatch.worker import protocol
 from kernelwatch.worker.protocol import Discover, Entry, Failed, Skipped
@@ -44,7 +45,9 @@ class Survey:
         """Head's side comes first. With no `changes`, every test function runs once."""
         self._run, self._crew, self.sides, self.changes = run, crew, sides, changes
         self._lanes, self._is_shard = lanes, run.options.shard is not None
-        self._head, patterns = sides[0], run.options.patterns
+        self._head = sides[0]
+        changed = changed_paths(sides[-1].source.checkout, self._head.source.checkout)
+        self.edited = set(filter(self._head.suite.holds, changed))  # tests and their helpers
         self.candidates: list[Candidate] = []
         self.ran: list[str] = []
         self._unreached = {(n, piece) for n, each in enumerate(changes) for piece in each.important}
@@ -52,15 +55,13 @@ class Survey:
         self._started: float | None = None
         self.order = Order(set().union(*(each.words for each in changes)), self._may_reach)
         files = list(self._head.entries)
-        self.order.named.update(named := wanted_by(patterns, files))
+        self.order.named.update(named := wanted_by(run.options.patterns, files))
         for file in named or files:
-            kept = self._memo(file).read() if not self._is_shard else None
-            is_same = (
-                kept and not named and kept.digest == self._head.source.checkout.digests.get(file)
-            )
-            self._maps[file] = kept or KnownFile("", {})
-            tests = self._maps[file].tests
-            self.order.put(file, dict.fromkeys(tests if is_same else [file], frozenset()), tests)
+            kept = (not self._is_shard and self._memo(file).read()) or KnownFile("", {})
+            self._maps[file] = kept
+            is_same = not named and kept.digest == self._head.source.checkout.digests[file]
+            names = list(filter(self._head.suite.names, kept.tests)) if is_same else []
+            self.order.put(file, dict.fromkeys(names or [file], frozenset()), kept.tests)
 
     def run(self) -> None:
         try:
@@ -128,21 +129,16 @@ class Survey:
         )
         self._crew.release()
         for lane, name in enumerate(batch):
-            calls = []
+            seen = []
             for side in self.sides:
                 problem, reports = answers.get((side.source, lane), (None, []))
                 side.problems.update({name: problem} if name in side.tests else {})
-                calls.append(reports[0] if reports else [])
-            self._note(name, calls)
+                seen.append(reports[0] if reports else Surveyed())
+            self._note(name, seen)
 
-    def _note(self, name: str, calls: Sequence[Sequence[FoundCall]]) -> None:
-        made = [
-            {tuple(c.params.values()): Made(c, call) for c, call in cases_of(side.tests[name], own)}
-            if own
-            else {}
-            for side, own in zip(self.sides, calls, strict=True)
-        ]
-        found = [Candidate([side.get(key) for side in made], self.changes) for key in made[0]]
+    def _note(self, name: str, seen: Sequence[Surveyed]) -> None:
+        tests = [side.tests.get(name) for side in self.sides]
+        found = candidates_of(tests, seen, self.changes)
         self.candidates += found
         self.ran.append(name)
         self._unreached.difference_update(*(each.pieces for each in found))
@@ -152,20 +148,17 @@ class Survey:
         file, keeper = name.partition("::")[0], -1 if name in self.sides[-1].tests else 0
         if self.sides[keeper].problems[name] is None:
             own, digests = [file, *conftests_of([file])], self.sides[keeper].source.checkout.digests
-            self._maps[file].tests[name] = Known.of(calls[keeper], own, digests)
+            self._maps[file].tests[name] = Known.of(seen[keeper], own, digests)
 
     def _may_reach(self, known: Known) -> bool | None:
-        """A test whose own file has changed is new."""
-        head, sides = (
-            self._head.source.checkout.digests,
-            zip(self.sides, self.changes, strict=False),
-        )
+        """None if the map cannot say, as for a test whose own files have changed."""
+        sides = zip(self.sides, self.changes, strict=False)
         holding = [c for side, c in sides if known.holds_for(side.source.checkout.digests)]
-        is_edited = any(
-            head.get(file) != digest and self._head.suite.holds(file)
-            for file, digest in known.digests.items()
-        )
-        return any(map(known.may_reach, holding)) if holding and not is_edited else None
+        if not (holding and self.edited.isdisjoint(known.digests)):
+            return None
+        if any(map(known.reaches, holding)):
+            return True
+        return False if all(each.lies_in_functions for each in self.changes) else None
 
     def _memo(self, file: str) -> Memo[KnownFile]:
         run = self._run
