@@ -46,6 +46,7 @@ class Search:
     is_whole: bool  # it makes no known timing call, so all count, and not only those in `timers`
     timers: frozenset[str] = frozenset()  # the functions that it hands what to time
     files: frozenset[str] = frozenset()  # of a harness in the project, which chooses that itself
+    has_started_python: bool = False  # in another process
     sites: frozenset[str] | None = None  # where its cases lie, once they have been listed
 
 

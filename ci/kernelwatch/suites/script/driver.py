@@ -105,9 +105,11 @@ class ScriptDriver(Driver):
                 write_atomically(self._search_file, pickle.dumps(search))
                 if not request.entry.is_rehearsal:
                     raise NeedsFreshWorker
-        # The other side's run may have ended before its first timing call.
-        is_needless = has_known and self._search and self._search.is_whole
-        for call in (found := list(untimed.cases()) if untimed and not is_needless else []):
+        if has_known and self._search and self._search.is_whole:
+            # The run that wrote that ended before its first timing call.
+            write_atomically(self._search_file, pickle.dumps(Search(is_whole=False)))
+            raise NeedsFreshWorker
+        for call in (found := list(untimed.cases()) if untimed else []):
             self.controller.report(call)
         if self._ending is not None:
             is_distributed = _NEEDS_LAUNCHER.search(str(self._ending))
@@ -115,7 +117,7 @@ class ScriptDriver(Driver):
         if self._unseen.exists():
             raise PlainFailure(self._unseen.read_text(encoding="utf-8"))
         # Whatever it calls itself may only prepare what the others time.
-        if not has_known and watcher and watcher.has_started_python:
+        if not has_known and self._search and self._search.has_started_python:
             raise PlainFailure(_IN_CHILD)
         if not (has_known or found):
             raise PlainFailure(_NO_CALL)
@@ -235,9 +237,10 @@ class ScriptDriver(Driver):
         self._tree = tree = ScriptTree(script, self.rules, self.scope.shared_dir)
         # It says which calls were not seen. Being a file, it is within reach of a forked child.
         self._unseen = tree.root.with_name("unseen")
-        self._watcher = Watcher(tree) if self._is_listing else None
         try:
             self._begin_search(script)
+            if self._is_listing and not (self._search and self._search.is_whole):
+                self._watcher = Watcher(tree)
             tree.enter()
             keep_freed_memory()
             self.scope.tuning.begin_case(script.name)

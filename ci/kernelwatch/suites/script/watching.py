@@ -61,11 +61,11 @@ class Watcher:
     def __init__(self, tree: ScriptTree) -> None:
         self.has_read_clock = False
         self.choosing: set[str] = set()  # the project's functions that have chosen what to time
-        self.has_started_python = False
+        self._has_started_python = False
         self._timers: set[str] = set()
         self._known: set[str] = set()
         self._harness: set[str] = set()
-        self._given_tensors: set[str] = set()  # the files that the script itself hands them
+        self._has_given_tensors = False  # the script itself, to the project
         self._walks: Counter[tuple[CodeType, int]] = Counter()
         self._tree = tree
         self._chosen: list[tuple[str, Any]] = []  # what each of those returned
@@ -93,8 +93,9 @@ class Watcher:
             yield
 
     def search(self, *, is_whole: bool) -> Search:
-        files = self._harness - self._given_tensors if is_whole else set()
-        return Search(is_whole, frozenset(self._timers), frozenset(files))
+        is_left_to_harness = is_whole and not (self._timers or self._has_given_tensors)
+        files = self._harness if is_left_to_harness else set()
+        return Search(is_whole, frozenset(self._timers), frozenset(files), self._has_started_python)
 
     def note_known_timer(self, stack: list[FrameType]) -> None:
         """A helper that leads to one is no timer of its own, whatever clock it reads."""
@@ -146,8 +147,7 @@ class Watcher:
                 if isinstance(given := frame.f_locals.get(name), torch.nn.Module):
                     self._mark(given)
             if frame.f_back and self._tree.is_benchmark(frame.f_back.f_code.co_filename):
-                is_given = any(isinstance(each, torch.Tensor) for each in given_to(frame))
-                self._given_tensors.update([str(self._tree.name_of(code.co_filename))] * is_given)
+                self._has_given_tensors |= any(isinstance(x, torch.Tensor) for x in given_to(frame))
         elif event == "call" and code.co_name == "<module>":
             self._skip_librarys_import(frame)
         elif event == "c_call" and value.__module__ == "time" and value in _CLOCKS:
@@ -160,7 +160,7 @@ class Watcher:
         elif event == "call" and (module_of(frame), code.co_name) in _STARTS:
             self._note_child(frame)
         elif event == "c_call" and value in (os.system, os.fork):
-            self.has_started_python |= self._is_own(frame)
+            self._has_started_python |= self._is_own(frame)
 
     def _note_clock(self, frame: FrameType) -> None:
         """What the script has called may be a timer, a whole harness, or only a kernel's tuner."""
@@ -193,7 +193,7 @@ class Watcher:
         frames = (each for each, _ in traceback.walk_stack(frame))
         starter = next((f for f in frames if not module_of(f).startswith(_STARTERS)), frame)
         is_python = re.search("python|torchrun|pytest|mpirun", str(command))
-        self.has_started_python |= bool(is_python) and self._is_own(starter)
+        self._has_started_python |= bool(is_python) and self._is_own(starter)
 
     def _is_own(self, frame: FrameType) -> bool:
         file = frame.f_code.co_filename
