@@ -13,6 +13,9 @@ TOY = """
         time.sleep({seconds})
         return x + 1
 
+    def sin(x):
+        return op(x).sin()
+
     def scale_(x, by):
         x.numpy()[:] *= by
 
@@ -41,7 +44,9 @@ HANDED = """
     import os, toy, torch, triton.testing
     x = toy.op(torch.ones(int(os.environ["ROWS"])))
     triton.testing.do_bench(lambda: toy.op(x))
-    toy.timer({"ours": toy.op, "torch": torch.sin}, (x,))
+    toy.timer({"torch": torch.sin, "ours": toy.op}, (x,))
+    for function in (torch.sin, toy.sin):
+        toy.timer({"one": function}, (x,))
     for by in (1.0, -1.0):
         toy.timer({"in place": lambda: toy.scale_(x, 1)})
 """
@@ -107,10 +112,11 @@ def test_what_an_unknown_timer_calls_is_a_case_beside_what_a_known_one_does(proj
     assert [key[1:] for key in found] == [
         (),
         ("'op'", "'5'"),
+        ("'sin'", "'5'"),
         ("'scale_'", "'5'", "1.0"),
         ("'scale_'", "'5'", "-1.0"),
     ]
-    assert found["ROWS=5 handed.py", "'op'", "'5'"] > 0.01
+    assert all(found["ROWS=5 handed.py", name, "'5'"] > 0.01 for name in ("'op'", "'sin'"))
 
 
 def test_a_harness_may_lie_in_the_package(project):

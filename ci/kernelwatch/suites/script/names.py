@@ -82,6 +82,9 @@ def _name_others(
     for alike in grouped(members, lambda order: tuple(always(order).items())):
         for number, case in _cases(script, calls, alike, always(alike[0])):
             params = _params(case.home.facts, names)
+            if case.call.search:  # a worker also passes calls that are no cases, and look alike
+                place = Place(case.call.benchmark, case.call.facts)
+                case = replace(case, home=place, abroad=place)
             if case.call.has_backward:
                 params[CALLEE.name] = f"{params[CALLEE.name][:-1]} with backward'"
             yield replace(case, params=numbered(params, number) if number else params)

@@ -24,6 +24,7 @@ from kernelwatch.suites.script.calls import CALLEE, SIZE, Fact, Facts, Rank, Sea
 from kernelwatch.suites.script.closures import is_projects
 from kernelwatch.suites.script.steps import Position, Steps, calls_a_step
 from kernelwatch.suites.script.tree import ScriptTree
+from kernelwatch.suites.script.values import spell
 from kernelwatch.suites.tests.found import FoundCall, text_of_shape
 from kernelwatch.suites.tests.hook import Place, may_be_case, name_of_callee, unwrapped
 from kernelwatch.suites.tests.observing import Observer, arrays_in, facts_of_call
@@ -34,6 +35,8 @@ _REPEATED = 3  # calls, from which on it is taken to be in a loop
 _MOST_SINGLE_CALLS = 8  # from one place, as in a loop whose every turn has another position
 _MOST_POSITIONS = 5000
 _FROM = Fact(Rank.DETAIL, "call", "from")
+_MODULE = Fact(Rank.DETAIL, "module", "call")  # a baseline often has the kernel's name
+_KEY = Fact(Rank.LOOP, "timer", "key")  # under which a timer was handed the function
 
 
 @dataclass
@@ -80,7 +83,7 @@ class UntimedCalls:
         if isinstance(callee, torch.nn.Module) and (parts := self._projects_parts(callee)):
             return partial(self._run_model, callee, parts, site)
         is_known = search.sites is None or site in search.sites
-        return partial(self._call, callee, site) if is_known else callee
+        return partial(self._call, callee, site, None) if is_known else callee
 
     def cases(self) -> Iterator[TimingCall]:
         kinds = self._kept()
@@ -115,14 +118,14 @@ class UntimedCalls:
                 found.append(kind)
         return [kind for kind in found if kind.found and kind.found.has_tensors] or found
 
-    def _call(self, callee: Any, site: str, /, *args: Any, **kwargs: Any) -> Any:
+    def _call(self, callee: Any, site: str, label: Any, /, *args: Any, **kwargs: Any) -> Any:
         facts, stack = None, callers.frames_of(sys._getframe(), self.is_hooked)
         # A library may call back into the script, as a command line's parser does.
         if not (self.is_busy or any(map(inspect.isroutine, args[:1]))):
             with suppress(Exception):  # an object that is half built must not fail the script
                 call = Call.of(callee, args, kwargs)
                 if is_projects(unwrapped(callee), self._tree) or arrays_in(call.inputs):
-                    facts = self._facts(callee, call, stack)
+                    facts = self._facts(callee, call, stack) | {_KEY: label}
         if facts is None:
             return callee(*args, **kwargs)
         key = (self.test, *facts.items())
@@ -138,7 +141,9 @@ class UntimedCalls:
             if not is_new:
                 return callee(*args, **kwargs)
             before = len(observer.found)
-            returned = observer(callee, (str(facts[_FROM]), 0))(*args, **kwargs)
+            returned = observer(callee, (f"{facts[_FROM]} {facts[_MODULE]} {label}", 0))(
+                *args, **kwargs
+            )
             kind.found = next(iter(observer.found[before:]), None)
             return returned
         finally:
@@ -150,23 +155,26 @@ class UntimedCalls:
         facts: Facts = {CALLEE: repr(name_of_callee(callee)), SIZE: size}
         facts |= callers.swept_values(stack)
         facts |= {Fact(Rank.SOURCE, "arguments", k): v for k, v in facts_of_call(call).items()}
-        return facts | {_FROM: repr(callers.statements_of(stack))}
+        module = getattr(unwrapped(callee), "__module__", None)
+        return facts | {_MODULE: repr(module), _FROM: repr(callers.statements_of(stack))}
 
     def _run_timer(self, timer: Any, site: str, /, *args: Any, **kwargs: Any) -> Any:
         """It is not hooked, so the project's functions that it is handed must show themselves."""
         with ExitStack() as stack:
 
-            def seen(value: Any) -> Any:
+            def seen(value: Any, key: object = None) -> Any:
                 if type(value) in (list, tuple):
-                    return type(value)(map(seen, value))
+                    return type(value)(seen(part, place) for place, part in enumerate(value))
                 if type(value) is dict:
-                    return {key: seen(part) for key, part in value.items()}
+                    return {name: seen(part, name) for name, part in value.items()}
                 if not (callable(value) and may_be_case(value, self.is_hooked)):
                     return value
                 if isinstance(value, torch.nn.Module):
                     stack.enter_context(self._seeing(self._projects_parts(value) or [value], site))
                     return value
-                return _Seen(value, partial(self._call, value, site))
+                return _Seen(
+                    value, partial(self._call, value, site, None if key is None else spell(key))
+                )
 
             def if_handed(value: Any) -> Any:
                 return seen(value) if any(map(callable, callers.flattened([value]))) else value
@@ -196,7 +204,7 @@ class UntimedCalls:
 
         def forward(module: torch.nn.Module, own: Any, /, *args: Any, **kwargs: Any) -> Any:
             with _with_forward(module, own):
-                return self._call(module.forward, site, *args, **kwargs)
+                return self._call(module.forward, site, None, *args, **kwargs)
 
         with ExitStack() as stack:
             for module in modules:
