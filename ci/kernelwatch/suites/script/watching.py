@@ -149,7 +149,7 @@ class Watcher:
             if frame.f_back and self._tree.is_benchmark(frame.f_back.f_code.co_filename):
                 self._has_given_tensors |= any(isinstance(x, torch.Tensor) for x in given_to(frame))
         elif event == "call" and code.co_name == "<module>":
-            self._skip_librarys_import(frame)
+            self._skip_import(frame)
         elif event == "c_call" and value.__module__ == "time" and value in _CLOCKS:
             self.has_read_clock |= self._is_own(frame)
             self._note_clock(frame)
@@ -199,12 +199,12 @@ class Watcher:
         file = frame.f_code.co_filename
         return self._tree.is_project(file) or self._tree.is_benchmark(file)
 
-    def _skip_librarys_import(self, frame: FrameType) -> None:
-        """Watching would treble its time. It resumes when the import statement ends."""
+    def _skip_import(self, frame: FrameType) -> None:
+        """Watching a library's or the project's would treble its time. It resumes afterwards."""
         for each, _ in traceback.walk_stack(frame):
             if each.f_code is self._import:
                 sys.setprofile(None)
-            if each.f_code is self._import or self._is_own(each):
+            if each.f_code is self._import or self._tree.is_benchmark(each.f_code.co_filename):
                 return
 
     def _mark(self, value: Any, depth: int = 2) -> None:
