@@ -140,7 +140,7 @@ def _as_shown(name: str) -> re.Pattern[str] | None:
         return None
     words: list[str] = []
     for key, word in re.findall(r"((?<=, )[a-z][a-z ]*=|[^\s=,]+=)|([\w.]+)", name):
-        after = r"(\.track_time| [^:(]*(?=::|\(|$))?" * (not words or word.endswith(".py"))
+        after = r"(\.track_time|(::\S+)? [^:(]*(?=::|\(|$))?" * (not words or word.endswith(".py"))
         words.append(f"({re.escape(key)})?" if key else rf"(?<![\w.]){re.escape(word)}{after}")
     return re.compile(r"\W*".join(words) + r"(?![\w.])")
 

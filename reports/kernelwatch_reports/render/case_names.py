@@ -13,7 +13,7 @@ from kernelwatch_reports.render.formatting import one_line
 _UNNAMED = re.compile(r"param\d+")  # what asv calls a parameter that the benchmark did not name
 _QUOTED = re.compile(r"'([^']+)'")
 _NUMBER = re.compile(r"((?<![\w.])-?\d{1,18}(?:\.\d+)?(?:e[-+]?\d{1,2})?|\d{1,18})", re.ASCII)
-_COMMAND = re.compile(r"(?s)(.*?)(::.*| \(the script\))?")
+_COMMAND = re.compile(r"(?s)((?:[^:]*pytest [^:]*\.py::\S* (?=-))?.*?)(::.*| \(the script\))?")
 _PROGRAM = re.compile(r"(?<![^ /])[^ /]+\.py(?![^ :])|(?<=-m )[^ ]+")
 _LONG_COMMAND = 40
 _MAX_COMMANDS = 20

@@ -1,6 +1,7 @@
 """What people give to --script and -b, and what `init` offers them."""
 
 import pytest
+from msgspec.structs import replace
 
 from kernelwatch.config.loading import default_config, matcher
 from kernelwatch.errors import UserError
@@ -8,7 +9,8 @@ from kernelwatch.suites.script.command import parse_command
 from kernelwatch.suites.script.finding import Finder
 from kernelwatch.suites.script.steps import calls_a_step
 from kernelwatch_reports.comparison import case_label
-from kernelwatch_reports.render.case_names import case_title
+from kernelwatch_reports.render.case_names import case_title, with_short_scripts
+from support.comparisons import comparison, timed
 from support.projects import Project
 
 TIMED = "import triton\nif __name__ == '__main__':\n    triton.testing.do_bench(f)\n"
@@ -98,5 +100,9 @@ def test_a_name_from_a_report_selects_its_case(case, spell):
     assert [other for other in CASES if is_wanted(case_label(*other))] == [case]
 
 
-def test_a_script_may_go_without_its_arguments():
-    assert matcher(["b.py::plot n=1"])(case_label(*CASES[4]))
+@pytest.mark.parametrize("start", ["b.py", "A=1 pytest t/b.py", "pytest t/b.py::plot"])
+def test_a_script_may_go_without_its_long_arguments(start):
+    case = replace(timed(f"{start} --{'long' * 10}::plot", "slower", 2.0), params={"n": "1"})
+    (short,) = with_short_scripts(comparison(case))[0].cases
+    assert case_title(short.name, short.params) == "b.py::plot n=1"
+    assert matcher(["b.py::plot n=1"])(case.label)
