@@ -102,7 +102,8 @@ def test_a_name_from_a_report_selects_its_case(case, spell):
 
 @pytest.mark.parametrize("start", ["b.py", "A=1 pytest t/b.py", "pytest t/b.py::plot"])
 def test_a_script_may_go_without_its_long_arguments(start):
-    case = replace(timed(f"{start} --{'long' * 10}::plot", "slower", 2.0), params={"n": "1"})
+    name = f"{start} --{'long' * 10}::plot"
+    case = replace(timed("", "slower", 2.0), name=name, params={"n": "1"})
     (short,) = with_short_scripts(comparison(case))[0].cases
     assert case_title(short.name, short.params) == "b.py::plot n=1"
     assert matcher(["b.py::plot n=1"])(case.label)
