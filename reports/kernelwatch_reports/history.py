@@ -56,8 +56,15 @@ class Gap(Struct, frozen=True, kw_only=True):
     reason: str
 
 
+class SeriesMetric(Struct, frozen=True, kw_only=True):
+    name: str
+    least: float  # the smallest step that matters, in its unit
+    blocks: bool  # whether it would fail a comparison, and so can be an open regression
+    taken: NDArray[np.bool_]  # the other points repeat the last that was
+
+
 class Series(Struct, frozen=True, kw_only=True):
-    """One case on one track."""
+    """One case on one track, or one of its metrics. Those follow it in `History.series`."""
 
     name: str
     params: dict[str, str]
@@ -74,12 +81,25 @@ class Series(Struct, frozen=True, kw_only=True):
     speedups_point: int = 0  # where those were measured
     peer: bool = False  # it runs none of the project
     same_work: list[tuple[int, int]] = []  # the ends of each stretch with one fingerprint
+    metric: SeriesMetric | None = None
     noise: float | None = None
     levels: list[tuple[int, float]] = []
 
     @property
     def label(self) -> str:
         return case_label(self.name, self.params)
+
+    @property
+    def measured(self) -> NDArray[np.float64]:
+        """The values, but for those that only repeat an earlier one."""
+        return np.where(self.metric.taken, self.values, np.nan) if self.metric else self.values
+
+    def matters(self, before: float, after: float) -> bool:
+        return not self.metric or abs(after - before) >= self.metric.least
+
+    @property
+    def can_regress(self) -> bool:
+        return not self.retired and (not self.metric or self.metric.blocks)
 
     @property
     def edits(self) -> list[int]:

@@ -13,6 +13,8 @@ def browser():
     if executable is None:
         pytest.skip("needs chromium on PATH")
     api = pytest.importorskip("playwright.sync_api")
+    # On a busy machine, the chart library alone can hold a page for the default five seconds.
+    api.expect.set_options(timeout=30_000)
     with api.sync_playwright() as playwright:
         instance = playwright.chromium.launch(executable_path=executable)
         yield instance

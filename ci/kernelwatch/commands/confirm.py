@@ -74,9 +74,10 @@ def _unchecked(history: History, hardware: list[str], again: bool) -> list[list[
     """The open steps that this machine can measure again, by commit, newest first."""
     groups = defaultdict(list)
     for change in history.changes:
-        track = history.tracks[history.series[change.series].track]
+        series = history.series[change.series]
+        track = history.tracks[series.track]
         is_due = change.outcome is None or (again and change.outcome != "confirmed")
-        is_new = change.kind == "step" and change.open and is_due
+        is_new = change.kind == "step" and change.open and is_due and not series.metric
         in_git = all(history.commits[end].place == "branch" for end in change.likely)
         if is_new and in_git and track.own and track.hardware in hardware:
             groups[change.position, track.name].append(change)

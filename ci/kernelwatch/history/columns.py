@@ -1,9 +1,10 @@
 """Records, boiled down to arrays as they are read, so that millions of results fit in memory."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime, timezone
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 import numpy as np
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 from kernelwatch.records.result import Record, Result, plausible_date
 
 CaseKey = tuple[str, ...]  # the benchmark's name, then its parameters' values
+Figure = tuple[Literal["speedup", "metric"], str]  # beside the value, with its rival or name
 
 
 @dataclass(frozen=True)
@@ -25,8 +27,8 @@ class Column:
     values: NDArray[np.float64]
     kinds: NDArray[np.int32]
     fingerprints: NDArray[np.int64] | None  # their hashes, with 0 for none
-    speedup_rows: NDArray[np.int32]
-    speedups: NDArray[np.float32]
+    figure_rows: NDArray[np.int32]
+    figures: NDArray[np.float32]
 
 
 @dataclass
@@ -35,7 +37,7 @@ class Columns:
 
     columns: list[Column] = field(default_factory=list)
     rows: dict[CaseKey, int] = field(default_factory=dict)
-    speedup_rows: dict[tuple[int, str], int] = field(default_factory=dict)
+    figure_rows: dict[tuple[int, Figure], int] = field(default_factory=dict)
     # One result stands for all those of its case that differ from it only in their figures.
     kinds: list[Result] = field(default_factory=list)
     renamed_from: dict[str, str] = field(default_factory=dict)  # by the benchmark's name
@@ -43,7 +45,7 @@ class Columns:
     _kind_numbers: dict[tuple[Any, ...], int] = field(default_factory=dict)
 
     def add(self, record: Record) -> None:
-        rows, values, kinds, speedup_rows, speedups = [], [], [], [], []
+        rows, values, kinds, figure_rows, figures = [], [], [], [], []
         for result in record.results:
             row = self.rows.setdefault((result.name, *result.params.values()), len(self.rows))
             if result.renamed_from:
@@ -70,10 +72,10 @@ class Columns:
             rows.append(row)
             kinds.append(kind)
             values.append(math.nan if result.value is None else result.value)
-            for rival, speedup in result.speedups.items():
-                number = self.speedup_rows.setdefault((row, rival), len(self.speedup_rows))
-                speedup_rows.append(number)
-                speedups.append(speedup if 0 < speedup < 1e30 else math.nan)
+            for figure, amount in _figures(result):
+                number = self.figure_rows.setdefault((row, figure), len(self.figure_rows))
+                figure_rows.append(number)
+                figures.append(amount if 0 <= amount < 1e30 else math.nan)
         hashes = [hash(r.fingerprint) if r.fingerprint else 0 for r in record.results]
         self.columns.append(
             Column(
@@ -84,10 +86,19 @@ class Columns:
                 values=np.array(values, np.float64),
                 kinds=np.array(kinds, np.int32),
                 fingerprints=np.array(hashes, np.int64) if any(hashes) else None,
-                speedup_rows=np.array(speedup_rows, np.int32),
-                speedups=np.array(speedups, np.float32),
+                figure_rows=np.array(figure_rows, np.int32),
+                figures=np.array(figures, np.float32),
             )
         )
+
+
+def _figures(result: Result) -> Iterator[tuple[Figure, float]]:
+    for rival, speedup in result.speedups.items():
+        yield ("speedup", rival), speedup or math.nan
+    for name, amount in result.metrics.items():
+        yield ("metric", name), amount
+    if result.peak_memory is not None:
+        yield ("metric", "peak_memory"), result.peak_memory
 
 
 def date_of(record: Record) -> float:

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from kernelwatch.history.detection.changes import Creep, Step, analyse
+from kernelwatch.history.detection.exact import analyse_exact
 from kernelwatch.history.traces import IssueLink, Trace, TracedCase
 from kernelwatch_reports.history import Change, History, Series, Track
 from kernelwatch_reports.render.conditions import version_changes
@@ -25,8 +26,11 @@ def with_changes(history: History) -> History:
         aside, steps = history.aside(track), []
         for index, series in enumerate(history.series):
             if series.track == number:
-                values = np.where(aside, np.nan, series.values)
-                analysis = analyse(values, series.threshold, series.higher_is_better)
+                values = np.where(aside, np.nan, series.measured)
+                if series.metric and not series.is_speed:
+                    analysis = analyse_exact(values, series.threshold, series.metric.least)
+                else:
+                    analysis = analyse(values, series.threshold, series.higher_is_better)
                 analysed[index] = replace(series, noise=analysis.noise, levels=analysis.levels)
                 steps += [(index, step) for step in analysis.steps]
                 if analysis.creep:
@@ -35,6 +39,7 @@ def with_changes(history: History) -> History:
         for index, step in steps:
             measured = np.flatnonzero(np.isfinite(history.series[index].values) & ~aside)
             changes.append(_step(index, history.series[index], track, step, measured, votes))
+    changes = list(_worth_showing(changes, analysed))
     return replace(history, series=analysed, changes=list(map(_excused, changes)))
 
 
@@ -54,7 +59,9 @@ def with_traces(
         traced = by_case.get((history.tracks[series.track].hardware, series.label), [])
         good, bad = change.likely
         culprits, outcome = {}, change.outcome
-        for trace, case in traced if change.kind == "step" and change.worse else []:
+        for trace, case in (
+            traced if change.kind == "step" and change.worse and not series.metric else []
+        ):
             if case.commit and case.parent:
                 if position[case.parent] < bad and good < position[case.commit]:
                     culprits[position[case.commit]] = (position[case.parent], case)
@@ -69,6 +76,29 @@ def with_traces(
                 blamed.add((change.series, at))
                 changes.append(_confirmed(change, since, at, case, addresses))
     return replace(history, changes=changes)
+
+
+def _worth_showing(changes: list[Change], every: list[Series]) -> Iterator[Change]:
+    """A metric's change must be large enough, and more than the case's own time brings with it."""
+    own = defaultdict(list)
+    for change in changes:
+        if (series := every[change.series]).unit == "seconds" and not series.metric:
+            own[series.track, series.label].append(change)
+    for change in changes:
+        series = every[change.series]
+        is_implied = (
+            series.metric is not None
+            and series.unit == "seconds"
+            and any(
+                other.likely[0] < change.likely[1]
+                and change.likely[0] < other.likely[1]
+                and change.worse == other.worse
+                and abs(change.after - change.before) < 2 * abs(other.after - other.before)
+                for other in own[series.track, series.label]
+            )
+        )
+        if series.matters(change.before, change.after) and not is_implied:
+            yield change
 
 
 def _excused(change: Change) -> Change:
@@ -117,7 +147,7 @@ def _step(
         before=step.before,
         after=step.after,
         worse=step.worse,
-        open=step.open and not series.retired,
+        open=step.open and series.can_regress,
         provisional=step.provisional,
         marks=list(dict.fromkeys(_marks(series, track, good, bad))),
     )
@@ -135,7 +165,7 @@ def _creep(index: int, series: Series, track: Track, creep: Creep) -> Change:
         before=before,
         after=before * creep.ratio,
         worse=True,
-        open=not series.retired,
+        open=series.can_regress,
         marks=list(dict.fromkeys(_marks(series, track, creep.start, creep.end))),
     )
 

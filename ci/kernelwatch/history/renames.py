@@ -7,7 +7,7 @@ import numpy as np
 
 from kernelwatch.config import Settings
 from kernelwatch.config.rules import earlier_name
-from kernelwatch.history.columns import CaseKey, Columns
+from kernelwatch.history.columns import CaseKey, Columns, Figure
 from kernelwatch.records.renames import earlier_names
 from kernelwatch_reports.comparison import case_label
 
@@ -36,22 +36,20 @@ def with_renames_joined(
                 successor[old] = successor[row]
                 break
     kept, numbers = np.unique(successor, return_inverse=True)
-    rivals: dict[tuple[int, str], int] = {}
-    rival_numbers = np.array(
+    figures: dict[tuple[int, Figure], int] = {}
+    figure_numbers = np.array(
         [
-            rivals.setdefault((int(numbers[row]), name), len(rivals))
-            for row, name in source.speedup_rows
+            figures.setdefault((int(numbers[row]), name), len(figures))
+            for row, name in source.figure_rows
         ],
         np.int32,
     )
     columns = [
-        replace(
-            c, rows=numbers[c.rows].astype(np.int32), speedup_rows=rival_numbers[c.speedup_rows]
-        )
+        replace(c, rows=numbers[c.rows].astype(np.int32), figure_rows=figure_numbers[c.figure_rows])
         for c in source.columns
     ]
     rows = {keys[row]: number for number, row in enumerate(kept)}
-    return replace(source, columns=columns, rows=rows, speedup_rows=rivals)
+    return replace(source, columns=columns, rows=rows, figure_rows=figures)
 
 
 def _earlier_keys(key: CaseKey, source: Columns, settings: Settings) -> list[CaseKey]:

@@ -13,10 +13,11 @@ from kernelwatch.config import Settings
 from kernelwatch.config.rules import rules_for
 from kernelwatch.history.columns import Columns
 from kernelwatch.history.renames import with_renames_joined
+from kernelwatch.metrics import METRICS
 from kernelwatch.records.result import OWN_SOURCE, Result
 from kernelwatch.records.units import is_timing
 from kernelwatch_reports.comparison import Device
-from kernelwatch_reports.history import Edition, Gap, Series, Track
+from kernelwatch_reports.history import Edition, Gap, Series, SeriesMetric, Track
 from kernelwatch_reports.render.formatting import shorten
 
 _ABSENT = -1
@@ -37,15 +38,13 @@ def build_track(
     values = np.full((len(source.rows), len(positions)), np.nan)
     kinds = np.full(values.shape, _ABSENT, np.int32)
     fingerprints = np.zeros(values.shape, np.int64)
-    speedups = np.full(len(source.speedup_rows), np.nan)
-    speedup_points = np.full(len(speedups), _ABSENT)
+    figures = np.full((len(source.figure_rows), len(positions)), np.nan, np.float32)
     versions, failures, newest_whole = {}, {}, 0
     for column in columns:
         point, header = point_at[position[column.commit]], column.header
         values[column.rows, point], kinds[column.rows, point] = column.values, column.kinds
         fingerprints[column.rows, point] = 0 if column.fingerprints is None else column.fingerprints
-        speedups[column.speedup_rows] = column.speedups
-        speedup_points[column.speedup_rows] = point
+        figures[column.figure_rows, point] = column.figures
         if header.device:
             versions[point] = header.device.software
         if header.failure:
@@ -55,12 +54,15 @@ def build_track(
 
     # A run may leave the baselines out, so each case keeps those of its newest run that had any.
     by_point: list[dict[int, dict[str, float]]] = [{} for _ in source.rows]
-    for (row, rival), index in source.speedup_rows.items():
-        if speedups[index] > 0:
-            at = by_point[row].setdefault(int(speedup_points[index]), {})
-            at[rival] = round(float(speedups[index]), 4)
+    metrics: list[dict[str, NDArray[np.float32]]] = [{} for _ in source.rows]
+    for (row, (kind, figure)), index in source.figure_rows.items():
+        if kind == "metric":
+            metrics[row][figure] = figures[index]
+        elif len(taken := np.flatnonzero(np.isfinite(figures[index]))):
+            at = by_point[row].setdefault(int(taken[-1]), {})
+            at[figure] = round(float(figures[index, taken[-1]]), 4)
 
-    series = []
+    series: list[Series] = []
     for row in range(len(source.rows)):
         alike = _stretches(kinds[row], kinds[row] != _ABSENT)
         runs = [(first, last, source.kinds[kinds[row, first]]) for first, last in alike]
@@ -88,6 +90,7 @@ def build_track(
                 peer=newest.peer,
             )
         )
+        series += _metric_series(series[-1], metrics[row], settings)
     devices = [column.header.device for column in columns if column.header.device]
     track = Track(
         name=name,
@@ -99,6 +102,37 @@ def build_track(
         failures={p: why for p, why in failures.items() if (kinds[:, p] == _ABSENT).all()},
     )
     return track, series
+
+
+def _metric_series(
+    case: Series, figures: Mapping[str, NDArray[np.float32]], settings: Settings
+) -> list[Series]:
+    """A costly metric is taken only where a change reaches the case, and holds until the next."""
+    series, has_run = [], np.isfinite(case.values)
+    for kind in (kind for kind in METRICS if kind.name in figures):
+        taken = np.isfinite(figures[kind.name]) & has_run
+        if not figures[kind.name][taken].any():
+            continue
+        newest = np.maximum.accumulate(np.where(taken, np.arange(len(taken)), _ABSENT))
+        is_known = has_run & (newest != _ABSENT)
+        measure = SeriesMetric(
+            name=kind.name, least=kind.least, blocks=settings.blocks(kind.name), taken=taken
+        )
+        series.append(
+            replace(
+                case,
+                metric=measure,
+                unit=kind.unit,
+                higher_is_better=False,
+                is_speed=kind.unit == "seconds",
+                threshold=max(kind.threshold, _LEAST_THRESHOLD),
+                values=np.where(is_known, figures[kind.name][newest], np.nan).astype(np.float64),
+                editions=[replace(edition, timer=None, work=None) for edition in case.editions],
+                same_work=[],
+                speedups={},
+            )
+        )
+    return series
 
 
 def _with_all_ceilings(devices: list[Device]) -> Device:

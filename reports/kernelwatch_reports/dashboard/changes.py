@@ -39,17 +39,21 @@ def with_confirmed_levels(history: History) -> History:
 
 def _early_jumps(history: History) -> Iterator[Change]:
     for number, series in enumerate(history.series):
-        if series.noise is not None or series.retired:
+        if series.noise is not None or not series.can_regress:
             continue
         positions = history.tracks[series.track].positions
-        measured = np.flatnonzero(np.isfinite(series.values) & (series.values > 0))
+        measured = np.flatnonzero(np.isfinite(series.measured) & (series.values > 0))
         points = [p for p in measured if history.commits[positions[p]].place != "elsewhere"][-2:]
         if len(points) < 2 or points[1] in series.edits:
             continue
         before, after = series.values[points].tolist()
         ratio = before / after if series.higher_is_better else after / before
-        if ratio > 1 + max(series.threshold, _LEAST_EARLY_JUMP):
-            since, position = (positions[point] for point in points)
+        if ratio > 1 + max(series.threshold, _LEAST_EARLY_JUMP) and series.matters(before, after):
+            ran = np.flatnonzero(np.isfinite(series.values[: points[1]]))
+            since, position = (
+                positions[ran[-1] if series.metric else points[0]],
+                positions[points[1]],
+            )
             yield Change(
                 series=number,
                 kind="step",
@@ -67,15 +71,16 @@ def _early_jumps(history: History) -> Iterator[Change]:
 def _narrowed(history: History, changes: list[Change]) -> list[Change]:
     """A GPU that skipped the guilty commit shows its step late. Another GPU's results place it."""
 
-    steps: dict[str, list[Change]] = defaultdict(list)
+    figures = [(series.label, series.metric and series.metric.name) for series in history.series]
+    steps = defaultdict(list)
     for change in sorted(changes, key=lambda change: change.position):
         if change.kind == "step":
-            steps[history.series[change.series].label].append(change)
+            steps[figures[change.series]].append(change)
     ends = [history.tracks[series.track].positions[-1] for series in history.series]
     narrowed = []
     for change in changes:
         is_movable = change.kind == "step" and change.outcome not in ("confirmed", "environment")
-        others = steps[history.series[change.series].label] if is_movable else []
+        others = steps[figures[change.series]] if is_movable else []
         # A track that stopped within the gap cannot say whether its step lasted.
         witness = _witness(
             change, [step for step in others if ends[step.series] >= change.position]

@@ -79,6 +79,7 @@ def _summary(
     if series.levels:
         first = series.levels[0][1]
     gap = summaries.final_gap(series)
+    is_listed = not series.metric or len(series.levels) != 1 or has_jumped
     # A case that no longer runs has no rate or speedup to speak of.
     is_live = not (gap or series.retired or is_silent)
     work = series.editions[-1].work if series.editions and series.unit == "seconds" else None
@@ -87,6 +88,7 @@ def _summary(
         "benchmark": benchmark,
         "params": list(series.params.items()),
         "track": series.track,
+        **({"metric": series.metric.name, "least": series.metric.least} if series.metric else {}),
         "unit": series.unit,
         "rising": series.higher_is_better,
         "timed": series.is_speed,
@@ -101,7 +103,7 @@ def _summary(
         "share": ceiling_share(work, latest, track.device),
         "speedups": list(series.speedups.items()) if is_live else [],
         "speedupsPoint": series.speedups_point,
-        "spark": summaries.sparkline(series.values, series.threshold),
+        "spark": summaries.sparkline(series.values, series.threshold) if is_listed else [],
         "span": points[[0, -1]].tolist() if len(points) else [0, 0],
         "edits": [track.positions[point] for point in series.edits],
         "retired": series.retired,

@@ -62,7 +62,7 @@ def sparkline(values: Floats, threshold: float, points: int = _SPARK_POINTS) -> 
     counts = np.isfinite(buckets).sum(axis=1)
     medians = buckets[np.arange(len(buckets)), np.maximum(counts - 1, 0) // 2]
     low, high = np.nanmin(medians), np.nanmax(medians)
-    span = max(high - low, 4 * threshold * abs(high), 1e-300)
+    span = max(high - low, min(4 * threshold, 1) * abs(high), 1e-300)
     heights = np.round(50 + 100 * (medians - (low + high) / 2) / span)
     return [int(h) if n else None for h, n in zip(heights.tolist(), counts.tolist(), strict=True)]
 
@@ -79,7 +79,7 @@ def family_trends(
     """`jumped_series` are those whose newest point has jumped, which a median would hide."""
     members, jumped = defaultdict(list), set()
     for number, series in enumerate(history.series):
-        if series.peer:
+        if series.peer or series.metric:
             continue
         members[families[series.name], series.track].append(series)
         if number in jumped_series:

@@ -102,6 +102,8 @@ def format_value(value: float | None, unit: str | None, digits: int = 3) -> str:
     size, symbol = unit_scale(value, unit)
     is_count = size == 1 and unit != "seconds" and value == int(value) and abs(value) < 1e15
     number = f"{int(value):,}" if is_count else format_number(value / size, digits)
+    if number == "1" and re.fullmatch("[a-z]{4,}s", symbol):  # a word, such as "results"
+        symbol = symbol[:-1]
     return f"{number} {symbol}".rstrip()
 
 
@@ -134,6 +136,8 @@ def worded(words: str, is_speed: bool) -> str:
 def format_interval(ratio: float | None, interval: tuple[float, float] | None) -> str:
     """The interval around the factor that `format_change` gives: "[1.038, 1.049]"."""
     if ratio is None or interval is None or not all(map(is_ratio, (ratio, *interval))):
+        return ""
+    if interval[0] == interval[1]:  # it was counted, and not estimated
         return ""
     factor = max(ratio, 1 / ratio)
     low, high = sorted(bound if ratio >= 1 else 1 / bound for bound in interval)

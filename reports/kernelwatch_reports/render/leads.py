@@ -53,7 +53,7 @@ class Lead:
         verb = "is" if len(self.others) == 1 else "are"
         if metric:
             maybe = "maybe " * (metric.verdict == "inconclusive")
-            loss = f"{maybe}{metric.loss or 'worse'}: " * (kind is not Kind.TRADE)
+            loss = f"{maybe}worse: " * (kind is not Kind.TRADE)
             said = f"is {loss}{_whole(metric_sentence(self.finding))}."
             likewise = f"{verb} {maybe}worse in {summary.metric_name(metric)}"
         elif kind in _OF_THE_VERDICT:

@@ -38,6 +38,8 @@ def metric_sentence(finding: Finding) -> str:
 def _figures(metric: Metric) -> str:
     values = f"{format_value(metric.base, metric.unit)} → {format_value(metric.head, metric.unit)}"
     extras = [metric_change(metric)] * is_ratio(metric.ratio)
+    if metric.verdict == "inconclusive" and not extras:
+        extras.append("unconfirmed")
     if metric.verdict == "slower":
         spared = "too little to block" if metric.minor else "does not block"
         extras.append("set to block" if metric.blocking else spared)

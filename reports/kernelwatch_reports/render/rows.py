@@ -96,7 +96,8 @@ def case_row(case: Case, device: Device | None) -> Row:
         said = next(each for each in found if each.metric is metric)
         if said.kind is not Kind.TRADE:  # the columns say it
             del figures[metric_sentence(said)]
-            figures = {metric.cause: "plain", **figures} if metric.cause else figures
+            if metric.cause:
+                figures = {f"{metric_name(metric)}: {metric.cause}": "plain", **figures}
         figures[f"{own} ({amount})"] = "plain"
         base, head, unit = metric.base, metric.head, metric.unit
         amount, interval = metric_change(metric), format_interval(metric.ratio, metric.interval)

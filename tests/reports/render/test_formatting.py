@@ -2,7 +2,7 @@ import math
 import re
 
 import pytest
-from hypothesis import example, given
+from hypothesis import assume, example, given
 from hypothesis import strategies as st
 
 from kernelwatch_reports.comparison import Device, Work
@@ -27,6 +27,7 @@ from support.comparisons import GPU
         (0.0, "seconds", "0 s"),
         (1536, "bytes", "1.50 KiB"),
         (512, "bytes", "512 B"),
+        (1, "results", "1 result"),
         (412.34, "TFLOP/s", "412 TFLOP/s"),
         (412.34e12, "FLOP/s", "412 TFLOP/s"),
         (2.75e12, "B/s", "2.75 TB/s"),
@@ -71,10 +72,15 @@ def test_the_interval_of_a_speedup_is_turned_round_with_it():
     assert format_interval(0.5, (0.4, 0.625)) == "[1.600, 2.500]"
 
 
+def test_a_counted_change_has_no_interval():
+    assert format_interval(2.0, (2.0, 2.0)) == ""
+
+
 @given(st.floats(1.001, 30), st.floats(0, 0.01), st.floats(0, 0.01), st.booleans())
 @example(1.0146, 0.0004, 0.0004, False)
 def test_a_factor_lies_within_its_own_interval(ratio, below, above, inverted):
     ratio, *interval = (x**-1 if inverted else x for x in (ratio, ratio - below, ratio + above))
+    assume(interval[0] != interval[1])
     low, high = map(float, format_interval(ratio, interval).strip("[]").split(", "))
     assert low <= float(format_change(ratio).partition("x")[0]) <= high
 

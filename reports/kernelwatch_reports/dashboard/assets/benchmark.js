@@ -8,7 +8,7 @@ function caseFacts(series) {
     series.share != null && `${Math.round(series.share * 100)}% of ceiling`,
     ...series.speedups.map(([rival, speedup]) => `${formatFactor(speedup)} over ${rival}`),
     speedupsAge(series) && `speedups ${speedupsAge(series)}`,
-    series.noise != null && `noise ±${(series.noise * 100).toFixed(1)}%`,
+    series.noise > 0 && `noise ±${(series.noise * 100).toFixed(1)}%`,
   ];
   return [
     h("span.now", latestText(series), statusTags(series)),
@@ -49,7 +49,9 @@ async function benchmarkView(params, signal) {
   if (!cases.has(state.case)) state.case = (benchmark.series.find(isRegressed) ?? benchmark.series.find((s) => s.latest != null && !s.retired) ?? benchmark.series.find((s) => s.latest != null) ?? benchmark.series[0]).key;
   const [picker, controls, legend, heat, steps] = [h("div.controls"), h("div.controls"), h("div.legend"), h("div"), h("div")];
   const chart = historyChart(update, signal);
-  const curve = (series, metric) => curveOf(series, details[series.number], metric);
+  const metricNames = [...new Set(benchmark.series.flatMap((series) => [...series.metrics.keys()]))];
+  const seenAs = (series, metric) => (metricNames.includes(metric) ? series.metrics.get(metric) : series);
+  const curve = (series, metric) => seenAs(series, metric) && curveOf(seenAs(series, metric), details[seenAs(series, metric).number], metric);
 
   function drawLegend(members, hidden) {
     const entry = (series) => {
@@ -109,6 +111,7 @@ async function benchmarkView(params, signal) {
       ["", METRIC_NAMES.get(members[0].unit) ?? "Value"],
       ["throughput", "Throughput", !has("throughput") && "The benchmark does not state its bytes, FLOPs or tokens."],
       ["share", "Share of ceiling", !has("share") && "It needs the benchmark's work and a measured ceiling."],
+      ...metricNames.filter(has).map((name) => [name, metricName(name).replace(/^./, (letter) => letter.toUpperCase())]),
     ];
     const button = (text, label, onclick) => h("button", { type: "button", "data-key": label, "aria-label": label, title: label, onclick }, text);
     fill(
@@ -117,7 +120,7 @@ async function benchmarkView(params, signal) {
       choice("Scale", [["", "Linear"], ["log", "Log"]], state.scale, (scale) => update({ scale })),
       h("div.choice.zoom", button("‹", "Earlier commits", () => chart.pan(-0.5)), button("›", "Later commits", () => chart.pan(0.5)), button("+", "Zoom in", () => chart.zoom(0.5)), button("−", "Zoom out", () => chart.zoom(2)), button("All", "Show all commits", () => update({ from: null, to: null }))),
     );
-    drawLegend(members, hidden);
+    drawLegend(members.map((series) => seenAs(series, metric)).filter(Boolean), hidden);
     chart.draw(view);
     drawHeatMaps(view);
     fill(steps, curves.length ? section("Steps and creep", null, changeHistory(curves, update)) : empty("Tick a GPU to see its results."));
@@ -126,7 +129,7 @@ async function benchmarkView(params, signal) {
   // The default case changes as results come, so a shared address must name it.
   update({ case: state.case });
   const gestures = isTouchScreen() ? "Tap to pin a commit, and + to zoom; swipe to pan." : "Drag to zoom; click, or use ← and →, to pin a commit.";
-  const key = `The line is the fitted level and the band twice the noise. Dotted: a new driver, library or benchmark. ×: failed. ${gestures}`;
+  const key = `The line is the fitted level and the band twice the noise. Dotted: a new driver, library or benchmark. ×: failed. ${metricNames.length ? "A costly metric repeats its value until a change reaches the case. " : ""}${gestures}`;
   return [
     h("p.crumbs", h("a", { href: "#/cases" }, "Cases"), " / ", h("a", { href: address("cases", { family: benchmark.family }) }, benchmark.family)),
     h("div.title", h("h1", benchmark.short), picker),

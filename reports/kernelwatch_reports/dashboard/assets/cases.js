@@ -1,13 +1,14 @@
 // Every case, to search and sort.
 
 const overallChange = (series) => (series.gap || series.track.missed ? NaN : worsening(series.first, series.level, series.rising));
-const isRegressed = (series) => series.changes.some((change) => change.open);
+const isRegressed = (series) => series.changes.some((change) => change.open) || [...series.metrics.values()].some(isRegressed);
 
 function statusTags(series) {
   const open = new Set(series.changes.filter((change) => change.open).map((change) => (change.provisional ? "jump" : change.kind)));
   return [
     series.failing && tag("bad", "failing", series.gap.reason),
     open.has("step") && tag("bad", "regression"),
+    [...series.metrics.values()].filter(isRegressed).map((each) => h("a.tag.bad", { href: caseAddress(each) }, metricName(each.metric))),
     open.has("jump") && awaitingTag(),
     open.has("creep") && tag("doubt", "creep"),
     series.gap && !series.gap.failed && tag("flat", "skipped", series.gap.reason),
@@ -47,7 +48,7 @@ function casesView(params) {
     Object.assign(state, changes);
     remember(changes);
     const matches = matcher(state.q);
-    const rows = site.series.filter(
+    const rows = site.cases.filter(
       (series) =>
         matches(series) &&
         (!state.family || series.benchmark.family === state.family) &&
@@ -55,7 +56,7 @@ function casesView(params) {
         (state.show !== "trouble" || series.failing || isRegressed(series)) &&
         (state.show !== "losing" || series.loses),
     );
-    count.textContent = `${WHOLE.format(rows.length)} of ${WHOLE.format(site.series.length)}`;
+    count.textContent = `${WHOLE.format(rows.length)} of ${WHOLE.format(site.cases.length)}`;
     fill(
       filters,
       dropDown("All families", [...new Set(site.benchmarks.map((benchmark) => benchmark.family))], state.family, (family) => update({ family })),

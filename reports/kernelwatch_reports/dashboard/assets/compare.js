@@ -21,9 +21,11 @@ function comparedRow(series, commits, before, after) {
   if (!Number.isNaN(amount)) {
     // Three deviations of the difference between two runs.
     const beyond = Math.abs(amount) > Math.max(Math.log1p(series.threshold), 3 * Math.SQRT2 * (series.noise ?? 0));
-    kind = !beyond ? "same" : amount > 0 ? "worse" : "better";
+    kind = !beyond || Math.abs(after - before) < (series.least ?? 0) ? "same" : amount > 0 ? "worse" : "better";
   } else if (before === -Infinity && Number.isFinite(after)) kind = "fixed";
   else if (after === -Infinity) kind = before === after ? "failing" : "broken";
+  // A metric is listed only where it moved.
+  if (series.metric && kind !== "worse" && kind !== "better") return null;
   return [before, after].some((value) => value < Infinity) ? { series, commits, before, after, amount, kind } : null;
 }
 

@@ -28,7 +28,7 @@ function formatValue(value, unit) {
   if (value === -Infinity) return "failed";
   if (value === Infinity) return "skipped";
   if (!Number.isFinite(value)) return NO_VALUE;
-  const [size, symbol] = unitScale(value, unit);
+  const [size, symbol] = unitScale(value, value === 1 && !SCALES.has(unit) ? unit?.replace(/^([a-z]{4,})s$/, "$1") : unit);
   const isCount = !SCALES.has(unit) && unit !== "%" && Number.isInteger(value) && Math.abs(value) < 1e15;
   return `${isCount ? WHOLE.format(value) : formatNumber(value / size)}${unit === "%" ? "" : " "}${symbol}`.trim();
 }

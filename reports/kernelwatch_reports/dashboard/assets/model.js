@@ -31,6 +31,8 @@ function unpack(base64) {
   return new Float32Array(Uint8Array.from(atob(base64), (letter) => letter.charCodeAt(0)).buffer);
 }
 
+const metricName = (name = "") => name.replaceAll("_", " ");
+
 /** Every KernelBenchmark's name ends alike. */
 const shortName = (name) => name.replace(/(?<=\..*)\.track_time$/, "");
 
@@ -54,13 +56,15 @@ async function loadSite() {
     const key = series.params.map(([, value]) => value).join(", ");
     const label = series.params.length ? `${benchmark.name}(${key})` : benchmark.name;
     const named = series.params.map(([name, value]) => (/^param\d+$/.test(name) ? "" : `${name}=`) + value.replace(/^'([^']+)'$/, "$1")).join(", ");
-    Object.assign(series, { number, benchmark, key, label, named, track: site.tracks[series.track], changes: [] });
-    series.wasFailing = Boolean(series.gap?.failed) && !series.retired;
+    Object.assign(series, { number, benchmark, key, label, named, track: site.tracks[series.track], changes: [], metrics: new Map() });
+    series.wasFailing = Boolean(series.gap?.failed) && !series.retired && !series.metric;
     series.failing = series.wasFailing && !series.track.missed;
     series.weakest = Math.min(...series.speedups.map(([, speedup]) => speedup));
     series.loses = isLosing(series.weakest);
-    benchmark.series.push(series);
+    if (series.metric) benchmark.series.at(-1).metrics.set(series.metric, series);
+    else benchmark.series.push(series);
   });
+  site.cases = site.series.filter((series) => !series.metric);
   for (const change of site.changes) {
     change.series = site.series[change.series];
     change.amount = worsening(change.before, change.after, change.series.rising);
@@ -141,5 +145,5 @@ function versionChanges(track, fromPoint, toPoint) {
 /** Whether every word of the query is in the case's label or its hardware's name. */
 function matcher(query) {
   const words = (query ?? "").toLowerCase().split(/\s+/).filter(Boolean);
-  return (series) => words.every((word) => `${series.label} ${series.named} ${series.track.name}`.toLowerCase().includes(word));
+  return (series) => words.every((word) => `${series.label} ${series.named} ${metricName(series.metric)} ${series.track.name}`.toLowerCase().includes(word));
 }

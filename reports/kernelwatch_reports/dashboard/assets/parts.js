@@ -22,13 +22,14 @@ function commitLink(commit) {
   return site.commitUrl && commit.hashed ? h("a.hash", { href: site.commitUrl + commit.id, rel: "noreferrer" }, code) : h("span.hash", code);
 }
 
-const caseAddress = (series, params) => address("benchmark", { name: series.benchmark.name, case: series.key, ...params });
+const caseAddress = (series, params) => address("benchmark", { name: series.benchmark.name, case: series.key, metric: series.metric, ...params });
 const compareAddress = (from, to) => address("compare", { a: commitName(from), b: commitName(to) });
 
 function caseLink(series, params) {
   return h(
     "span.name",
     h("a", { href: caseAddress(series, params) }, series.benchmark.short, series.named && [" ", h("span.params", series.named)]),
+    series.metric && [" ", tag("level", metricName(series.metric))],
     site.tracks.length > 1 && h("small", trackName(series.track)),
   );
 }
