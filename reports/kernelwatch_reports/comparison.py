@@ -208,6 +208,7 @@ class InspectedKernel(Struct, kw_only=True):
     uncompiled: int = 0  # those of them that may differ from base's, and were not compiled
     harms: list[str] = []  # in any of its builds
     # The pair of builds that has the most harms, and the test or benchmark that launches it.
+    # If none differs, head's build with the most registers, should any have been compiled.
     case: str | None = None
     base: LaunchedKernel | None = None
     head: LaunchedKernel | None = None

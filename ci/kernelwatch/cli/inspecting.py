@@ -18,7 +18,9 @@ def _known(given: list[str] | None) -> list[str]:
     return names
 
 
-@options.of_the_run("patterns", "tests", "scripts", "exact", "show_stderr")
+@options.of_the_run(
+    "patterns", "tests", "scripts", "exact", "base_with", "head_with", "show_stderr"
+)
 def inspect(
     run: RunOptions,
     base: Annotated[
@@ -44,6 +46,10 @@ def inspect(
             help="After this long, compile only one build of each kernel. [default: 40]",
         ),
     ] = None,
+    every_build: Annotated[
+        bool,
+        typer.Option("--all", help="Compile the unchanged kernels too, and block if any fails."),
+    ] = False,
     out: options.Out = DEFAULT_OUT,
     as_json: options.Json = False,
     config: options.ConfigPath = None,
@@ -55,13 +61,15 @@ def inspect(
       kernelwatch inspect --tests tests/test_softmax.py
       kernelwatch inspect main my-branch --tests tests/ --arch sm_90 --arch gfx942
       kernelwatch inspect --script benchmarks/bench_softmax.py
+      kernelwatch inspect --tests tests/ --head-with triton==3.9
     """
     from kernelwatch.cli.output import finish
     from kernelwatch.commands.continuous import compare_named
     from kernelwatch.formats.reports import reporting_failure
     from kernelwatch_reports.comparison import Inspection
 
-    run = replace(run, architectures=arch or (), budget=budget, gate=True, untimed=True)
+    run = replace(run, architectures=arch or (), budget=budget, every_build=every_build)
+    run = replace(run, gate=True, untimed=True)
     with reporting_failure(out) as on_failure:
         on_failure.inspection = Inspection(architectures=list(run.architectures))
         comparison = compare_named(options.load(config, run), base, head, run, out, on_failure)

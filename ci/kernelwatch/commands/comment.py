@@ -14,7 +14,7 @@ from kernelwatch.github.acceptance import Acceptance, without_label
 from kernelwatch.github.bot import Bot
 from kernelwatch.github.client import GitHub, GitHubError
 from kernelwatch.github.event import Trigger, read_trigger
-from kernelwatch.github.message import Message, stamp_for
+from kernelwatch.github.message import INSPECTION, Message, stamp_for
 from kernelwatch.github.pull_request import Superseded
 from kernelwatch.github.stamp import Stamp
 from kernelwatch.verdicts.shards import failed_comparison, merge
@@ -117,9 +117,10 @@ def _why_outdated(github: GitHub, trigger: Trigger, name: str | None) -> str | N
     if trigger.failed_rerun is None or not name:
         return None
     path = "actions/runs/{}/attempts/{}/jobs".format(*trigger.failed_rerun)
+    start = "Inspect" if name == INSPECTION else f"Measure on {name},"
     try:
         for job in github.get_all(path, under="jobs"):
-            if job["name"].startswith(f"Measure on {name},") and job["conclusion"] != "success":
+            if job["name"].startswith(start) and job["conclusion"] != "success":
                 return f"The job {job['name']!r} did not succeed when it was run again."
     except GitHubError as error:
         return f"The latest attempt failed, so the result may be an earlier one's. {error.cause}"

@@ -19,7 +19,7 @@ from kernelwatch.errors import UserError
 from kernelwatch.github.acceptance import Acceptance, check_label, inherited
 from kernelwatch.github.client import GitHub, GitHubError, Json, Recheck
 from kernelwatch.github.event import Trigger
-from kernelwatch.github.message import Message, stamp_of_accepted_status
+from kernelwatch.github.message import INSPECTION, Message, stamp_of_accepted_status
 from kernelwatch.github.pull_lookup import find_pulls, recent_pulls
 from kernelwatch.github.pull_request import Posted, PullRequest, Superseded
 from kernelwatch.github.shown import worse_than_shown
@@ -86,7 +86,9 @@ class Bot:
         # A run that measured nothing may not know its GPU. It then speaks for all of them.
         speaks_for_all = not stamp.name and stamp.never_ran
         earlier = [p for p in posted if not p.stamp.is_from_the_run_of(stamp)]
-        names = [p.stamp.name for p in earlier] if speaks_for_all else []
+        names = (
+            [p.stamp.name for p in earlier if p.stamp.name != INSPECTION] if speaks_for_all else []
+        )
         wanted = self.settings.when == "always" or _has_news(comparison)
         for name in dict.fromkeys(names or [stamp.name]):
             existing = next((p for p in posted if p.stamp.name == name), None)
@@ -96,7 +98,7 @@ class Bot:
             elif _changes_output(comparison) or self._is_labelled_and_has_passed(pull, named):
                 named = _worse_from_now(named)
             self._publish(pull, Message.of(comparison, named), existing, wanted=wanted)
-        if stamp.name:
+        if stamp.name not in ("", INSPECTION):
             self._withdraw_nameless(pull, stamp, earlier)
 
     def _is_labelled_and_has_passed(self, pull: PullRequest, stamp: Stamp) -> bool:

@@ -9,6 +9,7 @@ import hashlib
 import inspect
 import sys
 import textwrap
+from contextlib import suppress
 from enum import Enum
 from functools import cache
 from types import CodeType, FunctionType, ModuleType
@@ -71,8 +72,10 @@ class Description:
             return self._of(value.fget if isinstance(value, property) else value.__func__, ())
         if isinstance(value, _FIELDS) or type(value).__name__ in ("dtype", "_tuplegetter"):
             return str(value)
-        if hasattr(value, "__dict__") and not hasattr(value, "data_ptr"):
-            return self._of([type(value), vars(value)], names)
+        if not hasattr(value, "data_ptr"):
+            with suppress(Exception):  # what pickle would keep: slots, and a partial's arguments
+                state = [value.__reduce_ex__(2), getattr(value, "__dict__", None)]
+                return self._of([type(value), state], names)
         return self._revision
 
     def _of_uses(self, function: FunctionType) -> Any:

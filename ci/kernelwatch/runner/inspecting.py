@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from kernelwatch.config.gate import Gate
@@ -25,12 +26,14 @@ def inspect_alone(report: Comparison, workers: Workers, gate: Gate) -> None:
     run.warn(*gate.loosened())
     wanted = run.options.architectures or run.config.settings.architectures or USUAL_ARCHITECTURES
     seconds = _USUAL_SECONDS if run.options.budget is None else run.options.budget
+    if run.options.every_build and run.options.budget is None:
+        seconds = math.inf
     inspector = _inspect(report, workers, gate, sources, wanted, seconds - run.budget.elapsed)
     found = report.inspection
     assert found is not None
     seen = inspector.seen(0), inspector.seen(1)
     note_unreached(report, run, gate, sources, seen)
-    if found.base_versions != found.head_versions:
+    if run.options.every_build or found.base_versions != found.head_versions:
         named = {(change.file, change.name) for change in report.unmeasured}
         idle = unlaunched_kernels(sources.head, seen[1])
         report.unmeasured += [each for each in idle if (each.file, each.name) not in named]

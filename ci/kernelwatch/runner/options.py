@@ -41,6 +41,7 @@ class RunOptions:
     recorded_names: Mapping[str, tuple[str, dict[str, str]]] = field(default_factory=dict)
     tests: Sequence[str] = ()  # paths of ordinary tests, likewise
     architectures: Sequence[str] = ()  # to compare the compiled kernels for; none is the config's
+    every_build: bool = False  # compile all of head's, and block on any that fails
     untimed: bool = False  # compare only those, and leave any GPU alone
 
     @property

@@ -12,6 +12,7 @@ from kernelwatch.config.loading import usual_source_dirs
 from kernelwatch.git import Repository
 
 _BUILDS_AN_EXTENSION = re.compile(r"ext[_-]modules|scikit.build|mesonpy|maturin")
+_IMPORTS_TRITON = re.compile(r"^\s*(import|from) +triton\b", re.MULTILINE)
 _PROJECT_NAME = re.compile(r"""^\[project\]$[^[]*?^name\s*=\s*["']([\w.-]+)""", re.MULTILINE)
 
 
@@ -58,3 +59,8 @@ def is_free(folder: Path) -> bool:
 
 def _text(path: Path) -> str:
     return path.read_text(encoding="utf-8-sig", errors="replace") if path.is_file() else ""
+
+
+def has_triton_kernels(repository: Repository) -> bool:
+    files = (name for name in repository.working_files() if name.endswith(".py"))
+    return any(_IMPORTS_TRITON.search(_text(repository.root / name)) for name in files)

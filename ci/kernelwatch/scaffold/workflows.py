@@ -14,12 +14,17 @@ import jinja2
 from kernelwatch.config import Config
 from kernelwatch.config.loading import CONFIG_NAMES
 from kernelwatch.errors import UserError
+from kernelwatch.git import Repository
+from kernelwatch.scaffold.project import has_triton_kernels
 
-_NAMES = ("measure", "comment", "label", "history", "schedule")
+_SHARED = ("comment", "label", "schedule")
+_OWN = {"Measure": ("measure", "history"), "Inspect": ("inspect",)}
 _NOT_TEXT_IN_YAML = re.compile(r"\$\{\{|:\s|\s#|[\r\n]")
 
 
-def workflow_files(config: Config, root: Path, requirement: str) -> dict[str, str]:
+def workflow_files(
+    config: Config, root: Path, requirement: str, *, has_gpu: bool = True
+) -> dict[str, str]:
     """By file name. The names are prefixed, so that they clash with none of the user's."""
     if "${{" in requirement or not re.fullmatch(r"[^-\s][^\n\r]*", requirement):
         raise UserError(
@@ -27,9 +32,19 @@ def workflow_files(config: Config, root: Path, requirement: str) -> dict[str, st
             "Give --requirement a name and version, a URL, or the path of a wheel.",
         )
     install = '"$KERNELWATCH"' + (" pytest-benchmark" if config.settings.pytest else "")
+    inspects = (
+        not has_gpu
+        or config.settings.architectures
+        or has_triton_kernels(Repository.containing(root))
+    )
+    # Installing the project brings what it imports. A build would need its compilers too.
+    is_package = any((root / name).is_file() for name in ("pyproject.toml", "setup.py"))
     return render_workflows(
         prefix="kernelwatch-",
+        sources=["Measure"] * has_gpu + ["Inspect"] * bool(inspects),
+        without_gpu=install + " ." * (is_package and config.settings.build != "pip"),
         config_option=_config_option(config.path, root),
+        inspected="",
         title="kernelwatch ",
         requirement=json.dumps(requirement),
         with_kernels=install,
@@ -39,7 +54,7 @@ def workflow_files(config: Config, root: Path, requirement: str) -> dict[str, st
     )
 
 
-def render_workflows(prefix: str, **values: object) -> dict[str, str]:
+def render_workflows(prefix: str, sources: list[str], **values: object) -> dict[str, str]:
     # GitHub's own expressions use Jinja's usual braces.
     templates = jinja2.Environment(
         *("<%", "%>", "<<", ">>"),
@@ -50,9 +65,9 @@ def render_workflows(prefix: str, **values: object) -> dict[str, str]:
     )
     return {
         f"{prefix}{name}.yml": templates.get_template(f"{name}.yml.j2").render(
-            values, prefix=prefix
+            values, prefix=prefix, sources=sources
         )
-        for name in _NAMES
+        for name in (*(name for source in sources for name in _OWN[source]), *_SHARED)
     }
 
 

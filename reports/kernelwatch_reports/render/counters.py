@@ -16,6 +16,8 @@ _COUNTERS: dict[str, tuple[str, str | None]] = {
     f"gpu__dram_throughput.{_PEAK}_elapsed": ("DRAM throughput, of peak", "%"),
     "dram__bytes_read.sum": ("read from DRAM", "bytes"),
     "dram__bytes_write.sum": ("written to DRAM", "bytes"),
+    "dram__bytes_op_read.sum": ("read from DRAM", "bytes"),  # as sm_120 names them
+    "dram__bytes_op_write.sum": ("written to DRAM", "bytes"),
     "lts__t_sector_hit_rate.pct": ("L2 hit rate", "%"),
     "l1tex__t_sector_hit_rate.pct": ("L1 hit rate", "%"),
     "l1tex__t_requests_pipe_lsu_mem_global_op_ld.sum": ("global load requests", None),

@@ -89,7 +89,8 @@ class Entry:
         said = said[: max(len(kernel.harms), _MOST_WORDS)]
         if kernel.verdict == "changed" and not said:
             said = ["fewer builds"]
-        if kernel.verdict == "added" and (new := kernel.head) and new.registers:
+        if not self.change and (new := kernel.head) and new.registers:
+            said += [f"{new.spills:,} spills"] if new.spills and not kernel.harms else []
             shared = format_value(new.shared_memory or 0, "bytes")
             said.append(f"{new.registers} registers and {shared} of shared memory")
         if kernel.uncompiled:

@@ -6,11 +6,12 @@ import zipfile
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from kernelwatch.commands.init import set_up
 from kernelwatch.formats.comparison import encode_comparison
 from kernelwatch.scaffold.workflows import render_workflows
-from kernelwatch_reports.comparison import Shard
+from kernelwatch_reports.comparison import InspectedKernel, Inspection, Shard
 from support.projects import Project
 from support.pull_requests import LABEL, NUMBER, at, result
 from support.workflow_steps import OURS, PATH, ROOT, Workflows
@@ -35,9 +36,10 @@ def test_every_action_is_pinned_to_a_commit():
     assert [action for action in uses if not re.search(r"@[0-9a-f]{40}$", action)] == []
 
 
-def test_the_job_that_runs_a_pull_requests_code_cannot_write():
-    assert OURS["measure"]["jobs"]["measure"]["permissions"] == {"contents": "read"}
-    assert "secrets." not in (WORKFLOWS / "measure.yml").read_text()
+@pytest.mark.parametrize("name", ["measure", "inspect"])
+def test_a_job_that_runs_a_pull_requests_code_cannot_write(name):
+    assert OURS[name]["jobs"][name]["permissions"] == {"contents": "read"}
+    assert "secrets." not in (WORKFLOWS / f"{name}.yml").read_text()
 
 
 def test_another_base_is_measured_and_other_edits_cancel_no_run():
@@ -59,7 +61,9 @@ def test_the_gpu_tests_cannot_write_and_run_no_forks_pull_request():
 def test_the_poster_waits_for_the_right_workflows_and_gpus():
     poster, measure = OURS["comment"], OURS["measure"]
     triggers = poster[True]  # YAML 1.1 reads the key `on` as true
-    assert triggers["workflow_run"]["workflows"] == [measure["name"], OURS["label"]["name"]]
+    assert triggers["workflow_run"]["workflows"] == [
+        OURS[name]["name"] for name in ("measure", "inspect", "label")
+    ]
     gpus = measure["jobs"]["measure"]["strategy"]["matrix"]["gpu"]
     assert poster["jobs"]["comment"]["strategy"]["matrix"]["gpu"] == gpus
 
@@ -91,6 +95,23 @@ def test_the_posters_steps_merge_and_post(scene, tmp_path):
     assert uploaded == "${{ runner.temp }}/report-${{ matrix.gpu }}-${{ github.run_attempt }}.html"
     assert scene.headings[0] in (tmp_path / "report-gpu-2.html").read_text()
     assert scene.states() == {"kernelwatch / gpu": "failure"}
+
+
+def test_an_inspection_is_posted_beside_the_measurement_under_its_own_status(scene, tmp_path):
+    upload(tmp_path / "gpu", result("unchanged"), 0)
+    assert OURS.post(tmp_path / "gpu") == 0
+    kernel = InspectedKernel(file="a.py", name="k", architecture="sm_89", verdict="broken")
+    found = Inspection(architectures=["sm_89"], kernels=[kernel])
+    name = OURS.step("inspect", "inspect", "actions/upload-artifact")["with"]["name"]
+    pattern = OURS.step("comment", "inspection", "actions/download-artifact")["with"]["pattern"]
+    (gpu,) = OURS["comment"]["jobs"]["inspection"]["strategy"]["matrix"]["gpu"]
+    assert Path(name).match(pattern.replace("${{ matrix.gpu }}", gpu))
+    document = replace(result("unchanged"), cases=[], false_alarm_bound=None, inspection=found)
+    upload(tmp_path, document, 0)
+    OURS.run("comment", "inspection", "Merge the shards", tmp_path, GPU=gpu)
+    assert OURS.run("comment", "inspection", "Post", tmp_path, GPU=gpu, REPORT_URL="") == 0
+    assert scene.headings[1] == "Blocked: 1 kernel does not compile or fit."
+    assert scene.states() == {"kernelwatch / gpu": "success", "kernelwatch / inspect": "failure"}
 
 
 def test_the_posters_steps_report_a_run_that_uploaded_nothing(scene, tmp_path):
@@ -302,6 +323,9 @@ def test_our_own_workflows_are_what_the_templates_give():
     rendered = render_workflows(
         prefix="",
         title="",
+        sources=["Measure", "Inspect"],
+        without_gpu="'.[kernels]'",
+        inspected=" --script tests/kernels/launch_everything.py --arch sm_89,sm_90,sm_100,sm_120",
         requirement=None,
         with_kernels="'.[kernels]'",
         without_kernels="-c constraints.txt .",

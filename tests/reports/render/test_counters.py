@@ -37,3 +37,14 @@ def test_counts_add_up_over_launches_and_a_new_kernel_can_come_first():
 def test_a_report_without_kernels_is_refused():
     with pytest.raises(UserError, match="lists no kernel"):
         read_counters("==WARNING== No kernels were profiled.\n")
+
+
+@pytest.mark.parametrize("prefix", ["dram__bytes", "dram__bytes_op"], ids=["sm_90", "sm_120"])
+def test_dram_traffic_is_shown_under_either_of_its_names(prefix):
+    base, head = (
+        [ProfiledKernel("k", [{f"{prefix}_read.sum": size, f"{prefix}_write.sum": size}])]
+        for size in (100, 200)
+    )
+    assert lines(base, head)[1:] == [
+        f"{row} DRAM 100 B 200 B 2.00x" for row in ("read from", "written to")
+    ]

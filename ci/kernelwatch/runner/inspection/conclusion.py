@@ -38,6 +38,11 @@ def conclude(
         old, new = (builds.get(key or "", Compiled()).build for key in shown.keys)
         if result.base and result.head and old and new:
             result.head.code_diffs = diffs_between(diffs, result, [old], [new])
+    elif known := [p for p in pairs if p.head and p.head.key in builds]:
+        needs = {p: builds[p.launch.key].facts for p in known}
+        most = max(known, key=lambda p: [needs[p].get(name, 0) for name in ("spills", "registers")])
+        result.case, result.head = most.case, _described(most.launch, builds[most.launch.key])
+        result.head.instructions = {}
     worst: dict[str, str] = {}
     for pair in sorted(harms, key=lambda pair: pair is not shown):
         worst |= {kind: words for kind, words in harms[pair].items() if kind not in worst}

@@ -35,7 +35,7 @@ class Inspector:
         self._architectures, self._builds = list(architectures), Builds()
         self._pairs: dict[_Place, list[Pair]] = defaultdict(list)
         self._sides: list[_Sides] = []
-        self._has_learnt = False
+        self._has_learnt, self._is_whole = False, self._run.options.every_build
 
     def inspect(self, seconds: float) -> Inspection:
         """One pair of each kernel is compiled for each architecture, however long that takes."""
@@ -90,7 +90,9 @@ class Inspector:
             if not (self._has_learnt or all(each.recall() for sides in files for each in sides)):
                 self._has_learnt = True
                 with self._workers.learning_libraries([base, head]):
-                    self._record(files[0])
+                    self._record(
+                        [sides[1] for sides in files[: core_count()]] + self._beside(files)
+                    )
             for side in (1, 0):  # what head records may serve base too
                 self._record([sides[side] for sides in files if not sides[side].recording.outcomes])
             own = next((e for e in self._sources.base_own.entries() if e.name == entry.name), None)
@@ -101,13 +103,17 @@ class Inspector:
                 self._record([sides[0] for sides in files])
             self._compile(files, deadline)
             # Only the project can say whether a build that fails matters: it may have another.
-            if failing := [each for sides in files for each in sides if self._learn_failures(each)]:
-                self._record(failing)
-                self._compile(files, deadline)
+            self._record([each for sides in files for each in sides if self._learn_failures(each)])
+            self._compile(files, deadline)
         self._sides += files
         for old, new in files:
             for kernel, pairs in pairs_of(old.recording, new.recording).items():
                 self._pairs[kernel, new.architecture] += pairs
+
+    def _beside(self, files: Sequence[_Sides]) -> list[Rehearsal]:
+        """Base's, for cores that would be idle."""
+        is_other = self._sources.base.content_id != self._sources.head.content_id
+        return [sides[0] for sides in files[: max(core_count() - len(files), 0) * is_other]]
 
     def _needs_own_cases(self, base: Rehearsal) -> bool:
         """Whether head's copy cannot be imported there, or has brought head's kernels with it."""
@@ -132,12 +138,15 @@ class Inspector:
         for sides in files:
             kernels = pairs_of(sides[0].recording, sides[1].recording).values()
             queues = [
-                most_telling_first([p for p in each if p.needs_compiling]) for each in kernels
+                most_telling_first(
+                    [p for p in each if p.needs_compiling or (p.head and self._is_whole)]
+                )
+                for each in kernels
             ]
             turns = [[(sides, pair) for pair in turn if pair] for turn in zip_longest(*queues)]
             first.append([job for turn in turns[:1] for job in turn])
             rest.append([job for turn in turns[1:] for job in turn])
-        at_once = -(-core_count() // (2 * len(files)))  # in each worker
+        at_once = -(-core_count() // (len(files) * (2 - self._is_whole)))  # in each worker
         total, progress = sum(map(len, (*first, *rest))), self._run.progress
         with progress.showing():
             for queue in (first, rest):
@@ -152,8 +161,8 @@ class Inspector:
     def _by_worker(self, jobs: Sequence[tuple[_Sides, Pair]]) -> dict[Rehearsal, list[str]]:
         wanted: dict[Rehearsal, list[str]] = defaultdict(list)
         for sides, pair in jobs:
-            for rehearsal, key in zip(sides, pair.keys, strict=True):
-                if key and key not in self._builds and key not in wanted[rehearsal]:
+            for rehearsal, key in zip(sides[::-1], pair.keys[::-1], strict=True):
+                if key and key not in self._builds and all(key not in k for k in wanted.values()):
                     wanted[rehearsal].append(key)
         return wanted
 
@@ -170,18 +179,23 @@ class Inspector:
                 outcomes[case] = replace(outcome, error=error, failed_kernel=launch.kernel)
         return {case: o for case, o in outcomes.items() if o.failed_kernel and not o.guess}
 
+    def _blocking(self, base: Rehearsal, head: Rehearsal) -> dict[str, Outcome]:
+        preexisting = () if self._is_whole else self._failures(base)
+        return {
+            case: each for case, each in self._failures(head).items() if case not in preexisting
+        }
+
     def _broken(self) -> Iterator[tuple[_Place, Broken]]:
         for base, head in self._sides:
-            preexisting = self._failures(base)
-            for case, outcome in reversed(self._failures(head).items()):
-                if outcome.failed_kernel and case not in preexisting:
+            for case, outcome in reversed(self._blocking(base, head).items()):
+                if outcome.failed_kernel:
                     yield (outcome.failed_kernel, head.architecture), (case, outcome)
 
     def _astray(self, reached: set[str]) -> list[Astray]:
         """Cases that went astray for one reason are listed together."""
         found: dict[tuple[str, str], Astray] = {}
         for base, head in self._sides:
-            blocking = self._failures(head).keys() - self._failures(base).keys()
+            blocking = self._blocking(base, head).keys()
             for case in {**head.recording.outcomes, **base.recording.outcomes}.keys() - blocking:
                 old, new = (
                     self._failures(s).get(case) or s.recording.outcomes.get(case, Outcome())
