@@ -1,5 +1,6 @@
 """Makes torch and Triton answer as they would on a GPU of one architecture. It cannot be undone."""
 
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -8,7 +9,7 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 from kernelwatch.inspecting.tensors import GPU
-from kernelwatch.internals.pretence import stand_in_for_launch_helpers
+from kernelwatch.internals.pretence import stand_in_for_private_names
 from kernelwatch.machine_code.architectures import Architecture
 from kernelwatch.machine_code.cubin import Build
 from kernelwatch.machine_code.resources import usage
@@ -48,6 +49,9 @@ class Inert:
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Inert)
+
+    def __bool__(self) -> bool:
+        return False
 
     def __hash__(self) -> int:
         return 0
@@ -102,9 +106,17 @@ def pretend(gpu: Architecture) -> None:
     vars(torch.version).update(
         cuda=None if gpu.is_amd else torch.version.cuda or "12.8", hip="7.0" if gpu.is_amd else None
     )
+    for name in ("set_autocast_enabled", "set_autocast_dtype"):
+        setattr(torch, name, partial(_on_the_host_too, getattr(torch, name)))
     vars(torch)["Generator"] = _AnyGenerator("Generator", (), {})
-    stand_in_for_launch_helpers()
+    stand_in_for_private_names()
     triton.runtime.driver.set_active(_Driver(gpu))
+
+
+def _on_the_host_too(setter: Any, *args: Any) -> None:
+    setter(*args)
+    if args[0] == "cuda":
+        setter("cpu", *args[1:])
 
 
 class _Driver(Inert):

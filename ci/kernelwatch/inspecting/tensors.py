@@ -7,6 +7,7 @@ Meta and fake tensors would not do: on them, a custom operator launches nothing.
 
 import math
 import mmap
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -28,6 +29,8 @@ _ANSWERS: dict[Any, Any] = {
     Tensor.get_device: 0,
 }
 _COMPARISONS = frozenset({"lt", "le", "gt", "ge", "eq", "ne"})
+_SLOW_TO_CLEAR = 1 << 18  # bytes
+_suspended: list[Any] = []  # the trace functions that handlers have turned off
 
 
 class Tensors:
@@ -38,8 +41,30 @@ class Tensors:
     @contextmanager
     def pretended(self) -> Iterator[None]:
         """torch turns a mode off while it handles a call, so what calls back must enter again."""
-        with internals.entered(self._placing, self._computing):
-            yield
+        trace = sys.gettrace()
+        sys.settrace(trace or (_suspended[-1] if _suspended else None))
+        try:
+            with internals.entered(self._placing, self._computing):
+                yield
+        finally:
+            if _suspended:
+                sys.settrace(trace)
+
+
+def _untraced(handler: Callable[..., Any]) -> Callable[..., Any]:
+    """A test's reference may make a million calls, and the trace would double their time."""
+
+    def handle(self: Any, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        trace = sys.gettrace()
+        _suspended.append(trace or (_suspended[-1] if _suspended else None))
+        sys.settrace(None)
+        try:
+            return handler(self, func, types, args, kwargs or {})
+        finally:
+            _suspended.pop()
+            sys.settrace(trace)
+
+    return handle
 
 
 def note_launch_on(tensor: Tensor) -> None:
@@ -54,19 +79,20 @@ class _Placing(TorchFunctionMode):
     def __init__(self, on_guess: Callable[[], None]) -> None:
         self._on_guess = on_guess
 
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if internals.has_own_handler(types):
+    @_untraced
+    def __torch_function__(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        if types and internals.has_own_handler(types):
             return NotImplemented
         if func in _ANSWERS:
             return func(*args) if _has("host", args[0]) or args[0].is_meta else _ANSWERS[func]
-        name, kwargs = getattr(func, "__name__", ""), dict(kwargs or {})
+        name, kwargs = getattr(func, "__name__", ""), dict(kwargs)
         if name in ("pin_memory", "is_pinned", "record_stream"):
             return {"pin_memory": args[0], "is_pinned": True}.get(name)
         if name in ("tolist", "numpy") and _has("unknown", args[0]):
             self._on_guess()
         if name in ("cuda", "cpu"):
             return _moved(args[0], args[0], to_host=name == "cpu")
-        if name == "to" and len(args) > 1 and isinstance(args[1], Tensor):
+        if name in ("to", "type_as") and len(args) > 1 and isinstance(args[1], Tensor):
             return _moved(args[0], func(*args, **kwargs), to_host=_has("host", args[1]))
         if name == "to" and len(args) > 1 and isinstance(args[1], str | int | torch.device):
             kwargs |= zip(("device", "dtype", "non_blocking", "copy"), args[1:], strict=False)
@@ -99,17 +125,23 @@ class _Computing(internals.DispatchMode):
     def __init__(self, on_guess: Callable[[], None], pretended: Callable[[], Any]) -> None:
         super().__init__()
         self._on_guess, self._pretended = on_guess, pretended
-        self._results: dict[tuple[Any, str], Any] = {}  # on the meta device, which is slow
+        self._results: dict[object, Any] = {}  # on the meta device, which is slow
 
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
+    @_untraced
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        if not types and _schema(func)[1] is None:
+            return func(*args, **kwargs)
+        with internals.without_function_modes():
+            return self._compute(func, types, args, kwargs)
+
+    def _compute(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
         given = _tensors([*args, *kwargs.values()])
         if subclass := next((type(t) for t in given if type(t) in types), None):
             with self._pretended():
                 return subclass.__torch_dispatch__(func, types, args, kwargs)
         if any(t.is_meta for t in given) or str(kwargs.get("device")) == "meta":
             return func(*args, **kwargs)
-        if func.namespace not in ("aten", "prims", "profiler"):
+        if func.namespace not in ("aten", "prims"):
             on_host = bool(given) and all(_has("host", t) for t in given)
             with self._pretended():
                 return internals.call_kernel(func, "CPU" if on_host else "CUDA", args, kwargs)
@@ -135,7 +167,7 @@ class _Computing(internals.DispatchMode):
         return result.fill_(True) if name == "all" else result
 
     def _made_up(self, func: Any, args: Any, kwargs: Any) -> Any:
-        key = func, repr(internals.map_tensors(_layout, (args, kwargs)))
+        key = func, _layout(args), _layout(list(kwargs.items()))
         if key not in self._results:
             rest, named = internals.map_tensors(_on_meta, (args, kwargs))
             named |= {"device": "meta"} if "device" in named else {}
@@ -144,15 +176,17 @@ class _Computing(internals.DispatchMode):
             except (NotImplementedError, RuntimeError):  # its shape depends on the values
                 self._on_guess()
                 return func(*args, **kwargs)
-        return internals.map_tensors(_zeros, self._results[key])
+        like = self._results[key]
+        return _zeros(like) if isinstance(like, Tensor) else internals.map_tensors(_zeros, like)
 
 
 @cache
 def _schema(func: Any) -> tuple[str, list[tuple[int, str]] | None]:
     """Its name, and the arguments that it writes. None for one that touches no values."""
     name = func.__name__.partition(".")[0]
-    is_free = func.is_view or torch.Tag.inplace_view in func.tags or func.namespace == "profiler"
-    return name, None if is_free or name == "_unsafe_view" else internals.written_by(func)
+    is_free = func.is_view or torch.Tag.inplace_view in func.tags
+    is_free = (is_free or name == "_unsafe_view") and func.namespace in ("aten", "prims")
+    return name, None if is_free or func.namespace == "profiler" else internals.written_by(func)
 
 
 def _is_large(given: list[Tensor], args: Any, kwargs: Any) -> bool:
@@ -165,8 +199,10 @@ def _is_large(given: list[Tensor], args: Any, kwargs: Any) -> bool:
     return bool(math.prod(size) > (_MOST_FLOATS if is_float else _MOST_INTEGERS))
 
 
-def _layout(tensor: Tensor) -> tuple[Any, ...]:
-    return tuple(tensor.shape), tensor.stride(), tensor.dtype
+def _layout(value: Any) -> Any:
+    if isinstance(value, Tensor):
+        return value.shape, value.stride(), value.dtype
+    return tuple(map(_layout, value)) if isinstance(value, list | tuple) else (type(value), value)
 
 
 def _on_meta(tensor: Tensor) -> Tensor:
@@ -176,10 +212,9 @@ def _on_meta(tensor: Tensor) -> Tensor:
 def _zeros(like: Tensor) -> Tensor:
     """Pages that are never touched cost nothing."""
     size = like.untyped_storage().nbytes()
-    if size > mmap.PAGESIZE:
-        memory = torch.frombuffer(mmap.mmap(-1, size, _UNRESERVED), dtype=torch.uint8)
-    else:
-        memory = torch.zeros(size, dtype=torch.uint8, device="cpu")
+    if size < _SLOW_TO_CLEAR and size == like.nbytes:
+        return torch.zeros_like(like, device="cpu")
+    memory = torch.frombuffer(mmap.mmap(-1, size + 1, _UNRESERVED), dtype=torch.uint8)
     empty = torch.empty(0, dtype=like.dtype, device="cpu")
     return empty.set_(memory.untyped_storage(), 0, like.shape, like.stride())
 

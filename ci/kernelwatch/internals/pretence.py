@@ -9,11 +9,12 @@ from typing import Any
 
 import torch
 import triton
-from torch.utils import _device, _python_dispatch, _pytree
+from torch.utils import _device, _python_dispatch, _pytree, checkpoint
 
 _C: Any = torch._C
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
 _tuners: list[Any] = []
+without_function_modes = _C.DisableTorchFunction
 compile_now = triton.compiler.compile
 
 
@@ -91,13 +92,15 @@ def map_tensors(function: Callable[[torch.Tensor], Any], tree: Any) -> Any:
     return _pytree.tree_map_only(torch.Tensor, function, tree)
 
 
-def stand_in_for_launch_helpers() -> None:
-    """Those that Inductor's code calls, and so hand-written launchers do."""
+def stand_in_for_private_names() -> None:
+    """Inductor's code calls these, and so hand-written launchers do."""
     _C._cuda_getDevice = _C._accelerator_getDeviceIndex = lambda: 0
     _C._cuda_getCurrentRawStream = lambda index: 0
     _C._dynamo.guards._empty_strided_cuda = lambda size, stride, dtype: torch.empty_strided(
         size, stride, dtype=dtype, device="cuda"
     )
+    # It would compare a tensor's real device with the pretended one.
+    checkpoint._allowed_determinism_checks_to_fns["default"] = lambda _: None
     vars(torch.cuda).update(dict.fromkeys(("_sleep", "_lazy_call"), lambda *_, **__: None))
 
 

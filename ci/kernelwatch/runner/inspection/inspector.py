@@ -93,8 +93,9 @@ class Inspector:
                     self._record(
                         [sides[1] for sides in files[: core_count()]] + self._beside(files)
                     )
-            for side in (1, 0):  # what head records may serve base too
-                self._record([sides[side] for sides in files if not sides[side].recording.outcomes])
+            # What head records may serve base too.
+            self._record([sides[1] for sides in files] + self._beside(files))
+            self._record([sides[0] for sides in files])
             own = next((e for e in self._sources.base_own.entries() if e.name == entry.name), None)
             if own and any(self._needs_own_cases(sides[0]) for sides in files):
                 files = [
@@ -103,7 +104,8 @@ class Inspector:
                 self._record([sides[0] for sides in files])
             self._compile(files, deadline)
             # Only the project can say whether a build that fails matters: it may have another.
-            self._record([each for sides in files for each in sides if self._learn_failures(each)])
+            failing = [each for sides in files for each in sides if self._learn_failures(each)]
+            record([each for each in failing if not each.recall()])
             self._compile(files, deadline)
         self._sides += files
         for old, new in files:
@@ -125,7 +127,7 @@ class Inspector:
         )
 
     def _record(self, rehearsals: Sequence[Rehearsal]) -> None:
-        record([each for each in rehearsals if not each.recall()])
+        record([each for each in rehearsals if not (each.recording.outcomes or each.recall())])
 
     def _learn_failures(self, rehearsal: Rehearsal) -> bool:
         keys = (rehearsal.recording.sources.keys() & self._builds.keys()) - self._builds.fatal
