@@ -9,6 +9,9 @@ from kernelwatch.cli import options
 
 def init(
     workflows: Annotated[bool, typer.Option(help="Write the GitHub workflows too.")] = True,
+    gpu: Annotated[
+        bool, typer.Option(help="With --no-gpu, the workflows only inspect, on hosted runners.")
+    ] = True,
     requirement: Annotated[
         str | None,
         typer.Option(
@@ -36,7 +39,7 @@ def init(
     """
     from kernelwatch.commands.init import set_up
 
-    for line in set_up(config, workflows, requirement, script or ()):
+    for line in set_up(config, workflows, requirement, script or (), has_gpu=gpu):
         print(line)
 
 

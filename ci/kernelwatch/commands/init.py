@@ -24,7 +24,12 @@ from kernelwatch.suites.script.finding import Finder, what_to_run
 
 
 def set_up(
-    config_path: Path | None, workflows: bool, requirement: str | None, scripts: Sequence[str] = ()
+    config_path: Path | None,
+    workflows: bool,
+    requirement: str | None,
+    scripts: Sequence[str] = (),
+    *,
+    has_gpu: bool = True,
 ) -> Iterator[str]:
     """Yields the lines that say what was done, and what is left to do."""
     repository = Repository.containing(Path.cwd())
@@ -40,7 +45,7 @@ def set_up(
         files[config.path] = ""
     else:
         commands = [parse_command(default_config(), Path.cwd(), text).text for text in scripts]
-        tests = [] if commands or finder.commands() else finder.tests()
+        tests = [] if commands or (has_gpu and finder.commands()) else finder.tests()
         path, text = repository.root / CONFIG_NAMES[0], config_text(repository, commands, tests)
         config = config_from_data(path, json.loads(text))
         files |= {path: text, repository.root / ".asv" / ".gitignore": "*\n"}
@@ -49,7 +54,7 @@ def set_up(
     if workflows:
         requirement = requirement or own_requirement()
         folder = repository.root / ".github" / "workflows"
-        rendered = workflow_files(config, repository.root, requirement)
+        rendered = workflow_files(config, repository.root, requirement, has_gpu=has_gpu)
         texts = {folder / name: text for name, text in rendered.items()}
         if is_local(requirement) and not all(path.exists() for path in texts):
             notes.append(
@@ -63,12 +68,13 @@ def set_up(
         yield f"{verb} {path.relative_to(repository.root) if is_inside else path}"
     yield from (f"Warning: {note}" for note in notes)
     if tests:
-        yield f"No benchmark runs here, so the config measures the tests: {', '.join(tests)}."
+        use = "No benchmark runs here, so the config measures" if has_gpu else "The config names"
+        yield f"{use} the tests: {', '.join(tests)}."
     elif not (config.settings.scripts or config.settings.tests) and (offer := what_to_run(finder)):
         yield offer
     first = "" if repository.find_commit("HEAD") else "make a first commit, then "
     option = f" --config {shlex.quote(str(config_path))}" if config_path else ""
-    yield f"Next: {first}run `kernelwatch continuous{option}`."
+    yield f"Next: {first}run `kernelwatch {'continuous' if has_gpu else 'inspect'}{option}`."
 
 
 def _example(config: Config) -> dict[Path, str]:

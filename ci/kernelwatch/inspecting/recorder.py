@@ -75,12 +75,14 @@ class Recorder:
         except Exception as error:
             self.fail(error)
 
-    def compile(self, keys: Sequence[str]) -> dict[str, Compiled]:
+    def compile(self, keys: dict[str, bool]) -> dict[str, Compiled]:
         known = [key for key in keys if key in self._builds]
         with ThreadPoolExecutor(len(keys)) as threads:
-            return dict(zip(known, threads.map(self._compile, known), strict=True))
+            return dict(
+                zip(known, threads.map(self._compile, known, map(keys.get, known)), strict=True)
+            )
 
-    def _compile(self, key: str) -> Compiled:
+    def _compile(self, key: str, is_listed: bool | None) -> Compiled:
         try:
             kernel = self._builds[key].loaded()
         except (OSError, MemoryError):
@@ -89,7 +91,7 @@ class Recorder:
             return Compiled(error=_message(error))
         build = build_of(kernel)
         assert build is not None
-        sass = tuple(listings.sass(build))
+        sass = tuple(listings.sass(build)) if is_listed else ()
         facts = resources(build, self._gpu, kernel.metadata.num_warps, kernel.metadata.shared)
         facts["code_hash"] = machine_code_hash(build)
         facts["instructions"] = listings.instruction_counts(sass)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 import inspect
 import os
-import re
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -25,6 +24,7 @@ from kernelwatch.inspecting.evidence import Recording
 from kernelwatch.inspecting.recorder import Recorder
 from kernelwatch.machine_code.architectures import ARCHITECTURES
 from kernelwatch.suites.asv.driver import AsvDriver
+from kernelwatch.suites.script.calls import Script
 from kernelwatch.suites.script.driver import ScriptDriver
 from kernelwatch.suites.script.reports import Point
 from kernelwatch.suites.script.takeover import Timed
@@ -40,6 +40,7 @@ _CHECKS = {
     "triton.testing": "assert_close",
     "numpy.testing": "assert_allclose",
 }
+_REWRITE = "--assert=rewrite"
 
 
 class Exerciser:
@@ -76,8 +77,9 @@ class Exerciser:
         )
 
     def _wants(self, name: str) -> bool:
-        wanted = self._request.patterns, self._request.named
-        is_wanted = all(any(re.search(p, name) for p in each or [""]) for each in wanted)
+        is_wanted = all(
+            matcher(each)(name) for each in (self._request.patterns, self._request.named)
+        )
         return is_wanted and name not in self._request.fatal
 
     @contextmanager
@@ -103,13 +105,12 @@ class Exerciser:
                     driver.scope.tear_down()
 
     def _run_tests(self) -> None:
-        from kernelwatch.internals.pytest import rewrite_tests_with
         from kernelwatch.suites.pytest.session import IN_THE_WAY, Session
 
         root, file = Path(self._driver.rules.root), self._request.entry.label
-        rewrite_tests_with(without_assertions)
+        _prepare_pytest()
         scratch = tempfile.mkdtemp(dir=self._driver.scope.shared_dir)
-        session = Session(root, root / file, scratch, "--assert=rewrite", without=IN_THE_WAY)
+        session = Session(root, root / file, scratch, _REWRITE, without=IN_THE_WAY)
         for name in filter(self._wants, session.selected):
             os.chdir(root)
             with self._case(name, file), TRACER.call():
@@ -122,7 +123,12 @@ class _UntimedScript(ScriptDriver):
 
     def run_once(self, request: Exercise, recorder: Recorder) -> None:
         self._is_selected, self._recorder = matcher(request.patterns), recorder
-        self._run(replace(request.entry, runs_closures=True, is_rehearsal=True))  # type: ignore[call-arg]
+        script = request.entry
+        assert isinstance(script, Script)
+        if script.tests:
+            _prepare_pytest()
+            script = replace(script, arguments=(*script.arguments, _REWRITE))
+        self._run(replace(script, runs_closures=True, is_rehearsal=True))
         if self._ending is not None:
             raise self._ending
 
@@ -140,6 +146,15 @@ class _UntimedScript(ScriptDriver):
         except Exception as error:
             self._recorder.fail(error)
             return 1.0
+
+
+def _prepare_pytest() -> None:
+    """Other cases need no pytest."""
+    from kernelwatch.internals.pytest import rewrite_tests_with
+    from kernelwatch.suites.pytest.session import Session
+
+    rewrite_tests_with(without_assertions)
+    Session.overrides = {**Session.overrides, "benchmark_disable": True}  # it calls once
 
 
 def _spare_libraries_the_trace() -> None:

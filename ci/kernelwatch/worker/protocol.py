@@ -292,7 +292,7 @@ class Exercise:
 class CompileBuilds:
     """Replies with a Compiled for each key that the worker's recording has."""
 
-    keys: list[str]
+    keys: dict[str, bool]  # whether each must be disassembled too
 
 
 @dataclass(frozen=True)

@@ -42,7 +42,7 @@ def conclude(
         needs = {p: builds[p.launch.key].facts for p in known}
         most = max(known, key=lambda p: [needs[p].get(name, 0) for name in ("spills", "registers")])
         result.case, result.head = most.case, _described(most.launch, builds[most.launch.key])
-        result.head.instructions = {}
+        result.head.instructions = {}  # which only some earlier runs would have counted
     worst: dict[str, str] = {}
     for pair in sorted(harms, key=lambda pair: pair is not shown):
         worst |= {kind: words for kind, words in harms[pair].items() if kind not in worst}

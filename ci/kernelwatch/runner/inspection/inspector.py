@@ -152,7 +152,7 @@ class Inspector:
         total, progress = sum(map(len, (*first, *rest))), self._run.progress
         with progress.showing():
             for queue in (first, rest):
-                waiting = [filter(self._is_missing, jobs) for jobs in queue]
+                waiting = [filter(lambda job: self._missing(job[1]), jobs) for jobs in queue]
                 while batch := [job for jobs in waiting for job in islice(jobs, at_once)]:
                     if queue is first or time.monotonic() < deadline:
                         progress.show(
@@ -160,17 +160,17 @@ class Inspector:
                         )
                         self._builds.compile(self._by_worker(batch))
 
-    def _by_worker(self, jobs: Sequence[tuple[_Sides, Pair]]) -> dict[Rehearsal, list[str]]:
-        wanted: dict[Rehearsal, list[str]] = defaultdict(list)
+    def _by_worker(self, jobs: Sequence[tuple[_Sides, Pair]]) -> dict[Rehearsal, dict[str, bool]]:
+        wanted: dict[Rehearsal, dict[str, bool]] = defaultdict(dict)
         for sides, pair in jobs:
-            for rehearsal, key in zip(sides[::-1], pair.keys[::-1], strict=True):
-                if key and key not in self._builds and all(key not in k for k in wanted.values()):
-                    wanted[rehearsal].append(key)
+            for key in self._missing(pair):
+                wanted[sides[key == pair.keys[1]]][key] = pair.is_compared
         return wanted
 
-    def _is_missing(self, job: tuple[_Sides, Pair]) -> bool:
-        """An earlier run may have compiled it, which costs none of this one's time."""
-        return False in [self._builds.recall(key) for key in job[1].keys if key]
+    def _missing(self, pair: Pair) -> list[str]:
+        """An earlier run may have compiled them, which costs none of this one's time."""
+        keys = filter(None, pair.keys)
+        return [key for key in keys if not self._builds.recall(key, is_listed=pair.is_compared)]
 
     def _failures(self, rehearsal: Rehearsal) -> dict[str, Outcome]:
         """The cases that a kernel's failure ended, unless an unknown value may have caused it."""

@@ -33,6 +33,10 @@ class Pair:
     def needs_compiling(self) -> bool:
         return self.head is not None and len(set(self.keys)) > 1
 
+    @property
+    def is_compared(self) -> bool:
+        return self.base is not None and self.needs_compiling
+
     @cached_property
     def traits(self) -> set[tuple[str, str]]:
         return {*self.launch.constants.items(), *self.launch.types.items()}

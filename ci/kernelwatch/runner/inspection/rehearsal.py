@@ -144,12 +144,14 @@ class Builds(dict[str, Compiled]):
     def __init__(self) -> None:
         self.fatal: set[str] = set()  # they killed the compiler
 
-    def recall(self, key: str) -> bool:
+    def recall(self, key: str, *, is_listed: bool) -> bool:
+        """Disassembling takes as long as compiling, so only what is compared is listed."""
         if key not in self and (compiled := _read(_memo_of_build(key))) is not None:
             self[key] = compiled
-        return key in self
+        build = self[key].build if key in self else None
+        return key in self and not (is_listed and build and not build.sass)
 
-    def compile(self, wanted: dict[Rehearsal, list[str]]) -> None:
+    def compile(self, wanted: dict[Rehearsal, dict[str, bool]]) -> None:
         record([each for each in wanted if each.worker is None])
         jobs = [(each, each.worker, keys) for each, keys in wanted.items() if each.worker]
         replies = ask_all([(worker, CompileBuilds(keys)) for _, worker, keys in jobs], _TIMEOUT)
@@ -168,10 +170,11 @@ class Builds(dict[str, Compiled]):
                 )
             each.close()
             if len(keys) == 1:
-                self[keys[0]] = Compiled(error=f"The compiler did not finish. {reply.message}")
-                self.fatal.add(keys[0])
+                error = f"The compiler did not finish. {reply.message}"
+                self.update(dict.fromkeys(keys, Compiled(error=error)))
+                self.fatal.update(keys)
             for key in keys if len(keys) > 1 else ():
-                self.compile({each: [key]})
+                self.compile({each: {key: keys[key]}})
 
 
 def _memo_of_build(key: str) -> Memo[bytes]:
