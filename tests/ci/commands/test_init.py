@@ -192,3 +192,19 @@ def test_a_requirement_that_ci_cannot_use_is_warned_of_or_refused(project):
     for local in ("kernelwatch @ git+file:///k@abc", "/wheels/kernelwatch.whl"):
         assert any("only this machine has" in line for line in init(local))
         shutil.rmtree(project.root / ".github")
+
+
+@pytest.mark.parametrize("has_gpu", [True, False])
+def test_a_project_with_triton_kernels_gets_the_workflow_that_needs_no_gpu(project, has_gpu):
+    tests = "import torch, ops\ndef test_it(): ops.fill(torch.ones(1))"
+    project.commit({"ops.py": "import triton", "tests/test_ops.py": tests})
+    said = list(set_up(None, True, REQUIREMENT, has_gpu=has_gpu))
+    files = contents(project)
+    assert json.loads(files["asv.conf.json"])["kernelwatch"]["tests"] == ["tests"]
+    poster = yaml.safe_load(files[".github/workflows/kernelwatch-comment.yml"])
+    inspector = yaml.safe_load(files[".github/workflows/kernelwatch-inspect.yml"])
+    assert inspector["name"] in poster[True]["workflow_run"]["workflows"]
+    assert inspector["jobs"]["inspect"]["runs-on"] == "ubuntu-latest"
+    for sign in ("self-hosted", "history.yml", "Measure\n"):
+        assert any(sign in text for text in files.values()) == has_gpu
+    assert ("kernelwatch inspect" in said[-1]) != has_gpu

@@ -1,6 +1,5 @@
 """Compiles what a launcher would launch, for a GPU that is not here."""
 
-import sys
 from unittest import mock
 
 import triton
@@ -10,13 +9,15 @@ from triton.experimental.gluon._runtime import GluonASTSource
 from triton.runtime.jit import JITFunction, create_function_from_signature
 
 
-def compile_launches(launch, capability):
+def compile_launches(launch, capability, only=lambda kernel: True):
     """Call `launch`, and return (kernel, build) pairs, specialised as real launches are."""
     target = GPUTarget("cuda", capability, 32)
     backend = make_backend(target)
     compiled = []
 
     def compile_instead(kernel, *args, grid, warmup, **kwargs):
+        if not only(kernel):
+            return
         bind = create_function_from_signature(kernel.signature, kernel.params, backend)
         options, signature, constants, attributes = kernel._pack_args(
             backend, kwargs, *bind(*args, **kwargs)
@@ -29,14 +30,3 @@ def compile_launches(launch, capability):
     with mock.patch.object(JITFunction, "run", compile_instead):
         launch()
     return compiled
-
-
-def kernels_in(*modules):
-    """The kernels, named `*_kernel`, that the modules whose names start so define."""
-    return {
-        value
-        for name, module in sys.modules.items()
-        if name.startswith(modules)
-        for value in vars(module).values()
-        if isinstance(value, JITFunction) and value.__name__.endswith("_kernel")
-    }

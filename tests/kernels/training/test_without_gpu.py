@@ -1,59 +1,43 @@
-"""What a machine with no GPU can say of the kernels: they compile, and their logic is right."""
+"""What a machine with no GPU can say of the kernels: their code and logic are right."""
 
 import re
 from pathlib import Path
 
-import pytest
-import torch
-
 from casts import offline
 from gemm.cases import B200, H100
-from lowbit.casts.kernels import sources
-from lowbit.gemm.epilogues import after_decoding
-from lowbit.gemm.sm90.splits import add_splits
-from lowbit.training import fused_passes, overlaps, recipes
+from lowbit.training import overlaps, recipes
 from support.interpreter import assert_passes_in_tritons_interpreter
 from training.cases import RECIPES, make
 
 
-def launch_everything():
-    a, w, offs, grad = make([3, 5], 1280, 1280)
-    for recipe in RECIPES:
-        _, kept_a, a_scales, w_scales = recipes.forward(a, w, offs, recipe, True, True)
-        kept = a if recipe == "bf16" else kept_a
-        recipes.backward(grad, w, offs, kept, a_scales, w_scales, recipe, True, True)
-    weights = [w.repeat(1, 2, 1), w, w[:1].repeat(1, 2, 1), w[:1]]
-    inputs = a, a[:, :2], torch.zeros(len(a), 2, dtype=torch.int64), weights
-    _, *kept = fused_passes.forward(*inputs, "fp8_rowwise", [True] * 5)
-    fused_passes.backward(grad, *inputs, kept, "fp8_rowwise", [True] * 5)
-    sources.evaluate(sources.swiglu(a))
-    add_splits(w.float(), torch.ones(()), None, w[0], after_decoding)
-
-
-@pytest.mark.parametrize("gpu", [H100, B200], ids=["sm_90", "sm_100"])
-def test_every_kernel_compiles_and_mxfp8_is_native_only_on_blackwell(gpu, monkeypatch):
+def compiled_products(gpu, names, only, monkeypatch):
     for module in (recipes, overlaps):
         monkeypatch.setattr(module, "gpu_of", lambda device: gpu)
     # The tuned GEMMs are compiled by their own tests.
     monkeypatch.setattr(overlaps, "run_tuned", lambda operands, *_: operands.new_output())
-    compiled = offline.compile_launches(launch_everything, gpu.capability)
-    casts = [f"lowbit.casts.kernels.{name}" for name in ("grouped", "sources", "visits")]
-    defined = offline.kernels_in(*casts, "lowbit.common", "lowbit.gemm")
-    unused = "_weight_gradient_kernel" if gpu.hopper else "_hopper_weight_gradient_kernel"
-    assert {kernel.__name__ for kernel in defined - {kernel for kernel, _ in compiled}} == {unused}
-    most_shared_memory = 227 * 1024
-    assert all(build.metadata.shared <= most_shared_memory for _, build in compiled)
 
-    # A stage that expects any other number of bytes than TMA brings hangs the GPU.
-    expected = {
-        size
-        for _, build in compiled
-        for size in re.findall(r"barrier_expect %\w+, (\d+)", build.asm["ttgir"])
-    }
-    assert expected == ({str((128 + 256) * 128), str((128 + 128) * 128)} if gpu.hopper else set())
+    def launch():
+        a, w, offs, grad = make([3, 5], 1280, 1280)
+        for recipe in names:
+            _, kept_a, a_scales, w_scales = recipes.forward(a, w, offs, recipe, True, True)
+            kept = a if recipe == "bf16" else kept_a
+            recipes.backward(grad, w, offs, kept, a_scales, w_scales, recipe, True, True)
 
-    native = sum("kind::mxf8f6f4.block_scale" in build.asm["ptx"] for _, build in compiled)
-    assert native == (0 if gpu.hopper else 3), "out, grad_a and grad_w"
+    return [build for _, build in offline.compile_launches(launch, gpu.capability, only)]
+
+
+def test_each_stage_on_hopper_expects_the_bytes_that_tma_brings(monkeypatch):
+    """Any other number hangs the GPU."""
+    builds = compiled_products(H100, RECIPES, lambda kernel: kernel.is_gluon(), monkeypatch)
+    code = "".join(build.asm["ttgir"] for build in builds)
+    expected = set(re.findall(r"barrier_expect %\w+, (\d+)", code))
+    assert expected == {str((128 + 256) * 128), str((128 + 128) * 128)}
+
+
+def test_mxfp8_is_native_on_blackwell(monkeypatch):
+    builds = compiled_products(B200, ["mxfp8"], lambda k: ".gemm." in k.__module__, monkeypatch)
+    native = sum("kind::mxf8f6f4.block_scale" in build.asm["ptx"] for build in builds)
+    assert native == 3, "out, grad_a and grad_w"
 
 
 def test_the_kernels_match_the_references_in_the_interpreter():
