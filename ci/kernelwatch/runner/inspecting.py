@@ -33,6 +33,7 @@ def inspect_alone(report: Comparison, workers: Workers, gate: Gate) -> None:
     assert found is not None
     seen = inspector.seen(0), inspector.seen(1)
     note_unreached(report, run, gate, sources, seen)
+    report.same_code &= not run.options.every_build
     if run.options.every_build or found.base_versions != found.head_versions:
         named = {(change.file, change.name) for change in report.unmeasured}
         idle = unlaunched_kernels(sources.head, seen[1])

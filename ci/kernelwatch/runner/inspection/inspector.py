@@ -35,6 +35,7 @@ class Inspector:
         self._architectures, self._builds = list(architectures), Builds()
         self._pairs: dict[_Place, list[Pair]] = defaultdict(list)
         self._sides: list[_Sides] = []
+        self._moved = frozenset[str]()  # the native kernels whose code differs
         self._has_learnt, self._is_whole = False, self._run.options.every_build
 
     def inspect(self, seconds: float) -> Inspection:
@@ -49,7 +50,8 @@ class Inspector:
             conclude(*place, self._pairs[place], self._builds, broken.get(place), diffs)
             for place in sorted({*self._pairs, *broken}, key=self._order)
         ]
-        kernels += native_kernels(self._sources.base, self._sources.head, diffs)
+        kernels += (native := list(native_kernels(self._sources.base, self._sources.head, diffs)))
+        self._moved = frozenset(kernel.name for kernel in native if kernel.verdict != "same")
         return Inspection(
             architectures=self._architectures,
             kernels=kernels,
@@ -71,7 +73,7 @@ class Inspector:
                 if key in keys[1 - side] or (key in self._builds and self._builds[key].error)
             ]
             trace = replace(recording.trace, compiled=Lines.union([*compiled, *whole]))
-            found.append(Seen([trace], has_other_work=keys[0] != keys[1]))
+            found.append(Seen([trace], self._moved, keys[0] != keys[1] or bool(self._moved)))
         return found
 
     def _order(self, place: _Place) -> tuple[KernelName, int]:
@@ -149,15 +151,14 @@ class Inspector:
             first.append([job for turn in turns[:1] for job in turn])
             rest.append([job for turn in turns[1:] for job in turn])
         at_once = -(-core_count() // (len(files) * (2 - self._is_whole)))  # in each worker
-        total, progress = sum(map(len, (*first, *rest))), self._run.progress
+        done, total, progress = 0, sum(map(len, (*first, *rest))), self._run.progress
         with progress.showing():
             for queue in (first, rest):
                 waiting = [filter(lambda job: self._missing(job[1]), jobs) for jobs in queue]
                 while batch := [job for jobs in waiting for job in islice(jobs, at_once)]:
                     if queue is first or time.monotonic() < deadline:
-                        progress.show(
-                            [f"Compiled {len(self._builds):,} builds; {total:,} may differ"]
-                        )
+                        progress.show([f"Compiling builds that may differ: {done:,} of {total:,}"])
+                        done += len(batch)
                         self._builds.compile(self._by_worker(batch))
 
     def _by_worker(self, jobs: Sequence[tuple[_Sides, Pair]]) -> dict[Rehearsal, dict[str, bool]]:

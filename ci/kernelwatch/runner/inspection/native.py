@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import shutil
+import subprocess
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -25,9 +27,10 @@ def native_kernels(base: Source, head: Source, diffs: CodeChanges) -> Iterator[I
     places = list({**news, **olds})
     with ThreadPoolExecutor(core_count()) as threads:
         read = list(threads.map(lambda p: _read(p[2], olds.get(p), news.get(p)), places))
+    names = _demangled({name for *_, name in places})
     for (file, architecture, name), sides in zip(places, read, strict=True):
         kernel = InspectedKernel(
-            file=file, name=name, architecture=architecture, verdict="same", builds=1
+            file=file, name=names[name], architecture=architecture, verdict="same", builds=1
         )
         if sides:
             (kernel.base, old), (kernel.head, new) = sides
@@ -37,6 +40,14 @@ def native_kernels(base: Source, head: Source, diffs: CodeChanges) -> Iterator[I
         if kernel.head and kernel.base:
             kernel.head.code_diffs = diffs_between(diffs, kernel, [old], [new])
         yield kernel
+
+
+def _demangled(symbols: set[str]) -> dict[str, str]:
+    names = dict(zip(symbols, symbols, strict=True))
+    if symbols and (program := shutil.which("c++filt")):
+        done = subprocess.run([program], input="\n".join(names), capture_output=True, text=True)
+        names.update(zip(list(names), done.stdout.splitlines(), strict=False))
+    return names
 
 
 def _builds(source: Source) -> dict[tuple[str, str, str], Build]:
