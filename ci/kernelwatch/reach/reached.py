@@ -135,7 +135,8 @@ class Reached:
             return False
         # Other compilers read a kernel without running it. Code that ran must have named it.
         moved = self.with_other_work
-        is_made = moved._ran.has(file, *function.span)  # as a closure is
+        held = Lines.union([moved._ran, *(trace.held for trace in moved._traces)])
+        is_made = held.has(file, *function.span)  # as a closure is, or a script's own kernel
         return is_made or bool(self.project.mentioning(function.node.name, moved.called))
 
     @cached_property

@@ -179,6 +179,13 @@ def test_another_languages_kernel_in_a_closure_counts_once_the_work_differs(tmp_
     assert missed(tmp_path, files, after, has_other_work=True)[0] == []
 
 
+def test_so_does_one_that_a_scripts_call_holds(tmp_path):
+    files = {"lib/__init__.py": "import helion\n@helion.kernel  # held\ndef add(x):\n    x += 1"}
+    after = edited(files, "lib/__init__.py", "1", "2")
+    assert names(missed(tmp_path, files, after)[0]) == ["add"]
+    assert missed(tmp_path, files, after, has_other_work=True)[0] == []
+
+
 def test_a_release_or_a_further_submodule_is_no_change(tmp_path):
     module = "import torch\n__version__ = '1'\ndef key():\n    return torch.rand(1), __version__"
     after = module.replace("'1'", "'2'\nimport torch.nn")

@@ -14,7 +14,9 @@ from pathlib import Path, PurePosixPath
 _TIMES = re.compile(
     rb"\bdo_bench\w*\(|\bperf_report\b|torch\.utils(\.| import )benchmark|\bbenchmarker\.benchmark"
 )
-_HAS_OWN_TIMER = re.compile(rb"\bperf_counter\b|\btime\.time\(|\.elapsed_time\(|\b\w*bench\w*\(")
+_HAS_OWN_TIMER = re.compile(
+    rb"\b(perf_counter|timeit)\b|\btime\.time\(|\.elapsed_time\(|\b\w*bench\w*\("
+)
 _RUNS_BY_ITSELF = re.compile(rb"^if __name__ ==|^[\w.]+\.run\(|^(for .*:|main\(\))\s*$", re.M)
 _STARTS_OTHERS = re.compile(
     rb"\binit_process_group\(|\b(mp|multiprocessing)\.(spawn|Process)\(|\bsys\.executable\b"
