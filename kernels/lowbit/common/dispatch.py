@@ -41,8 +41,17 @@ def route(
         with torch.cuda.device(args[0].get_device()):
             return load_launcher()(*args)
 
-    call = as_operator(name, replayed(run), fake, reference)
-    return cast("Callable[P, R]", call)
+    return cast("Callable[P, R]", replayed_operator(name, run, fake, reference))
+
+
+def replayed_operator(
+    name: str,
+    run: Callable[P, R],
+    fake: Callable[..., R],
+    signature: Callable[..., R] | None = None,
+) -> Callable[P, R]:
+    """Both `replayed` and `as_operator`, with one look at the call."""
+    return replayed(run, as_operator(name, replayed(run), fake, signature or run))
 
 
 def as_operator(

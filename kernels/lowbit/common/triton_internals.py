@@ -3,7 +3,7 @@
 import copy
 import functools
 import inspect
-import operator
+import itertools
 from collections.abc import Callable, Sequence
 from types import SimpleNamespace
 from typing import Any
@@ -20,13 +20,15 @@ from triton.experimental.gluon.language.nvidia.hopper import tma
 from triton.experimental.gluon.nvidia.hopper import TensorDescriptor
 from triton.runtime.jit import mangle_type
 
+from lowbit.common.script import Script
+
 async_load = getattr(async_copy, "async_load", None) or async_copy.async_copy_global_to_shared
 tma_load = getattr(tma, "async_load", None) or tma.async_copy_global_to_shared
 tma_store = getattr(tma, "async_store", None) or tma.async_copy_shared_to_global
 thread_barrier = getattr(gl, "barrier", None) or gl.thread_barrier
 # Later versions take a third argument, and ignore it.
 _UNUSED = (None,) * (len(inspect.signature(make_tensordesc_arg).parameters) - 2)
-_COMPILER = vars(compiler)
+_COMPILER, _RUNTIME = vars(compiler), triton.knobs.runtime
 # A model's layers of one shape share a replay, and each has a weight at its own address.
 _MOST_TENSOR_MAPS = 512
 
@@ -62,62 +64,55 @@ def compile_kernel(
 
 
 def relaunch(
-    launches: Sequence[tuple[Any, Sequence[int], Sequence[Any]]], places: dict[int, int], count: int
-) -> Callable[[list[Any], int], None]:
-    """A function that repeats these launches on `count` other addresses and a stream.
+    script: Script,
+    launches: Sequence[tuple[Any, Sequence[int], Sequence[Any]]],
+    places: dict[int, str],
+) -> None:
+    """Adds lines that repeat these launches on the script's `stream`. They hold no tensor.
 
-    `places` says where, among those addresses, to find what stands for each of the launches' own.
-    Raises KeyError if they have an address that is not there. The function holds no tensor.
+    `places` has the expression that stands for each of the launches' addresses. Raises KeyError if
+    one is missing.
     """
-    # Every argument is picked from one list: the addresses, the stream, the constants, and then
-    # the tensor maps, which are counted from the end.
-    constants: list[Any] = []
-    maps: list[tuple[int, Callable[[int], Any]]] = []
-    starts, profiled = [], []
-
-    def constant(*values: Any) -> range:
-        constants.extend(values)
-        return range(count + 1 + len(constants) - len(values), count + 1 + len(constants))
-
+    script.lines.append(f"watched = {script.name(_is_watched)}({script.name(launches[0][0])})")
     for compiled, grid, arguments in launches:
         formats = getattr(compiled.metadata, "tensordesc_meta", None)
         launcher, fixed = _shortest_way(
             _flat_launcher(compiled) if formats else compiled.run, compiled
         )
         size, forms = (*grid, 1, 1)[:3], iter(formats or ())
-        picks = [*constant(*size), count, *constant(*fixed), *(hooks := constant(None, None, None))]
-        for value in arguments:
-            if isinstance(value, TensorDescriptor):
-                maps.insert(0, (places[value.base.data_ptr()], _tensor_maps(value, next(forms))))
-                picks += -len(maps), *constant(*value.shape, *value.strides)
-            elif isinstance(value, Tensor):
-                picks.append(places[value.data_ptr()])
-            else:
-                picks += constant(value)
-        starts.append((launcher, operator.itemgetter(*picks)))
         # What profilers are told of the arguments: all but the tensors, each in its own position.
         told = [0 if isinstance(x, Tensor | TensorDescriptor) else x for x in arguments]
-        profiled.append((compiled, size, told, slice(hooks.start, hooks.stop)))
-    runtime, first = triton.knobs.runtime, launches[0][0]
+        hooks = script.name(functools.partial(_hooks, compiled, size, told))
+        # Constants, and expressions in lists.
+        parts = [*size, ["stream"], *fixed, [f"*({hooks}(stream) if watched else (None,) * 3)"]]
+        for value in arguments:
+            if isinstance(value, TensorDescriptor):
+                encode = script.name(_tensor_maps(value, next(forms)))
+                parts += (
+                    [f"{encode}({places[value.base.data_ptr()]})"],
+                    *value.shape,
+                    *value.strides,
+                )
+            else:
+                parts.append([places[value.data_ptr()]] if isinstance(value, Tensor) else value)
+        texts: list[str] = []
+        for varies, run in itertools.groupby(parts, lambda part: isinstance(part, list)):
+            values: tuple[Any, ...] = tuple(run)
+            texts += itertools.chain(*values) if varies else [f"*{script.name(values)}"]
+        script.lines.append(f"{script.name(launcher)}({', '.join(texts)})")
 
-    def start(values: list[Any], stream: int) -> None:
-        values.append(stream)
-        values += constants
-        for place, tensor_map in maps:
-            values.append(tensor_map(values[place]))
-        # Profilers learn of a launch through Triton's hooks, which are chains that may be empty, or
-        # by wrapping `launch_metadata`, as kernelwatch does.
-        enter, leave = runtime.launch_enter_hook, runtime.launch_exit_hook
-        hooked = getattr(enter, "calls", enter) or getattr(leave, "calls", leave)
-        if hooked or getattr(first.launch_metadata, "__globals__", None) is not _COMPILER:
-            for (launcher, pick), (kernel, size, told, slots) in zip(starts, profiled, strict=True):
-                values[slots] = kernel.launch_metadata(size, stream, *told), enter, leave
-                launcher(*pick(values))
-        else:
-            for launcher, pick in starts:
-                launcher(*pick(values))
 
-    return start
+def _is_watched(compiled: Any) -> bool:
+    """Profilers learn of a launch through Triton's hooks, which are chains that may be empty, or
+    by wrapping `launch_metadata`, as kernelwatch does."""
+    enter, leave = _RUNTIME.launch_enter_hook, _RUNTIME.launch_exit_hook
+    hooked = getattr(enter, "calls", enter) or getattr(leave, "calls", leave)
+    return bool(hooked) or getattr(compiled.launch_metadata, "__globals__", None) is not _COMPILER
+
+
+def _hooks(compiled: Any, size: Sequence[int], told: list[Any], stream: int) -> tuple[Any, ...]:
+    described = compiled.launch_metadata(size, stream, *told)
+    return described, _RUNTIME.launch_enter_hook, _RUNTIME.launch_exit_hook
 
 
 def _shortest_way(launcher: Any, compiled: Any) -> tuple[Callable[..., None], tuple[Any, ...]]:

@@ -48,10 +48,12 @@ class QuantizedLinear(Frozen, nn.Linear):
     quantized: QuantizedWeight
 
     def forward(self, input: Tensor) -> Tensor:
-        quantized: Any = self._modules["quantized"]  # much quicker than the attribute
-        if is_sharded(input):
-            return sharded_frozen_linear(input, quantized, self.bias)
-        return frozen_linear(input, quantized, self.bias)
+        # Much quicker than the attributes.
+        quantized: Any = self._modules["quantized"]
+        bias = self._parameters["bias"] if "bias" in self._parameters else self.bias  # noqa: SIM401
+        if type(input) is not Tensor and is_sharded(input):
+            return sharded_frozen_linear(input, quantized, bias)
+        return frozen_linear(input, quantized, bias)
 
     @property
     def weight(self) -> Tensor:  # type: ignore[override]

@@ -1,6 +1,5 @@
 """A repeated eager call skips its launcher. It must still give every answer, and every refusal."""
 
-import gc
 import weakref
 
 import pytest
@@ -139,5 +138,4 @@ def test_a_recording_keeps_no_tensor_alive():
     x = make("rowwise", [8], 48, 32, "cuda")
     held = [weakref.ref(t) for t in (x.a, x.w, x.a_scale, call(x))]
     del x
-    gc.collect()
     assert [ref() for ref in held] == [None] * 4
