@@ -29,6 +29,11 @@ def _dot_scaled(left, left_scales, left_format, right, right_scales, right_forma
     return tl.tensor(interpreter.TensorHandle(x @ y + total.handle.data, tl.float32), total.type)
 
 
+def _sort(x):
+    """Triton's own network takes the interpreter seconds."""
+    return tl.tensor(interpreter.TensorHandle(np.sort(x.handle.data), x.dtype), x.type)
+
+
 def mend_interpreter(monkeypatch):
     hasten_interpreter(monkeypatch)
     patch_tensor = interpreter._patch_lang_tensor
@@ -41,4 +46,5 @@ def mend_interpreter(monkeypatch):
     monkeypatch.setattr(interpreter, "_convert_float", convert_as_hardware_does)
     monkeypatch.setattr(interpreter.InterpreterBuilder, "create_dot", _dot)
     monkeypatch.setattr(tl, "dot_scaled", _dot_scaled)
+    monkeypatch.setattr(tl, "sort", _sort)
     monkeypatch.setattr(libdevice, "exp", lambda x: tl.exp(x))

@@ -37,8 +37,8 @@ def test_the_output_and_the_experts_gradients_keep_their_bits(recipe, top_k, dty
         assert_as_unfused(block, tokens, grad)
 
 
-# Rows in two pieces; the longest that are fused; longer ones.
-@pytest.mark.parametrize("widths", [(1296, 2320), (5120, 8192), (160, 8208)], ids=str)
+# Short rows in two pieces, and long ones; the longest that are fused; longer ones.
+@pytest.mark.parametrize("widths", [(2048, 720), (1296, 2320), (5120, 8192), (160, 8208)], ids=str)
 def test_rows_of_any_length_keep_their_bits(widths):
     block, x, grad = make_block("fp8_rowwise", widths, top_k=2)
     # The second step is replayed, and its scales are smaller than those left in memory.

@@ -185,14 +185,18 @@ def test_blockwise_casts_match_the_reference_bit_for_bit_along_both_axes():
     assert all(map(same_bits, grouped_blocks.cast_weight_transposed(w), expected))
 
 
-@pytest.mark.parametrize(("tokens", "top_k"), [(1, 1), (1500, 3)])
-def test_visits_are_sorted_as_torchs_stable_sort_has_them(tokens, top_k):
-    # The first expert and the last get none.
-    choices = torch.randint(1, 4, (tokens, top_k), generator=torch.Generator().manual_seed(0))
-    order, inverse, offs, whole = (x.cpu() for x in sort_visits(choices.to(DEVICE), 5))
+@pytest.mark.parametrize(
+    ("tokens", "top_k", "experts", "used"),
+    # The first expert and the last get none; the last slot is an expert's; many runs of visits.
+    [(1, 1, 5, (1, 4)), (500, 3, 32, (29, 32)), (1100, 8, 1000, (0, 1000))],
+    ids=str,
+)
+def test_visits_are_sorted_as_torchs_stable_sort_has_them(tokens, top_k, experts, used):
+    choices = torch.randint(*used, (tokens, top_k), generator=torch.Generator().manual_seed(0))
+    order, inverse, offs, whole = (x.cpu() for x in sort_visits(choices.to(DEVICE), experts))
     assert torch.equal(order, choices.flatten().argsort(stable=True))
     assert torch.equal(inverse, order.argsort())
-    assert offs.tolist() == choices.flatten().bincount(minlength=5).cumsum(0).tolist()
+    assert offs.tolist() == choices.flatten().bincount(minlength=experts).cumsum(0).tolist()
     assert whole.tolist() == [tokens]
 
 

@@ -21,10 +21,10 @@ _MAX_REGISTERS = 64
 _STREAMED_TILE = Tile(1, 16384, 32)
 
 
-def row_pieces(cols: int) -> tuple[int, int]:
+def row_pieces(cols: int, least_head: int = 1024) -> tuple[int, int]:
     """Two powers of two hold a row such as 5120 with no idle registers. The second may be 0."""
     whole = next_power_of_two(cols)
-    if cols <= 1024 or cols > whole * 3 // 4:
+    if cols <= least_head or cols > whole * 3 // 4:
         return whole, 0
     return whole // 2, max(next_power_of_two(cols - whole // 2), whole // 8)
 

@@ -18,7 +18,7 @@ from lowbit.common.replay import launch, replayed
 
 # Warps and their threads' registers, so that one program loads while another stores. SwiGLU holds
 # two or three inputs for each value.
-_SHAPE, _SWIGLU_SHAPE = (8, 128), (16, 128)
+_SHAPE, _SWIGLU_SHAPE, _WEIGHT_SHAPE = (8, 128), (16, 128), (4, 168)
 
 
 @triton.jit(do_not_specialize=["G"])
@@ -71,7 +71,8 @@ def _block_cast_kernel(
 def _launch(source: Source, plan: Plan | None, *results: Tensor | None) -> None:
     tiles, tiling = tiling_of(source.x, plan)
     across = -(-source.shape[-1] // source.halves // formats.FP8_BLOCK)
-    warps, registers = _SWIGLU_SHAPE if source.kind.startswith("swiglu") else _SHAPE
+    shape = _SWIGLU_SHAPE if source.kind.startswith("swiglu") else _SHAPE
+    warps, registers = _WEIGHT_SHAPE if plan is None else shape
     launch(
         _block_cast_kernel, (tiles * across,),
         *source[:3], *results, *tiling, *source.constants, 64 // warps,

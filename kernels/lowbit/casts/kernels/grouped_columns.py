@@ -9,7 +9,7 @@ import triton.language as tl
 from torch import Tensor
 
 from lowbit.casts.kernels.grouped_rows import cast_rows_and_scale_columns
-from lowbit.casts.kernels.sources import Source, read
+from lowbit.casts.kernels.sources import Source, read, tile_and_part
 from lowbit.casts.kernels.tiles import await_earlier_launch
 from lowbit.common import layout
 from lowbit.common.formats import MX_BLOCK
@@ -25,8 +25,8 @@ from lowbit.common.numerics import (
 )
 from lowbit.common.replay import launch, replayed, scratch
 
-# Columns a program, then the neighbouring rows and columns that a thread holds.
-_FP8_TILE, _MX_TILE = (128, 16, 8), (64, MX_BLOCK, 2)
+# Columns a program, the neighbouring rows and columns that a thread holds, and warps.
+_FP8_TILE, _GATHERED_TILE, _MX_TILE = (128, 16, 8, 4), (128, 8, 8, 8), (64, MX_BLOCK, 2, 4)
 
 
 @triton.jit
@@ -85,12 +85,11 @@ def _column_cast_kernel(
     """fp8 reads `scales`. mxfp8 writes them, or without them bf16 values. DOWN is its block."""
     if EARLY:
         await_earlier_launch()
-    strips = tl.cdiv(cols, COLS)
-    tile = tl.program_id(0) // strips
+    tile, strip = tile_and_part((cols + COLS - 1) // COLS, VISITS)
     group, first, count = rows_of_tile(tiles, tile, G, group_rows)
     if count <= 0:
         return
-    col = tl.max_contiguous(tl.program_id(0) % strips * COLS + tl.arange(0, COLS), ACROSS)
+    col = tl.max_contiguous(strip * COLS + tl.arange(0, COLS), ACROSS)
     within = runs_of_rows(DOWN)
     (values,) = read(
         x, other, order, first + within, within < count, col[None, None, :], KIND, cols, VISITS
@@ -113,12 +112,13 @@ def _launch(
     source: Source, plan: Plan | None, data: Tensor, scales: Tensor | None, early: bool = False
 ) -> Tensor:
     blockwise = scales is None or scales.dtype == torch.uint8
-    width, down, across = _MX_TILE if blockwise else _FP8_TILE
+    fp8_tile = _FP8_TILE if source.order is None else _GATHERED_TILE
+    width, down, across, warps = _MX_TILE if blockwise else fp8_tile
     tiles, tiling = tiling_of(source.x, plan)
     launch(
         _column_cast_kernel, (tiles * -(-source.shape[-1] // width),),
         *source[:3], data, scales, *source.constants, *tiling,
-        blockwise, width, down, across, early, launch_pdl=early,
+        blockwise, width, down, across, early, num_warps=warps, launch_pdl=early,
     )  # fmt: skip
     return data
 

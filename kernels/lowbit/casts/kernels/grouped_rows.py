@@ -3,7 +3,7 @@
 A program walks a few rows of one group, holding the columns' maxima in registers, and merges them
 into the group's scales with one atomic a column. Rows past the last offset are left unwritten.
 SwiGLU's values are written out too, for the cast of the columns to read. That cast gathers rows
-for itself, since the tokens are few enough to stay in L2.
+for itself.
 """
 
 import torch
@@ -12,7 +12,7 @@ import triton.language as tl
 from torch import Tensor
 
 from lowbit.casts.kernels.fp8_rowwise import cast_pieces, quantize_fp8_rowwise, row_pieces
-from lowbit.casts.kernels.sources import Source, evaluate, read
+from lowbit.casts.kernels.sources import Source, evaluate, read, tile_and_part
 from lowbit.casts.kernels.tiles import await_earlier_launch
 from lowbit.common import layout
 from lowbit.common.formats import next_power_of_two
@@ -27,8 +27,8 @@ _LONGEST_FUSED_SWIGLU = 8192
 _STRIP = 4096
 _ROWS = tl.constexpr(16)
 _PROGRAMS_A_TILE = tl.constexpr(layout.TILE_ROWS // _ROWS.value)
-# Lets two programs of eight warps share a multiprocessor.
-_MAX_REGISTERS = 128
+# Lets two programs of eight warps share a multiprocessor. One of a warp or two may have more.
+_MAX_REGISTERS, _LONE_REGISTERS = 128, 168
 
 
 @triton.jit
@@ -75,8 +75,9 @@ def _row_cast_kernel(
     """HEIGHT rows at a time, each half in two power-of-two pieces. Without `data`, only scales."""
     if EARLY:
         await_earlier_launch()
-    group, first, count = rows_of_tile(tiles, tl.program_id(0) // _PROGRAMS_A_TILE, G, group_rows)
-    skipped = tl.program_id(0) % _PROGRAMS_A_TILE * _ROWS
+    tile, part = tile_and_part(_PROGRAMS_A_TILE, VISITS)
+    group, first, count = rows_of_tile(tiles, tile, G, group_rows)
+    skipped = part * _ROWS
     count = tl.minimum(count - skipped, _ROWS)
     if count <= 0:
         return
@@ -123,13 +124,19 @@ def _launch(
 ) -> None:
     tiles, tiling = tiling_of(source.x, plan)
     strips = -(-source.shape[-1] // source.halves // (head + tail))
-    height = min(max(2048 // head, 1), _ROWS.value)
-    warps = max(head // (512 if source.kind.startswith("swiglu") else 1024), 4)
+    # A source that is worked out is bound by arithmetic, and the fewest warps share a row best.
+    if source.kind == "stored":
+        warps = max(head // 1024, 4)
+    elif source.kind == "gathered":
+        warps = 1 if head + tail <= 2048 and source.x.itemsize == 2 else max(head // 1024, 4)
+    else:
+        warps = max(head // 512, 1)
+    height = min(max(512 * warps // head, 1), _ROWS.value)
     launch(
         _row_cast_kernel, (tiles * _PROGRAMS_A_TILE.value, strips),
         *source[:3], scales.view(torch.int32), *results, *tiling,
         *source.constants, source.halves, height, head, tail, early,
-        num_warps=warps, maxnreg=_MAX_REGISTERS, launch_pdl=early,
+        num_warps=warps, maxnreg=_MAX_REGISTERS if warps > 2 else _LONE_REGISTERS, launch_pdl=early,
     )  # fmt: skip
 
 
@@ -171,9 +178,8 @@ def cast_rows_and_scale_columns(
     data = x.new_empty(shape, dtype=torch.float8_e4m3fn)
     row_scales = x.new_empty((*shape[:-1], 1), dtype=torch.float32)
     scales = zeroed_column_scales(source, plan)
-    _launch(
-        source, plan, scales, (data, row_scales, values), *row_pieces(shape[-1] // source.halves)
-    )
+    pieces = row_pieces(shape[-1] // source.halves, 1024 if values is None else 512)
+    _launch(source, plan, scales, (data, row_scales, values), *pieces)
     return data, row_scales, scales, source if values is None else Source(values)
 
 

@@ -57,6 +57,20 @@ def swiglu_gradient(gate_up: Tensor, grad: Tensor) -> Source:
 
 
 @triton.jit
+def tile_and_part(PARTS: tl.constexpr, VISITS: tl.constexpr) -> tl.tuple:
+    """This program's tile, and which part of it.
+
+    Where a token is read several times, all tiles' first parts come first. The programs in flight
+    then share a few columns or runs of the tokens, which stay in L2 when all of them would not.
+    """
+    if VISITS > 1:
+        tiles = tl.num_programs(0) // PARTS
+        return tl.program_id(0) % tiles, tl.program_id(0) // tiles
+    else:
+        return tl.program_id(0) // PARTS, tl.program_id(0) % PARTS
+
+
+@triton.jit
 def _load(pointers: tl.tensor, mask: tl.tensor) -> tl.tensor:
     return tl.load(pointers, mask, other=0.0).to(tl.float32)
 
