@@ -71,7 +71,7 @@ def check_packed(
 
 def check_addresses(operands: Operands) -> None:
     """Apart from the other rules, because tensors have no address while they are being traced."""
-    _, a, w, offs, _, _, _, block_scales = operands
+    _, a, w, offs, _, _, _, block_scales, _ = operands
     named = {"a": a, "b" if offs is None else "w": w}
     if block_scales is not None:
         named = {"x": a, "weight.codes": w, "weight.scales": block_scales}

@@ -37,7 +37,7 @@ _USUAL_WIDTHS: dict[Op, dict[int, tuple[int, ...]]] = {
     "blockwise": {16: (64,), 32: (64,), 64: (64, 128), 128: (64, 128, 256), 192: (128,)},
     "nvfp4": {
         8: (32, 64),
-        16: (32,),
+        16: (32, 64),
         32: (64,),
         64: (64, 128),
         128: (64, 128, 192),
@@ -45,9 +45,10 @@ _USUAL_WIDTHS: dict[Op, dict[int, tuple[int, ...]]] = {
         256: (128,),
     },
     "nvfp4_transposed": {32: (64,), 64: (64,), 128: (64, 128), 192: (128,), 256: (64, 128)},
+    "grouped_fp8_transposed": {128: (128,), 256: (128,)},
 }
 # The tiles whose sums may be split, which is another kernel, and how many ways.
-_SPLIT_TILES, _SPLITS = ((32, 128), (64, 128), (128, 192), (256, 128)), (2, 3, 4, 6)
+_SPLIT_TILES, _SPLITS = ((32, 128), (64, 128), (128, 192)), (2, 3, 4, 6)
 _MOST_SPLIT_BYTES = 64 * 2**20
 
 
@@ -159,11 +160,12 @@ def _menu(kind: Problem, gpu: Gpu) -> list[Config]:
                 # More than four of the longest steps in flight were slower on every shape tried.
                 menu.append(longest._replace(stages=4) if longest.block_k == 1024 else longest)
             continue
-        short, long = (_deepest(block_m, block_n, step, kind, gpu) for step in kind.spec.steps[:2])
+        step, stores_slowly = kind.spec.steps[0], kind.grouped or block_m == 256
+        short, long = (_deepest(block_m, block_n, k, kind, gpu) for k in (step, 2 * step))
         # Longer steps read memory faster, which is what grouped calls usually wait for.
         if long and long.stages >= (3 if kind.grouped and block_n <= 128 else 4):
             menu.append(long)
-        elif short and block_m == 256 and kind.exact:
+        elif short and kind.exact and block_m * block_n == 256 * 128 and stores_slowly:
             # Room for the whole output tile gains more here than a fourth stage does.
             menu.append(short._replace(stages=3))
         elif short:

@@ -83,6 +83,7 @@ class HopperTiling:
     right_sharing: int
     packed: bool
     transposed: bool
+    rounded: bool
     fast_accum: bool
     overlap_steps: bool
     few_rows: bool
@@ -113,8 +114,9 @@ def has_a_left(block_m: int, block_n: int, problem: Problem) -> bool:
 
 
 def hopper_widths(problem: Problem) -> tuple[int, ...]:
-    # A consumer decodes one strip of 64 rows of a packed weight.
-    return (64, 128, 192) if problem.spec.w.packed else tuple(CONSUMERS)
+    # A consumer decodes or rounds one strip of 64 rows of the weight.
+    w = problem.spec.w
+    return (64, 128, 192) if w.packed or w.rounded else tuple(CONSUMERS)
 
 
 def has_few_rows(block_m: int, block_n: int, problem: Problem) -> bool:
@@ -194,10 +196,10 @@ def hopper_tiling(config: Config, problem: Problem) -> HopperTiling:
     # Issuing a step before the last has ended holds a stage for longer. It pays only when the
     # other warpgroups have too little work to keep the tensor cores busy meanwhile.
     light = consumers == 1 or (block_m * block_n <= 128 * 128 and stages > 3)
-    if spec.w.packed:
+    if spec.w.packed or spec.w.rounded:
         # In the other cases ptxas cannot keep a decoded tile's registers in flight from one step
         # to the next, and would wait for every wgmma as soon as it is issued.
-        light = consumers == 1 and block_k > 64
+        light = spec.w.packed and consumers == 1 and block_k > 64
     # Leaves registers for the next kernel to start beside this one.
     most_registers = 80 if few_rows else 128 if consumers == 1 and block_m <= 128 else 0
     # Taller tiles wait for the tensor cores, and gain nothing from having the weight early.
@@ -222,6 +224,7 @@ def hopper_tiling(config: Config, problem: Problem) -> HopperTiling:
         right_sharing=FP8_BLOCK if a_left else 1,
         packed=spec.w.packed,
         transposed=spec.w.transposed,
+        rounded=spec.w.rounded,
         fast_accum=not problem.exact,
         overlap_steps=light and not problem.exact,
         few_rows=few_rows,

@@ -25,6 +25,8 @@ _DRAM_BYTES = 3.03e6
 _MULTIPLY = 1.86e-5
 _LOAD_ALONE, _LOAD_CROWDED = 0.22e-3, 1.02e-3
 _NARROW_TAIL_LOSS = 0.4
+# In a grouped kernel, a tile of two pieces takes this much longer again.
+_TWO_PIECES = 1.08
 # A step's synchronisation, and the bandwidth lost by reading only 128 bytes of a row at a time.
 _STEP = 0.023
 _SHORT_READ_LOSS = 0.065
@@ -33,6 +35,8 @@ _SHORT_READ_LOSS = 0.065
 # constants of their own.
 _DECODE, _TRANSPOSING, _DECODE_EXPOSED, _DECODE_STEP = 0.84e-3, 2.2, 0.52e-3, 0.017
 _PACKED_MULTIPLY, _PACKED_LOAD = 1.54e-5, 1.23
+# What is left of a tall tile's time when a third warpgroup multiplies while the others decode.
+_THIRD_CONSUMER = 0.93
 # The same for a tile of few rows, whose warps also read each row of `a` for themselves.
 _FEW_DECODE, _FEW_READ = 0.89e-3, 1.05e-3
 # Under block scales: a step, and the product's factor with `a` on the left, with one consumer, and
@@ -103,10 +107,11 @@ def _time(config: Config, problem: Problem, gpu: Gpu, routing: Routing) -> float
         elif packed:
             decode = _DECODE * (1 + (size > head)) * (_TRANSPOSING if transposed else 1)
             multiply = _overlapped(_PACKED_MULTIPLY * size, decode) + _DECODE_EXPOSED
-            multiply *= block_n
+            multiply *= block_n * (_THIRD_CONSUMER if block_n == 192 and size >= 96 else 1)
         # TMA takes about three times as long over a row outside the tensor.
         load = row_load * (size + weight_rows + 2 * max(size - m, 0))
         loop = steps * (step_length * _overlapped(multiply, load) + sync)
+        loop *= _TWO_PIECES if problem.op == "grouped_fp8" and size > head else 1
         work += count * (loop + _EPILOGUE + _STORE * size * block_n)
     busy = waves * work / sum(row_tiles.values())
     moved = problem.bytes_moved(sum(groups for groups, _ in routing))

@@ -41,7 +41,7 @@ class Launch(NamedTuple):
 def describe(
     operands: Operands, out: torch.Tensor, problem: Problem, config: Config, gpu: Gpu
 ) -> Launch:
-    _, a, w, offs, a_scale, w_scale, bias, block_scales = operands
+    _, a, w, offs, a_scale, w_scale, bias, block_scales, uncast = operands
     _, g, n, k, m, fast_accum = problem
     spec = problem.spec
     epilogue, parts = _epilogue(problem), None
@@ -73,7 +73,9 @@ def describe(
         return descriptor(x, *[1] * (x.ndim - 2), rows, tiling.block_k)
 
     left, right = (a, w) if tiling.a_left else (w, a)
-    if block_scales is None:
+    if tiling.rounded:
+        slices, scales = descriptor(w, 1, tiling.block_k, tiling.slice_n), None
+    elif block_scales is None:
         slices, scales = of_rows(left, tiling.slice_n), None
     else:
         slices, scales = nvfp4.descriptors(w, block_scales, tiling)
@@ -83,8 +85,9 @@ def describe(
     options = {"num_warps": tiling.warps, "num_stages": config.stages, "launch_pdl": True}
     if tiling.most_registers:
         options["maxnreg"] = tiling.most_registers
-    to_prefetch = (w, block_scales) if tiling.prefetched else (None, None)
-    arguments = (*descriptors, *common, k, config.splits, bias, scales, *to_prefetch)
+    to_prefetch = (w, block_scales) if tiling.prefetched or uncast is not None else (None, None)
+    to_cast = (None, None) if uncast is None else (uncast, a)
+    arguments = (*descriptors, *common, k, config.splits, bias, scales, *to_prefetch, *to_cast)
     programs = min(tiles, gpu.multiprocessors)
     return Launch(hopper_gemm, arguments, (epilogue, constant), options, programs, parts)
 
@@ -97,7 +100,7 @@ def compile_launch(launch: Launch, problem: Problem, gpu: Gpu) -> Any:
     kernel, arguments, constants, options, *_ = launch
     types = _POINTERS | {name: "i64" for name in kernel.arg_names if name.endswith("stride")}
     # What the argument checks guarantee: addresses in bytes, the rest in elements.
-    divisors = dict.fromkeys(("a", "w", "out", "N", "block_scales"), 16)
+    divisors = dict.fromkeys(("a", "w", "out", "N", "block_scales", "uncast"), 16)
     divisors["a_stride"] = 16 // problem.spec.a.dtype.itemsize
     divisors["w_stride"] = divisors["w_group_stride"] = 16 // problem.spec.w.dtype.itemsize
     return compile_kernel(kernel, arguments, constants, types, divisors, gpu.capability, options)
@@ -120,7 +123,7 @@ def binary_key(problem: Problem, config: Config, gpu: Gpu) -> tuple[object, ...]
 def run(operands: Operands, out: torch.Tensor, problem: Problem, config: Config, gpu: Gpu) -> None:
     launch = describe(operands, out, problem, config, gpu)
     bias = None if operands.bias is None else operands.bias.dtype
-    key = (out.device, bias, *binary_key(problem, config, gpu))
+    key = (out.device, bias, operands.uncast is None, *binary_key(problem, config, gpu))
     if key not in _compiled:
         _compiled[key] = compile_launch(launch, problem, gpu)
     # TMA descriptors need a current CUDA context, which a new thread may not have yet.

@@ -17,6 +17,7 @@ Op = Literal[
     "grouped_nvfp4_transposed",
     "blockwise",
     "grouped_blockwise",
+    "grouped_fp8_transposed",
 ]
 
 
@@ -42,11 +43,14 @@ class Format(NamedTuple):
     packed: bool = False
     # Whether it is stored as (K, N).
     transposed: bool = False
+    # Whether the main loop rounds it to e4m3, under scales that are powers of two.
+    rounded: bool = False
 
 
 FP8 = Format(torch.float8_e4m3fn, width=1, scales=ROW, oldest=89)
 FP8_STRIPS, FP8_SQUARES = FP8._replace(scales=STRIP), FP8._replace(scales=SQUARE)
 BF16 = Format(torch.bfloat16, width=2, scales=None, oldest=80)
+UNROUNDED = Format(torch.bfloat16, width=2, scales=ROW, oldest=89, transposed=True, rounded=True)
 NVFP4 = Format(torch.int32, width=1 / 2 + 1 / 16, scales=ROW, oldest=80, packed=True)
 NVFP4_TRANSPOSED = NVFP4._replace(transposed=True)
 
@@ -77,6 +81,7 @@ SPECS: dict[Op, GemmSpec] = {
     ),
     "blockwise": GemmSpec(FP8_STRIPS, FP8_SQUARES, grouped=False, steps=(128, 256)),
     "grouped_blockwise": GemmSpec(FP8_STRIPS, FP8_SQUARES, grouped=True, steps=(128, 256)),
+    "grouped_fp8_transposed": GemmSpec(FP8, UNROUNDED, grouped=True, steps=(128,)),
 }
 OPS = tuple(SPECS)
 
@@ -133,11 +138,13 @@ class Operands(NamedTuple):
     bias: torch.Tensor | None = None
     # With these, `w` holds the codes of a packed nvfp4 weight.
     block_scales: torch.Tensor | None = None
+    # One row of bf16, which Hopper's rowwise kernel first casts into `a` and `a_scale`.
+    uncast: torch.Tensor | None = None
 
     @property
     def n(self) -> int:
-        packed = SPECS[self.op].w.packed
-        return (self.w_scale if packed and self.w_scale is not None else self.w).shape[-2]
+        by_row = SPECS[self.op].w.scales == ROW
+        return (self.w_scale if by_row and self.w_scale is not None else self.w).shape[-2]
 
     def problem(self, fast_accum: bool = True) -> Problem:
         m, k = self.a.shape

@@ -65,7 +65,7 @@ def grouped_gemm(
 
 
 def evaluate(operands: Operands) -> torch.Tensor:
-    op, a, w, offs, a_scale, w_scale, bias, block_scales = operands
+    op, a, w, offs, a_scale, w_scale, bias, block_scales, _ = operands
     if a.numel() == 0 or w.numel() == 0:
         # The offsets go unread, so that a CUDA graph can hold such a call.
         return _finish(operands.new_output().zero_(), bias)
@@ -76,6 +76,9 @@ def evaluate(operands: Operands) -> torch.Tensor:
         if offs is None:
             return nvfp4_gemm(a, weight, bias, transposed)
         return nvfp4_grouped_gemm(a, weight, offs, transposed)
+    if SPECS[op].w.rounded and w_scale is not None:
+        rounded = [(each.T / scales).to(a.dtype) for each, scales in zip(w, w_scale, strict=True)]
+        w = torch.stack(rounded)
     if offs is not None:
         return grouped_gemm(a, w, offs, a_scale, w_scale)
     assert a_scale is not None and w_scale is not None

@@ -2,6 +2,7 @@
 
 The cast is bound by memory and the product by arithmetic. On Hopper a multiprocessor casts over
 twice its share of the memory's bandwidth, so the two end sooner together than in turn.
+Where the groups are short, the product is bound by memory too, and does the cast itself.
 """
 
 from typing import NamedTuple
@@ -25,6 +26,8 @@ from lowbit.gemm.sm90.weight_gradient import hopper_weight_gradient
 _CAST_ROWS, _STORE_ROWS = 300, 300
 # Past this share of the multiprocessors, the two kernels together fill the memory bus.
 _LARGEST_CAST_SHARE = 0.3
+# Up to this many rows a group, rounding a weight anew for each tile costs less than one cast.
+_FEW_ROWS = 1536
 
 
 class Unsummed(NamedTuple):
@@ -70,6 +73,17 @@ def both_gradients(
     grad_w = hopper_weight_gradient(*left, right, plan, every, _spared(w, products))
     grouped_columns.cast_weight_columns_early(w, w_scales, transposed)
     return multiply(grad, Scaled(transposed, w_scales[:, :, None]), offs), grad_w
+
+
+def has_few_rows(grad: Scaled, w: Tensor) -> bool:
+    return len(grad.data) <= _FEW_ROWS * len(w)
+
+
+@replayed
+def multiply_while_casting(w: Tensor, w_scales: Tensor, grad: Scaled, offs: Tensor) -> Tensor:
+    """grad · w, with the bits that a cast of w's columns would give, but no copy of `w`."""
+    scales = grad.scales, w_scales[:, :, None]
+    return run_tuned(Operands("grouped_fp8_transposed", grad.data, w, offs, *scales), True)
 
 
 def _spared(w: Tensor, products: int) -> int:

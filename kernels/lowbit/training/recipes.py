@@ -134,10 +134,15 @@ def gradients(
     grad: Scaled | None, layer: Layer, w_scales: Tensor, unsummed: Unsummed | None
 ) -> tuple[Tensor | None, Tensor | None]:
     """The gradient of `layer`'s input, and that of any weight, which may be another layer's."""
-    if grad and unsummed and _may_overlap(layer):
+    # The input's comes first, so that the quantised weight is freed before the other is made.
+    if grad is None:
+        grad_a = None
+    elif _may_overlap(layer) and layer.offs is not None and overlaps.has_few_rows(grad, layer.w):
+        grad_a = overlaps.multiply_while_casting(layer.w, w_scales, grad, layer.offs)
+    elif _may_overlap(layer) and unsummed:
         return overlaps.both_gradients(layer.w, w_scales, grad, layer.offs, unsummed)
-    # In this order, so that the quantised weight is freed before the weight's gradient is made.
-    grad_a = None if grad is None else _input_gradient(grad, layer, w_scales)
+    else:
+        grad_a = _input_gradient(grad, layer, w_scales)
     return grad_a, None if unsummed is None else weight_gradient(unsummed, layer.recipe)
 
 

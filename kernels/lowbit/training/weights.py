@@ -7,13 +7,16 @@ import torch
 from torch import Tensor, nn
 
 from lowbit.casts import api as casts
-from lowbit.common.dispatch import as_operator, once_differentiable
+from lowbit.casts import outputs
+from lowbit.common.device import gpu_of
+from lowbit.common.dispatch import once_differentiable, replayed_operator
 from lowbit.common.formats import FP8_BLOCK
 from lowbit.common.layout import aligned, as_rows
-from lowbit.common.replay import replayed
+from lowbit.common.replay import scratch
 from lowbit.gemm.api import fp8_gemm, nvfp4_gemm, nvfp4_input_gradient
+from lowbit.gemm.checks import check_dense
 from lowbit.gemm.packing import Nvfp4Weight, pack_nvfp4_weight, unpack
-from lowbit.gemm.problem import has_block_scales
+from lowbit.gemm.problem import dense_operands, has_block_scales
 from lowbit.training.dense import result_dtype
 
 _E4M3, _SQUARE = torch.float8_e4m3fn, (FP8_BLOCK, FP8_BLOCK)
@@ -130,13 +133,34 @@ class Nvfp4Weights(QuantizedWeight):
 
 def _multiply_fp8(x: Tensor, codes: Tensor, scales: Tensor, bias: Tensor | None) -> Tensor:
     w, w_scales = codes.view(_E4M3), scales.view(torch.float32)
-    cast = (
-        casts.quantize_fp8_blockwise
-        if has_block_scales(w, w_scales)
-        else casts.quantize_fp8_rowwise
+    rows, blockwise = as_rows(x), has_block_scales(w, w_scales)
+    alone = (
+        len(rows) == 1
+        and x.dtype == torch.bfloat16
+        and w.numel()
+        and w.is_contiguous()
+        and not blockwise
     )
-    a, a_scales = cast(as_rows(x))
-    return fp8_gemm(a, w, a_scales, w_scales, bias=bias).view(*x.shape[:-1], w.shape[0])
+    if alone and x.is_cuda and gpu_of(x.device).hopper:
+        out = _multiply_row(aligned(rows), w, w_scales, bias)
+    else:
+        cast = casts.quantize_fp8_blockwise if blockwise else casts.quantize_fp8_rowwise
+        a, a_scales = cast(rows)
+        out = fp8_gemm(a, w, a_scales, w_scales, bias=bias)
+    return out.view(*x.shape[:-1], w.shape[0])
+
+
+def _multiply_row(x: Tensor, w: Tensor, w_scales: Tensor, bias: Tensor | None) -> Tensor:
+    """The cast and the product in one launch, since a step of decoding waits for the host."""
+    # Imported late, because Triton is slow to load and CPU builds of torch come without it.
+    from lowbit.gemm.launch import run_tuned
+
+    a, a_scale = map(scratch, outputs.quantize_fp8_rowwise(x))
+    check_dense(a, w, None, a_scale, w_scales, bias, grouped=False)
+    with torch.cuda.device(x.get_device()):
+        return run_tuned(
+            dense_operands(a, w, None, a_scale, w_scales, bias)._replace(uncast=x), True
+        )
 
 
 def _multiply_nvfp4(
@@ -164,10 +188,8 @@ def _trace_nvfp4(x: Tensor, *rest: Any) -> Tensor:
 
 # Each is replayed whole, and is one operator when traced. So a call pays for no view, and for one
 # look at its arguments.
-_fp8_product = as_operator("fp8_weights", replayed(_multiply_fp8), _trace_fp8, _multiply_fp8)
-_nvfp4_product = as_operator(
-    "nvfp4_weights", replayed(_multiply_nvfp4), _trace_nvfp4, _multiply_nvfp4
-)
+_fp8_product = replayed_operator("fp8_weights", _multiply_fp8, _trace_fp8)
+_nvfp4_product = replayed_operator("nvfp4_weights", _multiply_nvfp4, _trace_nvfp4)
 
 WEIGHTS: dict[str, Callable[[Tensor], QuantizedWeight]] = {
     kind.recipe: kind for kind in (Fp8Weights, Fp8BlockwiseWeights, Nvfp4Weights)
@@ -182,7 +204,7 @@ def frozen_linear(x: Tensor, weight: QuantizedWeight, bias: Tensor | None) -> Te
         out = apply(x, bias, weight)
     else:
         out = weight.multiply(x, bias)
-    return out if dtype == out.dtype else out.to(dtype)
+    return out if dtype is torch.bfloat16 else out.to(dtype)
 
 
 class _FrozenProduct(torch.autograd.Function):

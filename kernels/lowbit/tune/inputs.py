@@ -27,6 +27,11 @@ def random_operands(
     a = _random_matrix((problem.m, problem.k), problem.spec.a, source)
     if problem.spec.w.packed:
         return _with_packed_weight(a, (*w_rows, problem.k), offs, problem.spec.w, source)
+    if problem.spec.w.rounded:
+        w = a.new_empty((problem.g, problem.k, problem.n), dtype=problem.spec.w.dtype)
+        w_scale = torch.full((*w_rows, 1), 2.0**-6, device=source.device)
+        a_scale = _random_scales(a, problem.spec.a, source)
+        return Operands(problem.op, a, w.normal_(generator=source), offs, a_scale, w_scale)
     w = _random_matrix((*w_rows, problem.k), problem.spec.w, source)
     scales = _random_scales(a, problem.spec.a, source), _random_scales(w, problem.spec.w, source)
     return Operands(problem.op, a, w, offs, *scales)

@@ -56,6 +56,11 @@ if __name__ == "__main__":
     check(make("grouped_fp8", [0] * 31 + [3], 16, 16, unused=2))
     check(make("blockwise", [19], 144, 144)._replace(bias=torch.arange(144.0)))
     check(make("grouped_blockwise", [3, 0, 2], 144, 144, unused=2))
+    x = make("grouped_fp8", [3, 0, 17], 48, 80, unused=2)
+    unrounded = (x.w.float() * x.w_scale).bfloat16().mT.contiguous()
+    launch_and_compare(
+        x._replace(op="grouped_fp8_transposed", w=unrounded), oracle(x), (16, 32, 32)
+    )
     check_any_groups()
     for offsets, ends in BAD_OFFSETS:
         x = make("grouped_fp8", [25] * 4, 16, 16)

@@ -3,11 +3,14 @@
 import re
 
 import pytest
+import torch
 
 from gemm.cases import B200, H100, L40S
 from lowbit.gemm.choice import choose
 from lowbit.gemm.config import Config
+from lowbit.gemm.launch import compile_launch, describe
 from lowbit.gemm.problem import Problem
+from lowbit.tune.inputs import random_operands
 from lowbit.tune.precompile import compile_config
 
 KIB = 1024
@@ -39,6 +42,24 @@ def test_nvfp4_is_decoded_in_registers_while_earlier_products_run(op, config):
     products = re.findall(r"HGMMA\S* R\d+, R\d+,", code)
     assert len(products) == code.count("HGMMA") > 2 * code.count("WARPGROUP.DEPBAR") > 0
     assert "STL" not in code
+
+
+def test_a_bf16_weight_is_transposed_and_rounded_in_registers_without_a_spill():
+    problem = Problem("grouped_fp8_transposed", 128, 2048, 1536, 65536)
+    kernel = compile_config(problem, choose(problem, H100), H100)
+    code = kernel.asm["sass"]
+    assert len(re.findall(r"QGMMA\S* R\d+, R\d+,", code)) == code.count("QGMMA") > 0
+    assert "LDSM.16.MT88.4" in code and "STL" not in code and kernel.metadata.shared <= 227 * KIB
+
+
+def test_a_lone_row_is_read_after_the_earlier_kernel_ends_and_fenced_before_tma_loads_it():
+    problem = Problem("rowwise", 1, 64, 64, 1)
+    x = random_operands(problem, None, torch.Generator())
+    x = x._replace(uncast=x.a.bfloat16())
+    launch = describe(x, x.new_output(), problem, Config(16, 64, 256, 8), H100)
+    code = compile_launch(launch, problem, H100).asm["ptx"]
+    steps = r"griddepcontrol\.wait.*ld\.global\.v4.*st\.global\.v4.*fence\.proxy\.async\.global"
+    assert re.search(steps, code[code.index("prefetch.global.L2") :], re.DOTALL)
 
 
 def test_few_rows_take_mma_sync_and_a_producer_whose_addresses_are_uniform():

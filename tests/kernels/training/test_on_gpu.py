@@ -1,11 +1,14 @@
 """What only a GPU can show: graphs, full sizes and memory."""
 
+import math
+
 import pytest
 import torch
 
 from lowbit import MoeBlock, grouped_linear
-from lowbit.training import operators
-from training.cases import QUANTIZED, assert_exact, each_recipe, errors, make, oracle, run
+from lowbit.common import replay
+from lowbit.training import operators, overlaps
+from training.cases import QUANTIZED, assert_exact, each_recipe, errors, make, oracle, run, spread
 
 pytestmark = pytest.mark.gpu
 
@@ -49,6 +52,28 @@ def test_a_cuda_graph_of_the_block_follows_a_new_routing(top_k):
     x.data.copy_(normal(300, 64))
     graph.replay()
     assert_exact(results, step())
+
+
+@pytest.mark.parametrize(
+    ("sizes", "n", "k"),
+    [([3, 0, 20], 16, 48), ([700, 0, 1, 513, 255] * 8, 656, 1040), ([100] * 40, 400, 1024)],
+    ids=["tiny", "long", "short"],
+)
+def test_a_weight_rounded_inside_the_product_has_the_bits_of_one_cast_before_it(
+    sizes, n, k, monkeypatch
+):
+    a, w, offs, grad = make(sizes, n, k, "cuda", unused=70)
+    w = spread(w, 24)
+    w[0, 3, 5], w[1], w[2, 7, 9] = math.inf, math.nan, math.nan
+    results = []
+    replay.forget()
+    # Each thread has its own replays.
+    with torch.autograd.set_multithreading_enabled(False):
+        for rows in (0, 10**6):
+            monkeypatch.setattr(overlaps, "_FEW_ROWS", rows)
+            results.append(run(grouped_linear, a, w, offs, grad, recipe="fp8_rowwise")[1])
+            replay.forget()
+    torch.testing.assert_close(*results, rtol=0, atol=0, equal_nan=True)
 
 
 @pytest.mark.parametrize("k", [6144, 14336, 16400])

@@ -1,5 +1,7 @@
 """The dense layers' arithmetic: what is fused, what is replayed, and what is left in bf16."""
 
+import math
+
 import pytest
 import torch
 from torch import nn
@@ -104,6 +106,36 @@ def test_a_graph_holds_the_backward_pass_through_a_frozen_weight(recipe):
     grad.normal_()
     graph.replay()
     assert errors([grad_x], [grad.double() @ layer.quantized.dequantize().double()])[0] < 0.003
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("n", "k"), [(48, 16), (9008, 8208), (1024, 17408)])
+def test_a_lone_row_has_the_bits_of_its_cast_and_product_apart(n, k):
+    layer = lowbit.convert(nn.Linear(k, n, n > 48, "cuda", torch.bfloat16), "fp8_weights")
+    w, w_scales = layer.quantized._floats()
+    rows = normal(7, k) * normal(7, 1).mul(5).exp()
+    rows[1], rows[2, -1], rows[3, 0], rows[4, -1] = 0, math.nan, math.inf, 1e9
+    with torch.no_grad():
+        for x in (*rows[:, None], normal(1, k + 1)[:, 1:], normal(1, 2 * k)[:, ::2]):
+            a, a_scale = lowbit.quantize_fp8_rowwise(x)
+            expected = lowbit.fp8_gemm(a, w, a_scale, w_scales, bias=layer.bias)
+            torch.testing.assert_close(layer(x), expected, rtol=0, atol=0, equal_nan=True)
+
+
+@pytest.mark.gpu
+def test_a_lone_row_is_cast_only_once_the_layer_before_has_written_it():
+    """Each kernel may launch while the one before it runs. A graph leaves no gap between them."""
+    layer = nn.Linear(4096, 4096, False, "cuda", torch.bfloat16)
+    layer.weight.data.copy_(448 * torch.eye(4096).roll(1, 0) / 512)
+    model = nn.Sequential(*[lowbit.convert(layer, "fp8_weights")] * 40)
+    x, graph = normal(1, 4096), torch.cuda.CUDAGraph()
+    model(x)
+    with torch.cuda.graph(graph):
+        out = model(x)
+    for _ in range(5):
+        x.normal_()
+        graph.replay()
+        assert torch.equal(out, model(x.repeat(2, 1))[:1])
 
 
 @each_device

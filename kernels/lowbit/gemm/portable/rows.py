@@ -8,7 +8,7 @@ import triton
 import triton.language as tl
 
 from lowbit.common.groups import find_group, read_groups, tile_corner
-from lowbit.common.numerics import FP8_BLOCK, as_float
+from lowbit.common.numerics import FP8_BLOCK, as_bits, as_float, pow2_multiplier, to_e4m3
 from lowbit.gemm.decoding import TILE, decode, scale_pairs
 from lowbit.gemm.epilogues import Terms
 
@@ -107,7 +107,13 @@ def portable_gemm(
         w_tile = w + group_index * w_group_stride + columns * w_stride + ks[:, None]
         for k in range(0, K, BLOCK_K):
             left = tl.load(a_tile + k, mask=(rows < end) & (ks[None, :] < K - k), other=0.0)
-            if block_scales is None:
+            if block_scales is None and TRANSPOSED:
+                line = w + group_index * w_group_stride + (k + ks[:, None]).to(tl.int64) * w_stride
+                wide = tl.load(
+                    line + columns, mask=(columns < N) & (ks[:, None] < K - k), other=0.0
+                )
+                right = to_e4m3(wide, pow2_multiplier(as_bits(tl.load(w_scales, columns < N))))
+            elif block_scales is None:
                 right = tl.load(w_tile + k, mask=(columns < N) & (ks[:, None] < K - k), other=0.0)
             elif TRANSPOSED:
                 right = _load_nvfp4(w, block_scales, group_index, k, column, K, N, BLOCK_K, BLOCK_N)

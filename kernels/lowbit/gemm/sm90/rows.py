@@ -19,7 +19,7 @@ from lowbit.common.groups import find_group, read_groups, tile_corner
 from lowbit.common.numerics import FP8_BLOCK
 from lowbit.common.triton_internals import tma_load
 from lowbit.gemm.epilogues import Terms
-from lowbit.gemm.sm90 import few_rows, nvfp4, pipeline, splits, store
+from lowbit.gemm.sm90 import few_rows, nvfp4, pipeline, rounding, splits, store
 from lowbit.gemm.sm90.pipeline import Cursor, Ring, Staged
 from lowbit.gemm.sm90.store import Output, Scales, Tile
 
@@ -117,7 +117,10 @@ def _load_rows(
     scales, k = work.scales, step * C.block_k
     OF_WEIGHT: gl.constexpr = len(into.desc.block_shape) == 3
     first = (tile.column if OF_WEIGHT else tile.row) + skipped
-    corner = [tile.group, first, k] if OF_WEIGHT else [first, k]
+    if not OF_WEIGHT:
+        corner = [first, k]
+    else:
+        corner = [tile.group, k, first] if C.transposed else [tile.group, first, k]
     tma_load(into.desc, corner, done, into.buffers.index(slot))
     for i in gl.static_range(C.blocks):
         block = (
@@ -156,6 +159,8 @@ def _load_stage(
 def _load_tile(
     _: gl.tuple, work: Work, pieces: gl.tuple, tile: Tile, cursor: Cursor, C: gl.constexpr
 ) -> gl.tuple:
+    if C.rounded:
+        rounding.prefetch_scales(work.scales, tile, work.out.width, C)
     return pipeline.load_steps(_load_stage, work, pieces, tile, cursor, C)
 
 
@@ -205,6 +210,11 @@ def _finish_tile(
         sums, cursor = pipeline.multiply_in_turn(
             work.ring, pieces, sums, tile.steps, cursor, me.number, C
         )
+    elif C.rounded:
+        sums, cursor = pipeline.multiply_steps(
+            rounding.multiply_stage, rounding.with_scales(work.ring, loaded[0][0]),
+            pieces, sums, tile.steps, cursor, me.number, C,
+        )  # fmt: skip
     else:
         sums, cursor = pipeline.multiply_steps(
             nvfp4.multiply_stage if C.packed else pipeline.multiply_stage,
@@ -271,9 +281,13 @@ def hopper_gemm(
     block_scales_desc: tma.tensor_descriptor | None,
     codes: gl.tensor | None,
     block_scales: gl.tensor | None,
+    uncast: gl.tensor | None,
+    a: gl.tensor | None,
     EPILOGUE: gl.constexpr,
     C: gl.constexpr,
 ) -> None:
+    if uncast is not None and codes is not None:
+        rounding.prefetch_weight(codes, N, K, C)
     if C.prefetched:
         nvfp4.prefetch((codes, block_scales), M, K, C)
     if C.packed:
@@ -286,6 +300,8 @@ def hopper_gemm(
     # Not by adding tuples, which makes Triton forget the names of their members' fields.
     pieces = (head, tail) if C.tail else (head,)
     ring = pipeline.new_ring(left, C)
+    if uncast is not None:
+        rounding.cast_row(uncast, a, a_scale, K)
     scales = Scales(
         a_scale, a_scale_stride, a_scale_block_stride,
         w_scale, w_scale_group_stride, w_scale_stride, w_scale_block_stride,

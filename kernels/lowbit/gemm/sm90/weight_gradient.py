@@ -1,7 +1,8 @@
 """out[g] = grad[rows of g]ᵀ · a[rows of g] on Hopper, in fp8 or bf16: a persistent Gluon kernel.
 
 Two consumers each sum 64 rows of a 128×256 tile over the group's tokens. An empty group gives 0.
-Under block scales, which each column has for each tile of tokens, the tile is 128×128.
+Under block scales, which each column has for each tile of tokens, the tile is 128×128, as it
+is for a small weight.
 
 Rounded operands come in the zero-padded tiles of `layout`. Others are read in place, transposed by
 the tensor cores, through a descriptor with two row axes: the group's start, and the row within the
@@ -239,7 +240,10 @@ def hopper_weight_gradient(
         tiling, constant = pipeline.tilings(Config(128, 128, 128, 5), kind, right_sharing=1)
     else:
         kind = Problem("grouped_bf16" if a.scales is None else "grouped_fp8", 1, 16, 16, 1)
-        tiling, constant = pipeline.tilings(Config(256, 128, 128 // grad.itemsize, 4), kind)
+        # The usual tile would leave half of the multiprocessors idle under a small weight.
+        small = plan.groups * -(-n // 128) * -(-k // 128) <= multiprocessors
+        config = Config(128 if small else 256, 128, 128 // grad.itemsize, 5 if small else 4)
+        tiling, constant = pipeline.tilings(config, kind)
     tiles = plan.groups * -(-n // tiling.block_n) * -(-k // tiling.block_m)
     # No more programs than fill a whole number of waves.
     waves = max(-(-tiles // multiprocessors), tiles // (multiprocessors - spared))
