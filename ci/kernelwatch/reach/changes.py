@@ -14,6 +14,7 @@ from kernelwatch.reach.project import Project
 from kernelwatch.reach.python_code import Function
 from kernelwatch.reach.reached import Reached, Seen
 from kernelwatch.reach.unmeasured import missed_changes
+from kernelwatch.revisions.builds.recipe import NATIVE_ENDINGS
 from kernelwatch.tracing.trace import Lines, Trace
 from kernelwatch_reports.comparison import Unmeasured
 
@@ -66,8 +67,9 @@ class Changes:
 
     @cached_property
     def lies_in_functions(self) -> bool:
-        """If not, code that runs none of `functions` may still be affected."""
-        files = {file for file, _, _ in self.pieces}
+        """If not, code may be affected that runs none of `functions`, and opens no changed file."""
+        files = {file for file, _, _ in self.pieces if file.endswith((".py", *NATIVE_ENDINGS))}
+        files |= {file for file, _, _ in self.important if file not in self.old.files}
         return not self._unexplained and all(
             file.endswith(".py") and _outline(self.old, file) == _outline(self.project, file)
             for file in files

@@ -71,16 +71,20 @@ def heuristics_in(changes: Changes, traces: Sequence[Trace]) -> Iterator[Heurist
 
 def _choices_of(function: Function) -> list[str]:
     """What compares, bounds or rounds. A kernel's masks compare too, but only its `if` chooses."""
-    tests = (node.test for node in ast.walk(function.node) if isinstance(node, ast.If))
-    parts = (n for top in (tests if function.is_kernel else [function.node]) for n in ast.walk(top))
-    found = []
-    for node in parts:
-        match node:
-            case ast.Compare() | ast.BinOp(op=ast.Mod()) if _COMPARES.search(ast.unparse(node)):
-                found.append(ast.unparse(node))
-            case ast.Call(callee) if _BOUNDS.search(ast.unparse(callee)):
-                found.append(ast.unparse(node))
-    return found
+    texts = [each.text for each in function.statements[1:]]  # these leave out the error paths
+    code = "\n".join(text for text in texts if text.startswith("if ") or not function.is_kernel)
+    return [
+        text for text in map(ast.unparse, filter(_chooses, ast.walk(function.node))) if text in code
+    ]
+
+
+def _chooses(node: ast.AST) -> bool:
+    match node:
+        case ast.Compare() | ast.BinOp(op=ast.Mod()):
+            return bool(_COMPARES.search(ast.unparse(node)))
+        case ast.Call(callee):
+            return bool(_BOUNDS.search(ast.unparse(callee)))
+    return False
 
 
 def _constants_of(project: Project, home: str, function: Function) -> Iterator[Binding]:

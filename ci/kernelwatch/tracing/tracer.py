@@ -111,9 +111,6 @@ class Tracer:
         finally:
             self._set_up = lasting
 
-    def files_called(self) -> set[str]:
-        return set(filter(None, (self.name_of(code.co_filename) for code in self._call.lines)))
-
     def lines_run(self) -> Lines:
         """Those of the call, or else of the set-up, whichever is being recorded."""
         return self._named((self._record or _Record()).lines.items())

@@ -1,17 +1,23 @@
 """Which tests run first, and which of their calls are measured."""
 
 import textwrap
+from dataclasses import replace
 
 import pytest
 
 from kernelwatch.reach.changes import Changes
 from kernelwatch.reach.heuristics import heuristics_in
 from kernelwatch.reach.project import Project
+from kernelwatch.runner.cases import CaseList
 from kernelwatch.runner.execute.tests.choice import Candidate, Made, builds_left, covering
+from kernelwatch.runner.execute.tests.growing import _spelt
 from kernelwatch.runner.execute.tests.known import Known
+from kernelwatch.runner.execute.tests.listing import _add_failures
 from kernelwatch.runner.execute.tests.order import Need, Order, wanted_by
-from kernelwatch.suites.tests.found import FoundCall, Surveyed
+from kernelwatch.runner.execute.tests.survey import Side
+from kernelwatch.suites.tests.found import FoundCall, Surveyed, Test
 from kernelwatch.tracing.trace import Lines, Trace
+from kernelwatch.worker.protocol import BenchmarkInfo, Failed
 
 OPS = """\
 import torch
@@ -97,6 +103,14 @@ def test_the_map_spares_a_test_only_while_its_files_are_as_they_were(tmp_path):
     assert not idle.holds_for(digests | {"test_it.py": "x"})
 
 
+def test_the_map_spares_a_test_that_never_opened_a_changed_data_file(tmp_path):
+    changes = changes_of(tmp_path, "[1]", "[2]", "lib/table.json")
+    reader = FoundCall("op", ("", 0), {}, trace=Trace(opened=frozenset(["lib/table.json"])))
+    known = [Known.of(Surveyed([each]), [], {"lib/table.json": "a"}) for each in (call(4), reader)]
+    assert changes.lies_in_functions
+    assert [each.reaches(changes) for each in known] == [False, True]
+
+
 LAYERS = """
 import torch
 WIDTH = 4
@@ -141,6 +155,27 @@ def test_a_function_that_reaches_the_change_is_varied_before_others_are_tried():
         (Need.UNTRIED, "test_a.py::t[1]"),
     ]
     assert (len(taken), order.left()) == (11, (1, 0, 0))
+
+
+def test_a_test_that_breaks_is_not_crowded_out_by_new_ones_that_fail():
+    info = BenchmarkInfo(name="", entry=None, version="")
+    names = [f"t.py::test_{n}" for n in range(5)]
+    tests = {name: Test(replace(info, name=name), name) for name in names}
+    head = Side(None, None, {}, tests, dict.fromkeys(names, Failed("error", "No.")))
+    base = Side(None, None, {}, {names[-1]: tests[names[-1]]}, {names[-1]: None})
+    lists = CaseList(), CaseList()
+    (notice,) = _add_failures([head, base], lists)
+    assert [list(each.cases) for each in lists] == [[names[-1], *names[:2]], names[-1:]]
+    assert notice.message == "Failed on head alone: t.py::test_2 and t.py::test_3. No."
+
+
+def test_a_size_that_a_pattern_spells_out_is_tried_first():
+    whole = Test(BenchmarkInfo(name="t.py::t", entry=None, version=""), "t.py::t").whole
+    case = replace(whole, shape=(4, 8), params={"size": "4x8"})
+    made = Made(case, FoundCall("op", ("", 0), {}, axes=[((0, 4), 128)]))
+    assert _spelt([r"^t\.py::t\(op, 67x8\)$"], made) == [(0, 67)]
+    assert _spelt(["t.py::t call=op, size=4x600"], made) == [(-1, 600)]
+    assert _spelt(["t.py::t call=op, size=4x8", "t.py::t"], made) == []
 
 
 def test_a_pattern_that_spells_a_test_out_selects_it_before_it_has_run():

@@ -34,6 +34,9 @@ def settings(n):
 def refuse(x):
     raise ValueError
 
+def apply(function, *args, **kwargs):
+    return function(*args, **kwargs)
+
 def bench(function):
     return function()
 
@@ -113,6 +116,11 @@ CALLS = {
     "torch.autograd.gradcheck(Double.apply, (leaf,))": ["Double.apply with backward, 4"],
     "Layer()(x); torch.nn.Sequential(Layer())(x)": ["Layer, 2x3", "Sequential, 2x3"],
     "fill_(x)": ["fill_, 2x3"],
+    """
+    class BenchmarkFixture:
+        __call__ = staticmethod(apply)
+    BenchmarkFixture()(op, x, twice=True)
+    """: ["op, 2x3"],
     "bench(lambda: op(x))": ["op, 2x3"],
     "torch.ops.observed.triple(x)": ["triple, 2x3"],
     "torch.compile(op, backend='eager')(x)": ["compiled op, 2x3"],

@@ -58,7 +58,8 @@ def sweeps_for(uses: Sequence[Use]) -> list[Sweep]:
         by_name.setdefault((plan.name, plan.params.get("call", "")), []).append(use)
     in_tables = list(_along_tables(list(by_name.values())))
     wishes = [(0, sweep, size) for sweep, sizes in in_tables for size in sizes]
-    for states, used in _searched(list(by_name.values()), skips_tables=bool(in_tables)):
+    tables = {each.file for _, used in uses for each in used if in_tables and each.rows}
+    for states, used in _searched(list(by_name.values()), tables):
         # In turns, so that base's threshold gets a place beside head's.
         turns = itertools.zip_longest(*(each.numbers for each in used))
         numbers = list(dict.fromkeys(n for turn in turns for n in turn if n))[:_MOST_BOUNDARIES]
@@ -77,11 +78,11 @@ def sweeps_for(uses: Sequence[Use]) -> list[Sweep]:
     return list(dict.fromkeys(sweep for sweep, _ in chosen))
 
 
-def _searched(families: Sequence[Sequence[Use]], *, skips_tables: bool) -> list[_Family]:
+def _searched(families: Sequence[Sequence[Use]], tables: set[str]) -> list[_Family]:
     """A few benchmarks' cases with their heuristics, and at least one for each heuristic."""
     firsts, others, seen = list[_Family](), list[_Family](), set[object]()
     for family in families:
-        used = [each for _, some in family for each in some if not (skips_tables and each.rows)]
+        used = [each for _, some in family for each in some if each.file not in tables]
         names = {(each.file, each.function and each.function.name) for each in used}
         if names:
             (others if names <= seen else firsts).append(([state for state, _ in family], used))

@@ -10,6 +10,7 @@ from kernelwatch.reach.changes import Changes
 from kernelwatch.reach.project import Project
 from kernelwatch.reach.reached import Seen, imported_by
 from kernelwatch.revisions.checkout import changed_paths
+from kernelwatch.suites.edits.roles import FOR_PEOPLE
 from kernelwatch.suites.source import Source
 from kernelwatch.suites.tests.suite import Tests
 
@@ -31,5 +32,6 @@ def project_of(source: Source, cases: Sequence[Seen]) -> Project:
 def changes_on_each_side(head: Source, base: Source) -> list[Changes]:
     """Head's first."""
     new, old = project_of(head, []), project_of(base, [])
-    files = [file for file in changed_paths(base.checkout, head.checkout) if not new.is_test(file)]
+    changed = changed_paths(base.checkout, head.checkout)
+    files = [file for file in changed if not (new.is_test(file) or file.endswith(FOR_PEOPLE))]
     return [Changes(files, old, new), Changes(files, new, old)]

@@ -51,6 +51,10 @@ from kernelwatch.worker.timed_case import TimedCase
 _PLAIN = (bool, int, float, str, type(None), tuple, torch.dtype)
 
 
+class _Session(Session):
+    overrides = Session.overrides | {"benchmark_disable": True}  # its fixture then calls once
+
+
 class TestsDriver(Driver):
     __test__ = False
 
@@ -171,7 +175,7 @@ class TestsDriver(Driver):
             self._test_code.update(entry.test_code)
             root, scratch = Path(self.rules.root), tempfile.mkdtemp(dir=self.scope.shared_dir)
             seed_everything(0)  # for parameters that are drawn on import
-            self._sessions[entry] = Session(
+            self._sessions[entry] = _Session(
                 root, root / entry.name, scratch, "--assert=plain", without=IN_THE_WAY
             )
             gc.freeze()  # or the collection after each case would walk through every test

@@ -31,6 +31,7 @@ Listener = Callable[[Any, Place], Any]
 
 _HOOK = "_kernelwatch_hook"
 _READS_ITS_CODE = re.compile(r"jit|kernel|prim_func|script\b")  # as a compiler's decorator does
+_HARNESSES = ("_pytest", "pytest", "kernelwatch")
 _NEVER_CASES = (torch.autograd.backward, torch.autograd.grad, torch.library.opcheck)
 _listening: list[tuple[Listener, Counter[str]]] = []
 
@@ -87,7 +88,7 @@ def may_be_case(callee: Any, is_hooked: Callable[[str], object]) -> bool:
     if re.fullmatch(r"__(?!call)\w+__", str(getattr(callee, "__name__", ""))):
         return False
     package = str(getattr(callee, "__module__", None)).partition(".")[0]
-    if package in sys.stdlib_module_names or package in ("_pytest", "pytest"):
+    if package in sys.stdlib_module_names or package.startswith(_HARNESSES):
         return False  # some of these look at their caller's frame
     if is_compiled(callee):
         return True
@@ -120,14 +121,15 @@ def _hook(callee: Any, site: str) -> Any:
         return callee
     listener, counts = _listening[-1]
     counts[site] += 1
-    if callee is torch.autograd.gradcheck or callee is torch.autograd.gradgradcheck:
-        return partial(_checking_gradients, callee, site)
+    is_check = callee is torch.autograd.gradcheck or callee is torch.autograd.gradgradcheck
+    if is_check or type(callee).__name__ == "BenchmarkFixture":
+        return partial(_handing_over, callee, site)
     return listener(callee, (site, counts[site] - 1))
 
 
-def _checking_gradients(check: Any, site: str, /, func: Any, *args: Any, **kwargs: Any) -> Any:
-    """Many an autograd function is called in no other way."""
-    return check(lambda *inputs: _hook(func, f"{site}+")(*inputs), *args, **kwargs)
+def _handing_over(runner: Any, site: str, /, func: Any, *args: Any, **kwargs: Any) -> Any:
+    """The case is the function that it is given. Many an autograd function has no other caller."""
+    return runner(lambda *a, **k: _hook(func, f"{site}+")(*a, **k), *args, **kwargs)
 
 
 class _Rewriter(ast.NodeTransformer):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from collections import Counter, defaultdict
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -77,14 +77,14 @@ class Observer:
         arrays = arrays_in(call.inputs)
         versions = torch_internals.versions_of(arrays)
         TRACER.forget_call()
-        with ExitStack() as stack:
-            stack.enter_context(triton_internals.before_each_launch(partial(_note_build, found)))
-            stack.enter_context(TRACER.call())
-            stack.callback(lambda: self.lines.add_all(TRACER.lines_run()))
-            returned = make()
+        with triton_internals.before_each_launch(partial(_note_build, found)), TRACER.call():
+            try:
+                returned = make()
+            finally:
+                self.lines.add_all(ran := TRACER.lines_run())
             is_native = _is_native(unwrapped(make.func))
             is_launch = str(getattr(make.func, "__module__", "")).startswith("triton.")
-            is_projects = is_launch or not all(map(self._is_hooked, TRACER.files_called()))
+            is_projects = is_launch or not all(map(self._is_hooked, ran))
             # A script may hold its own kernel, which an installed compiler runs.
             code = getattr(inspect.unwrap(unwrapped(make.func)), "__code__", None)
             if self._is_lenient and found.builds and code and self._is_hooked(code.co_filename):

@@ -40,7 +40,9 @@ class Known(Struct, frozen=True):
 
     def reaches(self, changes: Changes) -> bool:
         """`changes` must be those of a side for which it holds."""
-        return bool(changes.within(Lines({f: int(bits, 16) for f, bits in self.lines.items()})))
+        lines = Lines({file: int(bits, 16) for file, bits in self.lines.items()})
+        read = self.digests.keys() - lines
+        return bool(changes.within(lines)) or any(file in read for file, _, _ in changes.pieces)
 
 
 class KnownFile(Struct):

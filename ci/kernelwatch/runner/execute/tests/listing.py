@@ -18,7 +18,7 @@ from kernelwatch.runner.execute.tests.choice import Candidate, builds_left, cove
 from kernelwatch.runner.execute.tests.crew import Crew
 from kernelwatch.runner.execute.tests.growing import grown_sizes
 from kernelwatch.runner.execute.tests.order import wanted_by
-from kernelwatch.runner.execute.tests.survey import Problem, Side, Survey
+from kernelwatch.runner.execute.tests.survey import Side, Survey
 from kernelwatch.runner.execute.workers import Workers
 from kernelwatch.runner.plan.projects import changes_on_each_side
 from kernelwatch.runner.steps import Tracing
@@ -116,51 +116,37 @@ def _add(listed: CaseList, *cases: CaseRef) -> None:
 
 def _add_failures(sides: Sequence[Side], lists: Sequence[CaseList]) -> Iterator[Notice]:
     """What fails or skips only on head becomes a case. The rest is only named."""
-    head, base, named, room = sides[0], sides[-1], defaultdict(list), _MOST_FAILING
+    head, base, named = sides[0], sides[-1], defaultdict(list)
+    problems = {name: problem for name, problem in head.problems.items() if problem}
+    news = [name for name in problems if head is not base and _is_news(name, head, base)]
     # The room goes first to those that are sure to block: they passed on base, and now fail.
-    for name in sorted(head.problems, key=lambda name: not _is_broken(name, head, base)):
-        if (problem := head.problems[name]) is None:
-            continue
-        is_news = head is not base and _is_news(
-            problem, name in base.problems, base.problems.get(name)
-        )
-        if is_news and name in head.entries:
-            for side, listed in zip(sides, lists, strict=True):
-                if own := side.problems.get(name):
-                    listed.unimportable[side.entries[name]] = own
-        elif is_news and room:
-            room -= 1
-            for side, listed in zip(sides, lists, strict=True):
-                _add(listed, *([side.tests[name].whole] if name in side.tests else []))
+    news.sort(key=lambda name: not (isinstance(problems[name], Failed) and base.passed(name)))
+    files = [name for name in news if name in head.entries]
+    tests = [name for name in news if name not in head.entries][:_MOST_FAILING]
+    for side, listed in zip(sides, lists, strict=False):
+        listed.unimportable |= {side.entries[f]: p for f in files if (p := side.problems.get(f))}
+        _add(listed, *(side.tests[name].whole for name in tests if name in side.tests))
+    for name in (name for name in problems if name not in (*files, *tests)):
+        if isinstance(problem := problems[name], Failed):
+            where = " on head alone" if name in news else " on both sides" * (head is not base)
+            named[f"Failed{where}", problem.message].append(name)
         else:
-            where = "" if head is base else " on head alone" if is_news else " on both sides"
-            if isinstance(problem, Failed):
-                named[f"Failed{where}", problem.message].append(name)
-            else:
-                named["Skipped", problem.reason].append(name)
+            named["Skipped", problem.reason].append(name)
     for (what, why), names in named.items():
         more = [f"{len(names) - _MOST_NAMED:,} more"] * (len(names) > _MOST_NAMED)
         yield Notice(message=f"{what}: {join_words([*names[:_MOST_NAMED], *more])}. {why}")
 
 
-def _is_broken(name: str, head: Side, base: Side) -> bool:
-    return isinstance(head.problems[name], Failed) and base.problems.get(name, True) is None
-
-
-def _is_news(new: Problem, ran_on_base: bool, old: Problem) -> bool:
-    if not isinstance(new, Failed):
-        return ran_on_base and old is None
-    if not isinstance(old, Failed):
-        return True
-    results = (
-        Result(name="", failure=Failure(message=each.message, details=each.details))
-        for each in (old, new)
-    )
-    return not is_same_failure(*results)
+def _is_news(name: str, head: Side, base: Side) -> bool:
+    old, new = base.problems.get(name), head.problems[name]
+    if not (isinstance(old, Failed) and isinstance(new, Failed)):
+        return isinstance(new, Failed) or base.passed(name)
+    failures = (Failure(message=each.message, details=each.details) for each in (old, new))
+    return not is_same_failure(*(Result(name="", failure=each) for each in failures))
 
 
 def _refuse_idle_tests(head: Side, ran: Sequence[str], problems: Sequence[Notice]) -> None:
-    if not any(head.problems[name] is None for name in ran):
+    if not any(map(head.passed, ran)):
         raise UserError(
             " ".join(["No test passed.", *(notice.message for notice in problems[:_MOST_NAMED])]),
             f"Check that `pytest {' '.join(head.suite.wanted)}` runs tests on this machine.",

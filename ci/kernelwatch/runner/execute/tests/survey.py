@@ -37,6 +37,9 @@ class Side:
     tests: dict[str, Test] = field(default_factory=dict)  # those collected so far
     problems: dict[str, Problem] = field(default_factory=dict)  # of each file or test that ran
 
+    def passed(self, name: str) -> bool:
+        return name in self.problems and self.problems[name] is None
+
 
 class Survey:
     def __init__(
@@ -146,7 +149,7 @@ class Survey:
         self.order.learn(name, None if is_skipped else any(each.pieces for each in found))
         # Later pull requests start from base. What stopped early may do more another time.
         file, keeper = name.partition("::")[0], -1 if name in self.sides[-1].tests else 0
-        if self.sides[keeper].problems[name] is None:
+        if self.sides[keeper].passed(name):
             own, digests = [file, *conftests_of([file])], self.sides[keeper].source.checkout.digests
             self._maps[file].tests[name] = Known.of(seen[keeper], own, digests)
 
