@@ -24,7 +24,7 @@ _NUDGE = 2**-12  # enough to change many a rounding to TF32, and too little to s
 _LEAST_GAIN = 0.01  # a truth that follows its inputs less has rounded them
 _REORDERING = 2**-16, 2**-36  # what many roundings add up to, in float32 and in float64
 _FEW, _NUDGES = 16, 4
-_MOST_OUTPUTS, _ENOUGH_SECONDS = 32, 5.0
+_MOST_OUTPUTS, _ENOUGH_SECONDS = 32, 20.0
 _LARGE, _TINY = 100.0, 1e-3
 _CONFIDENCE = 6.0  # a logit this far above all others together has a probability of 0.9975
 

@@ -64,7 +64,13 @@ class Call:
             self._both_passes,
             input_names=(*self.names, "gradients"),
             at_size=again,
+            decorated=self._decorated,
         )
+
+    def _decorated(self, decorator: Callable[..., Any]) -> Callable[..., Any]:
+        function = self.function  # which may be one that a decorator cannot take, such as `apply`
+        wrapped = decorator(lambda *args, **kwargs: function(*args, **kwargs))
+        return replace(self, function=wrapped)._both_passes
 
     def _forward(self, *inputs: Any) -> Any:
         split = len(inputs) - len(self.keywords)

@@ -7,6 +7,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from kernelwatch.internals import dynamo
@@ -108,7 +109,8 @@ def _compiler(subject: Subject, backend: str) -> Callable[[Workload], Workload]:
 
     subject.call()
     torch.compiler.reset()
-    return lambda workload: replace(workload, call=torch.compile(workload.call, backend=backend))
+    compiled = partial(torch.compile, backend=backend)
+    return lambda w: replace(w, call=w.decorated(compiled) if w.decorated else compiled(w.call))
 
 
 KINDS = (

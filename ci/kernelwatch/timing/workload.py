@@ -58,6 +58,8 @@ class Workload:
     input_names: tuple[str, ...] = ()  # for messages; by default, those of the call's parameters
     # Remakes it at another size, where resizing its inputs would not do: see `measuring.calls`.
     at_size: Callable[[tuple[int, int]], Workload] | None = None
+    # Gives `call` with a decorator around the project's part alone, where it has others.
+    decorated: Callable[[Callable[..., Any]], Callable[..., Any]] | None = None
     first_call: Callable[[Inputs], None] | None = None  # stands in for the call that warms up
 
     def first_inputs(self, seed: int = 0) -> Inputs:

@@ -6,6 +6,7 @@ from collections import deque
 import pytest
 import torch
 
+from kernelwatch.measuring.calls import Call
 from kernelwatch.timing.workload import Workload
 from support.probed import ProbingExecutor, compared, figure_of, probed_cases
 
@@ -113,3 +114,9 @@ def test_a_closure_that_compiles_for_each_size_is_counted():
     base, head = (figure_of("compiles", closure(d))["compiles"] for d in (None, False))
     assert (sum(base.parts.values()), sum(head.parts.values())) == (0, 12)
     assert x.shape == (16, 512)
+
+
+def test_only_the_projects_part_of_a_tests_call_is_compiled():
+    workload = Call.of(torch.nn.Linear(512, 8), rows(), {}).workload(backward=True)
+    counts = figure_of("recompiles", workload)["recompiles"].parts
+    assert len(counts) == 14 and not any(counts.values())

@@ -97,7 +97,7 @@ def conclude(state: CaseState, policy: Policy, *, was_stopped: bool = False) -> 
     is_dropped = plan.is_dropped and plan.head is not None
     is_flaky = verdict != "broken" and any(side.tries.is_flaky for side in state.sides)
     notes = [*_notes(state), _history_note(renamed_from, is_dropped, verdict), output.note, worse]
-    probed, unprobed = list(probe_verdicts(state, policy)), probe_notes(state)
+    probed, lacks = list(probe_verdicts(state, policy)), probe_notes(state)
     case = replace(
         by_outcomes,
         verdict=verdict,
@@ -108,10 +108,10 @@ def conclude(state: CaseState, policy: Policy, *, was_stopped: bool = False) -> 
         interval=judgement and judgement.decision.interval,
         threshold=judgement and judgement.threshold,
         metrics=_metrics(judgement.metrics if judgement else [], probed),
-        unprobed=bool(unprobed),
+        unprobed=any(lacks.values()),
         base=_shown(state, state.base, by_outcomes.base, judgement),
         head=_shown(state, state.head, by_outcomes.head, judgement),
-        notes=[*filter(None, notes), *unprobed],
+        notes=[*filter(None, notes), *lacks],
         edited=_is_edited(state),
         peer=state.is_peer,
         calls_a_step=plan.case.calls_a_step if plan.case and plan.case.calls_a_step > 1 else None,

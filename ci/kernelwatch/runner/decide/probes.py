@@ -21,6 +21,7 @@ from kernelwatch.runner.steps import Probe, Probed
 from kernelwatch.tracing.trace import Trace
 from kernelwatch.verdicts.decision import decide, typical
 from kernelwatch_reports.comparison import Metric, Verdict
+from kernelwatch_reports.render.formatting import join_words
 
 _FURTHER_SCREENS = 2  # processes a side, for a time on the host that one process makes suspect
 _SCREENED_SHARE = 0.75  # of a time's threshold, so that noise hides no change that is just past it
@@ -100,19 +101,20 @@ def recorded_figures(state: CaseState) -> dict[str, float]:
     return {name: float(f"{value:.4g}") for name, value in values.items() if value is not None}
 
 
-def probe_notes(state: CaseState) -> list[str]:
-    """Why head has not got the metrics that it should. What fails on base too does not apply."""
-    notes: dict[str, None] = {}
+def probe_notes(state: CaseState) -> dict[str, bool]:
+    """On the metrics that head lacks, each with whether that is a doubt. Base's failure is none."""
+    notes = {}
     for probed in state.probes:
         if not probed.is_whole:
-            notes["Time ran out before all of its metrics were taken."] = None
+            notes["Time ran out before all of its metrics were taken."] = True
         head, *others = (probed.results[variant] for variant in probed.step.variants)
         excused = {name for side in others or [head] for found in side for name in found.failures}
-        failures = {name: f for found in head for name, f in found.failures.items()}
-        for name in (name for name in failures if name not in excused):
-            notes[f"The probe of `{name}` fails on head alone: {failures[name].message}"] = None
-            break
-    return list(notes)
+        failures = {name: failure for found in head for name, failure in found.failures.items()}
+        for is_new, where in ((True, " on head alone"), (False, "")):
+            if names := [name for name in failures if (name not in excused) == is_new]:
+                listed = join_words([f"`{name}`" for name in names])
+                notes[f"Probing {listed} fails{where}: {failures[names[0]].message}"] = is_new
+    return notes
 
 
 def _has_workload(state: CaseState) -> bool:
