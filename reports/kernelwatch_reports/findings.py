@@ -73,8 +73,8 @@ class Kind(Enum):
     CODE_UNCOMPILED = (
         Harm.DOUBT,
         "",
-        "1 kernel was compiled only in part",
-        "{count:,} kernels were compiled only in part",
+        "1 kernel was compared only in part",
+        "{count:,} kernels were compared only in part",
     )
     ASTRAY = (
         Harm.DOUBT,

@@ -73,7 +73,12 @@ def product(x):
     if torch.cuda.get_device_capability() == (8, 9):
         _product[(1,)](x, 64, num_stages={stages})
 
+@triton.jit
+def _steering(x):
+    tl.store(x, 1.0)
+
 def steered(x):
+    _steering[(1,)](x)
     if fill(x).sum().item() > 0:
         _never_launched[(1,)](x)
 """
@@ -157,7 +162,7 @@ def test_a_config_that_its_tuner_would_pass_over_does_not_block(kernels):
 
 
 def test_what_an_uncomputed_output_hid_is_named_and_never_called_the_same(kernels, run):
-    assert "_never_launched" not in kernels
+    assert "_never_launched" not in kernels and kernels["_steering"]["verdict"] == "unknown"
     assert [each["name"] for each in run.comparison["unmeasured"]] == ["_never_launched"]
     (astray,) = run.comparison["inspection"]["astray"]
     assert astray["cases"] == ["tests/test_ops.py::test_steered"]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -22,7 +22,7 @@ _TITLES = {
     Kind.CODE_BROKEN: "Does not compile or fit on head",
     Kind.CODE_WORSE: "Likely harms in the compiled code",
     Kind.CODE_GONE: "No longer launched",
-    Kind.CODE_UNCOMPILED: "Not compiled in full",
+    Kind.CODE_UNCOMPILED: "Compared only in part",
     Kind.CODE_CHANGED: "Other code, with no harm seen",
     Kind.CODE_NEW: "New kernels",
     Kind.CODE_SAME: "The same code",
@@ -47,6 +47,10 @@ def harms_between(base: LaunchedKernel | None, head: LaunchedKernel) -> Iterator
             yield each.kind, each.words
 
 
+def _listed(architectures: Iterable[str]) -> str:
+    return code(clip(", ".join(architectures), 200))
+
+
 def _rank(difference: Difference) -> int:
     """What it needs of the GPU, then what it was given, and then its instructions."""
     return 0 if difference.kind in _RESOURCES else 1 + difference.follows_tile
@@ -68,7 +72,7 @@ class Entry:
 
     @property
     def architectures(self) -> str:
-        return clip(", ".join(kernel.architecture for kernel in self.kernels), 200)
+        return _listed(kernel.architecture for kernel in self.kernels)
 
     @cached_property
     def change(self) -> KernelChange | None:
@@ -95,6 +99,8 @@ class Entry:
             said.append(f"{new.registers} registers and {shared} of shared memory")
         if kernel.uncompiled:
             said.append(f"{kernel.uncompiled:,} of {kernel.builds:,} builds were not compiled")
+        elif kernel.verdict == "unknown":
+            said.append("every case that launches it went astray")
         return clip("; ".join(said), 1200)
 
 
@@ -107,7 +113,7 @@ class Stray:
         astray = self.astray
         more = f" and {len(astray.cases) - 1:,} more" if astray.cases[1:] else ""
         cases = f"{code(clip(astray.cases[0], 200))}{more} on " if astray.cases else "On "
-        where = clip(join_words(astray.architectures), 200) + _SIDES.get(astray.side, "")
+        where = _listed(astray.architectures) + _SIDES.get(astray.side, "")
         return f"{cases}{where}: {clip(astray.reason, 500)}"
 
 
@@ -150,7 +156,7 @@ def notes(inspection: Inspection | None) -> list[str]:
         for name in sorted(new.keys() & old.keys())
     ]
     under = f", under {join_words(versions)}" if versions else ""
-    said = [clip(f"Kernels were compared for {join_words(inspection.architectures)}{under}.", 400)]
+    said = [clip(f"Kernels were compared for {_listed(inspection.architectures)}{under}.", 400)]
     if missing := sum(kernel.uncompiled for kernel in inspection.kernels):
         said.append(f"The time ran out with {count_of(missing, 'build')} left: raise --budget.")
     return [*said, _NO_TIMES]

@@ -51,7 +51,7 @@ def print_comparison(comparison: Comparison, console: Console) -> None:
         page.say(f"{conditions.left_out_title(comparison)}.", "dim")
     for note in mark_legend(comparison.cases):
         page.say(note, "dim")
-    page.say(" ".join(inspection.notes(comparison.inspection)), "dim")
+    page.say(" ".join(inspection.notes(comparison.inspection)).replace("`", ""), "dim")
     page.say(" ".join(conditions.method_notes(comparison)), "dim")
     if comparison.device:
         page.say(" ".join(conditions.device_details(comparison.device)), "dim")

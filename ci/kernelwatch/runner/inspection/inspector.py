@@ -50,6 +50,11 @@ class Inspector:
             conclude(*place, self._pairs[place], self._builds, broken.get(place), diffs)
             for place in sorted({*self._pairs, *broken}, key=self._order)
         ]
+        followed = set(self._followed())
+        for kernel in kernels:
+            place = (kernel.file, kernel.name), kernel.architecture
+            if kernel.verdict == "same" and place not in followed:
+                kernel.verdict = "unknown"
         kernels += (native := list(native_kernels(self._sources.base, self._sources.head, diffs)))
         self._moved = frozenset(kernel.name for kernel in native if kernel.verdict != "same")
         return Inspection(
@@ -193,6 +198,13 @@ class Inspector:
             for case, outcome in reversed(self._blocking(base, head).items()):
                 if outcome.failed_kernel:
                     yield (outcome.failed_kernel, head.architecture), (case, outcome)
+
+    def _followed(self) -> Iterator[_Place]:
+        """The kernels of the cases that went astray on neither side."""
+        for base, head in self._sides:
+            for case, outcome in head.recording.outcomes.items():
+                if not (_reason(outcome) or _reason(base.recording.outcomes.get(case, Outcome()))):
+                    yield from ((launch.kernel, head.architecture) for launch in outcome.launches)
 
     def _astray(self, reached: set[str]) -> list[Astray]:
         """Cases that went astray for one reason are listed together."""
