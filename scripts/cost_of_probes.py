@@ -1,6 +1,6 @@
 """Seconds that each probe takes in one process: python -m scripts.cost_of_probes
 
-The cases are lowbit's, with their kernels compiled beforehand. It needs a GPU.
+The cases are lowbit's. It needs a GPU.
 """
 
 import tempfile
@@ -19,6 +19,8 @@ from kernelwatch.metrics.kinds import Session
 from kernelwatch.metrics.subject import Subject
 from kernelwatch.worker.probes import from_scratch
 
+_SESSIONS = [Session.COLD, Session.WARM, Session.COMPILED]  # the first call must be the first
+
 
 def main() -> None:
     layer = torch.nn.Linear(4096, 4096, device="cuda", dtype=torch.bfloat16)
@@ -32,8 +34,7 @@ def main() -> None:
             subject = Subject(
                 workload, lambda _: None, partial(at_size, workload), nullcontext, afresh
             )
-            subject.call()
-            for kind in sorted(PROBED, key=lambda kind: list(Session).index(kind.session)):
+            for kind in sorted(PROBED, key=lambda kind: _SESSIONS.index(kind.session)):
                 started = time.perf_counter()
                 probe(kind, subject, lambda _: None)
                 print(f"{name:6} {kind.name:14} {time.perf_counter() - started:6.2f} s")

@@ -9,11 +9,10 @@ from math import dist, hypot, inf
 import torch
 
 from kernelwatch.checks.agreement import LATER_TOLERANCES, tolerance_between_revisions
-from kernelwatch.checks.observing import results_of
+from kernelwatch.checks.observing import probing_trials, results_of
 from kernelwatch.checks.sketches import summed
 from kernelwatch.checks.trials import CALL_SEED, Change, Trials, unless_refused
 from kernelwatch.internals import dynamo
-from kernelwatch.internals.aten import stock_operators
 from kernelwatch.internals.triton import without_tuning
 from kernelwatch.observations import CONTROL_VALUES, OWN_VALUES, Accuracy
 from kernelwatch.tensors.walking import Named, named_tensors, reached_from
@@ -33,9 +32,8 @@ Found = dict[tuple[str, str], Accuracy]  # by the kind of values, and the output
 
 def accuracies(workload: Workload) -> Iterator[Found]:
     """Those of its own values come first, since harder ones may make a kernel fault."""
-    workload, started = workload.for_checks(), time.perf_counter()
-    trials = Trials(workload, watch_memory=True)
-    with stock_operators(), trials.keeping_fixed_inputs(), without_tuning(lambda *_: None):
+    with probing_trials(workload) as trials, without_tuning(lambda *_: None):
+        workload, started = trials.workload, time.perf_counter()
         given = list(named_tensors(workload.named(workload.first_inputs())).values())
         dtypes, varieties = {tensor.dtype for tensor in given}, _varieties(given)
         del given

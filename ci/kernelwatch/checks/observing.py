@@ -1,6 +1,8 @@
 """Sketching all that a call produces, for a comparison with the other side's."""
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from math import hypot
 
 import torch
@@ -16,8 +18,10 @@ from kernelwatch.checks.trials import (
     rounded_otherwise,
     unless_refused,
 )
+from kernelwatch.internals.aten import stock_operators
 from kernelwatch.observations import GRADIENT, GROSS_NOISE, OUTPUT, Sketch, TensorPath
 from kernelwatch.tensors.walking import Named, leaves_behind, named_tensors
+from kernelwatch.timing.workload import Workload
 
 _FEWEST_VARIATIONS, _MOST_VARIATIONS, _ENOUGH_SECONDS = 3, 7, 2.0
 # Another order of a sum flips far fewer integers than another rounding of every input does.
@@ -75,6 +79,18 @@ def _vary(trials: Trials, number: int, first: Named, change: Change | None) -> N
             sketches[name] = with_variation(sketches[name], first[name], varied[name], share)
         if seed >= _FEWEST_VARIATIONS and time.perf_counter() - started > _ENOUGH_SECONDS:
             break
+
+
+@contextmanager
+def probing_trials(workload: Workload) -> Iterator[Trials]:
+    """With new memory zeroed, so that padding is the same in each call, if the call allows that."""
+    trials = Trials(workload.for_checks(), watch_memory=True, guards=False)
+    with stock_operators(), trials.keeping_fixed_inputs():
+        try:
+            results_of(trials, 0)
+        except RuntimeError:  # as from a call that allocates pinned memory
+            trials.watch_memory = False
+        yield trials
 
 
 def results_of(

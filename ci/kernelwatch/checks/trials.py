@@ -70,11 +70,11 @@ class Trial:
 
 
 class Trials:
-    def __init__(self, workload: Workload, *, watch_memory: bool) -> None:
-        self.workload, self._watch_memory = workload, watch_memory
+    def __init__(self, workload: Workload, *, watch_memory: bool, guards: bool = True) -> None:
+        self.workload, self.watch_memory = workload, watch_memory
         self.seen = Observation(workload.fixed_inputs)
         self.has_large_inputs = False  # if so, only one set is held at a time
-        self._has_called = False
+        self._has_called, self._guards = False, guards
         self._unseen_outputs: list[int] = []  # the sizes of those that got no guards
         self._reusable: dict[int, InputSet] = {}
         self._fixed, self._deferred = Copies(), DeferredWork()
@@ -206,9 +206,9 @@ class Trials:
         self, fill: int, held: list[torch.Tensor] | None = None
     ) -> AbstractContextManager[None]:
         """The first call gets no guards, since what it allocates may last."""
-        if not self._watch_memory:
+        if not self.watch_memory:
             return nullcontext()
-        return filled_allocations(fill, guarded=self._has_called, held=held)
+        return filled_allocations(fill, guarded=self._guards and self._has_called, held=held)
 
     def _note_overwritten(
         self, given: InputSet, changed: dict[TensorPath, list[int]], after: _State

@@ -234,7 +234,9 @@ def empty_tensors(device_type: str) -> dict[Any, Any]:
     plain = [dtype for dtype in dtypes if not str(dtype).startswith(("torch.qint", "torch.quint"))]
     with warnings.catch_warnings(), torch.inference_mode(False):
         warnings.simplefilter("ignore")  # of experimental dtypes
-        return {dtype: torch.empty(0, dtype=dtype, device=device_type) for dtype in plain}
+        # Under deterministic algorithms `empty` fills what it makes, which some dtypes cannot be.
+        with replacing(torch.utils.deterministic, "fill_uninitialized_memory", False):
+            return {dtype: torch.empty(0, dtype=dtype, device=device_type) for dtype in plain}
 
 
 def inner_tensors(tensor: Any) -> dict[str, Any]:

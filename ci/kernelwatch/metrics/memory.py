@@ -3,15 +3,14 @@
 import gc
 import operator
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from kernelwatch.metrics.kinds import Figure, ProbedMetric, SampledMetric
 from kernelwatch.metrics.subject import Subject
 
 _MATERIAL_SHARE = 0.15  # of all that base's call needs, with its inputs
 # A cache that fills up looks like a leak at first, so growth must outlast the usual sizes of one.
-_CALLS, _MOST_WINDOWS, _FEWEST_WINDOWS, _ENOUGH_SECONDS = 10, 30, 3, 2.0
-_MOST_LEAKED_BYTES = 1 << 30
+_CALLS, _WINDOWS, _ENOUGH_SECONDS, _MOST_BYTES = 5, 60, 10.0, 2 << 30
 
 
 def _is_material(base: float, head: float, _: float, input_bytes: int) -> bool:
@@ -21,21 +20,24 @@ def _is_material(base: float, head: float, _: float, input_bytes: int) -> bool:
 def _leak(subject: Subject) -> Iterator[Figure]:
     from kernelwatch.timing.hardware import bytes_in_use
 
-    subject.call()
-    started, levels = time.perf_counter(), [bytes_in_use()]
-    for window in range(1, _MOST_WINDOWS + 1):
-        for call in range(1, _CALLS + 1):  # noqa: B007
+    def growth(collect: Callable[[], object]) -> float:
+        collect()
+        before = bytes_in_use()
+        for _ in range(_CALLS):
             subject.call()
-            if is_late := time.perf_counter() - started > _ENOUGH_SECONDS:
-                break
-        if bytes_in_use() - levels[-1] >= LEAK.least * call:
-            gc.collect()
-        levels.append(bytes_in_use())
-        growth = (levels[-1] - levels[-2]) / call
-        is_enough = is_late or levels[-1] - levels[0] > _MOST_LEAKED_BYTES
-        if growth < LEAK.least or (is_enough and window >= _FEWEST_WINDOWS):
+        collect()
+        each = (bytes_in_use() - before) / _CALLS
+        return each if each >= LEAK.least else 0.0
+
+    subject.call()
+    started, first = time.perf_counter(), bytes_in_use()
+    for _ in range(_WINDOWS):
+        if not growth(lambda: None):
+            yield Figure({"": 0.0})
+            return
+        if time.perf_counter() - started > _ENOUGH_SECONDS or bytes_in_use() - first > _MOST_BYTES:
             break
-    yield Figure({"": growth if growth >= LEAK.least else 0.0})
+    yield Figure({"": growth(gc.collect)})
 
 
 PEAK_MEMORY = SampledMetric(

@@ -12,16 +12,13 @@ _MOST_CALLS, _FEWEST_CALLS, _ENOUGH_SECONDS = 12, 4, 1.0
 
 
 def _results(subject: Subject) -> Iterator[Figure]:
-    from kernelwatch.checks.observing import results_of
-    from kernelwatch.checks.trials import Trials
-    from kernelwatch.internals.aten import stock_operators
+    from kernelwatch.checks.observing import probing_trials, results_of
     from kernelwatch.tensors.contents import checksum
 
     subject.call()
     sums: dict[TensorPath, list[str]] = defaultdict(list)
-    trials = Trials(subject.workload.for_checks(), watch_memory=True)
     started = time.perf_counter()
-    with stock_operators(), trials.keeping_fixed_inputs():
+    with probing_trials(subject.workload) as trials:
         for call in range(1, _MOST_CALLS + 1):
             for path, tensor in results_of(trials, 0).items():
                 sums[path] += [] if path.is_private else [checksum([tensor])]

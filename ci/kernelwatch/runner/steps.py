@@ -187,7 +187,7 @@ class Probe(Step):
     def title(self, cases: str) -> str:
         if self.is_proof:
             return f"Testing the metrics that look worse in {cases}"
-        return f"Probing {cases}" + " again" * self.is_urgent
+        return f"Probing {cases}" + " again" * (self.processes > 1)
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@ import pytest
 import torch
 from torch.nn import functional
 
+from kernelwatch.internals.torch import empty_tensors
 from kernelwatch.metrics.error import ERROR
 from kernelwatch.timing.workload import Workload
 from support.probed import compared, figure_of
@@ -163,3 +164,16 @@ def test_a_lower_precision_for_the_whole_process_counts_where_the_case_does_not_
     focus = ERROR.focus(base, head)
     assert focus.value(head) > 1000 * focus.value(base)
     assert "`float32_matmul_precision`" in focus.where
+
+
+@pytest.mark.parametrize("name", ["error", "repeatable"])
+def test_a_call_that_resizes_its_output_under_deterministic_algorithms_is_probed(name):
+    empty_tensors.cache_clear()
+    torch.use_deterministic_algorithms(True)
+    try:
+        assert figure_of(
+            name, Workload(rows, lambda x: torch.neg(x, out=torch.empty(1).resize_(0)))
+        )
+        assert empty_tensors.cache_info().currsize
+    finally:
+        torch.use_deterministic_algorithms(False)

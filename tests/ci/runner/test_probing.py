@@ -59,6 +59,7 @@ def test_one_case_stands_for_those_with_its_lines_in_the_costliest_probes():
     executor = giving("syncs", 0, 0)
     probed_cases(executor, 5, Reach(lambda _: {1}, lambda: False))
     sessions = [{kind.session for kind in step.kinds} for step in probes_in(executor)]
+    assert sum(step.is_urgent for step in probes_in(executor)) == 1  # whatever the budget
     assert [sum(session in each for each in sessions) for session in Session] == [5, 1, 0]
 
 

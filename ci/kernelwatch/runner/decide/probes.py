@@ -60,7 +60,8 @@ def first_probes(states: Mapping[CasePlan, CaseState], reach: Reach) -> dict[Cas
             variants=states[plan].plan.variants,
             capture=states[plan].capture,
             kinds=tuple(kind for kind in PROBED if plan in chosen[kind.session]),
-            is_urgent=False,
+            # Or a run that its waves had made late would never block on a metric.
+            is_urgent=plan in chosen[Session.COLD] or plan in chosen[Session.COMPILED],
         )
         for plan in ran
     }
