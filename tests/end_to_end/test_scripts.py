@@ -432,3 +432,20 @@ def test_init_offers_the_scripts_and_writes_those_that_it_is_given(tmp_path):
     config = json.loads((project.root / "asv.conf.json").read_text())
     assert config["kernelwatch"]["scripts"] == ["benchmarks/sweep.py -x"]
     assert "benchmark_dir" not in config and not (project.root / "kernel_benchmarks").exists()
+
+
+def test_a_slow_script_shows_how_far_its_listing_has_come(tmp_path):
+    script = (
+        "import time, toy, triton.testing\n"
+        "triton.testing.do_bench(toy.work)\n"
+        "time.sleep(2.5 * (not __import__('os').path.exists({flag!r})))\n"
+        "open({flag!r}, 'w').close()\n"
+    )
+    project = Project(tmp_path)
+    files = {
+        "toy/__init__.py": "def work(): pass",
+        "slow.py": script.format(flag=f"{tmp_path}/ran"),
+    }
+    project.commit(files)
+    run = project.run("table", "--script", "slow.py")
+    assert "Running slow.py to find its cases: " in run.stderr

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Sequence
+from concurrent.futures import Future, wait
 from typing import Any
 
 from kernelwatch.runner.cases import CaseList
@@ -15,9 +17,11 @@ from kernelwatch.suites.source import Source
 from kernelwatch.suites.suite import Suite
 from kernelwatch.worker.protocol import Discover, Entry, Failed, ListWarnings, Skipped
 from kernelwatch_reports.comparison import Notice, case_label
+from kernelwatch_reports.render.formatting import count_of
 
 # Importing can be slow on a cold disk, however short the benchmarks' own timeout is.
 _SHORTEST_IMPORT_TIMEOUT = 60.0
+_SECONDS_TO_SHOW = 1.0
 
 
 def list_cases(workers: Workers, sources: Sequence[Source]) -> list[CaseList]:
@@ -84,6 +88,21 @@ def _find(pool: Pool, entry: Entry) -> tuple[list[Any], Failed | Skipped | None]
     if pool.worker(0).retired:
         pool.renew()
     timeout = entry.timeout or max(pool.workers.timeout(), _SHORTEST_IMPORT_TIMEOUT)
-    reply = pool.ask({0: Discover(entry, tuple(pool.run.options.patterns))}, timeout)[0]
+    request = {0: Discover(entry, tuple(pool.run.options.patterns))}
+    # Base is listed in the background, and head speaks for both.
+    if entry.is_script and threading.current_thread() is threading.main_thread():
+        reply = _showing_calls(pool, entry, in_background(pool.ask, request, timeout))[0]
+    else:
+        reply = pool.ask(request, timeout)[0]
     found = pool.worker(0).found
     return (found, reply) if isinstance(reply, Failed | Skipped) else ([*found, *reply], None)
+
+
+def _showing_calls(pool: Pool, script: Entry, listing: Future[dict[int, Any]]) -> dict[int, Any]:
+    """A script may take minutes, most of them in compiling."""
+    with pool.run.progress.showing():
+        while not wait([listing], _SECONDS_TO_SHOW).done:
+            calls = count_of(pool.count_found(), "timing call")
+            seconds = f"{pool.run.budget.elapsed:.0f} s"
+            pool.run.progress.show([f"Running {script.name} to find its cases: {calls}, {seconds}"])
+    return listing.result()

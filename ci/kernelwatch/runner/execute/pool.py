@@ -35,6 +35,10 @@ class Pool:
             self._workers[slot] = self.workers.start(source, self._step)
         return self._workers[slot]
 
+    def count_found(self) -> int:
+        """What its workers have reported on their present requests. Any thread may ask."""
+        return sum(len(list(filter(None, worker.found))) for worker in list(self._workers.values()))
+
     def ask(self, requests: dict[int, Any], timeout: float) -> dict[int, Any]:
         jobs = [(self.worker(slot), request) for slot, request in requests.items()]
         replies = dict(zip(requests, ask_all(jobs, timeout), strict=True))
