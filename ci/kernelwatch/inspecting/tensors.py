@@ -213,7 +213,9 @@ def _zeros(like: Tensor) -> Tensor:
     """Pages that are never touched cost nothing."""
     size = like.untyped_storage().nbytes()
     if size < _SLOW_TO_CLEAR and size == like.nbytes:
-        return torch.zeros_like(like, device="cpu")
+        return torch.empty_strided(
+            like.shape, like.stride(), dtype=like.dtype, device="cpu"
+        ).zero_()
     memory = torch.frombuffer(mmap.mmap(-1, size + 1, _UNRESERVED), dtype=torch.uint8)
     empty = torch.empty(0, dtype=like.dtype, device="cpu")
     return empty.set_(memory.untyped_storage(), 0, like.shape, like.stride())

@@ -92,7 +92,7 @@ class Entry:
         said = [*kernel.harms, *(each.words for each in others if each.words not in kernel.harms)]
         said = said[: max(len(kernel.harms), _MOST_WORDS)]
         if kernel.verdict == "changed" and not said:
-            said = ["fewer builds"]
+            said = ["a build that fails on one side" if self.change else "fewer builds"]
         if not self.change and (new := kernel.head) and new.registers:
             said += [f"{new.spills:,} spills"] if new.spills and not kernel.harms else []
             shared = format_value(new.shared_memory or 0, "bytes")
