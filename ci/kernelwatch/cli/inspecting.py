@@ -23,12 +23,8 @@ def _known(given: list[str] | None) -> list[str]:
 )
 def inspect(
     run: RunOptions,
-    base: Annotated[
-        str | None, typer.Argument(help="The branch to be merged into. [default: the main branch]")
-    ] = None,
-    head: Annotated[
-        str | None, typer.Argument(help="The revision to judge. [default: the working tree]")
-    ] = None,
+    base: options.Base = None,
+    head: options.Head = None,
     arch: Annotated[
         list[str] | None,
         typer.Option(

@@ -18,12 +18,8 @@ from kernelwatch.runner.options import RunOptions
 @options.of_the_run(*options.RUN_OPTIONS)
 def continuous(
     run: RunOptions,
-    base: Annotated[
-        str | None, typer.Argument(help="The branch to be merged into. [default: the main branch]")
-    ] = None,
-    head: Annotated[
-        str | None, typer.Argument(help="The revision to judge. [default: the working tree]")
-    ] = None,
+    base: options.Base = None,
+    head: options.Head = None,
     out: options.Out = DEFAULT_OUT,
     shard: Annotated[
         str | None, typer.Option(metavar="I/N", help="Measure only the I-th of N shares.")

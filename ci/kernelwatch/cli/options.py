@@ -28,6 +28,12 @@ def not_negative(seconds: float | None) -> float | None:
     return seconds
 
 
+Base = Annotated[
+    str | None, typer.Argument(help="The branch to be merged into. [default: the main branch]")
+]
+Head = Annotated[
+    str | None, typer.Argument(help="The revision to judge. [default: the working tree]")
+]
 Bench = Annotated[
     list[str] | None,
     typer.Option(

@@ -109,6 +109,7 @@ def pretend(gpu: Architecture) -> None:
     for name in ("set_autocast_enabled", "set_autocast_dtype"):
         setattr(torch, name, partial(_on_the_host_too, getattr(torch, name)))
     vars(torch)["Generator"] = _AnyGenerator("Generator", (), {})
+    torch.set_num_threads(1)  # each core has a worker, and an idle pool spins on another's
     stand_in_for_private_names()
     triton.runtime.driver.set_active(_Driver(gpu))
 
