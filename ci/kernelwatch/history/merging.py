@@ -153,12 +153,13 @@ class Merge:
 
     def _removed_from(self, remote: RemoteBranch, only_ours: set[str]) -> list[str]:
         ledger, address = self.ledger, f"{remote.remote} {remote.name}"
-        origin = remote.origin(self.tip) if self.tip else ""
-        if self.tip and (ledger.branch, ledger.origin) == (address, origin):
+        origin, *squashes = remote.origins(self.tip) if self.tip else [""]
+        if not self.tip or (ledger.branch, ledger.origin) != (address, origin):
+            ledger.unwanted = ledger.unwanted if ledger.branch == address else {}
+            ledger.branch, ledger.origin, ledger.shared = address, origin, {}
+        elif squashes or not (only_ours := only_ours & ledger.shared.keys()):
             return sorted(only_ours & ledger.shared.keys())
-        # The store meets this branch for the first time, so only the branch's past can tell.
-        ledger.unwanted = ledger.unwanted if ledger.branch == address else {}
-        ledger.branch, ledger.origin, ledger.shared = address, origin, {}
+        # The branch may be new, or put back from an old copy, so only its past can tell.
         if self.tip is None:
             return []
         blobs = {name: remote.blob_of(self._read(name) or b"") for name in sorted(only_ours)}

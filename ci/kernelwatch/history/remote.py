@@ -74,7 +74,7 @@ class RemoteBranch:
         is_full = tip and self.depth and self.has_commits(tip, self.depth)
         parent = ("-p", tip) if tip and not is_full else ()
         if tip and is_full:
-            subject += f"\n\n{_CONTINUES}: {self.origin(tip)}"
+            subject += f"\n\n{_CONTINUES}: {self.origins(tip)[0]}"
         commit = git("commit-tree", tree, *parent, "-m", subject, env=_IDENTITY)
         # A pre-push hook checks code, and there is none here.
         flags = ["--no-verify", "--no-follow-tags"]
@@ -84,12 +84,12 @@ class RemoteBranch:
         self._keep(commit)
         return commit
 
-    def origin(self, tip: str) -> str:
-        """The branch's first commit. A squash keeps it, and a branch begun again has another."""
+    def origins(self, tip: str) -> list[str]:
+        """The branch's first commit, and then its latest squash if it has had one."""
         form = f"--format=%(trailers:key={_CONTINUES},valueonly)%H"
         return self.repository.git(
             "log", "--no-show-signature", "--max-parents=0", form, tip, "--"
-        ).split()[0]
+        ).split()
 
     def has_commits(self, tip: str, count: int) -> bool:
         return int(self.repository.git("rev-list", "--count", f"--max-count={count}", tip)) == count

@@ -91,6 +91,15 @@ def test_a_branch_that_was_begun_again_gets_the_old_records_back(team, depth, ke
     assert len(team.files()) == 4
 
 
+def test_a_branch_that_was_put_back_from_an_old_copy_gets_the_later_records_back(team):
+    old = team.git("rev-parse", "history")
+    later = team.writer.add(2, timing(3.0))
+    team.writer.branch.push()
+    team.git("update-ref", "refs/heads/history", old)
+    team.writer.branch.push()
+    assert (later.is_file(), len(team.files())) == (True, 3)
+
+
 def test_a_removal_outlasts_the_squashes_that_hide_it(team):
     team.edit({team.names[0]: None})
     other = team.clone("other")
