@@ -11,7 +11,7 @@ from kernelwatch.config.rules import HOST_THRESHOLD, earlier_name, rules_for
 from kernelwatch.errors import UserError
 from kernelwatch.formats.common import UNKNOWN_MACHINE
 from kernelwatch.formats.result_files import with_hints
-from kernelwatch.formats.tables.columns import Hints
+from kernelwatch.formats.tables.columns import REMEDY, Hints
 from kernelwatch.formats.tables.keys import agree_on_keys
 from kernelwatch.history.lookup import Stored
 from kernelwatch.records.renames import earlier_names
@@ -78,11 +78,12 @@ def compare_stored(
             "Leave them out. -b chooses among the cases.",
         )
     notices = [*base.notices, *(notice for notice in head.notices if notice not in base.notices)]
+    changes: dict[str, str] = {}
     if base.keyed and head.keyed:
         are_lists = base.records is not base.keyed and head.records is not head.keyed
-        (old, new), doubts = agree_on_keys(base.keyed, head.keyed, are_lists=are_lists)
+        (old, new), changes = agree_on_keys(base.keyed, head.keyed, are_lists=are_lists)
         base, head = replace(base, records=old), replace(head, records=new)
-        notices += doubts
+        notices += [Notice(message=change, remedy=REMEDY) for change in changes.values()][:1]
     base_tracks, head_tracks = _tracks(base, hints), _tracks(head, hints)
     pairs = _pair(base_tracks, head_tracks)
     paired = {id(track) for pair in pairs for track in pair}
@@ -101,6 +102,8 @@ def compare_stored(
                 undirected.add(id(case))
             if was.gpu and now.gpu and was.gpu != now.gpu:
                 doubt(case, f"It was measured on {was.gpu} on base, and on {now.gpu} on head.")
+            if case.name in changes:
+                doubt(case, changes[case.name])
             if len(pairs) > 1:
                 case.params = {**case.params, "measured on": now.name}
             cases.append(case)

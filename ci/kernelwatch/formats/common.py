@@ -81,21 +81,16 @@ def told_apart(found: Sequence[tuple[Result, dict[str, str]]]) -> list[Result]:
     ]
 
 
-def numbered(results: Iterable[Result]) -> list[Result]:
+def record_of(source: str, results: list[Result], gpus: Iterable[str | None] = ()) -> Record:
     """Namesakes may be different work, so they are numbered from the second on, and not pooled."""
+    gpu = ", ".join(sorted(filter(None, gpus)))
+    record = Record(format=1, source=source, hardware=gpu or UNKNOWN_MACHINE)
+    record.device = Device(kind="gpu", name=gpu) if gpu else None
     seen: Counter[str] = Counter()
-    found = []
     for result in results:
         seen[label := result.label] += 1
         more = {"repeat": f"#{seen[label]}"} if seen[label] > 1 else {}
-        found.append(replace(result, params=result.params | more))
-    return found
-
-
-def record_of(source: str, results: list[Result], gpus: Iterable[str | None] = ()) -> Record:
-    gpu = ", ".join(sorted(filter(None, gpus)))
-    record = Record(format=1, source=source, hardware=gpu or UNKNOWN_MACHINE)
-    record.results, record.device = numbered(results), Device(kind="gpu", name=gpu) if gpu else None
+        record.results.append(replace(result, params=result.params | more))
     return record
 
 

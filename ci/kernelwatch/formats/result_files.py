@@ -50,6 +50,7 @@ _BY_KEYS = (
 )
 # With --key or --value, the files of the next two lists are read as any other table.
 _JSON_TOOLS = {
+    "nsys": nsys,
     "pyperf": pyperf,
     "hyperfine": hyperfine,
     "tritonbench": tritonbench,
@@ -125,6 +126,8 @@ def _parse(path: Path, text: str, start: int) -> Any:
         documents = without_surrogates(documents, text.encode(errors="replace"))
     if len(documents) == 1:
         return documents[0]
+    if all(nsys.is_json(raw) or pytorch_records.is_json(raw) for raw in documents):
+        return [entry for raw in documents for entry in entries(raw)]
     if not all(isinstance(raw, dict) and not raw.keys() & _OF_A_RUN for raw in documents):
         raise UnreadableFile(path, "it holds more than one JSON document", "Give each run a file.")
     return documents
@@ -144,9 +147,6 @@ def _read_json(path: Path, raw: Any, hints: Hints) -> ResultFile:
         if reader.is_json(raw):
             with laid_out_by(tool, path):
                 return ResultFile([checked(r) for r in reader.read_json(raw)], is_table=True)
-    if (rows := entries(raw)) and nsys.is_header([heading.lower() for heading in rows[0]]):
-        with laid_out_by("nsys", path):
-            return ResultFile(nsys.read([[{h: str(c) for h, c in row.items()} for row in rows]]))
     if {"schema", "cases"} <= keys:
         remedy = "`kernelwatch merge` makes its reports again."
         raise UnreadableFile(path, "it is a comparison, not one run's results", remedy)

@@ -14,6 +14,7 @@ from kernelwatch_reports.comparison import Device, Failure, Work, case_label
 
 FORMAT = 1
 OWN_SOURCE = "kernelwatch"
+NOISE_OF_AN_ERROR = 1.5  # as a threshold: other inputs may double the largest error
 
 
 class Result(Struct, kw_only=True, omit_defaults=True, gc=False):

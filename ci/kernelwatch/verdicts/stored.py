@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from kernelwatch.config import Settings
 from kernelwatch.config.rules import Rules
-from kernelwatch.records.result import OWN_SOURCE, Record, Result
+from kernelwatch.records.result import NOISE_OF_AN_ERROR, OWN_SOURCE, Record, Result
 from kernelwatch.records.units import has_direction
 from kernelwatch.verdicts import ladder
 from kernelwatch.verdicts.estimate import estimate_shift
@@ -45,11 +45,9 @@ def case_of(base: Result | None, head: Result | None, rules: Rules, *, from_tabl
         case.reason = f"Its value is the {was} on base and the {now} on head."
     else:
         _judge(case, base, head, rules.threshold("host"))
-        if (
-            base.calls
-            and head.calls
-            and head.calls / base.calls * min(case.ratio or 1, 1) > _MORE_CALLS
-        ):
+        if case.unit in ("error", "dB", "accuracy", "loss") and head.higher_is_better is not None:
+            _judge_accuracy(case, base.value or 0.0, head.value or 0.0)
+        if base.calls and (head.calls or 0) / base.calls * min(case.ratio or 1, 1) > _MORE_CALLS:
             doubt(case, f"It ran {base.calls:,} times on base and {head.calls:,} on head.")
     return case
 
@@ -117,6 +115,26 @@ def _judge(case: Case, base: Result, head: Result, threshold: float) -> None:
         case.reason = "The middle halves of the two sides' samples overlap."
     else:
         case.verdict = "faster" if (now > was) == case.higher_is_better else "slower"
+
+
+def _judge_accuracy(case: Case, was: float, now: float) -> None:
+    """By the growth of the error: a cosine that falls from 0.9999 to 0.99 is much worse."""
+    top = 100 if max(was, now) > 1.001 else 1
+    growth = {  # what is added to both sides is rounding
+        "error": (abs(now) + 1e-6 * (not was)) / (abs(was) or 1e-6),
+        "dB": 10 ** min((was - now) / 20, 99),
+        "accuracy": (max(top - now, 0) + top / 1e4) / (max(top - was, 0) + top / 1e4),
+    }.get(case.unit or "", 1)
+    most = 1 + (case.threshold or 0 if case.unit == "error" else NOISE_OF_AN_ERROR)
+    is_score = case.unit in ("accuracy", "loss")  # a model's, of which a few percent count too
+    if growth >= most and case.verdict != "inconclusive":
+        case.verdict = "slower"
+        case.notes += [f"Its error grew {growth:.3g} times."] * (case.unit != "error")
+    elif growth < most and not is_score:
+        case.verdict, case.reason = "faster" if growth * most <= 1 else "unchanged", None
+    fall = (was - now if case.higher_is_better else now - was) / (abs(was) or 1)
+    if case.verdict == "unchanged" and (growth >= 1.25 or (is_score and fall >= 0.01)):
+        doubt(case, "It is less exact, but by no more than other inputs might make it.")
 
 
 def _interval(base: Result, head: Result, ratio: float | None) -> tuple[float, float] | None:

@@ -105,10 +105,14 @@ def warned(comparison):
         ("name,value (score)\na,1\ntotal,2", "score", {"a": 1, "total": 2}),
         ('tile,ms,seq_len\n"64,64",1,1.024e3', "seconds", {"ms(64,64, 1024)": 1e-3}),
         ("N;ms\n1.024,000;1,5", "seconds", {"ms(1024)": 1.5e-3}),
-        ("name,value,GB/s,time\na,1,9,12:00\na,3,9,13:00", None, {"a": 2}),
+        ("name,value,time\na,1,12:00\na,3,13:00", None, {"a": 2}),
+        ("op,N,time\n,-,[us]\na,8,2", "seconds", {"a(8)": 2e-6}),
+        ("op,ms,max_len\na,1,8\na,2,9", "seconds", {"a(8)": 1e-3, "a(9)": 2e-3}),
         # JSON
         ('[{"name": "a", "unit": "us", "value": 100, "extra": "x"}]', "seconds", {"a": 1e-4}),
-        ('[["a", 100, "us"]]', "seconds", {"a": 1e-4}),
+        ('[{"name": "a", "value": [1, 2, 9], "unit": "us"}]', "seconds", {"a": 2e-6}),
+        ('{"name": "a", "samples_ms": [10, 10]}', "seconds", {"a(samples)": 0.01}),
+        ('{"name": "a", "latency": {"mean": 2, "unit": "ms"}}', "seconds", {"a": 2e-3}),
         ('Warming up\n[\n {"name": "a", "value": "100 us"}\n]\nDone', "seconds", {"a": 1e-4}),
         (
             '{"gpu": "H100", "results": [{"shape": [1, 2], "ours_s": 0.5}]}',
@@ -158,6 +162,16 @@ def test_a_long_table_gives_a_record_for_each_gpu(read):
     [
         ("kernel,time (ms),result\na,1,4096", "any of 'result' and 'time (ms)'"),
         ("kernel,value,time\na,1,4096", "any of 'value' and 'time'"),
+        ("name,result,cycles\na,42,100", "any of 'result' and 'cycles'"),
+        ("name,value,latency_ms\na,42,1", "any of 'value' and 'latency_ms'"),
+        ("op,peak_mb,ours\na,10,1.5", "any of 'peak_mb' and 'ours'"),
+        ("op,avg_seq_len,ours\na,10,1.5", "any of 'avg_seq_len' and 'ours'"),
+        ("op,id,ms\na,1,1\na,2,2", "with another 'id'"),
+        ("op,run,ms\na,cold,1\na,warm,2", "with another 'run'"),
+        ("op,status,ms\na,cold,1\na,warm,2", "with another 'status'"),
+        ("op,ms,min_k\na,1,1\na,2,2", "with another 'min_k'"),
+        (",N,ms\n0,8,1\n1,8,2", "no key tells line 3 from line 2"),
+        ("N,ms\n8,1\n# backward\nN,ms\n8,2", "no key tells line 5 from line 2"),
         ("M,N,Ours\n1,2,3", "unclear which columns are the figures"),
         ("N,dropout,Ours\n8,0.1,1.5\n8,0.5,2.5", "no key tells line 3 from line 2"),
         ("N,Ours,regs\n8,1.5,32", "unclear which columns are the figures"),
@@ -215,7 +229,8 @@ def test_a_flag_must_name_one_column(read, hints, cause):
     ("text", "hints", "said"),
     [
         ("kernel,time (ms),backward (ms)\na,1,2", {}, "and not from 'backward (ms)'"),
-        ("kernel,id,time\na,1,1\na,2,50\na,3,900", {}, "up to 900 times apart"),
+        ("op,ref_ms,ours,n_calls\na,1,2,3", {}, "and not from 'ours'."),
+        ("kernel,run,time\na,1,1\na,2,50\na,3,900", {}, "up to 900 times apart"),
         ("M,N,ms\n1,2,3\n1,4,3", {"keys": ["M"]}, "line 3 repeats '1' with another 'N'"),
     ],
 )
@@ -230,6 +245,7 @@ def test_what_is_left_out_or_pooled_in_doubt_is_said(read, text, hints, said):
         "kernel,time (s),std (ms)\na,100,40000",
         "kernel,mean_s,stddev_s\na,100.0001,40",
         "N,Ours (s),Ours std (s),GB/s,std\n8,100,40,5,1",
+        "N,s,std,GB/s,std\n8,100.0001,40,5,1",
         "sd,name,unit,value\n40,a,s,100",
         "N,time_s,time_s_std\n8,100,40",
         "N,GPU Time (sec),Noise\n8,100,0.4",
@@ -324,6 +340,8 @@ def test_a_figure_that_was_taken_for_a_key_hides_no_change(compare):
     listed = compare("kernel,N,time\na,8,1", "kernel,N,time\na,9,2")
     assert verdicts(listed) == {"a": "slower"}
     assert "'N' is '8' on base and '9' on head" in warned(listed)
+    moved = (f"name,device,time\na,{device},1\nb,X,1" for device in "XY")
+    assert verdicts(compare(*moved)) == {"a": "inconclusive", "b": "unchanged"}
 
 
 @pytest.mark.parametrize(
@@ -334,6 +352,17 @@ def test_a_figure_that_was_taken_for_a_key_hides_no_change(compare):
         ("mismatches (%)", "0.1", "7", "slower"),
         ("rel_diff", "0.001", "nan", "broken"),
         ("cos_sim", "0.999", "0.7", "slower"),
+        ("cos_sim", "0.9999", "0.999", "slower"),
+        ("accuracy (%)", "99.9", "96", "slower"),
+        ("psnr", "60", "51", "slower"),
+        ("maxAbsErr", "1e-15", "1e-7", "slower"),
+        ("max_diff", "-0.001", "-0.5", "slower"),
+        ("kl_div", "0.01", "0.5", "slower"),
+        ("rel_l2", "0.01", "0.03", "slower"),
+        ("loss", "2.0", "2.2", "slower"),
+        ("status", "ok", "wrong result", "broken"),
+        ("check", "PASS", "MISMATCH", "broken"),
+        ("accuracy", "pass", "fail_accuracy", "wrong"),
         ("accuracy", "1", "0", "wrong"),
         ("correct", "True", "False", "wrong"),
         ("check", "PASS", "FAIL", "broken"),
@@ -349,6 +378,27 @@ def test_a_gain_in_speed_does_not_excuse_a_loss_of_accuracy(
     assert not findings.blocking(compare(head, table.format(heading, was, 1)))
 
 
+@pytest.mark.parametrize(
+    ("heading", "was", "now", "verdict"),
+    [
+        ("max_err", 1e-7, 1.1e-7, "unchanged"),
+        ("max_err", 1e-7, 0.5e-7, "unchanged"),
+        ("max_err", 0, 1e-7, "unchanged"),
+        ("cos_sim", 0.9999999, 0.9999995, "unchanged"),
+        ("cos_sim", 1.0000001, 0.9999999, "unchanged"),
+        ("snr", 20, 18.5, "unchanged"),
+        ("max_err", 2**-7, 2**-6, "inconclusive"),  # one more step of bf16
+        ("rmse", 0.01, 0.014, "inconclusive"),
+        ("accuracy", 0.8, 0.77, "inconclusive"),
+        ("ppl", 6, 6.25, "inconclusive"),
+        ("max_err", 1e-3, 1e-5, "faster"),
+    ],
+)
+def test_noise_in_an_error_is_cleared_and_a_small_loss_is_not(compare, heading, was, now, verdict):
+    comparison = compare(*(f"op,ms,{heading}\na,1,{value}" for value in (was, now)))
+    assert verdicts(comparison) == {"a": "unchanged", f"a({heading})": verdict}
+
+
 def test_an_error_that_value_leaves_out_is_shown_and_does_not_block(compare):
     comparison = compare("op,ms,err\na,1,0.1", "op,ms,err\na,1,0.9", values=["ms"])
     assert verdicts(comparison) == {"a": "unchanged", "a(err)": "slower"}
@@ -361,6 +411,7 @@ def test_a_mean_is_compared_only_with_a_mean(compare):
     assert (case.verdict, case.base.value) == ("unchanged", 0.12)
     (case,) = compare("op,median_ms\na,100", mean).cases
     assert (case.verdict, "the median on base" in case.reason) == ("inconclusive", True)
+    assert verdicts(compare("op,p99_ms\na,1", "op,p50_ms\na,1")) == {"a": "inconclusive"}
 
 
 @pytest.mark.parametrize(
@@ -375,8 +426,11 @@ def test_rows_from_another_gpu_are_never_cleared(compare, table):
     assert of_b(table.rpartition("\n")[0]) == ["removed"]
 
 
-def test_the_gpu_above_a_list_of_results_is_theirs(compare):
-    sides = ({"gpu": gpu, "results": [{"n": 1, "ms": 1}]} for gpu in "XY")
+@pytest.mark.parametrize(
+    "field", ['"gpu": "@"', '"device": "@"', '"env": {"device": "cuda:0", "gpu": {"name": "@"}}']
+)
+def test_the_gpu_above_a_list_of_results_is_theirs(compare, field):
+    sides = (f'{{{field.replace("@", gpu)}, "results": [{{"n": 1, "ms": 1}}]}}' for gpu in "XY")
     assert verdicts(compare(*sides)) == {"ms(1)": "inconclusive"}
 
 

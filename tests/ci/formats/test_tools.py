@@ -39,6 +39,21 @@ def nsys_json(x):
     return [{"Time(%)": 100, "Total Time": 1, "Instances": 2, "Average": 3e4 * x, "Name": "k"}]
 
 
+def nsys_reports(x):
+    calls = [{"Time (%)": 100, "Total Time (ns)": 1, "Num Calls": 1, "Avg (ns)": x, "Name": "c"}]
+    return f"Processing [a.sqlite]\n{json.dumps(calls)}\n\nProcessing\n{json.dumps(nsys_json(x))}"
+
+
+def nsys_ranges(x):
+    header = "Range,Total Proj Time (ns),Total Range Time (ns),Range Instances,Proj Avg (ns)"
+    return f"{header}\n:step,{6000 * x},50,2,{3000 * x}\n"
+
+
+def nsys_of_many_sizes(x):
+    header = "Time (%),Total Time (ns),Instances,Avg (ns),StdDev (ns),Name"
+    return f"{header}\n100,1,400,{3000 * x},{2900 * x},k\n"
+
+
 def nsys_trace(x):
     row = "0,{},1,{},1,1,NVIDIA H100 (0),k\n"
     rows = row.format(3000 * x, 8) + row.format(9e6, 4096) * 3
@@ -54,6 +69,11 @@ def ncu_details(x, mark=","):
         + "".join(f'"0","k","({x}, 1, 1)","9.0","{n}","{u}","{v}",\n' for n, u, v in rows)
         + '"0","k","(1, 1, 1)","9.0","","","","SOLBottleneck"\n'
     )
+
+
+def ncu_summary(x):
+    header = '"Kernel Name","Invocations","Metric Name","Metric Unit","Minimum","Average"'
+    return f'{header}\n"k","4","Duration (gpu__time_duration.sum)","us","1.00","{1.5 * x:.2f}"\n'
 
 
 def ncu_raw(x):
@@ -93,6 +113,14 @@ def tritonbench_csv(x, accuracy=1.0, eager="0.5;9.1"):
     return (
         "(M, N);hw_roofline;eager-latency;eager-tflops;my-op-latency;my-op-speedup;my-op-accuracy\n"
         f"(8, 16);989;{eager};{0.25 * x};{2 / x};{accuracy}\naverage;989;;9.1;;2.0;1.0\n"
+    )
+
+
+def tritonbench_rates(x):
+    return (
+        f"  x_val           ours-gbps\n-------  ------------------\n"
+        f"   4096  ({6 // x}.0, 1.25, 22.125)\n"
+        "average\n[tritonbench] Output result csv to a.csv\n"
     )
 
 
@@ -165,6 +193,25 @@ TOOLS = [
     (lambda x: nsys_columns(x).replace("Name", "\x1b[1mName\x1b[0m"), "my gemm", 30e-6, 1),
     (lambda x: hyperfine_csv(x) + f"Total,9,0.01,{x},1,1,1,9", "make -j2", 1.5, 1),
     (nsys_json, "k", 30e-6, 1),
+    (nsys_reports, "k", 30e-6, 1),
+    (nsys_ranges, ":step", 3e-6, 1),
+    (nsys_of_many_sizes, "k", 3e-6, 1),
+    (lambda x: hyperfine_csv(x).replace("\n", "\n,s,s,s,-,-,s,s\n", 1), "make -j2", 1.5, 1),
+    (
+        lambda x: tritonbench_csv(x).replace("\n", "\n;-;ms\n", 1),
+        "my-op((8, 16), latency)",
+        25e-5,
+        2,
+    ),
+    (tritonbench_rates, "ours(4096, gbps)", 6e9, 1),
+    (lambda x: {"tritonbench_a[x_8-b]_gbps": [6 / x, 1, 9]}, "a.b(8, gbps)", 6e9, 1),
+    (
+        lambda x: f"{json.dumps(record('a_ms', [x]))}\n{json.dumps([record('b', [1])])}",
+        "k(a_ms)",
+        1e-3,
+        2,
+    ),
+    (ncu_summary, "k", 1.5e-6, 1),
     (nsys_trace, "k(8x1x1)", 3e-6, 2),
     (ncu_details, "k", 50.2e-6, 1),
     (lambda x: ncu_details(x, mark="."), "k", 50.2e-6, 1),
@@ -222,6 +269,18 @@ def test_a_profile_from_another_gpu_clears_nothing(compare):
     comparison = compare(ncu_details(2), ncu_details(1).replace('"9.0"', '"10.0"'))
     assert changes(comparison) == {"k": "inconclusive"}
     assert findings.of(comparison)[0].harm
+
+
+def test_vllms_metadata_tells_runs_and_gpus_apart(compare):
+    runs = [vllm_serve(x) | {"deployment": name, "gpu": "X"} for x, name in ((1, "a"), (3, "b"))]
+    assert not changes(compare(runs, runs[::-1]))
+    assert set(changes(compare(runs[0], runs[0] | {"gpu": "Y"})).values()) == {"inconclusive"}
+
+
+def test_kernels_whose_names_were_cut_alike_stay_paired_when_they_change_places(compare):
+    header = "Time (%),Total Time (ns),Instances,Avg (ns),Name"
+    rows = "50,900,1,900,k…", "50,900,9,100,k…"
+    assert not changes(compare("\n".join([header, *rows]), "\n".join([header, *rows[::-1]])))
 
 
 def test_ncu_without_times_says_which_metric_to_add(compare):

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from kernelwatch.formats.common import UNKNOWN_MACHINE, ResultFile
 from kernelwatch.formats.reading import UnreadableFile, check_count
-from kernelwatch.formats.tables.columns import Hints, ask, quoted
+from kernelwatch.formats.tables.columns import Hints, ask, named, quoted
 from kernelwatch.formats.tables.figures import ValueColumn
 from kernelwatch.formats.tables.grid import Grid
 from kernelwatch.formats.tables.keys import FIGURE, with_only
@@ -36,23 +36,24 @@ def read_table(grid: Grid, hints: Hints) -> ResultFile:
     for row, case in enumerate(zip(*firsts, *keys.values(), strict=True)):
         cases.setdefault(case, []).append(row)
     check_count(grid.path, len(cases) * len(layout.values))
-    columns = [ValueColumn(grid, layout, value) for value in layout.values]
-    notices = [*_check_samples(grid, layout, cases, columns[0].numbers, hints)]
+    columns = {column: ValueColumn(grid, layout, column) for column in layout.values}
+    notices = [*_check_samples(grid, layout, cases, next(iter(columns.values())).numbers, hints)]
     if layout.left_out:
-        read, unread = quoted([value.column for value in layout.values]), quoted(layout.left_out)
+        read, unread = quoted([*columns]), quoted(layout.left_out)
         message = f"The table's figures were taken from {read}, and not from {unread}."
         notices.append(Notice(message=message, remedy="Name the columns to read with --value."))
+    # Accuracy is shown even where --value leaves it out, but it then does not block.
+    chosen = named(grid, [*columns], hints.values) or columns
     by_hardware: dict[str, list[Result]] = {}
     for (hardware, name, *cells), rows in cases.items():
-        for value, column in zip(layout.values, columns, strict=True):
-            if value.column.role == "quality" and not any(value.column.cells[r] for r in rows):
+        for column, title in layout.values.items():
+            if column.role == "quality" and not any(column.cells[row] for row in rows):
                 continue  # the reference has none
-            params, heading = dict(zip(keys, cells, strict=True)), value.column.heading
-            params |= {FIGURE: value.title} if name and value.title else {}
-            result = column.result(
-                rows, name or value.title or heading.title or heading.text, params
-            )
-            result.advisory = value.is_advisory or None
+            params = dict(zip(keys, cells, strict=True))
+            params |= {FIGURE: title} if name and title else {}
+            called = name or title or column.heading.title or column.heading.text
+            result = columns[column].result(rows, called, params)
+            result.advisory = column not in chosen or None
             by_hardware.setdefault(hardware or UNKNOWN_MACHINE, []).append(result)
     records = [_record(grid, hardware, results) for hardware, results in by_hardware.items()]
     if layout.is_list and len({name for _, name, *_ in cases}) == len(cases):
@@ -79,7 +80,7 @@ def _without_footer(grid: Grid) -> Grid:
 
 
 def _check_rows(grid: Grid, layout: Layout) -> None:
-    needed = [layout.unit, *(v.column for v in layout.values if v.column.role != "quality")]
+    needed = [layout.unit, *(column for column in layout.values if column.role != "quality")]
     last = max((column.index for column in needed if column), default=0)
     for place, cells, written in grid.rows:
         if written <= last:
@@ -96,7 +97,6 @@ def _check_samples(
     grid: Grid, layout: Layout, cases: _Cases, numbers: list[float | None], hints: Hints
 ) -> Iterator[Notice]:
     """The median of a kernel's times at several shapes would hide a change in most of them."""
-    is_counted = layout.name or layout.is_counted or hints.keys
     doubt = None
     for (_, *words), rows in cases.items():
         if len(rows) == 1:
@@ -109,7 +109,7 @@ def _check_samples(
                 if not hints.keys:
                     raise ask(grid, problem)
                 doubt = doubt or problem
-        if not is_counted:
+        if not layout.is_counted:
             first, second = (grid.rows[row].place for row in rows[:2])
             raise ask(grid, f"no key tells {second} from {first}")
         found = [n for row in rows if (n := numbers[row]) and n > 0]

@@ -3,7 +3,7 @@
 import re
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from kernelwatch.formats.reading import UnreadableFile
@@ -15,16 +15,14 @@ from kernelwatch_reports.render.formatting import clip, join_words
 
 REMEDY = "Name the columns that tell cases apart with --key, and the figures with --value."
 _COUNTERS = r"(run|rep|repeat|repetition|trial|iter|iteration|round|sample)"
-# By a heading, or its last part where objects were nested, whatever the cells hold.
-_ROLES = {
-    "counter": rf"|id|index|unnamed_\d+|seed|date_?(time)?|time_?stamp|{_COUNTERS}(_(id|no))?",
-    "outcome": "status|skipped|error_(message|msg|occurred)",
-    "remark": r"notes?|comments?|extra|host(_?name)?|machine|node|user|branch|driver"
-    r"|(\w+_)?(commit|sha|version)",
-}
+_COUNTER = re.compile(rf"seed|date_?(time)?|time_?stamp|{_COUNTERS}(_(id|no))?")
+_REMARK = re.compile(
+    r"id|status|notes?|comments?|extra|host(_?name)?|machine|node|user|branch|driver"
+    r"|(\w+_)?(commit|sha|version)"
+)
 _SHARE = re.compile(r"%|percent(?!ile)|(\b|_)(pct|share)(\b|_)")
-_VERDICT = re.compile("pass(ed)?|ok|fail(ed)?", re.IGNORECASE)
-_FLAG = re.compile("true|false|yes|no", re.IGNORECASE)
+FAILED = re.compile(r"(?i)fail|^error|\boom|time[d _]*out|crash|wrong|mismatch|in(correct|valid)")
+_COUNT = re.compile(r"(n|num|no)_\w+|(\w+_)?(count|calls|instances|launches|loops)")
 MEMORY = re.compile("mem|peak|alloc|rss|vram")
 _SIZE = re.compile(".*(size|bytes|length|data|input|message|payload).*")
 
@@ -44,6 +42,7 @@ class Column:
     index: int
     heading: Heading
     cells: list[str]
+    spread: "dict[str | int, Column]" = field(default_factory=dict)  # a figure's, by statistic
 
     @cached_property
     def figures(self) -> list[tuple[str, str]]:
@@ -52,9 +51,17 @@ class Column:
         found = [figure for cell in written if (figure := split_figure(cell))]
         return found if 2 * len(found) >= len(written) else []
 
+    @cached_property
+    def unit(self) -> str:
+        return self.heading.unit or next((unit for _, unit in self.figures if unit), "")
+
     @property
     def is_text(self) -> bool:
         return not self.figures and not all(map(NO_FIGURE.fullmatch, self.cells))
+
+    @property
+    def may_be_figure(self) -> bool:
+        return bool(self.figures) and not _COUNT.fullmatch(self.heading.word)
 
     @cached_property
     def has_fractions(self) -> bool:
@@ -65,30 +72,29 @@ class Column:
         """What is plain from this column alone."""
         heading, written = self.heading, [cell for cell in self.cells if cell]
         word = parse_heading(re.sub(r"^(\w+\.)+(?=[^\W\d])", "", heading.text)).word
-        role = next((r for r, words in _ROLES.items() if re.fullmatch(words, word)), None)
-        if role and not heading.unit:
-            return role
+        if re.fullmatch(r"|index|unnamed_\d+", word):  # pandas numbers all rows, samples or not
+            return "remark" if self.is_text else "index"
+        if not heading.unit and _COUNTER.fullmatch(word):  # "cold" and "warm" number nothing
+            return "counter" if all(re.search(r"\d", cell) for cell in written) else "remark"
         if heading.quality and self.figures and not self.kind:
             return "quality"
-        is_flag = word == "error" or all(_FLAG.fullmatch(cell) for cell in written)
-        is_verdict = written and word != "value" and all(map(_VERDICT.fullmatch, written))
-        if not self.kind and (is_verdict or (heading.quality and is_flag)):
+        if not self.kind and _is_outcome(word, heading, written):
             return "outcome"
+        if not heading.unit and _REMARK.fullmatch(word):
+            return "remark"
         if self.is_text:
             is_date = all(re.search(r"\d[-/:.]\d", cell) for cell in written)
             if is_date and word.endswith(("time", "_at", "_date")):
                 return "counter"
             return "hardware" if HARDWARE.fullmatch(word) else "unknown"
-        text = " ".join([heading.text.lower(), *{unit for _, unit in self.figures}])
-        is_share = not heading.statistic and _SHARE.search(text)
-        is_count = re.fullmatch(f"{_COUNTERS}s", word) and not self.has_fractions
+        is_share = not heading.statistic and _SHARE.search(f"{heading.text.lower()} {self.unit}")
+        is_count = re.fullmatch(f"{_COUNTERS}s", word) and not (self.has_fractions or self.kind)
         return "remark" if is_share or is_count else "unknown"
 
     @cached_property
     def kind(self) -> str | None:
         """What its heading or its cells say that it measures."""
-        heading = self.heading
-        unit = heading.unit or next((unit for _, unit in self.figures if unit), "")
+        heading, unit = self.heading, self.unit
         if self.is_text or unit == "%":
             return None
         if units.canonical(unit)[0] == "bytes":
@@ -98,6 +104,15 @@ class Column:
         return kind_of(heading, "" if is_block_s else unit)
 
 
+def _is_outcome(word: str, heading: Heading, cells: list[str]) -> bool:
+    if word == "status":  # "cold" and "warm" are no outcomes
+        return any(FAILED.search(cell) or "skip" in cell.lower() for cell in cells)
+    flags = r"pass(ed)?|ok|fail(ed|_\w+)?|wrong|mismatch"
+    flags += "|true|false|yes|no" * bool(heading.quality)
+    is_flag = cells and word != "value" and all(re.fullmatch(flags, c.lower()) for c in cells)
+    return bool(is_flag or re.fullmatch("skipped|error(_message|_msg|_occurred)?", word))
+
+
 def kind_of(heading: Heading, unit: str) -> str | None:
     if re.search("speed_?up", heading.word) or unit in ("x", "×"):
         return "speedup"
@@ -105,22 +120,14 @@ def kind_of(heading: Heading, unit: str) -> str | None:
         return "rate" if units.higher_is_better(unit) else "time"
     if {"throughput", "bandwidth"} & set(heading.word.split("_")):
         return "rate"
-    is_time = re.search(r"(times?|timings|latency|latencies|duration)$", heading.stem.lower())
-    return "time" if is_time else None
+    return (
+        "time" if re.search(r"(?i)(tim(e|ing)s?|latenc(y|ies)|duration)$", heading.stem) else None
+    )
 
 
 def ask(grid: Grid, problem: str) -> UnreadableFile:
     listed = ", ".join(shlex.quote(clip(text, 60)) for text in grid.headings[:40] if text)
     return UnreadableFile(grid.path, problem, f"{REMEDY} Its columns are {listed}.")
-
-
-def titled(grid: Grid, columns: list[Column], words: Sequence[str]) -> Column | None:
-    for word in words:
-        if found := [column for column in columns if column.heading.bare_word == word]:
-            if len(found) > 1:
-                raise ask(grid, f"it has two columns headed {word}")
-            return found[0]
-    return None
 
 
 def matching(headings: list[Heading], name: str) -> list[list[int]]:

@@ -7,19 +7,18 @@ from dataclasses import replace
 
 from kernelwatch.formats import common
 from kernelwatch.formats.reading import UnreadableFile
-from kernelwatch.formats.tables.columns import Column, kind_of
+from kernelwatch.formats.tables.columns import FAILED, Column, kind_of
 from kernelwatch.formats.tables.grid import Grid
 from kernelwatch.formats.tables.headings import CENTRES, Heading
-from kernelwatch.formats.tables.layout import Layout, Value
+from kernelwatch.formats.tables.layout import Layout
 from kernelwatch.formats.tables.numbers import NO_FIGURE, BadNumber, parse_column, split_figure
 from kernelwatch.records import units
-from kernelwatch.records.result import Result
+from kernelwatch.records.result import NOISE_OF_AN_ERROR, Result
 from kernelwatch_reports.comparison import Failure
 from kernelwatch_reports.render.formatting import clip
 
 _DEVIATION_SIGN = re.compile(r"^(±|\+/?-|std\w*:?)\s*", re.IGNORECASE)
-_FAILED = re.compile("fail(ed|ure)?|error|oom|time ?out|crash(ed)?")
-_NO_ERROR = re.compile("|no(ne)?|false|0|ok|pass(ed)?|null|-|n/a")
+_NO_ERROR = ("", "no", "none", "false", "0", "ok", "pass", "passed", "null", "-", "n/a")
 
 
 def named_figure(
@@ -29,8 +28,9 @@ def named_figure(
     unit = unit or heading.unit or None
     result = common.measured(name, params, samples, unit or heading.quality)
     if heading.quality and not units.is_timing(unit or ""):
-        result.higher_is_better = heading.quality == "accuracy"
-        if result.higher_is_better and result.value == 0:
+        result.higher_is_better = heading.quality in ("accuracy", "dB")
+        result.threshold = NOISE_OF_AN_ERROR if result.unit == "error" else None
+        if heading.quality == "accuracy" and result.value == 0:
             return common.wrong(result, f"Its {heading.text} is 0.")
     elif not unit and (kind := kind_of(heading, "")):
         result.higher_is_better = kind != "time"
@@ -42,18 +42,16 @@ def named_figure(
 class ValueColumn:
     """A column's figures and their spreads, in our own units. A cell without one gives None."""
 
-    def __init__(self, grid: Grid, layout: Layout, value: Value) -> None:
-        self._grid, self._outcomes, self._column = grid, layout.outcomes, value.column
+    def __init__(self, grid: Grid, layout: Layout, column: Column) -> None:
+        self._grid, self._outcomes, self._column = grid, layout.outcomes, column
         # Among several figures, a heading's own unit is more to the point than the row's.
-        has_own = value.column.role == "quality" or (value.unit and value.title)
+        has_own = column.role == "quality" or (column.heading.unit and layout.values[column])
         of_rows = layout.unit.cells if layout.unit and not has_own else [""] * len(grid.rows)
-        written = self._read(value.column.cells)
-        self._units = [
-            units.canonical(own or of_row or value.unit)
-            for (_, own), of_row in zip(written, of_rows, strict=True)
-        ]
+        written = self._read(column.cells)
+        given = (own or row for (_, own), row in zip(written, of_rows, strict=True))
+        self._units = [units.canonical(unit or column.heading.unit) for unit in given]
         self.numbers = [n and n * self._units[at][1] for at, (n, _) in enumerate(written)]
-        self._spreads = {name: self._spread(column) for name, column in value.spread.items()}
+        self._spreads = {name: self._spread(other) for name, other in column.spread.items()}
 
     def result(self, rows: list[int], name: str, params: dict[str, str]) -> Result:
         unit, heading = self._units[rows[0]][0], self._column.heading
@@ -74,9 +72,9 @@ class ValueColumn:
                 if (found := [spread[row] for row in rows if math.isfinite(spread[row])])
             }
             result.quartiles = _quartiles(result.value, stored, samples)
-            if heading.statistic in CENTRES:
-                stored[heading.statistic] = result.value
-                result.centres = {name: stored[name] for name in CENTRES if name in stored}
+            if own := heading.statistic:  # which is compared only with its like
+                result.centres = {f"p{own}" if isinstance(own, int) else own: result.value}
+                result.centres |= {name: stored[name] for name in CENTRES if name in stored}
         return result
 
     def _read(self, cells: list[str]) -> list[tuple[float | None, str]]:
@@ -98,9 +96,8 @@ class ValueColumn:
             kind, size = units.canonical(unit) if unit else self._units[at]
             if unit == "%" or heading.statistic == "noise":
                 kind, size = self._units[at][0], abs(self.numbers[at] or 0) / (100 if unit else 1)
-            found.append(
-                math.nan if amount is None or kind != self._units[at][0] else amount * size
-            )
+            is_alike = amount is not None and kind == self._units[at][0]
+            found.append((amount or 0) * size if is_alike else math.nan)
         return found
 
     def _without_figure(self, row: int) -> Result | None:
@@ -112,9 +109,8 @@ class ValueColumn:
                 return Result(name="", skipped="The table says that it was skipped.")
         for column in self._outcomes:
             said, quality = column.cells[row].lower(), column.heading.quality
-            is_wrong = quality == "accuracy" and said in ("no", "false", "fail", "failed")
-            has_error = quality == "error" and not _NO_ERROR.fullmatch(said)
-            if is_wrong or has_error or _FAILED.fullmatch(said):
+            is_wrong = quality == "accuracy" and (said in ("no", "false") or "fail" in said)
+            if is_wrong or FAILED.search(said) or (quality == "error" and said not in _NO_ERROR):
                 message = f"Its {column.heading.text} is {clip(said, 200)!r}."
                 return Result(name="", failure=Failure(message=message), wrong=is_wrong)
         if self.numbers[row] is None:

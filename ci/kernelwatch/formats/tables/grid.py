@@ -14,15 +14,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from kernelwatch.formats.reading import UnreadableFile, check_count
-from kernelwatch.formats.tables.headings import parse_heading
+from kernelwatch.formats.tables.headings import are_units, is_unit, parse_heading
 from kernelwatch.formats.tables.numbers import NO_FIGURE, readings, split_figure
 
 MAX_COLUMNS = 1000
 _MAX_CELLS = 5_000_000
 HARDWARE = re.compile("gpu|gpu_name|gpu_model|device_name|hardware")
+_SAMPLES = re.compile(r"(^value|times|timings|latencies|\bsamples)$")
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN = 50  # rows
-_WITHOUT_HEADER = ["name", "value", "unit"]
 
 
 class Row(NamedTuple):
@@ -38,10 +38,6 @@ class Grid:
     headings: list[str]
     rows: list[Row]
     usual_mark: str = "."  # the decimal mark
-    is_joined: bool = False  # several files in one, each with its header
-
-    def column(self, index: int) -> list[str]:
-        return [row.cells[index] for row in self.rows]
 
 
 _Line = tuple[int, list[str]]  # its number, and its cells
@@ -51,23 +47,26 @@ def grid_of_csv(path: Path, text: str, is_header: Callable[[list[str]], bool]) -
     """If `is_header` knows no row, the header is the widest row of words above the numbers."""
     delimiter, header_line, header = _find_header(path, text, is_header)
     rows: list[Row] = []
-    is_joined = False
     try:
         for line, cells in _lines(text, delimiter):
-            is_joined |= line > header_line and cells == header
-            if line <= header_line or cells == header or _is_remark(cells):
+            is_comment = cells[0].startswith("#") and not any(map(readings, cells[1:]))
+            if line <= header_line or cells == header or is_comment or _is_rule(cells):
                 continue
             if any(cells[len(header) :]):
-                raise UnreadableFile(
-                    path,
-                    f"line {line} has {len(cells)} fields, not {len(header)}",
-                    f"Put quotes around each name or value that holds a {delimiter!r}.",
-                )
+                problem = f"line {line} has {len(cells)} fields, not {len(header)}"
+                remedy = f"Put quotes around each name or value that holds a {delimiter!r}."
+                raise UnreadableFile(path, problem, remedy)
             padded = cells[: len(header)] + [""] * (len(header) - len(cells))
             rows.append(Row(f"line {line}", padded, len(cells)))
             _check_size(path, len(rows), len(header))
     except csv.Error as error:
         raise UnreadableFile(path, f"it is not CSV ({error})", "Check its quotes.") from None
+    if rows and are_units(rows[0].cells):
+        units = [cell.strip("()[]") for cell in rows.pop(0).cells]
+        header = [
+            f"{text} ({unit})" if is_unit(unit) and not parse_heading(text).unit else text
+            for text, unit in zip(header, units, strict=True)
+        ]
     for at in reversed(range(len(header))):  # a repeated heading is one column, unless they differ
         first = header.index(header[at])
         if first < at and all(len({r.cells[first], r.cells[at]} - {""}) < 2 for r in rows):
@@ -75,19 +74,15 @@ def grid_of_csv(path: Path, text: str, is_header: Callable[[list[str]], bool]) -
             for row in rows:
                 row.cells[first], row.cells[at] = row.cells[first] or row.cells[at], ""
     # Spreadsheets choose semicolons exactly where the comma is the decimal mark.
-    return Grid(path, "csv", header, rows, "," if delimiter == ";" else ".", is_joined)
+    return Grid(path, "csv", header, rows, "," if delimiter == ";" else ".")
 
 
 def grid_of_json(path: Path, raw: Any) -> Grid | None:
-    """Objects or [name, value, unit] in a list, objects by name, or one object."""
+    """Objects in a list, objects by name, or one object."""
     raw = _entries(raw) if isinstance(raw, dict) else raw
-    if not isinstance(raw, list):
+    if not (isinstance(raw, list) and all(isinstance(entry, dict) for entry in raw)):
         return None
     _check_size(path, len(raw), 1)
-    if all(isinstance(entry, list) and len(entry) == len(_WITHOUT_HEADER) for entry in raw):
-        raw = [dict(zip(_WITHOUT_HEADER, entry, strict=True)) for entry in raw]
-    if not all(isinstance(entry, dict) for entry in raw):
-        return None
     entries = [dict(_fields(entry)) for entry in raw]
     headings = list(dict.fromkeys(heading for entry in entries for heading in entry))
     _check_size(path, len(entries), len(headings))
@@ -98,14 +93,21 @@ def grid_of_json(path: Path, raw: Any) -> Grid | None:
     return Grid(path, "json", headings, rows)
 
 
+def gpu_in(raw: dict[str, Any]) -> str | None:
+    """The GPU that a run's object names, at any depth."""
+    fields = _fields({key: value for key, value in raw.items() if not isinstance(value, list)})
+    pattern = rf"(.*\.)?({HARDWARE.pattern}|device|gpu_type)(\.name)?"
+    found = (cell for key, cell in fields if re.fullmatch(pattern, key.lower()))
+    return next((cell for cell in found if not re.fullmatch(r"(cuda)?:?\d?", cell)), None)
+
+
 def _entries(raw: dict[str, Any]) -> list[Any]:
     if {"name", "value"} <= raw.keys():
         return [raw]
-    gpu = {key: value for key, value in raw.items() if HARDWARE.fullmatch(key)}
-    groups = {key: _objects(value) for key, value in raw.items()}
-    groups = {key: found for key, found in groups.items() if found}
+    groups = {key: found for key, value in raw.items() if (found := _objects(value))}
+    gpu = gpu_in({key: value for key, value in raw.items() if key not in groups})
     entries = [
-        gpu | ({"group": key} if len(groups) > 1 else {}) | entry
+        ({"gpu": gpu} if gpu else {}) | ({"group": key} if len(groups) > 1 else {}) | entry
         for key, found in groups.items()
         for entry in found
     ]
@@ -134,7 +136,7 @@ def _fields(entry: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]
             samples = [float(str(item)) for item in value] * (1 + (len(value) == 1))
             low, median, high = statistics.quantiles(samples, method="inclusive")
             median = median if all(map(math.isfinite, samples)) else math.nan
-            centre = "" if parse_heading(heading).unit else "_median"
+            centre = "" if heading == "value" or parse_heading(heading).unit else "_median"
             for suffix, number in ((centre, median), ("_q1", low), ("_q3", high)):
                 yield heading + suffix, repr(number)
         else:
@@ -142,10 +144,10 @@ def _fields(entry: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]
 
 
 def _are_samples(heading: str, value: Any) -> bool:
-    """Whole numbers with no unit are a shape."""
-    if not (isinstance(value, list) and value and {type(item) for item in value} <= {int, float}):
-        return False
-    return float in map(type, value) or bool(parse_heading(heading).unit)
+    """Whole numbers are a shape, unless the heading says otherwise."""
+    kinds = set(map(type, value)) if isinstance(value, list) else set()
+    is_named = kinds and (parse_heading(heading).unit or _SAMPLES.search(heading))
+    return kinds <= {int, float} and bool(is_named or float in kinds)
 
 
 def clean_cell(value: Any) -> str:
@@ -186,19 +188,13 @@ def _find_header(
     # The comma goes last, since a decimal comma splits any row into a name and a number.
     for delimiter, lines in reversed(tops.items()):
         first = [cells for _, cells in lines if not cells[0].startswith("#")][:2]
-        if first and all(map(_is_name_value_unit, first)):
-            return delimiter, 0, _WITHOUT_HEADER
+        if first and all(len(c) == 3 and readings(c[1]) and not readings(c[2]) for c in first):
+            return delimiter, 0, ["name", "value", "unit"]
     if headers := [(d, *header) for d, lines in tops.items() if (header := _top_row(lines))]:
         return max(headers, key=lambda header: _filled(header[2]))
-    raise UnreadableFile(
-        path,
-        "it is neither JSON nor a table with a row of headings above rows of numbers",
-        "Give it a header, such as name,value,unit, and put commas between its columns.",
-    )
-
-
-def _is_name_value_unit(cells: list[str]) -> bool:
-    return len(cells) == 3 and bool(readings(cells[1])) and not readings(cells[2])
+    problem = "it is neither JSON nor a table with a row of headings above rows of numbers"
+    remedy = "Give it a header, such as name,value,unit, and put commas between its columns."
+    raise UnreadableFile(path, problem, remedy)
 
 
 def _top_row(lines: list[_Line]) -> _Line | None:
@@ -209,16 +205,10 @@ def _top_row(lines: list[_Line]) -> _Line | None:
         return None
     usual = sorted(_filled(lines[at][1]) for at in with_figures)[len(with_figures) // 2]
     first = next(at for at in with_figures if _filled(lines[at][1]) >= usual)
-    words = [lines[at] for at in reversed(range(first)) if at not in with_figures]
     # A row whose figures all failed is words too, and a comment may be anything.
-    words = [
-        (line, cells) for line, cells in words if len(cells) > 1 and _filled(cells) >= usual - 1
-    ]
-    return max(words, key=lambda w: (len(set(w[1]) - {""}), not _has_gap(w[1])), default=None)
-
-
-def _has_gap(cells: list[str]) -> bool:
-    return any(map(NO_FIGURE.fullmatch, filter(None, cells)))
+    words = [lines[at] for at in reversed(range(first)) if at not in with_figures]
+    words = [row for row in words if len(row[1]) > 1 and _filled(row[1]) >= usual - 1]
+    return max(words, key=lambda w: sum(not NO_FIGURE.fullmatch(c) for c in {*w[1]}), default=None)
 
 
 def _filled(cells: list[str]) -> int:
@@ -228,7 +218,3 @@ def _filled(cells: list[str]) -> int:
 def _is_rule(cells: list[str]) -> bool:
     """Markdown's rule or fence."""
     return all(re.fullmatch(r"[-:= ]*|```\w*", cell) for cell in cells)
-
-
-def _is_remark(cells: list[str]) -> bool:
-    return _is_rule(cells) or (cells[0].startswith("#") and not any(map(readings, cells[1:])))

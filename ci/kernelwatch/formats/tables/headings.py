@@ -1,7 +1,7 @@
 """What a column's heading says: its title, its unit, and which statistic it holds."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from kernelwatch.records import units
 
@@ -24,9 +24,14 @@ _STATISTICS = {
     "max": "max|maximum|worst",
 }
 CENTRES = ("median", "mean", "min")  # in order of preference
+# Each is the unit of such a column. The first that fits a word or two of the heading counts.
 _QUALITIES = {
-    "error": re.compile("err(ors?)?|diff(erence)?|r?mse|mae|mismatch(es|ed)?|ulps?|ppl|perplexity"),
-    "accuracy": re.compile("accuracy|correct(ness)?|passed|match|allclose|cos(ine)?|(p?s|sq)nr"),
+    "error": r"(max|abs|rel)*err(ors?)?|diff(erence)?|r?mse|mae|mismatch(es|ed)?|ulps?|kl ?d(iv)?"
+    r"|(max|mean) (abs|rel)$|rel l|fail(ed|ures)",
+    "dB": "(p?s|sq)nr",
+    "loss": "loss|ppl|perplexity",
+    "accuracy": "accuracy|acc( top|$)|correct(ness)?|pass(ed| rate)|match|(all|is )close|cos(ine)?"
+    "|recall|ok|success|verified",
 }
 _PERCENTILE = re.compile(r"(?:p|q)(\d\d)\d?")
 _QUARTILES = {"q1": 25, "q3": 75}
@@ -55,27 +60,11 @@ class Heading:
 
     @property
     def quality(self) -> str | None:
-        """ "error" or "accuracy", if it says how right an output is, and has no unit of speed."""
-        words = re.findall("[a-z]+", self.text.lower())
-        if self.unit or self.statistic == "deviation" or {"time", "latency"} & set(words):
+        """Its kind, if it says how right an output is, and has no unit of speed."""
+        words = " ".join(re.findall("[a-z]+|[A-Z]+(?![a-z])|[A-Z][a-z]+", self.text)).lower()
+        if self.unit or self.statistic == "deviation" or re.search("time|latency", words):
             return None
-        words += ["accuracy"] * (words[-1:] == ["acc"])
-        return next(
-            (k for k, known in _QUALITIES.items() if any(map(known.fullmatch, words))), None
-        )
-
-
-def parse_headings(texts: list[str]) -> list[Heading]:
-    """ "y_20", "y_50" and "y_80" are percentiles, though "batch_20" alone would not be."""
-    headings = [parse_heading(text) for text in texts]
-    numbered = [re.fullmatch(r"(.+)[_ ]([1-9][0-9])", heading.title) for heading in headings]
-    found = {(match[1], int(match[2])) for match in numbered if match}
-    return [
-        replace(heading, stem=m[1], statistic="median" if m[2] == "50" else int(m[2]))
-        if m and any({(m[1], p) for p in (low, 50, 100 - low)} <= found for low in (20, 25))
-        else heading
-        for heading, m in zip(headings, numbered, strict=True)
-    ]
+        return next((k for k, w in _QUALITIES.items() if re.search(rf"\b({w})\b", words)), None)
 
 
 def parse_heading(text: str) -> Heading:
@@ -94,6 +83,11 @@ def is_unit(text: str) -> bool:
     if re.search(r"[(\[,]|\w \w", re.sub(" per ", "/", text)) or text in ("", "ops", "FLOPs"):
         return False
     return units.canonical(text)[0] == "bytes" or units.is_timing(text)
+
+
+def are_units(cells: list[str]) -> bool:
+    """Whether a row only gives the units of the headings above it."""
+    return all(re.fullmatch("-*|%|[Uu]nits?", c) or is_unit(c.strip("()[]")) for c in cells)
 
 
 def _split_unit(text: str) -> tuple[str, str]:
@@ -130,6 +124,7 @@ def _unit_of(words: list[str]) -> str:
 def _split_statistic(title: str) -> tuple[str, str | int | None]:
     """The statistic is the title's last word, or else its first."""
     title = re.sub(r"(?i)std\W? dev", "stddev", title)
+    title = re.sub(r"^(y|y_value)_(?=\d\d$)", r"\1_p", title)  # as Liger heads its percentiles
     for pattern in (r"(?P<stem>.*?)[\s_.(-]*(?<![^\s_.(-])(?P<word>[^\s_.()-]+|\+/-)\)?",
                     r"(?P<word>[^\s_.-]+)[\s_.-]+(?P<stem>.+)"):  # fmt: skip
         if (match := re.fullmatch(pattern, title)) and (found := _statistic(match["word"].lower())):
@@ -138,8 +133,6 @@ def _split_statistic(title: str) -> tuple[str, str | int | None]:
 
 
 def _statistic(word: str) -> str | int | None:
-    for name, spellings in _STATISTICS.items():
-        if re.fullmatch(spellings, word):
-            return name
     match = _PERCENTILE.fullmatch(word)
-    return (int(match[1]) or None) if match else _QUARTILES.get(word)
+    named = (name for name, spellings in _STATISTICS.items() if re.fullmatch(spellings, word))
+    return next(named, (int(match[1]) or None) if match else _QUARTILES.get(word))

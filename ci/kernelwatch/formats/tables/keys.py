@@ -5,7 +5,6 @@ from msgspec.structs import replace
 from kernelwatch.errors import UserError
 from kernelwatch.formats.tables.columns import REMEDY
 from kernelwatch.records.result import Record, Result
-from kernelwatch_reports.comparison import Notice
 from kernelwatch_reports.render.formatting import clip
 
 Sides = tuple[list[Record], list[Record]]
@@ -14,19 +13,19 @@ FIGURE = "figure"  # the key that says which of a row's figures a case is
 
 def agree_on_keys(
     base: list[Record], head: list[Record], *, are_lists: bool
-) -> tuple[Sides, list[Notice]]:
-    """The sides with the keys that both have. Lists are told apart by their names alone."""
+) -> tuple[Sides, dict[str, str]]:
+    """The sides with the keys that both have. Lists are told apart by their names alone, so for
+    them it also gives, by name, how a key changed."""
     on_head = _keys(head)
     keys = [key for key in _keys(base) if key in on_head and key != FIGURE]
-    kept = [] if are_lists else keys
+    kept = [FIGURE] if are_lists else [*keys, FIGURE]
     old, new = ({result.label for result in _results(side)} for side in (base, head))
-    notices = []
+    changes: dict[str, str] = {}
     for key in keys if old - new and new - old and base[0].source in ("csv", "json") else ():
-        if change := _change(base, head, key, [*(k for k in kept if k != key), FIGURE]):
-            if not are_lists:
-                raise UserError(f"{change} It is unclear whether that makes another case.", REMEDY)
-            notices = [Notice(message=change, remedy=REMEDY)]
-    return (_narrowed(base, [*kept, FIGURE]), _narrowed(head, [*kept, FIGURE])), notices
+        changes.update(_changes(base, head, key, [k for k in kept if k != key]))
+    for change in () if are_lists else changes.values():
+        raise UserError(f"{change} It is unclear whether that makes another case.", REMEDY)
+    return (_narrowed(base, kept), _narrowed(head, kept)), changes
 
 
 def _results(records: list[Record]) -> list[Result]:
@@ -37,7 +36,7 @@ def _keys(records: list[Record]) -> dict[str, None]:
     return dict.fromkeys(key for result in _results(records) for key in result.params)
 
 
-def _change(base: list[Record], head: list[Record], key: str, others: list[str]) -> str | None:
+def _changes(base: list[Record], head: list[Record], key: str, others: list[str]) -> dict[str, str]:
     """A key that no case needs, and that differs between the sides, may be a figure instead."""
     old, new = (
         {
@@ -48,11 +47,9 @@ def _change(base: list[Record], head: list[Record], key: str, others: list[str])
         for side in (base, head)
     )
     is_needed = len(old) < len(_results(base)) or len(new) < len(_results(head))
-    for case, was in () if is_needed else old.items():
-        if (now := new.get(case, was)) != was:
-            was, now, key, name = (clip(str(text), 60) for text in (was, now, key, case[1]))
-            return f"For {name}, the column {key!r} is {was!r} on base and {now!r} on head."
-    return None
+    said = "For {}, the column {!r} is {!r} on base and {!r} on head."
+    changed = ((str(c[1]), was, new[c]) for c, was in old.items() if new.get(c, was) != was)
+    return {n: clip(said.format(n, key, a, b), 300) for n, a, b in changed if not is_needed}
 
 
 def with_only(result: Result, keys: list[str]) -> Result:

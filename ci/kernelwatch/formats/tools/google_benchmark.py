@@ -5,12 +5,7 @@ import statistics
 from collections import Counter
 from typing import Any
 
-from kernelwatch.formats.common import (
-    UNKNOWN_MACHINE,
-    measured,
-    quartiles_from_deviation,
-    timestamp,
-)
+from kernelwatch.formats.common import measured, quartiles_from_deviation, record_of, timestamp
 from kernelwatch.formats.tools.rows import Table, lowered, numbers
 from kernelwatch.records.result import Record, Result
 from kernelwatch.records.units import canonical
@@ -25,16 +20,10 @@ _Kinds = dict[str, list[dict[str, Any]]]  # a run's entries: its repetitions, an
 
 def read_json(raw: dict[str, Any]) -> list[Record]:
     context = raw["context"] or {}
-    return [
-        Record(
-            format=1,
-            source="google-benchmark",
-            hardware=context.get("host_name") or UNKNOWN_MACHINE,
-            measured_at=timestamp(context.get("date")),
-            host=context.get("host_name"),
-            results=_results(raw["benchmarks"]),
-        )
-    ]
+    record = record_of("google-benchmark", _results(raw["benchmarks"]))
+    record.host, record.measured_at = context.get("host_name"), timestamp(context.get("date"))
+    record.hardware = record.host or record.hardware
+    return [record]
 
 
 def is_header(headings: list[str]) -> bool:
@@ -68,7 +57,7 @@ def read(tables: list[Table]) -> list[Record]:
         }
         seen[row["name"]] += is_one_run and not is_aggregate and row["name"] not in repeated
         entries.append(entry)
-    return [Record(format=1, source="csv", hardware=UNKNOWN_MACHINE, results=_results(entries))]
+    return [record_of("csv", _results(entries))]
 
 
 def _results(entries: list[dict[str, Any]]) -> list[Result]:

@@ -26,10 +26,17 @@ def of_launches(launches: Iterable[Launch]) -> list[Result]:
     return told_apart(found)
 
 
+def by_calls(results: list[Result]) -> list[Result]:
+    """Long names are cut alike, and their order by time may change from one run to the next."""
+    return sorted(results, key=lambda result: -(result.calls or 0))
+
+
 def of_summary(
     name: str, params: dict[str, str], mean: float, calls: float, deviation: float | None = None
 ) -> Result:
     result = measured(name, params, [mean], "seconds")
     result.calls = int(calls)
-    result.quartiles = quartiles_from_deviation(result.value, deviation) if deviation else None
+    if deviation:  # mostly that of its sizes, which says little of a mean of many launches
+        deviation /= max(calls / 16, 1) ** 0.5
+        result.quartiles = quartiles_from_deviation(result.value, deviation)
     return result

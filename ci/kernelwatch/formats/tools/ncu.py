@@ -1,15 +1,17 @@
 """`ncu --csv`. Its raw page has a row of names, a row of units, then a row for each launch.
 
-Its details page has a row for each metric of each launch.
+Its details page has a row for each metric of each launch, and a summary for each of a kernel.
 """
 
 import csv
 import math
 import re
 from contextlib import suppress
+from itertools import chain
 
 from kernelwatch.errors import UserError
 from kernelwatch.formats.common import record_of
+from kernelwatch.formats.reading import MAX_CASES
 from kernelwatch.formats.tools.launches import Launch, of_launches
 from kernelwatch.formats.tools.rows import Table, lowered
 from kernelwatch.records.result import Record
@@ -24,18 +26,18 @@ _THOUSANDS = re.compile(r"[.,'’\s](?=\d{3}(?!\d))")
 
 
 def is_header(headings: list[str]) -> bool:
-    has_metrics = "metric value" in headings or any("__" in heading for heading in headings)
-    return {"id", "kernel name"} <= set(headings) and has_metrics
+    has_metrics = "metric unit" in headings or any("__" in heading for heading in headings)
+    return "kernel name" in headings and bool({"id", "invocations"} & {*headings}) and has_metrics
 
 
 def read(tables: list[Table]) -> list[Record]:
-    launches: dict[tuple[int, str], Launch] = {}
+    launches: dict[tuple[int, object], list[Launch]] = {}
     gpus = set()
     for number, table in enumerate(map(lowered, tables)):
-        for row in table:
-            if "metric value" in row:
-                is_time = row["metric name"].lower() in _TIMES
-                value, unit = row["metric value"] if is_time else None, row["metric unit"]
+        for at, row in enumerate(table):
+            if "metric unit" in row:
+                value, unit = row.get("metric value", row.get("average")), row["metric unit"]
+                value = value if row["metric name"].lower().split(" (")[0] in _TIMES else None
             else:
                 metric = next((name for name in _TIMES if name in row), "")
                 value, unit = row.get(metric), table[0].get(metric, "")
@@ -45,12 +47,13 @@ def read(tables: list[Table]) -> list[Record]:
                     raise ValueError(f"the unit of its times is {unit!r}")
                 seconds = float(_THOUSANDS.sub("", value).replace(",", ".")) * size
                 facts = {key: row.get(key, "") for key in ("grid size", "block size", "device")}
-                launches[number, row["id"]] = row["kernel name"], facts, seconds
+                calls = min(int(_THOUSANDS.sub("", row.get("invocations", "1"))), MAX_CASES)
+                launches[number, row.get("id", at)] = [(row["kernel name"], facts, seconds)] * calls
                 capability = re.sub(r"[.,]0$", "", row.get("cc", "")).replace(",", ".")
                 gpus.add(row.get(_MODEL) or (capability and f"compute capability {capability}"))
     if not launches:
         raise ValueError("it has no times: add --metrics gpu__time_duration.sum")
-    return [record_of("ncu", of_launches(launches.values()), gpus)]
+    return [record_of("ncu", of_launches(chain(*launches.values())), gpus)]
 
 
 def read_counters(table: str) -> list[ProfiledKernel]:

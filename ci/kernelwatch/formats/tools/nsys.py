@@ -1,15 +1,23 @@
 """`nsys stats`: its summaries of times and its GPU trace, in columns, CSV or JSON."""
 
 import re
+from itertools import groupby
+from typing import Any
 
-from kernelwatch.formats.common import record_of
+from kernelwatch.formats.common import entries, record_of
 from kernelwatch.formats.tables.headings import parse_heading
-from kernelwatch.formats.tools.launches import of_launches, of_summary
+from kernelwatch.formats.tools.launches import by_calls, of_launches, of_summary
 from kernelwatch.formats.tools.rows import Table, lowered, numbers
 from kernelwatch.records.result import Record, Result
 from kernelwatch.records.units import canonical
 
-CLUE = "Total Time|CorrId"
+CLUE = "Total Time|Proj Avg|CorrId"
+_SIGNATURES = (
+    *({"time(%)", "totaltime", mean} for mean in ("avg", "average")),
+    *({"total", "operation", "count", mean} for mean in ("avg", "average")),
+    {"range", "projavg"},
+    {"duration", "corrid"},
+)
 _KEYS = ("gridxyz", "blockxyz", "style")
 _NUMBER_OF_DEVICE = re.compile(r" \(\d+\)$")
 
@@ -17,13 +25,21 @@ _NUMBER_OF_DEVICE = re.compile(r" \(\d+\)$")
 def is_header(headings: list[str]) -> bool:
     """Of any report: one of sizes is not read, but it ends the one before it."""
     words = {re.sub(r" ?\((?!%).*| ", "", heading) for heading in headings}
-    is_summary = words >= {"time(%)", "totaltime"} or words >= {"total", "count", "operation"}
-    return bool(is_summary and words & {"avg", "average"}) or words >= {"duration", "corrid"}
+    return any(words >= signature for signature in _SIGNATURES)
+
+
+def is_json(raw: Any) -> bool:
+    return any(is_header([*map(str.lower, row)]) for row in entries(raw)[:1])
+
+
+def read_json(raw: Any) -> list[Record]:
+    rows = ({heading: str(cell) for heading, cell in row.items()} for row in entries(raw))
+    return read([[*table] for _, table in groupby(rows, key=list)])
 
 
 def read(tables: list[Table]) -> list[Record]:
     tables = [lowered(table) for table in tables if table]
-    summaries = [table for table in tables if _column(table, "total_time")]
+    summaries = [table for table in tables if _column(table, "total_time", "proj_avg")]
     # Calls of the CUDA API and of the system mostly wait, so they count only by themselves.
     on_gpu = [table for table in summaries if "num calls" not in table[0]]
     traces = [table for table in tables if "corrid" in table[0]]
@@ -46,16 +62,16 @@ def _seconds(table: Table, *words: str) -> list[float | None]:
 
 def _summary(table: Table) -> list[Result]:
     name = _column(table, "name", "operation", "range") or "name"
-    count = _column(table, "instances", "count", "num_calls", "operations") or "instances"
+    count = _column(table, "instances", "count", "num_calls", "operations") or "range instances"
     results = []
-    figures = zip(table, _seconds(table, "avg", "average"), _seconds(table, "stddev"), strict=True)
-    for row, mean, deviation in figures:
+    means, deviations = _seconds(table, "avg", "average", "proj_avg"), _seconds(table, "stddev")
+    for row, mean, deviation in zip(table, means, deviations, strict=True):
         if mean is None:
             raise ValueError(f"{row[name]} has no time")
         keys = {key: " ".join(row[key].split()) for key in _KEYS if key in row}
         calls = int(re.sub(r"[.,]0{1,2}$|\D", "", row[count]))
         results.append(of_summary(row[name], keys, mean, calls, deviation))
-    return results
+    return by_calls(results)
 
 
 def _trace(table: Table) -> Record:

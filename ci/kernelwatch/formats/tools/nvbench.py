@@ -4,9 +4,9 @@ import math
 from collections import Counter
 from typing import Any
 
-from kernelwatch.formats.common import UNKNOWN_MACHINE, measured, numbered, quartiles_from_deviation
+from kernelwatch.formats.common import measured, quartiles_from_deviation, record_of
 from kernelwatch.records.result import Record, Result
-from kernelwatch_reports.comparison import Device, Failure, Work
+from kernelwatch_reports.comparison import Failure, Work
 
 # The first that a state has is its value. Every version writes the mean, but only some the median.
 _TIMES = {
@@ -27,16 +27,8 @@ def read(raw: dict[str, Any]) -> list[Record]:
     records = []
     for number, found in results.items():
         name = names.get(number)
-        records.append(
-            Record(
-                format=1,
-                source="nvbench",
-                hardware=name or UNKNOWN_MACHINE,
-                environment=f"device {number}" if used[name] > 1 else "",
-                device=Device(kind="gpu", name=name) if name else None,
-                results=numbered(found),
-            )
-        )
+        records.append(record_of("nvbench", found, [name]))
+        records[-1].environment = f"device {number}" if used[name] > 1 else ""
     return records
 
 

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 
 from kernelwatch.formats.tables.grid import clean_cell
+from kernelwatch.formats.tables.headings import are_units
 from kernelwatch.formats.tables.numbers import parse_column, split_figure
 
 Table = list[dict[str, str]]  # each row by heading, in the file's own spelling
@@ -54,6 +55,8 @@ def _split(rows: Iterable[list[str]], is_header: IsHeader) -> list[Table]:
         if not any(cell[:1].isdigit() for cell in cells) and is_header([*map(str.lower, cells)]):
             header = cells
             tables.append([])
+        elif tables and not tables[-1] and are_units(cells) and "__" not in "".join(header):
+            continue  # only ncu's raw page needs its row of units
         elif tables and len(cells) > 1 and any(cells) and not cells[0].startswith(("# ", "==")):
             row = dict.fromkeys(header[: len(cells)], "")
             row |= {heading: cell for heading, cell in zip(header, cells, strict=False) if cell}

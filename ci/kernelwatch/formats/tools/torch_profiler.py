@@ -7,7 +7,7 @@ from typing import Any
 
 from kernelwatch.formats.common import record_of
 from kernelwatch.formats.tables.numbers import split_figure
-from kernelwatch.formats.tools.launches import Launch, of_launches, of_summary
+from kernelwatch.formats.tools.launches import Launch, by_calls, of_launches, of_summary
 from kernelwatch.formats.tools.rows import Table, lowered
 from kernelwatch.records.result import Record
 from kernelwatch.records.units import canonical
@@ -33,7 +33,7 @@ def read(tables: list[Table]) -> list[Record]:
                 keys = {key: row[key] for key in _KEYS if row.get(key)}
                 results.append(of_summary(row["name"], keys, seconds, int(row["# of calls"])))
                 results[-1].timer = mean.split()[0]
-    return [record_of("torch.profiler", results)]
+    return [record_of("torch.profiler", by_calls(results))]
 
 
 def read_trace(raw: dict[str, Any]) -> list[Record]:

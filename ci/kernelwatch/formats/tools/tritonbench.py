@@ -5,6 +5,7 @@ Its JSON has the same cells, each under one long key.
 
 import re
 from collections.abc import Iterator
+from itertools import takewhile
 from typing import Any
 
 from kernelwatch.formats.common import record_of, wrong
@@ -33,9 +34,9 @@ def read(tables: list[Table]) -> list[Record]:
         return []
     results: list[Result] = []
     for table in tables:
-        rows = [row for row in table if next(iter(row.values())).lower() not in _FOOTERS]
+        rows = [*takewhile(lambda row: next(iter(row.values())).lower() not in _FOOTERS, table)]
         label, *headings = rows[0] if rows else [""]
-        figures = {h: numbers(row[h].split("(±")[0].strip() for row in rows) for h in headings if h}
+        figures = {h: numbers(_figure(row[h]) for row in rows) for h in headings if h}
         for at, row in enumerate(rows):
             backends: dict[str, dict[str, float | str]] = {}
             for heading, column in figures.items():
@@ -58,7 +59,7 @@ def read_json(raw: dict[str, Any]) -> list[Record]:
         if (match := _KEY.fullmatch(key)) and match[2] not in _FOOTERS:
             # It writes a latency as text.
             text = "" if cell is None else str(cell)
-            (number,) = numbers([text])
+            (number,) = numbers([_figure(text)])
             cases.setdefault(match.groups()[:3], {})[match[4]] = text if number is None else number
     results = [
         result
@@ -66,6 +67,11 @@ def read_json(raw: dict[str, Any]) -> list[Record]:
         for result in _results(f"{operator}.{backend}", {"x_val": x}, cells)
     ]
     return [record_of("tritonbench", results, [(raw.get("env") or {}).get("device")])]
+
+
+def _figure(cell: str) -> str:
+    """A latency may come with its spread, and a rate as (median, low, high)."""
+    return re.sub(r"^[(\[]([^,]*),.*| *\(±.*", r"\1", cell)
 
 
 def _results(name: str, params: dict[str, str], cells: dict[str, float | str]) -> Iterator[Result]:

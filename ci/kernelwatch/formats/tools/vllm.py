@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from kernelwatch.formats.common import entries, measured, record_of, told_apart
+from kernelwatch.formats.tables.grid import gpu_in
 from kernelwatch.records.result import Record, Result
 from kernelwatch_reports.comparison import Failure
 
@@ -14,7 +15,7 @@ _SIGNATURES = (
     {"elapsed_time", "requests_per_second", "tokens_per_second"},
 )
 _KEYS = ("model_id", "backend", "request_rate", "max_concurrency", "num_prompts", "num_requests")
-_FACTS = ("label", "burstiness", "total_input_tokens", "total_num_tokens")
+_FACTS = ("burstiness", "total_input_tokens", "total_num_tokens")
 _RATES = {
     "output_throughput": "tokens/s",
     "request_throughput": "requests/s",
@@ -30,12 +31,13 @@ def is_json(raw: Any) -> bool:
 
 
 def read_json(raw: Any) -> list[Record]:
-    found = [
-        (result, {key: str(run[key]) for key in _FACTS if run.get(key)})
-        for run in entries(raw)
-        for result in _results(run)
-    ]
-    return [record_of("vllm", told_apart(found))]
+    found = [(result, _facts(run)) for run in entries(raw) for result in _results(run)]
+    return [record_of("vllm", told_apart(found), {*map(gpu_in, entries(raw))})]
+
+
+def _facts(run: dict[str, Any]) -> dict[str, str]:
+    """Whatever `--metadata` adds is text."""
+    return {k: str(v) for k, v in run.items() if k in _FACTS or (type(v) is str and k != "date")}
 
 
 def _results(run: dict[str, Any]) -> Iterator[Result]:
