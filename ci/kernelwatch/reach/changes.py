@@ -7,7 +7,7 @@ import copy
 import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cache, cached_property, partial
 from pathlib import PurePosixPath
 
 from kernelwatch.reach.project import Project
@@ -30,7 +30,8 @@ class Changes:
     def __init__(self, files: Sequence[str], old: Project, new: Project) -> None:
         self.project, self.old, self._files = new, old, files
         named, rest = self._missed(new, [])
-        found = [e for e in (*named, *rest) if not new.is_beside_the_library(e.file)]
+        may_be_tested = cache(partial(_may_be_tested, new))
+        found = [e for e in (*named, *rest) if may_be_tested(e.file)]
         self.important = _pieces(named)  # these turn a report amber
         # Nothing shows who uses these, so any call that has imported them will do.
         edited = (f for f in files if f.endswith(".py") and new.is_own(f))
@@ -111,6 +112,15 @@ def _pieces(found: Iterable[Unmeasured]) -> set[Piece]:
         if each.kind not in _NO_CODES
         for line in (*each.lines, *[0] * (each.kind not in _PARTLY_REACHED))
     }
+
+
+def _may_be_tested(project: Project, file: str) -> bool:
+    """Some projects keep kernels among their examples, and test those."""
+    if not project.is_beside_the_library(file):
+        return True
+    tests = (each for each in project.files if each.endswith(".py") and project.is_test(each))
+    folder = PurePosixPath(file).parts[0].lower()
+    return not project.is_benchmark(file) and any(folder in project.text(t).lower() for t in tests)
 
 
 def _outline(project: Project, file: str) -> object:

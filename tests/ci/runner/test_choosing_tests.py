@@ -1,5 +1,6 @@
 """Which tests run first, and which of their calls are measured."""
 
+import re
 import textwrap
 from dataclasses import replace
 
@@ -37,12 +38,12 @@ def dispatch(x):
 """
 
 
-def changes_of(folder, old, new, file="lib/ops.py"):
+def changes_of(folder, old, new, file="lib/ops.py", test=""):
     projects = []
     for name, text in (("old", old), ("new", new)):
-        files = {"lib/__init__.py": "", file: textwrap.dedent(text)}
-        (folder / name / "lib").mkdir(parents=True)
+        files = {"lib/__init__.py": "", file: textwrap.dedent(text), "test_it.py": test}
         for each, content in files.items():
+            (folder / name / each).parent.mkdir(parents=True, exist_ok=True)
             (folder / name / each).write_text(content)
         projects.append(Project(folder / name, files, ["."], [], []))
     return Changes([file], *projects)
@@ -111,6 +112,14 @@ def test_the_map_spares_a_test_that_never_opened_a_changed_data_file(tmp_path):
     assert [each.reaches(changes) for each in known] == [False, True]
 
 
+@pytest.mark.parametrize(
+    ("test", "is_sought"), [("import examples.ops", True), ("import lib", False)]
+)
+def test_a_changed_example_is_sought_if_a_test_names_its_folder(tmp_path, test, is_sought):
+    old, new = OPS.format(1, 1, 1), OPS.format(2, 1, 1)
+    assert bool(changes_of(tmp_path, old, new, "examples/ops.py", test).pieces) == is_sought
+
+
 LAYERS = """
 import torch
 WIDTH = 4
@@ -174,6 +183,7 @@ def test_a_size_that_a_pattern_spells_out_is_tried_first():
     case = replace(whole, shape=(4, 8), params={"size": "4x8"})
     made = Made(case, FoundCall("op", ("", 0), {}, axes=[((0, 4), 128)]))
     assert _spelt([r"^t\.py::t\(op, 67x8\)$"], made) == [(0, 67)]
+    assert _spelt([re.escape("t.py::t(op, 67x8)")], made) == [(0, 67)]
     assert _spelt(["t.py::t call=op, size=4x600"], made) == [(-1, 600)]
     assert _spelt(["t.py::t call=op, size=4x8", "t.py::t"], made) == []
 

@@ -70,7 +70,7 @@ def grown_sizes(
 
 def _spelt(patterns: Sequence[str], made: Made) -> list[Size]:
     """The size in a case's name, which another device, or a search, may have given it."""
-    shapes = re.findall(r"(?:, |size=)(\d+(?:x\d+)*)\W*$", "\n".join(patterns), re.MULTILINE)
+    shapes = re.findall(r"(?m)(?:,\\? |size=)(\d+(?:x\d+)*)\W*$", "\n".join(patterns))
     lengths = sorted({int(length) for shape in shapes for length in shape.split("x")})
     axes = [*(axis for (axis, _), _ in made.call.axes), *[-1] * (len(made.case.shape) > 1)]
     others = set(shapes) - {made.case.params[SIZE]}
