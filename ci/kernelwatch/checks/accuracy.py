@@ -23,14 +23,14 @@ _NUDGE = 2**-12  # enough to change many a rounding to TF32, and too little to s
 _LEAST_GAIN = 0.01  # a truth that follows its inputs less has rounded them
 _REORDERING = 2**-16, 2**-36  # what many roundings add up to, in float32 and in float64
 _FEW, _NUDGES = 16, 4
-_MOST_OUTPUTS, _ENOUGH_SECONDS = 32, 20.0
+_MOST_OUTPUTS = 32
 _LARGE, _TINY = 100.0, 1e-3
 _CONFIDENCE = 6.0  # a logit this far above all others together has a probability of 0.9975
 
 Found = dict[tuple[str, str], Accuracy]  # by the kind of values, and the output
 
 
-def accuracies(workload: Workload) -> Iterator[Found]:
+def accuracies(workload: Workload, enough_seconds: float) -> Iterator[Found]:
     """Those of its own values come first, since harder ones may make a kernel fault."""
     with probing_trials(workload) as trials, without_tuning(lambda *_: None):
         workload, started = trials.workload, time.perf_counter()
@@ -45,7 +45,7 @@ def accuracies(workload: Workload) -> Iterator[Found]:
             return
         yield dict(found)
         for name, change in varieties.items():
-            if name == CONTROL_VALUES or time.perf_counter() - started < _ENOUGH_SECONDS:
+            if name == CONTROL_VALUES or time.perf_counter() - started < enough_seconds:
                 with unless_refused():
                     found |= _compared(trials, truth, dtypes, name, change)
         if any(name == CONTROL_VALUES for name, _ in found):

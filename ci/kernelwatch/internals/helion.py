@@ -15,8 +15,12 @@ def manage_searches(
     module: Any,
     record: Callable[[str, list[Any]], Path],
     alone: Callable[[], AbstractContextManager[None]],
+    may_search: Callable[[], bool],
 ) -> None:
-    """A search runs `alone`, and `record` names its result's file, from a text and some values."""
+    """A search runs `alone`, and `record` names its result's file, from a text and some values.
+
+    Where it may not run, the default config stands in, and is not stored.
+    """
     local = module.LocalAutotuneCache
     own_path, search = local._get_local_cache_path, module.AutotuneCacheBase.autotune
 
@@ -33,6 +37,8 @@ def manage_searches(
         is_known = (
             isinstance(cache, local) and not kwargs.get("skip_cache") and path(cache).exists()
         )
+        if not (is_known or may_search()) and isinstance(cache, local):
+            return cache.kernel.config_spec.default_config()
         with nullcontext() if is_known else alone():
             return search(cache, *args, **kwargs)
 

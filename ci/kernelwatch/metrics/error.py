@@ -22,7 +22,7 @@ def _errors(subject: Subject) -> Iterator[Figure]:
 
     subject.call()
     settings = {(_SETTING, name): unit for name, unit in precision_settings().items()}
-    for found in accuracies(subject.workload):
+    for found in accuracies(subject.workload, subject.enough_seconds):
         yield Figure({**found, **settings})
 
 

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import linecache
+import math
 import sys
 import textwrap
+import time
 import traceback
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
@@ -32,6 +34,7 @@ class Subject:
     # Hides all that was compiled and tuned before. It gives the seconds that tuners were spared.
     from_scratch: Callable[[], AbstractContextManager[list[float]]] = lambda: nullcontext([])
     explains: bool = True  # False spares a probe the search for causes
+    enough_seconds: float = math.inf  # after which a probe tries no further sizes or values
 
     @cached_property
     def inputs(self) -> Inputs:
@@ -70,9 +73,12 @@ class Subject:
         far = max(1 << (rows - 1).bit_length(), 8)
         while far < _FAR and 2 * far * size <= _MOST_BYTES * rows:
             far *= 2
+        deadline = time.perf_counter() + self.enough_seconds
         # Odd sizes go last, since a kernel without masks may fault on them.
         for run in ([far + far // 8 * n for n in _RUN], [rows + n for n in _RUN]):
             for length in run:
+                if time.perf_counter() > deadline:
+                    return
                 with unless_refused():
                     self._call_at((axis, length), around)
                     yield length, length == run[0]

@@ -53,7 +53,7 @@ class Measuring:
                 title = next(iter(due.values())).title(count_of(len(due), "case"))
                 executor.run(due, title, self._deliver)
 
-        take(probes.first_probes({plan: self.states[plan] for plan in plans}, reach))
+        take(probes.first_probes({plan: self.states[plan] for plan in plans}, self.policy, reach))
         take({plan: probes.second_screen(self.states[plan], self.policy) for plan in plans})
         if count := sum(len(probes.suspects(self.states[plan], self.policy)) for plan in plans):
             bound = self.policy.whole.probes_bound(len(plans))

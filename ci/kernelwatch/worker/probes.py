@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import fcntl
+import math
 import os
 import tempfile
 from collections.abc import Callable, Iterator
@@ -12,6 +13,7 @@ from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING
 from unittest import mock
 
+from kernelwatch.internals import replacing
 from kernelwatch.internals.triton import starting_afresh
 from kernelwatch.measuring.probing import probe
 from kernelwatch.metrics import PROBED
@@ -24,6 +26,8 @@ from kernelwatch.worker.protocol import ImportRules, TakeProbes
 
 if TYPE_CHECKING:
     from kernelwatch.timing.workload import Workload
+
+_ENOUGH_SECONDS = 20.0
 
 Report = Callable[[str, Figure | Exception | None], None]  # a metric's name, and None as it begins
 
@@ -40,11 +44,13 @@ def take_probes(
         partial(scope.tuning.holding_gpu, fcntl.LOCK_EX),
         partial(from_scratch, scope.shared_dir, scope.tuning.left_alone),
         request.explains,
+        math.inf if request.is_proof else _ENOUGH_SECONDS,
     )
     for kind in (kind for kind in PROBED if kind.name in request.names):
         report(kind.name, None)
         try:
-            probe(kind, subject, partial(report, kind.name))
+            with replacing(scope.tuning, "may_search", False):
+                probe(kind, subject, partial(report, kind.name))
         except Exception as error:
             report(kind.name, error)
 

@@ -45,6 +45,7 @@ class Tuning:
         self.is_hurried = False
         self._settled: set[tuple[int, int]] = set()
         self._is_left_alone = False
+        self.may_search = True  # Helion's and QuACK's searches can take minutes for each size
         self._autotuners: dict[int, Any] = {}
         when_imported(triton_internals.AUTOTUNER, self._manage_triton)
         when_imported(helion.TUNER_CACHE, self._manage_helion)
@@ -128,21 +129,26 @@ class Tuning:
                 return self._own_records / _digest([code, described, self._records])
             return self._records / _digest([code, described, _compiler("helion")])
 
-        helion.manage_searches(module, record, partial(self.holding_gpu, fcntl.LOCK_EX))
+        alone = partial(self.holding_gpu, fcntl.LOCK_EX)
+        helion.manage_searches(module, record, alone, lambda: self.may_search)
 
     def _manage_quack(self, module: Any) -> None:
         quack.wrap_autotuner_timing(module, partial(_around, self._quack_trial))
 
     def _quack_trial(self, tuner: Any, config: Any, given: Any, bench: Callable[[], Any]) -> Any:
         """Only an installed library's function, on plain arguments, is the same on both sides."""
+
+        def timing(record: Path) -> Any:
+            return self._once(record, bench) if self.may_search else _read(record) or [0.0] * 3
+
         function = inspect.unwrap(tuner.fn)
         file = getattr(getattr(function, "__code__", None), "co_filename", "")
         is_installed = Path(file).is_file() and not file.startswith(self._own_code)
         if is_installed and _OPAQUE not in ascii(_describe(given)):
             source = file, Path(file).stat().st_mtime, function.__qualname__
-            return self._once(self._record(source, config, [given]), bench)
+            return timing(self._record(source, config, [given]))
         with self._own_record(function, config, given) as record:
-            return self._once(record, bench)
+            return timing(record)
 
     @contextmanager
     def _own_record(self, function: Any, config: Any, given: Any) -> Iterator[Path]:

@@ -8,7 +8,7 @@ import pytest
 from kernelwatch.formats.asv_writer import derive_asv_files
 from kernelwatch.history.traces import Trace, TracedCase
 from kernelwatch.records.result import Result
-from kernelwatch_reports.comparison import Failure
+from kernelwatch_reports.comparison import Device, Failure
 from support.histories import FIRST_DATE, GPU, Past, timing
 
 
@@ -40,6 +40,15 @@ def test_a_later_run_of_a_commit_replaces_only_the_cases_that_it_has(tmp_path):
     past.add(0, timing(3.0, "a"), measured_at=2, selection=["a"])
     past.add(0, timing(1.0, "a"), timing(2.0, "b"), measured_at=1)
     assert {s.name: s.values[0] for s in past.history().series} == {"a": 3.0, "b": 2.0}
+
+
+def test_a_step_at_the_change_of_timer_is_marked_though_older_records_name_none(tmp_path):
+    past = Past(tmp_path, 10)
+    for number in range(10):
+        versions = {"torch": "2.11"} | ({"timer": "2"} if number >= 5 else {})
+        device = Device(kind="gpu", name=GPU, versions=versions)
+        past.add(number, timing(1.0 + (number >= 5)), device=device)
+    assert [change.marks for change in past.history().changes] == [["timer 1 → 2"]]
 
 
 def test_a_step_is_marked_with_a_new_driver_or_an_edit_and_older_results_stay(tmp_path):

@@ -67,7 +67,8 @@ def test_a_slower_kernel_is_not_reported_again_as_a_slower_loop():
     executor = giving("eager_time", 1.0, 2.0, seconds=lambda variant: 2.0 - variant.is_base)
     (case,) = probed_cases(executor)
     assert [finding.kind for finding in findings.of_case(case)] == [findings.Kind.SLOWER]
-    assert len(probes_in(executor)) == 1
+    (step,) = probes_in(executor)
+    assert {kind.session for kind in step.kinds} == {Session.WARM}
 
 
 def test_sizes_that_only_head_accepts_are_not_counted():

@@ -122,6 +122,12 @@ def test_quacks_timings_serve_another_revision_only_without_the_projects_code(
     assert timed == [["alone"], [], [] if is_shared else ["alone"]]
 
 
+def test_no_search_starts_where_a_probe_forbids_it(work):
+    source = QUACK.format(function="note_timing", epilogue="'relu'")
+    source = source.replace("tuner = ", "tuning.may_search = False\ntuner = ")
+    assert work({"main.py": MANAGED + source}) == []
+
+
 HELION = """
 import types, helion, helion.language as hl
 from helion.autotuner import LocalAutotuneCache, RandomSearch

@@ -24,6 +24,7 @@ from kernelwatch_reports.comparison import Metric, Verdict
 from kernelwatch_reports.render.formatting import join_words
 
 _FURTHER_SCREENS = 2  # processes a side, for a time on the host that one process makes suspect
+_PLAIN = 1.25
 _SCREENED_SHARE = 0.75  # of a time's threshold, so that noise hides no change that is just past it
 
 
@@ -42,18 +43,28 @@ class ProbeVerdict:
     cause: str | None
 
 
-def first_probes(states: Mapping[CasePlan, CaseState], reach: Reach) -> dict[CasePlan, Probe]:
+def first_probes(
+    states: Mapping[CasePlan, CaseState], policy: Policy, reach: Reach
+) -> dict[CasePlan, Probe]:
     ran, seconds = {}, {}
     for plan, state in states.items():
         final = settled_by_fingerprints(state) or state
         traces = [trace for side in state.sides for trace in state.traces(side)]
         if _has_workload(final) and (lines := reach.reached_by(traces)) is not None:
             ran[plan], seconds[plan] = lines, typical(final.sides[0].medians())
-    smallest = sorted(ran, key=seconds.__getitem__)
+    # Code that is plainly slower blocks anyway, and its author should hear of that soon.
+    slow = [
+        p for p in ran if _slowdown(states[p], policy) >= _PLAIN and not states[p].rules.advisory
+    ]
+    known = set[object]().union(*(ran[plan] for plan in slow))
+    left = (plan for plan in ran if not (slow and ran[plan] <= known))
+    smallest = sorted(left, key=seconds.__getitem__)
     chosen = {
         Session.WARM: set(ran),
         Session.COLD: _covering(smallest, ran),
-        Session.COMPILED: _covering(smallest[::-1], ran) if ran and reach.uses_compile() else (),
+        Session.COMPILED: _covering(smallest[::-1], ran)
+        if smallest and reach.uses_compile()
+        else (),
     }
     return {
         plan: Probe(
@@ -83,9 +94,7 @@ def suspects(state: CaseState, policy: Policy) -> tuple[ProbedMetric, ...]:
 def probe_verdicts(state: CaseState, policy: Policy) -> Iterator[ProbeVerdict]:
     if len(state.sides) < 2 or not state.probes:
         return
-    judgement = judge(state, policy)
-    is_slower = judgement and judgement.decision.verdict == "slower"
-    slowdown = (judgement.decision.ratio or 1.0) if judgement and is_slower else 1.0
+    slowdown = _slowdown(state, policy)
     for kind in PROBED:
         screens = _figures(state, kind, is_proof=False)
         if screens and (focus := kind.focus(screens[0][0][0], screens[0][1][0])):
@@ -116,6 +125,13 @@ def probe_notes(state: CaseState) -> dict[str, bool]:
                 listed = join_words([f"`{name}`" for name in names])
                 notes[f"Probing {listed} fails{where}: {failures[names[0]].message}"] = is_new
     return notes
+
+
+def _slowdown(state: CaseState, policy: Policy) -> float:
+    """As far as it is proven."""
+    judgement = judge(state, policy)
+    is_slower = judgement and judgement.decision.verdict == "slower"
+    return (judgement.decision.ratio or 1.0) if judgement and is_slower else 1.0
 
 
 def _has_workload(state: CaseState) -> bool:

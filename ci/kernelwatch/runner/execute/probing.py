@@ -143,7 +143,10 @@ def _take(pool: Pool, task: _Task, slots: list[int]) -> None:
     names, variants = tuple(kind.name for kind in task.kinds), task.step.variants
     cases = {slot: prepared_case(pool.workers, variants[slot]) for slot in slots}
     timeout = max(SHORTEST_TIMEOUT, *map(pool.workers.timeout, cases.values()))
-    requests = {slot: TakeProbes(case, names, not task.number) for slot, case in cases.items()}
+    requests = {
+        slot: TakeProbes(case, names, not task.number, task.step.is_proof)
+        for slot, case in cases.items()
+    }
     for slot, reply in pool.ask(requests, timeout).items():
         refuse_fault_of_machine(reply, pool.run.scratch)
         found = task.results[variants[slot]] = ProbeResults({}, {})
