@@ -144,6 +144,7 @@ class Case(Struct, kw_only=True):
     dropped: bool = False  # head no longer has this benchmark, so base's copy of it was used
     required: bool = False  # whether losing it fails the comparison
     flaky: bool = False  # it failed in some of a side's processes and ran in others
+    resized: bool = False  # kernelwatch chose its size, which head may refuse on purpose
     excused: bool = False  # only base's rules or benchmarks make it block; head's own would not
     inputs_differ: bool = False  # in shape or dtype, so the case is `inconclusive`
     output_differs: bool | None = None  # from base's. None: not compared

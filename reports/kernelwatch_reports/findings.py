@@ -137,7 +137,9 @@ class Finding:
     @property
     def is_acceptable(self) -> bool:
         """Whether a maintainer's label may accept it, if it blocks."""
-        return self.kind.harm < Harm.FAILURE or bool(self.case and self.case.excused)
+        case = self.case
+        is_refusal = case and case.resized and self.kind is Kind.BROKEN
+        return self.kind.harm < Harm.FAILURE or bool(is_refusal or (case and case.excused))
 
     @property
     def harm(self) -> Harm:

@@ -92,3 +92,11 @@ def test_the_headline_counts_each_case_with_a_worse_metric_once_and_names_only_a
         "Blocked: 1 case got slower (2.00x) and "
         "2 got worse in syncs, m0 or other metrics (up to 9.00x)."
     )
+
+
+def test_the_label_can_accept_that_head_refuses_a_chosen_size_but_not_a_wrong_result_there():
+    cases = [
+        Case(name="k", verdict=verdict, resized=resized)
+        for verdict, resized in (("broken", True), ("broken", False), ("wrong", True))
+    ]
+    assert list(map(findings.is_acceptable, cases)) == [True, False, False]

@@ -119,6 +119,7 @@ def conclude(state: CaseState, policy: Policy, *, was_stopped: bool = False) -> 
         measured_because=measured_because,
         renamed_from=renamed_from,
         dropped=is_dropped,
+        resized=bool(plan.case and (plan.case.size or plan.case.has_own_params)),
         required=policy.settings.blocks("lost"),
         flaky=is_flaky or output.is_flaky,
         inputs_differ=is_compared and bool(state.input_difference),
