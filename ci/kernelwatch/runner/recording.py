@@ -77,6 +77,7 @@ def measure_revision(
             is_record=True,
             fingerprints=fingerprints,
             traces=covers or is_probed,
+            traces_for_probes=not covers,
         )
         measuring = Measuring(share.take(plans) if share else plans, policy)
         measuring.run(executor, run.budget)

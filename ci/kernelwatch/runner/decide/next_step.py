@@ -14,6 +14,7 @@ from kernelwatch.runner.decide.fingerprints import (
 from kernelwatch.runner.decide.judge import Judgement, judge
 from kernelwatch.runner.decide.outputs import CONFIRMING_PROCESSES, wants_confirming
 from kernelwatch.runner.decide.policy import Policy
+from kernelwatch.runner.decide.probes import has_workload
 from kernelwatch.runner.decide.state import CaseState, SideState
 from kernelwatch.runner.steps import (
     Baselines,
@@ -128,6 +129,8 @@ def _confirm(state: CaseState) -> Step | None:
 
 
 def _tracing(state: CaseState, policy: Policy) -> Step | None:
+    if policy.traces_for_probes and not has_workload(state):
+        return None
     untraced = [side.variant for side in state.sides if side.first and not state.traces(side)]
     if not (policy.traces and untraced) or any(isinstance(s.step, Tracing) for s in state.samples):
         return None

@@ -23,6 +23,7 @@ class Policy:
     is_record: bool = False  # one revision alone
     fingerprints: bool = True
     traces: bool = False
+    traces_for_probes: bool = False  # and for nothing else
     # Code beside a script has changed, and a call that seems a peer may be running that.
     doubts_peers: bool = False
 

@@ -50,7 +50,7 @@ def first_probes(
     for plan, state in states.items():
         final = settled_by_fingerprints(state) or state
         traces = [trace for side in state.sides for trace in state.traces(side)]
-        if _has_workload(final) and (lines := reach.reached_by(traces)) is not None:
+        if has_workload(final) and (lines := reach.reached_by(traces)) is not None:
             ran[plan], seconds[plan] = lines, typical(final.sides[0].medians())
     # Code that is plainly slower blocks anyway, and its author should hear of that soon.
     slow = [
@@ -134,7 +134,7 @@ def _slowdown(state: CaseState, policy: Policy) -> float:
     return (judgement.decision.ratio or 1.0) if judgement and is_slower else 1.0
 
 
-def _has_workload(state: CaseState) -> bool:
+def has_workload(state: CaseState) -> bool:
     info, head = state.plan.benchmark, state.head
     if not (info and head and head.first) or state.is_peer or state.input_difference:
         return False
