@@ -10,14 +10,14 @@ FILES = {
     "toy/table.json": "1",
     "toy/text.py": "def cost():\n    return 1\n",
     "toy/ops.py": """
-import pathlib
+import os, pathlib
 from toy import sizes
 
 def first():
     return 1
 
 def rare():
-    return 1
+    return 1 + len(os.getenv("TOY_MODE", ""))
 
 def second(calls=[]):
     calls.append(0)
@@ -64,13 +64,15 @@ CHANGES = {
         edited("toy/ops.py", "rare():\n    return 1", "rare():\n    return 2"),
         {"second"},
     ),
-    "a constant elsewhere": (edited("toy/sizes.py", "1", "2"), {"second"}),
+    "a constant elsewhere": (edited("toy/sizes.py", "1", "2"), {"second", "third"}),
     "a file that is read as text": (edited("toy/text.py", "1", "2"), {"third"}),
     "what an import does": ({"toy/sizes.py": "SCALE = 1\nimport gc\ngc.collect()\n"}, ALL),
     "a new import": (
         {"toy/sizes.py": "from toy.new import SCALE\n", "toy/new.py": "SCALE = 1\n"},
         ALL,
     ),
+    "a file that an import may look for": ({"toy/fast.py": "SCALE = 2\n"}, ALL),
+    "a new test": ({"tests/test_ops.py": "def test_first(): pass\n"}, set()),
     "data that native code might read": (edited("toy/table.json", "1", "2"), ALL),
 }
 
@@ -82,11 +84,25 @@ def test_only_the_cases_that_a_change_may_reach_run_again(project, change):
     assert ran(project.continuous()) == expected
 
 
+def test_traces_taken_under_another_value_of_a_named_variable_do_not_count(project):
+    project.commit(CHANGES["one function"][0])
+    project.environment["RUN_NUMBER"] = "2"
+    assert ran(project.continuous()) == {"first"}
+    project.environment["TOY_MODE"] = "slow"
+    assert ran(project.continuous()) == ALL
+
+
+def test_code_that_may_start_a_thread_always_runs(tmp_path):
+    files = FILES | {"toy/__init__.py": "from threading import Thread\n"}
+    project = InProcessProject(tmp_path).pull_request(files, CHANGES["one function"][0])
+    assert ran(project.continuous()) == ran(project.continuous()) == ALL
+
+
 def test_a_slowdown_still_blocks_and_the_evidence_serves_the_next_base(project):
     project.commit(CHANGES["one function"][0])
     run = project.continuous()
     assert (run.status, run.verdicts["b.track_first"]) == (1, "slower")
     assert "2 cases did not run" in " ".join(run.stdout.split())
     project.commit(CHANGES["a constant elsewhere"][0])
-    assert ran(project.continuous("HEAD~1", "HEAD")) == {"second"}
+    assert ran(project.continuous("HEAD~1", "HEAD")) == {"second", "third"}
     assert ran(project.continuous("HEAD~1", "HEAD", "--measure-all")) == ALL

@@ -1,16 +1,14 @@
-"""Which cases an edit of the working tree reaches, by what they ran before it."""
+"""Which cases an edit reaches, by what they ran before it."""
 
 from __future__ import annotations
 
 import ast
-import sys
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from pathlib import Path, PurePosixPath
 
-from kernelwatch.reach.python_code import Function, Module
-from kernelwatch.tracing.trace import Lines, Trace
+from kernelwatch.reach.outline import ANY_NAME, Outline, outline_of
+from kernelwatch.tracing.trace import Lines, Place, Trace
 
 _Name = tuple[str, str]  # a file, and a name in it
 
@@ -24,23 +22,29 @@ class Footprint:
     functions: frozenset[_Name]
     timed: frozenset[_Name]  # those of the call itself
     judges: frozenset[str]  # the files of its reference, which is not traced
+    calls: frozenset[tuple[_Name, _Name]]  # within the call. A module's own code has no name
 
     @classmethod
     def of(cls, traces: Sequence[Trace], root: Path, judges: Iterable[str]) -> Footprint:
         def functions(parts: Iterable[Lines]) -> frozenset[_Name]:
             lines = Lines.union(parts)
-            found = ((file, f) for file in lines for f in _module(root, file).functions.values())
+            found = ((file, f) for file in lines for f in outline_of(root, file).functions.values())
             return frozenset((file, f.name) for file, f in found if lines.has(file, *f.span))
+
+        def innermost(place: Place) -> _Name:
+            return max(functions([Lines({place[0]: 1 << place[1]})]), default=(place[0], ""))
 
         timed = functions(part for t in traces for part in (t.called, t.compiled, t.wrapped))
         ran = timed | functions(part for t in traces for part in (t.prepared, t.set_up_functions))
-        imported = frozenset(file for file, _ in ran).union(*(trace.set_up for trace in traces))
+        imported = frozenset(f for t in traces for f in (*t.set_up, *t.called, *t.compiled))
         files = imported.union(*(trace.opened for trace in traces))
-        return cls(files, imported, ran, timed, frozenset(judges))
+        places = {call for trace in traces for call in trace.calls}
+        calls = frozenset((innermost(caller), innermost(callee)) for caller, callee in places)
+        return cls(files, imported, ran, timed, frozenset(judges), calls)
 
 
 class Save:
-    """The edits of these files between two copies of the working tree."""
+    """The edits of these files between two copies of the project."""
 
     def __init__(
         self,
@@ -56,80 +60,93 @@ class Save:
         self._is_benchmark, self._is_thorough = is_benchmark, thorough
         self.names: set[_Name] = set()  # what was edited, and whatever uses that unseen
         self._whole: set[str] = set()  # the files of which any use counts
+        self._followed: set[_Name] = set()
         self._ran = frozenset[_Name]().union(*(each.functions for each in footprints))
-        used = {file for each in footprints for file in each.files if file.endswith(".py")}
-        self._modules = {file: _module(old, file) for file in used}
-        imported = {file for each in footprints for file in each.imported}
+        self._calls = {call for each in footprints for call in each.calls}
+        imported = {file for each in footprints for file in each.imported if file.endswith(".py")}
+        self._modules = {file: outline_of(old, file) for file in imported}
         for file in files:
-            if file.endswith(".py") and (old / file).is_file() and (new / file).is_file():
-                self._add(file, _module(old, file), _module(new, file))
-                # Its text was read, as by `exec`, so nothing shows which parts matter.
-                self._whole |= {file} - imported
-            else:
-                self._whole |= {file, str(PurePosixPath(file).parent)}
+            if file in imported and (new / file).is_file():
+                self._add(file, self._modules[file], outline_of(new, file))
+            else:  # if its text was read, as by `exec`, nothing shows which parts matter
+                is_listed_anew = (old / file).is_file() != (new / file).is_file()
+                self._whole |= {file, *[str(PurePosixPath(file).parent)] * is_listed_anew}
         timed = frozenset[_Name]().union(*(each.timed for each in footprints))
         self._edited = {file for file, _ in self.names}
         is_apart = not (self._whole or any(map(is_benchmark, self._edited)))
         self.leaves_cases_alone = is_apart and self.names <= timed  # so they need no listing
 
     def reaches(self, footprint: Footprint) -> bool:
-        files = self._whole & footprint.files or self._edited & footprint.judges
+        files = self._whole & footprint.files or (self._edited | self._whole) & footprint.judges
         return bool(files or self.names & footprint.functions)
 
-    def _add(self, file: str, old: Module, new: Module) -> None:
-        # Importing a module for the first time, or no longer, can change anything.
-        imports = [{b.origin for b in m.bindings.values() if b.origin} for m in (old, new)]
-        others = (m for name, m in self._modules.items() if name != file)
-        usual = {b.origin for m in others for b in m.bindings.values()} | sys.stdlib_module_names
-        actions = [[each.text for each in m.actions] for m in (old, new)]
-        if actions[0] != actions[1] or (imports[0] ^ imports[1]) - usual:
+    def _add(self, file: str, old: Outline, new: Outline) -> None:
+        if _differ(old.actions, new.actions):
             self._whole.add(file)
-        texts = [{(name, each.text) for name, each in m.bindings.items()} for m in (old, new)]
-        for name, _ in texts[0] ^ texts[1]:
-            self._spread(file, name)
-            if self._is_benchmark(file):  # its attributes are read by kernelwatch
-                self._whole.add(file)
+        for name in old.values.keys() | new.values.keys():
+            if _differ(old.values.get(name, []), new.values.get(name, [])):
+                self._spread(file, name, is_seen=False)
+                if self._is_benchmark(file):  # its attributes are read by kernelwatch
+                    self._whole.add(file)
         for name in old.functions.keys() | new.functions.keys():
             was, now = old.functions.get(name), new.functions.get(name)
-            if not (was and now):  # it may hide an inherited method, or have done so
-                self._spread(file, name)
-            elif was is not now and ast.dump(was.node) != ast.dump(now.node):
-                if self._is_thorough:
-                    self._spread(file, name, is_sure=(file, name) in self._ran)
-                self._add_function(file, was)
+            if not (was and now):  # it may hide another of its name, or have done so
+                self._spread(file, name, is_seen=False)
+            elif _differ([was.node], [now.node]):
+                self._add_function(file, name, is_edited=True)
 
-    def _add_function(self, file: str, function: Function) -> None:
+    def _add_function(self, file: str, name: str, *, is_edited: bool = False) -> None:
+        function, has_run = self._modules[file].functions[name], (file, name) in self._ran
         # A compiler may use one without running it, and leave no line of it.
-        if (function.is_kernel or function.is_constexpr) and (file, function.name) not in self._ran:
-            self._spread(file, function.name)
-        elif self._is_thorough:
-            self._spread(file, function.name, is_sure=True)
-        self.names.add((file, function.name))
+        is_compiled = function.is_kernel or function.is_constexpr
+        if self._is_thorough or (is_compiled and not has_run):
+            # Like a `teardown`, a benchmark's own function may be run where no trace is taken.
+            is_sure = has_run or not (is_edited or self._is_benchmark(file))
+            self._spread(file, name, is_seen=has_run or not is_compiled, is_sure=is_sure)
+        if self._is_thorough and "." in name:  # a library calls methods, given only their class
+            self._spread(file, name.partition(".")[0], is_seen=True, is_sure=True)
+        may_be_registered = function.node.decorator_list and not (is_compiled or "." in name)
+        if self._is_thorough and may_be_registered and not has_run:
+            self._whole.add(file)
+        self.names.add((file, name))
 
-    def _spread(self, home: str, name: str, *, is_sure: bool = False) -> None:
+    def _spread(self, home: str, name: str, *, is_seen: bool, is_sure: bool = False) -> None:
         """To what mentions the name. If nothing does, a library may still look it up."""
-        if (home, name) in self.names:
+        if (home, name) in self._followed:
             return
+        self._followed.add((home, name))
         self.names.add((home, name))
-        word, is_used = name.rpartition(".")[2], is_sure
+        word, is_used = name.rpartition(".")[2].rstrip("'"), is_sure
+        if self._is_thorough:
+            self._add_callers((home, name), set())
         for file, module in self._modules.items():
-            is_known = file == home or (word in module.bindings and module.bindings[word].origin)
-            spellings = {f".{word}", word} if is_known else {f".{word}"}
-            for function in (f for f in module.functions.values() if f.names & spellings):
-                self._add_function(file, function)
-                is_used = True
-            for other in (n for n, b in module.bindings.items() if b.names & spellings):
-                if other != word:
-                    self._spread(file, other)
-                    is_used = True
-            if any(action.names & spellings for action in module.actions):
-                self._whole.add(file)
+            is_known = file == home or ANY_NAME in module.values
+            spellings = {f".{word}", *[word] * is_known, *[ANY_NAME] * (not is_seen)}
+            for user in [user for user, words in module.mentions.items() if words & spellings]:
+                is_used |= user != word and module.mentions[user] & spellings != {ANY_NAME}
+                if user is None:
+                    self._whole.add(file)
+                elif user in module.functions:
+                    self._add_function(file, user)
+                else:
+                    self._spread(file, user, is_seen=is_seen, is_sure=is_sure or user == word)
         if not is_used:
             self._whole.add(home)
 
+    def _add_callers(self, callee: _Name, found: set[_Name]) -> None:
+        """A case may have found in a cache what an earlier one called, however it was reached."""
+        file, name = callee
+        functions = self._modules[file].functions if file in self._modules else {}
+        decorators = functions[name].node.decorator_list if name in functions else []
+        if not name or any("cache" in ast.unparse(each).partition("(")[0] for each in decorators):
+            self._whole.add(file)
+        # One decorator's wrapper would tie together all that it wraps.
+        elif name.rpartition(".")[0] not in functions:
+            self.names.add(callee)
+        for caller in {caller for caller, other in self._calls if other == callee} - found:
+            found.add(caller)
+            self._add_callers(caller, found)
 
-def _module(root: Path, file: str) -> Module:
-    return _parsed((root / file).read_bytes() if (root / file).is_file() else b"")
 
-
-_parsed = lru_cache(maxsize=2048)(Module)
+def _differ(old: Sequence[ast.AST], new: Sequence[ast.AST]) -> bool:
+    return list(map(ast.dump, old)) != list(map(ast.dump, new))

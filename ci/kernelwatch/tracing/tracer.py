@@ -129,6 +129,7 @@ class Tracer:
 
     def forget_call(self) -> None:
         """Ends a case. What its worker has set up stays, since it may serve the next one too."""
+        self._set_up.lines.update((c, set()) for c in self._call.lines if c.co_name == "<module>")
         self._call = _Record()
 
     def take(self) -> Trace:

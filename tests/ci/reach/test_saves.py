@@ -34,7 +34,7 @@ FILES = {
 
 def footprint(files, functions, judges=()):
     functions = frozenset((files[0], name) for name in functions)
-    return Footprint(frozenset(files), frozenset(files), functions, functions, frozenset(judges))
+    return Footprint(*map(frozenset, (files, files, functions, functions, judges, ())))
 
 
 CASES = {
