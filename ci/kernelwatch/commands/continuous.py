@@ -3,11 +3,13 @@
 import os
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from kernelwatch.config import Config
 from kernelwatch.errors import UserError
 from kernelwatch.formats.reports import check_writable
+from kernelwatch.history.lookup import recorded_names
 from kernelwatch.launchers.comparing import compare_on
 from kernelwatch.launchers.launch import launcher_for
 from kernelwatch.runner.comparison import Interrupted, compare_revisions, describe_revision
@@ -46,6 +48,7 @@ def compare_named(
     _label(on_failure, base, head, run)
     check_writable(out)
     run = with_packages(run, config.repository, base_commit, head_commit)
+    run = replace(run, recorded_names=recorded_names(config))
     launcher = launcher_for(config, run)
     try:
         if watch:

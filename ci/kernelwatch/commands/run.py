@@ -15,7 +15,7 @@ from kernelwatch.devices.finding import find_device
 from kernelwatch.errors import UserError
 from kernelwatch.formats.asv_writer import derive_asv_files
 from kernelwatch.history.branch import pull_or_warn, push_or_warn, synchronised
-from kernelwatch.history.lookup import recorded_names
+from kernelwatch.history.lookup import names_of, recorded_names
 from kernelwatch.history.runs import recorded_runs
 from kernelwatch.history.store import Store
 from kernelwatch.history.timeline import commits_in, describe_commit
@@ -148,7 +148,9 @@ class _Recorder:
             return
         for commit in within_budget(commits, budget):
             announce(commit)
-            yield commit, outcome_of(self._config, commit, options)
+            yield commit, (outcome := outcome_of(self._config, commit, options))
+            names = {} if isinstance(outcome, UserError) else names_of(outcome.results)
+            options = replace(options, recorded_names={**names, **options.recorded_names})
 
     def _check_machine(self, commit: str) -> None:
         """A commit that ran here before tells the machine's fault from a new commit's."""

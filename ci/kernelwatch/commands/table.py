@@ -3,13 +3,14 @@
 from dataclasses import replace
 from pathlib import Path
 
+from kernelwatch.caches import Memo
 from kernelwatch.config import Config
 from kernelwatch.console import warn
 from kernelwatch.errors import UserError
 from kernelwatch.files import write_atomically
 from kernelwatch.formats.kernel_table import encode_kernel_table, render_kernel_table
 from kernelwatch.formats.reports import check_writable
-from kernelwatch.history.lookup import recorded_names
+from kernelwatch.history.lookup import CallNames, names_of, recorded_names
 from kernelwatch.runner.options import RunOptions
 from kernelwatch.runner.recording import measure_revision
 
@@ -18,8 +19,10 @@ def print_table(config: Config, options: RunOptions, processes: int, out: Path |
     """Returns the exit status."""
     if out is not None:
         check_writable(out)
-    options = replace(options, recorded_names=recorded_names(config))
+    shown = Memo("names", CallNames, str(config.repository.root))  # by earlier tables
+    options = replace(options, recorded_names=(shown.read() or {}) | recorded_names(config))
     measured = measure_revision(config, None, options, processes=processes, kernels_only=True)
+    shown.update(names_of(measured.results))
     if not measured.results:
         raise UserError(
             "The table holds KernelBenchmarks and scripts, and none of those is selected.",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -15,12 +16,13 @@ from kernelwatch.formats.tables.columns import Hints
 from kernelwatch.history.branch import pull_or_warn
 from kernelwatch.history.loading import stored_records
 from kernelwatch.history.store import Store
-from kernelwatch.records.result import Record
+from kernelwatch.records.result import Record, Result
 from kernelwatch_reports.comparison import Notice, Revision
 from kernelwatch_reports.render.formatting import join_words
 
 _ASV_HASH_LENGTH = 8  # in the names of its files
 _NAMING_RECORDS = 8
+CallNames = dict[str, tuple[str, dict[str, str]]]
 
 
 @dataclass(frozen=True)
@@ -74,11 +76,14 @@ def find_stored(name: str, config: Config | None, hints: Hints) -> Stored:
     return Stored(Revision(commit=commit or longest, label=name, subject=subject), records)
 
 
-def recorded_names(config: Config) -> dict[str, tuple[str, dict[str, str]]]:
+def recorded_names(config: Config) -> CallNames:
     """Those of scripts' calls, by their identities, in the newest records on this machine."""
     paths = sorted(Store.of(config).paths("records"), key=lambda path: path.stat().st_mtime)
     records = read_documents(paths[-_NAMING_RECORDS:], Record, lambda _: None)
-    results = (result for record in records for result in record.results)
+    return names_of(result for record in records for result in record.results)
+
+
+def names_of(results: Iterable[Result]) -> CallNames:
     return {result.identity: (result.name, result.params) for result in results if result.identity}
 
 

@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kernelwatch.suites.script import callers
-from kernelwatch.suites.script.calls import Fact, Rank, Script, TimingCall
-from kernelwatch.suites.script.matching import matched
+from kernelwatch.suites.script.calls import TIMED, Fact, Rank, Script, TimingCall
+from kernelwatch.suites.script.matching import as_recorded, matched
 from kernelwatch.suites.script.names import label_of, name_calls
 from kernelwatch.suites.script.reports import Reports
 
@@ -160,6 +160,14 @@ def test_a_call_that_head_adds_renames_no_other(tmp_path, statements):
             "min(n)" in str(head[label].call.facts.values()) and case.params == head[label].params
         )
         assert found(head[label].abroad, calls) == head[label].order
+
+
+@pytest.mark.parametrize("statements", [(OLD, NEW), (NEW, OLD), (f"{NEW}, {OLD}", "pass")])
+def test_a_call_keeps_its_recorded_name_when_another_is_added(tmp_path, statements):
+    old = listed(calls_in(tmp_path, LOOP.format(OLD, "pass")))
+    names = {case.identity: (case.benchmark.name, case.params) for case in old.values()}
+    new = as_recorded(listed(calls_in(tmp_path, LOOP.format(*statements), "head.py")), names)
+    assert len(new) == 4 and [new[label].call.facts[TIMED] for label in old] == ["'min(n)'"] * 2
 
 
 @given(*[st.lists(st.sampled_from(["min", "max", "abs"]), min_size=1, unique=True)] * 2)

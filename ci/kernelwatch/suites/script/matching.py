@@ -5,6 +5,7 @@ A name depends on the calls beside it, and the project may decide what those are
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
 from functools import partial
@@ -41,13 +42,22 @@ def matched(head: _Cases, base: _Cases) -> tuple[_Cases, _Cases]:
 def as_recorded(cases: _Cases, names: Mapping[str, tuple[str, dict[str, str]]]) -> _Cases:
     """Calls keep the names that they had, by their identities, before others joined them."""
     found: _Cases = {}
+    today = Counter(_kind(case.identity) for case in cases.values())
+    kinds = {_kind(g[0]): [names[each] for each in g] for g in grouped(names, _kind)}
     for label, case in cases.items():
-        name, params = names.get(case.identity or "", (case.benchmark.name, case.params))
+        own, kind = (case.benchmark.name, case.params), _kind(case.identity)
+        first, *others = kinds.get(kind, [own])
+        is_alone = today[kind] == 1 and all(other == first for other in others)
+        name, params = names.get(case.identity or "", first if is_alone else own)
         info = replace(case.benchmark, name=name)
         renamed = replace(case, benchmark=info, params=params, listed_as=label)
         is_taken = label_of(renamed) in cases or label_of(renamed) in found
         found |= {label: case} if is_taken else {label_of(renamed): renamed}
     return found
+
+
+def _kind(identity: str | None) -> str | None:
+    return identity and identity.rpartition("-")[2]
 
 
 def _partners(head: list[ScriptCase], base: list[ScriptCase]) -> dict[str, ScriptCase]:

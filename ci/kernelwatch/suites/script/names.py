@@ -132,7 +132,7 @@ def _cases(
                 *(info, {}, order),
                 order=order,
                 footprint=call.footprint,
-                identity=digest(script.name, call.identity(call.facts), number),
+                identity=_identity(script, call, number),
                 calls_a_step=call.calls_a_step,
                 call=call,
                 home=place,
@@ -140,6 +140,12 @@ def _cases(
                 twins=len(alike),
             )
             yield number, case
+
+
+def _identity(script: Script, call: TimingCall, number: int) -> str:
+    """Its second half leaves out the statement, into which another call may be put."""
+    rest = {f: v for f, v in call.facts.items() if (f.rank, f.name) != (Rank.SOURCE, "call")}
+    return "-".join(digest(script.name, call.identity(f), number) for f in (call.facts, rest))
 
 
 def _split(
