@@ -30,6 +30,8 @@ BENCHMARKS = """
     def track_loose(): return wrapper.run()
     def track_hidden_by_wrapper(): return wrapper.shrunk()
     def track_number(): return ops.run(ops.ROWS)
+    def noisy(f): return f()
+    def track_through_a_helper(): return noisy(lambda: sample.fixed())
     def track_untouched(): return sample.steady(1)
 """
 BUILT = """
@@ -49,7 +51,8 @@ TUNED = """
 def asv_files(n):
     """n is 1 on base, and 4 on head."""
     return {
-        "sample/__init__.py": f"def steady(size): return size\ndef slowed(size): return {n} * size",
+        "sample/__init__.py": "def steady(size): return size\n"
+        f"def slowed(size): return {n} * size\ndef fixed(): return {n}",
         "sample/shapes.py": f"GROWN = {n}\nSHRUNK = {4 // n}\ndef shrunk(): return SHRUNK",
         "src/wrapper.py": "import sample\n"
         f"def run(): return sample.steady({n})\ndef shrunk(): return sample.slowed({4 // n})",
@@ -80,7 +83,7 @@ def asv(tmp_path_factory):
     return cases_of(project.pull_request(asv_files(1), asv_files(4)).continuous())
 
 
-@pytest.mark.parametrize("name", ["kernel_beside", "tuning_table", "constant"])
+@pytest.mark.parametrize("name", ["kernel_beside", "tuning_table", "constant", "through_a_helper"])
 def test_what_the_call_runs_or_names_is_under_test_wherever_it_lies(asv, name):
     assert (asv[name].ratio, findings.blocks(asv[name])) == (4, True)
 

@@ -56,6 +56,9 @@ class CasePlan:
     # Base's copy of a benchmark that head has edited, on both sides. The worse result stands.
     recheck: CasePlan | None = None
     is_recheck: bool = False
+    # Head's benchmark on both sides, each with its own copy of the wrappers that the call runs.
+    own_wrappers: CasePlan | None = None
+    rewrites_wrapper: bool = False  # in more than its values
 
     @property
     def head(self) -> Variant | None:

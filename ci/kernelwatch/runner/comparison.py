@@ -22,6 +22,7 @@ from kernelwatch.runner.decide.rechecks import (
     loosened_rules,
     with_late_check,
     with_own_copies,
+    with_own_wrappers,
     with_recheck,
 )
 from kernelwatch.runner.decide.state import CaseState, state_of
@@ -193,7 +194,8 @@ class _Comparer:
             base = self._state(plan)[0].base
             refuse_outside_code(base and base.outcome)
         if self._run.options.probes and not self._run.options.quick:
-            self._probe([*self._plans, *filter(None, (plan.recheck for plan in self._plans))])
+            others = (other for p in self._plans for other in (p.recheck, p.own_wrappers))
+            self._probe([*self._plans, *filter(None, others)])
         self._run.device.note_state(busy=False)
         if self._inspects and isinstance(self._executor, ProcessExecutor):
             inspect_others(self._report, self._executor.workers, self._gate, self._sources)
@@ -211,9 +213,11 @@ class _Comparer:
         self._plans = [state.plan for state in states]
         edited = {plan: plan.recheck for plan in self._plans if plan.recheck}
         anew = [state.plan for state in states if not state.evidence]
-        self._measure_further([*anew, *edited.values()])
+        wrapped = [plan.own_wrappers for plan in self._plans if plan.own_wrappers]
+        self._measure_further([*anew, *edited.values(), *wrapped])
         for plan, recheck in edited.items():
-            is_slower = any(conclude(*self._state(p)).verdict == "slower" for p in (plan, recheck))
+            copies = filter(None, (plan, recheck, plan.own_wrappers))
+            is_slower = any(conclude(*self._state(p)).verdict == "slower" for p in copies)
             own = own_copies(self._state(plan)[0], self._state(recheck)[0])
             if own and not (is_slower or self._run.options.quick):
                 self._own_copies[plan] = own
@@ -273,6 +277,8 @@ class _Comparer:
             old, strict = concluded(plan.recheck), self._report.strict
             case, notice = with_recheck(case, old, state, recheck, strict=strict)
             self._run.warn(*filter(None, [notice]))
+        if own := plan.own_wrappers:
+            case = with_own_wrappers(case, concluded(own), self._state(own)[0])
         if own := self._own_copies.get(plan):
             case = with_own_copies(case, concluded(own))
         if plan in self._found:

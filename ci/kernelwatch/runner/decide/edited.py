@@ -22,7 +22,9 @@ def replanned(
 ) -> tuple[list[CaseState], Sources]:
     """Each case with its recheck. One that was given the wrong files starts again."""
     first = pairing.sources
-    edits = Edits(first.base_own, first.head, first.changed, list(map(_observed, states)))
+    tasks = {_task(state) for state in states if state.is_peer is False}
+    observed = [_observed(s, is_baseline=bool(s.is_peer) and _task(s) in tasks) for s in states]
+    edits = Edits(first.base_own, first.head, first.changed, observed)
     sources, moved_on_base, moved_on_head = first.mixed(edits, scratch)
     again, found = pairing.under(sources), []
     for state, use in zip(states, edits.uses, strict=True):
@@ -68,15 +70,24 @@ def _with_recheck(plan: CasePlan, pairing: Pairing, use: Use) -> CasePlan:
         replace(each, is_edited=is_edited, trusts_recheck=not is_timing_only)
         for each in filter(None, (plan, plan.fallback))
     )
+    if use.wrappers and (source := pairing.sources.base_wrapped) and len(plan.variants) == 2:
+        head, base = plan.variants
+        own = replace(plan, variants=(head, replace(base, source=source)), fallback=None)
+        own = replace(own, is_recheck=True, rewrites_wrapper=use.rewrites_wrapper)
+        plan = replace(plan, own_wrappers=own)
     return replace(plan, recheck=recheck, fallback=next(iter(fallback), None))
 
 
-def _observed(state: CaseState) -> Observed:
+def _task(state: CaseState) -> tuple[str | None, frozenset[str]]:
+    inputs = next((side.first.inputs for side in state.sides if side.first), None)
+    return state.plan.script, frozenset((inputs or {}).values())
+
+
+def _observed(state: CaseState, *, is_baseline: bool) -> Observed:
     variant = next((v for v in state.plan.variants if v.case), state.plan.variants[0])
     sides = final_state(state).sides
     traces = [(s.variant.source.root, trace) for s in state.sides for trace in state.traces(s)]
     has_inputs = any(side.first and side.first.inputs for side in sides)
     differ = bool(state.input_difference)
-    return Observed.of(
-        variant.source, variant.case, traces, has_inputs=has_inputs, inputs_differ=differ
-    )
+    observed = Observed.of(variant.source, variant.case, traces)
+    return replace(observed, has_inputs=has_inputs, inputs_differ=differ, is_baseline=is_baseline)

@@ -80,9 +80,29 @@ def with_late_check(case: Case, check: LateCheck) -> tuple[Case, Notice]:
     return replace(case, notes=[*case.notes, note]), loosening(change, note)
 
 
+def with_own_wrappers(case: Case, own: Case, state: CaseState) -> Case:
+    """`own` stands if both sides' wrappers did the same task, as they are then under test."""
+    shapes = (
+        {name: each.shape for outputs in seen.outputs for name, each in outputs.items()}
+        for seen in state.observations or ()
+    )
+    is_rewritten = state.plan.rewrites_wrapper and len({frozenset(s.items()) for s in shapes}) < 2
+    is_compared = len(state.live) == 2 and not (own.inputs_differ or own.peer)
+    if is_compared and (is_rewritten or own.output_differs is False):
+        is_news = _is_worse(own, case) or findings.harm(case) is Harm.NONE
+        return own if is_news else case
+    case = with_own_copies(case, own)
+    if own.output_differs and not case.slower_by_edit:
+        note = "With each side under its own copy of the benchmark, the outputs differ."
+        return replace(case, output_unchecked=True, notes=[*case.notes, note])
+    return case
+
+
 def with_own_copies(case: Case, own: Case) -> Case:
     """`own` is the case with each side under its own copy of everything."""
     if not {f.kind for f in findings.of_case(own)} & {Kind.SLOWER, Kind.MAYBE_SLOWER}:
+        return case
+    if case.slower_by_edit or case.verdict == "slower":
         return case
     note = (
         f"With each side under its own copy of the benchmark, head is {slowdown(own) or 0:.2f}x "

@@ -43,6 +43,7 @@ class Sources:
     base_own: Source  # base's code under its own; the same object if they are head's
     head_old: Source  # head's code under base's benchmarks; likewise
     may_recheck: bool = True
+    base_wrapped: Source | None = None  # like `base`, but with its own wrappers
     made_at: float = field(default_factory=time.time)
 
     @classmethod
@@ -122,7 +123,9 @@ class Sources:
         moved: list[set[str]] = []
         base = mix(self.base, edits.for_base, "help")
         old = mix(self.head_old, edits.for_head if self.may_recheck else lambda _: {}, "past")
-        return replace(self, base=base, head_old=old), moved[0], moved[1]
+        has_wrappers = self.may_recheck and any(use.wrappers for use in edits.uses)
+        wrapped = mix(self.base, edits.for_wrappers, "wrap") if has_wrappers else None
+        return replace(self, base=base, head_old=old, base_wrapped=wrapped), moved[0], moved[1]
 
 
 def source_alone(run: Run, commit: str | None) -> Source:

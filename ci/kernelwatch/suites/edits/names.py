@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from functools import cache
@@ -11,6 +12,8 @@ from typing import NamedTuple
 
 from kernelwatch.suites.edits.definitions import Definition, definitions_in, lines_of, words_of
 from kernelwatch.tracing.trace import Lines, Place, Trace
+
+_VALUE = re.compile(r"Constant\([^()]*\)|Name\(id='[A-Z\d_]+', ctx=Load\(\)\)")
 
 
 class Part(NamedTuple):
@@ -68,6 +71,13 @@ class Names:
     def definitions(self, part: Part) -> list[Definition]:
         found = (self._parsed(root, part.file).get(part.name) for root in self._roots if part.name)
         return list(filter(None, found))
+
+    def differs_only_in_values(self, part: Part) -> bool:
+        """Whether its edit may be no more than another size."""
+        found = self.definitions(part)
+        if not any(d.has(ast.Call, ast.FunctionDef, ast.ClassDef, ast.Lambda) for d in found):
+            return True
+        return len(found) > 1 and len({_VALUE.sub("", "".join(d.text())) for d in found}) == 1
 
     def is_nested(self, root: Path, place: Place) -> bool:
         """Whether the function that starts there is a closure or a method."""

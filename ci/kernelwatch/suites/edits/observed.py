@@ -33,16 +33,11 @@ class Observed:
     has_inputs: bool = False  # its tensors were seen, so a change of their sizes will show
     inputs_differ: bool = False
     counts_params: bool = False  # its label would not show an edit of their values
+    is_baseline: bool = False  # a peer, with the inputs of a call that runs the project
 
     @classmethod
     def of(
-        cls,
-        source: Source,
-        case: CaseRef | None,
-        traces: Sequence[tuple[Path, Trace]],
-        *,
-        has_inputs: bool = False,
-        inputs_differ: bool = False,
+        cls, source: Source, case: CaseRef | None, traces: Sequence[tuple[Path, Trace]]
     ) -> Observed:
         if not (case and (files := source.files_of(case.benchmark.entry))):
             return cls(traces)
@@ -50,8 +45,8 @@ class Observed:
         names = words_of(f"{info.name} {info.member}") if case.order is None else None
         file, *settings = files
         packages = [p for p in source.packages() if not file.startswith(f"{p}/")]
-        home, flags = source.home_of(file), (has_inputs, inputs_differ, is_opaque)
-        return cls(traces, file, names, home, packages, settings, *flags)
+        home = source.home_of(file)
+        return cls(traces, file, names, home, packages, settings, counts_params=is_opaque)
 
     def is_near(self, file: str) -> bool:
         """Whether it is the benchmark's rather than the library's."""
@@ -123,15 +118,16 @@ class TracedParts:
     def constants(self) -> set[Part]:
         """Functions that only give the timed one a value, which it passes to the project's code."""
         called = {callee for caller, callee in self._calls if caller in self._timed} - self._timed
-        found = {
-            part
-            for part in called
-            if not any(
-                d.has(ast.Call, ast.arg, ast.ClassDef) for d in self._names.definitions(part)
-            )
-        }
+        found = set(filter(self._gives_value, called - {caller for caller, _ in self._calls}))
         files = {part.file for part in self._leading_to_project - self._timed - found}
+        files = {file for file in files if not self.case.is_near(file)}
         return {part for part in found if files and part.file not in files}
+
+    @cached_property
+    def wrappers(self) -> set[Part]:
+        """What the timed function runs on its way to the project's code, outside its own file."""
+        on_the_way = self.called if self.case.is_baseline else self._leading_to_project
+        return {p for p in on_the_way - self._timed - self.constants if p.file != self.case.file}
 
     def take_closure_for_kernel(self) -> None:
         """For a script that has nothing else to test."""
@@ -166,12 +162,28 @@ class TracedParts:
             found |= new
         return found
 
+    def _gives_value(self, part: Part) -> bool:
+        """One that both takes arguments and calls something may work on tensors."""
+        found = self._names.definitions(part)
+        kinds = sum(any(d.has(kind) for d in found) for kind in (ast.Call, ast.arg))
+        if kinds == 2 or any(d.has(ast.ClassDef) for d in found):
+            return False
+        timed = (
+            n for each in self._timed for d in self._names.definitions(each) for n in d.nodes()
+        )
+        names = {each.name for each in self.called}
+        calls = (
+            n for n in timed if isinstance(n, ast.Call) and words_of(ast.unparse(n.func)) & names
+        )
+        is_passed = any(part.name in words_of(ast.unparse(arg)) for c in calls for arg in c.args)
+        return not kinds or (is_passed and self._names.differs_only_in_values(part))
+
     def _is_under_test(self, part: Part) -> bool:
         if part in self._timed:
             return False
         if part.file in self._kernel_files:
             return True
-        if part in self.constants:
+        if part in self.constants or self.case.is_baseline:
             return False
         if part.file == self.case.file:  # a wrapper or a baseline, if the kernels are elsewhere
             is_wrapper = any(a == part and b.file != part.file for a, b in self._calls)

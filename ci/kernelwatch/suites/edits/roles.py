@@ -3,7 +3,7 @@
 What a timed function calls is under test, and so is whatever that names, reads or builds. What
 only the benchmark names or reads is a helper, and so is what may be either: a wrapper outside the
 library, or a number that may be a size. A wrong "helper" is caught by measuring each side's own
-copy. Anything else stays each side's own.
+copy, first of the wrappers alone. Anything else stays each side's own.
 """
 
 from __future__ import annotations
@@ -36,6 +36,8 @@ class Use:
     params: Set[Part]  # they choose its cases, and change none
     unsure: Set[Part]  # each side keeps its own, but they may be helpers, so base's are tried too
     edits_benchmark_files: bool  # else a failure of base's copy may only be a mismatch of parts
+    wrappers: Set[Part]  # the helpers that are part of the call, and so may be under test after all
+    rewrites_wrapper: bool  # in more than its values
 
 
 class Edits:
@@ -71,13 +73,25 @@ class Edits:
         """Base's files under head's helpers. `named` are the user's benchmarks."""
         return self._mixed(self._base, self._head, named, set())
 
+    def for_wrappers(self, named: Collection[str]) -> Files:
+        """Likewise, but base keeps its own wrappers."""
+        wrappers = {part for use in self.uses for part in use.wrappers}
+        return self._mixed(self._base, self._head, named, set(), wrappers)
+
     def for_head(self, named: Collection[str]) -> Files:
         unsure = {part for use in self.uses for part in use.unsure}
         return self._mixed(self._head, self._base, named, unsure)
 
-    def _mixed(self, own: Path, other: Path, named: Collection[str], more: Set[Part]) -> Files:
+    def _mixed(
+        self,
+        own: Path,
+        other: Path,
+        named: Collection[str],
+        more: Set[Part],
+        fewer: Set[Part] = frozenset(),
+    ) -> Files:
         helpers = {part for use in self.uses for part in (*use.helpers, *use.params)} | more
-        kept = {*self._tested, *(part for use in self.uses for part in use.unsure)} - more
+        kept = {*self._tested, *fewer, *(part for use in self.uses for part in use.unsure)} - more
         helpers -= kept
         files = {}
         for file in self.changed & {*named, *self._helper_files, *(part.file for part in helpers)}:
@@ -106,7 +120,7 @@ class Edits:
         with_params = helpers(_WITH_PARAMS)
         used = set(with_params) if case.counts_params else helpers(NOT_MEASURED)
         # Where the call runs nothing else, a constant is its own. So is a config beside a kernel.
-        is_bare = not (traced.kernels or traced.called & traced.tested)
+        is_bare = not (case.is_baseline or traced.kernels or traced.called & traced.tested)
         doubtful = {
             part
             for part in (() if case.inputs_differ else used)
@@ -126,7 +140,22 @@ class Edits:
         used |= sizes
         (unsure if traced.starts_program else used).update(unseen - sizes)
         is_own = any(self._is_own(part, case) for part in used)
-        return Use(tested | native | doubtful, used, with_params - used, unsure, is_own)
+        wrappers = used & self._within_call(traced)
+        is_rewritten = not all(map(self._names.differs_only_in_values, wrappers))
+        tested |= native | doubtful
+        return Use(tested, used, with_params - used, unsure, is_own, wrappers, is_rewritten)
+
+    def _within_call(self, traced: TracedParts) -> set[Part]:
+        """What the benchmark uses only through a wrapper. If its tensors show that they size none
+        of them, also the values that it takes from the code under test."""
+        case, wrappers = traced.case, traced.wrappers - self._tested
+        outer = self._names.reached(
+            traced.own, lambda part: part not in wrappers and self._is_helper(part, traced)
+        )
+        inner = self._names.reached(wrappers, lambda part: self._is_helper(part, traced)) - outer
+        if case.has_inputs and not case.inputs_differ:
+            inner |= {p for p in outer if p in traced.constants or self._is_among_tested(p, case)}
+        return inner
 
     def _is_helper(self, part: Part, traced: TracedParts) -> bool:
         if part in self._tested or part in traced.constants:
@@ -138,18 +167,20 @@ class Edits:
             return True
         definitions = self._names.definitions(part)
         if any(d.has(ast.FunctionDef, ast.ClassDef) for d in definitions):
-            if holds_tested or not self._names.has_run(part):
+            if not self._names.has_run(part):
                 return False
         elif not self._names.used_by(part).isdisjoint(self._tested):
             return False  # such as a launcher with its arguments bound
         elif definitions and not any(d.has(ast.Call) for d in definitions):
             return True
         # The project's own set-up may be a planner, but may just as well give the case its sizes.
-        return not case.has_inputs
+        is_resized = case.inputs_differ and self._names.differs_only_in_values(part)
+        return is_resized or not case.has_inputs
 
     def _is_number(self, part: Part) -> bool:
-        others = (ast.Call, ast.Dict, ast.FunctionDef, ast.ClassDef, ast.Lambda)
-        return bool(part.name) and not any(d.has(*others) for d in self._names.definitions(part))
+        found = self._names.definitions(part)
+        is_config = any(d.has(ast.Dict, ast.ClassDef, ast.keyword) for d in found)
+        return bool(part.name) and not is_config and self._names.differs_only_in_values(part)
 
     def _changes_only_sizes(self, file: str, case: Observed) -> bool:
         """Whether a program's file only has other numbers, which the library's sources ignore."""
