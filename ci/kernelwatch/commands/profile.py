@@ -121,7 +121,7 @@ def _with_helpers_lent(executor: ProcessExecutor, sources: Sources, case: CaseRe
 
     step = Tracing(variants=(head,), capture=False, processes=1, is_peer=False)
     executor.run({plan: step}, step.title("the case"), keep)
-    seen = Observed.of(sources.head, case, traces, has_inputs=True)
+    seen = replace(Observed.of(sources.head, case, traces), has_inputs=True)
     edits = Edits(sources.base_own, sources.head, sources.changed, [seen])
     return sources.mixed(edits, executor.workers.run.scratch)[0]
 

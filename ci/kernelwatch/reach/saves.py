@@ -121,7 +121,8 @@ class Save:
             self._add_callers((home, name), set())
         for file, module in self._modules.items():
             is_known = file == home or ANY_NAME in module.values
-            spellings = {f".{word}", *[word] * is_known, *[ANY_NAME] * (not is_seen)}
+            spellings = {f".{word}", word} if is_known else {f".{word}"}
+            spellings |= {ANY_NAME} if self._is_thorough and not is_seen else set()
             for user in [user for user, words in module.mentions.items() if words & spellings]:
                 is_used |= user != word and module.mentions[user] & spellings != {ANY_NAME}
                 if user is None:
