@@ -45,6 +45,18 @@ def _tuned(x, N: tl.constexpr):
     tl.store(x + tl.arange(0, N), 1.0)
 
 @triton.jit
+def _retried(x, N: tl.constexpr):
+    tl.static_assert(N < 100)
+    tl.store(x + tl.arange(0, N), 1.0)
+
+def retried(x):
+    for size in {tiles}:
+        try:
+            return _retried[(1,)](x, size)
+        except triton.CompilationError:
+            pass
+
+@triton.jit
 def _never_launched(x):
     tl.store(x, {value})
 
@@ -95,6 +107,9 @@ def test_gradient():
 
 def test_operator():
     ops.strided(torch.ones(4).cuda())
+
+def test_fallback():
+    ops.retried(torch.ones(128, device="cuda"))
 
 def test_product():
     ops.product(torch.ones(64, device="cuda"))
@@ -157,8 +172,9 @@ def test_a_kernel_that_no_longer_fits_the_gpu_that_it_is_chosen_for_blocks(kerne
     assert run.stdout.startswith("Blocked: 1 kernel does not compile or fit")
 
 
-def test_a_config_that_its_tuner_would_pass_over_does_not_block(kernels):
-    assert (kernels["_tuned"]["verdict"], kernels["_tuned"]["harms"]) == ("changed", [])
+@pytest.mark.parametrize("name", ["_tuned", "_retried"])
+def test_a_build_that_a_tuner_or_the_project_would_pass_over_does_not_block(kernels, name):
+    assert (kernels[name]["verdict"], kernels[name]["harms"]) == ("changed", [])
 
 
 def test_what_an_uncomputed_output_hid_is_named_and_never_called_the_same(kernels, run):
