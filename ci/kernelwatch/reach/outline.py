@@ -39,8 +39,13 @@ class Outline:
         found: dict[str | None, set[str]] = defaultdict(set)
         owners: list[tuple[str | None, list[ast.stmt]]] = [(None, self.actions)]
         owners += [(name, [each.node]) for name, each in self.functions.items()]
+        # A class is made of its bases, but its statement does not run them.
+        classes = [each for each in self.actions if isinstance(each, ast.ClassDef)]
+        bases = {base for each in classes for base in each.bases}
+        owners += [(each.name, [ast.Expr(b) for b in each.bases]) for each in classes]
         for name, nodes in (*owners, *self.values.items()):
-            parts = (p for n in nodes for p in ast.walk(n) if name or not isinstance(p, ast.alias))
+            parts = [part for n in nodes if not _only_exports(n) for part in ast.walk(n)]
+            parts = [p for p in parts if name or not (isinstance(p, ast.alias) or p in bases)]
             found[name].update(filter(None, map(_word, parts)))
         return found
 
@@ -68,6 +73,13 @@ class Outline:
 
 def outline_of(root: Path, file: str) -> Outline:
     return _parsed((root / file).read_bytes() if (root / file).is_file() else b"")
+
+
+def _only_exports(node: ast.stmt) -> bool:
+    if isinstance(node, ast.If):
+        return all(map(_only_exports, [*node.body, *node.orelse]))
+    is_simple = isinstance(node, ast.Assign | ast.AugAssign | ast.Expr)
+    return is_simple and ast.unparse(node).startswith("__all__")
 
 
 def _word(node: ast.AST) -> str | None:

@@ -139,6 +139,11 @@ APART = """
     def other(): return helper() + [1|2]
     @shared
     def case(): return helper()
+    class Layer:
+        def forward(self): return other()
+    class Wider(Layer): pass
+    __all__ = ["case"]
+    __all__.extend(["other"])
 """
 
 
@@ -177,5 +182,5 @@ def test_an_edit_that_changes_a_cases_result_reaches_it(tmp_path, use):
     assert reached(tmp_path, USES[use]) == (True, True)
 
 
-def test_sharing_a_decorator_or_a_helper_does_not_tie_cases_together(tmp_path):
+def test_sharing_a_decorator_a_helper_or_a_module_does_not_tie_cases_together(tmp_path):
     assert reached(tmp_path, APART) == (False, False)
