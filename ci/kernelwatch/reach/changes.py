@@ -10,6 +10,7 @@ from contextlib import suppress
 from functools import cache, cached_property, partial
 from pathlib import PurePosixPath
 
+from kernelwatch.reach.outline import Outline
 from kernelwatch.reach.project import Project
 from kernelwatch.reach.python_code import Function
 from kernelwatch.reach.reached import Reached, Seen
@@ -125,10 +126,9 @@ def _may_be_tested(project: Project, file: str) -> bool:
 
 def _outline(project: Project, file: str) -> object:
     """What a module does on import, and which methods its classes override."""
-    module = project.module(file)
-    bindings = {name: each.text for name, each in module.bindings.items()}
-    methods = {name for name, each in module.functions.items() if each.bases}
-    return bindings, [each.text for each in module.actions], methods
+    outline = Outline(project.read(file))
+    values = {name: list(map(ast.dump, nodes)) for name, nodes in outline.values.items()}
+    return values, list(map(ast.dump, outline.actions))
 
 
 def _code(project: Project, file: str) -> str:

@@ -196,3 +196,8 @@ def test_a_pattern_that_spells_a_test_out_selects_it_before_it_has_run():
     assert wanted_by(["t.py::test_a[44]", "t.py::test_b"], tests) == tests[1:]
     for others in ("op", "t.py::test_big", "t.py::test_b|norm"):
         assert wanted_by([others], tests) == []
+
+
+def test_the_map_spares_no_test_when_a_decorator_may_register_a_function_elsewhere(tmp_path):
+    text = OPS.format(1, 1, 1).replace("def small", "@register({})\ndef small")
+    assert not changes_of(tmp_path, text.format(1), text.format(2)).lies_in_functions
