@@ -20,8 +20,9 @@ def main(architectures: list[str]) -> int:
             return status
         result = json.loads(Path(out, "comparison.json").read_bytes())
     names = (change["name"] or "" for change in result["unmeasured"] if change["kind"] == "kernel")
-    # The other functions are parts of kernels.
-    if idle := [name for name in names if name.endswith(("_kernel", "_gemm"))]:
+    # The other functions are parts of kernels. No one architecture launches all.
+    is_whole = {"sm_90", "sm_100"} <= set(architectures)
+    if idle := [name for name in names if is_whole and name.endswith(("_kernel", "_gemm"))]:
         print(f"{SCRIPT} does not launch {', '.join(idle)}.")
     return int(bool(idle or result["inspection"]["astray"]))
 
