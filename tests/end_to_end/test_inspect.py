@@ -255,3 +255,71 @@ def test_a_scripts_own_kernels_are_compared_with_tma_gluon_and_amds_code(tmp_pat
     assert "new atomics" in harms["copy", "gfx942"]
     assert "new float64 instructions" in harms["scale", "sm_90"]
     assert "_atomic_add" in by_name(run)["copy", "gfx942"]["head"]["code_diffs"]["AMDGCN"]
+
+
+UNUSUAL_OPS = """
+import triton
+import triton.language as tl
+
+def steered(x):
+    fine[(1,)](x)
+    x[0].item()
+    after_a_guess[(1,)](x)
+"""
+FILL = "@triton.jit\ndef {}(x):\n    tl.store(x + tl.arange(0, {}), {})\n"
+UNUSUAL_TESTS = """
+import pytest, torch, triton
+from sample import ops
+
+@pytest.fixture
+def x():
+    return torch.ones(64, device="cuda")
+
+@pytest.mark.parametrize("n", range(4))
+def test_gives_up(x, n):
+    ops.before_giving_up[(1,)](x)
+    pytest.fail("wrong")
+
+def test_branches(x):
+    ops.in_a_branch[(1,)](x)
+    if x[0] > 0:
+        ops.fine[(1,)](x)
+
+def test_expects_a_failure(x):
+    with pytest.raises(triton.CompilationError):
+        ops.never_compiles[(1,)](x)
+
+def test_fails_later_on_base(x):
+    ops.before_a_failure[(1,)](x)
+    ops.never_compiles[(1,)](x)
+
+def test_guesses(x):
+    ops.steered(x)
+"""
+
+
+@pytest.fixture(scope="module")
+def unusual(tmp_path_factory):
+    def ops(size):
+        sizes = {"fine": 64, "before_giving_up": 64, "in_a_branch": 64, "never_compiles": 63}
+        sizes |= {"after_a_guess": size, "before_a_failure": size}
+        kernels = (FILL.format(name, n, at) for at, (name, n) in enumerate(sizes.items()))
+        return {"sample/ops.py": UNUSUAL_OPS + "".join(kernels)}
+
+    files = {"sample/__init__.py": "", "tests/test_ops.py": UNUSUAL_TESTS, **ops(64)}
+    project = Project(tmp_path_factory.mktemp("unusual"), tests=["tests"])
+    run = project.pull_request(files, ops(63)).report("inspect", "--arch", "sm_90")
+    verdicts = {name: kernel["verdict"] for (name, _), kernel in by_name(run).items()}
+    astray = run.comparison["inspection"]["astray"]
+    return verdicts, {case.partition("::")[2] for each in astray for case in each["cases"]}
+
+
+def test_a_build_that_worked_on_base_blocks_whatever_else_its_test_meets(unusual):
+    broken = {name for name, verdict in unusual[0].items() if verdict == "broken"}
+    assert broken == {"after_a_guess", "before_a_failure"}
+
+
+def test_a_test_that_gives_up_or_branches_on_an_output_vouches_for_nothing(unusual):
+    verdicts, astray = unusual
+    assert verdicts["before_giving_up"] == verdicts["in_a_branch"] == "unknown"
+    assert astray == {"test_branches", *(f"test_gives_up[{n}]" for n in range(4))}

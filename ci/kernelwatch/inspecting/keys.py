@@ -33,10 +33,12 @@ class Description:
 
     def _of(self, value: Any, names: tuple[str, ...]) -> Any:
         """`names` are the attributes that the code which uses the value could ask for."""
-        if isinstance(value, int | float | str | bytes | Enum | None):
+        if isinstance(value, Enum):
+            return [repr(value), self._of(type(value), ())]
+        if isinstance(value, int | float | str | bytes | None):
             return repr(value)
         if isinstance(value, tuple | list):
-            return [getattr(value, "_fields", ""), *(self._of(each, names) for each in value)]
+            return [self._of(type(value), ()), *(self._of(each, names) for each in value)]
         if isinstance(value, dict):
             return self._of(list(value.items()), names)
         if isinstance(value, set | frozenset):
@@ -50,8 +52,9 @@ class Description:
 
     def _of_object(self, value: Any, names: tuple[str, ...]) -> Any:
         if isinstance(value, ModuleType):
-            is_open = "getattr" in names and value.__name__.partition(".")[0] not in _LIBRARIES
             used = {name: vars(value)[name] for name in names if name in vars(value)}
+            is_open = "getattr" in names or not used  # then it is passed on, to code that reads it
+            is_open &= value.__name__.partition(".")[0] not in _LIBRARIES
             return [value.__name__, self._of(used, names), is_open and self._revision]
         is_kernel = hasattr(type(value), "cache_key") and hasattr(value, "fn")
         named = value.fn if is_kernel else value

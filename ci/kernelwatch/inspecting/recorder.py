@@ -16,6 +16,7 @@ import torch
 import triton
 
 from kernelwatch.inspecting import gpu
+from kernelwatch.inspecting.branches import steering_lines
 from kernelwatch.inspecting.evidence import Compiled, KernelName, Launch, Outcome
 from kernelwatch.inspecting.keys import Description
 from kernelwatch.inspecting.tensors import Tensors, note_launch_on
@@ -72,7 +73,7 @@ class Recorder:
         try:
             with TRACER.call():
                 yield
-        except Exception as error:
+        except BaseException as error:  # as `pytest.fail` raises
             self.fail(error)
 
     def compile(self, keys: dict[str, bool]) -> dict[str, Compiled]:
@@ -130,21 +131,23 @@ class Recorder:
 
     def _note_guess(self) -> None:
         """A helper that compares outputs reads them too, but launches nothing."""
-        call, place = self._places()
-        if call is not None:
+        call, place, case = self._places()
+        if case and case.f_lineno in steering_lines(case.f_code.co_filename):
+            self._outcome.guess = self._outcome.guess or f"{self._file}:{case.f_lineno}"
+        elif call is not None:
             self._guesses.setdefault(call, place)
             if call in self._launchers:
                 self._outcome.guess = self._outcome.guess or place
 
-    def _places(self) -> tuple[FrameType | None, str]:
-        """The outermost call from the case's file into the rest, and the innermost line there."""
+    def _places(self) -> tuple[FrameType | None, str, FrameType | None]:
+        """The call from the case's file into the rest, the innermost line there, and the caller."""
         call, place = None, ""
         for frame, line in traceback.walk_stack(sys._getframe(1)):
             if (file := TRACER.name_of(frame.f_code.co_filename)) == self._file:
-                break
+                return call, place, frame
             if file:
                 call, place = frame, place or f"{file}:{line}"
-        return call, place
+        return call, place, None
 
 
 class _Deferred:

@@ -1,5 +1,6 @@
 """Equal keys spare a compile, so whatever could change a kernel's code must change its key."""
 
+import enum
 import runpy
 import sys
 from types import ModuleType
@@ -77,3 +78,20 @@ def test_whatever_the_front_end_could_read_changes_the_key(key, change):
 def test_what_cannot_be_described_is_never_equal_across_revisions():
     unknowable = (x for x in ())
     assert Description(unknowable, "base").digest != Description(unknowable, "head").digest
+
+
+@pytest.mark.parametrize("base", [enum.Enum, tuple], ids=str)
+def test_a_constants_own_properties_count(base):
+    def key(step):
+        class Mode(base):
+            A = 1
+            size = property(lambda _: step)
+
+        return Description(Mode.A if base is enum.Enum else Mode(), "either").digest
+
+    assert key(1) == key(1) != key(2)
+
+
+def test_a_module_that_is_passed_as_a_constant_may_have_changed():
+    constants = {(1,): ModuleType("tiles")}
+    assert Description(constants, "base").digest != Description(constants, "head").digest

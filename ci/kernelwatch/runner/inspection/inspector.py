@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
+from functools import partial
 from itertools import islice, zip_longest
 
 from kernelwatch.inspecting.evidence import KernelName, Outcome
@@ -146,12 +147,8 @@ class Inspector:
         first, rest = [], []
         for sides in files:
             kernels = pairs_of(sides[0].recording, sides[1].recording).values()
-            queues = [
-                most_telling_first(
-                    [p for p in each if p.needs_compiling or (p.head and self._is_whole)]
-                )
-                for each in kernels
-            ]
+            is_wanted = partial(self._is_wanted, sides[1])
+            queues = [most_telling_first([*filter(is_wanted, each)]) for each in kernels]
             turns = [[(sides, pair) for pair in turn if pair] for turn in zip_longest(*queues)]
             first.append([job for turn in turns[:1] for job in turn])
             rest.append([job for turn in turns[1:] for job in turn])
@@ -166,6 +163,12 @@ class Inspector:
                         done += len(batch)
                         self._builds.compile(self._by_worker(batch))
 
+    def _is_wanted(self, head: Rehearsal, pair: Pair) -> bool:
+        """A test may expect a build to fail, which it does only once it has been compiled."""
+        error = head.recording.outcomes.get(pair.case, Outcome()).error or ""
+        is_asked = self._is_whole or "DID NOT RAISE" in error
+        return pair.needs_compiling or (is_asked and pair.head is not None)
+
     def _by_worker(self, jobs: Sequence[tuple[_Sides, Pair]]) -> dict[Rehearsal, dict[str, bool]]:
         wanted: dict[Rehearsal, dict[str, bool]] = defaultdict(dict)
         for sides, pair in jobs:
@@ -179,19 +182,29 @@ class Inspector:
         return [key for key in keys if not self._builds.recall(key, is_listed=pair.is_compared)]
 
     def _failures(self, rehearsal: Rehearsal) -> dict[str, Outcome]:
-        """The cases that a kernel's failure ended, unless an unknown value may have caused it."""
+        """The cases that a kernel's failure ended."""
         outcomes = dict(rehearsal.recording.outcomes)
         for case, outcome in outcomes.items():
             for launch in (each for each in outcome.launches if each.key in self._builds.fatal):
                 error = self._builds[launch.key].error
                 outcomes[case] = replace(outcome, error=error, failed_kernel=launch.kernel)
-        return {case: o for case, o in outcomes.items() if o.failed_kernel and not o.guess}
+        return {case: o for case, o in outcomes.items() if o.failed_kernel}
 
     def _blocking(self, base: Rehearsal, head: Rehearsal) -> dict[str, Outcome]:
-        preexisting = () if self._is_whole else self._failures(base)
-        return {
-            case: each for case, each in self._failures(head).items() if case not in preexisting
-        }
+        """After a guess, or where base fails too, the build must have worked on base."""
+        failed = self._failures(base)
+
+        def blocks(case: str, new: Outcome) -> bool:
+            if not new.guess and (self._is_whole or case not in failed):
+                return True
+            old = failed.get(case) or base.recording.outcomes.get(case, Outcome())
+            olds, news = (
+                [(x.constants, x.types) for x in o.launches if x.kernel == new.failed_kernel]
+                for o in (old, new)
+            )
+            return old.failed_kernel != new.failed_kernel and bool(news) and news[-1] in olds
+
+        return {case: each for case, each in self._failures(head).items() if blocks(case, each)}
 
     def _broken(self) -> Iterator[tuple[_Place, Broken]]:
         for base, head in self._sides:
