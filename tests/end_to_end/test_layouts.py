@@ -42,6 +42,10 @@ COMPUTED = {
         class Honest:
             def setup(self): self.n = shapes.grown()
             def track_grown(self): return ops.plain(self.n)
+        class WithinHidden:
+            def track_hidden(self): return ops.kernel(shapes.shrunk())
+        class WithinHonest:
+            def track_grown(self): return ops.plain(shapes.grown())
     """,
 }
 TIMED = {
@@ -84,12 +88,12 @@ def compared(project, modules, folders, *options):
 def test_a_smaller_input_hides_no_slowdown_and_a_larger_one_does_not_block(tmp_path, layout):
     project = InProcessProject(tmp_path)
     project.configure({"benchmark_dir": LAYOUTS[layout][-1]})
-    honest, kernel, wrapper = (
+    honest, kernel, hidden_within, honest_within, wrapper = (
         ({each.kind for each in findings.of_case(case)}, findings.blocks(case))
         for case in compared(project, COMPUTED, LAYOUTS[layout])
     )
-    assert honest == ({Kind.EDIT}, False)
-    assert kernel == wrapper == ({Kind.SLOWER}, True)
+    assert honest == honest_within == ({Kind.EDIT}, False)
+    assert kernel == hidden_within == wrapper == ({Kind.SLOWER}, True)
 
 
 def test_tensors_show_that_a_wrapper_beside_a_script_is_under_test_and_a_peer_is_not(tmp_path):

@@ -121,7 +121,11 @@ class TracedParts:
         found = set(filter(self._gives_value, called - {caller for caller, _ in self._calls}))
         files = {part.file for part in self._leading_to_project - self._timed - found}
         files = {file for file in files if not self.case.is_near(file)}
-        return {part for part in found if files and part.file not in files}
+        others = {part.file for part in self.called - self._timed - found}
+        # Wherever the files lie, a value that is handed to another file's code is its input.
+        handed = {part for part in found if others and part.file not in others}
+        handed = set(filter(self._is_passed, handed))
+        return handed | {part for part in found if files and part.file not in files}
 
     @cached_property
     def wrappers(self) -> set[Part]:
@@ -168,6 +172,10 @@ class TracedParts:
         kinds = sum(any(d.has(kind) for d in found) for kind in (ast.Call, ast.arg))
         if kinds == 2 or any(d.has(ast.ClassDef) for d in found):
             return False
+        return not kinds or (self._is_passed(part) and self._names.differs_only_in_values(part))
+
+    def _is_passed(self, part: Part) -> bool:
+        """Whether the timed function names it among the arguments of a call that ran."""
         timed = (
             n for each in self._timed for d in self._names.definitions(each) for n in d.nodes()
         )
@@ -175,8 +183,7 @@ class TracedParts:
         calls = (
             n for n in timed if isinstance(n, ast.Call) and words_of(ast.unparse(n.func)) & names
         )
-        is_passed = any(part.name in words_of(ast.unparse(arg)) for c in calls for arg in c.args)
-        return not kinds or (is_passed and self._names.differs_only_in_values(part))
+        return any(part.name in words_of(ast.unparse(arg)) for c in calls for arg in c.args)
 
     def _is_under_test(self, part: Part) -> bool:
         if part in self._timed:
