@@ -5,7 +5,7 @@ import re
 from functools import cache
 from pathlib import Path
 
-_READS = re.compile(r"\b(item|tolist|allclose|equal|int|float|bool)\(")
+_READS = re.compile(r"\b(item|tolist|allclose|equal|any|all|sum|max|int|float|bool)\(")
 _FAILS = re.compile(r"raise\b|[\w.]*\b(fail|exit)\(")
 _REPORTS = re.compile(r"""f?['"]|(assert|pass)\b|[\w.]*\b(print|warn\w*|info|error|append)\(""")
 
@@ -14,11 +14,13 @@ _REPORTS = re.compile(r"""f?['"]|(assert|pass)\b|[\w.]*\b(print|warn\w*|info|err
 def steering_lines(file: str) -> set[int]:
     """Those of the conditions, and of the reads that are assigned to a name in one."""
     nodes = list(ast.walk(ast.parse(Path(file).read_bytes())))
-    forks = (node for node in nodes if isinstance(node, ast.If | ast.IfExp | ast.While))
-    found = [fork.test for fork in forks if not _is_check(fork)]
-    names = _names(found)
-    values = (n.value for n in nodes if isinstance(n, ast.Assign) and _names(n.targets) & names)
-    found += [value for value in values if _READS.search(ast.unparse(value))]
+    forks = [n for n in nodes if isinstance(n, ast.If | ast.IfExp | ast.While) and not _is_check(n)]
+    names = _names([fork.test for fork in forks])
+    # These may share their line with a check, as a choice of its tolerance does.
+    inline = [fork.test for fork in forks if isinstance(fork, ast.IfExp)]
+    inline += [n.value for n in nodes if isinstance(n, ast.Assign) and _names(n.targets) & names]
+    found = [fork.test for fork in forks if not isinstance(fork, ast.IfExp)]
+    found += [value for value in inline if _READS.search(ast.unparse(value))]
     return {line for n in found for line in range(n.lineno, (n.end_lineno or n.lineno) + 1)}
 
 

@@ -12,6 +12,7 @@ from kernelwatch.inspecting.branches import steering_lines
         ("n = y.sum().item()\nif n: return", {1, 2}),
         ("y = launch(x)\nif y.ndim: launch(y)", {2}),
         ("n = y.sum().item()\nif n:\n    show(y)\n    raise ValueError", set()),
+        ("compare(y, x, atol=0.1 if is_half(x) else 0.01)", set()),
         ("if y.any(): pytest.fail('no')", set()),
         ("if y.any(): print('yes')\nelse: logger.warning('no')", set()),
         ("print('yes' if y.any() else f'no {y}')", set()),
