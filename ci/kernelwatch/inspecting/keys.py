@@ -5,13 +5,16 @@ default. This one may tell builds apart that are alike, which only costs their c
 """
 
 import ast
+import dis
 import hashlib
 import inspect
 import sys
 import textwrap
+from collections.abc import Iterator
 from contextlib import suppress
 from enum import Enum
 from functools import cache
+from itertools import pairwise
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -22,6 +25,7 @@ from kernelwatch.tracing.tracer import TRACER
 # Their versions are part of every key.
 _LIBRARIES = frozenset({"triton", "torch", "numpy", *sys.stdlib_module_names})
 _MOST_OBJECTS = 2000
+_WHOLE = " as a whole"
 
 
 class Description:
@@ -40,7 +44,9 @@ class Description:
         if isinstance(value, tuple | list):
             return [self._of(type(value), ()), *(self._of(each, names) for each in value)]
         if isinstance(value, dict):
-            return self._of(list(value.items()), names)
+            modules = (k for k, each in value.items() if _is_projects_module(each))
+            is_open = any(f"{name}{_WHOLE}" in names for name in modules)
+            return [self._of(list(value.items()), names), is_open and self._revision]
         if isinstance(value, set | frozenset):
             return sorted(ascii(self._of(each, names)) for each in value)
         if (identity := (id(value), names)) in self._seen:
@@ -54,7 +60,7 @@ class Description:
         if isinstance(value, ModuleType):
             used = {name: vars(value)[name] for name in names if name in vars(value)}
             is_open = "getattr" in names or not used  # then it is passed on, to code that reads it
-            is_open &= value.__name__.partition(".")[0] not in _LIBRARIES
+            is_open &= _is_projects_module(value)
             return [value.__name__, self._of(used, names), is_open and self._revision]
         is_kernel = hasattr(type(value), "cache_key") and hasattr(value, "fn")
         named = value.fn if is_kernel else value
@@ -86,10 +92,23 @@ class Description:
         if file := TRACER.name_of(code.co_filename):
             for line in {code.co_firstlineno, *(line for *_, line in code.co_lines() if line)}:
                 self.lines.add(file, line)
-        return self._of(variables_of(function), tuple(dict.fromkeys(names_in(code))))
+        names = dict.fromkeys([*names_in(code), *_used_whole(code)])
+        return self._of(variables_of(function), tuple(names))
 
 
 _FIELDS = (type(FunctionType.__code__), type(FunctionType.__globals__))
+
+
+def _is_projects_module(value: Any) -> bool:
+    return isinstance(value, ModuleType) and value.__name__.partition(".")[0] not in _LIBRARIES
+
+
+def _used_whole(code: CodeType) -> Iterator[str]:
+    """The names whose values it hands on or keeps, rather than asks for an attribute."""
+    steps = (step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG")
+    for step, following in pairwise(steps):
+        if step.opname.startswith("LOAD_") and following.opname not in ("LOAD_ATTR", "LOAD_METHOD"):
+            yield f"{step.argval}{_WHOLE}"
 
 
 @cache

@@ -95,3 +95,8 @@ def test_a_constants_own_properties_count(base):
 def test_a_module_that_is_passed_as_a_constant_may_have_changed():
     constants = {(1,): ModuleType("tiles")}
     assert Description(constants, "base").digest != Description(constants, "head").digest
+
+
+def test_a_module_that_a_kernel_reads_and_also_hands_on_may_have_changed(key):
+    handing_on = {"body": "constants.helper(total, constants)"}
+    assert key(**handing_on) != key(**handing_on, unused=2)
