@@ -89,6 +89,7 @@ class Accuracy:
     roughness: float  # how far the truth is from a straight line, as the inputs move a little
     least: float  # the rise in its error that rounding or another order of a sum may cause
     tolerance: float
+    is_random: bool = False  # the call's results follow the seed
 
 
 @dataclass

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 from math import dist, hypot, inf
 
@@ -15,6 +16,7 @@ from kernelwatch.checks.trials import CALL_SEED, Change, Trials, unless_refused
 from kernelwatch.internals import dynamo
 from kernelwatch.internals.triton import without_tuning
 from kernelwatch.observations import CONTROL_VALUES, OWN_VALUES, Accuracy
+from kernelwatch.tensors.contents import checksum
 from kernelwatch.tensors.walking import Named, named_tensors, reached_from
 from kernelwatch.timing.workload import Workload
 
@@ -43,6 +45,8 @@ def accuracies(workload: Workload, enough_seconds: float) -> Iterator[Found]:
                     break
         else:
             return
+        if _follows_the_seed(trials):
+            found = {key: replace(each, is_random=True) for key, each in found.items()}
         yield dict(found)
         for name, change in varieties.items():
             if name == CONTROL_VALUES or time.perf_counter() - started < enough_seconds:
@@ -50,6 +54,11 @@ def accuracies(workload: Workload, enough_seconds: float) -> Iterator[Found]:
                     found |= _compared(trials, truth, dtypes, name, change)
         if any(name == CONTROL_VALUES for name, _ in found):
             yield found
+
+
+def _follows_the_seed(trials: Trials) -> bool:
+    sums = (checksum(results_of(trials, 0, seed=seed).values()) for seed in (0, 1, 0))
+    return (first := next(sums)) != next(sums) and first == next(sums)
 
 
 def _truths(trials: Trials) -> Iterator[Trials]:
@@ -135,19 +144,30 @@ def _varieties(given: list[torch.Tensor]) -> dict[str, Change]:
     """Lone numbers, such as a scale or a loss's gradient, stay as they are."""
     integers = [tensor.clone() for tensor in given if tensor.dtype in (torch.int32, torch.int64)]
     changes: dict[str, Change] = {
-        "large values": lambda values: values * _LARGE,
+        "large values": lambda values: values * (_LARGE / min(2 * _magnitude(values), 1)),
         "tiny values": lambda values: values * _TINY,
         "nearly constant values": _nearly_constant,
         "rows with one dominant value": _with_dominant,
     }
     for labels in integers[:1]:
         changes["rows whose label's value is dominant"] = partial(_with_dominant, labels=labels)
-    changes[CONTROL_VALUES] = lambda values: values * 0.5
+    changes[CONTROL_VALUES] = _without_structure
 
     def of_many(change: Callable[[torch.Tensor], torch.Tensor]) -> Change:
         return lambda values: change(values) if values.numel() > 1 else values
 
     return {name: of_many(change) for name, change in changes.items()}
+
+
+def _magnitude(values: torch.Tensor) -> float:
+    """Between 0.01 and 1, so that neither zeros nor a mask's huge values set it."""
+    return max(float(values.nan_to_num().abs().clamp(max=1).mean()), 1 / _LARGE)
+
+
+def _without_structure(values: torch.Tensor) -> torch.Tensor:
+    """Easy values, but not for a side that relies on zeros, signs or symmetry among them."""
+    source = torch.Generator(values.device).manual_seed(CALL_SEED + values.numel())
+    return values / 2 + torch.empty_like(values).uniform_(0, _magnitude(values), generator=source)
 
 
 def _nearly_constant(values: torch.Tensor) -> torch.Tensor:

@@ -70,7 +70,7 @@ def _counted(
     counts, causes = Counter[Any](), Counter[Cause]()
     events.clear()
     for size, is_first in subject.at_new_sizes(around):
-        counts[size] = 0 if is_first else len(events)
+        counts[size] += 0 if is_first else len(events)
         causes.update(cause for event in events for cause in event if not is_first)
         events.clear()
         yield Figure(dict(counts), dict(causes))

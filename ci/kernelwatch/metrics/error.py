@@ -22,6 +22,7 @@ def _errors(subject: Subject) -> Iterator[Figure]:
 
     subject.call()
     settings = {(_SETTING, name): unit for name, unit in precision_settings().items()}
+    yield Figure(settings)
     for found in accuracies(subject.workload, subject.enough_seconds):
         yield Figure({**found, **settings})
 
@@ -31,7 +32,11 @@ def _focus(base: Figure, head: Figure) -> Focus | None:
     keys = [key for key in base.parts if key in head.parts]
     looser = [key for key in keys if key[0] == _SETTING and head.parts[key] > base.parts[key]]
     said = "".join(f" Head lowers torch's `{name}` for the whole process." for _, name in looser)
-    parts = {key: _focus_on(key, base, head, said) for key in keys if key[0] != _SETTING}
+    keys = [key for key in keys if key[0] != _SETTING]
+    # A wider type draws other random numbers, so a side that alone draws any has no fair truth.
+    if any(base.parts[key].is_random != head.parts[key].is_random for key in keys):
+        keys = []
+    parts = {key: _focus_on(key, base, head, said) for key in keys}
     errors = {
         key: (part.value(base) or 0.0, part.value(head) or 0.0) for key, part in parts.items()
     }
@@ -40,7 +45,7 @@ def _focus(base: Figure, head: Figure) -> Focus | None:
         was, now = errors[key]
         return now - was >= max(ERROR.threshold * was, parts[key].least)
 
-    # A side that is off on harmless values keeps a cache of an input, or does something else.
+    # A side that is off on harmless values keeps a cache of an input, or relies on its structure.
     is_fair = all(
         max(errors[k]) < _OTHER_RESULT for k in parts if k[0] in (OWN_VALUES, CONTROL_VALUES)
     )

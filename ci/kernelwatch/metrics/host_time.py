@@ -39,21 +39,23 @@ def _holds_up_the_gpu(base: float, head: float, seconds: float, _: int) -> bool:
 def _eager_time(subject: Subject) -> Iterator[Figure]:
     subject.call()
     with subject.alone():
-        started, loops = time.perf_counter(), [_loop(subject)]
+        # The host's clock cannot end a loop in time, since it may queue minutes of the GPU's work.
+        most = min(_CALLS, _LONGEST_LOOP / min(_loop(subject, 1), _loop(subject, 1)))
+        started, loops = time.perf_counter(), [_loop(subject, most)]
         while len(loops) < _MOST_LOOPS and time.perf_counter() - started < _ENOUGH_SECONDS:
-            loops.append(_loop(subject))
+            loops.append(_loop(subject, most))
         causes = _time_by_line(subject) if subject.explains else {}
     # A disturbance only adds. Rarer work is in one of any two loops, but a disturbance is not.
     quickest = sorted(loops)[: -(-len(loops) // 2)]
     yield Figure({"": sum(quickest) / len(quickest)}, causes)
 
 
-def _loop(subject: Subject) -> float:
+def _loop(subject: Subject, most: float) -> float:
     from kernelwatch.timing.hardware import synchronise
 
     synchronise()
     started, calls = time.perf_counter(), 0
-    while calls < _CALLS and time.perf_counter() - started < _LONGEST_LOOP:
+    while calls < most and time.perf_counter() - started < _LONGEST_LOOP:
         subject.call()
         calls += 1
     synchronise()

@@ -1,16 +1,20 @@
 """The most that one call allocates, and what each call leaves behind."""
 
 import gc
+import logging
 import operator
 import time
+import warnings
 from collections.abc import Callable, Iterator
 
+from kernelwatch.internals import replacing
 from kernelwatch.metrics.kinds import Figure, ProbedMetric, SampledMetric
 from kernelwatch.metrics.subject import Subject
 
 _MATERIAL_SHARE = 0.15  # of all that base's call needs, with its inputs
 # A cache that fills up looks like a leak at first, so growth must outlast the usual sizes of one.
-_CALLS, _WINDOWS, _ENOUGH_SECONDS, _MOST_BYTES = 5, 60, 10.0, 2 << 30
+_ENOUGH_CALLS, _ENOUGH_SECONDS, _MOST_BYTES = 300, 10.0, 2 << 30
+_STEP, _WINDOW, _WINDOW_SECONDS = 5, 100, 0.2  # some leaks come only once in many calls
 
 
 def _is_material(base: float, head: float, _: float, input_bytes: int) -> bool:
@@ -20,24 +24,30 @@ def _is_material(base: float, head: float, _: float, input_bytes: int) -> bool:
 def _leak(subject: Subject) -> Iterator[Figure]:
     from kernelwatch.timing.hardware import bytes_in_use
 
-    def growth(collect: Callable[[], object]) -> float:
+    subject.call()
+    first, calls, deadline = bytes_in_use(), 0, time.perf_counter() + _ENOUGH_SECONDS
+
+    def growth(collect: Callable[[], object] = lambda: None) -> float:
+        nonlocal calls
         collect()
-        before = bytes_in_use()
-        for _ in range(_CALLS):
-            subject.call()
+        before, earlier, end = bytes_in_use(), calls, time.perf_counter() + _WINDOW_SECONDS
+        while calls == earlier or (calls < earlier + _WINDOW and has_room(end)):
+            for _ in range(_STEP):
+                subject.call()
+            calls += _STEP
         collect()
-        each = (bytes_in_use() - before) / _CALLS
+        each = (bytes_in_use() - before) / (calls - earlier)
         return each if each >= LEAK.least else 0.0
 
-    subject.call()
-    started, first = time.perf_counter(), bytes_in_use()
-    for _ in range(_WINDOWS):
-        if not growth(lambda: None):
-            yield Figure({"": 0.0})
-            return
-        if time.perf_counter() - started > _ENOUGH_SECONDS or bytes_in_use() - first > _MOST_BYTES:
-            break
-    yield Figure({"": growth(gc.collect)})
+    def has_room(end: float) -> bool:
+        return bytes_in_use() - first < _MOST_BYTES and time.perf_counter() < end
+
+    # pytest keeps each log record and warning, with whatever they hold.
+    with replacing(logging.Logger, "handle", lambda *_: None), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        while (each := growth()) and calls < _ENOUGH_CALLS and has_room(deadline):
+            pass
+        yield Figure({"": each and growth(gc.collect)})
 
 
 PEAK_MEMORY = SampledMetric(

@@ -44,7 +44,8 @@ def _focus(base: Figure, head: Figure) -> Focus | None:
 def _is_harmless(base: Sequence[Figure], head: Sequence[Figure]) -> bool:
     """A counter that seeds a rounding gives each call other bits, but each run the same."""
     runs = [{name: sums[:_FEWEST_CALLS] for name, sums in f.parts.items()} for f in head]
-    varying = [name for name, sums in runs[0].items() if len(set(sums)) > 1]
+    steady = [name for name, sums in base[0].parts.items() if len(set(sums)) == 1]
+    varying = [name for name in steady if len(set(runs[0].get(name, ()))) > 1]
     return bool(varying) and all(run.get(name) == runs[0][name] for run in runs for name in varying)
 
 

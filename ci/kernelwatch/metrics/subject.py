@@ -21,7 +21,7 @@ Cause = tuple[str, str]  # what it is known by on both sides, and its name in a 
 Around = Callable[[], AbstractContextManager[None]]
 
 _LONGEST_LINE = 70
-# Rows for a run of new sizes. The far ones lie between two powers of two, which are fair buckets.
+# Rows for a run of new sizes. Each run lies between two powers of two, which are fair buckets.
 _RUN, _FAR, _MOST_BYTES = range(1, 8), 1024, 128 << 20
 
 
@@ -70,12 +70,12 @@ class Subject:
         if not (axes := row_axes(self.inputs)):
             return
         (axis, rows), size = max(axes, key=lambda found: found[0][1])
-        far = max(1 << (rows - 1).bit_length(), 8)
+        near = far = max(1 << (rows - 1).bit_length(), 8)
         while far < _FAR and 2 * far * size <= _MOST_BYTES * rows:
             far *= 2
         deadline = time.perf_counter() + self.enough_seconds
         # Odd sizes go last, since a kernel without masks may fault on them.
-        for run in ([far + far // 8 * n for n in _RUN], [rows + n for n in _RUN]):
+        for run in ([far + far // 8 * n for n in _RUN], [near + n for n in _RUN]):
             for length in run:
                 if time.perf_counter() > deadline:
                     return

@@ -89,6 +89,7 @@ def test_several_times_the_error_blocks_inside_the_tolerance(inputs, base, head,
     ("inputs", "base", "head", "values"),
     [
         (rows, lambda x: x.softmax(-1), unshifted_softmax, "large"),
+        (lambda: 0.05 * rows()[0], lambda x: x.softmax(-1), unshifted_softmax, "large"),
         (
             rows,
             lambda x: x.var(-1, correction=0),
@@ -135,6 +136,29 @@ def test_values_on_which_base_fails_too_are_not_held_against_head():
     assert error(rows, unshifted_softmax, lambda x: unshifted_softmax(x)).verdict == "unchanged"
 
 
+@pytest.mark.parametrize(
+    ("structured", "head"),
+    [
+        (torch.tril, lambda a, b: a.tril() @ b),
+        (lambda a: a + a.T, lambda a, b: a.T @ b),
+        (lambda a: -a.abs(), lambda a, b: -a.abs() @ b),
+    ],
+)
+def test_head_may_rely_on_the_structure_of_its_inputs(structured, head):
+    def inputs():
+        return structured(torch.randn(64, 64)), torch.randn(64, 64)
+
+    assert error(inputs, torch.mm, head, torch.mm).verdict == "unchanged"
+
+
+@pytest.mark.parametrize("reference", [None, torch.clone])
+def test_rounding_at_random_to_a_coarse_grid_is_no_loss(reference):
+    def at_random(x):
+        return (16 * x + torch.rand_like(x)).floor() / 16
+
+    assert error(rows, lambda x: (16 * x).round() / 16, at_random, reference) is None
+
+
 def test_a_weight_that_is_packed_once_is_not_blamed_for_other_values():
     weight, packed = matrices()[1], {}
 
@@ -153,8 +177,9 @@ def test_a_closures_tensors_and_modules_are_widened_and_come_back():
     assert torch.equal(x, before) and layer.weight.dtype == torch.float32
 
 
-def test_a_lower_precision_for_the_whole_process_counts_where_the_case_does_not_use_it():
-    workload = Workload(rows, torch.neg)
+@pytest.mark.parametrize("call", [torch.neg, torch.argmax])
+def test_a_lower_precision_for_the_whole_process_counts_where_the_case_does_not_use_it(call):
+    workload = Workload(rows, call)
     base = figure_of("error", workload)["error"]
     torch.set_float32_matmul_precision("high")
     try:

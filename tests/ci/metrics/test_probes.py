@@ -1,6 +1,8 @@
 import itertools
+import logging
 import random
 import time
+import warnings
 from collections import deque
 
 import pytest
@@ -39,6 +41,42 @@ def test_a_leak_is_told_from_a_cache_that_fills_up(kept, verdict):
     assert metric.head == pytest.approx(32768 * (verdict == "slower"), rel=0.1)
 
 
+def test_what_pytest_keeps_of_logs_and_warnings_is_no_leak(recwarn):
+    def talkative(x):
+        logging.getLogger("library").warning("got %r", [bytearray(1024)])
+        warnings.warn(str(x.shape) * 100, DeprecationWarning, stacklevel=1)
+        return -x
+
+    warnings.simplefilter("always")
+    assert of_calls("leak", torch.neg, talkative).verdict == "unchanged"
+
+
+def test_a_leak_in_every_twentieth_call_counts():
+    kept, calls = [], itertools.count()
+    metric = of_calls("leak", torch.neg, lambda x: next(calls) % 20 or kept.append(-x))
+    assert metric.verdict == "slower"
+
+
+def test_a_loop_queues_no_more_than_the_gpu_can_do_in_its_time(monkeypatch):
+    queued, done = [], []
+
+    def synchronise():
+        done.extend(queued)
+        queued.clear()
+
+    monkeypatch.setattr("kernelwatch.timing.hardware.synchronise", synchronise)
+    monkeypatch.setattr(time, "perf_counter", lambda: sum(done))
+    figure = figure_of("eager_time", Workload(rows, lambda _: queued.append(1.0)))["eager_time"]
+    assert figure.parts[""] == 1 and sum(done) < 10
+
+
+@pytest.mark.parametrize("count", [1, 4, 12, 16, 30, 3000])
+def test_no_run_of_new_sizes_crosses_a_power_of_two(count):
+    figure = figure_of("compiles", Workload(lambda: torch.randn(count, 2), torch.neg))["compiles"]
+    sizes = list(figure.parts)
+    assert [len({(n - 1).bit_length() for n in run}) for run in (sizes[:7], sizes[7:])] == [1, 1]
+
+
 def repeatability(make_base, make_head):
     def figures(variant, _):
         call = (make_base if variant.is_base else make_head)()
@@ -58,6 +96,10 @@ def seeded_by_a_counter():
     )
 
 
+def beside_any_order(call):
+    return lambda x: (call(x), in_any_order(x))
+
+
 def test_a_sum_in_any_order_is_no_longer_repeatable():
     metric = repeatability(lambda: lambda x: x.sum(1), lambda: in_any_order)
     assert (metric.verdict, metric.base) == ("slower", 1) and "`output`" in metric.cause
@@ -69,6 +111,7 @@ def test_a_sum_in_any_order_is_no_longer_repeatable():
         (lambda: in_any_order, lambda: in_any_order),
         (lambda: torch.neg, lambda: torch.nn.functional.dropout),
         (lambda: torch.neg, seeded_by_a_counter),
+        (lambda: beside_any_order(torch.neg), lambda: beside_any_order(seeded_by_a_counter())),
     ],
 )
 def test_seeded_numbers_and_a_base_that_varied_too_are_no_loss(base, head):

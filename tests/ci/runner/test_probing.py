@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from kernelwatch.metrics import PROBED
 from kernelwatch.metrics.kinds import Figure, Session
 from kernelwatch.runner.decide.probes import Reach
 from kernelwatch.runner.steps import Probe
@@ -44,9 +45,22 @@ def test_only_a_material_rise_blocks(name, base, harmless, harmful):
     assert findings.blocks(worse) and findings.is_acceptable(worse)
 
 
-def test_allow_reports_it_without_blocking():
-    (case,) = probed_cases(giving("syncs", 0, 1), settings={"allow": ["syncs"]})
-    assert case.metrics[0].verdict == "slower" and not findings.blocks(case)
+@pytest.mark.parametrize("kind", PROBED, ids=lambda kind: kind.name)
+def test_the_label_accepts_each_and_allow_reports_it_without_blocking(kind):
+    def figures(variant, _):
+        steady, errs = variant.is_base, 1e-7 if variant.is_base else 1e-3
+        special = {
+            "repeatable": {"output": "aaaa" if steady else random.sample(range(10**9), 4)},
+            "error": {("setting", "float32_matmul_precision"): errs},
+        }
+        return {kind.name: Figure(special.get(kind.name, {"": 0 if steady else 4096}))}
+
+    (worse,), (allowed,) = (
+        probed_cases(ProbingExecutor(figures), settings={"allow": names})
+        for names in ([], [kind.name])
+    )
+    assert findings.blocks(worse) and findings.is_acceptable(worse)
+    assert allowed.metrics[0].verdict == "slower" and not findings.blocks(allowed)
 
 
 def test_a_case_that_reaches_no_change_is_not_probed():
@@ -69,6 +83,13 @@ def test_a_slower_kernel_is_not_reported_again_as_a_slower_loop():
     assert [finding.kind for finding in findings.of_case(case)] == [findings.Kind.SLOWER]
     (step,) = probes_in(executor)
     assert {kind.session for kind in step.kinds} == {Session.WARM}
+
+
+@pytest.mark.parametrize(("head", "is_urgent"), [(1.0, True), (2.0, False)])
+def test_a_proof_goes_past_the_budget_unless_the_case_blocks_anyway(head, is_urgent):
+    executor = giving("syncs", 0, 1, seconds=lambda variant: 1.0 if variant.is_base else head)
+    probed_cases(executor)
+    assert [step.is_urgent for step in probes_in(executor) if step.is_proof] == [is_urgent]
 
 
 def test_sizes_that_only_head_accepts_are_not_counted():

@@ -80,11 +80,11 @@ def first_probes(
 
 def second_screen(state: CaseState, policy: Policy) -> Probe | None:
     kinds = tuple(k for k in suspects(state, policy) if k.session is Session.WARM and _is_time(k))
-    return _probe(state, kinds, _FURTHER_SCREENS, is_proof=False)
+    return _probe(state, policy, kinds, _FURTHER_SCREENS, is_proof=False)
 
 
 def proof(state: CaseState, policy: Policy, processes: int) -> Probe | None:
-    return _probe(state, suspects(state, policy), processes, is_proof=True)
+    return _probe(state, policy, suspects(state, policy), processes, is_proof=True)
 
 
 def suspects(state: CaseState, policy: Policy) -> tuple[ProbedMetric, ...]:
@@ -152,16 +152,18 @@ def _covering(plans: Sequence[CasePlan], ran: Mapping[CasePlan, Set[object]]) ->
 
 
 def _probe(
-    state: CaseState, kinds: tuple[ProbedMetric, ...], processes: int, *, is_proof: bool
+    state: CaseState, policy: Policy, kinds: tuple[ProbedMetric, ...], count: int, *, is_proof: bool
 ) -> Probe | None:
-    step = Probe(
+    if not kinds:
+        return None
+    return Probe(
         variants=state.plan.variants,
         capture=state.capture,
         kinds=kinds,
-        processes=processes,
+        processes=count,
         is_proof=is_proof,
+        is_urgent=_slowdown(state, policy) < _PLAIN,  # or it blocks whatever they show
     )
-    return step if kinds else None
 
 
 def _figures(
