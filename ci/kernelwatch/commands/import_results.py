@@ -47,7 +47,7 @@ def import_paths(
         notices += [notice for notice in file.notices if notice not in notices]
         for record in file.records:
             record.results = [
-                replace(with_hints(result, hints), centres={}, calls=None)
+                replace(with_hints(result, hints), centres={}, calls=None, beside={})
                 for result in record.results
             ]
             undirected += [r for r in record.results if lacks_direction(record, r, config.settings)]

@@ -47,6 +47,7 @@ class Result(Struct, kw_only=True, omit_defaults=True, gc=False):
     # Only as a file is read, and never stored:
     centres: dict[str, float] = {}  # its median, mean or minimum; the first is the value
     calls: int | None = None  # how many a profiler saw, whose mean is the value
+    beside: dict[str, float] = {}  # by heading, the other numbers in a table's row
 
     @property
     def label(self) -> str:

@@ -21,6 +21,7 @@ from kernelwatch_reports.render.formatting import clip, count_of
 
 _ROUNDING = 1e-12  # a change of exactly the threshold passes it
 _MORE_CALLS = 1.25  # a timer that fills a fixed time varies their number by less
+_WORTH_A_LOOK = 1.25  # the growth of an error
 _FEWEST_PROCESSES = 3  # for an interval
 
 
@@ -49,6 +50,10 @@ def case_of(base: Result | None, head: Result | None, rules: Rules, *, from_tabl
             _judge_accuracy(case, base.value or 0.0, head.value or 0.0)
         if base.calls and (head.calls or 0) / base.calls * min(case.ratio or 1, 1) > _MORE_CALLS:
             doubt(case, f"It ran {base.calls:,} times on base and {head.calls:,} on head.")
+        for heading, before in base.beside.items():
+            if _has_moved(before, after := head.beside.get(heading, before), case.ratio or 1):
+                moved = f"went from {before:.6g} to {after:.6g}"
+                doubt(case, f"Its {clip(heading, 60)!r} {moved}, which may be better or worse.")
     return case
 
 
@@ -133,8 +138,19 @@ def _judge_accuracy(case: Case, was: float, now: float) -> None:
     elif growth < most and not is_score:
         case.verdict, case.reason = "faster" if growth * most <= 1 else "unchanged", None
     fall = (was - now if case.higher_is_better else now - was) / (abs(was) or 1)
-    if case.verdict == "unchanged" and (growth >= 1.25 or (is_score and fall >= 0.01)):
+    if case.verdict == "unchanged" and (growth >= _WORTH_A_LOOK or (is_score and fall >= 0.01)):
         doubt(case, "It is less exact, but by no more than other inputs might make it.")
+
+
+def _has_moved(was: float, now: float, own_ratio: float) -> bool:
+    """For a number of unknown meaning, which may be an error, a score, or follow the time."""
+    if not (math.isfinite(was) and math.isfinite(now)):
+        return math.isfinite(was)
+    pairs = [(abs(was), abs(now))]
+    if 0.99 < was <= 1:
+        pairs.append((1.0001 - was, max(1 - now, 0) + 0.0001))
+    most = _WORTH_A_LOOK * max(own_ratio, 1 / own_ratio)
+    return any(max(pair) > most * (min(pair) or 1e-6) for pair in pairs)
 
 
 def _interval(base: Result, head: Result, ratio: float | None) -> tuple[float, float] | None:

@@ -399,6 +399,27 @@ def test_noise_in_an_error_is_cleared_and_a_small_loss_is_not(compare, heading, 
     assert verdicts(comparison) == {"a": "unchanged", f"a({heading})": verdict}
 
 
+@pytest.mark.parametrize(
+    ("heading", "was", "now", "verdict"),
+    [
+        ("linf", "1,0.001", "1,0.3", "inconclusive"),
+        ("linf", "1,0", "0.5,0.3", "inconclusive"),
+        ("linf", "1,0.001", "1,nan", "inconclusive"),
+        ("agreement", "1,0.9999", "1,0.95", "inconclusive"),
+        ("backward", "1,900 us", "1,2 ms", "inconclusive"),
+        ("linf", "1,0.001", "2,0.3", "slower"),
+        ("linf", "1,0.001", "1,0.0011", "unchanged"),
+        ("linf", "1,0", "1,0", "unchanged"),
+        ("backward", "1,990 us", "1,1.01 ms", "unchanged"),
+        ("mfu", "2,0.2", "1,0.4", "faster"),
+    ],
+)
+def test_a_column_of_unknown_meaning_that_moved_is_not_passed(compare, heading, was, now, verdict):
+    sides = [f"name,time (ms),{heading}\na,{cells}" for cells in (was, now)]
+    assert verdicts(compare(*sides)) == {"a": verdict}
+    assert "inconclusive" not in verdicts(compare(*sides, values=["time (ms)"])).values()
+
+
 def test_an_error_that_value_leaves_out_is_shown_and_does_not_block(compare):
     comparison = compare("op,ms,err\na,1,0.1", "op,ms,err\na,1,0.9", values=["ms"])
     assert verdicts(comparison) == {"a": "unchanged", "a(err)": "slower"}

@@ -11,7 +11,13 @@ from kernelwatch.formats.tables.columns import FAILED, Column, kind_of
 from kernelwatch.formats.tables.grid import Grid
 from kernelwatch.formats.tables.headings import CENTRES, Heading
 from kernelwatch.formats.tables.layout import Layout
-from kernelwatch.formats.tables.numbers import NO_FIGURE, BadNumber, parse_column, split_figure
+from kernelwatch.formats.tables.numbers import (
+    NO_FIGURE,
+    BadNumber,
+    parse_column,
+    readings,
+    split_figure,
+)
 from kernelwatch.records import units
 from kernelwatch.records.result import NOISE_OF_AN_ERROR, Result
 from kernelwatch_reports.comparison import Failure
@@ -51,6 +57,7 @@ class ValueColumn:
         given = (own or row for (_, own), row in zip(written, of_rows, strict=True))
         self._units = [units.canonical(unit or column.heading.unit) for unit in given]
         self.numbers = [n and n * self._units[at][1] for at, (n, _) in enumerate(written)]
+        self._beside = [c for c in layout.left_out if c.kind not in ("rate", "speedup")]
         self._spreads = {name: self._spread(other) for name, other in column.spread.items()}
 
     def result(self, rows: list[int], name: str, params: dict[str, str]) -> Result:
@@ -72,6 +79,9 @@ class ValueColumn:
                 if (found := [spread[row] for row in rows if math.isfinite(spread[row])])
             }
             result.quartiles = _quartiles(result.value, stored, samples)
+            for column in () if self._column.role == "quality" else self._beside:
+                if found := [n for row in rows for n in self._loosely(column.cells[row])]:
+                    result.beside[column.heading.text] = statistics.median(found)
             if own := heading.statistic:  # which is compared only with its like
                 result.centres = {f"p{own}" if isinstance(own, int) else own: result.value}
                 result.centres |= {name: stored[name] for name in CENTRES if name in stored}
@@ -87,6 +97,13 @@ class ValueColumn:
             problem = f"the value on {place}, {cell!r}, {error.problem}"
             raise UnreadableFile(self._grid.path, problem, error.remedy) from None
         return [(number, unit) for number, (_, unit) in zip(numbers, parts, strict=True)]
+
+    def _loosely(self, cell: str) -> list[float]:
+        """A column that is not compared is no reason to refuse the file."""
+        number, unit = split_figure(cell) or ("", "")
+        options = readings(number)
+        meant = [options[mark] for mark in (self._grid.usual_mark, *options) if mark in options]
+        return [each * units.canonical(unit)[1] for each in meant[:1]]
 
     def _spread(self, column: Column) -> list[float]:
         cells, heading = [_DEVIATION_SIGN.sub("", cell) for cell in column.cells], column.heading
