@@ -265,6 +265,11 @@ def steered(x):
     fine[(1,)](x)
     x[0].item()
     after_a_guess[(1,)](x)
+
+def overworked(x):
+    for _ in range(1 + MORE):
+        repeated[(1,)](x)
+    widened[(1, 1 + MORE)](x)
 """
 FILL = "@triton.jit\ndef {}(x):\n    tl.store(x + tl.arange(0, {}), {})\n"
 UNUSUAL_TESTS = """
@@ -295,6 +300,9 @@ def test_fails_later_on_base(x):
 
 def test_guesses(x):
     ops.steered(x)
+
+def test_works(x):
+    ops.overworked(x)
 """
 
 
@@ -302,16 +310,17 @@ def test_guesses(x):
 def unusual(tmp_path_factory):
     def ops(size):
         sizes = {"fine": 64, "before_giving_up": 64, "in_a_branch": 64, "never_compiles": 63}
-        sizes |= {"after_a_guess": size, "before_a_failure": size}
+        sizes |= {"after_a_guess": size, "before_a_failure": size, "repeated": 64, "widened": 64}
         kernels = (FILL.format(name, n, at) for at, (name, n) in enumerate(sizes.items()))
-        return {"sample/ops.py": UNUSUAL_OPS + "".join(kernels)}
+        return {"sample/ops.py": f"MORE = {64 - size}{UNUSUAL_OPS}{''.join(kernels)}"}
 
     files = {"sample/__init__.py": "", "tests/test_ops.py": UNUSUAL_TESTS, **ops(64)}
     project = Project(tmp_path_factory.mktemp("unusual"), tests=["tests"])
     run = project.pull_request(files, ops(63)).report("inspect", "--arch", "sm_90")
     verdicts = {name: kernel["verdict"] for (name, _), kernel in by_name(run).items()}
     astray = run.comparison["inspection"]["astray"]
-    return verdicts, {case.partition("::")[2] for each in astray for case in each["cases"]}
+    harms = {name: kernel["harms"] for (name, _), kernel in by_name(run).items()}
+    return verdicts, {case.partition("::")[2] for each in astray for case in each["cases"]}, harms
 
 
 def test_a_build_that_worked_on_base_blocks_whatever_else_its_test_meets(unusual):
@@ -320,6 +329,13 @@ def test_a_build_that_worked_on_base_blocks_whatever_else_its_test_meets(unusual
 
 
 def test_a_test_that_gives_up_or_branches_on_an_output_vouches_for_nothing(unusual):
-    verdicts, astray = unusual
+    verdicts, astray, _ = unusual
     assert verdicts["before_giving_up"] == verdicts["in_a_branch"] == "unknown"
     assert astray == {"test_branches", *(f"test_gives_up[{n}]" for n in range(4))}
+
+
+def test_more_work_for_the_same_code_is_a_likely_harm(unusual):
+    harms = unusual[2]
+    assert harms["repeated"] == ["more launches in one case (1 → 2)"]
+    assert harms["widened"] == ["a larger grid for the same code (1 → 2 programs)"]
+    assert not harms["fine"]

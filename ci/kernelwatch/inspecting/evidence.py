@@ -9,7 +9,7 @@ from kernelwatch.tracing.trace import Lines, Trace
 KernelName = tuple[str, str]  # its file and its function
 
 
-@dataclass(frozen=True)
+@dataclass
 class Launch:
     """The first launch, in one case, of one build of a kernel. It need not have been compiled."""
 
@@ -20,6 +20,8 @@ class Launch:
     arguments: dict[str, str]
     grid: list[int] | None
     is_trial: bool  # an autotuner tried it, and may never choose it
+    count: int = 0  # of all the case's launches of this build, but for an autotuner's
+    programs: int = 0  # in all their grids
 
 
 @dataclass

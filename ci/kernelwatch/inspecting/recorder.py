@@ -1,6 +1,7 @@
 """Notes each launch on a pretended GPU. A build is compiled only when someone asks about it."""
 
 import hashlib
+import math
 import os
 import sys
 import traceback
@@ -53,7 +54,7 @@ class Recorder:
         """What follows belongs to this case, which lies in that file."""
         self._outcome, self._file = self.outcomes.setdefault(name, Outcome()), file
         self._described: dict[Any, Description] = {}
-        self._launched: set[str] = set()
+        self._launched: dict[str, Launch] = {}
         # By the frame of each call from the case's file into the rest of the revision.
         self._guesses: dict[FrameType | None, str] = {}
         self._launchers: set[FrameType | None] = set()
@@ -121,8 +122,11 @@ class Recorder:
             self._launchers.add(call := self._places()[0])
             self._outcome.guess = self._outcome.guess or self._guesses.get(call)
             if build.key not in self._launched:
-                self._launched.add(build.key)
-                self._outcome.launches.append(build.describe(grid, values))
+                self._launched[build.key] = build.describe(grid, values)
+                self._outcome.launches.append(self._launched[build.key])
+            if grid and not internals.is_tuning():
+                self._launched[build.key].count += 1
+                self._launched[build.key].programs += math.prod(_sizes_of(grid))
             # Whoever catches a failure tries another build, which must be seen to work.
             if self._is_falling_back or build.key in self._failing:
                 self._is_falling_back = True
@@ -191,9 +195,13 @@ class _Deferred:
             {k: _text(v) for k, v in settings_of(fixed, self._options).items()},
             types,
             {name: describe_argument(value) for name, value in given if name in types},
-            grid and [size for size in grid if isinstance(size, int)],
+            grid and _sizes_of(grid),
             internals.is_tuning(),
         )
+
+
+def _sizes_of(grid: Any) -> list[int]:
+    return [size for size in grid if isinstance(size, int)]
 
 
 def _text(constant: Any) -> str:

@@ -46,7 +46,8 @@ def conclude(
     worst: dict[str, str] = {}
     for pair in sorted(harms, key=lambda pair: pair is not shown):
         worst |= {kind: words for kind, words in harms[pair].items() if kind not in worst}
-    result.harms = [*worst.values(), *_new_constants(pairs)]
+    more_work = [pair.more_work for pair in pairs if pair.more_work]
+    result.harms = [*worst.values(), *_new_constants(pairs), *more_work[:1]]
     result.verdict = _verdict(result, pairs, is_changed=bool(changed))
     if broken:
         result.verdict, result.case = "broken", broken[0]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
 from statistics import median_low
@@ -18,6 +18,7 @@ class Pair:
     base: Launch | None
     head: Launch | None
     is_extra: bool = False  # head adds its build beside base's, as another config of a tuner
+    more_work: str | None = None  # in words, if the case gives the kernel more to do on head
 
     @property
     def launch(self) -> Launch:
@@ -46,10 +47,28 @@ def pairs_of(base: Recording, head: Recording) -> dict[KernelName, list[Pair]]:
     """Each distinct pair once, under the first case that has it."""
     kernels: dict[KernelName, dict[object, Pair]] = {}
     for case in {**head.outcomes, **base.outcomes}:
-        olds, news = (side.outcomes.get(case, Outcome()).launches for side in (base, head))
-        for pair in _paired(case, olds, news):
-            kernels.setdefault(pair.launch.kernel, {}).setdefault(pair.keys, pair)
+        old, new = (side.outcomes.get(case, Outcome()) for side in (base, head))
+        more = {} if old.error or old.guess or new.guess else _more_work(old.launches, new.launches)
+        for pair in _paired(case, old.launches, new.launches):
+            pairs = kernels.setdefault(pair.launch.kernel, {})
+            first = pairs.setdefault(pair.keys, pair)
+            if not first.more_work and pair.launch.kernel in more:
+                pairs[pair.keys] = replace(first, more_work=more[pair.launch.kernel])
     return {kernel: list(pairs.values()) for kernel, pairs in kernels.items()}
+
+
+def _more_work(base: Sequence[Launch], head: Sequence[Launch]) -> dict[KernelName, str]:
+    """Other code may rightly have another grid, so grids are compared only for the same builds."""
+    found = {}
+    for kernel in {launch.kernel for launch in head}:
+        sides = [[x for x in side if x.kernel == kernel and x.count] for side in (base, head)]
+        was, now = (sum(launch.count for launch in side) for side in sides)
+        few, many = (sum(launch.programs for launch in side) for side in sides)
+        if 0 < was < now:
+            found[kernel] = f"more launches in one case ({was:,} → {now:,})"
+        elif 0 < 2 * few <= many and {x.key for x in sides[0]} == {x.key for x in sides[1]}:
+            found[kernel] = f"a larger grid for the same code ({few:,} → {many:,} programs)"
+    return found
 
 
 def _paired(case: str, base: Sequence[Launch], head: Sequence[Launch]) -> Iterator[Pair]:
