@@ -124,14 +124,14 @@ class Recorder:
             if build.key not in self._launched:
                 self._launched[build.key] = build.describe(grid, values)
                 self._outcome.launches.append(self._launched[build.key])
-            if grid and not internals.is_tuning():
-                self._launched[build.key].count += 1
-                self._launched[build.key].programs += math.prod(_sizes_of(grid))
             # Whoever catches a failure tries another build, which must be seen to work.
             if self._is_falling_back or build.key in self._failing:
                 self._is_falling_back = True
                 build.loaded()
                 self._is_falling_back = False
+            if grid and not internals.is_tuning():
+                self._launched[build.key].count += 1
+                self._launched[build.key].programs += math.prod(_sizes_of(grid))
 
     def _note_guess(self) -> None:
         """A helper that compares outputs reads them too, but launches nothing."""
