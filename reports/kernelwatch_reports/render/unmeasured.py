@@ -17,7 +17,7 @@ _REASONS = {
     "constant": "No case ran any code that uses it.",
     "native": "Nothing shows that it changed any case's machine code.",
     "data": "Nothing shows that a case read each entry that changed.",
-    "pin": "The sides did not run these versions, as they would with --base-python.",
+    "pin": "The sides did not run these versions, as they would with --base-with and --head-with.",
 }
 _MOST_RANGES = 6
 
