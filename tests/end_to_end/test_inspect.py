@@ -106,7 +106,7 @@ def test_gradient():
     y.sum().backward()
 
 def test_operator():
-    ops.strided(torch.ones(4).cuda())
+    torch.library.opcheck(ops.strided, [torch.ones(4).cuda()])
 
 def test_fallback():
     ops.retried(torch.ones(128, device="cuda"))
@@ -273,7 +273,7 @@ def overworked(x):
 """
 FILL = "@triton.jit\ndef {}(x):\n    tl.store(x + tl.arange(0, {}), {})\n"
 UNUSUAL_TESTS = """
-import pytest, torch, triton
+import numpy, pytest, torch, triton, unittest
 from sample import ops
 
 @pytest.fixture
@@ -301,8 +301,14 @@ def test_fails_later_on_base(x):
 def test_guesses(x):
     ops.steered(x)
 
-def test_works(x):
-    ops.overworked(x)
+class Works(unittest.TestCase):
+    def test_works(self):
+        ops.fine[(1,)](x := torch.ones(64, device="cuda"))
+        self.assertGreater(x.sum().item(), 64)
+        numpy.testing.assert_array_less(1, x.cpu().numpy())
+        with self.assertRaises(IndexError):
+            x[64]
+        ops.overworked(x)
 """
 
 

@@ -28,18 +28,12 @@ from kernelwatch.suites.script.calls import Script
 from kernelwatch.suites.script.driver import ScriptDriver
 from kernelwatch.suites.script.reports import Point
 from kernelwatch.suites.script.takeover import Timed
+from kernelwatch.suites.unchecked import turn_off_checks, without_assertions
 from kernelwatch.tracing.trace import PROGRAM
 from kernelwatch.tracing.tracer import TRACER
 from kernelwatch.worker.driver import Driver
-from kernelwatch.worker.import_hooks import when_imported
 from kernelwatch.worker.protocol import Discover, Exercise
 
-# Outputs are never computed, and a test must get past its checks to reach its backward pass.
-_CHECKS = {
-    "torch.testing": "assert_close",
-    "triton.testing": "assert_close",
-    "numpy.testing": "assert_allclose",
-}
 _REWRITE = "--assert=rewrite"
 
 
@@ -51,8 +45,7 @@ class Exerciser:
         self._driver: Driver = kinds.get(request.entry.driver.partition(":")[2], Driver)(*worker)
         gpu = ARCHITECTURES[request.architecture]
         self.recorder = Recorder(gpu, request.revision, request.failing)
-        for module, name in _CHECKS.items():
-            when_imported(module, lambda m, name=name: setattr(m, name, lambda *_, **__: None))  # type: ignore[misc]
+        turn_off_checks()
         _spare_libraries_the_trace()
 
     def record(self) -> Recording:
@@ -167,13 +160,3 @@ def _spare_libraries_the_trace() -> None:
 
     SourceFileLoader.exec_module = execute_module  # type: ignore[method-assign,assignment]
     inspect.getblock = TRACER.paused()(inspect.getblock)  # type: ignore[operator]
-
-
-def without_assertions(module: ast.Module) -> None:
-    """What they test is still evaluated, since it may launch a kernel."""
-
-    class Unchecked(ast.NodeTransformer):
-        def visit_Assert(self, node: ast.Assert) -> ast.AST:
-            return ast.copy_location(ast.Expr(node.test), node)
-
-    Unchecked().visit(module)
