@@ -5,8 +5,7 @@ from __future__ import annotations
 import ast
 import copy
 import re
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, cached_property, partial
 from pathlib import PurePosixPath
 
@@ -34,11 +33,18 @@ class Changes:
         may_be_tested = cache(partial(_may_be_tested, new))
         found = [e for e in (*named, *rest) if may_be_tested(e.file)]
         self.important = _pieces(named)  # these turn a report amber
+        edited = [f for f in files if f.endswith(".py") and new.is_own(f)]
         # Nothing shows who uses these, so any call that has imported them will do.
-        edited = (f for f in files if f.endswith(".py") and new.is_own(f))
-        unexplained = {f for f in edited if _code(old, f) != _code(new, f)}
-        self._unexplained = unexplained - {each.file for each in found}
+        self._unexplained = {f for f in edited if _outline(old, f) != _outline(new, f)}
+        self._unexplained -= {each.file for each in found}
         self.pieces = self.important | _pieces(found) | {(f, None, 0) for f in self._unexplained}
+        # These do the same work, but may refuse other inputs.
+        self._checking = {
+            piece: function
+            for file, function in _edited_functions(edited, old, new)
+            if (piece := (file, function.name.replace("'", ""), 0)) not in self.pieces
+        }
+        self.pieces |= self._checking.keys()
         # Whether a piece is worth naming is costly to find, and already known.
         self._quick = copy.copy(new)
         vars(self._quick)["bears_on_gpu"] = lambda *_: True
@@ -52,8 +58,10 @@ class Changes:
             named, rest = self._missed(
                 self._quick, [Seen([trace], has_other_work=True, reads_all=True)]
             )
-            unloaded = {(file, None, 0) for file in self._unexplained - trace.set_up}
-            self._reached[key] = frozenset(self.pieces - _pieces([*named, *rest]) - unloaded)
+            idle: set[Piece] = {(file, None, 0) for file in self._unexplained - trace.set_up}
+            lines = Lines.union(ran)
+            idle |= {p for p, each in self._checking.items() if not lines.has(p[0], *each.span)}
+            self._reached[key] = frozenset(self.pieces - _pieces([*named, *rest]) - idle)
         return self._reached[key]
 
     def within(self, lines: Lines) -> frozenset[tuple[str, int]]:
@@ -131,7 +139,22 @@ def _outline(project: Project, file: str) -> object:
     return values, list(map(ast.dump, outline.actions))
 
 
-def _code(project: Project, file: str) -> str:
-    with suppress(SyntaxError, ValueError, RecursionError):
-        return ast.dump(ast.parse(project.read(file)))
-    return project.text(file)
+def _edited_functions(files: Sequence[str], old: Project, new: Project) -> Iterator[Located]:
+    """Those that differ in more than a docstring, or whose checks alone use a changed constant."""
+    for file in files:
+        before, after = old.module(file), new.module(file)
+        for name, function in after.functions.items():
+            if name not in before.functions or _code(before.functions[name]) != _code(function):
+                yield file, function
+        for name, was in before.bindings.items():
+            now = after.bindings.get(name, was)
+            for home in new.mentioning(name) if now.text != was.text and not now.origin else ():
+                for each in new.module(home).functions.values():
+                    if f"'{name}'" in _code(each) and each.names.isdisjoint([name, f".{name}"]):
+                        yield home, each
+
+
+def _code(function: Function) -> str:
+    node = copy.copy(function.node)
+    node.body = node.body[ast.get_docstring(node) is not None :]
+    return ast.dump(node)

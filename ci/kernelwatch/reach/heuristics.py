@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from kernelwatch.reach.changes import Changes
+from kernelwatch.reach.changes import Changes, Located
 from kernelwatch.reach.project import Project
 from kernelwatch.reach.python_code import Binding, Function
 from kernelwatch.tracing.trace import Trace
@@ -18,6 +18,7 @@ _NUMBER = re.compile(r"(?<![\w.])\d{1,9}(?![\w.])")
 _PRODUCT = re.compile(r"(?<![\w.])[1-9][0-9]{0,9}(?: ?(?:\*\*?|<<) ?[1-9][0-9]{0,8}){0,4}(?![\w.])")
 _COMPARES = re.compile(r" [<>]=? |[=!]= \d| % | in [({[]\d")
 _BOUNDS = re.compile(r"\b(min|max|bisect\w*|next_power_of_2)$")
+_SETS_NUMBER = re.compile(r"(\w+)(?:: \w+)? ?= ?\(?\d.*?(?=,|$)", re.MULTILINE)
 _LARGEST = 1 << 34
 
 
@@ -50,6 +51,12 @@ def heuristics_in(changes: Changes, traces: Sequence[Trace]) -> Iterator[Heurist
     """`traces` are of the cases so far. What they left out may lie behind its caller's choice."""
     project = changes.project
     missed = changes.pieces.difference(*map(changes.reached_by, traces))
+    renumbered = {
+        found[1]
+        for file in {piece[0] for piece in changes.pieces if piece[0].endswith(".py")}
+        for found in _SETS_NUMBER.finditer(project.text(file))
+        if not re.search(rf"{re.escape(found[0])}(?!\w)", changes.old.text(file))
+    }
     for file, name in sorted({piece[:2] for piece in changes.pieces}, key=str):
         old, new = changes.old.text(file).splitlines(), project.text(file).splitlines()
         fresh, rows = _fresh_numbers(old, new), list(_fresh_rows(old, new))
@@ -59,8 +66,12 @@ def heuristics_in(changes: Changes, traces: Sequence[Trace]) -> Iterator[Heurist
         own = changes.named(file, name)
         is_table = not own and bool(rows or fresh)
         callers = changes.users(file, name) if not own or (file, name, 0) in missed else []
-        for home, function in [*own, *callers]:
-            choices, named = _choices_of(function), list(_constants_of(project, home, function))
+        called = [pair for home, each in own for pair in _newly_called(changes, home, each)]
+        for home, function in [*own, *callers, *called]:
+            before = changes.old.module(home).functions.get(function.name)
+            known = ast.unparse(before.node) if before and (home, function) not in called else ""
+            choices = list(_choices_of(function, known, renumbered))
+            named = list(_constants_of(project, home, function))
             if choices or (is_table and any(each.is_table for each in named)):
                 numbers = _numbers_in_code(*choices, *(each.text for each in named))
                 first = [n for n in fresh if n in numbers or not own]
@@ -69,13 +80,28 @@ def heuristics_in(changes: Changes, traces: Sequence[Trace]) -> Iterator[Heurist
                 yield Heuristic(home, function, [*first, *numbers, *last], rows if is_table else [])
 
 
-def _choices_of(function: Function) -> list[str]:
-    """What compares, bounds or rounds. A kernel's masks compare too, but only its `if` chooses."""
+def _newly_called(changes: Changes, file: str, function: Function) -> Iterator[Located]:
+    before = changes.old.module(file).functions.get(function.name)
+    for name in sorted(function.names - before.names if before else ()):
+        yield from changes.project.definitions(file, name)
+
+
+def _choices_of(function: Function, before: str, renumbered: set[str]) -> Iterator[str]:
+    """What compares, bounds or rounds. A kernel's masks compare too, but only its `if` chooses.
+
+    An assertion or other error path counts only if its limit is new.
+    """
     texts = [each.text for each in function.statements[1:]]  # these leave out the error paths
-    code = "\n".join(text for text in texts if text.startswith("if ") or not function.is_kernel)
-    return [
-        text for text in map(ast.unparse, filter(_chooses, ast.walk(function.node))) if text in code
-    ]
+    for text in map(ast.unparse, filter(_chooses, ast.walk(function.node))):
+        if holding := [each for each in texts if text in each]:
+            if not function.is_kernel or any(each.startswith("if ") for each in holding):
+                yield text
+        elif not re.search(rf"{re.escape(text)}(?!\w)", before) or renumbered & _words(text):
+            yield text
+
+
+def _words(code: str) -> set[str]:
+    return set(re.findall(r"\w+", code))
 
 
 def _chooses(node: ast.AST) -> bool:
@@ -89,7 +115,7 @@ def _chooses(node: ast.AST) -> bool:
 
 def _constants_of(project: Project, home: str, function: Function) -> Iterator[Binding]:
     """Those of its own module, and those in capitals of any other."""
-    for name in sorted({name.removeprefix(".") for name in function.names}):
+    for name in sorted(_words(ast.unparse(function.node))):
         is_shared = name.isupper() and len(name) > 2
         for file in dict.fromkeys([home, *(project.mentioning(name) if is_shared else ())]):
             if (found := project.module(file).bindings.get(name)) and not found.origin:

@@ -39,9 +39,9 @@ class LibraryLog:
 
     def write(self) -> None:
         """Leaves out those imported after the project set a variable, which they may have read."""
-        names = self._before_first_setting or list(sys.modules)
-        modules = [name for name in names if name not in self._inherited and self._is_library(name)]
-        self._file.write_text(json.dumps([modules, self._before_first_setting is not None]))
+        limit = self._before_first_setting
+        names = (name for name in limit or list(sys.modules) if name not in self._inherited)
+        self._file.write_text(json.dumps([list(filter(self._is_library, names)), limit]))
 
     def _note_setting(self) -> None:
         frame = sys._getframe(2)

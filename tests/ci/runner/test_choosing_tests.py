@@ -201,3 +201,14 @@ def test_a_pattern_that_spells_a_test_out_selects_it_before_it_has_run():
 def test_the_map_spares_no_test_when_a_decorator_may_register_a_function_elsewhere(tmp_path):
     text = OPS.format(1, 1, 1).replace("def small", "@register({})\ndef small")
     assert not changes_of(tmp_path, text.format(1), text.format(2)).lies_in_functions
+
+
+def test_a_new_check_gets_a_call_of_its_function_beside_another_change(tmp_path):
+    new = OPS.format(2, 1, 1).replace("other(x):\n", "other(x):\n    assert len(x) < 9\n")
+    changes = changes_of(tmp_path, OPS.format(1, 1, 1), new)
+    assert chosen(changes, [call(4, 5), call(8, 9), call(11)])[0] == [0, 1]
+
+
+def test_a_docstring_is_no_reason_to_run_a_test(tmp_path):
+    new = '"Words."\n' + OPS.format(1, 1, 1).replace("other(x):\n", "other(x):\n    'More.'\n")
+    assert not changes_of(tmp_path, OPS.format(1, 1, 1), new).pieces

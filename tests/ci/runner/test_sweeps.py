@@ -80,3 +80,39 @@ def test_a_threshold_is_read_however_it_is_written(tmp_path, files, number):
         projects.append(Project(tmp_path / side, ["lib/__init__.py", *files], ["."], [], []))
     (heuristic,) = heuristics_in(Changes(list(files)[:1], *projects), [])
     assert number in heuristic.numbers[:2]
+
+
+LIMITED = "import torch\n{}\ndef op(x):\n    {}\n    return torch.neg(x)\n"
+REFUSES = "if len(x) > most:\n        raise ValueError"
+CHECK = "def check(x):\n    assert len(x) <= 700"
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (("", ""), ("", "assert len(x) <= 700")),
+        (("", "assert len(x) <= 7000"), ("", "assert len(x) <= 700")),
+        (("", ""), ("", REFUSES.replace("most", "700"))),
+        (("most = 9000", REFUSES), ("most = 700", REFUSES)),
+        (("", f"most = 7000\n    {REFUSES}"), ("", f"most = 700\n    {REFUSES}")),
+        (("", ""), (CHECK, "check(x)")),
+        ((CHECK, ""), (CHECK, "check(x)")),
+        (("", ""), ("", "torch._check(len(x) <= 700)")),
+    ],
+)
+def test_a_new_limit_is_searched_though_it_only_refuses(tmp_path, old, new):
+    sides = (projects_of(tmp_path / name, text) for name, text in (("a", old), ("b", new)))
+    found = heuristics_in(Changes(["lib/op.py"], *sides), [])
+    assert any(each.numbers[0] == 700 for each in found)
+
+
+def test_an_old_limit_is_no_reason_to_search(tmp_path):
+    check = "assert len(x) <= 700\n    x = x.add({})"
+    sides = (projects_of(tmp_path / n, ("", check.format(n))) for n in "56")
+    assert not list(heuristics_in(Changes(["lib/op.py"], *sides), []))
+
+
+def projects_of(folder, parts):
+    (folder / "lib").mkdir(parents=True)
+    (folder / "lib/op.py").write_text(LIMITED.format(*parts))
+    return Project(folder, ["lib/__init__.py", "lib/op.py"], ["."], [], [])

@@ -25,6 +25,9 @@ _USES_TORCH = re.compile(rb"^\s*(import|from) +(torch|triton)\b|\bKernelBenchmar
 _RUNS_BACKWARD = re.compile(rb"\bautograd\.grad\(|\.backward\(")
 _BEARS_ON_IMPORTS = (b"import", b"environ", b"putenv")
 
+_Log = tuple[list[str], set[str] | None]  # and all that was imported when a variable was first set
+_Learnt = tuple[list[str], list[str]]  # and the packages that leave a server unfit to fork
+
 
 def modules_to_preload(source: Source) -> list[str]:
     project = source.rules.project_names
@@ -39,40 +42,34 @@ def modules_to_preload(source: Source) -> list[str]:
     return _HEAVY_MODULES
 
 
-def libraries_in(logs: Iterable[Path]) -> list[str]:
-    """The modules that some worker imported, less any that another had set a variable for."""
-    reports = []
+def learn_libraries(source: Source, logs: Iterable[Path], unfit: Sequence[str] = ()) -> None:
+    """Adds the modules that some worker imported, less any that another had set a variable for."""
+    modules, barred = _memo(source).read() or ([], [])
+    limits, barred = [], [*barred, *unfit]
     for log in logs:
-        with suppress(OSError, msgspec.DecodeError):  # its worker was killed
-            reports.append(msgspec.json.decode(log.read_bytes(), type=tuple[list[str], bool]))
-    limits = [set(modules) for modules, set_variable in reports if set_variable]
-    seen = dict.fromkeys(name for modules, _ in reports for name in modules)
-    return [name for name in seen if all(name in limit for limit in limits)]
+        with suppress(OSError, msgspec.DecodeError):  # its worker was killed, or listed nothing
+            more, limit = msgspec.json.decode(log.read_bytes(), type=_Log)
+            modules += more
+            limits += [limit] if limit else []
+    fit = (name for name in dict.fromkeys(modules) if name.partition(".")[0] not in barred)
+    _memo(source).write(([name for name in fit if all(name in each for each in limits)], barred))
 
 
-def remembered_libraries(sources: Sequence[Source]) -> list[str] | None:
-    """The modules that all of these sources import. None if that is not yet known of one."""
-    lists = []
-    for source in sources:
-        if (modules := _memo(source).read()) is None:
-            return None
-        lists.append(modules)
+def common_libraries(sources: Sequence[Source]) -> list[str]:
+    """The modules that all of these sources are known to import."""
+    lists = [(_memo(source).read() or [[]])[0] for source in sources] or [[]]
     common = set(lists[0]).intersection(*lists[1:])
     return [name for name in lists[0] if name in common]
 
 
-def remember_libraries(source: Source, modules: list[str]) -> None:
-    _memo(source).write(modules)
-
-
 @lru_cache(maxsize=8)
-def _memo(source: Source) -> Memo[list[str]]:
+def _memo(source: Source) -> Memo[_Learnt]:
     digest = hashlib.sha256()
     for text in _texts(_code_of(source)):
         lines = text.splitlines()
         digest.update(b"\n".join(x for x in lines if any(w in x for w in _BEARS_ON_IMPORTS)))
     names = [entry.name for entry in source.entries()]
-    return Memo("imports", list[str], source.python, names, digest.hexdigest())
+    return Memo("libraries", _Learnt, source.python, names, digest.hexdigest())
 
 
 def _code_of(source: Source) -> list[Path]:

@@ -26,10 +26,9 @@ from kernelwatch.files import slug
 from kernelwatch.git import environment_outside_hooks
 from kernelwatch.runner.context import Run, scratch_folder
 from kernelwatch.runner.execute.preloading import (
-    libraries_in,
+    common_libraries,
+    learn_libraries,
     modules_to_preload,
-    remember_libraries,
-    remembered_libraries,
 )
 from kernelwatch.runner.execute.processes import ForkServer, KeptServer, Worker, ask, dismiss
 from kernelwatch.runner.steps import Sampling
@@ -77,6 +76,7 @@ class Workers:
         self._tuning = cache_folder("tuning", slug(f"{run.device.model} {run.device.driver}"))
         self._starting = threading.Lock()
         self._library_logs: dict[Source, list[Path]] = defaultdict(list)
+        self._learning: Sequence[Source] = ()
         self._compilers: dict[Source, dict[str, str]] = {}
         self._shared: ForkServer | None = None
         self._servers: dict[ForkServer, Worker | None] = {}  # each with its only worker, if so
@@ -100,18 +100,21 @@ class Workers:
         """What the workers import to list these sources, later workers will find imported."""
         # A library may read a side's own variables on import.
         may_share = self._share_server and not any(map(_sets_variables, sources))
+        self._learning = sources if may_share and self._config.settings.preload is None else ()
         self.warm_up(sources[0])
-        if self._shared and (earlier := self._shared.libraries):
-            wanted = remembered_libraries(sources) if may_share else None
-            if not earlier.issubset(wanted or ()):
-                self._replace_server(sources[0])
-        if not may_share or self._config.settings.preload is not None or self._share(sources):
-            yield
-            return
+        self._share(sources[0])
         yield
-        for source in filter(self._library_logs.get, sources):
-            remember_libraries(source, libraries_in(self._library_logs[source]))
-        self._share(sources)
+        self.share_libraries()
+        self._learning = ()
+
+    def share_libraries(self) -> bool:
+        """Those that have been learnt so far. Returns whether that has cost all live workers."""
+        server = self._shared
+        for source in self._learning:
+            learn_libraries(source, self._library_logs[source])
+        for source in self._learning[:1]:
+            self._share(source)
+        return server is not self._shared
 
     def start(self, source: Source, step: Sampling | None = None) -> Worker:
         with self._starting:
@@ -132,24 +135,21 @@ class Workers:
             setup = replace(setup, environment=environment, tuning_dir=setup.shared_dir)
             return self._start(own, replace(setup, traces=True))
 
-    def _share(self, sources: Sequence[Source]) -> bool:
-        """False if the sources' libraries are not known."""
-        project = [name for source in sources for name in source.rules.project_names]
-        modules = remembered_libraries(sources)
-        while modules and self._shared and (unfit := self._shared.share(modules, project)):
-            package = unfit.partition(".")[0]
-            modules = [name for name in modules if name.partition(".")[0] != package]
-            for source in sources:
-                remember_libraries(source, modules)
-            self._replace_server(sources[0])
-        return modules is not None
-
-    def _replace_server(self, source: Source) -> None:
-        if self._shared:
+    def _share(self, source: Source) -> None:
+        project = [name for each in self._learning for name in each.rules.project_names]
+        while self._shared:
+            modules = common_libraries(self._learning)
+            if self._shared.libraries.issubset(modules):
+                if not (modules and (unfit := self._shared.share(modules, project))):
+                    return
+                for each in self._learning:
+                    learn_libraries(each, [], [unfit.partition(".")[0]])
+                if unfit in common_libraries(self._learning):  # the cache cannot be written
+                    self._learning = ()
             del self._servers[self._shared]
             self._shared.close()
             self._shared = None
-        self.warm_up(source)
+            self.warm_up(source)
 
     def setup(self, source: Source) -> WorkerSetup:
         log = self._scratch / f"worker-{next(self._numbers):06}.log"

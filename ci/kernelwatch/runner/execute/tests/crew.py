@@ -17,12 +17,15 @@ _IMPORT_TIMEOUT = 120.0
 
 
 class Crew:
-    def __init__(self, workers: Workers, step: Sampling | None = None) -> None:
+    def __init__(self, workers: Workers, lanes: int, step: Sampling | None = None) -> None:
         self._workers, self._step = workers, step
+        self.lanes = lanes  # how many workers a source may keep busy. A lack of memory halves it
         self._live: dict[Seat, Worker] = {}
 
     def ask(self, requests: Mapping[Seat, Any]) -> dict[Seat, tuple[Any, list[Any]]]:
         """Each reply, with what was reported before it. What lacked memory is tried alone."""
+        if requests.keys() - self._live.keys() and self._workers.share_libraries():
+            self.close()
         for seat in requests.keys() - self._live.keys():
             self._live[seat] = self._workers.start(seat[0], self._step)
         jobs = [(self._live[seat], request) for seat, request in requests.items()]
@@ -31,9 +34,12 @@ class Crew:
         answers = {s: (r, self._live[s].found) for s, r in zip(requests, replies, strict=True)}
         was_crowded = len(self._live) > 1
         dismiss([self._live.pop(seat) for seat in requests if self._live[seat].retired])
-        for seat, (reply, _) in list(answers.items()):
+        for reply in replies:
             refuse_fault_of_machine(reply, self._workers.run.scratch)
-            if was_crowded and isinstance(reply, Failed) and reply.lacks_memory:
+        lacking = [s for s, (r, _) in answers.items() if isinstance(r, Failed) and r.lacks_memory]
+        if was_crowded and lacking:
+            self.lanes = max(self.lanes // 2, 1)
+            for seat in lacking:
                 self.close()
                 answers |= self.ask({seat: requests[seat]})
         return answers

@@ -25,9 +25,7 @@ _STEPS = (1 / 1024, 1 / 64, 1 / 8, 1)
 _ENOUGH_MEMORY = 0.04  # of the GPU's; the next step could need a third of it
 
 
-def grown_sizes(
-    run: Run, crew: Crew, calls: Sequence[tuple[Source, Made]], lanes: int
-) -> list[Size | None]:
+def grown_sizes(run: Run, crew: Crew, calls: Sequence[tuple[Source, Made]]) -> list[Size | None]:
     """Each call's source judges which sizes are valid. None if it is full, or cannot grow.
 
     A size is kept while it stays valid, or a slowdown could rename the very case that shows it.
@@ -38,7 +36,8 @@ def grown_sizes(
     has_gpu, spelt = bool(run.device.identity), [_spelt(run.options.patterns, m) for _, m in calls]
     wanted = [[*own, kept.get(label)] for own, label in zip(spelt, labels, strict=True)]
     sizes: list[Size | None] = []
-    for start in range(0, len(calls), lanes):
+    while (start := len(sizes)) < len(calls):
+        lanes = crew.lanes
         group = dict(enumerate(calls[start : start + lanes]))
         tries = {
             (source, n): _trying(made, wanted[start + n], has_gpu)
@@ -46,7 +45,7 @@ def grown_sizes(
         }
         found: dict[int, Size | None] = {}
         replies: Mapping[tuple[Source, int], object] = dict.fromkeys(tries)
-        while replies:
+        while replies and crew.lanes == lanes:
             requests: dict[tuple[Source, int], Any] = {}
             for seat, reply in replies.items():
                 try:
@@ -58,7 +57,8 @@ def grown_sizes(
             rest = {seat: r for seat, r in requests.items() if not isinstance(r, Sample)}
             replies = {s: got[0] for some in (rest, *timed) for s, got in crew.ask(some).items()}
         crew.release()
-        sizes += [found[lane] for lane in group]
+        if crew.lanes == lanes:  # or a lack of memory has cost the others their workers
+            sizes += [found[lane] for lane in group]
     if not any(spelt):
         memo.update({label: size for label, size in zip(labels, sizes, strict=True) if size})
     is_small = (made.call.bytes < _FULL[has_gpu][0] * _STEPS[-2] for _, made in calls)

@@ -18,7 +18,7 @@ from kernelwatch.runner.execute.tests.choice import Candidate, builds_left, cove
 from kernelwatch.runner.execute.tests.crew import Crew
 from kernelwatch.runner.execute.tests.growing import grown_sizes
 from kernelwatch.runner.execute.tests.order import wanted_by
-from kernelwatch.runner.execute.tests.survey import Side, Survey
+from kernelwatch.runner.execute.tests.survey import SHARDS_LANES, Side, Survey
 from kernelwatch.runner.execute.workers import Workers
 from kernelwatch.runner.plan.projects import changes_on_each_side
 from kernelwatch.runner.steps import Tracing
@@ -29,7 +29,7 @@ from kernelwatch.worker.protocol import CaseRef, Failed
 from kernelwatch_reports.comparison import ChosenTests, Failure, Notice, case_label
 from kernelwatch_reports.render.formatting import count_of, join_words
 
-_CORES_A_LANE, _MOST_LANES, _SHARDS_LANES = 3, 4, 2
+_CORES_A_LANE, _MOST_LANES = 3, 4
 _MOST_FAILING = 3  # each is run again several times, and one is enough to block
 _MOST_NAMED = 5
 
@@ -42,8 +42,8 @@ def survey_tests(workers: Workers, sources: Sequence[Source]) -> Survey | None:
     suite, changes = sides[0].suite, _changes(sources)
     if not suite.files:
         raise suite.why_empty()
-    with closing(Crew(workers, Tracing(variants=(), processes=1))) as crew:
-        survey = Survey(run, crew, sides, changes, _lanes(run))
+    with closing(Crew(workers, _lanes(run), Tracing(variants=(), processes=1))) as crew:
+        survey = Survey(run, crew, sides, changes)
         has_pieces = any(each.pieces for each in changes)
         if has_pieces or not changes or survey.order.named or survey.edited:
             survey.run()
@@ -55,11 +55,11 @@ def add_tests(workers: Workers, survey: Survey, lists: Sequence[CaseList]) -> No
     chosen = _chosen(survey.candidates, run.options.patterns, has_changes=bool(survey.changes))
     # Base judges a size, unless it lacks the call.
     judges = [[(s.source, m) for s, m in zip(sides, c.sides, strict=True) if m][-1] for c in chosen]
-    with closing(Crew(workers)) as crew, run.progress.showing():
+    with closing(Crew(workers, survey.crew.lanes)) as crew, run.progress.showing():
         run.progress.show(
             [f"Finding larger sizes for {count_of(len(chosen), 'call')}"] * bool(chosen)
         )
-        sizes = grown_sizes(run, crew, judges, _lanes(run))
+        sizes = grown_sizes(run, crew, judges)
     for candidate, size in zip(chosen, sizes, strict=True):
         for made, cases in zip(candidate.sides, lists, strict=False):
             if made:
@@ -75,7 +75,7 @@ def add_tests(workers: Workers, survey: Survey, lists: Sequence[CaseList]) -> No
 
 def _lanes(run: Run) -> int:
     lanes = min(core_count() // _CORES_A_LANE, _MOST_LANES, run.config.settings.workers)
-    return _SHARDS_LANES if run.options.shard else max(lanes, 1)
+    return SHARDS_LANES if run.options.shard else max(lanes, 1)
 
 
 def _side_of(source: Source) -> Side | None:

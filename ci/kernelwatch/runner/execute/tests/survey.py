@@ -26,7 +26,7 @@ Problem = Failed | Skipped | None
 _SECONDS = {Need.VARIES: 15.0, Need.UNTRIED: 15.0, Need.REST: 5.0}
 _SHARE_OF_BUDGET = 1 / 4  # for looking further while one has not
 # Shards must all make one choice, so they count tests in place of seconds, and use no map.
-_SECONDS_A_TEST = 0.25
+_SECONDS_A_TEST, SHARDS_LANES = 0.25, 2
 
 
 @dataclass(frozen=True)
@@ -43,12 +43,11 @@ class Side:
 
 class Survey:
     def __init__(
-        self, run: Run, crew: Crew, sides: Sequence[Side], changes: Sequence[Changes], lanes: int
+        self, run: Run, crew: Crew, sides: Sequence[Side], changes: Sequence[Changes]
     ) -> None:
         """Head's side comes first. With no `changes`, every test function runs once."""
-        self._run, self._crew, self.sides, self.changes = run, crew, sides, changes
-        self._lanes, self._is_shard = lanes, run.options.shard is not None
-        self._head = sides[0]
+        self._run, self.crew, self.sides, self.changes = run, crew, sides, changes
+        self._head, self._is_shard = sides[0], run.options.shard is not None
         changed = changed_paths(sides[-1].source.checkout, self._head.source.checkout)
         self.edited = set(filter(self._head.suite.holds, changed))  # tests and their helpers
         self.candidates: list[Candidate] = []
@@ -78,7 +77,9 @@ class Survey:
 
     def _next_batch(self) -> list[str]:
         batch: list[str] = []
-        while len(batch) < self._lanes and (best := self.order.peek()) and self._has_time(best[0]):
+        # Shards must all make one choice, whichever of them has lacked memory.
+        lanes = SHARDS_LANES if self._is_shard else self.crew.lanes
+        while len(batch) < lanes and (best := self.order.peek()) and self._has_time(best[0]):
             if (file := best[1].partition("::")[0]) in self._head.problems:
                 self.order.take(best[1])
                 batch.append(best[1])
@@ -103,8 +104,8 @@ class Survey:
     def _collect(self, file: str) -> None:
         having = [side for side in self.sides if file in side.entries]
         # At first all lanes import the project together.
-        lanes = range(1 if self.ran or self._head.problems else self._lanes)
-        answers = self._crew.ask(
+        lanes = range(1 if self.ran or self._head.problems else self.crew.lanes)
+        answers = self.crew.ask(
             {(s.source, n): Discover(s.entries[file]) for s in having for n in lanes}
         )
         for side in having:
@@ -122,7 +123,7 @@ class Survey:
 
     def _survey(self, batch: list[str]) -> None:
         self._started = self._started or time.monotonic()
-        answers = self._crew.ask(
+        answers = self.crew.ask(
             {
                 (side.source, lane): protocol.Survey(side.tests[name].whole)
                 for lane, name in enumerate(batch)
@@ -130,7 +131,7 @@ class Survey:
                 if name in side.tests
             }
         )
-        self._crew.release()
+        self.crew.release()
         for lane, name in enumerate(batch):
             seen = []
             for side in self.sides:
