@@ -101,3 +101,16 @@ def test_a_library_still_sees_the_variable_that_one_side_sets_before_importing_i
 def test_a_library_that_looks_for_the_project_is_left_to_each_worker(tmp_path):
     looks = "import importlib.util; MODE = 3 if importlib.util.find_spec('sample') else 4"
     assert with_library(tmp_path, library=looks) == [(0, 0), (3, 3)]
+
+
+def test_a_worker_that_replaces_a_tests_finds_its_libraries_imported(tmp_path):
+    (tmp_path / "site").mkdir()
+    log = tmp_path / "imports.log"
+    (tmp_path / "site" / "einops.py").write_text(f"open({str(log)!r}, 'a').write('x')")
+    project = Project(tmp_path, workers=1)
+    project.environment["PYTHONPATH"] = str(tmp_path / "site")
+    dying = "".join(f"def test_{n}(): os._exit(1)\n" for n in range(3))
+    tests = {"tests/test_it.py": f"import einops, os\n{dying}def test_it(): pass\n"}
+    project.pull_request({**tests, "lib.py": "def f(): return 1"}, {"lib.py": "def f(): return 2"})
+    run = project.continuous("--tests", "tests", "--quick")
+    assert (run.comparison["tests"]["ran"], log.read_text()) == (4, "xxx")  # each side, the server

@@ -1,5 +1,7 @@
 """Ordinary tests as the only benchmarks, through the real command line and on the host's clock."""
 
+import pytest
+
 from support.projects import Project
 
 OPS = """
@@ -225,3 +227,34 @@ def test_a_test_that_skips_is_no_error_when_the_map_spares_the_others(tmp_path):
     project = project_with(tmp_path, base, {"toy/other.py": unused.format(2)})
     runs = [project.continuous("--tests", "tests") for _ in range(2)]
     assert [(run.status, run.comparison["tests"]["ran"]) for run in runs] == [(0, 4), (0, 1)]
+
+
+SCANS = """
+def scan(x, rows):
+    {}
+    return x[:rows] + 1
+def drain(parts):
+    return scan(parts.pop(), 2)
+"""
+SCAN_TEST = """
+import torch
+from hypothesis import given, strategies
+from toy.scans import drain, scan
+def test_drain():
+    drain([torch.ones(2, 64)])
+@given(strategies.integers(3, 9))
+def test_scan(rows):
+    scan(torch.ones(rows, 4), rows)
+"""
+
+
+def test_a_number_grows_with_the_rows_and_a_call_that_cannot_repeat_gives_way(tmp_path):
+    pytest.importorskip("hypothesis")
+    base = {"toy/scans.py": SCANS.format(""), "tests/test_scan.py": SCAN_TEST}
+    project = project_with(tmp_path, base, {"toy/scans.py": SCANS.format("assert rows < 10")})
+    run = project.continuous("--tests", "tests/test_scan.py", "--quick")
+    (broken,) = (case for case in run.cases.values() if case["verdict"] == "broken")
+    assert (broken["params"]["call"], broken["resized"]) == ("scan", True), run.stderr
+    assert [name for name in run.cases if name.endswith(" 3x4)")]
+    assert "drain" not in str(run.verdicts)
+    assert "left out, as it fails when repeated: IndexError" in str(run.comparison["warnings"])

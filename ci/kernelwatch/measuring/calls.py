@@ -6,16 +6,20 @@ import inspect
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
+from itertools import islice
+from types import GeneratorType
 from typing import Any
 
 import torch
 
+from kernelwatch.tensors.counts import Count, recounted
 from kernelwatch.tensors.resizing import Size, remade
 from kernelwatch.tensors.walking import map_tensors, walk
 from kernelwatch.timing.workload import Workload
 
 # Not the inputs' seed: a gradient that equals the input cancels in a norm's backward pass.
 _GRADIENTS_SEED = 7919
+_MOST_YIELDS = 64  # a generator does its work only when asked, and may never end
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,7 @@ class Call:
     inputs: tuple[Any, ...]  # a module or a method's object, then the arguments
     keywords: tuple[str, ...]  # of the last inputs
     has_self: bool = False
+    counts: tuple[Count, ...] = ()
 
     @classmethod
     def of(cls, callee: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Call:
@@ -49,7 +54,9 @@ class Call:
     def workload(self, size: Size | None = None, *, backward: bool) -> Workload:
         """Each input set is a fresh copy. With `backward`, its last input holds the gradients."""
         again = partial(self.workload, backward=backward)
-        inputs = partial(remade, self.inputs, size)
+        inputs = partial(
+            remade, recounted(self.inputs, size, self.counts) if size else self.inputs, size
+        )
         if not backward:
             return Workload(inputs, self._forward, input_names=self.names, at_size=again)
 
@@ -75,7 +82,8 @@ class Call:
     def _forward(self, *inputs: Any) -> Any:
         split = len(inputs) - len(self.keywords)
         keywords = dict(zip(self.keywords, inputs[split:], strict=True))
-        return self.function(*inputs[:split], **keywords)
+        returned = self.function(*inputs[:split], **keywords)
+        return list(islice(returned, _MOST_YIELDS)) if type(returned) is GeneratorType else returned
 
     def _with_graph(self, inputs: Sequence[Any]) -> Any:
         """Copies are leaves, to which autograd lets no call write."""

@@ -241,7 +241,8 @@ class _Comparer:
     def _search_sizes(self) -> None:
         changes = changes_on_each_side(self._sources.head, self._sources.base_own)
         states = [self._state(plan)[0] for plan in self._plans]
-        ranges = differing_ranges(self._executor, changes, states)
+        blocks = any(findings.blocks(self._case(plan)) for plan in self._plans)
+        ranges = differing_ranges(self._executor, changes, states, lengthen=not blocks)
         ends = {p.label: (p, (size, each)) for each in ranges for size, p in each.ends.items()}
         if plans := [plan for plan, _ in ends.values()]:
             shards = self._report.shard.count if self._report.shard else 1

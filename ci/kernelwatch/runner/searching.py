@@ -1,4 +1,4 @@
-"""Searching other sizes than the cases have, where a change touches a heuristic or a table.
+"""Searching other sizes than the cases have: along a test's other axes, and around heuristics.
 
 Many sizes get a fingerprint and a brief timing. Only where the sides differ are some timed in full,
 in fresh processes, so no reading that chose a size takes part in its verdict.
@@ -49,7 +49,7 @@ class _Look:
 
 
 def differing_ranges(
-    executor: Executor, changes: Sequence[Changes], states: Sequence[CaseState]
+    executor: Executor, changes: Sequence[Changes], states: Sequence[CaseState], *, lengthen: bool
 ) -> list[Range]:
     """`changes` are head's and base's. The likeliest to be slower come first."""
     taken = {state.plan.label for state in states}
@@ -60,7 +60,7 @@ def differing_ranges(
         for heuristic in heuristics_in(each, [t for some in traces.values() for t in some]):
             for plan in (plan for plan in uses if any(map(heuristic.is_used_in, traces[plan]))):
                 uses[plan].append(heuristic)
-    sweeps = sweeps_for([(state, uses[state.plan]) for state in states if uses[state.plan]])
+    sweeps = sweeps_for([(state, uses[state.plan]) for state in states], lengthen=lengthen)
     measured = {state.plan.label: final_state(state) for state in states}
     points = {sweep: {size: sweep.at(size) for size in sweep.sizes} for sweep in sweeps}
     steps = {

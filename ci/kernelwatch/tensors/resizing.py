@@ -30,13 +30,17 @@ def row_axes(inputs: Sequence[Any]) -> list[tuple[Size, int]]:
         return []
     data, axes = _data_in(inputs), range(2 if lead.dim() > 2 else 1)
     # Offsets of sequences show which axis holds them.
-    order = sorted(axes, key=lambda a: not any(_are_offsets(t, lead.shape[a]) for t in data))
+    order = sorted(axes, key=lambda axis: not offsets_in(data, lead.shape[axis]))
     if lead.dim() == 2 and [t.dim() for t in data if _follows(t, lead, 0)] == [2, 2]:
         order.append(_ROWS_ALONE)  # tests like square matrices
     return [
         ((axis, lead.shape[axis]), sum(size_of(t) for t in data if _follows(t, lead, axis)))
         for axis in order
     ]
+
+
+def offsets_in(inputs: Sequence[Any], rows: int) -> list[torch.Tensor]:
+    return [tensor for tensor in _data_in(inputs) if _are_offsets(tensor, rows)]
 
 
 def remade(inputs: Sequence[Any], size: Size | None = None) -> tuple[Any, ...]:
@@ -81,7 +85,10 @@ def _like(old: torch.Tensor, remake: Callable[[torch.Tensor], torch.Tensor]) -> 
         new = torch.Tensor.as_subclass(new, type(old))
     vars(new).update(vars(old))
     if old.is_leaf and old.grad is not None:  # an optimizer's step does nothing without it
-        new.grad = old.grad.clone() if new.shape == old.shape else None
+        grad = old.grad.clone()
+        for axis in (a for a in range(old.dim()) if new.shape[a] != old.shape[a]):
+            grad = _with_length(grad, axis, new.shape[axis])
+        new.grad = grad
     return new.requires_grad_(old.requires_grad)
 
 
@@ -133,9 +140,12 @@ def _holds_indices(tensor: torch.Tensor) -> bool:
 
 
 def _data_in(inputs: Sequence[Any]) -> list[torch.Tensor]:
-    """Without weights, as far as those can be told."""
+    """Without weights, as far as those can be told. An optimizer has nothing else."""
+    weights = (
+        () if any(isinstance(x, torch.optim.Optimizer) for x in inputs) else torch.nn.Parameter
+    )
     given = _tensors_in([value for value in inputs if not isinstance(value, torch.nn.Module)])
-    return [t for t in given if t.dim() and t.numel() and not isinstance(t, torch.nn.Parameter)]
+    return [t for t in given if t.dim() and t.numel() and not isinstance(t, weights)]
 
 
 def _tensors_in(inputs: Sequence[Any]) -> list[torch.Tensor]:

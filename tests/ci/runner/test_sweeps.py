@@ -1,5 +1,6 @@
 """Which other sizes are tried for a changed heuristic."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -10,6 +11,7 @@ from kernelwatch.reach.heuristics import Heuristic, Row, heuristics_in
 from kernelwatch.reach.project import Project
 from kernelwatch.runner.cases import CasePlan, Variant
 from kernelwatch.runner.decide.sweeps import sweeps_for
+from kernelwatch.suites.tests.found import TestCase
 from kernelwatch.worker.protocol import CaseRef
 
 
@@ -54,6 +56,34 @@ def test_each_heuristic_is_searched_beside_a_table_and_after_many_benchmarks():
     assert found["gemm", "M"] == {9, 64, 65}
     assert 91 in found["late", "rows"]
     assert len(found) == 4
+
+
+def of_test(*shape, seconds=1e-5):
+    state = measured("test", f"float32{list(shape)}", call="op")
+    variant = Variant(None, TestCase(None, {}, None, shape=shape))
+    state.plan = replace(state.plan, variants=(variant,))
+    state.sides[0].medians = lambda: [[seconds]]
+    return state
+
+
+@pytest.mark.parametrize(
+    ("state", "long"),
+    [
+        (of_test(2, 8, 4), {"shape[1]": [2048]}),
+        (of_test(2, 3, 5, 5), {"shape[1]": [1536], "shape[2]": [1280]}),
+        (of_test(4, 8), {"columns": [2048]}),
+        (of_test(2, 8, 4, seconds=0.01), {"shape[1]": [128]}),
+        (of_test(2, 8, 4, seconds=0.1), {}),
+        (of_test(4, 4096), {}),
+    ],
+)
+def test_a_tests_other_axes_are_each_tried_at_one_length_that_stays_cheap(state, long):
+    assert {s.what: s.sizes for s in sweeps_for([(state, [])], lengthen=True)} == long
+    assert not sweeps_for([(state, [])])
+
+
+def test_a_threshold_is_met_along_the_sequence_too():
+    assert {699, 700, 701} <= sizes((of_test(2, 8, 4), [threshold(700)]))["test", "shape[1]"]
 
 
 CHOOSER = "import torch\n{}\ndef op(x):\n    if len(x) < {}:\n        return torch.add(x, @)\n"

@@ -84,6 +84,17 @@ class Layer(torch.nn.Module):
     def forward(self, x):
         return inner(x)
 
+def step_(x):
+    x.data.add_(1)
+
+def parts(x):
+    while True:
+        yield x + 1
+
+class Packed:
+    def __init__(self, x, keep=False):
+        self.x = x if keep else x.char()
+
 class Planner:
     def run(self, x):
         return inner(x)
@@ -115,7 +126,10 @@ CALLS = {
     "with torch.no_grad(): alias(leaf)": ["Double.apply, 4"],
     "torch.autograd.gradcheck(Double.apply, (leaf,))": ["Double.apply with backward, 4"],
     "Layer()(x); torch.nn.Sequential(Layer())(x)": ["Layer, 2x3", "Sequential, 2x3"],
-    "fill_(x)": ["fill_, 2x3"],
+    "fill_(x); step_(x)": ["fill_, 2x3", "step_, 2x3"],
+    "with torch.inference_mode(): fill_(x + 1)": ["fill_, 2x3"],
+    "next(parts(x))": ["parts, 2x3"],
+    "Packed(x, True); assert isinstance(Packed(x), Packed)": ["Packed, 2x3"],
     """
     class BenchmarkFixture:
         __call__ = staticmethod(apply)

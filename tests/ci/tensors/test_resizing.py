@@ -96,6 +96,15 @@ def test_a_copy_of_an_optimizer_has_gradients_to_step_by():
     assert (optimizer.param_groups[0]["params"][0].sum(), weight.sum()) == (-3, 0)
 
 
+def test_an_optimizers_weights_grow_with_their_gradients_and_its_state():
+    weight = torch.nn.Parameter(torch.zeros(3, 2))
+    weight.grad = torch.ones(3, 2)
+    (old := torch.optim.SGD([weight], lr=1, momentum=1)).step()
+    (optimizer,) = remade((old,), (0, 12))
+    optimizer.step()
+    assert torch.equal(optimizer.param_groups[0]["params"][0], torch.full((12, 2), -3.0))
+
+
 def test_a_call_with_a_backward_pass_gives_each_gradient_at_any_size():
     layer, x = torch.nn.Linear(4, 3), torch.randn(2, 4, requires_grad=True) * 2
     workload = at_size(Call.of(layer, (), {"input": x}).workload(backward=True), (0, 6))

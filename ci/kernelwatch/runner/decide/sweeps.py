@@ -5,15 +5,16 @@ from __future__ import annotations
 import itertools
 import math
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, partial
 
 from kernelwatch.reach.changes import words_in
 from kernelwatch.reach.heuristics import Heuristic, Row, numbers_in, with_numbers
 from kernelwatch.runner.cases import CasePlan
 from kernelwatch.runner.decide.state import CaseState
 from kernelwatch.suites.tests.found import TestCase
+from kernelwatch.verdicts.decision import typical
 from kernelwatch.worker.protocol import CaseRef
 
 _USUAL_SIZES = (1, 3, 16, 67, 256, 1021, 4096)
@@ -21,10 +22,12 @@ _BESIDE = (-1, 0, 1)
 _MOST_SIZES, _MOST_BENCHMARKS, _MOST_BOUNDARIES = 60, 3, 4
 _MOST_GROWTH = 16  # beyond the largest size that is measured anyway
 _FEW_ELEMENTS = 1 << 24  # a leading input may always have this many
+_LONG_AXIS, _LONG_ELEMENTS, _LONG_SECONDS = 2048, 1 << 22, 0.2
 _COUNTED_THINGS = re.compile(r"(?:n_?|num_)?(rows|cols|columns|tokens|elements)")
 
 Use = tuple[CaseState, Sequence[Heuristic]]  # a case, and the changed heuristics that it ran
-_Family = tuple[list[CaseState], list[Heuristic]]
+_Key = tuple[str, str]  # a benchmark, and a test's call
+_Family = tuple[_Key, list[Heuristic]]
 
 
 @dataclass(eq=False)
@@ -50,26 +53,30 @@ class Sweep:
         return f"{self.what} = {span}"
 
 
-def sweeps_for(uses: Sequence[Use]) -> list[Sweep]:
-    """The likeliest sizes get the room."""
-    by_name: dict[tuple[str, str], list[Use]] = {}
+def sweeps_for(uses: Sequence[Use], *, lengthen: bool = False) -> list[Sweep]:
+    """The likeliest sizes get the room. To `lengthen` also tries the axes that no test grew."""
+    by_name: dict[_Key, list[Use]] = {}
     for use in uses:
         plan = use[0].plan
         by_name.setdefault((plan.name, plan.params.get("call", "")), []).append(use)
+    states = {key: [state for state, _ in family] for key, family in by_name.items()}
+    axes = cache(lambda key: list(_axes(states[key])))
     in_tables = list(_along_tables(list(by_name.values())))
     wishes = [(0, sweep, size) for sweep, sizes in in_tables for size in sizes]
     tables = {each.file for _, used in uses for each in used if in_tables and each.rows}
-    for states, used in _searched(list(by_name.values()), tables):
+    for key, used in _searched(by_name, tables):
         # In turns, so that base's threshold gets a place beside head's.
         turns = itertools.zip_longest(*(each.numbers for each in used))
         numbers = list(dict.fromkeys(n for turn in turns for n in turn if n))[:_MOST_BOUNDARIES]
-        for place, sweep in enumerate(_axes(states)):
-            near = [
-                n // d + step for d in (1, *sweep.divisors) for n in numbers for step in _BESIDE
-            ]
-            wishes += [(1 + bool(place), sweep, n) for n in near]
+        for place, sweep in enumerate(axes(key)):
+            for (turn, n), d in itertools.product(enumerate(numbers), (1, *sweep.divisors)):
+                rank = 1 + turn // 2 + bool(place and d > 1)
+                wishes += [(rank, sweep, n // d + step) for step in _BESIDE]
             usual = (*_USUAL_SIZES, 2 * sweep.largest + 1)
-            wishes += [(1 + 2 * bool(place), sweep, n) for n in usual]
+            wishes += [(1 + 3 * bool(place), sweep, n) for n in usual]
+    of_tests = [key for key in states if isinstance(states[key][0].plan.case, TestCase)]
+    for key in of_tests[: _MOST_BENCHMARKS * lengthen]:
+        wishes += [(0, each, n) for each in axes(key)[1:] for n in _long(each, states[key])]
     wishes.sort(key=lambda wish: wish[0])
     valid = dict.fromkeys((sweep, size) for _, sweep, size in wishes if 0 < size <= sweep.limit)
     chosen = list(valid)[:_MOST_SIZES]
@@ -78,16 +85,27 @@ def sweeps_for(uses: Sequence[Use]) -> list[Sweep]:
     return list(dict.fromkeys(sweep for sweep, _ in chosen))
 
 
-def _searched(families: Sequence[Sequence[Use]], tables: set[str]) -> list[_Family]:
-    """A few benchmarks' cases with their heuristics, and at least one for each heuristic."""
+def _searched(families: Mapping[_Key, Sequence[Use]], tables: set[str]) -> list[_Family]:
+    """A few benchmarks with their heuristics, and at least one for each heuristic."""
     firsts, others, seen = list[_Family](), list[_Family](), set[object]()
-    for family in families:
+    for key, family in families.items():
         used = [each for _, some in family for each in some if each.file not in tables]
         names = {(each.file, each.function and each.function.name) for each in used}
         if names:
-            (others if names <= seen else firsts).append(([state for state, _ in family], used))
+            (others if names <= seen else firsts).append((key, used))
         seen |= names
     return firsts + others[: max(_MOST_BENCHMARKS - len(firsts), 0)]
+
+
+def _long(sweep: Sweep, states: Sequence[CaseState]) -> list[int]:
+    """A larger batch of short sequences or tiny images hides work that grows with their square."""
+    if sweep.what == "columns" and len(_leading_shape(states[0])) != 2:
+        return []  # a wide head may take minutes to compile
+    timed = ((state.sides[-1].medians(), _leading_shape(state)) for state in states)
+    speeds = [math.prod(shape) / typical(times) for times, shape in timed if any(times)]
+    elements = min(_LONG_ELEMENTS, _LONG_SECONDS * max(speeds, default=0))
+    factor = int(min(_LONG_AXIS, elements / sweep.divisors[0]) / sweep.largest)
+    return [sweep.largest << factor.bit_length() - 1] if factor >= 4 else []
 
 
 def _axes(states: Sequence[CaseState]) -> Iterator[Sweep]:
@@ -130,9 +148,11 @@ def _of_tensors(plan: CasePlan, shape: Sequence[int], axis: int, grown: int) -> 
             return made
         return replace(made, params={**plan.params, what: str(length)})
 
-    if shape:
-        what, largest = "rows" if len(shape) < 3 else f"shape[{axis}]", max(shape[axis], grown)
-        yield Sweep(plan, what, partial(at, axis, what), largest, _divisors(shape, axis))
+    others = (each for each in range(len(shape) - 1) if each != axis % len(shape))
+    for each in (axis, *others) if shape else ():
+        what = "rows" if len(shape) < 3 else f"shape[{each}]"
+        largest = max(shape[each], grown * (each == axis))
+        yield Sweep(plan, what, partial(at, each, what), largest, _divisors(shape, each))
     if len(shape) > 1:
         yield Sweep(plan, "columns", partial(at, -1, "columns"), shape[-1], _divisors(shape, -1))
 

@@ -26,7 +26,6 @@ _RUNS_BACKWARD = re.compile(rb"\bautograd\.grad\(|\.backward\(")
 _BEARS_ON_IMPORTS = (b"import", b"environ", b"putenv")
 
 _Log = tuple[list[str], set[str] | None]  # and all that was imported when a variable was first set
-_Learnt = tuple[list[str], list[str]]  # and the packages that leave a server unfit to fork
 
 
 def modules_to_preload(source: Source) -> list[str]:
@@ -63,13 +62,14 @@ def common_libraries(sources: Sequence[Source]) -> list[str]:
 
 
 @lru_cache(maxsize=8)
-def _memo(source: Source) -> Memo[_Learnt]:
+def _memo(source: Source) -> Memo[tuple[list[str], list[str]]]:
+    """The modules, and the packages that leave a server unfit to fork."""
     digest = hashlib.sha256()
     for text in _texts(_code_of(source)):
         lines = text.splitlines()
         digest.update(b"\n".join(x for x in lines if any(w in x for w in _BEARS_ON_IMPORTS)))
     names = [entry.name for entry in source.entries()]
-    return Memo("libraries", _Learnt, source.python, names, digest.hexdigest())
+    return Memo("libraries", tuple[list[str], list[str]], source.python, names, digest.hexdigest())
 
 
 def _code_of(source: Source) -> list[Path]:

@@ -12,10 +12,10 @@ import signal
 import tempfile
 import traceback
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache, partial, wraps
 from pathlib import Path, PurePosixPath
 from typing import Any
 from unittest.mock import Mock
@@ -28,6 +28,7 @@ from kernelwatch.measuring.calls import Call
 from kernelwatch.records.pytest_names import split_node_id
 from kernelwatch.source_hashes import source_hash
 from kernelwatch.suites.pytest.session import IN_THE_WAY, Session, timeout_of
+from kernelwatch.suites.tests.counting import counts_of
 from kernelwatch.suites.tests.found import Surveyed, Test, TestCase, TestFile
 from kernelwatch.suites.tests.hook import Listener, Place, hook_imports, listening
 from kernelwatch.suites.tests.observing import Observer
@@ -37,6 +38,7 @@ from kernelwatch.tracing.trace import Lines
 from kernelwatch.tracing.tracer import TRACER
 from kernelwatch.worker.case_scope import CaseScope
 from kernelwatch.worker.driver import CaseEnded, Controller, Driver, PlainFailure
+from kernelwatch.worker.import_hooks import when_imported
 from kernelwatch.worker.protocol import (
     BenchmarkInfo,
     CaseRef,
@@ -69,6 +71,7 @@ class TestsDriver(Driver):
         self._stock = [(torch, dict(vars(torch))), (torch.Tensor, of_tensors)]
         self._hooked = cache(self._name_of_test_code)
         hook_imports(self._hooked)
+        when_imported("hypothesis", _make_repeatable)
 
     def discover(self, request: Discover) -> list[Test]:
         tests, infos, entry = [], {}, request.entry
@@ -87,6 +90,10 @@ class TestsDriver(Driver):
         return tests
 
     def survey(self, case: CaseRef) -> None:
+        assert isinstance(case, TestCase)
+        if case.place:
+            self._at_call(case, lambda call: list(map(self.controller.report, counts_of(call))))
+            return
         observer = Observer(self._hooked)
         with TRACER.set_up():
             self._session(case.benchmark.entry)
@@ -108,15 +115,24 @@ class TestsDriver(Driver):
         if self._paused:
             workload = self._paused.workload(backward=case.has_backward)
             return TimedCase(replace(workload, capture=not case.waits))
+
+        def serve(call: Call) -> None:
+            self._paused = replace(call, counts=case.counts)
+            self.scope.forget_compiles()  # or the test's sizes would have tuned for the case's
+            self.controller.serve_case()
+            self._paused = None
+
+        self._at_call(case, serve)
+        raise CaseEnded
+
+    def _at_call(self, case: TestCase, action: Callable[[Call], object]) -> None:
+        """Runs the test up to that call, in whose place the action is taken."""
         paused = []
 
         def pause(callee: Any, /, *args: Any, **kwargs: Any) -> None:
-            self._paused = Call.of(callee, args, kwargs)
             paused.append(True)
-            self.scope.forget_compiles()  # or the test's sizes would have tuned for the case's
             with self._for_measuring():
-                self.controller.serve_case()
-            self._paused = None
+                action(Call.of(callee, args, kwargs))
             pytest.skip("Its call has been measured.")
 
         def listener(callee: Any, place: Place) -> Any:
@@ -127,10 +143,11 @@ class TestsDriver(Driver):
         try:
             with self._untuned():
                 self._run_test(case, listener)
-        finally:
-            if paused:
-                raise CaseEnded
-        raise PlainFailure("On this revision the test does not make this call.")
+        except BaseException:
+            if not paused:
+                raise
+        if not paused:
+            raise PlainFailure("On this revision the test does not make this call.")
 
     def _run_test(self, case: CaseRef, listener: Listener) -> None:
         """Raises its first error or skip."""
@@ -141,10 +158,8 @@ class TestsDriver(Driver):
         self.scope.begin(case)
         self.scope.tuning.begin_case(case.node_id)  # its calls are tuned once for all its cases
         seed_everything(0)
-        # Each process would draw other examples.
-        is_random = hasattr(getattr(session.selected.get(case.node_id), "obj", 0), "hypothesis")
         try:
-            with listening(_unheard if is_random else listener):
+            with _listening_to(session.selected.get(case.node_id), listener):
                 session.run(case.node_id)
         except AssertionError as error:  # pytest was told not to explain them
             error.args = error.args or (traceback.extract_tb(error.__traceback__)[-1].line,)
@@ -206,6 +221,37 @@ class TestsDriver(Driver):
 
 def _unheard(callee: Any, _: Place) -> Any:
     return callee
+
+
+def _make_repeatable(hypothesis: Any) -> None:
+    """A traced test is slow, and both sides should be asked the same."""
+    hypothesis.settings.register_profile(
+        "kernelwatch",
+        deadline=None,
+        derandomize=True,
+        database=None,
+        suppress_health_check=[hypothesis.HealthCheck.too_slow],
+    )
+    hypothesis.settings.load_profile("kernelwatch")
+
+
+@contextmanager
+def _listening_to(item: Any, listener: Listener) -> Iterator[None]:
+    """Only to Hypothesis's first example, since the others depend on each side's constants."""
+    handle = getattr(getattr(item, "obj", None), "hypothesis", None)
+    if not (inner := getattr(handle, "inner_test", None)):
+        with listening(listener):
+            yield
+        return
+    waiting = [listener]
+
+    @wraps(inner)
+    def example(*args: Any, **kwargs: Any) -> Any:
+        with listening(waiting.pop() if waiting else _unheard):
+            return inner(*args, **kwargs)
+
+    with replacing(handle, "inner_test", example):
+        yield
 
 
 def _parameters_of(item: Any) -> Iterator[tuple[str, str]]:

@@ -44,6 +44,7 @@ class TestCase(CaseRef):
     has_backward: bool = False
     waits: bool = False  # for the GPU, so that no graph can hold it
     shape: tuple[int, ...] = ()  # of its leading input, as the test makes it
+    counts: tuple[tuple[int, tuple[str, ...]], ...] = ()  # the numbers that grow with an axis
 
     def at(self, size: tuple[int, int]) -> TestCase:
         shape = list(self.shape)
@@ -63,6 +64,7 @@ class FoundCall:
     shape: tuple[int, ...] = ()
     bytes: int = 0
     axes: list[tuple[tuple[int, int], int]] = field(default_factory=list)  # as `row_axes` gives
+    may_have_counts: bool = False
     builds: dict[str, set[Build]] = field(default_factory=dict)  # by kernel
     trace: Trace = field(default_factory=Trace)
 

@@ -9,6 +9,7 @@ from functools import cached_property
 from kernelwatch.reach.changes import Changes, lines_of, words_in
 from kernelwatch.suites.tests.found import FoundCall, Surveyed, Test, TestCase, cases_of
 from kernelwatch.tracing.trace import Lines
+from kernelwatch_reports.comparison import case_label
 
 _MOST_FOR_LINES = 48
 _FIRST_FOR_BUILDS, _MOST_FOR_BUILDS = 3, 12
@@ -33,6 +34,14 @@ class Candidate:
     def head(self) -> Made:
         assert self.sides[0]
         return self.sides[0]
+
+    @property
+    def label(self) -> str:
+        return case_label(self.head.case.benchmark.name, self.head.case.params)
+
+    @property
+    def kind(self) -> tuple[str, str]:
+        return self.head.case.benchmark.name, self.head.call.callee
 
     @cached_property
     def pieces(self) -> set[object]:
@@ -116,7 +125,7 @@ def one_of_each(candidates: Sequence[Candidate]) -> list[Candidate]:
     """With no change to go by: each test function's first call of each callee."""
     firsts: dict[tuple[str, str], Candidate] = {}
     for each in candidates:
-        firsts.setdefault((each.head.case.benchmark.name, each.head.call.callee), each)
+        firsts.setdefault(each.kind, each)
     return list(firsts.values())
 
 

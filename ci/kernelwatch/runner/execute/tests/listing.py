@@ -16,7 +16,7 @@ from kernelwatch.runner.context import Run
 from kernelwatch.runner.execute.processes import core_count
 from kernelwatch.runner.execute.tests.choice import Candidate, builds_left, covering, one_of_each
 from kernelwatch.runner.execute.tests.crew import Crew
-from kernelwatch.runner.execute.tests.growing import grown_sizes
+from kernelwatch.runner.execute.tests.growing import Growth, grown, stays_small
 from kernelwatch.runner.execute.tests.order import wanted_by
 from kernelwatch.runner.execute.tests.survey import SHARDS_LANES, Side, Survey
 from kernelwatch.runner.execute.workers import Workers
@@ -31,7 +31,7 @@ from kernelwatch_reports.render.formatting import count_of, join_words
 
 _CORES_A_LANE, _MOST_LANES = 3, 4
 _MOST_FAILING = 3  # each is run again several times, and one is enough to block
-_MOST_NAMED = 5
+_MOST_NAMED, _MOST_CHOICES = 5, 4
 
 
 def survey_tests(workers: Workers, sources: Sequence[Source]) -> Survey | None:
@@ -52,25 +52,43 @@ def survey_tests(workers: Workers, sources: Sequence[Source]) -> Survey | None:
 
 def add_tests(workers: Workers, survey: Survey, lists: Sequence[CaseList]) -> None:
     run, sides, listed = workers.run, survey.sides, lists[0]
-    chosen = _chosen(survey.candidates, run.options.patterns, has_changes=bool(survey.changes))
-    # Base judges a size, unless it lacks the call.
-    judges = [[(s.source, m) for s, m in zip(sides, c.sides, strict=True) if m][-1] for c in chosen]
     with closing(Crew(workers, survey.crew.lanes)) as crew, run.progress.showing():
-        run.progress.show(
-            [f"Finding larger sizes for {count_of(len(chosen), 'call')}"] * bool(chosen)
-        )
-        sizes = grown_sizes(run, crew, judges)
-    for candidate, size in zip(chosen, sizes, strict=True):
+        chosen = _repeatable(run, crew, survey)
+    for candidate, growth in chosen.items():
+        is_reserve = candidate.is_reserve and not run.options.shard
         for made, cases in zip(candidate.sides, lists, strict=False):
             if made:
-                case = replace(made.case, is_reserve=candidate.is_reserve and not run.options.shard)
-                _add(cases, case, case.at(size) if size else case)
+                case = replace(made.case, is_reserve=is_reserve, counts=growth.case.counts)
+                _add(cases, case, case.at(growth.size) if growth.size else case)
+    if small := [c.label for c, growth in chosen.items() if stays_small(run, c.head.call, growth)]:
+        message = "These calls could not be given more rows, and a test's size can hide a slowdown"
+        run.warn(Notice(message=f"{message}: {'; '.join(small)}."))
     problems = list(_add_failures(sides, lists))
     has_spared = survey.order.left()[0]  # the map holds only tests that have passed
     if sides[0].problems and not (listed.cases or listed.unimportable or has_spared):
         _refuse_idle_tests(sides[0], survey.ran, problems)
     listed.notices += problems
-    listed.chosen = _summary(survey, chosen) if survey.changes else None
+    listed.chosen = _summary(survey, list(chosen)) if survey.changes else None
+
+
+def _repeatable(run: Run, crew: Crew, survey: Survey) -> dict[Candidate, Growth]:
+    """A call that uses something up cannot be timed, so another is chosen in its place."""
+    left, tried = survey.candidates, dict[Candidate, Growth]()
+    for _ in range(_MOST_CHOICES):
+        chosen = _chosen(left, run.options.patterns, has_changes=bool(survey.changes))
+        if not (new := [each for each in chosen if each not in tried]):
+            break
+        run.progress.show([f"Finding larger sizes for {count_of(len(new), 'call')}"])
+        # Base judges, unless it lacks the call.
+        sides = (zip(survey.sides, each.sides, strict=True) for each in new)
+        judges = [[(side.source, made) for side, made in pairs if made][-1] for pairs in sides]
+        tried |= zip(new, grown(run, crew, judges), strict=True)
+        spoilt = {each.kind for each in tried if tried[each].problem}
+        left = [c for c in left if c.kind not in spoilt or (c in tried and not tried[c].problem)]
+    for each in (each for each in tried if tried[each].problem):
+        message = f"{each.label} was left out, as it fails when repeated: {tried[each].problem}"
+        run.warn(Notice(message=message))
+    return {each: tried[each] for each in chosen if not tried[each].problem}
 
 
 def _lanes(run: Run) -> int:
@@ -100,13 +118,9 @@ def _chosen(
     tests = wanted_by(patterns, [each.head.case.node_id for each in candidates])
     if named := [each for each in candidates if each.head.case.node_id in tests]:
         return named
-    labels = {
-        each: case_label(each.head.case.benchmark.name, each.head.case.params)
-        for each in candidates
-    }
     is_wanted = matcher(patterns)
     # A pattern may also match a size that a call has yet to grow to.
-    wanted = [each for each in candidates if is_wanted(labels[each])] or candidates
+    wanted = [each for each in candidates if is_wanted(each.label)] or candidates
     return covering(wanted) if has_changes else one_of_each(wanted)
 
 
