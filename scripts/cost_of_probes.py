@@ -19,8 +19,6 @@ from kernelwatch.metrics.kinds import Session
 from kernelwatch.metrics.subject import Subject
 from kernelwatch.worker.probes import from_scratch
 
-_SESSIONS = [Session.COLD, Session.WARM, Session.COMPILED]  # the first call must be the first
-
 
 def main() -> None:
     layer = torch.nn.Linear(4096, 4096, device="cuda", dtype=torch.bfloat16)
@@ -30,11 +28,11 @@ def main() -> None:
     cases = {"cast": cast.workload(backward=False), "layer": step.workload(backward=True)}
     for name, workload in cases.items():
         with tempfile.TemporaryDirectory() as folder:
-            afresh = partial(from_scratch, Path(folder), nullcontext)
+            afresh = partial(from_scratch, Path(folder), nullcontext, True)
             subject = Subject(
                 workload, lambda _: None, partial(at_size, workload), nullcontext, afresh
             )
-            for kind in sorted(PROBED, key=lambda kind: _SESSIONS.index(kind.session)):
+            for kind in sorted(PROBED, key=lambda kind: list(Session).index(kind.session)):
                 started = time.perf_counter()
                 probe(kind, subject, lambda _: None)
                 print(f"{name:6} {kind.name:14} {time.perf_counter() - started:6.2f} s")

@@ -15,6 +15,10 @@ _LIMITS = ("recompile_limit", "cache_size_limit")
 _ENOUGH_COMPILES = 64
 # Of a guard's text, the line that made it, or else all but the values that made it fail.
 _GUARD = re.compile(r".*?  # (.+?)  #|(?:\d+/\d+: )?(.*?)(?:\. expected| == | +#|\n|$)")
+# In the innermost file of a break or in its reason, but not in an example that the reason gives.
+_MESSAGE = re.compile(
+    r"Logger|TextIO|/loguru/|/logging/|(?<!e\.g\. )(?<!e\.g\. `)\b(_warnings\.warn|print)\b"
+)
 
 
 def running_eagerly() -> AbstractContextManager[None]:
@@ -52,16 +56,18 @@ def after_each_compile(action: Callable[[str], None]) -> Iterator[None]:
 
 
 @contextmanager
-def graph_breaks() -> Iterator[list[list[tuple[str, int]]]]:
-    """Afterwards, the list has each one's files and lines, from the innermost."""
-    unsupported, stacks = import_module("torch._dynamo.exc").Unsupported, []
-    count, found = unsupported.add_to_stats, list[list[tuple[str, int]]]()
+def graph_breaks() -> Iterator[list[tuple[list[tuple[str, int]], bool]]]:
+    """Afterwards, each one's files and lines from the innermost, and whether it logs or warns."""
+    unsupported, seen = import_module("torch._dynamo.exc").Unsupported, []
+    count, found = unsupported.add_to_stats, list[tuple[list[tuple[str, int]], bool]]()
 
     def note(error: Any, *args: Any) -> None:
-        stacks.append(error.real_stack)
+        seen.append((error.real_stack, error.msg))
         count(error, *args)
 
     with replacing(unsupported, "add_to_stats", note):
         yield found
-    stacks += [reason.user_stack for reason in sys.modules[_UTILS].graph_break_reasons]
-    found += [[(frame.filename, frame.lineno) for frame in reversed(s or ())] for s in stacks]
+    seen += [(each.user_stack, each.reason) for each in sys.modules[_UTILS].graph_break_reasons]
+    for frames, reason in seen:
+        stack = [(frame.filename, frame.lineno) for frame in reversed(frames or ())]
+        found.append((stack, bool(_MESSAGE.search(f"{stack[:1]} {reason}"))))

@@ -14,6 +14,8 @@ from typing import Any, Protocol
 COMPILER_PACKAGE = "triton.compiler"
 FRONT_END = "triton.compiler.code_generator"
 _LONGEST_NAME = 150  # Triton cuts the names of an entry's files there
+# Among the listings of a kernel that came from a cache: the processor's time that it once took.
+SECONDS = "seconds"
 _HAND_MADE = ("TRITON_KERNEL_OVERRIDE", "TRITON_KERNEL_DUMP")
 
 
@@ -60,14 +62,14 @@ def compile_through(package: Any, store: Store) -> None:
         group = f"{src.name[:_LONGEST_NAME]}.json"
 
         def make_ir(*given: Any) -> Any:
-            manager, options = latest.manager, given[-4]
+            manager, options, latest.is_missing = latest.manager, given[-4], True
             module = src.make_ir(*given)
             if not hasattr(manager, "cache_dir") or _has_own_stages(options):
                 return module
             variables = kwargs.get("_env_vars") or compiler.get_cache_invalidating_env_vars()
             back_end = own_library_key(), compiler.make_backend(target).hash(), options.hash()
             facts.extend([*back_end, sorted(variables.items()), group, src.ext, str(module)])
-            facts.append(_is_on(["TRITON_STORE_BINARY_ONLY"]))
+            facts.extend([_is_on(["TRITON_STORE_BINARY_ONLY"]), SECONDS])
             if files := store.fetch(facts, Path(manager.cache_dir)):
                 manager.put_group(group, {file.name: str(file) for file in files})
                 # As Triton 3.2 does: a process that forks with these threads alive may hang.
@@ -75,15 +77,19 @@ def compile_through(package: Any, store: Store) -> None:
                 raise _Fetched
             return module
 
-        salted.make_ir = make_ir
+        salted.make_ir, latest.is_missing, started = make_ir, False, sum(os.times()[:4])
         try:
             kernel = real(salted, target, *args, **kwargs)
         except _Fetched:
             del salted.make_ir
             kernel = real(salted, target, *args, **kwargs)
         else:
-            if facts:
-                store.keep(facts, list(map(Path, (latest.manager.get_group(group) or {}).values())))
+            if latest.is_missing and (files := latest.manager.get_group(group)):
+                name = f"{src.name[:_LONGEST_NAME]}.{SECONDS}"
+                files[name] = latest.manager.put(str(sum(os.times()[:4]) - started), name)
+                latest.manager.put_group(group, files)
+                if facts:
+                    store.keep(facts, list(map(Path, files.values())))
         kernel.src = src
         return kernel
 

@@ -12,13 +12,14 @@ from typing import TYPE_CHECKING, Any
 
 from kernelwatch.internals import dynamo
 from kernelwatch.internals.triton import after_each_build, constexprs, without_tuning
-from kernelwatch.metrics.kinds import Figure, ProbedMetric, Session
+from kernelwatch.metrics.kinds import Figure, Focus, ProbedMetric, Session
 from kernelwatch.metrics.subject import Cause, Subject
 
 if TYPE_CHECKING:
     from kernelwatch.timing.workload import Workload
 
 _SAMPLES = 7
+_ALL, _MESSAGE_WEIGHT = "with messages", 0.01  # so that one is named only where it alone is new
 
 
 def _first_call(subject: Subject) -> Iterator[Figure]:
@@ -67,13 +68,26 @@ def _counted(
     subject: Subject, around: Callable[[Workload], Workload], events: list[list[Cause]]
 ) -> Iterator[Figure]:
     """The events at each size. A guard on a counter fails at the call's own size too."""
-    counts, causes = Counter[Any](), Counter[Cause]()
-    events.clear()
-    for size, is_first in subject.at_new_sizes(around):
-        counts[size] += 0 if is_first else len(events)
-        causes.update(cause for event in events for cause in event if not is_first)
-        events.clear()
-        yield Figure(dict(counts), dict(causes))
+    from kernelwatch.checks.trials import unless_refused
+
+    counts, causes = dict[int, int](), Counter[Cause]()
+    deadline = time.perf_counter() + subject.enough_seconds
+    for run in subject.new_sizes():
+        found: list[int] = []
+        for size in (size for size in run if time.perf_counter() < deadline):
+            # Each further size would cost the same compiles again, which a screen can do without.
+            if not subject.is_proof and len(found) > 2 and found[-1] == found[-2] > 0:
+                counts[size[1]] = found[-1]
+                yield Figure(dict(counts), dict(causes))
+                continue
+            events.clear()
+            with unless_refused():
+                subject.call_at(size, around)
+                # A run's first may rightly need another build, for a larger block or an odd length.
+                counted = events if found else []
+                found.append(counts.setdefault(size[1], len(counted)))
+                causes.update(cause for event in counted for cause in event)
+                yield Figure(dict(counts), dict(causes))
 
 
 def _guard(reason: str) -> list[Cause]:
@@ -81,10 +95,18 @@ def _guard(reason: str) -> list[Cause]:
 
 
 def _graph_breaks(subject: Subject) -> Iterator[Figure]:
-    with dynamo.graph_breaks() as stacks:
+    with dynamo.graph_breaks() as breaks:
         _compiler(subject, "eager")(subject.workload).run(subject.inputs)
-    lines = set(filter(None, map(subject.line, stacks)))
-    yield Figure({"": len(lines)}, dict.fromkeys(lines, 1))
+    lines = {line for stack, _ in breaks if (line := subject.line(stack))}
+    at_work = lines & {subject.line(stack) for stack, is_message in breaks if not is_message}
+    weights = {line: 1.0 if line in at_work else _MESSAGE_WEIGHT for line in lines}
+    yield Figure({"": len(at_work), _ALL: len(lines)}, weights)
+
+
+def _breaks_that_matter(base: Figure, head: Figure) -> Focus:
+    """A message is a note. What it costs shows in `compiled_time`, or fails `fullgraph=True`."""
+    is_minor = head.parts[""] == base.parts[""] and head.parts[_ALL] > base.parts[_ALL]
+    return Focus(lambda figure: figure.parts[_ALL if is_minor else ""], is_minor=is_minor)
 
 
 def _compiled_time(subject: Subject) -> Iterator[Figure]:
@@ -144,6 +166,7 @@ KINDS = (
         probe=_graph_breaks,
         session=Session.COMPILED,
         turn=0,
+        focus=_breaks_that_matter,
         blame="torch.compile's graph breaks in {}.",
     ),
     ProbedMetric(

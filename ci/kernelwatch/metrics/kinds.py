@@ -30,6 +30,7 @@ class Focus:
     value: Callable[[Figure], float | None]
     least: float = 0.0  # the smallest rise in it that matters
     where: str | None = None  # a sentence
+    is_minor: bool = False  # a rise is worth a note and no more
 
 
 def shared_parts(base: Figure, head: Figure) -> Focus | None:
@@ -43,11 +44,11 @@ def shared_parts(base: Figure, head: Figure) -> Focus | None:
 
 
 class Session(Enum):
-    """The probes of one session share a process."""
+    """The probes of one session share a set-up of the case. Sessions start in this order."""
 
-    WARM = "every case that reaches a change, in workers that go from case to case"
-    COLD = "the smallest case that runs each changed line, in a fresh worker"
+    COLD = "the smallest case that runs each changed line, as a worker's first"
     COMPILED = "the largest such case, if the project uses torch.compile"
+    WARM = "every case that reaches a change"
 
 
 @dataclass(frozen=True, kw_only=True)

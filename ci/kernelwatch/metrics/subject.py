@@ -6,9 +6,8 @@ import linecache
 import math
 import sys
 import textwrap
-import time
 import traceback
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
@@ -20,7 +19,7 @@ if TYPE_CHECKING:
 Cause = tuple[str, str]  # what it is known by on both sides, and its name in a sentence
 Around = Callable[[], AbstractContextManager[None]]
 
-_LONGEST_LINE = 70
+_LONGEST_LINE, _ENOUGH_SECONDS = 70, 20.0
 # Rows for a run of new sizes. Each run lies between two powers of two, which are fair buckets.
 _RUN, _FAR, _MOST_BYTES = range(1, 8), 1024, 128 << 20
 
@@ -31,10 +30,15 @@ class Subject:
     name_of: Callable[[str], str | None]  # a file's path within the project, if it is there
     at_size: Callable[[tuple[int, int]], Workload]
     alone: Around = nullcontext  # has the other workers stand still
-    # Hides all that was compiled and tuned before. It gives the seconds that tuners were spared.
+    # Hides all that was compiled and tuned before. It gives the seconds that the call was spared.
     from_scratch: Callable[[], AbstractContextManager[list[float]]] = lambda: nullcontext([])
     explains: bool = True  # False spares a probe the search for causes
-    enough_seconds: float = math.inf  # after which a probe tries no further sizes or values
+    is_proof: bool = True  # a screen only chooses what is tested, so it may cut its work short
+
+    @property
+    def enough_seconds(self) -> float:
+        """After these, a probe tries no further sizes or values."""
+        return math.inf if self.is_proof else _ENOUGH_SECONDS
 
     @cached_property
     def inputs(self) -> Inputs:
@@ -59,31 +63,19 @@ class Subject:
                 return f"{name} {text}", f"`{name}:{number}` (`{text}`)"
         return None
 
-    def at_new_sizes(self, around: Callable[[Workload], Workload]) -> Iterator[tuple[int, bool]]:
-        """Calls at each, and yields those that worked, with whether it was the first of its run.
-
-        A first one may rightly need another build, for a larger block or an odd length.
-        """
-        from kernelwatch.checks.trials import unless_refused
+    def new_sizes(self) -> list[list[tuple[int, int]]]:
+        """Two runs of them. Odd sizes go last, since a kernel without masks may fault on them."""
         from kernelwatch.tensors.resizing import row_axes
 
         if not (axes := row_axes(self.inputs)):
-            return
+            return []
         (axis, rows), size = max(axes, key=lambda found: found[0][1])
         near = far = max(1 << (rows - 1).bit_length(), 8)
         while far < _FAR and 2 * far * size <= _MOST_BYTES * rows:
             far *= 2
-        deadline = time.perf_counter() + self.enough_seconds
-        # Odd sizes go last, since a kernel without masks may fault on them.
-        for run in ([far + far // 8 * n for n in _RUN], [near + n for n in _RUN]):
-            for length in run:
-                if time.perf_counter() > deadline:
-                    return
-                with unless_refused():
-                    self._call_at((axis, length), around)
-                    yield length, length == run[0]
+        return [[(axis, far + far // 8 * n) for n in _RUN], [(axis, near + n) for n in _RUN]]
 
-    def _call_at(self, size: tuple[int, int], around: Callable[[Workload], Workload]) -> None:
+    def call_at(self, size: tuple[int, int], around: Callable[[Workload], Workload]) -> None:
         from kernelwatch.tensors.contents import swapped
         from kernelwatch.tensors.resizing import remade
         from kernelwatch.tensors.walking import named_tensors

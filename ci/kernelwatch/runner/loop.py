@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import random
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 from kernelwatch.runner.cases import CasePlan
 from kernelwatch.runner.context import Budget
@@ -52,14 +51,17 @@ class Measuring:
             if due := {plan: step for plan, step in steps.items() if step}:
                 title = next(iter(due.values())).title(count_of(len(due), "case"))
                 executor.run(due, title, self._deliver)
+                self.policy = probes.with_settled(self.policy, self.states, code)
 
-        take(probes.first_probes({plan: self.states[plan] for plan in plans}, self.policy, reach))
-        take({plan: probes.second_screen(self.states[plan], self.policy) for plan in plans})
-        if count := sum(len(probes.suspects(self.states[plan], self.policy)) for plan in plans):
+        code = probes.changed_code({plan: self.states[plan] for plan in plans}, reach)
+        take(probes.first_probes(self.states, self.policy, code, reach))
+        take({plan: probes.second_screen(self.states[plan], self.policy) for plan in code})
+        if count := sum(len(probes.suspects(self.states[plan], self.policy)) for plan in code):
+            # Both tests' parts of the bound are fixed before either has its figures.
             bound = self.policy.whole.probes_bound(len(plans))
-            self.policy = replace(self.policy, probing=Plan.for_probes(bound, count))
-            for size in self.policy.probing.waves:
-                take({plan: probes.proof(self.states[plan], self.policy, size) for plan in plans})
+            last = Plan.for_probes(bound, count, is_last=True)
+            take(probes.first_proofs(self.states, self.policy, code, bound))
+            take({plan: probes.last_proof(self.states[plan], self.policy, last) for plan in code})
 
     def _deliver(self, plan: CasePlan, found: Found) -> None:
         self.states[plan] = state_of(plan, (*self.states[plan].evidence, found))

@@ -17,6 +17,7 @@ class RunOptions:
     baselines: bool = True  # False overrides the config
     explain: bool = True  # list the launched kernels of each changed case
     probes: bool = True  # take the costly metrics of the cases that reach a change
+    metrics: frozenset[str] | None = None  # only these of them, but on every such case
     # For each commit whose record gets those, the one measured before it, if any was.
     earlier_commits: Mapping[str, str | None] = field(default_factory=dict)
     use_paths: bool = False  # measure only what the config's `paths` say that the change affects

@@ -10,6 +10,7 @@ from kernelwatch.checks import Checking
 from kernelwatch.metrics.kinds import Figure, ProbedMetric
 from kernelwatch.runner.cases import CaseList, CasePlan, Variant
 from kernelwatch.suites.source import Source
+from kernelwatch.verdicts.plan import Plan
 from kernelwatch.worker.protocol import Failed, Reading, Skipped
 from kernelwatch_reports.comparison import LaunchedKernel
 
@@ -182,10 +183,10 @@ class Probe(Step):
 
     kinds: tuple[ProbedMetric, ...]
     processes: int = 1  # for each variant
-    is_proof: bool = False  # its figures enter the rank test, so they choose nothing
+    proof: Plan | None = None  # with one, its figures enter the rank test, and choose nothing
 
     def title(self, cases: str) -> str:
-        if self.is_proof:
+        if self.proof:
             return f"Testing the metrics that look worse in {cases}"
         return f"Probing {cases}" + " again" * (self.processes > 1)
 

@@ -12,6 +12,7 @@ FALSE_ALARM_BOUND = 0.01
 MEAN_WEIGHT = 0.125
 # So does each sampled metric that blocks, and all the probes together get twice that.
 METRIC_WEIGHT, PROBES_WEIGHT = 0.125, 0.25
+_FIRST_PROOF = 0.8
 
 # Four processes a side can show that a case is unchanged, but never that it changed.
 _FIRST_WAVE = 4
@@ -54,12 +55,13 @@ class Plan:
         return cases * self.significance * _LOOKS * PROBES_WEIGHT
 
     @classmethod
-    def for_probes(cls, bound: float, suspects: int) -> Plan:
-        """Two waves, of which the first can prove a change."""
-        significance, first = bound / (2 * suspects), _FIRST_WAVE
-        while smallest_chance((first,)) > significance:
-            first += 1
-        return cls((first, _LATER_WAVES[0]), significance)
+    def for_probes(cls, bound: float, suspects: int, *, is_last: bool) -> Plan:
+        """One wave that can prove a change. The first is the smaller, so it has most of `bound`."""
+        share, size = (1 - _FIRST_PROOF, _LATER_WAVES[0]) if is_last else (_FIRST_PROOF, 1)
+        significance = share * bound / suspects
+        while smallest_chance((size,)) > significance:
+            size += 1
+        return cls((size,), significance)
 
     @classmethod
     def quick(cls) -> Plan:

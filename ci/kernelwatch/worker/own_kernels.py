@@ -71,7 +71,7 @@ class _Store:
         name = self.marked(file)
         if name.startswith(_INDUCTOR) and self._folder() == self._shared:
             return ""  # Inductor's own processes compile these too, under the plain key
-        return _digest([self._own_cache, name, self._place])
+        return _digest([self._own_cache, name, self._place, triton_cache.SECONDS])
 
     def fetch(self, facts: list[Any], entry: Path) -> list[Path]:
         with suppress(OSError):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import fcntl
-import math
 import os
 import tempfile
 from collections.abc import Callable, Iterator
@@ -14,7 +13,8 @@ from typing import TYPE_CHECKING
 from unittest import mock
 
 from kernelwatch.internals import replacing
-from kernelwatch.internals.triton import starting_afresh
+from kernelwatch.internals.triton import after_each_build, starting_afresh
+from kernelwatch.internals.triton_cache import SECONDS
 from kernelwatch.measuring.probing import probe
 from kernelwatch.metrics import PROBED
 from kernelwatch.metrics.kinds import Figure
@@ -26,8 +26,6 @@ from kernelwatch.worker.protocol import ImportRules, TakeProbes
 
 if TYPE_CHECKING:
     from kernelwatch.timing.workload import Workload
-
-_ENOUGH_SECONDS = 20.0
 
 Report = Callable[[str, Figure | Exception | None], None]  # a metric's name, and None as it begins
 
@@ -42,9 +40,9 @@ def take_probes(
         cache(partial(_name_of, [rules.root, *copies_of_revision, *rules.import_path])),
         partial(at_size, workload),
         partial(scope.tuning.holding_gpu, fcntl.LOCK_EX),
-        partial(from_scratch, scope.shared_dir, scope.tuning.left_alone),
+        partial(from_scratch, scope.shared_dir, scope.tuning.left_alone, request.is_proof),
         request.explains,
-        math.inf if request.is_proof else _ENOUGH_SECONDS,
+        request.is_proof,
     )
     for kind in (kind for kind in PROBED if kind.name in request.names):
         report(kind.name, None)
@@ -61,9 +59,15 @@ def _name_of(folders: list[str], file: str) -> str | None:
 
 
 @contextmanager
-def from_scratch(scratch: Path, tuning: Around) -> Iterator[list[float]]:
-    names = ("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR")
+def from_scratch(scratch: Path, tuning: Around, is_proof: bool) -> Iterator[list[float]]:
+    """A screen does not have Triton compile again, but counts what each build took before."""
+    names = ["TORCHINDUCTOR_CACHE_DIR", *["TRITON_CACHE_DIR"] * is_proof]
     folders = {name: tempfile.mkdtemp(dir=scratch) for name in names}
     forget_dynamo()
-    with mock.patch.dict(os.environ, folders), tuning(), starting_afresh() as spared:
+    with (
+        mock.patch.dict(os.environ, folders),
+        tuning(),
+        starting_afresh() as spared,
+        after_each_build(lambda kernel: spared.append(float(kernel.asm.get(SECONDS, 0)))),
+    ):
         yield spared

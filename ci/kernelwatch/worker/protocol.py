@@ -250,7 +250,7 @@ class TakeProbes:
     case: CaseRef
     names: tuple[str, ...]
     explains: bool
-    is_proof: bool  # it must then find all that its screening did, however long that takes
+    is_proof: bool
 
 
 @dataclass(frozen=True)

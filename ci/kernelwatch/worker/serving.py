@@ -22,7 +22,7 @@ from asv_runner.benchmarks.mark import SkipNotImplemented
 
 from kernelwatch.checks import Checking, WrongCall
 from kernelwatch.internals import OldLibrary, refuse_old_libraries
-from kernelwatch.internals.torch import DYNAMO_COMPILER
+from kernelwatch.internals.torch import DYNAMO_COMPILER, precision_settings
 from kernelwatch.measuring.probing import taking_workload
 from kernelwatch.metrics.host_time import LAUNCH_TIME
 from kernelwatch.metrics.kinds import Figure
@@ -197,18 +197,22 @@ class _Worker:
             self._timed = self._driver(case.benchmark.entry).open(case).at(case.size)
         return self._timed
 
-    def _take_probes(self, request: protocol.TakeProbes) -> None:
+    def _take_probes(self, request: protocol.TakeProbes) -> bool:
+        """Whether it changed torch's precision, which a project may do only once in a process."""
+
         def report(name: str, result: Figure | Exception | None) -> None:
             found = _failure(result) if isinstance(result, Exception) else result
             self.report(protocol.ProbeReport(name, found))
 
         case, take = request.case, partial(take_probes, request, self._rules, self._scope, report)
+        before = "torch" in sys.modules and precision_settings()
         if case.benchmark.is_kernel:
             take(self._open(case).workload)
-            return
-        whole = protocol.RunWhole(case, quick=True, capture=False, check=Checking.USUAL)
-        with taking_workload(take):
-            self._driver(case.benchmark.entry).run(whole)
+        else:
+            whole = protocol.RunWhole(case, quick=True, capture=False, check=Checking.USUAL)
+            with taking_workload(take):
+                self._driver(case.benchmark.entry).run(whole)
+        return before != ("torch" in sys.modules and precision_settings())
 
     def _noting_imports(self, reading: protocol.Reading) -> protocol.Reading:
         if not self._imported_project:

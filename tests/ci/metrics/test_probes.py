@@ -137,12 +137,38 @@ def test_a_new_graph_break_is_named():
     assert "x.abs().max()" in metric.cause
 
 
+LOG = logging.getLogger("library")
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "head",
+    [
+        lambda x: LOG.debug("got %s", x.shape) or 2 * x,
+        lambda x: logging.getLogger("library").info("here") or 2 * x,
+        lambda x: warnings.warn("It is deprecated.", stacklevel=1) or 2 * x,
+        lambda x: print("here") or 2 * x,
+    ],
+)
+def test_a_break_at_a_message_is_only_a_note(head):
+    metric = of_calls("graph_breaks", doubled, head)
+    assert (metric.head, metric.minor, metric.blocking) == (1, True, False)
+    assert "or 2 * x" in metric.cause
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_message_neither_hides_another_break_nor_takes_its_blame():
+    def talkative(x):
+        LOG.debug("here")
+        return x * (time.perf_counter() > 0)
+
+    metric = of_calls("graph_breaks", doubled, talkative)
+    assert metric.blocking and "perf_counter" in metric.cause and "LOG" not in metric.cause
+
+
 def test_a_size_that_torch_compile_must_fix_is_named():
     metric = of_calls("recompiles", doubled, fixes_its_size)
-    assert (
-        metric.verdict,
-        metric.base,
-    ) == ("slower", 0)
+    assert (metric.verdict, metric.base) == ("slower", 0)
     assert "x.shape" in metric.cause
 
 

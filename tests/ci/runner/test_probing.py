@@ -11,7 +11,13 @@ from kernelwatch.runner.steps import Probe
 from kernelwatch.verdicts.plan import FALSE_ALARM_BOUND
 from kernelwatch.worker.protocol import Failed
 from kernelwatch_reports import findings
-from support.probed import ProbingExecutor, probed_cases
+from support.probed import EVERYTHING, ProbingExecutor, probed_cases
+
+SAME_CODE = Reach(lambda _: {1}, lambda: False)
+
+
+def own_code():
+    return Reach(lambda _: {object()}, lambda: False)
 
 
 def giving(name, base, head, **keywords):
@@ -51,6 +57,7 @@ def test_the_label_accepts_each_and_allow_reports_it_without_blocking(kind):
         steady, errs = variant.is_base, 1e-7 if variant.is_base else 1e-3
         special = {
             "repeatable": {"output": "aaaa" if steady else random.sample(range(10**9), 4)},
+            "graph_breaks": dict.fromkeys(["", "with messages"], 0 if steady else 1),
             "error": {("setting", "float32_matmul_precision"): errs},
         }
         return {kind.name: Figure(special.get(kind.name, {"": 0 if steady else 4096}))}
@@ -71,10 +78,10 @@ def test_a_case_that_reaches_no_change_is_not_probed():
 
 def test_one_case_stands_for_those_with_its_lines_in_the_costliest_probes():
     executor = giving("syncs", 0, 0)
-    probed_cases(executor, 5, Reach(lambda _: {1}, lambda: False))
+    probed_cases(executor, 5, SAME_CODE)
     sessions = [{kind.session for kind in step.kinds} for step in probes_in(executor)]
     assert sum(step.is_urgent for step in probes_in(executor)) == 1  # whatever the budget
-    assert [sum(session in each for each in sessions) for session in Session] == [5, 1, 0]
+    assert [sum(session in each for each in sessions) for session in Session] == [1, 0, 5]
 
 
 def test_a_slower_kernel_is_not_reported_again_as_a_slower_loop():
@@ -85,11 +92,60 @@ def test_a_slower_kernel_is_not_reported_again_as_a_slower_loop():
     assert {kind.session for kind in step.kinds} == {Session.WARM}
 
 
-@pytest.mark.parametrize(("head", "is_urgent"), [(1.0, True), (2.0, False)])
-def test_a_proof_goes_past_the_budget_unless_the_case_blocks_anyway(head, is_urgent):
-    executor = giving("syncs", 0, 1, seconds=lambda variant: 1.0 if variant.is_base else head)
-    probed_cases(executor)
-    assert [step.is_urgent for step in probes_in(executor) if step.is_proof] == [is_urgent]
+def proofs_in(executor):
+    """How many processes a side each test took."""
+    return [step.processes for step in probes_in(executor) if step.proof]
+
+
+def test_one_reading_of_a_loop_beside_a_slower_kernel_is_not_called_proven():
+    executor = giving("eager_time", 1.0, 3.0, seconds=lambda variant: 2.0 - variant.is_base)
+    (case,) = probed_cases(executor)
+    assert case.metrics[0].verdict == "inconclusive" and len(probes_in(executor)) == 1
+
+
+def test_a_proof_goes_past_the_budget_and_a_lone_suspect_needs_six_processes_a_side():
+    executor = giving("syncs", 0, 1)
+    assert findings.blocks(*probed_cases(executor)) and proofs_in(executor) == [6]
+    assert all(step.is_urgent for step in probes_in(executor))
+
+
+@pytest.mark.parametrize(("seconds", "allowed"), [(2.0, []), (1.0, ["syncs"])])
+def test_a_rise_that_cannot_decide_the_outcome_is_reported_with_no_proof(seconds, allowed):
+    executor = giving("syncs", 0, 1, seconds=lambda variant: 1.0 if variant.is_base else seconds)
+    (case,) = probed_cases(executor, settings={"allow": allowed})
+    assert case.metrics[0].verdict == "slower" and not proofs_in(executor)
+
+
+@pytest.mark.parametrize(("reach", "tests"), [(SAME_CODE, 1), (own_code(), 5), (EVERYTHING, 5)])
+def test_one_proof_serves_the_cases_that_are_known_to_run_the_same_code(reach, tests):
+    executor = giving("syncs", 0, 1)
+    assert all(map(findings.blocks, probed_cases(executor, 5, reach)))
+    assert len(proofs_in(executor)) == tests
+
+
+def test_where_that_proof_fails_each_other_case_gets_its_own():
+    def figures(variant, step):
+        is_fluke = variant.case.benchmark.name == "b0"
+        head = (0 if step.proof else 9) if is_fluke else 2
+        return {"syncs": Figure({"": 1 if variant.is_base else 1 + head})}
+
+    cases = probed_cases(executor := ProbingExecutor(figures), 3, SAME_CODE)
+    assert (
+        list(map(findings.blocks, cases)) == [False, True, True] and len(proofs_in(executor)) == 3
+    )
+
+
+def test_one_excuse_serves_them_too():
+    executor = giving("repeatable", Figure({"output": "aaaa"}), Figure({"output": "abcd"}))
+    assert not any(map(findings.harm, probed_cases(executor, 5, SAME_CODE)))
+    assert len(proofs_in(executor)) == 1
+
+
+def test_metrics_that_are_asked_for_are_taken_of_every_case_and_no_others():
+    executor = giving("compiles", 0, 12)
+    cases = probed_cases(executor, 3, SAME_CODE, metrics=frozenset(["compiles"]))
+    assert all(map(findings.blocks, cases))
+    assert {kind.name for step in probes_in(executor) for kind in step.kinds} == {"compiles"}
 
 
 def test_sizes_that_only_head_accepts_are_not_counted():
@@ -103,13 +159,14 @@ def test_a_probe_that_fails_on_head_alone_is_amber():
     assert alone.unprobed and "It died." in alone.notes[0] and not both.unprobed
 
 
-def test_wild_noise_raises_alarms_within_the_probes_part_of_the_bound():
+@pytest.mark.parametrize("reach", [EVERYTHING, SAME_CODE])
+def test_wild_noise_raises_alarms_within_the_probes_part_of_the_bound(reach):
     source = random.Random(0)
 
     def noise(*_):
         return {n: Figure({"": 100 * source.lognormvariate(0, 1)}) for n in ("first_call", "syncs")}
 
     executors = [ProbingExecutor(noise) for _ in range(150)]
-    cases = [case for executor in executors for case in probed_cases(executor, 2)]
-    assert sum(step.is_proof for executor in executors for step in probes_in(executor)) > 100
+    cases = [case for executor in executors for case in probed_cases(executor, 2, reach)]
+    assert sum(len(proofs_in(executor)) for executor in executors) > 100
     assert sum(map(findings.blocks, cases)) <= FALSE_ALARM_BOUND * len(executors)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from kernelwatch.config import Settings
 from kernelwatch.metrics import SAMPLED
+from kernelwatch.runner.cases import CasePlan
 from kernelwatch.runner.options import RunOptions
 from kernelwatch.verdicts.plan import METRIC_WEIGHT, PROBES_WEIGHT, Plan
 
@@ -16,9 +18,8 @@ class Policy:
     options: RunOptions
     whole: Plan  # the waves, and the evidence that a verdict needs, if every case is measured
     plan: Plan  # the same for the cases that the fingerprints have left
-    probing: Plan = field(
-        default_factory=Plan.quick
-    )  # for the metrics that a probe has made suspect
+    # By case and metric, whether a rise is real, where a case with the same code has settled that.
+    settled: Mapping[tuple[CasePlan, str], bool] = field(default_factory=dict)
     has_gpu: bool = False
     is_record: bool = False  # one revision alone
     fingerprints: bool = True

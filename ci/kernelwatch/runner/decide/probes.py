@@ -2,13 +2,16 @@
 
 One process a side screens a case. Whatever looks materially worse is then measured in fresh
 processes, and only those enter the rank test. So the suspects alone share the probes' bound.
+The bound is on a comparison's having any alarm, so once some code has raised one, the screens
+are enough for its other cases.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import inf
+from typing import Any
 
 from kernelwatch.metrics import PROBED
 from kernelwatch.metrics.kinds import Figure, Focus, ProbedMetric, Session
@@ -20,12 +23,16 @@ from kernelwatch.runner.decide.state import CaseState
 from kernelwatch.runner.steps import Probe, Probed
 from kernelwatch.tracing.trace import Trace
 from kernelwatch.verdicts.decision import decide, typical
+from kernelwatch.verdicts.plan import Plan
 from kernelwatch_reports.comparison import Metric, Verdict
 from kernelwatch_reports.render.formatting import join_words
 
 _FURTHER_SCREENS = 2  # processes a side, for a time on the host that one process makes suspect
-_PLAIN = 1.25
+_PLAIN = 1.25  # a slowdown that no further run would undo
 _SCREENED_SHARE = 0.75  # of a time's threshold, so that noise hides no change that is just past it
+
+_States = Mapping[CasePlan, CaseState]
+_Code = Mapping[CasePlan, frozenset[object]]  # what each case runs of the changed code
 
 
 @dataclass(frozen=True)
@@ -39,56 +46,91 @@ class Reach:
 class ProbeVerdict:
     metric: Metric
     kind: ProbedMetric
-    is_open: bool  # it looks materially worse, and that is not proven
+    is_open: bool  # it looks materially worse, and that is not settled
+    is_excused: bool
     cause: str | None
 
 
-def first_probes(
-    states: Mapping[CasePlan, CaseState], policy: Policy, reach: Reach
-) -> dict[CasePlan, Probe]:
-    ran, seconds = {}, {}
+def changed_code(states: _States, reach: Reach) -> _Code:
+    """Of those that can be probed and reach any, from the quickest to the longest."""
+    code, seconds = {}, {}
     for plan, state in states.items():
         final = settled_by_fingerprints(state) or state
         traces = [trace for side in state.sides for trace in state.traces(side)]
         if has_workload(final) and (lines := reach.reached_by(traces)) is not None:
-            ran[plan], seconds[plan] = lines, typical(final.sides[0].medians())
-    # Code that is plainly slower blocks anyway, and its author should hear of that soon.
-    slow = [
-        p for p in ran if _slowdown(states[p], policy) >= _PLAIN and not states[p].rules.advisory
-    ]
-    known = set[object]().union(*(ran[plan] for plan in slow))
-    left = (plan for plan in ran if not (slow and ran[plan] <= known))
-    smallest = sorted(left, key=seconds.__getitem__)
-    chosen = {
-        Session.WARM: set(ran),
-        Session.COLD: _covering(smallest, ran),
-        Session.COMPILED: _covering(smallest[::-1], ran)
-        if smallest and reach.uses_compile()
-        else (),
-    }
+            code[plan], seconds[plan] = frozenset(lines), typical(final.sides[0].medians())
+    return {plan: code[plan] for plan in sorted(code, key=seconds.__getitem__)}
+
+
+def first_probes(
+    states: _States, policy: Policy, code: _Code, reach: Reach
+) -> dict[CasePlan, Probe | None]:
+    blocked, asked = _blocked(states, policy, code), policy.options.metrics
+    left = [plan for plan in code if plan not in blocked]
+    cold = _covering(left, code)
+    compiled = _covering(left[::-1], code) if left and reach.uses_compile() else set()
+    chosen = {Session.WARM: code.keys(), Session.COLD: cold, Session.COMPILED: compiled}
+
+    def is_due(kind: ProbedMetric, plan: CasePlan) -> bool:
+        return plan in chosen[kind.session] if asked is None else kind.name in asked
+
     return {
-        plan: Probe(
-            variants=states[plan].plan.variants,
-            capture=states[plan].capture,
-            kinds=tuple(kind for kind in PROBED if plan in chosen[kind.session]),
+        plan: _probe(
+            states[plan],
+            [kind for kind in PROBED if is_due(kind, plan)],
             # Or a run that its waves had made late would never block on a metric.
-            is_urgent=plan in chosen[Session.COLD] or plan in chosen[Session.COMPILED],
+            is_urgent=plan in cold or plan in compiled or asked is not None,
         )
-        for plan in ran
+        for plan in states
+        if plan in code
     }
 
 
 def second_screen(state: CaseState, policy: Policy) -> Probe | None:
-    kinds = tuple(k for k in suspects(state, policy) if k.session is Session.WARM and _is_time(k))
-    return _probe(state, policy, kinds, _FURTHER_SCREENS, is_proof=False)
+    rises = [v.kind for v in probe_verdicts(state, policy) if v.metric.loss and not v.metric.minor]
+    kinds = [kind for kind in rises if kind.session is Session.WARM and _is_time(kind)]
+    return _probe(state, kinds, _FURTHER_SCREENS) if _slowdown(state, policy) < _PLAIN else None
 
 
-def proof(state: CaseState, policy: Policy, processes: int) -> Probe | None:
-    return _probe(state, policy, suspects(state, policy), processes, is_proof=True)
+def first_proofs(
+    states: _States, policy: Policy, code: _Code, bound: float
+) -> dict[CasePlan, Probe | None]:
+    """Of the suspects that run the same code, only the one that has risen most is tested."""
+    found = [(plan, each) for plan in code for each in suspects(states[plan], policy)]
+    found.sort(key=lambda pair: pair[1].metric.ratio or inf)
+    tested = {(code[plan] or plan, each.kind): plan for plan, each in found}
+    proof = Plan.for_probes(bound, len(tested), is_last=False)
+    return {
+        plan: _proof(states[plan], [kind for (_, kind), p in tested.items() if p is plan], proof)
+        for plan in code
+    }
 
 
-def suspects(state: CaseState, policy: Policy) -> tuple[ProbedMetric, ...]:
-    return tuple(found.kind for found in probe_verdicts(state, policy) if found.is_open)
+def last_proof(state: CaseState, policy: Policy, proof: Plan) -> Probe | None:
+    return _proof(state, [each.kind for each in suspects(state, policy)], proof)
+
+
+def with_settled(policy: Policy, states: _States, code: _Code) -> Policy:
+    if policy.options.metrics is not None:  # a search for a commit needs each case's own answer
+        return policy
+    tested = [
+        plan for plan in code if code[plan] and any(p.step.proof for p in states[plan].probes)
+    ]
+    outcomes = {
+        (code[plan], each.kind.name): not each.is_excused
+        for plan in tested
+        for each in probe_verdicts(states[plan], policy)
+        if each.is_excused or (each.metric.verdict == "slower" and each.metric.blocking)
+    }
+    settled = {(p, name): x for (ran, name), x in outcomes.items() for p in code if code[p] == ran}
+    blocked = {
+        (plan, kind.name): True for plan in _blocked(states, policy, code) for kind in PROBED
+    }
+    return replace(policy, settled=settled | blocked)
+
+
+def suspects(state: CaseState, policy: Policy) -> list[ProbeVerdict]:
+    return [found for found in probe_verdicts(state, policy) if found.is_open]
 
 
 def probe_verdicts(state: CaseState, policy: Policy) -> Iterator[ProbeVerdict]:
@@ -127,6 +169,14 @@ def probe_notes(state: CaseState) -> dict[str, bool]:
     return notes
 
 
+def _blocked(states: _States, policy: Policy, code: _Code) -> set[CasePlan]:
+    """Those whose code is plainly slower. It blocks anyway, and its author should hear soon."""
+    gated = (plan for plan in code if not states[plan].rules.advisory)
+    slow = [plan for plan in gated if _slowdown(states[plan], policy) >= _PLAIN]
+    known = set[object]().union(*(code[plan] for plan in slow))
+    return {*slow, *(plan for plan in code if code[plan] and code[plan] <= known)}
+
+
 def _slowdown(state: CaseState, policy: Policy) -> float:
     """As far as it is proven."""
     judgement = judge(state, policy)
@@ -143,27 +193,27 @@ def has_workload(state: CaseState) -> bool:
     return is_sound and (info.is_kernel or info.uses_kernel_fixture or has_tensors)
 
 
-def _covering(plans: Sequence[CasePlan], ran: Mapping[CasePlan, Set[object]]) -> set[CasePlan]:
+def _covering(plans: Sequence[CasePlan], code: _Code) -> set[CasePlan]:
     chosen, covered = set(plans[:1]), set[object]()
-    for plan in (plan for plan in plans if not ran[plan] <= covered):
+    for plan in (plan for plan in plans if not code[plan] <= covered):
         chosen.add(plan)
-        covered |= ran[plan]
+        covered |= code[plan]
     return chosen
 
 
 def _probe(
-    state: CaseState, policy: Policy, kinds: tuple[ProbedMetric, ...], count: int, *, is_proof: bool
+    state: CaseState, kinds: Sequence[ProbedMetric], processes: int = 1, **fields: Any
 ) -> Probe | None:
     if not kinds:
         return None
+    variants, ordered = state.plan.variants, tuple(kind for kind in PROBED if kind in kinds)
     return Probe(
-        variants=state.plan.variants,
-        capture=state.capture,
-        kinds=kinds,
-        processes=count,
-        is_proof=is_proof,
-        is_urgent=_slowdown(state, policy) < _PLAIN,  # or it blocks whatever they show
+        variants=variants, capture=state.capture, kinds=ordered, processes=processes, **fields
     )
+
+
+def _proof(state: CaseState, kinds: Sequence[ProbedMetric], proof: Plan) -> Probe | None:
+    return _probe(state, kinds, proof.waves[0], proof=proof)
 
 
 def _figures(
@@ -175,7 +225,7 @@ def _figures(
         found = probed.results[probed.step.variants[place]]
         return [each.figures[kind.name] for each in found if kind.name in each.figures]
 
-    rounds = [(of(p, 1), of(p, 0)) for p in state.probes if p.step.is_proof == is_proof]
+    rounds = [(of(p, 1), of(p, 0)) for p in state.probes if bool(p.step.proof) == is_proof]
     return list(filter(all, rounds))
 
 
@@ -199,16 +249,25 @@ def _verdict(
 
     old, new = _values(proofs, focus)
     verdict: Verdict = "unchanged"
-    interval = None
+    interval, is_excused, is_real = None, False, None
+    is_minor = focus.is_minor and kind.name not in policy.settings.block_on
+    blocks = policy.settings.blocks(kind.name) and not is_minor
     if old:
-        decision = decide(old, new, policy.probing, threshold=threshold)
+        tests = (p.step.proof for p in reversed(state.probes) if kind in p.step.kinds)
+        decision = decide(old, new, next(filter(None, tests)), threshold=threshold)
         base, head, interval = typical(old), typical(new), decision.interval
         fresh = [[figure for found in proofs for figure in found[side]] for side in (0, 1)]
-        if is_material(base, head) and not (kind.excuse and kind.excuse(*fresh)):
+        is_excused = bool(kind.excuse and kind.excuse(*fresh))
+        if is_material(base, head) and not is_excused:
             verdict = "slower" if decision.verdict == "slower" else "inconclusive"
     else:
         base, head = (min(map(min, side), default=0.0) for side in _values(screens, focus))
-        if is_material(base, head, _SCREENED_SHARE if _is_time(kind) else 1.0):
+        # What cannot block raises no alarm, and so needs no test.
+        is_real = policy.settled.get((state.plan, kind.name), None if blocks else True)
+        if is_real and is_material(base, head):
+            is_rough = blocks and _is_time(kind) and len(screens) == 1
+            verdict = "inconclusive" if is_rough else "slower"
+        elif is_real is None and is_material(base, head, _SCREENED_SHARE if _is_time(kind) else 1):
             verdict = "inconclusive"
         elif is_material(head, base):
             verdict = "inconclusive" if _is_time(kind) else "faster"
@@ -228,12 +287,13 @@ def _verdict(
         verdict=verdict,
         ratio=ratio if 0 < ratio < inf else None,
         interval=interval,
-        blocking=policy.settings.blocks(kind.name) and not is_implied,
-        minor=is_implied and is_worse,
+        blocking=blocks and not is_implied,
+        minor=(is_implied or is_minor) and is_worse,
         loss=kind.loss if is_worse else None,
         cause=cause if is_worse else None,
     )
-    return ProbeVerdict(metric, kind, is_worse and verdict == "inconclusive", cause)
+    is_open = is_worse and verdict == "inconclusive" and is_real is None
+    return ProbeVerdict(metric, kind, is_open, is_excused, cause)
 
 
 def _is_time(kind: ProbedMetric) -> bool:

@@ -39,14 +39,17 @@ class _Task:
     results: dict[Variant, ProbeResults] = field(default_factory=dict)
 
     @property
-    def is_warm(self) -> bool:
-        return self.kinds[0].session is Session.WARM
+    def session(self) -> Session:
+        return self.kinds[0].session
+
+    @property
+    def has_own_process(self) -> bool:
+        return bool(self.plan.benchmark and self.plan.benchmark.own_process)
 
     @property
     def needs_fresh_workers(self) -> bool:
-        is_proof = self.step.is_proof and any(kind.excuse for kind in self.kinds)
-        info = self.plan.benchmark
-        return is_proof or not self.is_warm or bool(info and info.own_process)
+        may_be_excused = self.step.proof and any(kind.excuse for kind in self.kinds)
+        return bool(may_be_excused) or self.session is Session.COLD or self.has_own_process
 
 
 def run_probes(
@@ -58,19 +61,16 @@ def run_probes(
 ) -> None:
     tasks = [
         _Task(plan, steps[plan], kinds, number, _room(workers, plan, needs[plan]))
-        for plan in in_running_order(steps)
         for session in Session
+        for plan in in_running_order(steps)
         if (kinds := [kind for kind in steps[plan].kinds if kind.session is session])
         for number in range(steps[plan].processes)
     ]
-
-    def turn(task: _Task) -> tuple[bool, int]:
-        """A long compile would keep those that time a loop waiting."""
-        return not task.is_warm, -task.at_once
-
+    # Those that need fresh workers go first, so that the others can inherit them.
+    tasks.sort(key=lambda task: (-task.at_once, not task.needs_fresh_workers))
     try:
         with workers.run.progress.stage(title, len(tasks)) as advance:
-            for _, group in groupby(sorted(tasks, key=turn), turn):
+            for _, group in groupby(tasks, lambda task: task.at_once):
                 _run_side_by_side(workers, list(group), advance)
             for task in filter(_was_crowded, tasks):
                 task.at_once = 1
@@ -110,32 +110,30 @@ def _run_side_by_side(workers: Workers, queue: list[_Task], done: Callable[[int]
 
 
 def _run_lane(workers: Workers, queue: list[_Task], advance: Callable[[int], None]) -> None:
-    pool, served = Pool(workers, []), set[CasePlan]()
+    pool, served = Pool(workers, []), set[tuple[CasePlan, Session]]()
     try:
         while task := _next(queue, served):
             if not task.step.is_urgent and workers.run.budget.is_spent:
                 continue
             sources = [variant.source for variant in task.step.variants]
             # The rank test counts processes, so none may give a case two figures.
-            if task.needs_fresh_workers or task.plan in served or sources != pool.slots:
+            key = task.plan, task.session
+            if task.needs_fresh_workers or key in served or sources != pool.slots:
                 pool.renew()
                 pool, served = Pool(workers, sources), set()
-            served.add(task.plan)
+            served.add(key)
             shuffle(slots := list(range(len(sources))))
             for group in [slots] if task.at_once > 1 else [[slot] for slot in slots]:
                 _take(pool, task, group)
-            if task.needs_fresh_workers:
-                pool.renew()
-                served.clear()
             advance(1)
     finally:
         pool.renew()
 
 
-def _next(queue: list[_Task], served: set[CasePlan]) -> _Task | None:
+def _next(queue: list[_Task], served: set[tuple[CasePlan, Session]]) -> _Task | None:
     """One that the lane's workers can take, if any is left."""
     with _TAKING:
-        place = next((n for n, task in enumerate(queue) if task.plan not in served), 0)
+        place = next((n for n, t in enumerate(queue) if (t.plan, t.session) not in served), 0)
         return queue.pop(place) if queue else None
 
 
@@ -144,10 +142,10 @@ def _take(pool: Pool, task: _Task, slots: list[int]) -> None:
     cases = {slot: prepared_case(pool.workers, variants[slot]) for slot in slots}
     timeout = max(SHORTEST_TIMEOUT, *map(pool.workers.timeout, cases.values()))
     requests = {
-        slot: TakeProbes(case, names, not task.number, task.step.is_proof)
+        slot: TakeProbes(case, names, not task.number, bool(task.step.proof))
         for slot, case in cases.items()
     }
-    for slot, reply in pool.ask(requests, timeout).items():
+    for slot, reply in (replies := pool.ask(requests, timeout)).items():
         refuse_fault_of_machine(reply, pool.run.scratch)
         found = task.results[variants[slot]] = ProbeResults({}, {})
         reports = [each for each in pool.worker(slot).found if isinstance(each, ProbeReport)]
@@ -160,6 +158,8 @@ def _take(pool: Pool, task: _Task, slots: list[int]) -> None:
             finished = {report.name for report in reports} - {r.name for r in reports[-1:]}
             found.failures.update({name: reply for name in names if name not in finished})
     pool.release(slots, timeout, task.plan.label)
+    if task.has_own_process or True in replies.values():
+        pool.renew()
 
 
 def _was_crowded(task: _Task) -> bool:
