@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import ast
-import inspect
 import os
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import replace
-from importlib.machinery import SourceFileLoader
 from pathlib import Path
-from types import FrameType, ModuleType
+from types import FrameType
 from typing import Any
 
 import torch
@@ -46,7 +44,7 @@ class Exerciser:
         gpu = ARCHITECTURES[request.architecture]
         self.recorder = Recorder(gpu, request.revision, request.failing)
         turn_off_checks()
-        _spare_libraries_the_trace()
+        TRACER.spare_libraries()
 
     def record(self) -> Recording:
         entry, driver, recorder = self._request.entry, self._driver, self.recorder
@@ -148,15 +146,3 @@ def _prepare_pytest() -> None:
 
     rewrite_tests_with(without_assertions)
     Session.overrides = {**Session.overrides, "benchmark_disable": True}  # it calls once
-
-
-def _spare_libraries_the_trace() -> None:
-    """It would make their imports, and each `triton.jit`, three times as slow."""
-    execute = SourceFileLoader.exec_module
-
-    def execute_module(loader: SourceFileLoader, module: ModuleType) -> None:
-        with nullcontext() if TRACER.name_of(str(loader.path)) else TRACER.paused():
-            execute(loader, module)
-
-    SourceFileLoader.exec_module = execute_module  # type: ignore[method-assign,assignment]
-    inspect.getblock = TRACER.paused()(inspect.getblock)  # type: ignore[operator]

@@ -13,8 +13,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import cache, wraps
+from importlib.machinery import SourceFileLoader
 from pathlib import PurePosixPath
-from types import CodeType, FrameType
+from types import CodeType, FrameType, ModuleType
 from typing import Any
 
 from kernelwatch.internals import replacing
@@ -78,6 +79,17 @@ class Tracer:
         self._installed = [folder for folder in import_path if folder not in inside]
         self._roots = [root]
         self.name_of.cache_clear()
+
+    def spare_libraries(self) -> None:
+        """From now on. It would make their imports, and each `triton.jit`, three times as slow."""
+        execute = SourceFileLoader.exec_module
+
+        def execute_module(loader: SourceFileLoader, module: ModuleType) -> None:
+            with self.set_up() if self.name_of(str(loader.path)) else self.paused():
+                execute(loader, module)
+
+        SourceFileLoader.exec_module = execute_module  # type: ignore[method-assign,assignment]
+        inspect.getblock = self.paused()(inspect.getblock)  # type: ignore[operator]
 
     def add_root(self, copy: str) -> None:
         """For a further copy of the revision."""
@@ -246,6 +258,7 @@ class Tracer:
             record.kernels[self._caller(frame)].add(kernel)
         if not self.name_of(code.co_filename):
             return None
+        code = _key_of(code)
         if caller := self._caller(frame):
             record.callees[caller].add(code)
         if caller not in record.lines:
@@ -279,7 +292,7 @@ class Tracer:
         caller = frame.f_back
         while caller and not self._leads(caller.f_code):
             caller = caller.f_back
-        return caller.f_code if caller else None
+        return _key_of(caller.f_code) if caller else None
 
     def _leads(self, code: CodeType) -> bool:
         # One decorator's wrapper would tie the timed functions to all others that it wraps.
@@ -326,6 +339,17 @@ class Tracer:
             for number in numbers if name and not is_tritons else ():
                 lines.add(str(name), number)
         return lines
+
+
+def _key_of(code: CodeType) -> CodeType:
+    """The code of a module or a class holds all its functions, and so is slow to hash."""
+    is_function = code.co_flags & inspect.CO_OPTIMIZED
+    return code if is_function else _empty(code.co_filename, code.co_name, code.co_firstlineno)
+
+
+@cache
+def _empty(file: str, name: str, line: int) -> CodeType:
+    return compile("", file, "exec").replace(co_name=name, co_firstlineno=line, co_consts=(file,))
 
 
 def _find_branching_lines(file: str) -> frozenset[int]:

@@ -71,6 +71,7 @@ class TestsDriver(Driver):
         self._stock = [(torch, dict(vars(torch))), (torch.Tensor, of_tensors)]
         self._hooked = cache(self._name_of_test_code)
         hook_imports(self._hooked)
+        TRACER.spare_libraries()
         when_imported("hypothesis", _make_repeatable)
 
     def discover(self, request: Discover) -> list[Test]:

@@ -24,6 +24,7 @@ from typing import Any
 import torch
 
 from kernelwatch.internals.torch import is_compiled
+from kernelwatch.tracing.tracer import TRACER
 
 Place = tuple[str, int]  # a call in the source, and how often it has been made before
 # Returns what to call in the callee's place.
@@ -47,6 +48,7 @@ def hook_imports(name_of: Callable[[str], str | None]) -> None:
     """From now on, the modules to whose files `name_of` gives a name are hooked."""
 
     class Loader(SourceFileLoader):
+        @TRACER.paused()
         def get_code(self, _: str) -> CodeType:  # no bytecode is kept, since others would read it
             syntax = ast.parse(self.get_data(self.path), self.path)
             syntax = hooked(syntax, str(name_of(self.path)))

@@ -120,12 +120,13 @@ class Observer:
                 found.has_backward = _replayed(call, backward=True) is not None
         synchronise()
         found.waits = cuda_in_use() and _waits(call.workload(backward=found.has_backward))
-        found.trace, lead = TRACER.take(), leading(call.inputs)
-        found.shape = tuple(lead.shape) if lead is not None else ()
-        found.bytes = sum(size_of(t) for t in arrays if isinstance(t, torch.Tensor))
-        # A launch is given its grid and its lengths, which would stay as they are.
-        found.axes = [] if is_launch else row_axes(call.inputs)
-        found.may_have_counts = bool(found.axes and doubts_about(call))
+        with TRACER.paused():
+            found.trace, lead = TRACER.take(), leading(call.inputs)
+            found.shape = tuple(lead.shape) if lead is not None else ()
+            found.bytes = sum(size_of(t) for t in arrays if isinstance(t, torch.Tensor))
+            # A launch is given its grid and its lengths, which would stay as they are.
+            found.axes = [] if is_launch else row_axes(call.inputs)
+            found.may_have_counts = bool(found.axes and doubts_about(call))
         return returned, True
 
 
