@@ -48,10 +48,10 @@ def hook_imports(name_of: Callable[[str], str | None]) -> None:
     """From now on, the modules to whose files `name_of` gives a name are hooked."""
 
     class Loader(SourceFileLoader):
-        @TRACER.paused()
         def get_code(self, _: str) -> CodeType:  # no bytecode is kept, since others would read it
-            syntax = ast.parse(self.get_data(self.path), self.path)
-            syntax = hooked(syntax, str(name_of(self.path)))
+            with TRACER.paused():
+                syntax = ast.parse(self.get_data(self.path), self.path)
+                syntax = hooked(syntax, str(name_of(self.path)))
             return compile(syntax, self.path, "exec", dont_inherit=True)
 
     class Finder:
