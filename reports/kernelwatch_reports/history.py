@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from kernelwatch_reports.comparison import Device, Work, case_label
 
 # What the fingerprints, or a paired run, of the commits around a step made of it.
-Outcome = Literal["confirmed", "environment", "spread", "undecided"]
+Outcome = Literal["confirmed", "environment", "harmless", "spread", "undecided"]
 
 
 class Commit(Struct, frozen=True, kw_only=True, omit_defaults=True):

@@ -54,14 +54,14 @@ def _due(config: Config, store: Store) -> list[tuple[Commit, _Rows]]:
     history = load_history(config, warn)
     regressed = {c.position for c in history.changes if c.outcome == "confirmed" and c.open}
     linked = {link.commit for link in store.read_all("issues", IssueLink, lambda error: None)}
-    rows: dict[str | None, dict[tuple[str, str], TracedCase]] = defaultdict(dict)
+    rows: dict[str | None, dict[tuple[str, str, str | None], TracedCase]] = defaultdict(dict)
     for trace in store.read_all("traces", Trace, lambda error: None):
         for case in trace.cases:
-            rows[case.commit][trace.hardware, case.label] = case
+            rows[case.commit][trace.hardware, case.label, case.metric] = case
     due = []
     for commit in (history.commits[position] for position in sorted(regressed, reverse=True)):
         if commit.id not in linked and rows[commit.id]:
-            found = [(hardware, case) for (hardware, _), case in rows[commit.id].items()]
+            found = [(hardware, case) for (hardware, _, _), case in rows[commit.id].items()]
             due.append((commit, sorted(found, key=lambda row: -_factor(row[1]))))
     return due
 
@@ -116,9 +116,12 @@ def _body(commit: Commit, rows: _Rows) -> str:
     for hardware, case in rows[:_MAX_ROWS]:
         values = (prose(format_value(value, case.unit)) for value in (case.before, case.after))
         change = f"{case.change} {format_interval(case.ratio, case.interval)}".rstrip()
-        lines.append(table_row(code_span(case.label), prose(clip(hardware, 80)), *values, change))
+        names = code_span(case.label), prose(clip(hardware, 80))
+        lines.append(table_row(*names, *values, prose(change) if case.metric else change))
     if len(rows) > _MAX_ROWS:
         lines += ["", f"The dashboard has the other {len(rows) - _MAX_ROWS:,}."]
+    if cause := next((case.cause for _, case in rows if case.cause), None):
+        lines += ["", prose(cause, in_table=False)]
     lines += ["", f"To see why: `kernelwatch continuous {base} {commit.id[:12]}`"]
     lines += ["", "If the change is intended, close this issue. It will not be opened again."]
     return "\n".join(lines)

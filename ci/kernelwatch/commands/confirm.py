@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
-from kernelwatch.commands.find import exactly, fingerprints, paired
+from kernelwatch.commands.find import fingerprints, paired
 from kernelwatch.config import Config
 from kernelwatch.console import say, warn
 from kernelwatch.devices.finding import find_device
@@ -14,15 +14,18 @@ from kernelwatch.history.bisection import Finding, bisect
 from kernelwatch.history.branch import synchronised
 from kernelwatch.history.loading import load_history
 from kernelwatch.history.lookup import recorded_names
+from kernelwatch.history.metric_cases import label_of, parts_of
 from kernelwatch.history.timeline import describe_commit, first_parent_commits
 from kernelwatch.history.traces import Trace, TracedCase
 from kernelwatch.runner.execute.workers import keeping_server
 from kernelwatch.runner.options import RunOptions
-from kernelwatch_reports.history import Change, History, Outcome
+from kernelwatch_reports.comparison import Case
+from kernelwatch_reports.history import Change, History, Outcome, Series
 from kernelwatch_reports.render.formatting import count_of, join_words
 
 _VERDICTS = {
     "environment": "no such change side by side, so it is put down to the environment",
+    "harmless": "a rise side by side, but not one that would block",
     "spread": "worse side by side, but no single commit was confirmed",
     "undecided": "the paired run could not decide",
 }
@@ -60,7 +63,7 @@ def confirm_steps(
                 continue
             store.write("traces", trace.hardware, trace.bad, trace)
             for case in trace.cases:
-                say(f"{case.label}: {_in_words(config, case)}")
+                say(f"{label_of(case.label, case.metric)}: {_in_words(config, case)}")
                 confirmed |= case.outcome == "confirmed"
     if errors:
         raise UserError(
@@ -77,7 +80,7 @@ def _unchecked(history: History, hardware: list[str], again: bool) -> list[list[
         series = history.series[change.series]
         track = history.tracks[series.track]
         is_due = change.outcome is None or (again and change.outcome != "confirmed")
-        is_new = change.kind == "step" and change.open and is_due and not series.metric
+        is_new = change.kind == "step" and change.open and is_due
         in_git = all(history.commits[end].place == "branch" for end in change.likely)
         if is_new and in_git and track.own and track.hardware in hardware:
             groups[change.position, track.name].append(change)
@@ -87,12 +90,12 @@ def _unchecked(history: History, hardware: list[str], again: bool) -> list[list[
 def _trace(config: Config, history: History, changes: list[Change], options: RunOptions) -> Trace:
     good = history.commits[min(change.likely[0] for change in changes)].id
     bad = history.commits[max(change.likely[1] for change in changes)].id
-    labels = [history.series[change.series].label for change in changes]
+    steps = {_label(history.series[change.series]): change for change in changes}
     commits = [good, *first_parent_commits(config.repository, bad, good)]
     hardware = history.tracks[history.series[changes[0].series].track].hardware
-    options = replace(options, patterns=exactly(labels), recorded_names=recorded_names(config))
-    measure = paired(config, options)
-    findings = bisect(commits, measure, fingerprints(config, options, [hardware]))
+    options = replace(options, recorded_names=recorded_names(config))
+    identify = fingerprints(config, options, [hardware])
+    findings = bisect(commits, paired(config, options), identify, list(steps))
     by_label = {finding.overall.label: finding for finding in findings}
     return Trace(
         format=1,
@@ -100,24 +103,38 @@ def _trace(config: Config, history: History, changes: list[Change], options: Run
         good=good,
         bad=bad,
         measured_at=round(time.time(), 3),
-        cases=[case for label in labels for case in _traced(label, by_label.get(label))],
+        cases=[case for x, step in steps.items() for case in _traced(x, step, by_label.get(x))],
     )
 
 
-def _traced(label: str, finding: Finding | None) -> Iterator[TracedCase]:
-    verdict = finding.overall.verdict if finding else None
-    if finding is None or verdict != "slower" or not finding.culprits:
-        outcomes: dict[str | None, Outcome] = {
-            "slower": "spread",
-            "unchanged": "environment",
-            "faster": "environment",
-        }
-        yield TracedCase(label=label, outcome=outcomes.get(verdict, "undecided"))
+def _label(series: Series) -> str:
+    return label_of(series.label, series.metric.name if series.metric else None)
+
+
+def _outcome(step: Change, case: Case | None, metric: str | None) -> Outcome:
+    """Where no commit was confirmed."""
+    if case is None or case.verdict not in ("slower", "unchanged", "faster"):
+        return "undecided"
+    if case.verdict == "slower":
+        return "spread"
+    before, after = ((side and side.value) or 0.0 for side in (case.base, case.head))
+    return (
+        "harmless" if metric and after - before > (step.after - step.before) / 2 else "environment"
+    )
+
+
+def _traced(sought: str, step: Change, finding: Finding | None) -> Iterator[TracedCase]:
+    label, metric = parts_of(sought)
+    if finding is None or finding.overall.verdict != "slower" or not finding.culprits:
+        outcome = _outcome(step, finding.overall if finding else None, metric)
+        yield TracedCase(label=label, metric=metric, outcome=outcome)
         return
     for culprit in finding.culprits:
         case = culprit.case
         yield TracedCase(
             label=label,
+            metric=metric,
+            cause=case.reason if metric else None,
             outcome="confirmed",
             parent=culprit.parent,
             commit=culprit.commit,

@@ -10,6 +10,7 @@ from kernelwatch.console import say
 from kernelwatch.devices.finding import find_device
 from kernelwatch.errors import MachineFault, UserError
 from kernelwatch.history.bisection import COMPARED, Finding, Identify, Measure, bisect
+from kernelwatch.history.metric_cases import parts_of, with_metrics
 from kernelwatch.history.store import Store
 from kernelwatch.history.timeline import commits_in, describe_commit
 from kernelwatch.runner.comparison import compare_revisions
@@ -61,14 +62,17 @@ def paired(config: Config, options: RunOptions) -> Measure:
 
     def measure(base: str, head: str, labels: Sequence[str] | None) -> list[Case]:
         say(f"Measuring {head[:8]} against {base[:8]}")
-        patterns = options.patterns if labels is None else exactly(labels)
-        run = replace(options, patterns=patterns, baselines=False, explain=False, probes=False)
+        run = replace(options, baselines=False, explain=False)
+        if labels is not None:
+            own, metrics = zip(*map(parts_of, labels), strict=True)
+            run = replace(run, patterns=exactly(own), metrics=frozenset(filter(None, metrics)))
         try:
-            cases = compare_revisions(config, base, head, run).comparison.cases
+            compared = compare_revisions(config, base, head, run).comparison.cases
         except UserError as error:
-            if labels is not None and not isinstance(error, MachineFault):
-                say(f"  Stepping over it: {error.cause}")
+            if not isinstance(error, MachineFault):
+                say(f"  They cannot be compared: {error.cause}")
             raise
+        cases = list(with_metrics(compared, labels))
         for verdict in dict.fromkeys(case.verdict for case in cases):
             say(f"  {count_of(sum(case.verdict == verdict for case in cases), 'case')} {verdict}")
         return cases
@@ -98,7 +102,7 @@ def fingerprints(config: Config, options: RunOptions, hardware: Sequence[str]) -
 
 
 def exactly(labels: Sequence[str]) -> list[str]:
-    return [f"^{re.escape(label)}$" for label in labels]
+    return [f"^{re.escape(label)}$" for label in dict.fromkeys(labels)]
 
 
 def _report(config: Config, commits: list[str], findings: list[Finding]) -> Iterator[str]:
@@ -130,9 +134,8 @@ def _report(config: Config, commits: list[str], findings: list[Finding]) -> Iter
 
 
 def _outcome(case: Case) -> str:
+    words = worded(case.verdict, case.is_speed)
     if case.verdict in ("slower", "faster") and case.ratio:
-        change = format_change(case.ratio, case.higher_is_better, case.unit)
-        return (
-            f"{worded(change, case.is_speed)} {format_interval(case.ratio, case.interval)}".rstrip()
-        )
-    return f"{case.verdict}. {one_line(case.reason or '')}".rstrip()
+        change = worded(format_change(case.ratio, case.higher_is_better, case.unit), case.is_speed)
+        words = f"{change} {format_interval(case.ratio, case.interval)}".rstrip()
+    return f"{words}. {one_line(case.reason)}" if case.reason else words

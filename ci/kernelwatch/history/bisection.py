@@ -37,9 +37,14 @@ class Finding:
         return self.overall.verdict in CHANGED and not self.overall.preexisting
 
 
-def bisect(commits: list[str], measure: Measure, identify: Identify | None = None) -> list[Finding]:
+def bisect(
+    commits: list[str],
+    measure: Measure,
+    identify: Identify | None = None,
+    labels: Sequence[str] | None = None,
+) -> list[Finding]:
     """`commits` is oldest first. Nothing is blamed unless its two ends differ."""
-    findings = {case.label: Finding(case) for case in measure(commits[0], commits[-1], None)}
+    findings = {case.label: Finding(case) for case in measure(commits[0], commits[-1], labels)}
     search = _Search(commits, measure, {label: f.overall for label, f in findings.items()})
     sizes = {label: _size(f.overall) for label, f in findings.items() if f.changed}
     culprits = list(search.within(commits, sizes, identify))

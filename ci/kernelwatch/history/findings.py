@@ -51,17 +51,16 @@ def with_traces(
     by_case = defaultdict(list)
     for trace in sorted(traces, key=lambda trace: trace.measured_at):
         for case in trace.cases:
-            by_case[trace.hardware, case.label].append((trace, case))
+            by_case[trace.hardware, case.label, case.metric].append((trace, case))
     changes: list[Change] = []
     blamed = set()
     for change in history.changes:
         series = history.series[change.series]
-        traced = by_case.get((history.tracks[series.track].hardware, series.label), [])
+        metric = series.metric.name if series.metric else None
+        traced = by_case.get((history.tracks[series.track].hardware, series.label, metric), [])
         good, bad = change.likely
         culprits, outcome = {}, change.outcome
-        for trace, case in (
-            traced if change.kind == "step" and change.worse and not series.metric else []
-        ):
+        for trace, case in traced if change.kind == "step" and change.worse else []:
             if case.commit and case.parent:
                 if position[case.parent] < bad and good < position[case.commit]:
                     culprits[position[case.commit]] = (position[case.parent], case)
@@ -69,7 +68,7 @@ def with_traces(
             elif position.get(trace.good, bad) <= good and bad <= position.get(trace.bad, good):
                 outcome = change.outcome or case.outcome
         if not culprits:
-            is_open = change.open and outcome != "environment"
+            is_open = change.open and outcome not in ("environment", "harmless")
             changes.append(replace(change, outcome=outcome, open=is_open))
         for at, (since, case) in sorted(culprits.items()):
             if (change.series, at) not in blamed:

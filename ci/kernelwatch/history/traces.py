@@ -11,6 +11,8 @@ from kernelwatch_reports.render.formatting import format_change, worded
 
 class TracedCase(Struct, kw_only=True, omit_defaults=True):
     label: str
+    metric: str | None = None  # its name, unless the step is in the case's own figure
+    cause: str | None = None  # of that metric's rise
     outcome: Outcome
     # With `confirmed`, the culprit lies after `parent`, up to `commit`. Unless commits between
     # them do not run, these are the culprit and its parent.
@@ -27,7 +29,9 @@ class TracedCase(Struct, kw_only=True, omit_defaults=True):
     @property
     def change(self) -> str:
         words = format_change(self.ratio, self.higher_is_better, self.unit)
-        return worded(words, may_be_speed(self.unit)) if self.ratio else "worse"
+        is_speed = self.unit == "seconds" if self.metric else may_be_speed(self.unit)
+        words = worded(words, is_speed) if self.ratio else "worse"
+        return f"{words} in {self.metric.replace('_', ' ')}" if self.metric else words
 
 
 class Trace(Struct, kw_only=True, omit_defaults=True):

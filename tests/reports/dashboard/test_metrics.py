@@ -3,9 +3,8 @@
 import numpy as np
 import pytest
 
-from kernelwatch.commands.confirm import _unchecked
 from kernelwatch.history.detection.exact import analyse_exact
-from support.histories import GPU, Past, timing
+from support.histories import Past, timing
 
 expect = pytest.importorskip("playwright.sync_api").expect
 
@@ -33,7 +32,6 @@ def test_a_metric_that_is_seldom_taken_steps_at_the_commit_that_reached_it(past)
         for change in history.changes
     }
     assert steps == {"syncs": (11, 12, True), "launch_time": (7, 8, False)}
-    assert _unchecked(history, [GPU], again=False) == []  # a paired run bisects only the time
 
 
 @pytest.mark.parametrize(("eager", "stepped"), [(2.1e-3, [None]), (9e-3, [None, "eager_time"])])

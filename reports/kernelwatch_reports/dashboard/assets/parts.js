@@ -3,6 +3,7 @@
 const OUTCOMES = {
   confirmed: ["bad", "confirmed", "A paired run of this commit and its parent showed the change."],
   environment: ["flat", "not the code", "The commits on either side give the GPU the same work, or a paired run showed no such change."],
+  harmless: ["flat", "harmless", "A paired run showed the rise, but it would not block."],
   spread: ["doubt", "no single commit", "A paired run showed the change, but no one commit accounts for it."],
   undecided: ["doubt", "unconfirmed", "A paired run could not decide."],
 };
