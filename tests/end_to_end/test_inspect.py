@@ -345,3 +345,29 @@ def test_more_work_for_the_same_code_is_a_likely_harm(unusual):
     assert harms["repeated"] == ["more launches in one case (1 → 2)"]
     assert harms["widened"] == ["a larger grid for the same code (1 → 2 programs)"]
     assert not harms["fine"]
+
+
+def test_a_suite_is_run_until_every_kernel_near_the_change_was_seen(tmp_path):
+    def ops(warps):
+        launchers = "".join(
+            f"{FILL.format(f'{name}_kernel', 64, 1)}def {name}(x):\n"
+            f"    {name}_kernel[(1,)](x, num_warps={given})\n"
+            for name, given in (("near", "warps()"), ("far", "warps()"), ("apart", 1))
+        )
+        text = f"import triton, triton.language as tl\ndef warps():\n    return {warps}\n"
+        return {"sample/ops.py": text + launchers}
+
+    test = "import torch\nfrom sample import ops\ndef test():\n    ops.{}(torch.ones(64).cuda())\n"
+    files = {
+        "tests/test_also_here.py": test.format("apart") + "    raise KeyError\n",
+        "tests/test_far.py": test.format("far"),
+        "tests/test_warps.py": test.format("near"),
+    }
+    project = Project(tmp_path, tests=["tests"])
+    project.pull_request({"sample/__init__.py": "", **files, **ops(1)}, ops(2))
+    for budget, counts in (("0", (1, 0)), ("600", (0, 1))):
+        run = project.report("inspect", "--arch", "sm_90", "--budget", budget)
+        found = run.comparison["inspection"]
+        assert {name for name, _ in by_name(run)} == {"near_kernel", "far_kernel"}
+        assert (found["files_left"], found["unrelated"]) == counts
+        assert not found["astray"]

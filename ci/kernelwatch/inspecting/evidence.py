@@ -34,6 +34,11 @@ class Outcome:
     failed_kernel: KernelName | None = None  # the error is that this did not compile or fit
     guess: str | None = None  # where code that launches kernels read what nothing had computed
 
+    @property
+    def why_astray(self) -> str | None:
+        guess = self.guess and f"{self.guess} read a value that only a GPU would compute."
+        return " ".join(filter(None, [guess, self.error])) or None
+
 
 @dataclass(frozen=True)
 class Recording:

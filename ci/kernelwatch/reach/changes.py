@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import copy
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Set
 from functools import cache, cached_property, partial
 from pathlib import PurePosixPath
 
@@ -112,6 +112,12 @@ def lines_of(functions: Iterable[Located]) -> Lines:
 
 def words_in(text: str) -> set[str]:
     return {word.lower() for word in re.findall(r"[A-Z]?[a-z0-9]{2,}|[A-Z]{2,}", text)}
+
+
+def likeness(file: str, words: Set[str]) -> tuple[int, int]:
+    """A file that has nothing but the change's words in its name is the likeliest of all."""
+    own = words_in(file.rpartition("/")[2])
+    return len(own & words), -len(own)
 
 
 def _pieces(found: Iterable[Unmeasured]) -> set[Piece]:

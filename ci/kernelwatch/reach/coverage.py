@@ -26,10 +26,8 @@ def _in_python(project: Project, cases: Mapping[str, Seen]) -> Iterator[KernelCo
     reached = {label: Reached(project, [seen]) for label, seen in cases.items()}
     imported = sorted(file for file in imported_by(cases.values()) if file.endswith(".py"))
     for file in dict.fromkeys([*project.own_modules, *imported]):
-        for kernel in (f for f in project.module(file).functions.values() if f.is_kernel):
-            # A function that only other kernels call is part of those.
-            callers = [caller for _, caller in project.users(file, kernel.node.name)]
-            if not callers or not all(caller.is_kernel for caller in callers):
+        for kernel in project.module(file).functions.values():
+            if project.is_launchable(file, kernel):
                 labels = [label for label, case in reached.items() if case.function(file, kernel)]
                 yield KernelCoverage(file, kernel.name.replace("'", ""), labels)
 

@@ -99,6 +99,13 @@ class Project:
             spellings = {f".{name}", name} if other == file or is_imported else {f".{name}"}
             yield from ((other, f) for f in module.functions.values() if f.names & spellings)
 
+    def is_launchable(self, file: str, function: Function) -> bool:
+        """A function that only other kernels call is part of those."""
+        if not function.is_kernel:
+            return False
+        callers = [caller for _, caller in self.users(file, function.node.name)]
+        return not callers or not all(caller.is_kernel for caller in callers)
+
     def bears_on_gpu(self, file: str, function: Function) -> bool:
         """Whether it gives the GPU work, or helps a function that does to choose that work."""
         if function.node.name in _DESCRIBES_ITSELF:

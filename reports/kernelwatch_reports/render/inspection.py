@@ -159,4 +159,10 @@ def notes(inspection: Inspection | None) -> list[str]:
     said = [clip(f"Kernels were compared for {_listed(inspection.architectures)}{under}.", 400)]
     if missing := sum(kernel.uncompiled for kernel in inspection.kernels):
         said.append(f"The time ran out with {count_of(missing, 'build')} left: raise --budget.")
+    if left := inspection.files_left:
+        files = count_of(left, "other file")
+        said.append(f"The change was reached, and the time ran out with {files} left.")
+    if inspection.unrelated:
+        cases = count_of(inspection.unrelated, "case")
+        said.append(f"In files that reach no change, {cases} went astray on both sides.")
     return [*said, _NO_TIMES]

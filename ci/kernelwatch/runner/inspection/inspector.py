@@ -20,6 +20,7 @@ from kernelwatch.runner.inspection.conclusion import Broken, conclude
 from kernelwatch.runner.inspection.native import native_kernels
 from kernelwatch.runner.inspection.pairs import Pair, most_telling_first, pairs_of
 from kernelwatch.runner.inspection.rehearsal import Builds, Rehearsal, record
+from kernelwatch.runner.inspection.stakes import Stakes
 from kernelwatch.runner.plan.sources import Sources
 from kernelwatch.suites.source import Source
 from kernelwatch.tracing.trace import Lines
@@ -38,14 +39,19 @@ class Inspector:
         self._sides: list[_Sides] = []
         self._moved = frozenset[str]()  # the native kernels whose code differs
         self._has_learnt, self._is_whole = False, self._run.options.every_build
+        self._stakes = Stakes(sources, is_whole=self._is_whole)
+        self._affected: set[str] = set()  # the labels of the files on which the change bears
 
     def inspect(self, seconds: float) -> Inspection:
         """One pair of each kernel is compiled for each architecture, however long that takes."""
-        entries, deadline = self._sources.head.entries(), time.monotonic() + seconds
+        entries = self._stakes.likeliest_first(self._sources.head.entries())
+        deadline, files_left = time.monotonic() + seconds, 0
         for done, entry in enumerate(entries):
-            # Each file leaves the later ones their share of the time.
-            share = (deadline - time.monotonic()) / (len(entries) - done)
-            self._inspect_file(entry, time.monotonic() + share)
+            files_left += not self._inspect_file(entry, deadline, len(entries) - done)
+        unrelated = self._set_aside_unrelated() if self._stakes.is_met else 0
+        for old, new in self._sides:
+            for name, pairs in pairs_of(old.recording, new.recording).items():
+                self._pairs[name, new.architecture] += pairs
         broken, diffs = dict(self._broken()), CodeChanges()
         kernels = [
             conclude(*place, self._pairs[place], self._builds, broken.get(place), diffs)
@@ -62,6 +68,8 @@ class Inspector:
             architectures=self._architectures,
             kernels=kernels,
             astray=self._astray({kernel.architecture for kernel in kernels}),
+            files_left=files_left,
+            unrelated=unrelated,
             base_versions={k: v for s in self._sides for k, v in s[0].recording.versions.items()},
             head_versions={k: v for s in self._sides for k, v in s[1].recording.versions.items()},
         )
@@ -85,7 +93,18 @@ class Inspector:
     def _order(self, place: _Place) -> tuple[KernelName, int]:
         return place[0], self._architectures.index(place[1])
 
-    def _inspect_file(self, entry: Entry, deadline: float) -> None:
+    def _set_aside_unrelated(self) -> int:
+        """A large suite always has cases that go astray, which would make every report amber."""
+        cases = set()
+        for sides in (each for each in self._sides if each[1].entry.label not in self._affected):
+            cases |= (astray := {n for n, o in sides[1].recording.outcomes.items() if o.why_astray})
+            for side in sides:
+                kept = {n: o for n, o in side.recording.outcomes.items() if n not in astray}
+                side.recording = replace(side.recording, outcomes=kept)
+        return len(cases)
+
+    def _inspect_file(self, entry: Entry, deadline: float, waiting: int) -> bool:
+        """False if it was left out. `waiting` counts it and the later files."""
         base, head = self._sources.base, self._sources.head
         with ExitStack() as stack:
 
@@ -95,7 +114,10 @@ class Inspector:
                 )
 
             files = [(rehearsal(base, each), rehearsal(head, each)) for each in self._architectures]
-            if not (self._has_learnt or all(each.recall() for sides in files for each in sides)):
+            is_kept = all(each.recall() for sides in files for each in sides)
+            if not is_kept and self._stakes.is_met and time.monotonic() > deadline:
+                return False
+            if not (self._has_learnt or is_kept):
                 self._has_learnt = True
                 with self._workers.learning_libraries([base, head]):
                     self._record(
@@ -110,15 +132,19 @@ class Inspector:
                     (rehearsal(self._sources.base_own, h.architecture, own), h) for _, h in files
                 ]
                 self._record([sides[0] for sides in files])
+            for old, new in files:
+                if self._stakes.note(entry, old.recording, new.recording):
+                    self._affected.add(entry.label)
+            # The later files keep their share of the time, if they may need it.
+            shares = min(waiting, 2 - self._stakes.is_met) if self._stakes.is_known else waiting
+            deadline = (now := time.monotonic()) + (deadline - now) / shares
             self._compile(files, deadline)
             # Only the project can say whether a build that fails matters: it may have another.
             failing = [each for sides in files for each in sides if self._learn_failures(each)]
             record([each for each in failing if not each.recall()])
             self._compile(files, deadline)
         self._sides += files
-        for old, new in files:
-            for kernel, pairs in pairs_of(old.recording, new.recording).items():
-                self._pairs[kernel, new.architecture] += pairs
+        return True
 
     def _beside(self, files: Sequence[_Sides]) -> list[Rehearsal]:
         """Base's, for cores that would be idle."""
@@ -216,7 +242,9 @@ class Inspector:
         """The kernels of the cases that went astray on neither side."""
         for base, head in self._sides:
             for case, outcome in head.recording.outcomes.items():
-                if not (_reason(outcome) or _reason(base.recording.outcomes.get(case, Outcome()))):
+                if not (
+                    outcome.why_astray or base.recording.outcomes.get(case, Outcome()).why_astray
+                ):
                     yield from ((launch.kernel, head.architecture) for launch in outcome.launches)
 
     def _astray(self, reached: set[str]) -> list[Astray]:
@@ -229,10 +257,10 @@ class Inspector:
                     self._failures(s).get(case) or s.recording.outcomes.get(case, Outcome())
                     for s in (base, head)
                 )
-                outcome = new if _reason(new) else old
-                if reason := _reason(outcome):
-                    side = "both" if _reason(old) and _reason(new) else "base"
-                    side = "head" if not _reason(old) else side
+                outcome = new if new.why_astray else old
+                if reason := outcome.why_astray:
+                    side = "both" if old.why_astray and new.why_astray else "base"
+                    side = "head" if not old.why_astray else side
                     fresh = Astray(reason=reason, side=side, details=outcome.details)
                     astray = found.setdefault((reason, side), fresh)
                     astray.cases = sorted({*astray.cases, case})
@@ -242,8 +270,3 @@ class Inspector:
         idle = [name for name in self._architectures if name not in reached]
         nothing = Astray(reason="No kernel was launched.", side="both", architectures=idle)
         return [*found.values(), *[nothing] * bool(idle)]
-
-
-def _reason(outcome: Outcome) -> str | None:
-    guess = outcome.guess and f"{outcome.guess} read a value that only a GPU would compute."
-    return " ".join(filter(None, [guess, outcome.error])) or None

@@ -29,6 +29,13 @@ def project_of(source: Source, cases: Sequence[Seen]) -> Project:
     return Project(source.checkout.root, files, [*folders, "."], benchmarks, imported)
 
 
+def changes_to_go_by(head: Source, base: Source) -> list[Changes]:
+    """There are none if more than the files differs, or nothing does."""
+    is_alike = (head.python, head.variables) == (base.python, base.variables)
+    is_changed = head.checkout.content_id != base.checkout.content_id
+    return changes_on_each_side(head, base) if is_alike and is_changed else []
+
+
 def changes_on_each_side(head: Source, base: Source) -> list[Changes]:
     """Head's first."""
     new, old = project_of(head, []), project_of(base, [])

@@ -9,7 +9,6 @@ from dataclasses import replace
 
 from kernelwatch.config.loading import matcher
 from kernelwatch.errors import UserError
-from kernelwatch.reach.changes import Changes
 from kernelwatch.records.result import Result
 from kernelwatch.runner.cases import CaseList
 from kernelwatch.runner.context import Run
@@ -20,7 +19,7 @@ from kernelwatch.runner.execute.tests.growing import Growth, grown, stays_small
 from kernelwatch.runner.execute.tests.order import wanted_by
 from kernelwatch.runner.execute.tests.survey import SHARDS_LANES, Side, Survey
 from kernelwatch.runner.execute.workers import Workers
-from kernelwatch.runner.plan.projects import changes_on_each_side
+from kernelwatch.runner.plan.projects import changes_to_go_by
 from kernelwatch.runner.steps import Tracing
 from kernelwatch.suites.source import Source
 from kernelwatch.suites.tests.suite import Tests
@@ -39,7 +38,7 @@ def survey_tests(workers: Workers, sources: Sequence[Source]) -> Survey | None:
     run, sides = workers.run, list(filter(None, map(_side_of, sources)))
     if not sides or sides[0].source is not sources[0]:
         return None
-    suite, changes = sides[0].suite, _changes(sources)
+    suite, changes = sides[0].suite, changes_to_go_by(*sources) if sources[1:] else []
     if not suite.files:
         raise suite.why_empty()
     with closing(Crew(workers, _lanes(run), Tracing(variants=(), processes=1))) as crew:
@@ -99,16 +98,6 @@ def _lanes(run: Run) -> int:
 def _side_of(source: Source) -> Side | None:
     suite = next((suite for suite in source.suites if isinstance(suite, Tests)), None)
     return Side(source, suite, {e.name: e for e in suite.entries(source.root)}) if suite else None
-
-
-def _changes(sources: Sequence[Source]) -> list[Changes]:
-    """Each side's. There are none to go by if more than the files differs, or nothing does."""
-    if len(sources) < 2 or sources[0].checkout.content_id == sources[1].checkout.content_id:
-        return []
-    head, base = sources
-    if (head.python, head.variables) != (base.python, base.variables):
-        return []
-    return changes_on_each_side(head, base)
 
 
 def _chosen(

@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from enum import IntEnum
 
-from kernelwatch.reach.changes import words_in
+from kernelwatch.reach.changes import likeness, words_in
 from kernelwatch.records.pytest_names import split_node_id
 from kernelwatch.runner.execute.tests.known import Known
 
@@ -85,9 +85,7 @@ class Order:
     ) -> Iterator[tuple[tuple[int, ...], str]]:
         seen, turns = self._seen[function], self._turns[function]
         file, _, name = function.partition("::")
-        own = words_in(file.rpartition("/")[2])
-        # A file that has nothing but the change's words in its name is the likeliest of all.
-        likeness = len(own & self._words), -len(own), len(words_in(name) & self._words)
+        alike = *likeness(file, self._words), len(words_in(name) & self._words)
         for place, (test, values) in enumerate(tests.items()):
             new = len(set(values) - seen)
             if test in self.named:
@@ -99,7 +97,7 @@ class Order:
             else:
                 need = Need.VARIES if self._reaching[function] and new else Need.REST
             is_cold = not self._reaching.get(function, True)
-            yield (need, is_cold, turns, *(-n for n in likeness), -new, place), test
+            yield (need, is_cold, turns, *(-n for n in alike), -new, place), test
 
 
 def wanted_by(patterns: Sequence[str], names: Sequence[str]) -> list[str]:
