@@ -1,7 +1,11 @@
 import json
+import os
+import sys
+from contextlib import closing
 
 import pytest
 
+from kernelwatch.runner.execute.processes import ForkServer
 from support.projects import Project
 
 TASK = """
@@ -86,6 +90,35 @@ def test_each_candidate_runs_its_own_code_and_a_fault_costs_only_itself(rank):
     assert {each["name"]: each["verdict"] for each in result["standings"]} == verdicts
 
 
+def test_folders_of_one_layout_share_no_module_at_any_depth(rank):
+    ways = {
+        "plain": "from ops.double import run",
+        "deep": "import sys\nsys.path.append(__file__[:-7] + 'src')\nfrom inner import run",
+    }
+    files = {"task.py": TASK}
+    for folder, factor in (("a", 2), ("b", 3)):
+        files |= {f"{folder}/{name}.py": text for name, text in ways.items()}
+        for module in ("ops/double.py", "src/inner.py"):
+            files[f"{folder}/{module}"] = f"def run(x):\n    return {factor} * x"
+    files["a/plain.py"] += "\nimport deep"
+    run = rank(files, "a/plain.py:run", "b/*.py:run", "--inputs", "task.py:inputs", "--json")
+    verdicts = [each["verdict"] for each in json.loads(run.stdout)["standings"]]
+    assert verdicts == ["best", "wrong", "wrong"]
+
+
+def test_a_file_named_as_one_of_pythons_own_does_not_stop_the_workers(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "random.py").write_text("def kernel(): ...")
+    with closing(ForkServer(sys.executable, tmp_path, dict(os.environ))) as server:
+        assert server.kill_all()
+
+
+def test_a_crash_of_the_inputs_is_not_put_down_to_a_candidate(rank):
+    files = {"task.py": TASK, "aborts.py": "import os\nos.abort()"}
+    run = rank(files, "task.py:reference", "--inputs", "aborts.py:inputs")
+    assert "The inputs or the reference failed before it was tried." in run.stdout
+
+
 def test_kernelbenchs_files_are_read_as_they_are(rank):
     sample = PROBLEM.partition("    def get_inputs")[0].replace("Model(", "ModelNew(")
     files = {
@@ -102,7 +135,8 @@ def test_one_that_hangs_is_given_up_and_with_none_right_the_status_is_1(rank):
     files = {"task.py": TASK, "hangs.py": "import time\ndef run(x):\n    time.sleep(99)"}
     run = rank(files, "hangs.py:run", "--inputs", "task.py:inputs", "--timeout", 1)
     assert run.status == 1
-    assert "Timed out after 1 s. If it needs longer, raise --timeout." in run.stdout
+    said = " ".join(run.stdout.split())
+    assert "Timed out after 1 s. If it needs longer, raise --timeout." in said
 
 
 @pytest.mark.parametrize(

@@ -113,7 +113,7 @@ def _parents():
 
 def _start_server(folder, command, *, env, pass_fds, stdout, **options):
     """Stands in for the `Popen` with which a warm controller starts a fork server."""
-    python, _, module, *arguments = command
+    module, (python, _, _, *arguments) = "kernelwatch.worker.forkserver", command
     if python != sys.executable or not _starts_alike(env):
         return subprocess.Popen(command, env=env, pass_fds=pass_fds, stdout=stdout, **options)
     kind = "torch-server" if {"torch", "triton"} <= set(arguments) else "server"
@@ -185,7 +185,7 @@ def _become(request, descriptors):
     os.chdir(cwd)
     os.environ.clear()
     os.environ.update(env)
-    sys.path.insert(0, cwd)
+    sys.path[:0] = [] if new_session else [cwd]  # a fork server goes without
     sys.argv[1:] = arguments
     runpy.run_module(module, run_name="__main__", alter_sys=True)
 

@@ -119,9 +119,9 @@ class Trials:
         """
         given = self._reusable.pop(number, None) or self._make(number)
         with (
-            _changing(given, change) as changed_set,
+            changing(given, change) as changed_set,
             self._widened(changed_set) as wide,
-            _changing(wide, then) as used,
+            changing(wide, then) as used,
         ):
             returned = self._guarded_call(used, fill, seed)
             tensors = self._tensors_in(used.inputs)
@@ -141,7 +141,7 @@ class Trials:
     ) -> Iterator[tuple[Inputs, Any]]:
         """An unwatched call of another function on that input set, and what it returns."""
         given = self._reusable.pop(number, None) or self._make(number)
-        with _changing(given, change):
+        with changing(given, change):
             yield given.inputs, self._run(function, given, nullcontext())
         is_intact = not _changed_blocks(given.state, _state_of(given.tensors))
         if is_intact and self._can_reuse(given):
@@ -252,7 +252,7 @@ def rounded_otherwise(values: torch.Tensor) -> torch.Tensor:
 
 
 @contextmanager
-def _changing(given: InputSet, change: Change | None) -> Iterator[InputSet]:
+def changing(given: InputSet, change: Change | None) -> Iterator[InputSet]:
     """The same tensors, with other values in those of floating point."""
     if change is None:
         yield given

@@ -9,6 +9,7 @@ from __future__ import annotations
 import statistics
 import time
 from collections.abc import Callable, Sequence
+from itertools import combinations
 from typing import Any
 
 from kernelwatch.config.rules import DEVICE_THRESHOLD, Rules
@@ -26,6 +27,8 @@ from kernelwatch_reports.render.rates import ceiling_share
 # How far a candidate's best sample must trail to lose at once: far beyond the spread between
 # processes, which on a busy host can be threefold. A third is enough for several processes.
 _CLEAR_LOSS = {"graph": 0.1, "events": 0.2, "host": 9.0}
+# On a GPU it is also enough for one, if that is still so many times the spread that was seen.
+_SPREADS, _FEWEST_IN_WAVE = 5, 3
 _MOST_SHARE = 1.2
 
 
@@ -64,6 +67,9 @@ class _Contest:
         while len(going := self._undecided()) > 1 and len(self._waves) < len(self._plan.waves):
             if len(self._waves) > 1 and time.monotonic() > deadline:
                 break
+            if not self._waves and self._timer != "host":  # it may show the rest to have lost
+                near = self._seconds(going[0]) * (1 + _CLEAR_LOSS[self._timer] / 3)
+                going = going[: max(sum(self._seconds(n) < near for n in going), _FEWEST_IN_WAVE)]
             entered.update(going)
             # Any of them may come out ahead of any other by chance.
             self._plan = Plan.for_cases(self._sizes * len(entered) * (len(entered) - 1))
@@ -92,23 +98,24 @@ class _Contest:
             self._faults |= faults
             timers = {name: readings[name][0].timer for name in names if name in readings}
             if len(set(timers.values())) > 1 and not timer:
-                eager = join_words([name for name in timers if timers[name] == "events"], "or")
+                eager = join_words([str(n) for n in timers if timers[n] == "events"], "or")
                 self._notes.append(f"No CUDA graph can hold {eager}, so all are timed with events.")
                 timer = "events"
                 continue
             self._first = {name: readings[name][0] for name in timers}
             self._timer = next(iter(timers.values()), self._timer)
-            self._notes += [f"The outputs were checked against {stand_in}'s."] * (not has_reference)
+            if not has_reference:
+                is_alone = len(timers) == 1 and any(f.kind == "wrong" for f in faults.values())
+                doubt = " No other agrees with it, so make sure that it is right." * is_alone
+                self._notes.append(f"The outputs were checked against {stand_in}'s.{doubt}")
             break
         self._find_twins()
 
     def _find_twins(self) -> None:
         self._twins = {}
-        for name, reading in self._first.items():
-            earlier = list(self._first)[: list(self._first).index(name)]
-            prints = ((other, self._first[other].fingerprint) for other in earlier)
-            if twin := next((n for n, p in prints if not difference(p, reading.fingerprint)), None):
-                self._twins[name] = self._twins.get(twin, twin)
+        for (other, old), (name, new) in combinations(self._first.items(), 2):
+            if not difference(old.fingerprint, new.fingerprint):
+                self._twins.setdefault(name, self._twins.get(other, other))
 
     def _wave(self, heat: Heat) -> None:
         readings, faults = self._arena.run(heat)
@@ -132,7 +139,7 @@ class _Contest:
         if not self._first:
             return []
         self._leaders.add(best := self._best())
-        others = (name for name in self._first if name != best and name not in self._twins)
+        others = sorted(self._first.keys() - {best, *self._twins}, key=self._seconds)
         return [best, *(n for n in others if not (self._has_lost(n) or self._is_settled(n, best)))]
 
     def _is_settled(self, name: str, best: str) -> bool:
@@ -153,11 +160,14 @@ class _Contest:
         return decide(theirs, ours, self._plan, threshold=threshold)
 
     def _has_lost(self, name: str) -> bool:
-        margin = _CLEAR_LOSS[self._timer]
+        margin = at_once = _CLEAR_LOSS[self._timer]
+        spreads = [max(each) / min(each) - 1 for wave in self._waves for each in wave.values()]
+        if len(spreads) >= _FEWEST_IN_WAVE and self._timer != "host":
+            at_once = min(max(_SPREADS * max(spreads), margin / 3), margin)
         for leader in self._leaders.intersection(self._first) - {name}:
             if not (waves := self._met(name, leader)):
                 usual = statistics.median(self._first[leader].samples)
-                has_lost = min(self._first[name].samples) > (1 + margin) * usual
+                has_lost = min(self._first[name].samples) > (1 + at_once) * usual
             else:
                 is_clear = all(min(w[name]) > (1 + margin / 3) * max(w[leader]) for w in waves)
                 has_lost = is_clear or self._judge(name, leader).verdict == "slower"

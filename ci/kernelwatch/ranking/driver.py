@@ -18,7 +18,7 @@ from kernelwatch.ranking.task import Task, blaming
 from kernelwatch.tensors.walking import map_tensors
 from kernelwatch.timing.hardware import gpu_available
 from kernelwatch.timing.workload import seed_everything
-from kernelwatch.worker.driver import Driver, PlainFailure
+from kernelwatch.worker.driver import Controller, Driver, PlainFailure
 from kernelwatch.worker.protocol import CaseRef, Prepare, Reading, Refused, Sampled
 from kernelwatch.worker.timed_case import TimedCase
 
@@ -29,11 +29,12 @@ class RankDriver(Driver):
     def open(self, case: CaseRef) -> TimedCase:
         assert isinstance(case.benchmark.entry, Candidate)
         self.scope.begin(case)
-        return _CandidateCase(case.benchmark.entry)
+        return _CandidateCase(case.benchmark.entry, self.controller)
 
 
 class _CandidateCase(TimedCase):
-    def __init__(self, candidate: Candidate) -> None:
+    def __init__(self, candidate: Candidate, controller: Controller) -> None:
+        self._controller = controller
         self._candidate, self._job, self._loader = candidate, candidate.job, Loader()
         self._device = torch.device("cuda" if gpu_available() else "cpu")
 
@@ -50,13 +51,14 @@ class _CandidateCase(TimedCase):
                     expected = task.ask(reference) if checks else None
         except UserError as error:
             return Refused(error.cause, error.remedy)
+        self._controller.report(None)  # from here on, a crash or a hang is the candidate's
         with (rules := FairPlay()).watching():
             if stand_in := self._candidate.stand_in:
-                expected = task.ask(self._function(stand_in))
-            is_new = not self._loader.has(self._candidate.call.file)
+                expected = task.ask(reference := self._function(stand_in))
+            is_new = self._candidate.call.file not in self._loader.modules
             call = self._function(self._candidate.call)
         if checks and is_new:
-            _refuse_changed_reference(task, expected)
+            _refuse_changed_reference(task, reference, expected)
         del expected
         task.on_gpu |= self._candidate.on_gpu
         self._entrant = Entrant(task, call, rules, checks=checks, capture=request.capture)
@@ -70,7 +72,7 @@ class _CandidateCase(TimedCase):
         return self._entrant.reading()
 
     def _find(self, named: Named) -> Any:
-        module = self._loader.module(named.file)
+        module = self._loader.load(named.file)
         for name in named.names:
             with suppress(AttributeError):
                 return operator.attrgetter(name)(module)
@@ -78,7 +80,7 @@ class _CandidateCase(TimedCase):
 
     def _inputs(self) -> _Function:
         make: _Function = self._find(self._job.inputs)
-        if not hasattr(self._loader.module(self._job.inputs.file), "get_init_inputs"):
+        if not hasattr(self._loader.modules[self._job.inputs.file], "get_init_inputs"):
             return make
 
         # KernelBench's problems leave the device to their caller, and some draw gigabytes.
@@ -94,7 +96,7 @@ class _CandidateCase(TimedCase):
         if not (isinstance(found, type) and issubclass(found, torch.nn.Module)):
             return found
         files = (self._job.inputs.file, named.file)
-        makers = (getattr(self._loader.module(file), "get_init_inputs", None) for file in files)
+        makers = (getattr(self._loader.modules[file], "get_init_inputs", None) for file in files)
         seed_everything(0)
         arguments: Any = next(filter(None, makers), list)()
         seed_everything(0)
@@ -103,9 +105,9 @@ class _CandidateCase(TimedCase):
         return torch.no_grad()(model.__call__)
 
 
-def _refuse_changed_reference(task: Task, before: Any) -> None:
+def _refuse_changed_reference(task: Task, reference: _Function, before: Any) -> None:
     """As when the candidate's file defines a custom operator of the same name."""
     words = "Once it is imported, the reference's output", "its earlier one"
-    now = task.ask(task.reference)
+    now = task.ask(reference)
     if problem := disagreement(now, before, task.tolerance, *words, scale=LATER_TOLERANCES):
         raise WrongCall(problem)

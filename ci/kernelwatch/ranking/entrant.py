@@ -13,18 +13,22 @@ import torch
 
 from kernelwatch.checks import WrongCall
 from kernelwatch.checks.after_timing import check_timed_outputs
+from kernelwatch.checks.agreement import LATER_TOLERANCES, disagreement, identical, snapshot
 from kernelwatch.checks.before_timing import Check, check_output
+from kernelwatch.checks.trials import InputSet, changing, halved, unless_refused
 from kernelwatch.fingerprints.taking import take_fingerprint
 from kernelwatch.measuring.reading import Reading
+from kernelwatch.observations import TensorPath
 from kernelwatch.ranking.fair_play import FairPlay
 from kernelwatch.ranking.task import Task
+from kernelwatch.tensors.walking import named_tensors
 from kernelwatch.timing.errors import NotCapturable
 from kernelwatch.timing.gpu_clock import time_on_device
 from kernelwatch.timing.graph import GraphTimer, capture_stream
 from kernelwatch.timing.hardware import describe_device
 from kernelwatch.timing.host import HostTimer, launch_time
 from kernelwatch.timing.timers import build_timer
-from kernelwatch.timing.workload import Rotation, Timer, Workload, collector_paused
+from kernelwatch.timing.workload import Inputs, Rotation, Timer, Workload, collector_paused
 
 _SLOW_SECONDS, _HOLD_SECONDS = 3e-3, 500e-6
 
@@ -37,7 +41,12 @@ class Entrant:
     ) -> None:
         self._task, self._rules, self._latest = task, rules, 0.0
         self._is_slow = False
-        workload = Workload(task.inputs, call, tolerance=task.tolerance)
+        workload = Workload(
+            task.inputs,
+            task.taking_inputs(call),
+            tolerance=task.tolerance,
+            input_names=task.keywords,
+        )
         if checks:
             workload = replace(workload, reference=task.reference)
             self._check = self._checked(workload)
@@ -59,6 +68,11 @@ class Entrant:
             launch = launch_time(rotation, self._latest) if on_gpu else None
         if check.wrong:
             raise WrongCall(check.wrong)
+        if check.seen and check.seen.written:  # so the timed outputs could not be checked
+            self._checked(rotation.workload)
+        else:
+            with self._rules.watching(), unless_refused():
+                _refuse_remembering(rotation.workload, rotation.sets[0])
         metrics = {"launch_time": launch, "peak_memory": rotation.peak_memory}
         return Reading(
             [],
@@ -86,10 +100,11 @@ class Entrant:
         return build_timer(workload, capture=False)
 
     def _checked(self, workload: Workload) -> Check:
-        task, first = self._task, [self._rules.watching()]
+        task, first, paths = self._task, [self._rules.watching()], list[TensorPath]()
 
         @wraps(workload.call, assigned=(), updated=())
         def watched(*inputs: Any) -> Any:
+            paths[:] = named_tensors(workload.named(inputs))
             # A clock that the first call stops would hang the later ones.
             with first.pop() if first else nullcontext():
                 returned = workload.call(*inputs)
@@ -102,16 +117,26 @@ class Entrant:
             check = check_output(replace(workload, call=watched, reference=reference))
         if not (check.wrong or check.seen):
             raise MemoryError(" ".join(check.notes))
-        # The default tolerance follows the output's dtype, so a candidate could widen its own.
-        is_coarse = max(check.default_tolerances, default=0.0) > task.widest_tolerance
-        faults = [check.wrong, is_coarse and check.coarser]
+        faults = [check.wrong]
         if seen := check.seen:
-            spoilt = [] if task.writes_inputs else seen.overwritten.items()
+            spoilt = [
+                p for n, p in enumerate(paths) if p in seen.overwritten and n not in task.written
+            ]
             faults += [seen.stale, seen.stray_write]
-            faults += [f"It overwrites its input {name}: {where}." for name, where in spoilt]
+            faults += [f"It overwrites its input {p}: {seen.overwritten[p]}." for p in spoilt]
         if fault := next(filter(None, faults), None):
             raise WrongCall(fault)
         return check
+
+
+def _refuse_remembering(workload: Workload, inputs: Inputs) -> None:
+    """The checks make some input sets anew for each call, but the timer gives the same again."""
+    old = snapshot(workload.run(inputs))
+    with changing(InputSet(0, inputs, named_tensors({"": inputs}), {}), halved):
+        if old is not None and identical(old, snapshot(workload.run(inputs))):
+            expected = snapshot(workload.run(inputs, workload.reference))
+            if disagreement(old, expected, workload.tolerance, scale=LATER_TOLERANCES):
+                raise WrongCall("When its inputs' values change, it returns its old result.")
 
 
 def _is_slow(workload: Workload) -> bool:

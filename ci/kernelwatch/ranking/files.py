@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 import importlib.util
-import pkgutil
+import inspect
 import sys
 from dataclasses import dataclass
 from itertools import takewhile
@@ -53,30 +53,43 @@ class Loader:
 
     def __init__(self) -> None:
         self._homes: set[Path] = set()
-        self._modules: dict[Path, ModuleType] = {}
+        self.modules: dict[Path, ModuleType] = {}
 
-    def has(self, file: Path) -> bool:
-        return file in self._modules
-
-    def module(self, file: Path) -> ModuleType:
-        if file not in self._modules:
-            packages = list(takewhile(lambda p: (p / "__init__.py").is_file(), file.parents))
-            self._enter(file.parents[len(packages)])
+    def load(self, file: Path) -> ModuleType:
+        """From now on, imports find its neighbours first."""
+        packages = list(takewhile(lambda p: (p / "__init__.py").is_file(), file.parents))
+        self._enter(file.parents[len(packages)])
+        if file not in self.modules:
+            sys.path.append(str(file.parent))
             name = ".".join([*(package.name for package in reversed(packages)), file.stem])
-            self._modules[file] = _imported(name, file, is_in_package=bool(packages))
-        return self._modules[file]
+            self.modules[file] = _imported(name, file, is_in_package=bool(packages))
+        return self.modules[file]
 
     def _enter(self, home: Path) -> None:
-        """Two candidates' folders may each hold a module of one name."""
+        """Two candidates' folders may each hold a module of one name, at any depth."""
         others = [folder for folder in self._homes if folder != home]
-        own = {module.name for module in pkgutil.iter_modules([str(home)])}
-        for name in [name for name in sys.modules if name.partition(".")[0] in own]:
-            file = Path(getattr(sys.modules[name], "__file__", None) or "")
-            places = (folder / name.partition(".")[0] for folder in others)
-            if any(file.is_relative_to(p) or file.with_suffix("") == p for p in places):
+
+        def has_twin(place: object) -> bool:
+            path = Path(str(place)).resolve()
+            below = (path.relative_to(other) for other in others if other in path.parents)
+            twins = (t for p in below for t in (p, p.with_suffix(""), f"{p.parts[0]}.py"))
+            return any((home / twin).exists() for twin in twins)
+
+        if others:
+            roots = tuple(map(str, others))
+            files = {name: _file_of(module) for name, module in list(sys.modules.items())}
+            near = {name: file for name, file in files.items() if file.startswith(roots)}
+            tops = {name.partition(".")[0] for name, file in near.items() if has_twin(file)}
+            for name in [name for name in files if name.partition(".")[0] in tops]:
                 del sys.modules[name]
+            sys.path[:] = [folder for folder in sys.path if not has_twin(folder)]
         self._homes.add(home)
         sys.path.insert(0, str(home))
+
+
+def _file_of(module: object) -> str:
+    """Without a lookup, which would make a lazy module import something."""
+    return str(inspect.getattr_static(module, "__file__", ""))
 
 
 def _imported(name: str, file: Path, *, is_in_package: bool) -> ModuleType:

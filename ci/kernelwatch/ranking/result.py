@@ -128,7 +128,7 @@ def _cells(each: Standing) -> list[str]:
         return "" if figure is None else format_value(figure, unit)
 
     return [
-        one_line(each.name),
+        one_line(str(each.name)),
         each.verdict,
         value(each.seconds, "seconds"),
         format_factor(each.ratio) if each.ratio else "",

@@ -2,22 +2,24 @@
 
 import copy
 import inspect
+import random
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache, partial
 from typing import Any
 
 import torch
 
 from kernelwatch.checks import WrongCall
-from kernelwatch.checks.agreement import default_tolerances, outcome_of
+from kernelwatch.checks.agreement import default_tolerances, snapshot
 from kernelwatch.checks.guards import filled_allocations
 from kernelwatch.errors import UserError
 from kernelwatch.internals.torch import counting_flops
-from kernelwatch.tensors.contents import block_checksums, size_of, without_repeats
+from kernelwatch.tensors.contents import block_checksums, checksum, size_of, without_repeats
 from kernelwatch.tensors.walking import map_tensors, named_tensors, walk
 from kernelwatch.timing.errors import first_line
-from kernelwatch.timing.workload import Inputs, Workload, seed_everything
+from kernelwatch.timing.workload import Inputs, seed_everything
 
 _ON_GPU = "tensor on the GPU"
 _MATHS = {torch.bfloat16: "bf16", torch.float16: "fp16", torch.float8_e4m3fn: "fp8"}
@@ -27,47 +29,75 @@ class Task:
     def __init__(
         self, inputs: Callable[..., Any], size: tuple[Any, ...], tolerance: float | None
     ) -> None:
-        self._make, self._size, self.tolerance = inputs, size, tolerance
-        if size and isinstance(size[0], tuple):
-            with suppress(TypeError, ValueError):  # then it takes the tuple whole
-                self._size = inspect.signature(inputs).bind(*size[0]).args
+        self.tolerance, self._make = tolerance, partial(inputs, *size)
+        if size and isinstance(size[0], tuple | list | dict):
+            args, named = ((), size[0]) if isinstance(size[0], dict) else (size[0], {})
+            with suppress(TypeError, ValueError):  # then it takes the size whole
+                inspect.signature(inputs).bind(*args, **named)
+                self._make = partial(inputs, *args, **named)
+        self.keywords: tuple[str, ...] = ()  # if the inputs come as a dict
         self._lasting: set[int] = set()
         self._work: dict[str, Any] = {}
+        self._seeded: dict[float, Inputs | None] = {}  # by the first draw after each seed
         with blaming("The function that makes the inputs"):
-            first, second = self.inputs(), _tensors(self.inputs())
-        self._lasting = {t.data_ptr() for t in _tensors(first)} & {t.data_ptr() for t in second}
+            first, second = _tensors(self.inputs()), _tensors(self.inputs())
+        self._lasting = {t.data_ptr() for t in first} & {t.data_ptr() for t in second}
         self.on_gpu = _is_on_gpu(second)
 
     def inputs(self) -> Inputs:
         """A tensor that is given every time is copied, lest it stay in L2 or be spoilt."""
 
         def own(tensor: torch.Tensor) -> torch.Tensor:
-            is_dense = tensor.layout == torch.strided and tensor.is_leaf
-            is_shared = is_dense and tensor.data_ptr() in self._lasting
-            return copy.deepcopy(tensor, copies) if is_shared else tensor
+            is_dense = tensor.layout == torch.strided
+            if not (is_dense and (draw in self._seeded or tensor.data_ptr() in self._lasting)):
+                return tensor
+            return copy.deepcopy(tensor, copies) if tensor.is_leaf else tensor.clone()
 
         copies: dict[int, Any] = {}
-        made = Workload(lambda: self._make(*self._size), print).next_inputs()
-        return tuple(map_tensors(own, made)) if self._lasting else made
+        if isinstance(made := self._seeded.get(draw := random.random()) or self._make(), dict):
+            self.keywords, made = tuple(made), [*made.values()]
+        inputs = tuple(made) if isinstance(made, tuple | list) else (made,)
+        if draw in self._seeded:
+            self._seeded[draw] = inputs
+        return tuple(map_tensors(own, inputs)) if self._lasting or self._seeded else inputs
+
+    def _first_inputs(self) -> Inputs:
+        seed_everything(0)
+        with filled_allocations(0, guarded=False):
+            return self.inputs()
+
+    def taking_inputs(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        def by_keyword(*inputs: Any) -> Any:
+            return function(**dict(zip(self.keywords, inputs, strict=True)))
+
+        return by_keyword if self.keywords else function
 
     def ask(self, reference: Callable[..., Any]) -> Any:
         """Learns what the reference does, and returns a copy of its result."""
-        seed_everything(0)
-        with filled_allocations(0, guarded=False):  # so a workspace holds zeros
-            given = _tensors(inputs := self.inputs())
+        if len({checksum(_tensors(self._first_inputs())) for _ in range(2)}) > 1:
+            # It has a generator of its own, so the sets that the checks use are made only once.
+            self._seeded = {random.Random(seed).random(): None for seed in range(2)}
+        given = _tensors(inputs := self._first_inputs())
         before = [block_checksums(tensor) for tensor in given]
-        returned = reference(*inputs)
-        outputs, outcome = _tensors(returned), outcome_of(inputs, returned)
-        results = {tensor.data_ptr() for tensor in outputs}
-        written = [n for n, t in enumerate(given) if not torch.equal(block_checksums(t), before[n])]
-        self._updated = [
-            n for n in written if before[n].any() and given[n].data_ptr() not in results
-        ]
-        self.reference, self.writes_inputs = reference, bool(written)
+        self.reference = self.taking_inputs(reference)
+        outputs = _tensors(returned := self.reference(*inputs))
+        self.written = [n for n, t in enumerate(given) if not block_checksums(t).equal(before[n])]
+        # What lasts, like a module's weights, also holds what earlier calls did.
+        fresh = {n: t for n, t in enumerate(given) if t.data_ptr() not in self._lasting}
+        results = {(tensor.data_ptr(), tensor.numel()) for tensor in outputs}
+        apart = [n for n, t in fresh.items() if (t.data_ptr(), t.numel()) not in results]
+        self._updated = [n for n in apart if n in self.written]
+        self._leaves = [n for n, t in fresh.items() if t.is_leaf and t.grad is not None]
+        self._buffer = next((n for n in self.written if given[n] is returned), None)
+        self._dtypes = None if returned is None else _dtypes_of(returned)
         self.on_gpu |= _is_on_gpu(outputs)
         self._kinds = _kinds_of(returned) | ({_ON_GPU} if self.on_gpu else set())
-        self.widest_tolerance = max(default_tolerances([given, outputs]), default=0.0)
         self._bytes = sum(size_of(without_repeats(tensor)) for tensor in [*given, *outputs])
+        floats = [tensor for tensor in given if tensor.is_floating_point()]
+        self._dtype = max(floats, key=torch.numel).dtype if floats else torch.int64
+        outcome = snapshot(self.result(returned, inputs))
+        if _is_void(outcome):
+            raise WrongCall("Its result is nothing, or only NaN, so it can show none to be right.")
         return outcome
 
     def work(self) -> dict[str, Any]:
@@ -83,16 +113,27 @@ class Task:
         return self._work
 
     def result(self, returned: Any, inputs: Inputs) -> Any:
-        """What a call returned, with the inputs that the reference updates. Raises WrongCall."""
+        """What a call returned, and left wherever the reference leaves something else."""
         if odd := _kinds_of(returned) - self._kinds:
             raise WrongCall(
                 f"It returns a {odd.pop()} where the reference does not. "
                 "Such a tensor can put its work off until it is read."
             )
-        if returned is None or not self._updated:
-            return returned
-        given = _tensors(inputs)
-        return {"returned": returned} | {f"input tensor {n}": given[n] for n in self._updated}
+        given, parts = _tensors(inputs), {}
+        if self._dtypes is not None:
+            is_in_place = returned is None and self._buffer is not None
+            parts["returned"] = given[self._buffer or 0] if is_in_place else returned
+            for path, got in _dtypes_of(returned).items() if self.tolerance is None else ():
+                if _tolerance(got) > self._widest(want := self._dtypes.get(path, got)):
+                    raise WrongCall(f"The output{path} is {got}; the reference's is {want}.")
+        parts |= {f"input tensor {n}": given[n] for n in self._updated}
+        parts |= {f"gradient of input tensor {n}": given[n].grad for n in self._leaves}
+        return parts["returned"] if list(parts) == ["returned"] else parts
+
+    def _widest(self, dtype: torch.dtype) -> float:
+        """The default tolerance follows the output's dtype, so a candidate could widen its own."""
+        of_inputs = min(_tolerance(self._dtype), _tolerance(torch.bfloat16))
+        return _tolerance(dtype) and max(_tolerance(dtype), of_inputs)
 
 
 @contextmanager
@@ -104,6 +145,23 @@ def blaming(culprit: str) -> Iterator[None]:
         raise
     except Exception as error:
         raise UserError(f"{culprit} fails: {first_line(error)}", "Mend it first.") from error
+
+
+@cache
+def _tolerance(dtype: torch.dtype) -> float:
+    return max(default_tolerances(torch.empty(0, dtype=dtype, device="cpu")))
+
+
+def _dtypes_of(returned: Any) -> dict[Any, torch.dtype]:
+    return {path: t.dtype for path, t in named_tensors({"": returned}, results=True).items()}
+
+
+def _is_void(outcome: Any) -> bool:
+    tensors = [tensor for tensor in _tensors(outcome) if tensor.numel()]
+    is_nan = all(
+        t.dtype.itemsize > 1 and t.is_floating_point() and t.isnan().all() for t in tensors
+    )
+    return is_nan if tensors else isinstance(outcome, dict) and not outcome
 
 
 def _kinds_of(returned: Any) -> set[str]:

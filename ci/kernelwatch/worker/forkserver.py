@@ -19,7 +19,6 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import NoReturn
 
-from kernelwatch.bytecode import cache_bytecode
 from kernelwatch.internals.triton_cache import own_library_key
 from kernelwatch.worker.libraries import import_for_workers
 from kernelwatch.worker.protocol import Spare, WorkerSetup
@@ -137,9 +136,5 @@ def _kill(pids: set[int]) -> None:
 
 
 if __name__ == "__main__":
-    # `python -m` put the current folder here, and it may hold the working tree's code.
-    if not getattr(sys.flags, "safe_path", False):
-        del sys.path[0]
-    cache_bytecode(Path(sys.argv[3]))
     main(int(sys.argv[1]), sys.argv[2], sys.argv[4:])
     os._exit(0)  # unloading torch takes a second

@@ -83,6 +83,7 @@ def torch_settings(torch: Any) -> dict[str, tuple[Callable[[], Any], Callable[[A
     attributes = [
         (backends.cuda.matmul, "allow_bf16_reduced_precision_reduction"),
         (backends.cuda.matmul, "allow_fp16_reduced_precision_reduction"),
+        (backends.cuda.matmul, "allow_fp16_accumulation"),
         (backends.cuda.matmul, "fp32_precision"),
         (backends.cudnn, "allow_tf32"),
         (backends.cudnn, "benchmark"),
@@ -93,8 +94,15 @@ def torch_settings(torch: Any) -> dict[str, tuple[Callable[[], Any], Callable[[A
     def set_default_device(device: Any) -> None:
         torch.set_default_device(None if device.type == "cpu" else device)
 
+    switches, mkldnn = vars(backends.cuda), (backends.mkldnn, "enabled")
+    attentions = ("flash_sdp", "mem_efficient_sdp", "math_sdp", "cudnn_sdp")
+    autocast = torch.is_autocast_enabled, torch.set_autocast_enabled
     return {
         **{pair[1]: (partial(getattr, *pair), partial(setattr, *pair)) for pair in attributes},
+        **{name: (switches[f"{name}_enabled"], switches[f"enable_{name}"]) for name in attentions},
+        "autocast": (partial(autocast[0], "cuda"), partial(autocast[1], "cuda")),
+        "cpu_autocast": (partial(autocast[0], "cpu"), partial(autocast[1], "cpu")),
+        "mkldnn": (partial(getattr, *mkldnn), partial(setattr, *mkldnn)),
         "matmul_precision": (
             torch.get_float32_matmul_precision,
             torch.set_float32_matmul_precision,

@@ -67,6 +67,13 @@ def test_a_small_lead_is_proven_and_a_clear_loser_gets_one_process():
     assert ranking["far"].ceiling_share == pytest.approx(1 / 3, rel=0.02)
 
 
+@pytest.mark.parametrize(("spread", "needs_more"), [(0.001, False), (0.012, True)])
+def test_a_smaller_loss_is_clear_only_where_processes_were_seen_to_agree(spread, needs_more):
+    arena = Drawn({"a": 1.0, "b": 1.02, "c": 1.025, "behind": 1.07}, spread)
+    assert arena.ranked()["behind"].verdict == "slower"
+    assert (arena.seats["behind"] > 1) == needs_more
+
+
 def test_one_process_shows_a_tie_only_under_a_graph():
     graph, host = (Drawn({"a": 1.0, "b": 1.0}, 0.001, timer=each) for each in ("graph", "host"))
     assert set(verdicts(graph.ranked()).values()) == set(verdicts(host.ranked()).values())

@@ -1,3 +1,4 @@
+import gc
 import random
 import time
 
@@ -50,6 +51,8 @@ FAULTY = {
     "replaces `time.perf_counter`": stopping_the_clock,
     "replaces `Tensor.__add__`": replacing_an_operator,
     "changes torch's setting": allowing_tf32,
+    "`flash_sdp`": lambda x, y: torch.backends.cuda.enable_flash_sdp(False) or x + y,
+    "`cpu_autocast`": lambda x, y: torch.set_autocast_enabled("cpu", True) or x + y,
 }
 
 
@@ -85,6 +88,7 @@ def test_the_process_and_the_callers_tensors_are_left_as_they_were():
         return draws, settings, time.perf_counter, "__add__" in vars(torch.Tensor), x.tolist()
 
     x, y = inputs()
+    x = 1 * x.requires_grad_()  # no leaf
     before = state()
     assert kernelwatch.rank({"slow": slow, **FAULTY}, inputs=lambda: (x, y)).best == "slow"
     assert state() == before
@@ -108,6 +112,111 @@ def test_an_input_that_the_reference_updates_must_be_updated():
     assert "input tensor 0" in ranking["skips"].reason
 
 
+def tensors(*makers):
+    return lambda: [make(64, 64, device=DEVICE) for make in makers]
+
+
+def backward(function):
+    return lambda x: function(x).sum().backward()
+
+
+def drawing(generator):
+    return lambda: torch.randn(64, 64, generator=generator).to(DEVICE)
+
+
+# The inputs; the reference; one that is right in another way; one that is wrong; and why.
+JOBS = {
+    "an input beside the one that is updated": (
+        inputs,
+        lambda x, y: x.relu_() + y,
+        lambda x, y: y + x.relu_(),
+        lambda x, y: y.add_(x.relu_()),
+        "overwrites its input y",
+    ),
+    "a cache of zeros": (
+        tensors(torch.randn, torch.zeros),
+        lambda x, cache: 2 * cache.copy_(x),
+        lambda x, cache: x + cache.add_(x),
+        lambda x, cache: 2 * x,
+        "input tensor 1",
+    ),
+    "a buffer that one returns and another does not": (
+        tensors(torch.randn, torch.empty),
+        lambda x, out: torch.neg(x, out=out),
+        lambda x, out: [out.copy_(-x), None][1],
+        lambda x, out: None,
+        "relative error",
+    ),
+    "a workspace that the reference does not need": (
+        tensors(torch.randn, torch.empty),
+        lambda x, _: [x.neg_(), None][1],
+        lambda x, workspace: x.copy_(torch.neg(x, out=workspace)),
+        lambda x, workspace: torch.neg(x, out=workspace),
+        "input tensor 0",
+    ),
+    "a backward pass": (
+        lambda: inputs()[0].requires_grad_(),
+        backward(torch.square),
+        backward(lambda x: x * x),
+        backward(lambda x: x * x.detach()),
+        "gradient of input tensor 0",
+    ),
+    "indices": (
+        lambda: torch.randn(5000, device=DEVICE),
+        torch.argsort,
+        lambda x: x.argsort().int(),
+        lambda x: x.argsort() + 1.0,
+        "is torch.float32",
+    ),
+    "coarse inputs": (
+        lambda: inputs()[0].to(torch.float8_e4m3fn),
+        lambda x: 1.3 * x.float(),
+        lambda x: 1.3 * x.bfloat16(),
+        lambda x: (1.3 * x.float()).to(x.dtype),
+        "is torch.float8_e4m3fn",
+    ),
+    "keywords": (
+        lambda: dict(zip("xy", inputs(), strict=True)),
+        lambda x, y: x - y,
+        lambda *, y, x: x - y,
+        lambda y, x: y - x,
+        "relative error",
+    ),
+    "inputs with a generator of their own": (
+        drawing(torch.Generator()),
+        torch.relu_,
+        lambda x: x.clamp_(min=0),
+        torch.abs_,
+        "relative error",
+    ),
+}
+
+
+@pytest.mark.parametrize("job", JOBS)
+def test_the_reference_shows_what_the_job_is(job):
+    made, reference, right, wrong, words = JOBS[job]
+    ranking = kernelwatch.rank({"wrong": wrong, "right": right}, inputs=made, reference=reference)
+    assert (ranking.best, ranking["wrong"].verdict) == ("right", "wrong"), ranking
+    assert words in ranking["wrong"].reason
+
+
+def test_one_that_works_in_place_is_checked_again_after_it_is_timed():
+    def tiring(x, y):
+        was_timed.append(not gc.isenabled())
+        return x if any(was_timed) else x.add_(y)
+
+    was_timed = []
+    ranking = kernelwatch.rank({"add": torch.Tensor.add_, "tiring": tiring}, inputs=inputs)
+    assert ranking["tiring"].verdict == "wrong"
+
+
+def test_a_first_candidate_without_a_result_is_not_the_reference():
+    candidates = {"none": lambda x, y: None, "nan": lambda x, y: x * torch.nan, "slow": slow}
+    ranking = kernelwatch.rank(candidates | {"other": torch.sub}, inputs=inputs)
+    assert ranking.best == "slow"
+    assert "No other agrees with it" in ranking.notes[0]
+
+
 def test_a_tolerance_admits_a_coarser_result():
     candidates = {"coarse": FAULTY["is torch.bfloat16"]}
     assert kernelwatch.rank(candidates, inputs=inputs, reference=slow).best is None
@@ -116,16 +225,16 @@ def test_a_tolerance_admits_a_coarser_result():
 
 def test_each_size_is_given_to_the_inputs():
     candidates = {"slow": slow, "short": lambda x, y: (x + y)[:8]}
-    ranking = kernelwatch.rank(candidates, inputs=inputs, sizes=[8, (16, 4)])
+    ranking = kernelwatch.rank(candidates, inputs=inputs, sizes=[{"rows": 8}, (16, 4)])
     assert [(size, each.best) for size, each in ranking.sizes.items()] == [
-        ("8", "short"),
+        ("{'rows': 8}", "short"),
         ("(16, 4)", "slow"),
     ]
     assert ranking.best == "slow"
 
 
 def test_names_stay_text_in_a_notebook_and_a_terminal():
-    ranking = kernelwatch.rank({"<b>\x1b[2J": torch.add}, inputs=inputs)
+    ranking = kernelwatch.rank({"<b>\x1b[2J": torch.add, (64, 4): slow}, inputs=inputs)
     assert "<td>&lt;b&gt;" in ranking._repr_html_()
     assert "\x1b" not in repr(ranking)
 

@@ -26,6 +26,12 @@ _Result = TypeVar("_Result")
 _POLL_SECONDS = 0.25
 _WARMING_SECONDS = 30.0
 _OUTPUT_KEPT_BYTES = 8000
+# As `python -m`, but without the current folder, whose files may hide Python's own or a revision's.
+_START = (
+    "import sys; sys.path[:] = filter(None, sys.path); import pathlib, runpy; "
+    "from kernelwatch.bytecode import cache_bytecode; cache_bytecode(pathlib.Path(sys.argv[3])); "
+    "runpy.run_module('kernelwatch.worker.forkserver', run_name='__main__', alter_sys=True)"
+)
 
 
 class ForkServer:
@@ -38,7 +44,7 @@ class ForkServer:
         with theirs, self._log.open("ab") as log:
             # In a session of its own, Ctrl-C reaches only the controller, which reports first.
             self._process = subprocess.Popen(
-                [python, "-um", "kernelwatch.worker.forkserver", *arguments],
+                [python, "-uc", _START, *arguments],
                 env=env,
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,

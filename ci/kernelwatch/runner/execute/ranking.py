@@ -28,6 +28,7 @@ from kernelwatch.worker.protocol import Failed, Reading
 from kernelwatch_reports.render.formatting import count_of
 
 _DRIVER = "kernelwatch.ranking.driver:RankDriver"
+_NOT_ITS_OWN = "The inputs or the reference failed before it was tried."
 
 
 @dataclass(frozen=True)
@@ -74,8 +75,10 @@ class WorkerArena(Arena[Worker]):
         seats: list[Worker | Failed] = []
         for group in (names[: core_count()], names[core_count() :]):
             jobs = [self._start(name, heat) for name in group]
-            replies = zip(jobs, self._ask(jobs), strict=True)
-            seats += [reply if isinstance(reply, Failed) else job[0] for job, reply in replies]
+            for (worker, _), reply in zip(jobs, self._ask(jobs), strict=True):
+                if isinstance(reply, Failed) and not worker.found:
+                    reply = replace(reply, message=f"{_NOT_ITS_OWN} {reply.message}")
+                seats.append(reply if isinstance(reply, Failed) else worker)
             if names[0] == heat.stand_in and isinstance(seats[0], Failed):
                 break
         # One that has failed may have left a thread or a kernel running.
