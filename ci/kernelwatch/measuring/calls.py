@@ -12,8 +12,9 @@ from typing import Any
 
 import torch
 
+from kernelwatch.tensors.axes import Size
 from kernelwatch.tensors.counts import Count, recounted
-from kernelwatch.tensors.resizing import Size, remade
+from kernelwatch.tensors.resizing import remade
 from kernelwatch.tensors.walking import map_tensors, walk
 from kernelwatch.timing.workload import Workload
 

@@ -21,6 +21,7 @@ _TENSOR_METHODS = frozenset(
 _PLAIN_METHODS = frozenset(name for kind in (str, dict, list, set) for name in dir(kind))
 _DESCRIBES_ITSELF = ("__repr__", "__str__", "extra_repr")
 _TEST_FILE = re.compile(r"test_.*\.py|.*_test\.py|conftest\.py")
+_TESTS = re.compile(r"def test|pytest|unittest")
 _TEST_FOLDER = re.compile(r"(^|[_-])(unit)?test")
 # A package that no case imports is taken for the project's, unless it has one of these names.
 _BESIDE_THE_LIBRARY = re.compile(
@@ -63,7 +64,12 @@ class Project:
         """By pytest's own rule, and whatever lies in a folder of such files and no library."""
         path = PurePosixPath(file)
         is_among_tests = any(folder in self._test_folders for folder in path.parents)
-        return is_among_tests or bool(_TEST_FILE.fullmatch(path.name))
+        if is_among_tests or not _TEST_FILE.fullmatch(path.name):
+            return is_among_tests
+        # A library's own module may have such a name.
+        return not self._is_package(self._top(file)) or bool(
+            _TESTS.search(self.text(file) or "pytest")
+        )
 
     def is_own(self, file: str) -> bool:
         """Whether it is part of the library, as tests, benchmarks and examples are not."""
@@ -72,15 +78,15 @@ class Project:
         if top in self._imported_tops:
             return True
         is_module = top.endswith(".py") and not re.search("__main__|argparse", self.text(top))
-        is_package = f"{top}/__init__.py" in self.files or self._is_namespace(top)
-        return (is_module or is_package) and not _BESIDE_THE_LIBRARY.fullmatch(
-            PurePosixPath(top).name
-        )
+        is_beside = _BESIDE_THE_LIBRARY.fullmatch(PurePosixPath(top).name)
+        return (is_module or self._is_package(top)) and not is_beside
 
     def is_beside_the_library(self, file: str) -> bool:
+        return self._is_named_as_beside(file) or self.is_test(file) or self.is_benchmark(file)
+
+    def _is_named_as_beside(self, file: str) -> bool:
         top = PurePosixPath(file).parts[0]
-        is_beside = top not in self._imported_tops and _BESIDE_THE_LIBRARY.fullmatch(top)
-        return bool(is_beside) or self.is_test(file) or self.is_benchmark(file)
+        return top not in self._imported_tops and bool(_BESIDE_THE_LIBRARY.fullmatch(top))
 
     @cached_property
     def own_modules(self) -> list[str]:
@@ -183,7 +189,7 @@ class Project:
     def _find_namespace(self, top: str) -> bool:
         """A package needs no `__init__.py` if it lies in a folder for sources, or has kernels."""
         code = [file for file in self.files if file.startswith(f"{top}/") and file.endswith(".py")]
-        is_among_sources = "/" in top and not self.is_beside_the_library(top)
+        is_among_sources = "/" in top and not self._is_named_as_beside(top)
         return any(is_among_sources or _HOLDS_KERNEL.search(self.text(file)) for file in code)
 
     @cached_property
@@ -193,7 +199,11 @@ class Project:
         folders = {path.parent for path in paths if path.name != "conftest.py"}
         named = {up for f in folders for up in (f, *f.parents) if _TEST_FOLDER.search(up.name)}
         tops = {self._top(file) for file in self._imported}
-        return named | {f for f in folders if f.name and self._top(f"{f}/_") not in tops}
+        homes = {folder: self._top(f"{folder}/_") for folder in folders if folder.name}
+        return named | {f for f, top in homes.items() if not (top in tops or self._is_package(top))}
+
+    def _is_package(self, top: str | None) -> bool:
+        return bool(top) and (f"{top}/__init__.py" in self.files or self._is_namespace(top))
 
     def _top(self, file: str) -> str | None:
         """The package or module of a source folder that holds the file."""

@@ -8,7 +8,8 @@ from typing import Any
 
 import torch
 
-from kernelwatch.tensors.resizing import LAST_AXIS, Size, leading, offsets_in
+from kernelwatch.tensors.axes import ALL_ROWS, LAST_AXIS, Size, place_of
+from kernelwatch.tensors.resizing import leading, offsets_in
 from kernelwatch.tensors.walking import ARRAYS, members_of
 
 Path = tuple[str, ...]
@@ -21,14 +22,16 @@ def possible_counts(inputs: Sequence[Any], axis: int) -> list[Path]:
     """Those that equal its length, alone or times its neighbours', or its longest sequence's."""
     if (lead := leading(inputs)) is None:
         return []
-    if axis == LAST_AXIS:
-        values = {n for n in (lead.shape[-1], lead.numel()) if n > _LARGEST_OPTION}
-    else:
-        ends = range(axis % lead.dim() + 1, lead.dim() + 1)
-        values = {math.prod(lead.shape[start:end]) for start in range(ends[0]) for end in ends}
-        values |= {int(t.diff().max()) for t in offsets_in(inputs, lead.shape[axis]) if len(t) > 1}
     found: dict[Path, int] = {}
     _mapped(tuple(inputs), found.setdefault)
+    if axis == LAST_AXIS:
+        values = {n for n in (lead.shape[-1], lead.numel()) if n > _LARGEST_OPTION}
+    elif axis == ALL_ROWS:  # packed values do not show their shape
+        values = {n for n in found.values() if n > 1}
+    else:
+        ends = range((at := place_of(axis)) + 1, lead.dim() + 1)
+        values = {math.prod(lead.shape[start:end]) for start in range(at + 1) for end in ends}
+        values |= {int(t.diff().max()) for t in offsets_in(inputs, lead.shape[at]) if len(t) > 1}
     paths = (path for path in found if found[path] in values)
     return sorted(paths, key=lambda path: isinstance(inputs[int(path[0])], torch.nn.Module))
 
@@ -37,7 +40,7 @@ def recounted(inputs: Sequence[Any], size: Size, counts: Collection[Count]) -> t
     """With the same tensors. What equals the width follows it, unless it counts rows."""
     lead, (axis, length) = leading(inputs), size
     assert lead is not None
-    paths, old = {path for each, path in counts if each == axis}, lead.shape[axis]
+    paths, old = {path for each, path in counts if each == axis}, lead.shape[place_of(axis)]
     widths = set(possible_counts(inputs, axis)) if axis == LAST_AXIS else set()
     of_rows = {path for _, path in counts}
 

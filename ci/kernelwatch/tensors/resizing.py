@@ -11,12 +11,9 @@ from typing import Any
 
 import torch
 
+from kernelwatch.tensors.axes import ALL_ROWS, LAST_AXIS, ROWS_ALONE, Size, place_of
 from kernelwatch.tensors.contents import size_of, storage_bytes
 from kernelwatch.tensors.walking import named_tensors, walk
-
-Size = tuple[int, int]  # an axis of the leading input, and its length
-LAST_AXIS = -1
-_ROWS_ALONE = -2  # those of a matrix, while the other factor of its product stays as it is
 
 
 def leading(inputs: Sequence[Any]) -> torch.Tensor | None:
@@ -32,9 +29,15 @@ def row_axes(inputs: Sequence[Any]) -> list[tuple[Size, int]]:
     # Offsets of sequences show which axis holds them.
     order = sorted(axes, key=lambda axis: not offsets_in(data, lead.shape[axis]))
     if lead.dim() == 2 and [t.dim() for t in data if _follows(t, lead, 0)] == [2, 2]:
-        order.append(_ROWS_ALONE)  # tests like square matrices
+        order.append(ROWS_ALONE)  # tests like square matrices
+    has_offsets = any(offsets_in(data, rows) for rows in lead.shape)
+    if not (has_offsets or all(_follows(t, lead, 0) for t in data)):
+        order.append(ALL_ROWS)
     return [
-        ((axis, lead.shape[axis]), sum(size_of(t) for t in data if _follows(t, lead, axis)))
+        (
+            (axis, lead.shape[place_of(axis)]),
+            sum(size_of(t) for t in data if _follows(t, lead, axis)),
+        )
         for axis in order
     ]
 
@@ -57,11 +60,12 @@ def remade(inputs: Sequence[Any], size: Size | None = None) -> tuple[Any, ...]:
                 if id(tensor) not in data or axis == tensor.dim() - 1:
                     tensor = _with_length(tensor, axis, size[1])
         elif size and lead is not None and id(tensor) in data:
-            axis, old, new = size[0], lead.shape[size[0]], size[1]
+            axis, old, new = size[0], lead.shape[place_of(size[0])], size[1]
             if tensor is not lead and _are_offsets(tensor, old):
                 return (tensor.long() * new // old).to(tensor.dtype)
             if _follows(tensor, lead, axis):
-                return _with_length(tensor, axis, tensor.shape[axis] * new // old)
+                at = place_of(axis)
+                return _with_length(tensor, at, -(-tensor.shape[at] * new // old))
         return _copied(tensor, storages)
 
     twins: dict[int, Any] = {}
@@ -121,8 +125,8 @@ def _with_length(tensor: torch.Tensor, axis: int, length: int) -> torch.Tensor:
 
 def _follows(tensor: torch.Tensor, lead: torch.Tensor, axis: int) -> bool:
     """Whether it has the same rows, perhaps flattened as labels are."""
-    if axis == _ROWS_ALONE:
-        return tensor is lead
+    if axis < 0:
+        return tensor is lead or axis == ALL_ROWS
     if tensor.shape[: axis + 1] == lead.shape[: axis + 1]:
         return True
     return axis == 0 and lead.dim() > 2 and len(tensor) == math.prod(lead.shape[:-1]) > 1

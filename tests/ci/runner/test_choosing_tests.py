@@ -212,3 +212,15 @@ def test_a_new_check_gets_a_call_of_its_function_beside_another_change(tmp_path)
 def test_a_docstring_is_no_reason_to_run_a_test(tmp_path):
     new = '"Words."\n' + OPS.format(1, 1, 1).replace("other(x):\n", "other(x):\n    'More.'\n")
     assert not changes_of(tmp_path, OPS.format(1, 1, 1), new).pieces
+
+
+@pytest.mark.parametrize("changed", ["lib/layers/ops.py", "lib/layers/test_time_pool.py"])
+def test_a_module_with_a_tests_name_hides_no_change_of_the_library(tmp_path, changed):
+    files = ["lib/__init__.py", "lib/layers/ops.py", "lib/layers/test_time_pool.py"]
+    for side in "12":
+        (tmp_path / side / "lib/layers").mkdir(parents=True)
+        for file in files:
+            (tmp_path / side / file).write_text(OPS.format(side if file == changed else 1, 1, 1))
+    old, new = (Project(tmp_path / side, files, ["."], [], []) for side in "12")
+    assert not new.is_test(changed)
+    assert (changed, "op", 0) in Changes([changed], old, new).important

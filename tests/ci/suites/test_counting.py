@@ -7,6 +7,7 @@ import torch
 
 from kernelwatch.measuring.calls import Call
 from kernelwatch.suites.tests.counting import counts_of
+from kernelwatch.tensors.axes import ALL_ROWS
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ def longest_first(x, offsets, longest):
 
 def at(size, function, *args, **kwargs):
     call = Call.of(function, (torch.randn(6, 6), *args), kwargs)
-    workload = replace(call, counts=tuple(counts_of(call))).workload(size, backward=False)
+    workload = replace(call, counts=counts_of(call, (0, 12))).workload(size, backward=False)
     return workload.first_inputs()
 
 
@@ -80,3 +81,14 @@ def test_the_longest_sequence_grows_with_the_offsets():
 
 def test_a_number_follows_the_width_unless_it_counts_rows():
     assert at((-1, 9), lambda x, shape: x.view(shape) + 1, shape=(6, 6))[1] == (6, 9)
+
+
+def test_packed_values_grow_with_their_scales_and_their_shape():
+    def unpack(packed, scales, block, shape):
+        values = torch.stack([packed >> 4, packed & 15], 1).view(-1, block)
+        return (values * scales[:, None]).view(shape)
+
+    call = Call.of(unpack, (torch.arange(64).byte(), torch.rand(8), 16, (4, 32)), {})
+    call = replace(call, counts=counts_of(call, (ALL_ROWS, 16)))
+    packed, scales, *numbers = call.workload((ALL_ROWS, 80), backward=False).first_inputs()
+    assert (len(packed), len(scales), numbers) == (640, 80, [16, (40, 32)])

@@ -14,6 +14,7 @@ from kernelwatch.reach.heuristics import Heuristic, Row, numbers_in, with_number
 from kernelwatch.runner.cases import CasePlan
 from kernelwatch.runner.decide.state import CaseState
 from kernelwatch.suites.tests.found import TestCase
+from kernelwatch.tensors.axes import place_of
 from kernelwatch.verdicts.decision import typical
 from kernelwatch.worker.protocol import CaseRef
 
@@ -148,11 +149,11 @@ def _of_tensors(plan: CasePlan, shape: Sequence[int], axis: int, grown: int) -> 
             return made
         return replace(made, params={**plan.params, what: str(length)})
 
-    others = (each for each in range(len(shape) - 1) if each != axis % len(shape))
+    others = (each for each in range(len(shape) - 1) if each != place_of(axis))
     for each in (axis, *others) if shape else ():
-        what = "rows" if len(shape) < 3 else f"shape[{each}]"
-        largest = max(shape[each], grown * (each == axis))
-        yield Sweep(plan, what, partial(at, each, what), largest, _divisors(shape, each))
+        what = "rows" if len(shape) < 3 else f"shape[{place_of(each)}]"
+        largest = max(shape[place_of(each)], grown * (each == axis))
+        yield Sweep(plan, what, partial(at, each, what), largest, _divisors(shape, place_of(each)))
     if len(shape) > 1:
         yield Sweep(plan, "columns", partial(at, -1, "columns"), shape[-1], _divisors(shape, -1))
 

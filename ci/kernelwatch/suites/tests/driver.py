@@ -92,8 +92,8 @@ class TestsDriver(Driver):
 
     def survey(self, case: CaseRef) -> None:
         assert isinstance(case, TestCase)
-        if case.place:
-            self._at_call(case, lambda call: list(map(self.controller.report, counts_of(call))))
+        if size := case.size:
+            self._at_call(case, lambda call: self.controller.report(counts_of(call, size)))
             return
         observer = Observer(self._hooked)
         with TRACER.set_up():

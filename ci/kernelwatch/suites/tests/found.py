@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from kernelwatch.records.pytest_names import split_node_id
+from kernelwatch.tensors.axes import Size, place_of
 from kernelwatch.tracing.trace import Lines, Trace
 from kernelwatch.worker.protocol import BenchmarkInfo, CaseRef, Entry
 
@@ -46,9 +47,9 @@ class TestCase(CaseRef):
     shape: tuple[int, ...] = ()  # of its leading input, as the test makes it
     counts: tuple[tuple[int, tuple[str, ...]], ...] = ()  # the numbers that grow with an axis
 
-    def at(self, size: tuple[int, int]) -> TestCase:
+    def at(self, size: Size) -> TestCase:
         shape = list(self.shape)
-        shape[size[0]] = size[1]
+        shape[place_of(size[0])] = size[1]
         return replace(self, size=size, params={**self.params, SIZE: text_of_shape(shape)})
 
 
@@ -63,8 +64,8 @@ class FoundCall:
     waits: bool = False
     shape: tuple[int, ...] = ()
     bytes: int = 0
-    axes: list[tuple[tuple[int, int], int]] = field(default_factory=list)  # as `row_axes` gives
-    may_have_counts: bool = False
+    axes: list[tuple[Size, int]] = field(default_factory=list)  # as `row_axes` gives
+    doubts: dict[int, int] = field(default_factory=dict)  # as `doubts_about` gives
     builds: dict[str, set[Build]] = field(default_factory=dict)  # by kernel
     trace: Trace = field(default_factory=Trace)
 

@@ -126,7 +126,7 @@ class Observer:
             found.bytes = sum(size_of(t) for t in arrays if isinstance(t, torch.Tensor))
             # A launch is given its grid and its lengths, which would stay as they are.
             found.axes = [] if is_launch else row_axes(call.inputs)
-            found.may_have_counts = bool(found.axes and doubts_about(call))
+            found.doubts = doubts_about(call) if found.axes else {}
         return returned, True
 
 

@@ -15,10 +15,10 @@ from kernelwatch.runner.execute.tests.choice import Made
 from kernelwatch.runner.execute.tests.crew import Crew, Seat
 from kernelwatch.suites.source import Source
 from kernelwatch.suites.tests.found import SIZE, FoundCall, TestCase
+from kernelwatch.tensors.axes import Size
 from kernelwatch.worker.protocol import Prepare, Sample, Sampled, Skipped, Survey
 from kernelwatch_reports.comparison import case_label
 
-Size = tuple[int, int]
 # By whether there is a GPU: the bytes of inputs to aim for, and the time of a call that is enough.
 _FULL = {True: (64 << 20, 10e-3), False: (16 << 20, 20e-3)}
 # Each try takes this fraction of the aim, so that work which grows fast shows before it is huge.
@@ -94,14 +94,21 @@ def _trying(
     growth: Growth, call: FoundCall, wanted: Sequence[Size | None], has_gpu: bool
 ) -> Generator[object, Any, None]:
     aim, enough_time = _FULL[has_gpu]
-    if call.may_have_counts and call.bytes <= 4 * aim:
-        _, counts = yield Survey(growth.case)
-        growth.case = replace(growth.case, counts=tuple(counts))
+    doubts = dict(call.doubts) if call.bytes <= 4 * aim else {}
+
+    def count(*axes: int) -> Generator[object, Any, None]:
+        for axis in filter(doubts.__contains__, axes):
+            _, found = yield Survey(growth.case.at((axis, doubts.pop(axis))))
+            growth.case = replace(growth.case, counts=sum(found, growth.case.counts))
+
+    yield from count(*range(len(call.shape)))  # a search may take any of these
     for given in filter(None, wanted):
+        yield from count(given[0])
         if not isinstance((yield from _cost(growth.case.at(given))), str):
             growth.size = given
             return
     for (axis, rows), size in call.axes:
+        yield from count(axis)
         most = aim / size
         # Powers of two keep the rows' divisibility, and with it the kernels' builds.
         factors = [1 << int(most * step).bit_length() - 1 for step in _STEPS if most * step >= 2]

@@ -43,8 +43,7 @@ def survey_tests(workers: Workers, sources: Sequence[Source]) -> Survey | None:
         raise suite.why_empty()
     with closing(Crew(workers, _lanes(run), Tracing(variants=(), processes=1))) as crew:
         survey = Survey(run, crew, sides, changes)
-        has_pieces = any(each.pieces for each in changes)
-        if has_pieces or not changes or survey.order.named or survey.edited:
+        if survey.has_pieces or not changes or survey.order.named or survey.edited:
             survey.run()
     return survey
 

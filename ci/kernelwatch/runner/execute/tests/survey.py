@@ -5,9 +5,10 @@ from __future__ import annotations
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import PurePosixPath
 
 from kernelwatch.caches import Memo
-from kernelwatch.reach.changes import Changes
+from kernelwatch.reach.changes import Changes, words_in
 from kernelwatch.revisions.checkout import changed_paths
 from kernelwatch.runner.context import Run
 from kernelwatch.runner.execute.tests.choice import Candidate, candidates_of
@@ -25,6 +26,7 @@ Problem = Failed | Skipped | None
 # Once every changed line has been reached, tests that are so needed start for this many seconds.
 _SECONDS = {Need.VARIES: 15.0, Need.UNTRIED: 15.0, Need.REST: 5.0}
 _SHARE_OF_BUDGET = 1 / 4  # for looking further while one has not
+_FEWEST_VARIED = 3
 # Shards must all make one choice, so they count tests in place of seconds, and use no map.
 _SECONDS_A_TEST, SHARDS_LANES = 0.25, 2
 
@@ -55,8 +57,13 @@ class Survey:
         self._unreached = {(n, piece) for n, each in enumerate(changes) for piece in each.important}
         self._maps: dict[str, KnownFile] = {}
         self._started: float | None = None
-        self.order = Order(set().union(*(each.words for each in changes)), self._may_reach)
+        self._varied = 0
+        self.has_pieces = any(each.pieces for each in changes)
+        words = words_in(" ".join(PurePosixPath(file).stem for file in self.edited))
+        self.order = Order(words.union(*(each.words for each in changes)), self._may_reach)
         files = list(self._head.entries)
+        if changes and not (self.has_pieces or run.options.patterns) and self.edited <= {*files}:
+            files = sorted(self.edited)  # no other test can have begun to fail
         self.order.named.update(named := wanted_by(run.options.patterns, files))
         for file in named or files:
             kept = (not self._is_shard and self._memo(file).read()) or KnownFile("", {})
@@ -83,6 +90,7 @@ class Survey:
             if (file := best[1].partition("::")[0]) in self._head.problems:
                 self.order.take(best[1])
                 batch.append(best[1])
+                self._varied += best[0] is Need.VARIES
             else:
                 self._collect(file)
         return batch
@@ -97,7 +105,10 @@ class Survey:
         budget = self._run.options.budget or self._run.config.settings.budget
         # A line of a function that was reached is most often one for another platform.
         lacks_function = any(not line for _, (_, _, line) in self._unreached)
-        if lacks_function or not any(each.pieces for each in self.candidates):
+        is_lost = self.has_pieces and not any(each.pieces for each in self.candidates)
+        # However slow its tests are, a function that reaches the change gets a few other values.
+        is_due = need is Need.VARIES and (self._unreached or self._varied < _FEWEST_VARIED)
+        if lacks_function or is_lost or is_due:
             return spent < max(_SECONDS[need], budget * _SHARE_OF_BUDGET)
         return spent < (max(_SECONDS.values()) if self._unreached else _SECONDS[need])
 
