@@ -17,7 +17,7 @@ WORST_PART = 10
 GROSS_NOISE = 4
 
 OUTPUT, GRADIENT, LEAF = "output", "the gradient of ", "(leaf "  # how paths begin
-OWN_VALUES, CONTROL_VALUES = "its own values", "halved values"  # neither is hard for any kernel
+OWN_VALUES, CONTROL_VALUES = "its own values", "easy values"  # neither is hard for any kernel
 
 
 class TensorPath(tuple[str, ...]):
@@ -90,6 +90,7 @@ class Accuracy:
     least: float  # the rise in its error that rounding or another order of a sum may cause
     tolerance: float
     is_random: bool = False  # the call's results follow the seed
+    is_another_draw: bool = False  # the truth differs from it only as other random numbers would
 
 
 @dataclass

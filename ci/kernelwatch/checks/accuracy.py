@@ -24,9 +24,10 @@ _HALVES = (torch.float16, torch.bfloat16)
 _NUDGE = 2**-12  # enough to change many a rounding to TF32, and too little to show a curve
 _LEAST_GAIN = 0.01  # a truth that follows its inputs less has rounded them
 _REORDERING = 2**-16, 2**-36  # what many roundings add up to, in float32 and in float64
-_FEW, _NUDGES = 16, 4
+_FEW, _NUDGES, _LIKE = 16, 4, 4
 _MOST_OUTPUTS = 32
 _LARGE, _TINY = 100.0, 1e-3
+_LEVEL = 16  # of nearly constant values, so that no norm's epsilon hides their variance
 _CONFIDENCE = 6.0  # a logit this far above all others together has a probability of 0.9975
 
 Found = dict[tuple[str, str], Accuracy]  # by the kind of values, and the output
@@ -47,13 +48,16 @@ def accuracies(workload: Workload, enough_seconds: float) -> Iterator[Found]:
             return
         if _follows_the_seed(trials):
             found = {key: replace(each, is_random=True) for key, each in found.items()}
-        yield dict(found)
+        yield found
+        # The control is first, straight after a call that a cache of an input would remember.
         for name, change in varieties.items():
-            if name == CONTROL_VALUES or time.perf_counter() - started < enough_seconds:
-                with unless_refused():
-                    found |= _compared(trials, truth, dtypes, name, change)
-        if any(name == CONTROL_VALUES for name, _ in found):
-            yield found
+            with unless_refused():
+                found = found | _compared(trials, truth, dtypes, name, change)
+            is_controlled = any(values == CONTROL_VALUES for values, _ in found)
+            if is_controlled:
+                yield found
+            if not is_controlled or time.perf_counter() - started > enough_seconds:
+                return
 
 
 def _follows_the_seed(trials: Trials) -> bool:
@@ -98,6 +102,7 @@ def _compared(
         # A few numbers may hardly move by chance.
         seeds = range(_NUDGES if any(tensor.numel() < _FEW for tensor in actual.values()) else 1)
         nudges = [partial(_nudged, seed=0, sign=-1), *(partial(_nudged, seed=n) for n in seeds)]
+        redrawn = true if change else results_of(truth, 0, seed=1)
         nudged = [results_of(truth, 0, change=change, then=nudge) for nudge in nudges]
     found: Found = {}
     for name, got in actual.items():
@@ -106,8 +111,18 @@ def _compared(
             continue
         if len(found) < _MOST_OUTPUTS and got.is_floating_point() and got.numel():
             tolerance = LATER_TOLERANCES * tolerance_between_revisions(got, dtypes)
-            found[values, str(name)] = _accuracy(got, others, tolerance, truth is not trials)
+            found[values, str(name)] = each = _accuracy(got, others, tolerance, truth is not trials)
+            if not change and _is_another_draw(each, redrawn.get(name)):
+                found[values, str(name)] = replace(each, is_another_draw=True)
     return found
+
+
+def _is_another_draw(found: Accuracy, redrawn: torch.Tensor | None) -> bool:
+    """Whether the truth lies as far from the result as from its own next random numbers."""
+    if redrawn is None or len(sums := summed(redrawn)[0]) != len(found.true_sums):
+        return False
+    scatter, error = (dist(each, found.true_sums) / found.norm for each in (sums, found.sums))
+    return scatter > found.least and 1 / _LIKE < error / scatter < _LIKE
 
 
 def _accuracy(
@@ -118,6 +133,9 @@ def _accuracy(
     back, *forth = (summed(each)[0] for each in others[1:])
     norm, middle = hypot(*norms) or 1.0, [(a + b) / 2 for a, b in zip(back, forth[0], strict=True)]
     gain = max(dist(true_sums, each) for each in forth) / norm / _NUDGE
+    roughness = dist(middle, true_sums) / norm
+    # A long sum follows its inputs little too, but smoothly.
+    is_stuck = gain <= _LEAST_GAIN and roughness >= _LEAST_GAIN * gain * _NUDGE
     # One rounding errs by a fifth of a step. A truth of the same type hides base's own.
     is_wider = others[0].element_size() > got.element_size()
     rounding = torch.finfo(got.dtype).eps * (0.3 if is_wider else 0.55)
@@ -128,7 +146,7 @@ def _accuracy(
         is_finite=not any(specials) or specials == true_specials,
         has_specials=any(specials),
         has_truth=has_truth,
-        roughness=dist(middle, true_sums) / norm if gain > _LEAST_GAIN else inf,
+        roughness=inf if is_stuck else roughness,
         least=max(rounding, _REORDERING[got.dtype == torch.float64] * max(gain, 1)),
         tolerance=tolerance,
     )
@@ -144,6 +162,7 @@ def _varieties(given: list[torch.Tensor]) -> dict[str, Change]:
     """Lone numbers, such as a scale or a loss's gradient, stay as they are."""
     integers = [tensor.clone() for tensor in given if tensor.dtype in (torch.int32, torch.int64)]
     changes: dict[str, Change] = {
+        CONTROL_VALUES: _without_structure,
         "large values": lambda values: values * (_LARGE / min(2 * _magnitude(values), 1)),
         "tiny values": lambda values: values * _TINY,
         "nearly constant values": _nearly_constant,
@@ -151,7 +170,6 @@ def _varieties(given: list[torch.Tensor]) -> dict[str, Change]:
     }
     for labels in integers[:1]:
         changes["rows whose label's value is dominant"] = partial(_with_dominant, labels=labels)
-    changes[CONTROL_VALUES] = _without_structure
 
     def of_many(change: Callable[[torch.Tensor], torch.Tensor]) -> Change:
         return lambda values: change(values) if values.numel() > 1 else values
@@ -172,7 +190,7 @@ def _without_structure(values: torch.Tensor) -> torch.Tensor:
 
 def _nearly_constant(values: torch.Tensor) -> torch.Tensor:
     spread = max(8 * torch.finfo(values.dtype).eps, 2**-10)
-    return 1 + values * (spread / values.float().std().clamp(min=1e-30)).to(values.dtype)
+    return _LEVEL * (1 + values * (spread / values.float().std().clamp(min=1e-30)).to(values.dtype))
 
 
 def _with_dominant(values: torch.Tensor, labels: torch.Tensor | None = None) -> torch.Tensor:

@@ -36,6 +36,8 @@ def _focus(base: Figure, head: Figure) -> Focus | None:
     # A wider type draws other random numbers, so a side that alone draws any has no fair truth.
     if any(base.parts[key].is_random != head.parts[key].is_random for key in keys):
         keys = []
+    drawn = {key[1] for key in keys for side in (base, head) if side.parts[key].is_another_draw}
+    keys = [key for key in keys if key[1] not in drawn]
     parts = {key: _focus_on(key, base, head, said) for key in keys}
     errors = {
         key: (part.value(base) or 0.0, part.value(head) or 0.0) for key, part in parts.items()

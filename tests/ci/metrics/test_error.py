@@ -53,6 +53,11 @@ def unshifted_softmax(x):
     return x.exp() / x.exp().sum(-1, keepdim=True)
 
 
+def normed_in_one_pass(x):
+    mean = x.mean(-1, keepdim=True)
+    return (x - mean) * ((x * x).mean(-1, keepdim=True) - mean * mean + 1e-5).rsqrt()
+
+
 def logits():
     return torch.randn(64, 500).bfloat16(), torch.randint(500, (64,))
 
@@ -73,6 +78,7 @@ def error(inputs, base, head, reference=None):
         (matrices, torch.mm, in_tf32, torch.mm),
         (matrices, torch.mm, in_tf32, None),
         (matrices, only_float32(torch.mm), only_float32(in_tf32), None),
+        (rows, lambda x: x.abs().sum(), lambda x: x.bfloat16().abs().sum().to(x.dtype), None),
         (halves, torch.mm, lambda a, b: in_steps(a, b, a.dtype), None),
         (halves, torch.mm, lambda a, b: in_steps(a, b, torch.bfloat16), None),
         (halves, torch.mm, lambda a, b: in_steps(a, b, torch.bfloat16), torch.mm),
@@ -96,6 +102,7 @@ def test_several_times_the_error_blocks_inside_the_tolerance(inputs, base, head,
             lambda x: (x * x).mean(-1) - x.mean(-1) ** 2,
             "constant",
         ),
+        (rows, lambda x: functional.layer_norm(x, [256]), normed_in_one_pass, "constant"),
         (logits, loss_gradient, lambda *given: loss_gradient(*given, True), "dominant"),
     ],
 )
@@ -157,6 +164,31 @@ def test_rounding_at_random_to_a_coarse_grid_is_no_loss(reference):
         return (16 * x + torch.rand_like(x)).floor() / 16
 
     assert error(rows, lambda x: (16 * x).round() / 16, at_random, reference) is None
+
+
+def test_so_is_rounding_with_a_generator_of_its_own():
+    source = torch.Generator().manual_seed(0)
+
+    def at_random(x):
+        return (16 * x + torch.rand(x.shape, generator=source)).floor() / 16
+
+    assert error(rows, lambda x: (16 * x).round() / 16, at_random) is None
+
+
+def test_noise_that_a_wider_type_draws_otherwise_is_no_error():
+    base, head = (lambda x: x + torch.randn(x.shape) / 99), (lambda x: x + torch.randn_like(x) / 99)
+    assert error(rows, base, head) is None
+
+
+def test_a_cache_of_the_latest_weight_is_not_blamed_for_other_values():
+    packed = {}
+
+    def with_cache(a, b):
+        if packed.get("key") != (key := (b.data_ptr(), b._version)):
+            packed.update(key=key, weight=b.t().contiguous())
+        return a @ packed["weight"].t()
+
+    assert error(matrices, torch.mm, with_cache).verdict == "unchanged"
 
 
 def test_a_weight_that_is_packed_once_is_not_blamed_for_other_values():

@@ -34,7 +34,7 @@ def test_work_that_comes_once_in_a_hundred_calls_is_timed_and_its_line_named():
     assert "test_probes.py:" in metric.cause and "time.sleep(0.03)" in metric.cause
 
 
-@pytest.mark.parametrize(("kept", "verdict"), [([], "slower"), (deque(maxlen=128), "unchanged")])
+@pytest.mark.parametrize(("kept", "verdict"), [([], "slower"), (deque(maxlen=1024), "unchanged")])
 def test_a_leak_is_told_from_a_cache_that_fills_up(kept, verdict):
     metric = of_calls("leak", torch.neg, lambda x: kept.append(-x) or kept[-1])
     assert metric.verdict == verdict
@@ -49,6 +49,12 @@ def test_what_pytest_keeps_of_logs_and_warnings_is_no_leak(recwarn):
 
     warnings.simplefilter("always")
     assert of_calls("leak", torch.neg, talkative).verdict == "unchanged"
+
+
+def test_a_leak_of_small_python_objects_counts():
+    kept = []
+    metric = of_calls("leak", torch.neg, lambda x: kept.append(x[0, :50].tolist()))
+    assert metric.verdict == "slower"
 
 
 def test_a_leak_in_every_twentieth_call_counts():
