@@ -6,6 +6,7 @@ No timer sees such work, and the output is right by the time that anything looks
 import ctypes
 import sys
 import threading
+import time
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -13,6 +14,7 @@ from typing import Any
 import torch
 
 from kernelwatch.checks import WrongCall
+from kernelwatch.checks.guards import POISON
 from kernelwatch.internals.torch import unintercepted
 from kernelwatch.observations import TensorPath
 from kernelwatch.tensors.contents import checksum, same_bits
@@ -21,6 +23,7 @@ from kernelwatch.timing.hardware import cuda_in_use
 
 _GLIMPSE_BYTES, _MOST_TENSORS = 4096, 64
 _PATIENCE_SECONDS = 0.05
+_MOST_WAITS = 20  # for all of a workload's outputs that nothing has written yet
 _CALLS_THAT_LEAVE_THREADS = 3  # in a row, since a library may start a lasting one on first use
 _POOL = "ThreadPoolExecutor"  # how the names begin of threads that stay to wait for more work
 
@@ -29,7 +32,7 @@ class DeferredWork:
     """Watches the untimed calls of one workload. Its methods raise WrongCall."""
 
     def __init__(self) -> None:
-        self._leaving = 0
+        self._leaving = self._waits = 0
         self._glimpses: list[tuple[torch.Tensor, bytes]] = []
 
     def watching(self, call: Callable[..., Any]) -> Callable[..., Any]:
@@ -52,11 +55,17 @@ class DeferredWork:
     def refuse_late_writes(self) -> None:
         """For when the checks have read the latest call's tensors."""
         glimpses, self._glimpses = self._glimpses, []
-        if any(_glimpse(tensor) != seen for tensor, seen in glimpses):
-            raise WrongCall(
-                "Another thread writes its tensors after the call has returned, so that work is "
-                "not timed. Wait for the thread before returning."
-            )
+        # On a busy machine, the thread that is to write one may not have had its turn.
+        is_unwritten = any(set(seen) == {POISON} for _, seen in glimpses)
+        while all(_glimpse(tensor) == seen for tensor, seen in glimpses):
+            if not is_unwritten or threading.active_count() == 1 or self._waits == _MOST_WAITS:
+                return
+            self._waits += 1
+            time.sleep(_PATIENCE_SECONDS)
+        raise WrongCall(
+            "Another thread writes its tensors after the call has returned, so that work is "
+            "not timed. Wait for the thread before returning."
+        )
 
     def _wait_for(self, started: list[threading.Thread]) -> None:
         for thread in started[:1] if self._leaving else ():

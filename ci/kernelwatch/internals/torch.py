@@ -3,6 +3,7 @@
 import os
 import sys
 import warnings
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import cache, partial
@@ -28,6 +29,8 @@ TUNERS = (DYNAMO_COMPILER, _INDUCTOR_COMPILER, INDUCTOR_TUNER, "torch._inductor.
 INDUCTOR_TASKS = "torch._inductor.runtime.compile_tasks"
 SPIN_KERNEL = "spin_kernel"  # the name of what `spin` launches
 _PTXAS = "TRITON_PTXAS_PATH"
+# torch frees a kernel that is removed, although another thread may be about to run it.
+_RECENT_KERNELS: deque[Any] = deque(maxlen=64)
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -195,11 +198,18 @@ def allocating_with(allocate: Callable[[int, Any], Any], device_type: str) -> It
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # of replacing a kernel
             for name in ("empty.memory_format", "empty_strided"):
-                library.impl(name, kernel, device_type.upper())
+                library.impl(name, kernel, key := device_type.upper())
+                if hasattr(torch.library, "get_kernel"):  # from 2.9 on
+                    _RECENT_KERNELS.append(torch.library.get_kernel(f"aten::{name}", key))
         with _inductor_using_dispatcher(device_type):
             yield
     finally:
         library._destroy()
+        allocate = _plain_storage  # so that a kept kernel holds nothing of the caller's
+
+
+def _plain_storage(size: int, device: Any) -> Any:
+    return _torch().UntypedStorage(size, device=device)
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 import torch
@@ -70,13 +71,27 @@ def test_work_left_to_a_new_thread_is_wrong(check):
         check(on_new_thread)
 
 
-def test_work_left_to_a_lasting_pool_is_wrong(check):
+@pytest.mark.parametrize("delay", [0, 0.1])
+def test_work_left_to_a_lasting_pool_is_wrong(check, delay):
     def call(x):
+        pool.submit(time.sleep, delay)
         pool.submit(torch.mul, x, 2, out=(out := torch.empty_like(x)))
         return out
 
     with ThreadPoolExecutor(1) as pool, pytest.raises(WrongCall, match="Another thread writes"):
         check(call)
+
+
+def test_a_thread_that_allocates_as_a_checked_call_returns_comes_to_no_harm():
+    def call(x):
+        futures.append(pool.submit(torch.mul, x, 2, out=(out := torch.empty_like(x))))
+        return out
+
+    futures = []
+    for _ in range(60):
+        with ThreadPoolExecutor(1) as pool, suppress(WrongCall):
+            check_output(Workload(lambda: torch.randn(64, 128), call))
+    assert not any(future.exception() for future in futures)
 
 
 def test_a_thread_that_outlives_every_call_is_wrong(check):
