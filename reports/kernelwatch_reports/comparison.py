@@ -232,8 +232,9 @@ class Inspection(Struct, kw_only=True):
     architectures: list[str]
     kernels: list[InspectedKernel] = []
     astray: list[Astray] = []
-    # Both only once every changed function and each kernel near one had been reached:
-    files_left: int = 0  # not run, for lack of time
+    tests_left: int = 0  # further parameters of test functions, for lack of time
+    files_left: int = 0  # likewise
+    covered: bool = False  # every changed function, and each kernel near one, was reached
     unrelated: int = 0  # cases that went astray alike on both sides, in files that reach no change
     base_versions: dict[str, str] = {}
     head_versions: dict[str, str] = {}

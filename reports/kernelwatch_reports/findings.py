@@ -82,6 +82,7 @@ class Kind(Enum):
         "1 case went astray with no GPU",
         "{count:,} cases went astray with no GPU",
     )
+    TESTS_LEFT = Harm.DOUBT, "", "some tests were not run"
     SAME_CODE = Harm.DOUBT, "", "both sides are the same code"
     UNMEASURED = Harm.DOUBT, "", "1 change was not measured", "{count:,} changes were not measured"
     LOOSENED = Harm.DOUBT, "", "the gate was loosened"
@@ -184,6 +185,8 @@ def _of_inspection(inspection: Inspection) -> Iterator[Finding]:
         yield Finding(kind_of_code(kernel), gated=gated, kernel=kernel)
     cases = {case for each in inspection.astray for case in each.cases}
     yield from [Finding(Kind.ASTRAY)] * (len(cases) or bool(inspection.astray))
+    if inspection.tests_left or (inspection.files_left and not inspection.covered):
+        yield Finding(Kind.TESTS_LEFT)
 
 
 def kind_of_code(kernel: InspectedKernel) -> Kind:

@@ -371,3 +371,34 @@ def test_a_suite_is_run_until_every_kernel_near_the_change_was_seen(tmp_path):
         assert {name for name, _ in by_name(run)} == {"near_kernel", "far_kernel"}
         assert (found["files_left"], found["unrelated"]) == counts
         assert not found["astray"]
+
+
+SLOW_TESTS = """
+import pytest, time, torch
+from sample import ops
+
+@pytest.mark.parametrize("n", range(4))
+def test_slow(n):
+    if n == 0:
+        pytest.skip()
+    ops.fine[(n,)](torch.ones(64).cuda())
+    clock = time.monotonic
+    time.monotonic = lambda: clock() + 1000
+
+def test_later():
+    ops.later[(1,)](torch.ones(64).cuda())
+"""
+
+
+def test_a_slow_file_runs_each_function_once_and_says_what_it_left(tmp_path):
+    def ops(value):
+        kernels = FILL.format("fine", 64, 1) + FILL.format("later", 64, value)
+        return {"sample/ops.py": f"import triton, triton.language as tl\n{kernels}"}
+
+    files = {"sample/__init__.py": "", "tests/test_ops.py": SLOW_TESTS, **ops(1)}
+    project = Project(tmp_path, tests=["tests"]).pull_request(files, ops(2))
+    run = project.report("inspect", "--arch", "sm_90")
+    verdicts = {name: kernel["verdict"] for (name, _), kernel in by_name(run).items()}
+    assert verdicts == {"fine": "same", "later": "changed"}
+    assert run.comparison["inspection"]["tests_left"] == 2
+    assert "some tests were not run" in run.stdout

@@ -1,6 +1,7 @@
 """What a worker saw on a pretended GPU, as the controller gets it."""
 
-from dataclasses import dataclass, field
+from collections.abc import Set
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from kernelwatch.machine_code.cubin import Build
@@ -47,6 +48,10 @@ class Recording:
     sources: dict[str, Lines] = field(default_factory=dict)  # by key: all that it could compile
     files: frozenset[str] | None = None  # the revision's that it used, if that is known
     versions: dict[str, str] = field(default_factory=dict)
+    left: frozenset[str] = frozenset()  # the tests for which there was no time
+
+    def without(self, cases: Set[str]) -> "Recording":
+        return replace(self, outcomes={n: o for n, o in self.outcomes.items() if n not in cases})
 
 
 @dataclass(frozen=True)

@@ -64,6 +64,11 @@ def _inspect(
     seconds: float,
 ) -> Inspector:
     inspector = Inspector(workers, sources, list(dict.fromkeys(architectures)))
-    report.inspection = inspector.inspect(seconds)
+    try:
+        inspector.run(seconds)
+    except KeyboardInterrupt:
+        report.inspection = inspector.concluded()
+        raise
+    report.inspection = inspector.concluded()
     report.inspection.advisory = gate.base.settings.advisory and gate.head.settings.advisory
     return inspector

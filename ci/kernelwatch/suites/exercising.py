@@ -6,9 +6,12 @@ import ast
 import os
 import sys
 import tempfile
+import time
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from itertools import chain, zip_longest
 from pathlib import Path
 from types import FrameType
 from typing import Any
@@ -21,6 +24,7 @@ from kernelwatch.config.loading import matcher
 from kernelwatch.inspecting.evidence import Recording
 from kernelwatch.inspecting.recorder import Recorder
 from kernelwatch.machine_code.architectures import ARCHITECTURES
+from kernelwatch.records.pytest_names import split_node_id
 from kernelwatch.suites.asv.driver import AsvDriver
 from kernelwatch.suites.script.calls import Script
 from kernelwatch.suites.script.driver import ScriptDriver
@@ -43,6 +47,7 @@ class Exerciser:
         self._driver: Driver = kinds.get(request.entry.driver.partition(":")[2], Driver)(*worker)
         gpu = ARCHITECTURES[request.architecture]
         self.recorder = Recorder(gpu, request.revision, request.failing)
+        self._left: set[str] = set()
         turn_off_checks()
         TRACER.spare_libraries()
 
@@ -65,13 +70,14 @@ class Exerciser:
             recorder.sources,
             None if PROGRAM in trace.readers else files,
             {"torch": str(torch.__version__), "triton": triton.__version__},
+            frozenset(self._left),
         )
 
     def _wants(self, name: str) -> bool:
         is_wanted = all(
             matcher(each)(name) for each in (self._request.patterns, self._request.named)
         )
-        return is_wanted and name not in self._request.fatal
+        return is_wanted and name not in self._request.skipped
 
     @contextmanager
     def _case(self, name: str, file: str) -> Iterator[None]:
@@ -102,10 +108,21 @@ class Exerciser:
         _prepare_pytest()
         scratch = tempfile.mkdtemp(dir=self._driver.scope.shared_dir)
         session = Session(root, root / file, scratch, _REWRITE, without=IN_THE_WAY)
+        functions = defaultdict(list)
         for name in filter(self._wants, session.selected):
+            functions[split_node_id(name)[0]].append(name)
+        deadline, tried = time.monotonic() + self._request.seconds, set()
+        # They take turns, since a reference that loops over tokens can take minutes.
+        for name in filter(None, chain(*zip_longest(*functions.values()))):
+            if (function := split_node_id(name)[0]) in tried and time.monotonic() > deadline:
+                self._left.add(name)
+                continue
             os.chdir(root)
             with self._case(name, file), TRACER.call():
                 session.run(name)
+                tried.add(function)  # unless it was skipped
+            if self.recorder.outcomes[name].error:
+                tried.add(function)
         session.close()
 
 

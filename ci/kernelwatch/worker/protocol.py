@@ -286,7 +286,8 @@ class Exercise:
     patterns: tuple[str, ...]  # of -b
     named: tuple[str, ...]  # patterns too, of the tests that were named after their file
     failing: frozenset[str]  # the keys of the builds that are known not to compile or fit
-    fatal: frozenset[str]  # the cases that have killed a worker
+    skipped: frozenset[str]  # cases that have killed a worker, or that another had no time for
+    seconds: float  # after these, only test functions that have not run yet start
 
 
 @dataclass(frozen=True)

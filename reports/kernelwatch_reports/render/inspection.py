@@ -157,9 +157,11 @@ def notes(inspection: Inspection | None) -> list[str]:
     ]
     under = f", under {join_words(versions)}" if versions else ""
     said = [clip(f"Kernels were compared for {_listed(inspection.architectures)}{under}.", 400)]
-    if missing := sum(kernel.uncompiled for kernel in inspection.kernels):
-        said.append(f"The time ran out with {count_of(missing, 'build')} left: raise --budget.")
-    if left := inspection.files_left:
+    counts = {"build": sum(k.uncompiled for k in inspection.kernels), "test": inspection.tests_left}
+    counts["file"] = inspection.files_left * (not inspection.covered)
+    if missing := [count_of(count, noun) for noun, count in counts.items() if count]:
+        said.append(f"The time ran out with {join_words(missing)} left: raise --budget.")
+    if left := inspection.files_left * inspection.covered:
         files = count_of(left, "other file")
         said.append(f"The change was reached, and the time ran out with {files} left.")
     if inspection.unrelated:

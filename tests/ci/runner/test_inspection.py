@@ -10,7 +10,8 @@ from kernelwatch.runner.execute.code_changes import CodeChanges
 from kernelwatch.runner.inspection import native
 from kernelwatch.runner.inspection.conclusion import conclude
 from kernelwatch.runner.inspection.pairs import most_telling_first, pairs_of
-from kernelwatch_reports.comparison import LaunchedKernel
+from kernelwatch_reports import findings
+from kernelwatch_reports.comparison import Comparison, Inspection, LaunchedKernel, Revision
 from kernelwatch_reports.render.inspection import harms_between
 
 
@@ -108,3 +109,14 @@ def test_an_extensions_kernels_are_compared_for_the_architectures_that_it_holds(
     changed, same = native.native_kernels(*sides, CodeChanges())
     assert (changed.architecture, changed.harms) == ("sm_80", ["new atomics (0 → 1)"])
     assert (same.architecture, same.verdict) == ("sm_86", "same")
+
+
+@pytest.mark.parametrize(
+    ("left", "is_amber"),
+    [({"files_left": 9, "covered": True}, False), ({"files_left": 1}, True), ({}, False)],
+)
+def test_files_that_were_left_are_a_doubt_unless_the_change_was_covered(left, is_amber):
+    found = Inspection(architectures=["sm_90"], **left)
+    report = Comparison(schema=1, base=Revision(), head=Revision(), cases=[], inspection=found)
+    kinds = [finding.kind for finding in findings.of(report)]
+    assert (findings.Kind.TESTS_LEFT in kinds) == is_amber

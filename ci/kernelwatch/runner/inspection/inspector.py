@@ -27,6 +27,9 @@ from kernelwatch.tracing.trace import Lines
 from kernelwatch.worker.protocol import Entry
 from kernelwatch_reports.comparison import Astray, Inspection
 
+_LEAST_FOR_TESTS = 40.0  # seconds, for those of one file
+_MOST_OVERTIME = 120.0  # in which further files start, while the change is not covered
+
 _Sides = tuple[Rehearsal, Rehearsal]  # base's and head's
 _Place = tuple[KernelName, str]  # and an architecture
 
@@ -42,13 +45,23 @@ class Inspector:
         self._stakes = Stakes(sources, is_whole=self._is_whole)
         self._affected: set[str] = set()  # the labels of the files on which the change bears
 
-    def inspect(self, seconds: float) -> Inspection:
+    def run(self, seconds: float) -> None:
         """One pair of each kernel is compiled for each architecture, however long that takes."""
+        self._seconds = max(seconds, _LEAST_FOR_TESTS)
         entries = self._stakes.likeliest_first(self._sources.head.entries())
-        deadline, files_left = time.monotonic() + seconds, 0
+        deadline = time.monotonic() + seconds
         for done, entry in enumerate(entries):
-            files_left += not self._inspect_file(entry, deadline, len(entries) - done)
+            self._inspect_file(entry, deadline, len(entries) - done)
+
+    def concluded(self) -> Inspection:
+        files_left = len(self._sources.head.entries()) - len(
+            {s[1].entry.label for s in self._sides}
+        )
         unrelated = self._set_aside_unrelated() if self._stakes.is_met else 0
+        cut = [head for _, head in self._sides if head.left]
+        if self._stakes.is_met:
+            files_left += len({head.entry.label for head in cut} - self._affected)
+            cut = [head for head in cut if head.entry.label in self._affected]
         for old, new in self._sides:
             for name, pairs in pairs_of(old.recording, new.recording).items():
                 self._pairs[name, new.architecture] += pairs
@@ -68,6 +81,8 @@ class Inspector:
             architectures=self._architectures,
             kernels=kernels,
             astray=self._astray({kernel.architecture for kernel in kernels}),
+            tests_left=len({test for head in cut for test in head.left}),
+            covered=self._stakes.is_met,
             files_left=files_left,
             unrelated=unrelated,
             base_versions={k: v for s in self._sides for k, v in s[0].recording.versions.items()},
@@ -99,24 +114,24 @@ class Inspector:
         for sides in (each for each in self._sides if each[1].entry.label not in self._affected):
             cases |= (astray := {n for n, o in sides[1].recording.outcomes.items() if o.why_astray})
             for side in sides:
-                kept = {n: o for n, o in side.recording.outcomes.items() if n not in astray}
-                side.recording = replace(side.recording, outcomes=kept)
+                side.recording = side.recording.without(astray)
         return len(cases)
 
-    def _inspect_file(self, entry: Entry, deadline: float, waiting: int) -> bool:
-        """False if it was left out. `waiting` counts it and the later files."""
+    def _inspect_file(self, entry: Entry, deadline: float, waiting: int) -> None:
+        """`waiting` counts it and the later files."""
         base, head = self._sources.base, self._sources.head
         with ExitStack() as stack:
 
             def rehearsal(source: Source, architecture: str, entry: Entry = entry) -> Rehearsal:
                 return stack.enter_context(
-                    closing(Rehearsal(self._workers, source, architecture, entry))
+                    closing(Rehearsal(self._workers, source, architecture, entry, self._seconds))
                 )
 
             files = [(rehearsal(base, each), rehearsal(head, each)) for each in self._architectures]
             is_kept = all(each.recall() for sides in files for each in sides)
-            if not is_kept and self._stakes.is_met and time.monotonic() > deadline:
-                return False
+            overtime = 0 if self._stakes.is_met else _MOST_OVERTIME
+            if not is_kept and time.monotonic() > deadline + overtime:
+                return
             if not (self._has_learnt or is_kept):
                 self._has_learnt = True
                 with self._workers.learning_libraries([base, head]):
@@ -125,13 +140,13 @@ class Inspector:
                     )
             # What head records may serve base too.
             self._record([sides[1] for sides in files] + self._beside(files))
-            self._record([sides[0] for sides in files])
+            self._record_base(files)
             own = next((e for e in self._sources.base_own.entries() if e.name == entry.name), None)
             if own and any(self._needs_own_cases(sides[0]) for sides in files):
                 files = [
                     (rehearsal(self._sources.base_own, h.architecture, own), h) for _, h in files
                 ]
-                self._record([sides[0] for sides in files])
+                self._record_base(files)
             for old, new in files:
                 if self._stakes.note(entry, old.recording, new.recording):
                     self._affected.add(entry.label)
@@ -144,7 +159,6 @@ class Inspector:
             record([each for each in failing if not each.recall()])
             self._compile(files, deadline)
         self._sides += files
-        return True
 
     def _beside(self, files: Sequence[_Sides]) -> list[Rehearsal]:
         """Base's, for cores that would be idle."""
@@ -162,6 +176,15 @@ class Inspector:
 
     def _record(self, rehearsals: Sequence[Rehearsal]) -> None:
         record([each for each in rehearsals if not (each.recording.outcomes or each.recall())])
+
+    def _record_base(self, files: Sequence[_Sides]) -> None:
+        """The sides are compared on the tests that both had time for."""
+        for old, new in files:
+            old.leave(new.left)
+        self._record([old for old, _ in files])
+        for old, new in files:
+            old.leave(new.left)
+            new.leave(old.left)
 
     def _learn_failures(self, rehearsal: Rehearsal) -> bool:
         keys = (rehearsal.recording.sources.keys() & self._builds.keys()) - self._builds.fatal

@@ -7,6 +7,7 @@ used, so a change elsewhere starts no worker.
 from __future__ import annotations
 
 import hashlib
+import math
 import pickle
 import re
 import zlib
@@ -40,6 +41,8 @@ class Rehearsal:
     source: Source
     architecture: str
     entry: Entry
+    seconds: float
+    left: frozenset[str] = frozenset()  # the tests for which either side had no time
     failing: frozenset[str] = frozenset()
     recording: Recording = field(default_factory=lambda: Recording({}))
     worker: Worker | None = None  # which can compile the recording's builds
@@ -48,14 +51,16 @@ class Rehearsal:
     def recall(self) -> bool:
         for files in self._lists.read() or ():
             if (recording := _read(self._memo(files))) is not None:
-                self.recording = recording
+                self.recording = recording.without(self.left)
                 return True
         return False
 
     def remember(self) -> None:
         """A failure may have been the machine's, such as a download's."""
         outcomes, used = self.recording.outcomes.values(), self.recording.files
-        if used is not None and not any(o.error and not o.failed_kernel for o in outcomes):
+        if used is None or self.left:
+            return
+        if not any(o.error and not o.failed_kernel for o in outcomes):
             others = [files for files in self._lists.read() or () if files != sorted(used)]
             self._lists.write([sorted(used), *others][:_LISTS_KEPT])
             _write(self._memo(sorted(used)), self.recording)
@@ -64,7 +69,14 @@ class Rehearsal:
         self.close()
         self.worker = self.workers.start_pretending(self.source, self.architecture)
         facts = self.entry, self.architecture, self.source.content_id, *self._wanted
-        return self.worker, Exercise(*facts, self.failing, frozenset(self.fatal))
+        return self.worker, Exercise(
+            *facts, self.failing, self.left.union(self.fatal), self.seconds
+        )
+
+    def leave(self, tests: frozenset[str]) -> None:
+        """Whatever it runs from now on, it runs the same tests, however long they take."""
+        self.left, self.seconds = self.left | tests, math.inf
+        self.recording = self.recording.without(self.left)
 
     def close(self) -> None:
         if self.worker:
@@ -133,6 +145,8 @@ def record(rehearsals: Sequence[Rehearsal]) -> None:
             reply = Recording({})
         lost = {name: Outcome([], f.message, f.details) for name, f in each.fatal.items()}
         each.recording = replace(reply, outcomes=reply.outcomes | lost)
+        if each not in again:
+            each.leave(reply.left)
         each.remember()
     if again:
         record(again)
