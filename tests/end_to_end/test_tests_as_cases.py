@@ -92,6 +92,8 @@ def test_a_slower_backward_pass_blocks_at_both_sizes_and_later_runs_leave_other_
     assert again.comparison["tests"]["unaffected"] == 1
     assert again.cases.keys() == run.cases.keys()
     assert not (tmp_path / "shift.log").exists()
+    asked = project.continuous("--tests", "tests", "--quick", "-b", "shift.*, 3\\)")
+    assert list(asked.cases) == ["tests/test_shift.py::test_shift(shift, 3)"], asked.stderr
 
 
 TROUBLED = """
@@ -139,6 +141,8 @@ def test_no_test_runs_for_a_change_of_the_docs_and_an_untested_change_is_named(t
     run = project.continuous("--tests", "tests")
     assert (run.status, run.cases) == (0, {}), run.stderr
     assert not (tmp_path / "shift.log").exists()
+    project.commit({"tests/test_new.py": "def test_new(): pass"})
+    assert project.continuous("--tests", "tests").comparison["tests"]["ran"] == 1
     project.commit({"toy/new.py": "import torch\ndef double(x):\n    return torch.add(x, x)\n"})
     run = project.continuous("--tests", "tests/test_shift.py")
     assert [each["name"] for each in run.comparison["unmeasured"]] == ["double"]

@@ -186,10 +186,10 @@ class _Comparer:
         self._first.run(self._executor, self._run.budget)
         if self._plans and (self._sources.changed or self._gate.changes_set_up):
             self._follow_edits()
-        if self._reserve:
-            self._measure_reserve()
         if self._searches and self._plans and not self._run.budget.is_spent:
             self._search_sizes()
+        if self._reserve:  # last, or these could spend the budget that the search needs
+            self._measure_reserve()
         for plan in self._plans:
             base = self._state(plan)[0].base
             refuse_outside_code(base and base.outcome)

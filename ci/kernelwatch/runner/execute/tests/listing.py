@@ -43,7 +43,7 @@ def survey_tests(workers: Workers, sources: Sequence[Source]) -> Survey | None:
         raise suite.why_empty()
     with closing(Crew(workers, _lanes(run), Tracing(variants=(), processes=1))) as crew:
         survey = Survey(run, crew, sides, changes)
-        if survey.has_pieces or not changes or survey.order.named or survey.edited:
+        if survey.has_pieces or not changes or run.options.patterns or survey.edited:
             survey.run()
     return survey
 
@@ -102,14 +102,15 @@ def _side_of(source: Source) -> Side | None:
 def _chosen(
     candidates: Sequence[Candidate], patterns: Sequence[str], *, has_changes: bool
 ) -> list[Candidate]:
-    """A test that -b spells out is measured whatever it reaches."""
+    """What -b asks for is measured even if it reaches no change."""
     tests = wanted_by(patterns, [each.head.case.node_id for each in candidates])
     if named := [each for each in candidates if each.head.case.node_id in tests]:
         return named
     is_wanted = matcher(patterns)
-    # A pattern may also match a size that a call has yet to grow to.
-    wanted = [each for each in candidates if is_wanted(each.label)] or candidates
-    return covering(wanted) if has_changes else one_of_each(wanted)
+    wanted = [each for each in candidates if is_wanted(each.label)]
+    if not has_changes or (patterns and wanted and not any(each.pieces for each in wanted)):
+        return one_of_each(wanted or candidates)
+    return covering(wanted or candidates)  # it may match a size that a call has yet to grow to
 
 
 def _add(listed: CaseList, *cases: CaseRef) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from pathlib import PurePosixPath
+from pathlib import Path
 
 from kernelwatch.caches import Memo
 from kernelwatch.reach.changes import Changes, words_in
@@ -59,7 +59,7 @@ class Survey:
         self._started: float | None = None
         self._varied = 0
         self.has_pieces = any(each.pieces for each in changes)
-        words = words_in(" ".join(PurePosixPath(file).stem for file in self.edited))
+        words = words_in(" ".join([*run.options.patterns, *(Path(f).stem for f in self.edited)]))
         self.order = Order(words.union(*(each.words for each in changes)), self._may_reach)
         files = list(self._head.entries)
         if changes and not (self.has_pieces or run.options.patterns) and self.edited <= {*files}:
@@ -173,7 +173,8 @@ class Survey:
             return None
         if any(map(known.reaches, holding)):
             return True
-        return False if all(each.lies_in_functions for each in self.changes) else None
+        is_sure = all(each.lies_in_functions for each in self.changes)
+        return False if is_sure and not self._run.options.patterns else None
 
     def _memo(self, file: str) -> Memo[KnownFile]:
         run = self._run
