@@ -1,6 +1,7 @@
 """An executor that starts no process, and plans to give it."""
 
 import random
+from functools import cache
 from types import SimpleNamespace
 
 from kernelwatch.config import Settings
@@ -45,10 +46,14 @@ class FakeExecutor:
         return Samples(step, results, is_peer=step.is_peer)
 
 
+@cache
+def _source(side):
+    return SimpleNamespace(name=side, variables={})
+
+
 def variant_of(side, name="b", **info):
     benchmark = BenchmarkInfo(name=name, entry=Entry("", "b", "b"), version="", **info)
-    source = SimpleNamespace(name=side, variables={})
-    return Variant(source, CaseRef(benchmark, {}, None), is_base=side == "base")
+    return Variant(_source(side), CaseRef(benchmark, {}, None), is_base=side == "base")
 
 
 def plan_of(name="b", params=None, sides=("head", "base"), info=None, **fields):

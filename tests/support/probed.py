@@ -7,6 +7,7 @@ from kernelwatch.measuring.calls import at_size
 from kernelwatch.measuring.probing import probe
 from kernelwatch.metrics import PROBED
 from kernelwatch.metrics.subject import Subject
+from kernelwatch.runner import loop
 from kernelwatch.runner.decide.conclusion import conclude
 from kernelwatch.runner.decide.probes import Reach
 from kernelwatch.runner.steps import Probe, Probed, ProbeResults
@@ -44,7 +45,7 @@ class ProbingExecutor(FakeExecutor):
 def probed_cases(executor, count=1, reach=EVERYTHING, **keywords):
     plans = [plan_of(f"b{number}", info={"is_kernel": True}) for number in range(count)]
     measuring = measure(plans, executor, **keywords)
-    measuring.probe(executor, plans, reach)
+    loop.probe(executor, dict.fromkeys(plans, measuring), reach)
     return [conclude(state, measuring.policy) for state in measuring.states.values()]
 
 

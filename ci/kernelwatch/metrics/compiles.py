@@ -70,24 +70,24 @@ def _counted(
     """The events at each size. A guard on a counter fails at the call's own size too."""
     from kernelwatch.checks.trials import unless_refused
 
-    counts, causes = dict[int, int](), Counter[Cause]()
+    counts, causes = dict[tuple[int, int], int](), Counter[Cause]()
     deadline = time.perf_counter() + subject.enough_seconds
-    for run in subject.new_sizes():
+    # The next axis is for a call that refuses all the sizes along one.
+    for run in (run for runs in subject.new_sizes() if not counts for run in runs):
         found: list[int] = []
         for size in (size for size in run if time.perf_counter() < deadline):
             # Each further size would cost the same compiles again, which a screen can do without.
             if not subject.is_proof and len(found) > 2 and found[-1] == found[-2] > 0:
-                counts[size[1]] = found[-1]
-                yield Figure(dict(counts), dict(causes))
-                continue
-            events.clear()
-            with unless_refused():
-                subject.call_at(size, around)
-                # A run's first may rightly need another build, for a larger block or an odd length.
-                counted = events if found else []
-                found.append(counts.setdefault(size[1], len(counted)))
-                causes.update(cause for event in counted for cause in event)
-                yield Figure(dict(counts), dict(causes))
+                counts[size] = found[-1]
+            else:
+                events.clear()
+                with unless_refused():
+                    subject.call_at(size, around)
+                    # A run's first may need another build, for a larger block or an odd length.
+                    counted = events if found else []
+                    found.append(counts.setdefault(size, len(counted)))
+                    causes.update(cause for event in counted for cause in event)
+            yield Figure(dict(counts), dict(causes))
 
 
 def _guard(reason: str) -> list[Cause]:

@@ -6,6 +6,7 @@ import sys
 import time
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import nullcontext
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
@@ -40,10 +41,13 @@ def _eager_time(subject: Subject) -> Iterator[Figure]:
     subject.call()
     with subject.alone():
         # The host's clock cannot end a loop in time, since it may queue minutes of the GPU's work.
-        most = min(_CALLS, _LONGEST_LOOP / min(_loop(subject, 1), _loop(subject, 1)))
+        longest = _ENOUGH_SECONDS if subject.is_brief else _LONGEST_LOOP
+        most = min(_CALLS, longest / min(_loop(subject, 1), _loop(subject, 1)))
         started, loops = time.perf_counter(), [_loop(subject, most)]
         while len(loops) < _MOST_LOOPS and time.perf_counter() - started < _ENOUGH_SECONDS:
             loops.append(_loop(subject, most))
+    # Every case of a screen does this, so there it keeps no other worker waiting.
+    with subject.alone() if subject.is_proof and subject.explains else nullcontext():
         causes = _time_by_line(subject) if subject.explains else {}
     # A disturbance only adds. Rarer work is in one of any two loops, but a disturbance is not.
     quickest = sorted(loops)[: -(-len(loops) // 2)]

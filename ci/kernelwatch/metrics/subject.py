@@ -7,7 +7,7 @@ import math
 import sys
 import textwrap
 import traceback
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
@@ -34,6 +34,7 @@ class Subject:
     from_scratch: Callable[[], AbstractContextManager[list[float]]] = lambda: nullcontext([])
     explains: bool = True  # False spares a probe the search for causes
     is_proof: bool = True  # a screen only chooses what is tested, so it may cut its work short
+    is_brief: bool = False  # whether another case shows what this one's code does only seldom
 
     @property
     def enough_seconds(self) -> float:
@@ -63,17 +64,18 @@ class Subject:
                 return f"{name} {text}", f"`{name}:{number}` (`{text}`)"
         return None
 
-    def new_sizes(self) -> list[list[tuple[int, int]]]:
-        """Two runs of them. Odd sizes go last, since a kernel without masks may fault on them."""
+    def new_sizes(self) -> Iterator[list[list[tuple[int, int]]]]:
+        """Two runs along each axis that may count rows, the longest first.
+
+        Odd sizes go last, since a kernel without masks may fault on them.
+        """
         from kernelwatch.tensors.resizing import row_axes
 
-        if not (axes := row_axes(self.inputs)):
-            return []
-        (axis, rows), size = max(axes, key=lambda found: found[0][1])
-        near = far = max(1 << (rows - 1).bit_length(), 8)
-        while far < _FAR and 2 * far * size <= _MOST_BYTES * rows:
-            far *= 2
-        return [[(axis, far + far // 8 * n) for n in _RUN], [(axis, near + n) for n in _RUN]]
+        for (axis, rows), size in sorted(row_axes(self.inputs), key=lambda found: -found[0][1]):
+            near = far = max(1 << (rows - 1).bit_length(), 8)
+            while far < _FAR and 2 * far * size <= _MOST_BYTES * rows:
+                far *= 2
+            yield [[(axis, far + far // 8 * n) for n in _RUN], [(axis, near + n) for n in _RUN]]
 
     def call_at(self, size: tuple[int, int], around: Callable[[Workload], Workload]) -> None:
         from kernelwatch.tensors.contents import swapped
@@ -85,6 +87,7 @@ class Subject:
             around(workload).run(workload.first_inputs())
             return
         old, new = (named_tensors({"": x}) for x in (self.inputs, remade(self.inputs, size)))
-        if not any(tensor.grad_fn for tensor in old.values()):  # a backward pass has its sizes
-            with swapped([(tensor, new[name]) for name, tensor in old.items()]):
-                around(self.workload).run(self.inputs)
+        if any(tensor.grad_fn for tensor in old.values()):
+            raise ValueError("A backward pass has the sizes of its forward pass.")
+        with swapped([(tensor, new[name]) for name, tensor in old.items()]):
+            around(self.workload).run(self.inputs)

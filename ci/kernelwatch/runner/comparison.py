@@ -29,7 +29,7 @@ from kernelwatch.runner.decide.state import CaseState, state_of
 from kernelwatch.runner.execute.executor import ProcessExecutor, open_executor
 from kernelwatch.runner.faults import refuse_outside_code
 from kernelwatch.runner.inspecting import inspect_alone, inspect_others
-from kernelwatch.runner.loop import Measuring
+from kernelwatch.runner.loop import Measuring, probe
 from kernelwatch.runner.options import RunOptions
 from kernelwatch.runner.plan.late_checks import LateCheck, late_checks
 from kernelwatch.runner.plan.loosening import loosened_selection
@@ -202,9 +202,9 @@ class _Comparer:
 
     def _probe(self, plans: list[CasePlan]) -> None:
         reach = reach_between(self._run, self._gate, self._sources)
-        for measuring in reversed(self._rounds):
-            measuring.probe(self._executor, [p for p in plans if p in measuring.states], reach)
-            plans = [plan for plan in plans if plan not in measuring.states]
+        rounds = {plan: each for plan in plans for each in self._rounds if plan in each.states}
+        spare = len(self._unreached.plans) * self._whole_policy.whole.probes_bound
+        probe(self._executor, rounds, reach, spare)
 
     def _follow_edits(self) -> None:
         first = list(self._first.states.values())

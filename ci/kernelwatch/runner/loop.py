@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import random
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
 from kernelwatch.runner.cases import CasePlan
 from kernelwatch.runner.context import Budget
@@ -37,34 +38,45 @@ class Measuring:
                 return
             due = _due(steps, budget)
             first = max(due.values(), key=lambda step: len(step.variants))
-            executor.run(due, first.title(count_of(len(due), "case")), self._deliver)
+            executor.run(due, first.title(count_of(len(due), "case")), self.deliver)
             # The sizes of the waves are fixed before the first one, as the bound needs.
             has_sampled |= first.stage()[0] > 0
             if not has_sampled:
                 self.policy = sharing_bound(self.policy, list(self.states.values()))
             stale = list(due if has_sampled else steps)
 
-    def probe(self, executor: Executor, plans: Sequence[CasePlan], reach: probes.Reach) -> None:
-        """Takes the costly metrics of those among these finished cases that reach a change."""
-
-        def take(steps: Mapping[CasePlan, Probe | None]) -> None:
-            if due := {plan: step for plan, step in steps.items() if step}:
-                title = next(iter(due.values())).title(count_of(len(due), "case"))
-                executor.run(due, title, self._deliver)
-                self.policy = probes.with_settled(self.policy, self.states, code)
-
-        code = probes.changed_code({plan: self.states[plan] for plan in plans}, reach)
-        take(probes.first_probes(self.states, self.policy, code, reach))
-        take({plan: probes.second_screen(self.states[plan], self.policy) for plan in code})
-        if count := sum(len(probes.suspects(self.states[plan], self.policy)) for plan in code):
-            # Both tests' parts of the bound are fixed before either has its figures.
-            bound = self.policy.whole.probes_bound(len(plans))
-            last = Plan.for_probes(bound, count, is_last=True)
-            take(probes.first_proofs(self.states, self.policy, code, bound))
-            take({plan: probes.last_proof(self.states[plan], self.policy, last) for plan in code})
-
-    def _deliver(self, plan: CasePlan, found: Found) -> None:
+    def deliver(self, plan: CasePlan, found: Found) -> None:
         self.states[plan] = state_of(plan, (*self.states[plan].evidence, found))
+
+
+def probe(
+    executor: Executor, rounds: Mapping[CasePlan, Measuring], reach: probes.Reach, spare: float = 0
+) -> None:
+    """Takes the costly metrics of those among these finished cases that reach a change.
+
+    `spare` is the probes' part of the bound for cases that did not run.
+    """
+
+    def cases() -> probes.Cases:
+        return {plan: (each.states[plan], each.policy) for plan, each in rounds.items()}
+
+    def take(steps: Iterable[tuple[CasePlan, Probe]]) -> None:
+        if due := dict(steps):
+            title = next(iter(due.values())).title(count_of(len(due), "case"))
+            executor.run(due, title, lambda plan, found: rounds[plan].deliver(plan, found))
+            settled = probes.settled(cases(), code)
+            for each in set(rounds.values()):
+                each.policy = replace(each.policy, settled=settled)
+
+    code = probes.changed_code(cases(), reach)
+    take(probes.first_screens(cases(), code, reach))
+    take(probes.second_screens(cases()))
+    if suspects := probes.suspects(cases()):
+        # Both tests' parts of the bound are fixed before either has its figures.
+        bound = spare + sum(each.policy.whole.probes_bound for each in rounds.values())
+        last = Plan.for_probes(bound, len(suspects), is_last=True)
+        take(probes.first_proofs(cases(), code, bound))
+        take(probes.proofs(cases(), probes.suspects(cases()), last))
 
 
 def _due(steps: Mapping[CasePlan, Step], budget: Budget) -> dict[CasePlan, Step]:

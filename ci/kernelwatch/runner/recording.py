@@ -15,7 +15,7 @@ from kernelwatch.runner.context import Run, open_run
 from kernelwatch.runner.decide.conclusion import final_state, result_of
 from kernelwatch.runner.decide.policy import Policy
 from kernelwatch.runner.execute.executor import open_executor
-from kernelwatch.runner.loop import Measuring
+from kernelwatch.runner.loop import Measuring, probe
 from kernelwatch.runner.options import RunOptions
 from kernelwatch.runner.plan.peers import add_speedups
 from kernelwatch.runner.plan.selection import selected
@@ -83,7 +83,8 @@ def measure_revision(
         measuring.run(executor, run.budget)
         if commit and is_probed:
             changed = _changed_since(config, options.earlier_commits[commit], commit)
-            measuring.probe(executor, list(measuring.states), reach_of_files(source, changed))
+            rounds = dict.fromkeys(measuring.states, measuring)
+            probe(executor, rounds, reach_of_files(source, changed))
         run.device.note_state(busy=False)
         states = list(map(final_state, measuring.states.values()))
         results = [result_of(state, state.sides[0]) for state in states]

@@ -183,6 +183,7 @@ class Probe(Step):
 
     kinds: tuple[ProbedMetric, ...]
     processes: int = 1  # for each variant
+    is_brief: bool = False  # a quicker case with the same code stands for it in the long loop
     proof: Plan | None = None  # with one, its figures enter the rank test, and choose nothing
 
     def title(self, cases: str) -> str:

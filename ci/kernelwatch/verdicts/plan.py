@@ -50,9 +50,10 @@ class Plan:
                 return Plan((size, *_LATER_WAVES), self.significance)
         return self
 
-    def probes_bound(self, cases: int) -> float:
-        """The part of the bound that so many cases have for their probes."""
-        return cases * self.significance * _LOOKS * PROBES_WEIGHT
+    @property
+    def probes_bound(self) -> float:
+        """The part of the bound that each case has for its probes."""
+        return self.significance * _LOOKS * PROBES_WEIGHT
 
     @classmethod
     def for_probes(cls, bound: float, suspects: int, *, is_last: bool) -> Plan:

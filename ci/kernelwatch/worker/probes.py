@@ -43,6 +43,7 @@ def take_probes(
         partial(from_scratch, scope.shared_dir, scope.tuning.left_alone, request.is_proof),
         request.explains,
         request.is_proof,
+        request.is_brief,
     )
     for kind in (kind for kind in PROBED if kind.name in request.names):
         report(kind.name, None)

@@ -251,6 +251,7 @@ class TakeProbes:
     names: tuple[str, ...]
     explains: bool
     is_proof: bool
+    is_brief: bool
 
 
 @dataclass(frozen=True)

@@ -79,8 +79,19 @@ def test_a_loop_queues_no_more_than_the_gpu_can_do_in_its_time(monkeypatch):
 @pytest.mark.parametrize("count", [1, 4, 12, 16, 30, 3000])
 def test_no_run_of_new_sizes_crosses_a_power_of_two(count):
     figure = figure_of("compiles", Workload(lambda: torch.randn(count, 2), torch.neg))["compiles"]
-    sizes = list(figure.parts)
+    sizes = [length for _, length in figure.parts]
     assert [len({(n - 1).bit_length() for n in run}) for run in (sizes[:7], sizes[7:])] == [1, 1]
+
+
+def test_a_square_factor_of_a_product_gets_new_sizes_too():
+    workload = Workload(lambda: (torch.randn(8, 8), torch.randn(8, 4)), torch.mm)
+    assert len(figure_of("compiles", workload)["compiles"].parts) == 14
+
+
+def test_a_backward_pass_that_cannot_be_resized_is_not_said_to_compile_nothing():
+    y = torch.randn(8, 4, requires_grad=True).sin()
+    workload = Workload(lambda: y, lambda _: y.sum().backward(retain_graph=True), fixed_inputs=True)
+    assert compared("compiles", workload, workload) is None
 
 
 def repeatability(make_base, make_head):

@@ -81,6 +81,7 @@ def test_one_case_stands_for_those_with_its_lines_in_the_costliest_probes():
     probed_cases(executor, 5, SAME_CODE)
     sessions = [{kind.session for kind in step.kinds} for step in probes_in(executor)]
     assert sum(step.is_urgent for step in probes_in(executor)) == 1  # whatever the budget
+    assert sum(step.is_brief for step in probes_in(executor)) == 4
     assert [sum(session in each for each in sessions) for session in Session] == [1, 0, 5]
 
 

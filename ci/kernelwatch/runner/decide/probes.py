@@ -9,7 +9,7 @@ are enough for its other cases.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from math import inf
 from typing import Any
 
@@ -31,7 +31,7 @@ _FURTHER_SCREENS = 2  # processes a side, for a time on the host that one proces
 _PLAIN = 1.25  # a slowdown that no further run would undo
 _SCREENED_SHARE = 0.75  # of a time's threshold, so that noise hides no change that is just past it
 
-_States = Mapping[CasePlan, CaseState]
+Cases = Mapping[CasePlan, tuple[CaseState, Policy]]
 _Code = Mapping[CasePlan, frozenset[object]]  # what each case runs of the changed code
 
 
@@ -51,86 +51,85 @@ class ProbeVerdict:
     cause: str | None
 
 
-def changed_code(states: _States, reach: Reach) -> _Code:
+_Suspect = tuple[CasePlan, ProbeVerdict]
+
+
+def changed_code(cases: Cases, reach: Reach) -> _Code:
     """Of those that can be probed and reach any, from the quickest to the longest."""
     code, seconds = {}, {}
-    for plan, state in states.items():
+    for plan, (state, _) in cases.items():
         final = settled_by_fingerprints(state) or state
         traces = [trace for side in state.sides for trace in state.traces(side)]
         if has_workload(final) and (lines := reach.reached_by(traces)) is not None:
-            code[plan], seconds[plan] = frozenset(lines), typical(final.sides[0].medians())
+            # Head's copy of a benchmark must not stand for base's.
+            copies = tuple(id(variant.source) for variant in plan.variants)
+            code[plan] = frozenset[object]((copies, line) for line in lines)
+            seconds[plan] = typical(final.sides[0].medians())
     return {plan: code[plan] for plan in sorted(code, key=seconds.__getitem__)}
 
 
-def first_probes(
-    states: _States, policy: Policy, code: _Code, reach: Reach
-) -> dict[CasePlan, Probe | None]:
-    blocked, asked = _blocked(states, policy, code), policy.options.metrics
+def first_screens(cases: Cases, code: _Code, reach: Reach) -> Iterator[tuple[CasePlan, Probe]]:
+    blocked = _blocked(cases, code)
     left = [plan for plan in code if plan not in blocked]
     cold = _covering(left, code)
     compiled = _covering(left[::-1], code) if left and reach.uses_compile() else set()
     chosen = {Session.WARM: code.keys(), Session.COLD: cold, Session.COMPILED: compiled}
-
-    def is_due(kind: ProbedMetric, plan: CasePlan) -> bool:
-        return plan in chosen[kind.session] if asked is None else kind.name in asked
-
-    return {
-        plan: _probe(
-            states[plan],
-            [kind for kind in PROBED if is_due(kind, plan)],
-            # Or a run that its waves had made late would never block on a metric.
-            is_urgent=plan in cold or plan in compiled or asked is not None,
+    for plan in filter(code.__contains__, cases):
+        state, policy = cases[plan]
+        if (asked := policy.options.metrics) is not None:
+            yield from _probe(state, [kind for kind in PROBED if kind.name in asked])
+            continue
+        kinds = [kind for kind in PROBED if plan in chosen[kind.session]]
+        # Some are urgent, or a run that its waves had made late would never block on a metric.
+        is_urgent, is_brief = (
+            plan in cold or plan in compiled,
+            bool(code[plan]) and plan not in cold,
         )
-        for plan in states
-        if plan in code
-    }
+        yield from _probe(state, kinds, is_urgent=is_urgent, is_brief=is_brief)
 
 
-def second_screen(state: CaseState, policy: Policy) -> Probe | None:
-    rises = [v.kind for v in probe_verdicts(state, policy) if v.metric.loss and not v.metric.minor]
-    kinds = [kind for kind in rises if kind.session is Session.WARM and _is_time(kind)]
-    return _probe(state, kinds, _FURTHER_SCREENS) if _slowdown(state, policy) < _PLAIN else None
+def second_screens(cases: Cases) -> Iterator[tuple[CasePlan, Probe]]:
+    for state, policy in cases.values():
+        found = probe_verdicts(state, policy)
+        rises = (each.kind for each in found if each.metric.loss and not each.metric.minor)
+        kinds = [kind for kind in rises if kind.session is Session.WARM and _is_time(kind)]
+        if kinds and _slowdown(state, policy) < _PLAIN:
+            yield from _probe(state, kinds, processes=_FURTHER_SCREENS)
 
 
-def first_proofs(
-    states: _States, policy: Policy, code: _Code, bound: float
-) -> dict[CasePlan, Probe | None]:
+def first_proofs(cases: Cases, code: _Code, bound: float) -> Iterator[tuple[CasePlan, Probe]]:
     """Of the suspects that run the same code, only the one that has risen most is tested."""
-    found = [(plan, each) for plan in code for each in suspects(states[plan], policy)]
-    found.sort(key=lambda pair: pair[1].metric.ratio or inf)
-    tested = {(code[plan] or plan, each.kind): plan for plan, each in found}
-    proof = Plan.for_probes(bound, len(tested), is_last=False)
-    return {
-        plan: _proof(states[plan], [kind for (_, kind), p in tested.items() if p is plan], proof)
-        for plan in code
-    }
+    found = sorted(suspects(cases), key=lambda pair: pair[1].metric.ratio or inf)
+    tested = {(code[plan] or plan, each.kind): (plan, each) for plan, each in found}
+    return proofs(cases, list(tested.values()), Plan.for_probes(bound, len(tested), is_last=False))
 
 
-def last_proof(state: CaseState, policy: Policy, proof: Plan) -> Probe | None:
-    return _proof(state, [each.kind for each in suspects(state, policy)], proof)
+def proofs(
+    cases: Cases, tested: Sequence[_Suspect], proof: Plan
+) -> Iterator[tuple[CasePlan, Probe]]:
+    for plan, (state, _) in cases.items():
+        kinds = [each.kind for other, each in tested if other is plan]
+        yield from _probe(state, kinds, processes=proof.waves[0], proof=proof)
 
 
-def with_settled(policy: Policy, states: _States, code: _Code) -> Policy:
-    if policy.options.metrics is not None:  # a search for a commit needs each case's own answer
-        return policy
-    tested = [
-        plan for plan in code if code[plan] and any(p.step.proof for p in states[plan].probes)
-    ]
+def settled(cases: Cases, code: _Code) -> dict[tuple[CasePlan, str], bool]:
+    """See `Policy.settled`."""
+    # A search for a commit needs each case's own answer.
+    if any(policy.options.metrics is not None for _, policy in cases.values()):
+        return {}
+    tested = [p for p in code if code[p] and any(found.step.proof for found in cases[p][0].probes)]
     outcomes = {
         (code[plan], each.kind.name): not each.is_excused
         for plan in tested
-        for each in probe_verdicts(states[plan], policy)
+        for each in probe_verdicts(*cases[plan])
         if each.is_excused or (each.metric.verdict == "slower" and each.metric.blocking)
     }
-    settled = {(p, name): x for (ran, name), x in outcomes.items() for p in code if code[p] == ran}
-    blocked = {
-        (plan, kind.name): True for plan in _blocked(states, policy, code) for kind in PROBED
-    }
-    return replace(policy, settled=settled | blocked)
+    shared = {(p, name): x for (ran, name), x in outcomes.items() for p in code if code[p] == ran}
+    return shared | {(plan, kind.name): True for plan in _blocked(cases, code) for kind in PROBED}
 
 
-def suspects(state: CaseState, policy: Policy) -> list[ProbeVerdict]:
-    return [found for found in probe_verdicts(state, policy) if found.is_open]
+def suspects(cases: Cases) -> list[_Suspect]:
+    return [(plan, each) for plan in cases for each in probe_verdicts(*cases[plan]) if each.is_open]
 
 
 def probe_verdicts(state: CaseState, policy: Policy) -> Iterator[ProbeVerdict]:
@@ -169,10 +168,10 @@ def probe_notes(state: CaseState) -> dict[str, bool]:
     return notes
 
 
-def _blocked(states: _States, policy: Policy, code: _Code) -> set[CasePlan]:
+def _blocked(cases: Cases, code: _Code) -> set[CasePlan]:
     """Those whose code is plainly slower. It blocks anyway, and its author should hear soon."""
-    gated = (plan for plan in code if not states[plan].rules.advisory)
-    slow = [plan for plan in gated if _slowdown(states[plan], policy) >= _PLAIN]
+    gated = (plan for plan in code if not cases[plan][0].rules.advisory)
+    slow = [plan for plan in gated if _slowdown(*cases[plan]) >= _PLAIN]
     known = set[object]().union(*(code[plan] for plan in slow))
     return {*slow, *(plan for plan in code if code[plan] and code[plan] <= known)}
 
@@ -202,18 +201,11 @@ def _covering(plans: Sequence[CasePlan], code: _Code) -> set[CasePlan]:
 
 
 def _probe(
-    state: CaseState, kinds: Sequence[ProbedMetric], processes: int = 1, **fields: Any
-) -> Probe | None:
-    if not kinds:
-        return None
-    variants, ordered = state.plan.variants, tuple(kind for kind in PROBED if kind in kinds)
-    return Probe(
-        variants=variants, capture=state.capture, kinds=ordered, processes=processes, **fields
-    )
-
-
-def _proof(state: CaseState, kinds: Sequence[ProbedMetric], proof: Plan) -> Probe | None:
-    return _probe(state, kinds, proof.waves[0], proof=proof)
+    state: CaseState, kinds: Sequence[ProbedMetric], **fields: Any
+) -> Iterator[tuple[CasePlan, Probe]]:
+    if in_turn := tuple(kind for kind in PROBED if kind in kinds):
+        plan = state.plan
+        yield plan, Probe(variants=plan.variants, capture=state.capture, kinds=in_turn, **fields)
 
 
 def _figures(

@@ -142,7 +142,7 @@ def _take(pool: Pool, task: _Task, slots: list[int]) -> None:
     cases = {slot: prepared_case(pool.workers, variants[slot]) for slot in slots}
     timeout = max(SHORTEST_TIMEOUT, *map(pool.workers.timeout, cases.values()))
     requests = {
-        slot: TakeProbes(case, names, not task.number, bool(task.step.proof))
+        slot: TakeProbes(case, names, not task.number, bool(task.step.proof), task.step.is_brief)
         for slot, case in cases.items()
     }
     for slot, reply in (replies := pool.ask(requests, timeout)).items():
