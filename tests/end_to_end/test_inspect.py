@@ -301,6 +301,9 @@ def test_fails_later_on_base(x):
 def test_guesses(x):
     ops.steered(x)
 
+def test_leaves_it_to_a_helper(x, launch_and_compare):
+    launch_and_compare(x)
+
 class Works(unittest.TestCase):
     def test_works(self):
         ops.fine[(1,)](x := torch.ones(64, device="cuda"))
@@ -309,6 +312,14 @@ class Works(unittest.TestCase):
         with self.assertRaises(IndexError):
             x[64]
         ops.overworked(x)
+"""
+HELPER = """
+import pytest
+from sample import ops
+
+@pytest.fixture
+def launch_and_compare():
+    return lambda x: (ops.fine[(1,)](x), x.max().item(), ops.fine[(1,)](x))
 """
 
 
@@ -321,6 +332,7 @@ def unusual(tmp_path_factory):
         return {"sample/ops.py": f"MORE = {64 - size}{UNUSUAL_OPS}{''.join(kernels)}"}
 
     files = {"sample/__init__.py": "", "tests/test_ops.py": UNUSUAL_TESTS, **ops(64)}
+    files["tests/conftest.py"] = HELPER
     project = Project(tmp_path_factory.mktemp("unusual"), tests=["tests"])
     run = project.pull_request(files, ops(63)).report("inspect", "--arch", "sm_90")
     verdicts = {name: kernel["verdict"] for (name, _), kernel in by_name(run).items()}

@@ -93,7 +93,10 @@ class Description:
             for line in {code.co_firstlineno, *(line for *_, line in code.co_lines() if line)}:
                 self.lines.add(file, line)
         names = dict.fromkeys([*names_in(code), *_used_whole(code)])
-        return self._of(variables_of(function), tuple(names))
+        cells, defaults, named = variables_of(function)
+        # `tl.sigmoid` does not read the `sigmoid` beside a kernel, which may lead anywhere.
+        read = {name: named[name] for name in _globals_read(code) if name in named}
+        return self._of([cells, defaults, read], tuple(names))
 
 
 _FIELDS = (type(FunctionType.__code__), type(FunctionType.__globals__))
@@ -101,6 +104,13 @@ _FIELDS = (type(FunctionType.__code__), type(FunctionType.__globals__))
 
 def _is_projects_module(value: Any) -> bool:
     return isinstance(value, ModuleType) and value.__name__.partition(".")[0] not in _LIBRARIES
+
+
+def _globals_read(code: CodeType) -> Iterator[str]:
+    steps = dis.get_instructions(code)
+    yield from (step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME"))
+    for inner in code.co_consts:
+        yield from _globals_read(inner) if isinstance(inner, CodeType) else ()
 
 
 def _used_whole(code: CodeType) -> Iterator[str]:

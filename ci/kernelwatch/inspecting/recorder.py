@@ -28,6 +28,7 @@ from kernelwatch.machine_code.architectures import Architecture
 from kernelwatch.machine_code.cubin import machine_code_hash
 from kernelwatch.machine_code.resources import resources
 from kernelwatch.profiling.triton_kernels import build_of, describe_argument, settings_of
+from kernelwatch.records.pytest_names import is_test_file
 from kernelwatch.timing.workload import seed_everything
 from kernelwatch.tracing.trace import Lines
 from kernelwatch.tracing.tracer import TRACER
@@ -137,17 +138,19 @@ class Recorder:
         """A helper that compares outputs reads them too, but launches nothing."""
         call, place, case = self._places()
         if case and case.f_lineno in steering_lines(case.f_code.co_filename):
-            self._outcome.guess = self._outcome.guess or f"{self._file}:{case.f_lineno}"
+            file = TRACER.name_of(case.f_code.co_filename)
+            self._outcome.guess = self._outcome.guess or f"{file}:{case.f_lineno}"
         elif call is not None:
             self._guesses.setdefault(call, place)
             if call in self._launchers:
                 self._outcome.guess = self._outcome.guess or place
 
     def _places(self) -> tuple[FrameType | None, str, FrameType | None]:
-        """The call from the case's file into the rest, the innermost line there, and the caller."""
+        """The call from a test or the case's file, the innermost line under it, and its caller."""
         call, place = None, ""
         for frame, line in traceback.walk_stack(sys._getframe(1)):
-            if (file := TRACER.name_of(frame.f_code.co_filename)) == self._file:
+            file = TRACER.name_of(frame.f_code.co_filename)
+            if file and (file == self._file or is_test_file(file)):
                 return call, place, frame
             if file:
                 call, place = frame, place or f"{file}:{line}"

@@ -9,6 +9,7 @@ from functools import cache, cached_property
 from pathlib import Path, PurePosixPath
 
 from kernelwatch.reach.python_code import Function, Module
+from kernelwatch.records.pytest_names import is_test_file
 
 _GPU_LIBRARIES = frozenset(
     {"torch", "triton", "jax", "cupy", "cuda", "cutlass", "helion", "tilelang", "numba", "warp"}
@@ -20,7 +21,6 @@ _TENSOR_METHODS = frozenset(
 )
 _PLAIN_METHODS = frozenset(name for kind in (str, dict, list, set) for name in dir(kind))
 _DESCRIBES_ITSELF = ("__repr__", "__str__", "extra_repr")
-_TEST_FILE = re.compile(r"test_.*\.py|.*_test\.py|conftest\.py")
 _TESTS = re.compile(r"def test|pytest|unittest")
 _TEST_FOLDER = re.compile(r"(^|[_-])(unit)?test")
 # A package that no case imports is taken for the project's, unless it has one of these names.
@@ -64,7 +64,7 @@ class Project:
         """By pytest's own rule, and whatever lies in a folder of such files and no library."""
         path = PurePosixPath(file)
         is_among_tests = any(folder in self._test_folders for folder in path.parents)
-        if is_among_tests or not _TEST_FILE.fullmatch(path.name):
+        if is_among_tests or not is_test_file(path.name):
             return is_among_tests
         # A library's own module may have such a name.
         return not self._is_package(self._top(file)) or bool(
@@ -195,7 +195,7 @@ class Project:
     @cached_property
     def _test_folders(self) -> set[PurePosixPath]:
         """Tests may also lie beside the code that they test."""
-        paths = [path for path in map(PurePosixPath, self.files) if _TEST_FILE.fullmatch(path.name)]
+        paths = [path for path in map(PurePosixPath, self.files) if is_test_file(path.name)]
         folders = {path.parent for path in paths if path.name != "conftest.py"}
         named = {up for f in folders for up in (f, *f.parents) if _TEST_FOLDER.search(up.name)}
         tops = {self._top(file) for file in self._imported}

@@ -1,5 +1,6 @@
 """A pytest test as a case. Measured and imported results share this, so that they compare."""
 
+import re
 import statistics
 from collections.abc import Sequence
 
@@ -17,3 +18,8 @@ def condensed(rounds: Sequence[float]) -> list[float]:
     """The medians of consecutive rounds, of which a quick function has a hundred thousand."""
     size = -(-len(rounds) // _MOST_SAMPLES)
     return [statistics.median(rounds[at : at + size]) for at in range(0, len(rounds), size)]
+
+
+def is_test_file(path: str) -> bool:
+    """By pytest's default rule for names."""
+    return bool(re.fullmatch(r"test_.*\.py|.*_test\.py|conftest\.py", path.rpartition("/")[2]))

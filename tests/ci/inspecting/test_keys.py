@@ -40,6 +40,7 @@ import triton
 import triton.language as tl
 import constants
 DTYPE = tl.constexpr(tl.{dtype})
+store = {unused}
 @triton.jit
 def kernel(x):{comment}
     total = constants.STEPS + constants.Tile.WIDTH + constants.SHAPE.rows + constants.width()

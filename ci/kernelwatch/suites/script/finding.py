@@ -11,6 +11,8 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path, PurePosixPath
 
+from kernelwatch.records.pytest_names import is_test_file
+
 _TIMES = re.compile(
     rb"\bdo_bench\w*\(|\bperf_report\b|torch\.utils(\.| import )benchmark|\bbenchmarker\.benchmark"
 )
@@ -24,7 +26,6 @@ _STARTS_OTHERS = re.compile(
 _ASV_BENCHMARK = re.compile(
     rb"\bKernelBenchmark\b|\bdef ((time|timeraw|track|mem|peakmem)_|(Time|Track|Mem|PeakMem)[A-Z])"
 )
-_TEST_FILE = re.compile(r"test_.*\.py|.*_test\.py")
 _MOST_SHOWN = 5
 
 
@@ -109,7 +110,7 @@ def what_to_run(finder: Finder) -> str | None:
 
 
 def _is_test(path: PurePosixPath) -> bool:
-    return bool(_TEST_FILE.fullmatch(path.name))
+    return is_test_file(path.name) and path.name != "conftest.py"
 
 
 def _imports_of(text: bytes) -> Iterator[str]:
