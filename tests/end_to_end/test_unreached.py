@@ -7,6 +7,7 @@ from support.in_process import InProcessProject
 FILES = {
     "toy/__init__.py": "",
     "toy/sizes.py": "SCALE = 1\n",
+    "toy/idle.py": "SCALE = 2\n",
     "toy/table.json": "1",
     "toy/text.py": "def cost():\n    return 1\n",
     "toy/ops.py": """
@@ -64,7 +65,7 @@ CHANGES = {
         edited("toy/ops.py", "rare():\n    return 1", "rare():\n    return 2"),
         {"second"},
     ),
-    "a constant elsewhere": (edited("toy/sizes.py", "1", "2"), {"second", "third"}),
+    "a constant elsewhere": (edited("toy/sizes.py", "1", "2"), {"second"}),
     "a file that is read as text": (edited("toy/text.py", "1", "2"), {"third"}),
     "what an import does": ({"toy/sizes.py": "SCALE = 1\nimport gc\ngc.collect()\n"}, ALL),
     "a new import": (
@@ -72,6 +73,8 @@ CHANGES = {
         ALL,
     ),
     "a file that an import may look for": ({"toy/fast.py": "SCALE = 2\n"}, ALL),
+    "a comment in code that nothing loads": ({"toy/idle.py": "SCALE = 2  # Why.\n"}, set()),
+    "code that nothing loads": ({"toy/idle.py": "SCALE = 3\n"}, ALL),
     "a new test": ({"tests/test_ops.py": "def test_first(): pass\n"}, set()),
     "data that native code might read": (edited("toy/table.json", "1", "2"), ALL),
 }
@@ -92,10 +95,26 @@ def test_traces_taken_under_another_value_of_a_named_variable_do_not_count(proje
     assert ran(project.continuous()) == ALL
 
 
-def test_code_that_may_start_a_thread_always_runs(tmp_path):
-    files = FILES | {"toy/__init__.py": "from threading import Thread\n"}
+def test_code_that_may_start_a_thread_runs_after_any_edit(tmp_path):
+    files = FILES | {"toy/__init__.py": "from threading import Thread\nSPARE = Thread()\n"}
     project = InProcessProject(tmp_path).pull_request(files, CHANGES["one function"][0])
     assert ran(project.continuous()) == ran(project.continuous()) == ALL
+
+
+def test_a_case_whose_cache_is_made_without_a_trace_runs_after_any_edit(tmp_path):
+    cached = "def setup_cache(): return getattr(ops, 'tsrif'[::-1])()\n"
+    cached += "def track_third(kept): return kept + ops.second()\n"
+    own = FILES["benchmarks/b.py"].partition("def track_third")[0]
+    files = FILES | {"benchmarks/b.py": own, "benchmarks/c.py": "from toy import ops\n" + cached}
+    project = InProcessProject(tmp_path).pull_request(files, CHANGES["one function"][0])
+    project.continuous()
+    assert ran(project.continuous()) == {"first", "c.track_third"}
+
+
+def test_recording_the_main_branch_gives_its_pull_requests_their_evidence(tmp_path):
+    project = InProcessProject(tmp_path).pull_request(FILES, CHANGES["one function"][0])
+    assert project.run("run", "main^!").status == 0
+    assert ran(project.continuous()) == {"first"}
 
 
 def test_a_slowdown_still_blocks_and_the_evidence_serves_the_next_base(project):
@@ -104,5 +123,5 @@ def test_a_slowdown_still_blocks_and_the_evidence_serves_the_next_base(project):
     assert (run.status, run.verdicts["b.track_first"]) == (1, "slower")
     assert "2 cases did not run" in " ".join(run.stdout.split())
     project.commit(CHANGES["a constant elsewhere"][0])
-    assert ran(project.continuous("HEAD~1", "HEAD")) == {"second", "third"}
+    assert ran(project.continuous("HEAD~1", "HEAD")) == {"second"}
     assert ran(project.continuous("HEAD~1", "HEAD", "--measure-all")) == ALL

@@ -1,6 +1,10 @@
 import json
 import signal
+import textwrap
+import time
 from contextlib import contextmanager
+
+import pytest
 
 from support.projects import Project
 
@@ -46,7 +50,9 @@ class Watched:
     def edit(self, old, new):
         self.log.write_text("")
         self.text = self.text.replace(old, new)
-        self.project.write({"sample/__init__.py": self.text})
+        # In one step, since a file that stayed empty for a while would be measured so.
+        (draft := self.log.with_name("draft")).write_text(textwrap.dedent(self.text))
+        draft.replace(self.project.root / "sample/__init__.py")
 
     def verdicts(self):
         self.report = json.loads(self.process.stdout.readline())
@@ -59,9 +65,9 @@ class Watched:
 
 
 @contextmanager
-def watching(folder):
+def watching(folder, benchmarks=BENCHMARKS):
     project = Project(folder)
-    project.commit({"sample/__init__.py": LIBRARY, "benchmarks/bench.py": BENCHMARKS})
+    project.commit({"sample/__init__.py": LIBRARY, "benchmarks/bench.py": benchmarks})
     project.environment["LOG"] = str(log := folder / "log")
     with project.start("continuous", "--watch", "--json", "--out", "reports") as process:
         try:
@@ -96,8 +102,37 @@ def test_each_save_measures_what_it_reaches_and_a_syntax_error_is_waited_out(tmp
         watch.edit("1 / 0", "10.0")
         assert watch.verdicts() == ["unchanged", "slower"]
 
+        # Neither starts a comparison, which would be the next to be reported.
+        watch.project.write({"watch.log": "Words.", "sample/.__init__.py.swp": "Words."})
+        time.sleep(0.3)
+        watch.edit("return 10.0", "return 30.0")
+        assert watch.verdicts() == ["slower", "slower"]
+        assert {line.split()[0] for line in watch.ran} == {"first"}
+
+        # Code may ask whether a file exists, and no trace shows that.
+        watch.project.write({"sample/tuned.json": "{}"})
+        watch.edit("return 30.0", "return 10.0")
+        assert watch.verdicts() == ["unchanged", "slower"]
+        assert {line.split()[0] for line in watch.ran} == {"first", "second"}
+
         watch.process.send_signal(signal.SIGINT)
         assert watch.process.wait(30) == 1
+
+
+def test_a_machine_that_has_slowed_down_since_base_was_timed_proves_nothing(tmp_path):
+    (load := tmp_path / "load").write_text("1")
+    text = f"""
+        import pathlib, random, sample
+        def track_time():
+            return sample.first() * float(pathlib.Path("{load}").read_text()) + random.random() / 99
+    """
+    with watching(tmp_path, text) as watch:
+        assert watch.verdicts() == ["unchanged"]
+        load.write_text("2")
+        watch.edit("return 10.0", "return 5.0 + 5.0")
+        assert watch.verdicts() == ["unchanged"]
+        (case,) = watch.report["cases"]
+        assert case["base"]["value"] == pytest.approx(20, rel=0.01)
 
 
 def test_json_is_all_that_standard_output_holds(tmp_path):

@@ -1,10 +1,10 @@
 """`continuous --watch`: a comparison after each save."""
 
-import re
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from kernelwatch.commands.continuous import compare_named
@@ -22,7 +22,6 @@ from kernelwatch_reports import findings
 from kernelwatch_reports.comparison import Comparison
 
 _POLL_SECONDS = 0.05
-_EDITORS_OWN = re.compile(r"\..*\.sw[a-p]|.*~|\.?#.*")
 
 _Stamps = dict[str, tuple[int, int, int]]
 
@@ -35,14 +34,18 @@ def watch(
     show: Callable[[Comparison], None],
 ) -> int:
     """Runs until it is interrupted, and returns the exit status of the latest verdict."""
-    repository, ignored, status = load().repository, out.resolve(), 2
+    config, status = load(), 2
     run, has_reported = replace(run, baselines=False, explain=False, probes=False), False
     with keeping_server(even_without_gpu=True) as server, suppress(KeyboardInterrupt):
-        watching, stamps = Watch(server, ignored), _stamps(repository, ignored)
+        watching, stamps = Watch(server, out.resolve()), _stamps(config.repository)
         while True:
             try:
                 with reporting_failure(out) as failed:
                     report = compare_named(load(), base, None, run, out, failed, watching.compare)
+            except FileNotFoundError:  # as when an editor saves by renaming, while we copy
+                if stamps == (stamps := _stamps(config.repository)):
+                    raise
+                continue
             except UserError as error:
                 if not has_reported:
                     raise
@@ -56,26 +59,27 @@ def watch(
                     break
             watching.get_ready()
             Progress().say("Waiting for a save. Ctrl-C ends the watch.")
-            stamps = _after_next_save(repository, ignored, stamps)
+            stamps = _after_next_save(config.repository, stamps, partial(watching.is_edit, config))
     return status
 
 
-def _after_next_save(repository: Repository, ignored: Path, measured: _Stamps) -> _Stamps:
+def _after_next_save(
+    repository: Repository, measured: _Stamps, is_edit: Callable[[str], bool]
+) -> _Stamps:
     """An editor may write in several steps, so the files must also have come to rest."""
-    latest = measured
+    edits: set[object] = set()
     while True:
-        started, earlier = time.monotonic(), latest
-        latest = _stamps(repository, ignored)
-        if latest == earlier != measured:
+        started, earlier, latest = time.monotonic(), edits, _stamps(repository)
+        edits = {each for each in latest.items() ^ measured.items() if is_edit(each[0])}
+        if edits and edits == earlier:
             return latest
-        time.sleep(max(_POLL_SECONDS, 2 * (time.monotonic() - started) * (latest == measured)))
+        time.sleep(max(_POLL_SECONDS, 2 * (time.monotonic() - started) * (not edits)))
 
 
-def _stamps(repository: Repository, ignored: Path) -> _Stamps:
-    stamps, prefix = {}, f"{ignored}/"
-    for path in (repository.root / name for name in repository.working_files()):
+def _stamps(repository: Repository) -> _Stamps:
+    stamps = {}
+    for name in repository.working_files():
         with suppress(OSError):
-            if not (str(path).startswith(prefix) or _EDITORS_OWN.fullmatch(path.name)):
-                facts = path.stat()
-                stamps[str(path)] = facts.st_mtime_ns, facts.st_size, facts.st_ino
+            facts = (repository.root / name).stat()
+            stamps[name] = facts.st_mtime_ns, facts.st_size, facts.st_ino
     return stamps

@@ -71,6 +71,7 @@ class Interrupted(KeyboardInterrupt):
 class Compared:
     comparison: Comparison
     states: list[CaseState]  # one for each of its cases that ran
+    unreached: Unreached | None = None
 
 
 def compare_revisions(
@@ -158,7 +159,8 @@ class _Comparer:
         plans = affected(wanted, gate, sources) if options.use_paths else wanted
         self._left_out = list(set(wanted).difference(plans))
         report.left_out = sorted({plan.name for plan in wanted} - {plan.name for plan in plans})
-        plans = [p for p in plans if not (p.label in options.known and p.head and p.head.case)]
+        known = options.known or ()
+        plans = [p for p in plans if not (p.label in known and p.head and p.head.case)]
         run.warn(*pairing.notices(), *gate.loosened())
         run.warn(*loosened_selection(gate, wanted, sources.head.checkout.digests))
         self._pairing, self._count = pairing, len(plans)
@@ -316,7 +318,7 @@ class _Comparer:
             cases += [(final_state(self._state(plan)[0]), case) for plan, case in rechecks if plan]
             note_unmeasured(report, run, self._gate, self._sources, cases, is_shard=self._is_shard)
         report.device = describe_run(run, self._executor, states) or self._unreached.device
-        report.cases += map(self._unreached.case_of, self._unreached.plans)
+        report.cases += self._unreached.cases()
         if self._unreached.plans:
             report.cases.sort(key=lambda case: case.name)
         if not was_stopped:
@@ -329,4 +331,4 @@ class _Comparer:
         refuse_empty_scripts(report, [name for name, gave in self._stopped.items() if not gave])
         if not report.shard:
             refuse_unmeasured(report)
-        return Compared(report, states)
+        return Compared(report, states, self._unreached)

@@ -25,7 +25,7 @@ class RunOptions:
     gpus: str | None = None  # "all" or a list
     slurm: int | None = None  # how many jobs
     progress_log: Path | None = None  # where a launched shard's progress goes
-    known: frozenset[str] = frozenset()  # the labels of cases whose verdicts a watch has kept
+    known: frozenset[str] | None = None  # after a save, the cases whose verdicts a watch has kept
     spare_workers: int = 0  # of a watch, which hold the GPU while they wait
     min_waves: int = 1
     measure_all: bool = False  # even the cases whose GPU work is the same on both sides

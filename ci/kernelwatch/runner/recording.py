@@ -23,6 +23,7 @@ from kernelwatch.runner.plan.shares import Share
 from kernelwatch.runner.plan.sources import source_alone
 from kernelwatch.runner.reaching import covered_kernels, reach_of_files
 from kernelwatch.runner.summary import describe_run
+from kernelwatch.runner.unreached import Evidence
 from kernelwatch.suites.script.matching import as_recorded
 from kernelwatch.suites.source import Source
 from kernelwatch.verdicts.plan import Plan
@@ -68,6 +69,9 @@ def measure_revision(
         plans = kept[:at_most] + [plan for plan in plans if not plan.benchmark]
         one_wave = Plan((1 if options.quick else processes,), 0.0)
         is_probed = commit in options.earlier_commits and not options.quick
+        # Pull requests branch off the newest commit, and can then leave alone what they miss.
+        tips = map(config.repository.find_commit, ("HEAD", config.main_branch))
+        is_base = is_probed and commit in tips
         policy = Policy(
             settings=config.settings,
             options=options,
@@ -77,7 +81,7 @@ def measure_revision(
             is_record=True,
             fingerprints=fingerprints,
             traces=covers or is_probed,
-            traces_for_probes=not covers,
+            traces_for_probes=not (covers or is_base),
         )
         measuring = Measuring(share.take(plans) if share else plans, policy)
         measuring.run(executor, run.budget)
@@ -94,6 +98,8 @@ def measure_revision(
         add_speedups(list(zip(results, params, (s.is_peer for s in states), strict=True)))
         run.warn(*listed.notices)
         device = describe_run(run, executor, states)
+        if is_base:
+            Evidence(run, source).add(list(measuring.states.values()), device)
         kernels = covered_kernels(source, states) if covers else ()
         return RevisionResults(device, results, run.budget.elapsed, run.notices, kernels)
 

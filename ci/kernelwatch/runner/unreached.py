@@ -8,15 +8,17 @@ from __future__ import annotations
 import hashlib
 import os
 import re
-from collections.abc import Sequence
+import sys
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cache
-from importlib import metadata
+from pathlib import Path
 
 from msgspec import Struct
 
 from kernelwatch.caches import Memo
-from kernelwatch.reach.saves import Footprint, Save
-from kernelwatch.revisions.builds.recipe import BUILD_FILES, recipe_of
+from kernelwatch.reach.footprint import Footprint
+from kernelwatch.reach.saves import Save, is_same_code
+from kernelwatch.revisions.builds.recipe import BUILD_FILES, NATIVE_ENDINGS
 from kernelwatch.runner.cases import CasePlan, Variant
 from kernelwatch.runner.context import Run
 from kernelwatch.runner.decide.state import CaseState, SideState
@@ -26,12 +28,11 @@ from kernelwatch.suites.edits.definitions import words_of
 from kernelwatch.suites.edits.roles import FOR_PEOPLE
 from kernelwatch.suites.source import Source
 from kernelwatch.suites.tests.found import TestCase
-from kernelwatch.tracing.trace import PROGRAM
 from kernelwatch_reports.comparison import Case, Device
 
 _REASON = "Its earlier trace on base shows that the change cannot reach it, so it did not run."
-_WORKS_UNSEEN = {"Thread", "ThreadPoolExecutor", "ProcessPoolExecutor", "multiprocessing"}
 _LIBRARYS_VARIABLE = re.compile("TRITON|TORCH|PYTORCH|CUBLAS|CUDNN")
+_FORMAT = 2  # of the evidence
 
 
 class _Traced(Struct):
@@ -39,11 +40,46 @@ class _Traced(Struct):
     footprint: Footprint
     peer: bool | None
     variables: str  # a digest of those that may have steered it
+    device: Device | None
 
 
-class _Evidence(Struct):
-    cases: dict[str, _Traced] = {}  # by label
-    device: Device | None = None
+class Evidence:
+    """What the cases of one revision ran, by their labels."""
+
+    def __init__(self, run: Run, source: Source) -> None:
+        self._source, project = source, project_of(source, [])
+        self._words = cache(lambda file: words_of(project.text(file)))
+        self._variables = cache(self._find_variables)
+        files = hashlib.sha256(ascii(sorted(source.checkout.digests.items())).encode()).hexdigest()
+        key = files, source.python, sorted(source.variables.items()), run.device.model
+        self._memo = Memo("traces", dict[str, _Traced], _FORMAT, *key, _packages())
+
+    def read(self) -> dict[str, _Traced]:
+        found = (self._memo.read() or {}).items()
+        return {k: v for k, v in found if v.variables == self._variables(v.footprint.imported)}
+
+    def add(
+        self, states: Iterable[CaseState], device: Device | None, others: Mapping[str, _Traced] = {}
+    ) -> None:
+        found = dict(others)
+        for state, side in [(each, side) for each in states for side in each.sides]:
+            variant, benchmark = side.variant, _benchmark_of(side.variant)
+            is_ours = variant.source is self._source and not isinstance(variant.case, TestCase)
+            if is_ours and benchmark and (footprint := footprint_of(state, side)):
+                variables = self._variables(footprint.imported)
+                traced = _Traced(benchmark, footprint, state.is_peer, variables, device)
+                found[state.plan.label] = traced
+        self._memo.update(found)
+
+    def _find_variables(self, files: Collection[str]) -> str:
+        """Those of the environment that the code names, whole or by their first word."""
+        words = set[str]().union(*map(self._words, files))
+        named = [
+            (name, value)
+            for name, value in os.environ.items()
+            if _LIBRARYS_VARIABLE.match(name) or {name, f"{name.partition('_')[0]}_"} & words
+        ]
+        return hashlib.sha256(ascii(sorted(named)).encode()).hexdigest()
 
 
 class Unreached:
@@ -52,102 +88,121 @@ class Unreached:
         # Only then is it the files alone that differ, and all of them are the checkouts'.
         is_apart = any(path.is_absolute() for s in sources.head.suites for path in s.paths())
         self._applies = options.gate and options.spares_peers and not is_apart
-        self._projects = cache(lambda source: project_of(source, []))
-        self._words = cache(lambda source, file: words_of(self._projects(source).text(file)))
-        self._earlier = (self._applies and self._memo(sources.base_own).read()) or _Evidence()
-        is_wanted = self._earlier.cases and not options.patterns and self._is_traceable()
-        self.plans = self._find(plans) if is_wanted else []
+        self._base = Evidence(run, sources.base_own)
+        is_wanted = self._applies and sources.changed and not options.patterns
+        self.plans = self._find(plans, self._base.read()) if is_wanted else {}
 
     @property
     def device(self) -> Device | None:
-        return self._earlier.device
+        return next((traced.device for traced in self.plans.values()), None)
 
-    def case_of(self, plan: CasePlan) -> Case:
-        return Case(
-            name=plan.name,
-            params=plan.params,
-            verdict="unchanged",
-            unreached=True,
-            reason=_REASON,
-            advisory=plan.rules.advisory,
-            peer=self._earlier.cases[plan.label].peer,
-        )
+    def cases(self) -> list[Case]:
+        return [
+            Case(
+                name=plan.name,
+                params=plan.params,
+                verdict="unchanged",
+                unreached=True,
+                reason=_REASON,
+                advisory=plan.rules.advisory,
+                peer=traced.peer,
+            )
+            for plan, traced in self.plans.items()
+        ]
 
     def keep(self, states: Sequence[CaseState], device: Device | None) -> None:
         """Head's too, as it is the base of what follows. What it left alone still holds there."""
-        for source in (self._sources.base_own, self._sources.head) if self._applies else ():
-            found = {plan.label: self._earlier.cases[plan.label] for plan in self.plans}
-            for state in states:
-                sides = (side for side in state.sides if side.variant.source is source)
-                if traced := next((self._traced(state, side) for side in sides), None):
-                    found[state.plan.label] = traced
-            memo = self._memo(source)
-            memo.write(_Evidence((memo.read() or _Evidence()).cases | found, device))
+        if self._applies and self._run.options.known is None:  # not for each save of a watch
+            if states:
+                self._base.add(states, device)
+            spared = {plan.label: traced for plan, traced in self.plans.items()}
+            Evidence(self._run, self._sources.head).add(states, device, spared)
 
-    def _is_traceable(self) -> bool:
-        """Native code reads its sources, its flags and its data where no trace sees it."""
-        changed, project = self._sources.changed, self._projects(self._sources.base_own)
-        used = {file for each in self._earlier.cases.values() for file in each.footprint.files}
-        # Code that no case has loaded may be looked for by an import, or be run by the build.
-        is_apart = project.is_test if recipe_of(self._run.config) else project.is_beside_the_library
-        code = {f for f in changed if f.endswith(".py") and (f in used or is_apart(f))}
-        return bool(changed) and all(
-            (f in code or f.endswith(FOR_PEOPLE)) and not f.endswith(BUILD_FILES) for f in changed
-        )
-
-    def _find(self, plans: Sequence[CasePlan]) -> list[CasePlan]:
-        sources, earlier = self._sources, self._earlier.cases
+    def _find(
+        self, plans: Sequence[CasePlan], earlier: Mapping[str, _Traced]
+    ) -> dict[CasePlan, _Traced]:
         known = {
-            plan: traced.footprint
+            plan: traced
             for plan in plans
             if (traced := earlier.get(plan.label)) and plan.original and not plan.is_dropped
             if {_benchmark_of(variant) for variant in plan.variants} == {traced.benchmark}
-            if traced.variables == self._variables(sources.base_own, traced.footprint)
         }
-        roots = sources.base_own.checkout.root, sources.head.checkout.root
+        sources, config = self._sources, self._run.config
+        # A working tree may hold what `run` has recorded.
+        stores = {config.results_dir, config.folder / ".asv"}
+        new = sources.head.checkout.digests.keys() - sources.base_own.checkout.digests.keys()
+        ours = {
+            file for file in new if stores.intersection((config.repository.root / file).parents)
+        }
+        changed = [file for file in sources.changed if file not in ours]
         footprints = [each.footprint for each in earlier.values()]
-        save = Save(sources.changed, *roots, footprints, sources.is_near_benchmarks, thorough=True)
-        return [plan for plan, footprint in known.items() if not save.reaches(footprint)]
-
-    def _memo(self, source: Source) -> Memo[_Evidence]:
-        files = hashlib.sha256(ascii(sorted(source.checkout.digests.items())).encode()).hexdigest()
-        names = ("kernelwatch", "torch", "triton")
-        versions = [each.version for name in names for each in metadata.distributions(name=name)]
-        key = files, source.python, sorted(source.variables.items()), self._run.device.model
-        return Memo("traces", _Evidence, *key, versions)
-
-    def _traced(self, state: CaseState, side: SideState) -> _Traced | None:
-        """None unless it ran cleanly, and did all its work where the trace could see."""
-        traces, source = state.traces(side), side.variant.source
-        is_clean = side.first and not (side.outcome or side.tries.failures)
-        is_seen = traces and all(trace.called and PROGRAM not in trace.readers for trace in traces)
-        benchmark = _benchmark_of(side.variant)
-        if not (is_clean and is_seen and benchmark) or isinstance(side.variant.case, TestCase):
-            return None
-        footprint = footprint_of(state, side)
-        if any(_WORKS_UNSEEN & self._words(source, file) for file in footprint.imported):
-            return None
-        return _Traced(benchmark, footprint, state.is_peer, self._variables(source, footprint))
-
-    def _variables(self, source: Source, footprint: Footprint) -> str:
-        """Those of the environment that its code names, whole or by their first word."""
-        words = [self._words(source, file) for file in footprint.imported]
-        named = [
-            (name, value)
-            for name, value in os.environ.items()
-            if _LIBRARYS_VARIABLE.match(name)
-            or any(name in each or f"{name.partition('_')[0]}_" in each for each in words)
-        ]
-        return hashlib.sha256(ascii(sorted(named)).encode()).hexdigest()
+        if not (save := known and save_between(sources.base_own, sources, changed, footprints)):
+            return {}
+        return {plan: each for plan, each in known.items() if not save.reaches(each.footprint)}
 
 
-def footprint_of(state: CaseState, side: SideState) -> Footprint:
-    root = side.variant.source.root
-    readings = (reading for each in state.samples for reading in each.readings(side.variant))
-    judges = (os.path.relpath(file, root) for each in readings for file in each.reference_files)
-    return Footprint.of(state.traces(side), root, judges)
+def save_between(
+    old: Source,
+    new: Sources,
+    changed: Sequence[str],
+    footprints: Sequence[Footprint],
+    *,
+    is_watched: bool = False,
+) -> Save | None:
+    """None if a file may be used where no trace sees it.
+
+    Native code reads its sources, its flags and its data unseen. Code that no case has loaded may
+    be looked for by an import, or be run by the build. A watch leaves an edit of such code to be
+    reported as not measured, and goes by who opened a data file.
+    """
+    project, roots = project_of(old, []), (old.checkout.root, new.head.checkout.root)
+    used = {file for each in footprints for file in (*each.imported, *each.opened)}
+    is_built = any(not Path(folder).is_relative_to(old.root) for folder in old.rules.import_path)
+    is_apart = project.is_test if is_built else project.is_beside_the_library
+
+    def is_traceable(file: str) -> bool:
+        is_edited = all((root / file).is_file() for root in roots)
+        if is_watched and (file in used or (is_edited and file.endswith(".py"))):
+            return not file.endswith(NATIVE_ENDINGS)
+        if file.endswith(".py"):
+            return file in used or is_apart(file) or is_same_code(*roots, file)
+        return file.endswith(FOR_PEOPLE)
+
+    if all(is_traceable(f) and not f.endswith(BUILD_FILES) for f in changed):
+        return Save(changed, *roots, footprints, new.is_near_benchmarks, is_watched=is_watched)
+    return None
+
+
+def footprint_of(state: CaseState, side: SideState) -> Footprint | None:
+    """None unless it was traced, and ran cleanly."""
+    traces, info = state.traces(side), side.variant.case and side.variant.case.benchmark
+    if not (traces and info and side.first) or side.outcome or side.tries.failures:
+        return None
+    if info.setup_cache_key:  # which runs in a process of its own, without a trace
+        return None
+    # One side's check may have spoken for both.
+    judges = (
+        os.path.relpath(file, variant.source.root)
+        for samples in state.samples
+        for variant in samples.results
+        for reading in samples.readings(variant)
+        for file in reading.reference_files
+    )
+    shares_set_up = not info.entry.driver.endswith(":AsvDriver")
+    return Footprint.of(traces, side.variant.source.root, judges, shares_set_up=shares_set_up)
 
 
 def _benchmark_of(variant: Variant) -> tuple[str, str] | None:
     info = variant.case and variant.case.benchmark
     return (info.entry.name, info.version) if info else None
+
+
+def _packages() -> list[str]:
+    """With their versions, since another may call other parts of the project."""
+    found = (each for folder in filter(None, sys.path) for each in Path(folder).glob("*.dist-info"))
+    ours = ("kernelwatch-", "torch-", "triton-")
+    return sorted(
+        each.name
+        for each in found
+        if each.name.startswith(ours) or not (each / "direct_url.json").exists()
+    )

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import ast
 import itertools
+import os
+import re
 import shutil
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,7 +14,8 @@ from pathlib import Path
 from kernelwatch.config import Config
 from kernelwatch.devices.finding import find_device
 from kernelwatch.errors import UserError
-from kernelwatch.reach.saves import Footprint, Save
+from kernelwatch.reach.footprint import Footprint
+from kernelwatch.reach.saves import Save
 from kernelwatch.revisions.builds.recipe import BUILD_FILES, NATIVE_ENDINGS
 from kernelwatch.revisions.checkout import changed_paths
 from kernelwatch.runner.comparison import Compared, compare_revisions, gate_of
@@ -22,12 +25,13 @@ from kernelwatch.runner.execute.processes import KeptServer
 from kernelwatch.runner.options import RunOptions
 from kernelwatch.runner.plan.shares import Share, prepare
 from kernelwatch.runner.plan.sources import Sources
-from kernelwatch.runner.unreached import footprint_of
+from kernelwatch.runner.unreached import footprint_of, save_between
 from kernelwatch.verdicts.ladder import NOTHING_MEASURED
 from kernelwatch_reports.comparison import Comparison, case_label
 
 # Enough for the fingerprints and the deciding wave of a few cases.
-_SPARE_WORKERS = (True, True, *[False] * 7)
+_SPARE_WORKERS = (True, True, *[False] * 12)
+_LOG_OR_EDITORS_OWN = re.compile(r".*\.(log|out)|\..*\.sw[a-p]|.*~|\.?#.*")
 
 
 class Watch:
@@ -39,6 +43,17 @@ class Watch:
         self._sources: Sources | None = None  # those of the latest report
         self._compared: Compared | None = None
         self._footprints: dict[str, Footprint] = {}  # by label
+        self._opened: set[str] = set()  # by any case so far
+
+    def is_edit(self, config: Config, file: str) -> bool:
+        """Untracked data that no case has read may be our own output, so it waits for a save."""
+        return not self._is_litter(config, file) and (
+            file.endswith((".py", *NATIVE_ENDINGS, *BUILD_FILES))
+            or config.repository.root / file == config.path
+            or not self._sources
+            or file in self._sources.base.checkout.digests
+            or not self._opened.isdisjoint({file, os.path.dirname(file)})  # noqa: PTH120
+        )
 
     def compare(self, config: Config, base: str | None, options: RunOptions) -> Comparison:
         """Raises UserError for a syntax error. Call `get_ready` afterwards in any case."""
@@ -64,7 +79,7 @@ class Watch:
         if not (save and save.leaves_cases_alone and is_fixed and self._has_sound_lists):
             self._kept.lists = ()
         spares = self._server.server.wait_for_spares() if self._server.server else 0
-        options = replace(options, known=frozenset(known), spare_workers=spares)
+        options = replace(options, known=frozenset(known) if old else None, spare_workers=spares)
         self._has_sound_lists = False
         compared = compare_revisions(config, base, None, options, share, self._kept.open_executor)
         self._has_sound_lists = not any(each.unimportable for each in self._kept.lists[:1])
@@ -84,12 +99,22 @@ class Watch:
         if not (self._sources and self._compared):
             return
         head, base = self._sources.head.checkout.root, self._sources.base.checkout.root
+        for plan, traced in (
+            self._compared.unreached.plans.items() if self._compared.unreached else ()
+        ):
+            self._footprints[plan.label] = traced.footprint
         for state in self._compared.states:
-            side = state.head
-            if side and not side.failure and state.traces(side):
-                self._footprints[state.plan.label] = footprint_of(state, side)
+            # Base's copy of an edited benchmark may run other code, and leaves no trace here.
+            if state.head and not state.plan.recheck and (used := footprint_of(state, state.head)):
+                self._footprints[state.plan.label] = used
+        self._opened.update(file for each in self._footprints.values() for file in each.opened)
         for folder in set(self._server.folder.glob("save-*")) - {head.parent, base.parent}:
             shutil.rmtree(folder, ignore_errors=True)
+
+    def _is_litter(self, config: Config, file: str) -> bool:
+        path = config.repository.root / file
+        is_idle = file not in self._opened and _LOG_OR_EDITORS_OWN.fullmatch(path.name)
+        return bool(is_idle) or path.is_relative_to(self._ignored)
 
     def _new_folder(self) -> Path:
         (folder := self._server.folder / f"save-{next(self._numbers):06}").mkdir()
@@ -97,18 +122,13 @@ class Watch:
 
     def _save(self, config: Config, old: Sources, new: Sources) -> Save | None:
         """None if it may bear on every case."""
-        before, after, tree = old.head.checkout, new.head.checkout, config.repository.root
-        changed = changed_paths(before, after)
-        files = [file for file in changed if not (tree / file).is_relative_to(self._ignored)]
-        used = {file for each in self._footprints.values() for file in each.files}
+        before, after = old.head.checkout, new.head.checkout
+        files = [f for f in changed_paths(before, after) if not self._is_litter(config, f)]
+        footprints = list(self._footprints.values())
+        used = {file for each in footprints for file in each.imported}
         for file in (file for file in files if file in used or new.is_near_benchmarks(file)):
             _refuse_bad_syntax(after.root, file)
-        if any(
-            f.endswith((*NATIVE_ENDINGS, *BUILD_FILES)) or tree / f == config.path for f in files
-        ):
-            return None
-        footprints = list(self._footprints.values())
-        return Save(files, before.root, after.root, footprints, new.is_near_benchmarks)
+        return save_between(old.head, new, files, footprints, is_watched=True)
 
 
 def _refuse_bad_syntax(root: Path, file: str) -> None:

@@ -57,4 +57,9 @@ class Trace:
     # Functions go by their first lines.
     entered: Set[Place] = frozenset()  # the outermost of the call
     calls: Set[tuple[Place, Place]] = frozenset()  # within it
-    set_up_functions: Lines = field(default_factory=Lines)
+    set_up_functions: Lines = field(default_factory=Lines)  # for this case or an earlier one
+    used: Lines = field(default_factory=Lines)  # by this case or its set-up, outside any import
+    on_import: Lines = field(default_factory=Lines)  # functions and kernels, whoever imported
+    earlier: frozenset[str] = frozenset()  # the files whose functions its worker's other cases ran
+    # For each line that looked up a computed name, here or on import, the files and the names.
+    lookups: Mapping[Place, Set[tuple[str, str]]] = field(default_factory=dict)

@@ -23,6 +23,7 @@ from kernelwatch.internals import torch as torch_internals
 from kernelwatch.internals import triton as triton_internals
 from kernelwatch.internals.triton import LAUNCH_FUNCTION, kernel_launched_in
 from kernelwatch.tracing.events import Events
+from kernelwatch.tracing.lookups import SIGNS, Lookup, belongs_to, looked_up, lookups_at, named_in
 from kernelwatch.tracing.trace import PROGRAM, Lines, Part, Place, Trace
 
 # An audit hook would see more, but it cannot be removed, and would slow the timed calls.
@@ -57,6 +58,15 @@ class _Record:
         return reached
 
 
+class _Use:
+    """What one case has used, or else all imports have."""
+
+    def __init__(self) -> None:
+        self.functions = Lines()  # by their first lines
+        self.kernels: set[Any] = set()
+        self.lookups: dict[Place, set[Lookup]] = defaultdict(set)
+
+
 class Tracer:
     """A process has one, `TRACER`, which does nothing until it is started."""
 
@@ -69,7 +79,10 @@ class Tracer:
         self._watching, self._events = ExitStack(), Events(self._on_call, LAUNCH_FUNCTION)
         self._readers: dict[str, set[Place]] = defaultdict(set)
         self.name_of = cache(self._find_name)
-        self._branching_lines = cache(_find_branching_lines)
+        self._case, self._imports, self._may_be_importing = _Use(), _Use(), False
+        self._earlier: set[str] = set()  # the files whose functions earlier cases ran
+        self._branching_lines, text = cache(_find_branching_lines), cache(_read_lines)
+        self._lookups_at = cache(lambda file, number: lookups_at(text(file), number))
         self.lines_of, self._in_source = cache(self._find_lines), cache(self._find_in_source)
 
     def start(self, root: str, import_path: Sequence[str]) -> None:
@@ -142,7 +155,8 @@ class Tracer:
     def forget_call(self) -> None:
         """Ends a case. What its worker has set up stays, since it may serve the next one too."""
         self._set_up.lines.update((c, set()) for c in self._call.lines if c.co_name == "<module>")
-        self._call = _Record()
+        self._earlier.update(self._case.functions, *map(self.lines_of, self._case.kernels))
+        self._call, self._case = _Record(), _Use()
 
     def take(self) -> Trace:
         call, before = self._call, self._set_up
@@ -159,19 +173,25 @@ class Tracer:
         def place(code: CodeType) -> Place:
             return self.name_of(code.co_filename) or "", code.co_firstlineno
 
+        own, imports = self._case.lookups, self._imports.lookups
+        launched = map(self.lines_of, self._imports.kernels)
         return Trace(
             called=self._named((code, call.lines[code]) for code in call.lines),
             prepared=self._named((code, before.lines.get(code, ())) for code in prepared),
             parts=frozenset(part for pair in traced for part in self._parts(*pair)),
             compiled=Lines.union(self.lines_of(k) for kernels in launches for k in kernels),
-            wrapped=self._named((code, [code.co_firstlineno]) for code in wrapped),
-            held=self._named((code, [code.co_firstlineno]) for code in call.held),
+            wrapped=self._first_lines(wrapped),
+            held=self._first_lines(call.held),
             set_up=frozenset(filter(None, (self.name_of(c.co_filename) for c in before.lines))),
             opened=frozenset(self._readers) - {PROGRAM},
             readers={file: set(places) for file, places in self._readers.items() if places},
             entered=set(map(place, call.entered)),
             calls={(place(a), place(b)) for a in call.lines for b in call.callees.get(a, ())},
-            set_up_functions=self._named((c, [c.co_firstlineno]) for c in functions),
+            set_up_functions=self._first_lines(functions),
+            used=Lines(self._case.functions),
+            on_import=Lines.union([self._imports.functions, *launched]),
+            earlier=frozenset(self._earlier),
+            lookups={at: {*own.get(at, ()), *imports.get(at, ())} for at in own | imports},
         )
 
     def watch_dynamo(self, compiler: Any) -> None:
@@ -181,8 +201,15 @@ class Tracer:
             @wraps(compile_frame)
             def compile_untraced(*args: Any, **kwargs: Any) -> Any:
                 record = self._record or _Record()
-                with self.paused(), torch_internals.reading_of_dynamo(record.lines, record.wrapped):
-                    return compile_frame(*args, **kwargs)
+                read, use = _Record(), self._use_of(sys._getframe())
+                try:
+                    with self.paused(), torch_internals.reading_of_dynamo(read.lines, read.wrapped):
+                        return compile_frame(*args, **kwargs)
+                finally:
+                    record.wrapped |= read.wrapped
+                    for code, lines in read.lines.items():
+                        record.lines[code] |= lines
+                    use.functions.add_all(self._first_lines([*read.lines, *read.wrapped]))
 
             return compile_untraced
 
@@ -256,23 +283,41 @@ class Tracer:
             return None
         if code.co_name == LAUNCH_FUNCTION and (kernel := kernel_launched_in(frame)):
             record.kernels[self._caller(frame)].add(kernel)
-        if not self.name_of(code.co_filename):
-            return None
-        code = _key_of(code)
+            self._use_of(frame).kernels.add(kernel)
+        runner = frame.f_back if code.co_name == "<module>" else None
+        if runner and (file := self.name_of(runner.f_code.co_filename)):
+            self._use_of(runner).lookups[file, runner.f_lineno] |= named_in(code)
+        file = self.name_of(code.co_filename)
+        return self._follow(frame, file, record) if file else None
+
+    def _follow(self, frame: FrameType, file: str, record: _Record) -> Any:
+        """Kept apart, or every call in a library would pay for making the closure's cells."""
+        code = frame.f_code
+        self._may_be_importing |= code.co_name == "<module>"
+        may_look_up = not SIGNS.isdisjoint(code.co_names)
+        code, use = _key_of(code), self._use_of(frame)
         if caller := self._caller(frame):
             record.callees[caller].add(code)
         if caller not in record.lines:
             record.entered.add(code)
         lines = record.lines[code]
-        if not code.co_flags & inspect.CO_OPTIMIZED:
-            return None  # running a module's `def` is not running that function
-
-        offsets, branching = record.offsets[code], self._branching_lines(code.co_filename)
+        if code.co_flags & inspect.CO_OPTIMIZED:
+            offsets, branching = record.offsets[code], self._branching_lines(code.co_filename)
+            use.functions.add(file, code.co_firstlineno)
+        elif may_look_up:  # running a module's `def` is not running that function
+            lines, offsets, branching = set(), set(), frozenset()
+        else:
+            return None
 
         def on_line(frame: FrameType, event: str, _: object) -> Any:
             if event == "line":
-                lines.add(frame.f_lineno)
-                frame.f_trace_opcodes = frame.f_lineno in branching
+                lines.add(number := frame.f_lineno)
+                frame.f_trace_opcodes = number in branching
+                for lookup in (
+                    self._lookups_at(code.co_filename, number or 0) if may_look_up else ()
+                ):
+                    if belongs_to(lookup, frame.f_code):
+                        use.lookups[file, number] |= looked_up(lookup, frame, self.name_of)
             elif event == "opcode":
                 offsets.add(frame.f_lasti)
             return on_line
@@ -294,6 +339,14 @@ class Tracer:
             caller = caller.f_back
         return _key_of(caller.f_code) if caller else None
 
+    def _use_of(self, frame: FrameType | None) -> _Use:
+        while frame and self._may_be_importing:
+            if frame.f_code.co_name == "<module>" and self.name_of(frame.f_code.co_filename):
+                return self._imports
+            frame = frame.f_back
+        self._may_be_importing = False
+        return self._case
+
     def _leads(self, code: CodeType) -> bool:
         # One decorator's wrapper would tie the timed functions to all others that it wraps.
         is_wrapper = code.co_freevars and code.co_flags & inspect.CO_VARARGS
@@ -304,6 +357,9 @@ class Tracer:
         # The outermost module is the benchmark's own, which makes its inputs.
         is_imported = code.co_name == "<module>" and code not in self._set_up.entered
         return is_imported or code.co_name in _CONSTRUCTORS
+
+    def _first_lines(self, codes: Iterable[CodeType]) -> Lines:
+        return self._named((code, [code.co_firstlineno]) for code in codes)
 
     def _named(self, found: Iterable[tuple[CodeType, Iterable[int]]]) -> Lines:
         lines = Lines()
@@ -353,10 +409,15 @@ def _empty(file: str, name: str, line: int) -> CodeType:
 
 
 def _find_branching_lines(file: str) -> frozenset[int]:
-    """Those that may run only in part. Tracing every line by the instruction would be slow."""
-    with suppress(OSError), _open(file, "rb") as source:
-        return frozenset(n for n, text in enumerate(source, 1) if _BRANCHES_WITHIN.search(text))
-    return frozenset()
+    """The lines that may run only in part. Tracing by the instruction is slow."""
+    lines = enumerate(_read_lines(file), 1)
+    return frozenset(n for n, text in lines if _BRANCHES_WITHIN.search(text))
+
+
+def _read_lines(file: str) -> list[bytes]:
+    with suppress(OSError), _open(file, "rb") as stream:
+        return stream.read().splitlines()
+    return []
 
 
 TRACER = Tracer()

@@ -1,68 +1,228 @@
+"""Two cases are traced in one process, and then a file is edited."""
+
+import importlib
+import sys
 import textwrap
 
 import pytest
 
-from kernelwatch.reach.saves import Footprint, Save
+from kernelwatch.reach.footprint import Footprint
+from kernelwatch.reach.saves import Save
+from kernelwatch.tracing.tracer import Tracer
 
-FILES = {
-    "sizes.py": "BLOCK = 64\nWIDE = 2 * BLOCK\nFLAG = 1",
-    "cast.py": """
-        from sizes import WIDE as TILE
+SIZES = "TILE = 1\nOTHER = 5\ndef tile():\n    return 2\ndef other():\n    return OTHER\n"
+CONSTANT, FUNCTION = ("TILE = 1", "TILE = 7"), ("return 2", "return 7")
+NAMES = "NAME, FUNCTION = 'elit'[::-1].upper(), 'elit'[::-1]\n"
 
-        @triton.jit
-        def inlined(x):
-            return x + 1
 
-        @triton.jit
-        def kernel(x):
-            return inlined(x)
+def job(first, second, around="", edit=CONSTANT, reached=("first", "second"), **files):
+    """The cases' expressions, the rest of their module, an edit, and which of them it reaches."""
+    text = f"import sizes\n{NAMES}{textwrap.dedent(around)}\n"
+    text += f"def first():\n    return {first}\ndef second():\n    return {second}\n"
+    return {"sizes": SIZES, "cases": text, **files}, edit, list(reached)
 
-        def cast(x):
-            return kernel(x, TILE)
 
-        def dispatch(x):
-            return cast(x) or never(x)
+def only_second(*arguments, **options):
+    return job("sizes.other()", *arguments, **options, reached=["second"])
 
-        def never(x):
-            return 3
-    """,
-    "gemm.py": "BLOCK = 128\nregister(4)\ndef gemm(x):\n    return BLOCK",
-    "judge.py": "def expected(x):\n    return 5",
-    "table.json": "[6]",
+
+def looking_up(expression, around=""):
+    """The first case names the constant, so that it does not seem unused."""
+    return job("sizes.TILE", expression, around)
+
+
+MEMO = """
+    def memo(function, kept={}):
+        def wrapper(*key):
+            if (function, key) not in kept:
+                kept[function, key] = function(*key)
+            return kept[function, key]
+        return wrapper
+"""
+RECORD = "import typing\nclass Tile(typing.NamedTuple):\n    rows: int\n"
+HOOKED = """
+from dataclasses import dataclass
+@dataclass
+class Tile:
+    rows: int
+    def __post_init__(self): ...
+"""
+KERNELS = """
+    class triton:
+        jit = staticmethod(lambda function: function)
+    @triton.jit
+    def inlined():
+        return 3
+    @triton.jit
+    def kernel(compiles=False):
+        return compiles and inlined()
+"""
+JOBS = {
+    "a comment": job("sizes.TILE", "0", edit=("TILE = 1", "TILE = 1  # Why."), reached=[]),
+    "a constant": only_second("sizes.TILE"),
+    "a function": only_second("sizes.tile()", edit=FUNCTION),
+    "a constant made of another": only_second("WIDE", "WIDE = 2 * sizes.TILE"),
+    "a record": only_second("T[0]", RECORD + "T = Tile(sizes.TILE)"),
+    "a call that may do more than a record's": job("0", "T", "T = print(sizes.TILE)"),
+    "a record with a hook": job("0", "T", HOOKED + "T = Tile(sizes.TILE)"),
+    "a namesake in a library": job(
+        "0 if NAME else math.tile()", "sizes.tile()", "import math", FUNCTION, ["second"]
+    ),
+    "a rare path by a qualified name": only_second(
+        "0 if NAME else resolve_name('sizes:tile')()", edit=FUNCTION
+    ),
+    "text that is run": job("sizes.TILE", "eval('sizes.OTHER'[:])", reached=["first"]),
+    "a constant under another name": only_second("T", "from sizes import TILE as T"),
+    "a constant that nothing names": job("0", "0"),
+    "a re-export": only_second("api.TILE", "import api", api="from sizes import TILE"),
+    "a re-export of all": only_second("api.TILE", "import api", api="from sizes import *"),
+    "a module under another name": only_second(
+        "api.it.TILE", "import api", api="import sizes as it"
+    ),
+    "a parameter named as a module": only_second(
+        "read(sizes)", "import api\ndef read(api):\n    return api.TILE", api="TILE = 0"
+    ),
+    "a namesake in another module": job(
+        "api.TILE", "sizes.TILE", "import api", reached=["second"], api="TILE = 0"
+    ),
+    "an inlined kernel": only_second("kernel()", KERNELS, edit=("return 3", "return 4")),
+    "a rare path": only_second("0 if NAME else sizes.tile()", edit=FUNCTION),
+    "getattr": looking_up("getattr(sizes, NAME)"),
+    "getattr on a rare path": looking_up("rare()", "def rare():\n if not NAME:\n  vars(sizes)"),
+    "getattr on an attribute": looking_up("getattr(C.it, NAME)", "class C:\n    it = sizes"),
+    "getattr on a result": looking_up("getattr(__import__('sizes'), NAME)"),
+    "getattr in a loop": looking_up("[getattr(m, NAME, 0) for m in (0, __import__('sizes'))]"),
+    "getattr on import": looking_up("KEPT", "KEPT = getattr(__import__('sizes'), NAME)"),
+    "a library that is handed the module": looking_up("('{0.%s}' % NAME).format(sizes)"),
+    "a format": looking_up("'{0.TILE}'.format(__import__('sizes'))"),
+    "eval": looking_up("eval('sizes.' + NAME)"),
+    "getattr on something else": job(
+        "sizes.TILE",
+        "read(3, 'real') + getattr(math, 'pi'[:])",
+        "import math\ndef read(owner, name):\n    return getattr(owner, name)",
+        reached=["first"],
+    ),
+    "getattr of another name": job(
+        "sizes.TILE", "getattr(sizes, KEY)", "KEY = 'OTHER'", reached=["first"]
+    ),
+    "a cache in a dict": job(
+        "get()",
+        "get()",
+        """
+        KEPT = {}
+        def get():
+            if not KEPT:
+                KEPT[0] = getattr(sizes, FUNCTION)()
+            return KEPT[0]
+        """,
+        FUNCTION,
+    ),
+    "a cache in a decorator": job(
+        "KEPT['a']()",
+        "KEPT['a']()",
+        MEMO + "    KEPT = {'a': memo(getattr(sizes, FUNCTION))}",
+        FUNCTION,
+    ),
+    "a cache without frames": job(
+        "get()",
+        "globals()['teg'[::-1]]()",
+        "import functools\n@functools.cache\ndef get():\n    return getattr(sizes, FUNCTION)()",
+        FUNCTION,
+    ),
+    "one lookup that finds two functions": job(
+        "through('rehto'[::-1])",
+        "through(FUNCTION)",
+        "def through(name):\n    return getattr(sizes, name)()",
+        ("return OTHER", "return 7"),
+        ["first"],
+    ),
+    "a cache that answers one lookup of two": job(
+        "through(FUNCTION)",
+        "through(FUNCTION) + through('rehto'[::-1])",
+        "from functools import cache\n@cache\ndef through(name):\n return getattr(sizes, name)()",
+        FUNCTION,
+    ),
+    "getattr on a re-export of all": job(
+        "sizes.TILE", "getattr(api, NAME)", "import api", api="from sizes import *"
+    ),
+    "another function by getattr": only_second("getattr(sizes, FUNCTION)()", edit=FUNCTION),
+    "a rare path that is only set up on import": only_second(
+        "sizes.tile()", "def set_up():\n    return NAME or sizes.tile()\nset_up()", FUNCTION
+    ),
+    "an import by the earlier case": job(
+        "__import__('late').KEPT",
+        "__import__('late').KEPT",
+        edit=FUNCTION,
+        late="import sizes\nKEPT = getattr(sizes, 'elit'[::-1])()",
+    ),
+    "a thread": job(
+        "sizes.tile()",
+        "ThreadPoolExecutor().submit(getattr(sizes, FUNCTION)).result()",
+        "from concurrent.futures import ThreadPoolExecutor",
+        FUNCTION,
+    ),
+    "the order of statements": job(
+        "0", "B", "A = 1\nB = A\nA = 2", ("B = A\nA = 2", "A = 2\nB = A")
+    ),
+    "a name set within an expression": job("A", "B", "A = (B := 3)", ("B := 3", "B := 4")),
+    "a docstring that is read": job(
+        "0", "api.SOURCE", "import api", ("quick", "slow"), api='"""quick"""\nSOURCE = __doc__'
+    ),
+    "a namesake in Python's library": only_second(
+        "pow(2, 3)", "from math import pow", edit=("from math", "from operator")
+    ),
+    "a module that is also read as text": job(
+        "sizes.tile()", "open(sizes.__file__).close()", edit=FUNCTION
+    ),
 }
 
 
-def footprint(files, functions, judges=()):
-    functions = frozenset((files[0], name) for name in functions)
-    return Footprint(*map(frozenset, (files, files, functions, functions, judges, ())))
+def footprints(root, names):
+    tracer, found = Tracer(), {}
+    tracer.start(str(root), [str(root)])
+    try:
+        with tracer.set_up():
+            cases = importlib.import_module("cases")
+        for name in ("first", "second"):
+            with tracer.call():
+                getattr(cases, name)()
+            found[name] = Footprint.of([tracer.take()], root, (), shares_set_up=False)
+            tracer.forget_call()
+    finally:
+        for name in names:
+            sys.modules.pop(name, None)
+    return found
 
 
-CASES = {
-    "cast": footprint(["cast.py", "sizes.py"], ["dispatch", "cast", "kernel"], ["judge.py"]),
-    "gemm": footprint(["gemm.py", "table.json", "cast.py"], ["gemm"]),
-}
-
-
-@pytest.mark.parametrize(
-    ("old", "new", "reached"),
-    [
-        ("return BLOCK", "return BLOCK  # a comment", []),
-        ("return 3", "return 4", []),
-        ("return inlined(x)", "return inlined(-x)", ["cast"]),
-        ("x + 1", "x + 2", ["cast"]),
-        ("BLOCK = 64", "BLOCK = 32", ["cast"]),
-        ("BLOCK = 128", "BLOCK = 32", ["gemm"]),
-        ("FLAG = 1", "FLAG = 0", ["cast"]),
-        ("register(4)", "register(8)", ["gemm"]),
-        ("return 5", "return 7", ["cast"]),
-        ("[6]", "[7]", ["gemm"]),
-    ],
-)
-def test_an_edit_reaches_the_cases_that_used_what_it_changed(tmp_path, old, new, reached):
+def reached_by(tmp_path, monkeypatch, files, edit):
+    old, new = edit
     for side, word in (("old", old), ("new", new)):
         (tmp_path / side).mkdir()
-        for name, text in FILES.items():
-            (tmp_path / side / name).write_text(textwrap.dedent(text).replace(old, word))
-    edited = [name for name, text in FILES.items() if old in text]
-    save = Save(edited, tmp_path / "old", tmp_path / "new", list(CASES.values()), lambda _: False)
-    assert [name for name, each in CASES.items() if save.reaches(each)] == reached
+        for module, text in files.items():
+            (tmp_path / side / f"{module}.py").write_text(text.replace(old, word))
+    monkeypatch.syspath_prepend(tmp_path / "old")
+    cases = footprints(tmp_path / "old", files)
+    (edited,) = [f"{module}.py" for module, text in files.items() if old in text]
+    save = Save([edited], tmp_path / "old", tmp_path / "new", [*cases.values()], lambda _: False)
+    return [name for name, each in cases.items() if save.reaches(each)]
+
+
+@pytest.mark.parametrize("name", JOBS)
+def test_an_edit_reaches_the_cases_that_may_use_what_it_changed(tmp_path, monkeypatch, name):
+    files, edit, reached = JOBS[name]
+    assert reached_by(tmp_path, monkeypatch, files, edit) == reached
+
+
+def test_a_chain_of_callers_may_be_longer_than_pythons_stack(tmp_path, monkeypatch):
+    chain = "".join(f"def f{n + 1}():\n    return f{n}()\n" for n in range(1100))
+    chained = only_second("NAME or f1100()", f"from sizes import tile as f0\n{chain}", FUNCTION)
+    assert reached_by(tmp_path, monkeypatch, *chained[:2]) == ["second"]
+
+
+def test_an_edit_of_its_references_file_reaches_a_case(tmp_path):
+    for side in ("old", "new"):
+        (tmp_path / side).mkdir()
+        (tmp_path / side / "judge.py").write_text(f"def expected():\n    return {side!r}")
+    cases = [Footprint.of([], tmp_path, each, shares_set_up=False) for each in (["judge.py"], [])]
+    save = Save(["judge.py"], tmp_path / "old", tmp_path / "new", cases, lambda _: False)
+    assert list(map(save.reaches, cases)) == [True, False]

@@ -9,7 +9,8 @@ from unittest import mock
 
 import pytest
 
-from kernelwatch.reach.saves import Footprint, Save
+from kernelwatch.reach.footprint import Footprint
+from kernelwatch.reach.saves import Save
 from kernelwatch.tracing.tracer import Tracer
 
 # `other` runs first, and uses the edited name openly. Of each [a|b], base has a and head b.
@@ -129,6 +130,138 @@ USES = {
         ---
         ROWS = int("[1|2]")
     """,
+    "a cached partial of a function that is looked up": """
+        import functools, toy_sizes
+        ALL = {}
+        def get(n):
+            if n not in ALL: ALL[n] = functools.cache(functools.partial(getattr(toy_sizes, n), 1))
+            return ALL[n]
+        def other(): return get("kcip"[::-1])()
+        def case(): return get("kcip"[::-1])()
+        ---
+        def pick(x): return [1|2]
+    """,
+    "a cache that two cases fill from a registry": """
+        SEEN, ALL = {}, {}
+        def reg(f): ALL["k"] = f; return f
+        @reg
+        def pick(): return [1|2]
+        def other():
+            if not SEEN: SEEN[0] = ALL["k"]()
+            return SEEN[0]
+        def case():
+            if not SEEN: SEEN[0] = ALL["k"]()
+            return SEEN[0]
+    """,
+    "a cache that a shared function fills by getattr": """
+        import toy_sizes
+        SEEN = {}
+        def fill(): SEEN[0] = getattr(toy_sizes, "kcip"[::-1])()
+        def other():
+            if not SEEN: fill()
+            return SEEN[0]
+        def case():
+            if not SEEN: fill()
+            return SEEN[0]
+        ---
+        def pick(): return [1|2]
+    """,
+    "a cached constant that was looked up": """
+        import toy_sizes
+        SEEN = {}
+        def fill(): SEEN[0] = getattr(toy_sizes, "NIW"[::-1])
+        def other():
+            if not SEEN: fill()
+            return SEEN[0]
+        def case():
+            if not SEEN: fill()
+            return SEEN[0]
+        ---
+        WIN = [1|2]
+        def user(): return WIN
+    """,
+    "what a star import brings": """
+        def tile(): return 1
+        from toy_sizes import *
+        def other(): pass
+        def case(): return tile()
+        ---
+        __all__ = ([|"tile",])
+        def tile(): return 2
+        def __dir__(): return __all__
+    """,
+    "a module's new __getattr__": """
+        import toy_sizes
+        class P:
+            def x(self): return super().__getattr__("a")
+        def other(): pass
+        def case(): return hasattr(toy_sizes, "fast")
+        ---
+        [|def __getattr__(n): return "x"]
+    """,
+    "a new name in a module that is listed": """
+        import importlib
+        def other(): return importlib.import_module("toy_sizes").use
+        def case(): return len(dir(importlib.import_module("toy_sizes")))
+        ---
+        [|FAST = 1]
+        def use(): return FAST
+    """,
+    "a module that is imported under an alias": """
+        import importlib, sys
+        sys.modules["legacy"] = importlib.import_module("toy_sizes")
+        import legacy
+        def other(): return legacy.area()
+        def case(): return legacy.ROWS
+        ---
+        ROWS = [1|2]
+        def area(): return ROWS
+    """,
+    "the base of a registered class": """
+        ALL = []
+        def reg(c): ALL.append(c); return c
+        class A: t = 1
+        class B: t = 2
+        Base = [A|B]
+        @reg
+        class C(Base): pass
+        def other(): return Base, C
+        def case(): return ALL[0].t
+    """,
+    "a qualified name that is computed": """
+        import pkgutil, toy_sizes
+        def other(): return toy_sizes.area()
+        def case(): return pkgutil.resolve_name("toy_sizes:" + "rows".upper())
+        ---
+        ROWS = [1|2]
+        def area(): return ROWS
+    """,
+    "a cached property": """
+        import functools
+        ALL = {}
+        def reg(f): ALL["k"] = f; return f
+        @reg
+        def pick(): return [1|2]
+        class C:
+            @functools.cached_property
+            def t(self): return ALL["k"]()
+        ONE = C()
+        def other(): return ONE.t
+        def case(): return ONE.t
+    """,
+    "a kept instance of a registered class": """
+        ALL, SEEN = {}, {}
+        def reg(c): ALL["k"] = c; return c
+        @reg
+        class K:
+            def __init__(self): self.n = [1|2]
+        def fill(): SEEN[0] = ALL["k"]()
+        def other():
+            if not SEEN: fill()
+        def case():
+            if not SEEN: fill()
+            return SEEN[0].n
+    """,
 }
 APART = """
     def shared(f):
@@ -158,7 +291,7 @@ def reached(folder, text):
         result, footprints = run(root)
         results.append(result)
     edited = [n for n in names if (root / n).read_text() != (folder / "2" / n).read_text()]
-    save = Save(edited, root, folder / "2", footprints, lambda _: False, thorough=True)
+    save = Save(edited, root, folder / "2", footprints, lambda _: False)
     return save.reaches(footprints[1]), results[0] != results[1]
 
 
@@ -172,7 +305,7 @@ def run(root):
             result = "failed"
             with tracer.call(), contextlib.suppress(AssertionError):
                 result = function()
-            footprints.append(Footprint.of([tracer.take()], root, []))
+            footprints.append(Footprint.of([tracer.take()], root, [], shares_set_up=False))
             tracer.forget_call()
     return result, footprints
 
