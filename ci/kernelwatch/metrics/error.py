@@ -74,6 +74,8 @@ def _focus_on(key: _Key, base: Figure, head: Figure, remark: str) -> Focus:
     truth = old if needs_bases else None
     least = old.least if key[0] == OWN_VALUES else max(old.least, old.tolerance)
     values = "" if key[0] == OWN_VALUES else f", on {key[0]}"
+    if new.has_specials and not old.has_specials:
+        values += ", where head alone gives NaN or infinity"
     remark += "" if old.has_truth else " With no wider type to go by, base's stands for the truth."
     return Focus(partial(_error, key, truth), least, f"It is in `{key[1]}`{values}.{remark}")
 

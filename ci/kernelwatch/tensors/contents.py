@@ -15,6 +15,7 @@ from kernelwatch.internals.aten import record_overrides, stock_operators
 record_overrides()  # a worker has done so earlier
 
 CHUNK = 1 << 24  # elements worked on at once, which bounds the temporaries
+_HOST_CHUNK = 1 << 16  # whose temporaries stay in a processor's cache
 _MOST_BLOCKS = 1024
 _BATCH_BYTES = 4 * CHUNK
 
@@ -60,9 +61,9 @@ def block_size(elements: int) -> int:
 
 def in_blocks(flat: torch.Tensor, block: int) -> Iterator[torch.Tensor]:
     """Matrices with a row for each block. Only the last block may be short."""
-    whole = len(flat) // block * block
+    whole, chunk = len(flat) // block * block, _HOST_CHUNK if flat.is_cpu else CHUNK
     if whole:
-        yield from flat[:whole].view(-1, block).split(max(CHUNK // block, 1))
+        yield from flat[:whole].view(-1, block).split(max(chunk // block, 1))
     if whole < len(flat):
         yield flat[whole:][None]
 

@@ -124,6 +124,16 @@ def test_one_proof_serves_the_cases_that_are_known_to_run_the_same_code(reach, t
     assert len(proofs_in(executor)) == tests
 
 
+def test_the_quickest_case_that_plainly_rose_is_the_one_tested():
+    def figures(variant, _):
+        head = {"b0": 1.2, "b1": 5, "b2": 50}[variant.case.benchmark.name]
+        return {"eager_time": Figure({"": 1 if variant.is_base else head})}
+
+    executor = ProbingExecutor(figures, lambda each: 1 + float(each.case.benchmark.name[1]))
+    probed_cases(executor, 3, SAME_CODE)
+    assert [plan.name for plan, step in executor.taken if getattr(step, "proof", None)] == ["b1"]
+
+
 def test_where_that_proof_fails_each_other_case_gets_its_own():
     def figures(variant, step):
         is_fluke = variant.case.benchmark.name == "b0"

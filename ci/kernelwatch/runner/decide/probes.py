@@ -29,6 +29,7 @@ from kernelwatch_reports.render.formatting import join_words
 
 _FURTHER_SCREENS = 2  # processes a side, for a time on the host that one process makes suspect
 _PLAIN = 1.25  # a slowdown that no further run would undo
+_FROM_NOTHING = 1e6  # a factor that says less than the two figures do
 _SCREENED_SHARE = 0.75  # of a time's threshold, so that noise hides no change that is just past it
 
 Cases = Mapping[CasePlan, tuple[CaseState, Policy]]
@@ -98,8 +99,14 @@ def second_screens(cases: Cases) -> Iterator[tuple[CasePlan, Probe]]:
 
 
 def first_proofs(cases: Cases, code: _Code, bound: float) -> Iterator[tuple[CasePlan, Probe]]:
-    """Of the suspects that run the same code, only the one that has risen most is tested."""
-    found = sorted(suspects(cases), key=lambda pair: pair[1].metric.ratio or inf)
+    """One suspect is tested for each code: the quickest with a plain rise, or else the worst."""
+    places = {plan: place for place, plan in enumerate(code)}
+
+    def merit(suspect: _Suspect) -> tuple[float, int]:
+        plain = 2 * (1 + suspect[1].kind.threshold)
+        return min(suspect[1].metric.ratio or inf, plain), -places[suspect[0]]
+
+    found = sorted(suspects(cases), key=merit)
     tested = {(code[plan] or plan, each.kind): (plan, each) for plan, each in found}
     return proofs(cases, list(tested.values()), Plan.for_probes(bound, len(tested), is_last=False))
 
@@ -277,7 +284,7 @@ def _verdict(
         base=float(base),
         head=float(head),
         verdict=verdict,
-        ratio=ratio if 0 < ratio < inf else None,
+        ratio=ratio if 0 < ratio < _FROM_NOTHING else None,
         interval=interval,
         blocking=blocks and not is_implied,
         minor=(is_implied or is_minor) and is_worse,
