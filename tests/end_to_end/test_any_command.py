@@ -17,11 +17,13 @@ TOY = """
         return op(x).sin()
 
     def scale_(x, by):
+        time.sleep(0.02)  # so that the timer has time for one call
         x.numpy()[:] *= by
 
     def timer(functions, args=()):
         started, times = time.perf_counter(), []
         for function in functions.values():
+            function(*args)
             while time.perf_counter() < started + 0.02 * (1 + len(times)):
                 function(*args)
             times.append((function.__name__, time.perf_counter() - started))

@@ -240,7 +240,7 @@ def test_a_long_test_with_only_the_mark_is_called_few_times(tmp_path):
     (record,) = Store.of(load_config(project.root / "asv.conf.json")).records(print)
     (result,) = record.results
     assert result.value >= 0.26
-    assert len(log.read_text().split()) == 3 * len(result.samples)
+    assert len(log.read_text().split()) == 3 * len(result.samples) + 1  # and one for its trace
 
 
 COUNTING = """

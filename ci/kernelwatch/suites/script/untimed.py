@@ -47,6 +47,7 @@ class Kind:
     facts: Facts
     site: str
     footprint: float
+    is_timed: bool  # by a timer, whose loop may have had time for only one call
     found: FoundCall | None = None  # None if it runs none of the project
     positions: list[Position] = field(default_factory=list)
 
@@ -107,11 +108,12 @@ class UntimedCalls:
             # The warm-up and the timed loop make the same call, unless a setting lies between.
             if first := next((each for each in alike if _covers(each, kind)), None):
                 first.positions += kind.positions
+                first.is_timed |= kind.is_timed
             else:
                 alike.append(kind)
         singles, found = Counter[str | None](), []
         for kind in (kind for alike in kept.values() for kind in alike):
-            if is_single := len(kind.positions) < _REPEATED:
+            if is_single := len(kind.positions) < _REPEATED and not kind.is_timed:
                 singles[kind.facts[_FROM]] += 1
             is_within = singles[kind.facts[_FROM]] <= _MOST_SINGLE_CALLS
             if not is_single or (kind.found and kind.found.has_result and is_within):
@@ -132,7 +134,8 @@ class UntimedCalls:
         self.is_busy = True
         try:
             if is_new := key not in self._kinds:
-                self._kinds[key] = Kind(self.test, facts, site, share_of_gpu_memory())
+                is_timed = bool(self._timers_running)
+                self._kinds[key] = Kind(self.test, facts, site, share_of_gpu_memory(), is_timed)
                 self._arrive(TimingCall(self.test, facts), call)
             if not (observer := self._observer):
                 return callee(*args, **kwargs)
