@@ -98,9 +98,11 @@ def proofs_in(executor):
     return [step.processes for step in probes_in(executor) if step.proof]
 
 
-def test_one_reading_of_a_loop_beside_a_slower_kernel_is_not_called_proven():
-    executor = giving("eager_time", 1.0, 3.0, seconds=lambda variant: 2.0 - variant.is_base)
+@pytest.mark.parametrize(("head", "is_note"), [(3.0, True), (5.0, False)])
+def test_one_reading_of_a_loop_beside_a_slower_kernel_is_not_called_proven(head, is_note):
+    executor = giving("eager_time", 1.0, head, seconds=lambda variant: 2.0 - variant.is_base)
     (case,) = probed_cases(executor)
+    assert len(findings.of_case(case)) == 2 - is_note
     assert case.metrics[0].verdict == "inconclusive" and len(probes_in(executor)) == 1
 
 

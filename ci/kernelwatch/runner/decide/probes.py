@@ -29,6 +29,7 @@ from kernelwatch_reports.render.formatting import join_words
 
 _FURTHER_SCREENS = 2  # processes a side, for a time on the host that one process makes suspect
 _PLAIN = 1.25  # a slowdown that no further run would undo
+_ROUGH = 2  # by how much one reading of a time may be off
 _FROM_NOTHING = 1e6  # a factor that says less than the two figures do
 _SCREENED_SHARE = 0.75  # of a time's threshold, so that noise hides no change that is just past it
 
@@ -266,6 +267,7 @@ def _verdict(
         if is_real and is_material(base, head):
             is_rough = blocks and _is_time(kind) and len(screens) == 1
             verdict = "inconclusive" if is_rough else "slower"
+            is_minor |= is_rough and slowdown > 1 and head < _ROUGH * base * slowdown
         elif is_real is None and is_material(base, head, _SCREENED_SHARE if _is_time(kind) else 1):
             verdict = "inconclusive"
         elif is_material(head, base):
@@ -286,7 +288,7 @@ def _verdict(
         verdict=verdict,
         ratio=ratio if 0 < ratio < _FROM_NOTHING else None,
         interval=interval,
-        blocking=blocks and not is_implied,
+        blocking=blocks and not (is_implied or is_minor),
         minor=(is_implied or is_minor) and is_worse,
         loss=kind.loss if is_worse else None,
         cause=cause if is_worse else None,
