@@ -262,3 +262,15 @@ def test_a_number_grows_with_the_rows_and_a_call_that_cannot_repeat_gives_way(tm
     assert [name for name in run.cases if name.endswith(" 3x4)")]
     assert "drain" not in str(run.verdicts)
     assert "left out, as it fails when repeated: IndexError" in str(run.comparison["warnings"])
+
+
+def test_a_function_that_is_renamed_is_compared_with_what_it_was(tmp_path):
+    def files(name, seconds):
+        return {
+            "toy/__init__.py": f"import time\ndef {name}(x): return time.sleep({seconds}) or x + 1",
+            "tests/test_a.py": f"import toy, torch\ndef test_a(): toy.{name}(torch.ones(()))",
+        }
+
+    project = Project(tmp_path).pull_request(files("shift", 0), files("move", 0.1))
+    (case,) = project.continuous("--tests", "tests", "--quick").cases.values()
+    assert case["base"]["value"] < 0.1 < case["head"]["value"]

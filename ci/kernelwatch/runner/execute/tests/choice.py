@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from kernelwatch.reach.changes import Changes, lines_of, words_in
+from kernelwatch.reach.project import Project
 from kernelwatch.suites.tests.found import FoundCall, Surveyed, Test, TestCase, cases_of
 from kernelwatch.tracing.trace import Lines
 from kernelwatch_reports.comparison import case_label
@@ -22,6 +24,9 @@ class Made:
 
     case: TestCase
     call: FoundCall
+
+
+_Calls = dict[tuple[str, ...], Made]  # by their parameters
 
 
 @dataclass(eq=False)
@@ -79,12 +84,34 @@ def candidates_of(
         else {}
         for test, own in zip(tests, seen, strict=True)
     ]
+    if changes and made[1:]:
+        made[1] |= _renamed(made[0], made[1], changes[0])
     found: dict[str, Candidate] = {}
     for sides in ([side.get(name) for side in made] for name in made[0]):
         calls = [each.call for each in sides if each]
         work = [(c.callee, c.facts, c.has_backward, c.trace.called, c.builds) for c in calls]
         found.setdefault(repr(work), Candidate(sides, changes))
     return list(found.values())
+
+
+def _renamed(head: _Calls, base: _Calls, changes: Changes) -> _Calls:
+    """Base's calls under head's names, where the callee's name has changed and its tensors not."""
+
+    def tensors(call: FoundCall) -> object:
+        return call.shape, call.has_backward, [fact for fact in call.facts.values() if "[" in fact]
+
+    def lacks(project: Project, call: FoundCall) -> bool:
+        words = re.findall(r"\w+", call.callee.removeprefix("compiled "))
+        return not all(map(project.mentioning, words))
+
+    found = {}
+    gone = [old for name, old in base.items() if name not in head]
+    for name, new in (pair for pair in head.items() if pair[0] not in base):
+        if old := next((each for each in gone if tensors(each.call) == tensors(new.call)), None):
+            gone.remove(old)
+            if lacks(changes.old, new.call) or lacks(changes.project, old.call):
+                found[name] = Made(replace(old.case, params=new.case.params), old.call)
+    return found
 
 
 def covering(candidates: Sequence[Candidate]) -> list[Candidate]:
