@@ -68,7 +68,7 @@ class DeferredWork:
         )
 
     def _wait_for(self, started: list[threading.Thread]) -> None:
-        for thread in started[:1] if self._leaving else ():
+        for thread in started[:1]:
             thread.join(_PATIENCE_SECONDS)
         self._leaving = self._leaving + 1 if any(t.is_alive() for t in started) else 0
         if self._leaving >= _CALLS_THAT_LEAVE_THREADS:

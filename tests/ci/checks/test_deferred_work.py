@@ -24,9 +24,14 @@ def check(request, device):
 
 
 def on_new_thread(x, join=False):
-    out = torch.empty_like(x)
-    thread = threading.Thread(target=lambda: (time.sleep(1e-3), torch.mul(x, 2, out=out)))
-    thread.start()
+    def work():
+        returning.wait()  # or on a busy machine it could be done in time
+        time.sleep(1e-3)
+        torch.mul(x, 2, out=out)
+
+    out, returning = torch.empty_like(x), threading.Event()
+    (thread := threading.Thread(target=work)).start()
+    returning.set()
     if join:
         thread.join()
     return out
