@@ -25,6 +25,8 @@ _PIN = re.compile(
     (?P<wanted> (?: (?:[<>=~!^:]+\s*)? ["']? v? \d[\w.+*-]* (?:\s*,\s*(?=[<>=~!]))? )+
     | @\s*\S+ )"""
 )
+# Such as lion-pytorch, but no variable in capitals, key or image whose name ends so.
+_OTHER_PACKAGE = re.compile(r"(?<=[a-z0-9])(?<!\bpytorch)[-_.](?:py)?(?:torch|triton)\b(?!:)")
 # One that an index has: no commit, nightly build or image's tag.
 _RELEASE = re.compile(r"([<>~!]=?)?v?(\d+(?:\.\d+)+(?:\.\*|rc\d+|\.post\d+)?|\d{1,2})(?:\+[\w.]+)?")
 _FOR_READERS = re.compile(r"(docs?|examples?|tutorials?)/")
@@ -103,7 +105,7 @@ def _requirement(package: str, pins: set[str], others: set[str]) -> str:
 
 
 def _pins(text: str, package: str) -> set[str]:
-    code = re.sub(r"(?m)(^|\s)#.*", "", text)
+    code = _OTHER_PACKAGE.sub("", re.sub(r"(?m)(^|\s)#.*", "", text))
     found = (pin["wanted"] for pin in _PIN.finditer(code) if pin["package"].lower() == package)
     return {
         re.sub(r"""[\s"']""", "", part).lstrip("=:") for pin in found for part in pin.split(",")

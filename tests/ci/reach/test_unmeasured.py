@@ -301,6 +301,9 @@ def test_a_native_kernel_is_measured_only_if_it_was_built_and_launched(named):
         ("environment.yml", "dependencies:\n  - triton=3.6.0"),
         ("docker/Dockerfile.cuda", "ARG TRITON_VERSION=3.6.0"),
         (".github/workflows/ci.yml", "run: pip install triton==3.6.0"),
+        ("Makefile", "MIN_TRITON = 3.6.0"),
+        ("build.sh", "new_triton_version=3.6.0"),
+        (".github/workflows/ci.yml", "install-triton: 3.6.0"),
         (".ci/docker/triton_version.txt", "3.6.0\n"),
     ],
 )
@@ -309,6 +312,19 @@ def test_a_moved_pin_is_unmeasured_unless_the_sides_ran_those_versions(named, fi
     assert [kind for kind, _ in named(edit, files)] == ["pin"]
     assert [kind for kind, _ in named(edit, files, ran=("3.7.1", "3.7.1"))] == ["pin"]
     assert named(edit, files, ran=("3.6.0", "3.7.1")) == []
+
+
+@pytest.mark.parametrize(
+    ("file", "text"),
+    [
+        ("pyproject.toml", '[project]\nname = "vector-quantize-pytorch"\nversion = "3.6.0"'),
+        ("pyproject.toml", 'jax-triton = "^3.6.0"'),
+        ("requirements.txt", "open_clip_torch[training]==3.6.0"),
+        ("environment.yml", "dependencies:\n  - lion-pytorch=3.6.0"),
+    ],
+)
+def test_another_package_whose_name_ends_alike_is_no_pin(named, file, text):
+    assert named([(file, "3.6.0", "3.7.1")], {file: text}) == []
 
 
 @pytest.mark.parametrize(("version", "count"), [("3.6.0", 0), ("3.7.1", 1)])
