@@ -68,7 +68,7 @@ jobs:
           KERNELWATCH_CACHE_DIR: ${{ runner.temp }}/cache
           TRITON_CACHE_DIR: ${{ runner.temp }}/cache/triton
         # Exit status 1 is a verdict. The commit status carries it, where a label can accept it.
-        # If the change moves a pin of torch or triton, @pins installs each side's own version.
+        # If the change moves a pin of torch or a compiler, @pins installs each side's own version.
         run: kernelwatch continuous "$BASE" "$HEAD" --shard "$SHARD" --base-with @pins --head-with @pins --out "$RUNNER_TEMP/report" || [ $? -eq 1 ]
 
       # A re-run keeps the earlier attempts' artifacts. `kernelwatch merge` takes each shard's latest.

@@ -124,7 +124,7 @@ RUN_OPTIONS = {
         typer.Option(
             metavar="REQUIREMENT",
             help="Give head this version of a package, such as triton==3.9, apart from your own. "
-            "@pins stands for its pins of torch and triton, if they moved. May be repeated.",
+            "@pins stands for its moved pins of torch and kernel compilers. May be repeated.",
         ),
     ],
     "strict": Strict,

@@ -1,4 +1,4 @@
-"""The versions of torch and triton that a repository asks for."""
+"""The versions of torch and of kernel compilers that a repository asks for."""
 
 from __future__ import annotations
 
@@ -12,21 +12,28 @@ from packaging.version import InvalidVersion
 
 from kernelwatch_reports.comparison import Unmeasured
 
+_PACKAGES = ("torch", "triton", "nvidia_cutlass_dsl", "tilelang", "helion", "cuda_tile")
+_NAMES = "|".join(_PACKAGES).replace("_", "[-_]")
 _HOLDS_PINS = re.compile(
     r"(^|/)((requirements|constraints)[^/]*/.*\.(txt|in)|[^/]*(requirements|constraints)[^/]*"
     r"|[^/]*\.(toml|ya?ml|lock|sh)|setup\.(py|cfg)|tox\.ini|noxfile\.py|Pipfile|Makefile"
     r"|[^/]*([Dd]ocker|[Cc]ontainer)file[^/]*)$"
 )
 # A file that holds nothing but a version or a commit, as PyTorch's own build has.
-_IS_A_PIN = re.compile(r"(torch|triton)[\w-]*\.txt")
+_IS_A_PIN = re.compile(r"(?:py)?(torch|triton)(?:[-_][\w-]+)?\.txt")
 _PIN = re.compile(
-    r"""(?ix) (?<![a-z0-9]) (?:py)?(?P<package>torch|triton) (?:_version|-nightly)? (?:\[[^\]]*\])?
+    rf"(?ix) (?<![a-z0-9]) (?:py)?(?P<package>{_NAMES})"
+    r""" (?:_version|-nightly)? (?:\[[^\]]*\])?
     ["']?\s* (?: \n version \s* | [:=] \s* \{ \s* "?version"? \s* )? (?:[:=]\s*["'])? \s*
     (?P<wanted> (?: (?:[<>=~!^:]+\s*)? ["']? v? \d[\w.+*-]* (?:\s*,\s*(?=[<>=~!]))? )+
     | @\s*\S+ )"""
 )
 # Such as lion-pytorch, but no variable in capitals, key or image whose name ends so.
-_OTHER_PACKAGE = re.compile(r"(?<=[a-z0-9])(?<!\bpytorch)[-_.](?:py)?(?:torch|triton)\b(?!:)")
+_OTHER_PACKAGE = re.compile(rf"(?<=[a-z0-9])(?<!\bpytorch)[-_.](?:py)?(?:{_NAMES})\b(?!:)")
+# A comment, or the project's own version, since it may be one of them.
+_NO_PIN = re.compile(
+    r"(?m)(^|\s)#.*|^\[(project|tool\.poetry)]\nname.*|^version.*\nsource = { (editable|virtual)"
+)
 # One that an index has: no commit, nightly build or image's tag.
 _RELEASE = re.compile(r"([<>~!]=?)?v?(\d+(?:\.\d+)+(?:\.\*|rc\d+|\.post\d+)?|\d{1,2})(?:\+[\w.]+)?")
 _FOR_READERS = re.compile(r"(docs?|examples?|tutorials?)/")
@@ -52,7 +59,7 @@ def moved_pins(file: str, base: str, head: str, deleted: Mapping[str, str]) -> I
             yield found[1], set(base.split()), set(head.split())
     elif head and _HOLDS_PINS.search(file):
         earlier = base or "\n".join(text for f, text in deleted.items() if _HOLDS_PINS.search(f))
-        for package in ("torch", "triton"):
+        for package in _PACKAGES:
             old, new = _pins(earlier, package), _pins(head, package)
             if old != new and (base or new - old):
                 yield package, old, new
@@ -105,8 +112,9 @@ def _requirement(package: str, pins: set[str], others: set[str]) -> str:
 
 
 def _pins(text: str, package: str) -> set[str]:
-    code = _OTHER_PACKAGE.sub("", re.sub(r"(?m)(^|\s)#.*", "", text))
-    found = (pin["wanted"] for pin in _PIN.finditer(code) if pin["package"].lower() == package)
+    code = _OTHER_PACKAGE.sub("", _NO_PIN.sub("", text))
+    pins = _PIN.finditer(code)
+    found = (pin["wanted"] for pin in pins if pin["package"].lower().replace("-", "_") == package)
     return {
         re.sub(r"""[\s"']""", "", part).lstrip("=:") for pin in found for part in pin.split(",")
     }

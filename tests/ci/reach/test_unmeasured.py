@@ -123,7 +123,7 @@ def named(tmp_path):
             assert old in after.get(file, "")
             after[file] = after.get(file, "").replace(old, new)
         base, head = side(tmp_path / "base", files, **seen), side(tmp_path / "head", after, **seen)
-        versions = tuple({"triton": version, "torch": "2.11.0+cu130"} for version in ran)
+        versions = tuple({"triton": v, "cuda_tile": v, "torch": "2.11.0+cu130"} for v in ran)
         changed = [file for file in after if after[file] != files.get(file)]
         found, _ = missed_changes(changed, base, head, lambda: versions, is_built=is_built)
         return [(each.kind, each.name) for each in found]
@@ -301,6 +301,7 @@ def test_a_native_kernel_is_measured_only_if_it_was_built_and_launched(named):
         ("environment.yml", "dependencies:\n  - triton=3.6.0"),
         ("docker/Dockerfile.cuda", "ARG TRITON_VERSION=3.6.0"),
         (".github/workflows/ci.yml", "run: pip install triton==3.6.0"),
+        ("requirements.txt", "cuda-tile==3.6.0"),
         ("Makefile", "MIN_TRITON = 3.6.0"),
         ("build.sh", "new_triton_version=3.6.0"),
         (".github/workflows/ci.yml", "install-triton: 3.6.0"),
@@ -319,11 +320,14 @@ def test_a_moved_pin_is_unmeasured_unless_the_sides_ran_those_versions(named, fi
     [
         ("pyproject.toml", '[project]\nname = "vector-quantize-pytorch"\nversion = "3.6.0"'),
         ("pyproject.toml", 'jax-triton = "^3.6.0"'),
+        ("pins/torchbench.txt", "3.6.0"),
+        ("pyproject.toml", '[project]\nname = "helion"\nversion = "3.6.0"'),
+        ("uv.lock", 'name = "helion"\nversion = "3.6.0"\nsource = { editable = "." }'),
         ("requirements.txt", "open_clip_torch[training]==3.6.0"),
         ("environment.yml", "dependencies:\n  - lion-pytorch=3.6.0"),
     ],
 )
-def test_another_package_whose_name_ends_alike_is_no_pin(named, file, text):
+def test_the_projects_version_or_a_package_whose_name_ends_alike_is_no_pin(named, file, text):
     assert named([(file, "3.6.0", "3.7.1")], {file: text}) == []
 
 
@@ -336,6 +340,12 @@ def test_a_new_file_may_pin_only_what_ran_or_what_was_pinned_before(named, versi
         ("requirements/a.txt", "", f"triton=={version}"),
     ]
     assert len(named(moved, before, ran=("3.5.0", "3.5.0"))) == count
+
+
+@pytest.mark.parametrize("name", ["nvidia-cutlass-dsl[cu13]", "nvidia_cutlass_dsl", "TileLang"])
+def test_another_kernel_compilers_pin_counts_too(named, name):
+    found = named([("requirements.txt", "4.6", "4.7")], {"requirements.txt": f"{name}==4.6"})
+    assert [kind for kind, _ in found] == ["pin"]
 
 
 def test_other_versions_than_the_pinned_ones_do_not_measure_the_move(named):

@@ -12,7 +12,7 @@ from kernelwatch.revisions.upgrades import python_with
 from kernelwatch.runner.options import RunOptions
 from kernelwatch.runner.progress import Progress
 
-PINS = "@pins"  # stands for the side's own pins of torch and triton, where the change moves them
+PINS = "@pins"  # stands for the side's own pins of torch and compilers, where the change moves them
 
 
 def with_packages(
