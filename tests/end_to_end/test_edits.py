@@ -182,8 +182,8 @@ def timed_files(n):
     return {
         "bench/alone.py": SCRIPT.format(delay=0.002 * n, size=n),
         "tests/test_speed.py": TEST,
-        "tests/kernels.py": f"import time\ndef run(): time.sleep({0.002 * n})",
-        "tests/sizes.py": f"SECONDS = {0.002 * n}",
+        "tests/kernels.py": f"import time\ndef run(): time.sleep({0.01 * n})",
+        "tests/sizes.py": f"SECONDS = {0.01 * n}",
     }
 
 

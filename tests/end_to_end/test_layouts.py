@@ -52,9 +52,9 @@ TIMED = {
     "kernels": "import time\ndef add(x, passes): time.sleep(passes / 1e3); return x + 1",
     "ops": """
         {kernels}
-        def launch(x): return kernels.add(x, <2|40>)
+        def launch(x): return kernels.add(x, <10|90>)
     """,
-    "shapes": "import time\ndef naive(x): time.sleep(<2|40> / 1e3); return x + 1",
+    "shapes": "import time\ndef naive(x): time.sleep(<10|90> / 1e3); return x + 1",
     "b": """
         import ops, shapes, torch, triton.testing
         x = torch.ones(8)
