@@ -176,7 +176,8 @@ class Unmeasured(Struct, kw_only=True):
     """A change that no case reached."""
 
     file: str
-    # "function", "branch", "kernel", "compiled_out", "removed", "constant", "native", "data", "pin"
+    # "function", "branch", "kernel", "compiled_out", "removed", "constant", "native", "data",
+    # "setting", "pin"
     kind: str
     name: str | None = None  # of the function, kernel or constant; for a pin, its move
     lines: list[int] = []  # head's; base's for lines that were removed

@@ -21,7 +21,8 @@ from kernelwatch_reports.comparison import Unmeasured
 Piece = tuple[str, str | None, int]  # a file, a name in it, and a line or 0 for the name itself
 Located = tuple[str, Function]
 _PARTLY_REACHED = ("branch", "compiled_out")
-_NO_CODES = ("pin", "removed")  # the other side's `Changes` has what was removed
+# The other side's `Changes` has what was removed. No call can measure a pin or a setting.
+_NO_CODES = ("pin", "removed", "setting")
 
 
 class Changes:
@@ -36,7 +37,7 @@ class Changes:
         edited = [f for f in files if f.endswith(".py") and new.is_own(f)]
         # Nothing shows who uses these, so any call that has imported them will do.
         self._unexplained = {f for f in edited if _outline(old, f) != _outline(new, f)}
-        self._unexplained -= {each.file for each in found}
+        self._unexplained -= {each.file for each in found if each.kind != "setting"}
         self.pieces = self.important | _pieces(found) | {(f, None, 0) for f in self._unexplained}
         # These do the same work, but may refuse other inputs.
         self._checking = {

@@ -1,4 +1,4 @@
-"""The versions of torch and of kernel compilers that a repository asks for."""
+"""The versions of torch, kernel compilers and kernel libraries that a repository asks for."""
 
 from __future__ import annotations
 
@@ -12,7 +12,11 @@ from packaging.version import InvalidVersion
 
 from kernelwatch_reports.comparison import Unmeasured
 
-_PACKAGES = ("torch", "triton", "nvidia_cutlass_dsl", "tilelang", "helion", "cuda_tile")
+_COMPILERS = ("torch", "triton", "nvidia_cutlass_dsl", "tilelang", "helion", "cuda_tile")
+_PACKAGES = (
+    *(*_COMPILERS, "quack_kernels", "flash_attn", "flashinfer_python", "liger_kernel"),
+    *("causal_conv1d", "xformers", "torchao"),
+)
 _NAMES = "|".join(_PACKAGES).replace("_", "[-_]")
 _HOLDS_PINS = re.compile(
     r"(^|/)((requirements|constraints)[^/]*/.*\.(txt|in)|[^/]*(requirements|constraints)[^/]*"
@@ -91,7 +95,7 @@ def requirements_for(
     found: dict[str, tuple[str, str]] = {}
     # Of several moves of one package, that of an exact pin says most.
     for package, old, new in sorted(moves, key=lambda move: any(p[:1].isdigit() for p in move[2])):
-        head = _requirement(package, new, old)
+        head = package in _COMPILERS and _requirement(package, new, old)  # others may need a build
         if head and unmeasured_pin("", package, old, new, installed):
             has_its_own = package in installed[0] and _allows(old - new, installed[0][package])
             found[package] = "" if has_its_own else _requirement(package, old, new), head

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cache, cached_property
 from pathlib import Path, PurePosixPath
 
@@ -28,7 +28,10 @@ _BESIDE_THE_LIBRARY = re.compile(
     r"(bench\w*|examples?|docs?|scripts?|tools?|tutorials?|setup)(\.py)?"
 )
 _HOLDS_KERNEL = re.compile(r"@[\w.]*\b(jit|kernel|prim_func)\b")
-_MOST_CALLS_AWAY = 3
+_DEFINES = re.compile(r"^(?:def |class |(?=\w+(?::.*)? = ))(\w+)", re.MULTILINE)
+_WRITES_KERNEL = re.compile(r"\btl\.\w+\(|triton\.jit|__(global|device)__|\bnvcc\b")
+
+_Unit = tuple[str, str]  # a file, and a function, a class or a value at its top level
 
 
 class Project:
@@ -50,6 +53,9 @@ class Project:
         self._imported_tops = (tops - set(map(self._top, benchmarks))) or tops
         self._imported = imported
         self._is_namespace = cache(self._find_namespace)
+        self._uses, self._works = cache(self._find_uses), cache(self._find_work)
+        self._mentions = cache(self.mentioning)
+        self._gives_work = cache(lambda unit: any(map(self._works, _closure(unit, self._uses))))
         self.module = cache(lambda file: Module(self.read(file)))
         self.text = cache(lambda file: self.read(file).decode(errors="replace"))
 
@@ -99,7 +105,7 @@ class Project:
 
     def users(self, file: str, name: str) -> Iterator[tuple[str, Function]]:
         """The functions that use what this file defines under that name."""
-        for other in dict.fromkeys([file, *self.mentioning(name)]):
+        for other in dict.fromkeys([file, *self._mentions(name)]):
             module = self.module(other)
             is_imported = name in module.bindings and module.bindings[name].origin
             spellings = {f".{name}", name} if other == file or is_imported else {f".{name}"}
@@ -113,58 +119,59 @@ class Project:
         return not callers or not all(caller.is_kernel for caller in callers)
 
     def bears_on_gpu(self, file: str, function: Function) -> bool:
-        """Whether it gives the GPU work, or helps a function that does to choose that work."""
-        if function.node.name in _DESCRIBES_ITSELF:
-            return False
-        return self._gives_work(file, function, _MOST_CALLS_AWAY) or self._helps_a_launch(
-            file, function, _MOST_CALLS_AWAY
-        )
+        """Whether it leads to the GPU's work, or serves code that does, however indirectly.
+
+        A class counts as a whole, since any method may set what another goes by.
+        """
+        served = _closure((file, _top_name(function)), self._users)
+        return function.node.name not in _DESCRIBES_ITSELF and any(map(self._gives_work, served))
 
     def uses_gpu_library(self, file: str, text: str) -> bool:
         bindings = self.module(file).bindings
         for dotted in re.findall(r"(?<![\w.'\"])[A-Za-z_][\w.]*", text):
-            origin = (found := bindings.get(dotted.partition(".")[0])) and found.origin
-            if (
-                origin
-                and origin.partition(".")[0] in _GPU_LIBRARIES
-                and not _IDLE.fullmatch(dotted)
-            ):
+            found = bindings.get(dotted.partition(".")[0])
+            if found and _is_gpu_library(found.origin) and not _IDLE.fullmatch(dotted):
                 return True
         return False
 
-    def _gives_work(self, file: str, function: Function, depth: int) -> bool:
-        texts = [*(each.text for each in function.statements), *map(ast.unparse, function.bases)]
-        if (
-            function.is_kernel
-            or function.is_constexpr
-            or function.names & _TENSOR_METHODS
-            or _takes_tensors(function)
-        ):
+    def _find_work(self, unit: _Unit) -> bool:
+        file, name = unit
+        module, functions = self.module(file), self._functions(unit)
+        texts = [statement.text for each in functions for statement in each.statements]
+        texts += [made.text] if (made := module.bindings.get(name)) and not made.origin else []
+        if self.uses_gpu_library(file, text := "\n".join(texts)) or _WRITES_KERNEL.search(text):
             return True
-        if self.uses_gpu_library(file, "\n".join(texts)):
-            return True
-        origins = {
-            str(each.origin).partition(".")[0] for each in self.module(file).bindings.values()
-        }
-        if origins & _GPU_LIBRARIES and _computes_with_unknowns(function):
-            return True
-        used = (pair for name in function.names for pair in self.definitions(file, name))
-        return depth > 0 and any(self._gives_work(*pair, depth - 1) for pair in used)
-
-    def _helps_a_launch(self, file: str, function: Function, depth: int) -> bool:
-        if "." in function.name:  # too many classes have a method of each name
-            outer = self.module(file).functions.get(function.name.rpartition(".")[0])
-            return outer is not None and self.bears_on_gpu(file, outer)
+        has_library = any(_is_gpu_library(each.origin) for each in module.bindings.values())
         return any(
-            self._launches(*user) or (depth > 0 and self._helps_a_launch(*user, depth - 1))
-            for user in self.users(file, function.name)
-            if user[1] is not function
+            each.is_kernel
+            or each.is_constexpr
+            or each.names & _TENSOR_METHODS
+            or "Tensor" in ast.unparse(each.node.args)
+            or (has_library and _computes_with_unknowns(each))
+            for each in functions
         )
 
-    def _launches(self, file: str, function: Function) -> bool:
-        used = (f for name in function.names for _, f in self.definitions(file, name))
-        is_native = {"torch", ".ops"} <= function.names
-        return function.is_kernel or is_native or any(each.is_kernel for each in used)
+    def _functions(self, unit: _Unit) -> list[Function]:
+        functions = self.module(unit[0]).functions.values()
+        own = (each for each in functions if _top_name(each) == unit[1])
+        return [each for each in own if each.node.name not in _DESCRIBES_ITSELF]
+
+    def _find_uses(self, unit: _Unit) -> list[_Unit]:
+        file, module = unit[0], self.module(unit[0])
+        names = set[str]().union(*(each.names for each in self._functions(unit)))
+        if made := module.bindings.get(unit[1]):
+            is_class = unit[1] in made.names  # and then its text is its bases
+            names.update(re.findall(r"\.?\w+", made.text) if is_class else made.names)
+        own = {n for n in names if n in module.bindings or n in module.functions}
+        others = (n for n in sorted(names - own) if n[0] == "." or "*" in module.bindings)
+        far = [(home, n.lstrip(".")) for n in others for home in self.homes(n.lstrip("."))]
+        return [(file, name) for name in sorted(own)] + far
+
+    def _users(self, unit: _Unit) -> Iterator[_Unit]:
+        for file in dict.fromkeys([unit[0], *self._mentions(unit[1])]):
+            module = self.module(file)
+            names = (*map(_top_name, module.functions.values()), *module.bindings)
+            yield from ((file, name) for name in names if unit in self._uses((file, name)))
 
     def definitions(self, file: str, name: str) -> Iterator[tuple[str, Function]]:
         """The project's function of that name, or the methods of its class."""
@@ -182,7 +189,7 @@ class Project:
         """By name, the files that define it. Finding that needs none of them parsed."""
         homes: dict[str, list[str]] = {}
         for file in self.own_modules:
-            for name in re.findall(r"^(?:def|class) (\w+)", self.text(file), re.MULTILINE):
+            for name in _DEFINES.findall(self.text(file)):
                 homes.setdefault(name, []).append(file)
         return homes
 
@@ -212,8 +219,22 @@ class Project:
         return folder and str(PurePosixPath(folder, path.relative_to(folder).parts[0]))
 
 
-def _takes_tensors(function: Function) -> bool:
-    return "Tensor" in ast.unparse(function.node.args)
+def _closure(start: _Unit, following: Callable[[_Unit], Iterable[_Unit]]) -> Iterator[_Unit]:
+    """The nearest first, so that a search seldom reads far."""
+    yield start
+    seen = set(waiting := [start])
+    for unit in (new for each in waiting for new in following(each) if new not in seen):
+        seen.add(unit)
+        waiting.append(unit)
+        yield unit
+
+
+def _top_name(function: Function) -> str:
+    return function.name.partition(".")[0].rstrip("'")
+
+
+def _is_gpu_library(origin: str | None) -> bool:
+    return str(origin).partition(".")[0] in _GPU_LIBRARIES
 
 
 def _computes_with_unknowns(function: Function) -> bool:

@@ -9,6 +9,7 @@ from pathlib import PurePosixPath
 
 from kernelwatch.reach.python_code import Binding, Function, Statement
 from kernelwatch.reach.reached import Reached
+from kernelwatch.reach.settings import changed_settings
 from kernelwatch.reach.tables import Entries, are_all_read, has_several
 from kernelwatch.revisions.builds.recipe import NATIVE_ENDINGS
 from kernelwatch_reports.comparison import Unmeasured
@@ -60,6 +61,7 @@ class PythonChanges:
                 misses = (*self._of_actions(file), *self._of_names(file, names))
                 yield from ((entry, is_own and matters) for entry, matters in misses)
         yield from self._of_lost_overrides()
+        yield from ((each, True) for each in changed_settings(self._files, self._base, self._head))
 
     def are_entries_read(self, table: tuple[str, str], old: Entries, new: Entries) -> bool:
         """For a table that a case with other work uses. A data file's name is empty."""
@@ -139,6 +141,7 @@ class PythonChanges:
     def _of_actions(self, file: str) -> Iterator[Miss]:
         old, new = self._base.project.module(file), self._project.module(file)
         added = _difference(old.actions, new.actions)[1] if file not in self._head.imported else []
+        added = [each for each in added if not self._project.uses_gpu_library(file, each.sets)]
         if actions := [each for each in added if self._project.uses_gpu_library(file, each.text)]:
             yield Unmeasured(file=file, kind="function", lines=_lines(actions)), True
 

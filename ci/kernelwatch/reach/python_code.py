@@ -22,6 +22,9 @@ _ONLY_SPEAKS = re.compile(
     r"print|(.*\.)?(warn\w*|print_exc\w*|static_print|static_assert|device_assert)"
     r"|(?i:.*log.*)\.(debug|info|error|critical|exception|log)\w*(?<!_)"
 )
+_SETTER = re.compile(
+    r"(^|[._])(set|unset|put|pop|update|use|enable|disable|allow|prefer|(manual_)?seed)\w*$"
+)
 _EXITS = re.compile(r"(sys\.|os\._)?exit\(")
 _NOTHING = re.compile(
     r"None|True|False|f?(['\"]).*\1|[\[({][])}]|-?(math\.|float\(')(inf|nan)('\))?"
@@ -44,6 +47,7 @@ class Statement:
     # For a branch on the line of its condition: its own columns, and code that runs if it does not.
     part: Part | None = None
     instead: Part | None = None
+    sets: str = ""  # the attribute or entry that it changes, or the function by which it does
 
 
 @dataclass(eq=False)
@@ -169,7 +173,8 @@ class Module:
                 targets = getattr(node, "targets", None) or [getattr(node, "target", None)]
         parts = [part for target in targets for part in getattr(target, "elts", [target])]
         owners = [part.value if isinstance(part, ast.Subscript) else part for part in parts]
-        if not all(isinstance(owner, ast.Name) for owner in owners):
+        is_environ = any(getattr(owner, "id", None) == "environ" for owner in owners)
+        if is_environ or not all(isinstance(owner, ast.Name) for owner in owners):
             self.actions.append(_statement(node, within, _span(node)))
             return
         is_table = any(isinstance(n, ast.Dict | ast.List | ast.IfExp) for n in ast.walk(node))
@@ -335,7 +340,19 @@ def _statement(node: ast.stmt, within: str, stretch: Span) -> Statement:
     head, (first, last) = _head(node), _span(node)
     if inner := getattr(node, "body", None) or [c.pattern for c in getattr(node, "cases", ())]:
         last = max(first, inner[0].lineno - 1)
-    return Statement(within + _text(node), (first, last), stretch, _names(head))
+    return Statement(within + _text(node), (first, last), stretch, _names(head), sets=_sets(node))
+
+
+def _sets(node: ast.stmt) -> str:
+    match node:
+        case ast.Expr(ast.Call(ast.Name("setattr"), [owner, *_])):
+            return ast.unparse(owner)
+        case ast.Expr(ast.Call(func)) if _SETTER.search(ast.unparse(func)):
+            return ast.unparse(func)
+    targets = getattr(node, "targets", None) or [getattr(node, "target", None)]
+    return next(
+        (ast.unparse(t) for t in targets if isinstance(t, ast.Attribute | ast.Subscript)), ""
+    )
 
 
 def _head(node: ast.stmt) -> ast.AST:

@@ -17,6 +17,7 @@ _REASONS = {
     "constant": "No case ran any code that uses it.",
     "native": "Nothing shows that it changed any case's machine code.",
     "data": "Nothing shows that a case read each entry that changed.",
+    "setting": "It holds for the whole process, and so for code that no case runs.",
     "pin": "The sides did not run these versions, as they would with --base-with and --head-with.",
 }
 _MOST_RANGES = 6

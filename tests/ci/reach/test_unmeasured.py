@@ -342,8 +342,10 @@ def test_a_new_file_may_pin_only_what_ran_or_what_was_pinned_before(named, versi
     assert len(named(moved, before, ran=("3.5.0", "3.5.0"))) == count
 
 
-@pytest.mark.parametrize("name", ["nvidia-cutlass-dsl[cu13]", "nvidia_cutlass_dsl", "TileLang"])
-def test_another_kernel_compilers_pin_counts_too(named, name):
+@pytest.mark.parametrize(
+    "name", ["nvidia-cutlass-dsl[cu13]", "nvidia_cutlass_dsl", "TileLang", "quack-kernels"]
+)
+def test_a_kernel_compilers_or_librarys_pin_counts_too(named, name):
     found = named([("requirements.txt", "4.6", "4.7")], {"requirements.txt": f"{name}==4.6"})
     assert [kind for kind, _ in found] == ["pin"]
 
@@ -428,3 +430,107 @@ def test_a_branch_is_told_from_the_condition_on_its_line(tmp_path, body, is_name
 
     found, _ = missed_changes(["lib.py"], traced(2), traced(3), tuple, is_built=False)
     assert len(found) == is_named
+
+
+INDIRECT = {
+    "lib/__init__.py": "",
+    "lib/ops.py": """
+        import torch
+        class Base:
+            def step(self): return torch.ones(self.size)
+        class Between(Base): pass
+        class Callable:
+            def __call__(self, x): return torch.sin(x)
+        made = Callable()
+        TABLE = {"a": made}
+        def plain(n: int): return torch.ones(rounded(n))
+        def rounded(n: int): return n + 1
+    """,
+    "lib/far.py": """
+        from .ops import Between, TABLE, made as other
+        from . import ops
+        class Child(Between):
+            def __init__(self): super().__init__(size=1)
+        def by_value(x): return other(x, 1)
+        def by_table(x): return TABLE["a"](x, 1)
+        def by_module(x): return ops.made(x, 1)
+        def a(x): return b(x, 1)
+        def b(x): return c(x)
+        def c(x): return d(x)
+        def d(x): return e(x)
+        def e(x): return other(x)
+        class Config:
+            def rows(self): return 1
+        def configured(x): return other(x, Config())
+        def generate(code): code.append("x = tl.load(p + 1)")
+        class Meter:
+            def add(self, n): self.total += 1
+        def title(text): return text.center(1)
+    """,
+}
+
+
+@pytest.mark.parametrize(
+    ("start", "name"),
+    [
+        ("size=", "Child.__init__"),
+        ("by_value(x): return other(x, ", "by_value"),
+        ('["a"](x, ', "by_table"),
+        ("ops.made(x, ", "by_module"),
+        ("b(x, ", "a"),
+        ("rows(self): return ", "Config.rows"),
+        ("p + ", "generate"),
+        ("n + ", "rounded"),
+        ("total += ", None),
+        ("center(", None),
+    ],
+)
+def test_code_bears_on_the_gpu_however_indirectly_it_leads_to_work_or_serves_it(named, start, name):
+    file = next(file for file, text in INDIRECT.items() if f"{start}1" in text)
+    found = named([(file, f"{start}1", f"{start}2")], INDIRECT)
+    assert found == [("function", name)] * bool(name)
+
+
+SETS_UP = """
+    import logging, os, torch
+    from os import environ
+    from torch.backends import cudnn
+    FAST = True
+    cudnn.allow_tf32 = FAST
+    def unused(): torch.set_num_threads(1)
+    def configure():
+        torch.set_flush_denormal(True)  # prepared
+    def op(x):
+        return x  # ran
+    pass
+"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "name"),
+    [
+        ("pass", "torch.backends.cudnn.benchmark = True", "torch.backends.cudnn.benchmark"),
+        ("pass", "torch.use_deterministic_algorithms(True)", "torch.use_deterministic_algorithms"),
+        ("pass", "if FAST: torch.set_default_dtype(torch.half)", "torch.set_default_dtype"),
+        ("pass", "os.environ['TRITON_DEBUG'] = '1'", "os.environ['TRITON_DEBUG']"),
+        ("pass", "environ['TRITON_DEBUG'] = '1'", "environ['TRITON_DEBUG']"),
+        ("pass", "os.environ.setdefault('TRITON_DEBUG', '1')", "os.environ.setdefault"),
+        ("pass", "setattr(cudnn, 'enabled', False)", "cudnn"),
+        ("pass", "unused()", "torch.set_num_threads"),
+        ("cudnn.allow_tf32 = FAST", "", "cudnn.allow_tf32"),
+        ("FAST = True", "FAST = False", "cudnn.allow_tf32"),
+        ("denormal(True)", "denormal(False)", "torch.set_flush_denormal"),
+        ("pass", "logging.root.setLevel(10)", None),
+        ("pass", "torch.library.define('a::b', '() -> ()')", None),
+        ("pass", "op.is_fast = True", None),
+    ],
+)
+def test_a_setting_for_the_whole_process_is_unmeasured_though_it_ran(named, old, new, name):
+    found = named([("lib/ops.py", old, new)], {"lib/__init__.py": "", "lib/ops.py": SETS_UP})
+    assert found == [("setting", name)] * bool(name)
+
+
+def test_a_setting_that_moves_to_another_file_is_no_change(named):
+    line = "import torch; torch.backends.cudnn.benchmark = True"
+    edits = [("lib/ops.py", line, ""), ("lib/other.py", "", line)]
+    assert named(edits, {"lib/__init__.py": "", "lib/ops.py": line}) == []
