@@ -287,8 +287,9 @@ def added_copy(head):
 
 
 @expect("code")
-def fifth_call(head):
-    return on_call(5, add, lambda x: add(add(x) if head else x))
+def fifth_call_of_the_graph(head):
+    captured = on_call(5, add, lambda x: add(add(x) if head else x))
+    return lambda x: (captured if torch.cuda.is_current_stream_capturing() else add)(x)
 
 
 @expect("code", size=1 << 27)
@@ -418,7 +419,8 @@ def offset_into_an_input(head):
 
 @expect("arguments")
 def buffer_that_is_used_twice(head):
-    first, second = torch.zeros(2, SIZE, device="cuda"), torch.zeros(2, SIZE, device="cuda")
+    # Small, since a large one that is only read gets copies, which change the number of calls.
+    first, second = torch.zeros(2, 2048, device="cuda"), torch.zeros(2, 2048, device="cuda")
     return lambda x: (add(first[0], 0.0, y=(first if head else second)[1]), add(x))[1]
 
 
