@@ -117,6 +117,12 @@ def launches_of_trial(autotuner: Any, bench: Callable[[], Any]) -> tuple[list[An
         return launches, bench()
 
 
+def configs_from(autotuner: Any, config: Any, options: dict[str, Any]) -> list[Any]:
+    """This one, and those that the autotuner is likely to try after it."""
+    configs = list(autotuner.prune_configs(options))
+    return configs[configs.index(config) :] if config in configs else [config]
+
+
 def launch_settings(kernel: Any) -> list[Any]:
     """Its warps, shared memory, compiler's options and the like."""
     return sorted(item for item in kernel.metadata._asdict().items() if item[0] != "hash")

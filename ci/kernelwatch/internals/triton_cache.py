@@ -4,9 +4,11 @@ import copy
 import os
 import sys
 import threading
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from functools import wraps
+from contextvars import ContextVar
+from functools import partial, wraps
 from importlib import import_module
 from pathlib import Path
 from typing import Any, Protocol
@@ -18,6 +20,8 @@ _LONGEST_NAME = 150  # Triton cuts the names of an entry's files there
 SECONDS = "seconds"
 _HAND_MADE = ("TRITON_KERNEL_OVERRIDE", "TRITON_KERNEL_DUMP")
 
+_deferred: ContextVar[list[Callable[[], object]] | None] = ContextVar("deferred", default=None)
+
 
 class Store(Protocol):
     """Compiled kernels, by the facts that the back end is given."""
@@ -25,6 +29,10 @@ class Store(Protocol):
     def salt(self, file: str) -> str: ...
     def fetch(self, facts: list[Any], entry: Path) -> list[Path]: ...
     def keep(self, facts: list[Any], files: list[Path]) -> None: ...
+
+
+class _Deferred(Exception):
+    """Ends a launch that would have had to compile."""
 
 
 class _Fetched(Exception):
@@ -56,6 +64,9 @@ def compile_through(package: Any, store: Store) -> None:
         if not isinstance(src, compiler.ASTSource) or _is_on(_HAND_MADE):
             return real(src, target, *args, **kwargs)
         target = target or compiler.driver.active.get_current_target()
+        if (waiting := _deferred.get()) is not None:
+            waiting.append(partial(compile, src, target, *args, **kwargs))
+            raise _Deferred
         salted, salt = copy.copy(src), store.salt(_file_of(src.fn))
         salted.hash = lambda: src.hash() + salt
         facts: list[Any] = []
@@ -97,6 +108,29 @@ def compile_through(package: Any, store: Store) -> None:
     for module in (compiler, package, sys.modules["triton"]):
         if getattr(module, "compile", None) is real:
             vars(module)["compile"] = compile
+
+
+def compile_side_by_side(launches: Iterable[Callable[[], object]]) -> None:
+    """Fills the cache with what these lack, in a process for each. A failure will show again."""
+    compiles: list[Callable[[], object]] = []
+    token = _deferred.set(compiles)
+    for launch in launches:
+        with suppress(Exception):
+            launch()
+    _deferred.reset(token)
+    children = []
+    with warnings.catch_warnings(), suppress(OSError):
+        warnings.simplefilter("ignore")  # of threads, which the compiler does not need
+        for compile in compiles:
+            if not (child := os.fork()):
+                try:
+                    compile()
+                finally:
+                    os._exit(0)
+            children.append(child)
+    for child in children:
+        with suppress(ChildProcessError):
+            os.waitpid(child, 0)
 
 
 def _is_on(variables: Any) -> bool:

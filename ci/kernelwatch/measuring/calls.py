@@ -20,6 +20,8 @@ from kernelwatch.timing.workload import Workload
 
 # Not the inputs' seed: a gradient that equals the input cancels in a norm's backward pass.
 _GRADIENTS_SEED = 7919
+_PERIOD = 8191  # too few for torch to wake its threads, which would fight those of other workers
+_MOST_CALLS = 32  # in a graph. Each needs a copy of the module, which is slow to make
 _MOST_YIELDS = 64  # a generator does its work only when asked, and may never end
 
 
@@ -58,8 +60,9 @@ class Call:
         inputs = partial(
             remade, recounted(self.inputs, size, self.counts) if size else self.inputs, size
         )
+        of = partial(Workload, at_size=again, most_calls=_MOST_CALLS)
         if not backward:
-            return Workload(inputs, self._forward, input_names=self.names, at_size=again)
+            return of(inputs, self._forward, input_names=self.names)
 
         @cache
         def gradients() -> list[torch.Tensor]:
@@ -67,11 +70,10 @@ class Call:
             outputs = wanting_gradients([self._with_graph(inputs())])
             return [_gradient_like(output, source) for output in outputs]
 
-        return Workload(
+        return of(
             lambda: (*inputs(), list(remade(gradients()))),
             self._both_passes,
             input_names=(*self.names, "gradients"),
-            at_size=again,
             decorated=self._decorated,
         )
 
@@ -144,7 +146,7 @@ def _gradient_like(output: torch.Tensor, source: torch.Generator) -> torch.Tenso
     if not output.dim():
         return output.new_ones(())
     # Drawing them all on the host would be slow, and a GPU's generator is the inputs'.
-    period = torch.randn(min(output.numel(), 65521), generator=source, device="cpu")
-    period = period.to(output.device, output.dtype)
+    period = torch.randn(min(output.numel(), _PERIOD), generator=source, device="cpu")
+    period = period.to(output.device).to(output.dtype)
     repeats = -(-output.numel() // max(len(period), 1))
     return period.repeat(repeats)[: output.numel()].view(output.shape)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from datetime import datetime, timezone
@@ -190,23 +190,31 @@ class _Comparer:
             self._follow_edits()
         if self._searches and self._plans and not self._run.budget.is_spent:
             self._search_sizes()
-        if self._reserve:  # last, or these could spend the budget that the search needs
-            self._measure_reserve()
-        for plan in self._plans:
-            base = self._state(plan)[0].base
-            refuse_outside_code(base and base.outcome)
-        if self._run.options.probes and not self._run.options.quick:
-            others = (other for p in self._plans for other in (p.recheck, p.own_wrappers))
-            self._probe([*self._plans, *filter(None, others)])
+        probed = self._probe(self._plans, len(self._unreached.plans))
+        # These go last, or they could spend the budget that the rest needs.
+        if self._reserve and not self._holds_back_reserve():
+            self._rounds.append(measuring := Measuring(self._reserve, self._whole_policy))
+            self._plans += self._reserve
+            measuring.run(self._executor, self._run.budget)
+            self._probe(self._reserve, 0, probed)
         self._run.device.note_state(busy=False)
         if self._inspects and isinstance(self._executor, ProcessExecutor):
             inspect_others(self._report, self._executor.workers, self._gate, self._sources)
 
-    def _probe(self, plans: list[CasePlan]) -> None:
+    def _probe(
+        self, plans: list[CasePlan], unreached: int, probed: Set[object] = frozenset()
+    ) -> Set[object]:
+        """Returns the code that they ran. Cases that did not run leave their bound to these."""
+        for plan in plans:
+            base = self._state(plan)[0].base
+            refuse_outside_code(base and base.outcome)
+        if not self._run.options.probes or self._run.options.quick:
+            return probed
+        plans = [*plans, *(other for p in plans for other in (p.recheck, p.own_wrappers) if other)]
         reach = reach_between(self._run, self._gate, self._sources)
         rounds = {plan: each for plan in plans for each in self._rounds if plan in each.states}
-        spare = len(self._unreached.plans) * self._whole_policy.whole.probes_bound
-        probe(self._executor, rounds, reach, spare)
+        spare = unreached * self._whole_policy.whole.probes_bound
+        return probe(self._executor, rounds, reach, spare, probed)
 
     def _follow_edits(self) -> None:
         first = list(self._first.states.values())
@@ -229,16 +237,14 @@ class _Comparer:
         passing = [plan for plan in edited if plan.script not in failing]
         self._late_checks = late_checks(self._executor, sources, self._listed, passing)
 
-    def _measure_reserve(self) -> None:
+    def _holds_back_reserve(self) -> bool:
         """Further builds of the same lines could only lengthen a report that blocks already."""
         tests = self._report.tests
-        if tests and any(findings.blocks(self._case(plan)) for plan in self._plans):
-            left = sum(not (plan.case and plan.case.size) for plan in self._reserve)
-            tests.chosen, tests.held_back = tests.chosen - left, left
-            return
-        self._rounds.append(measuring := Measuring(self._reserve, self._whole_policy))
-        self._plans += self._reserve
-        measuring.run(self._executor, self._run.budget)
+        if not (tests and any(findings.blocks(self._case(plan)) for plan in self._plans)):
+            return False
+        left = sum(not (plan.case and plan.case.size) for plan in self._reserve)
+        tests.chosen, tests.held_back = tests.chosen - left, left
+        return True
 
     def _search_sizes(self) -> None:
         changes = changes_on_each_side(self._sources.head, self._sources.base_own)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import random
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import replace
 
 from kernelwatch.runner.cases import CasePlan
@@ -50,11 +50,16 @@ class Measuring:
 
 
 def probe(
-    executor: Executor, rounds: Mapping[CasePlan, Measuring], reach: probes.Reach, spare: float = 0
-) -> None:
+    executor: Executor,
+    rounds: Mapping[CasePlan, Measuring],
+    reach: probes.Reach,
+    spare: float = 0,
+    probed: Set[object] = frozenset(),
+) -> Set[object]:
     """Takes the costly metrics of those among these finished cases that reach a change.
 
-    `spare` is the probes' part of the bound for cases that did not run.
+    `spare` is the probes' part of the bound for cases that did not run. It returns the changed code
+    that they ran, whose compiles a later call that is given it as `probed` need not count again.
     """
 
     def cases() -> probes.Cases:
@@ -69,7 +74,7 @@ def probe(
                 each.policy = replace(each.policy, settled=settled)
 
     code = probes.changed_code(cases(), reach)
-    take(probes.first_screens(cases(), code, reach))
+    take(probes.first_screens(cases(), code, reach, probed))
     take(probes.second_screens(cases()))
     if suspects := probes.suspects(cases()):
         # Both tests' parts of the bound are fixed before either has its figures.
@@ -77,6 +82,7 @@ def probe(
         last = Plan.for_probes(bound, len(suspects), is_last=True)
         take(probes.first_proofs(cases(), code, bound))
         take(probes.proofs(cases(), probes.suspects(cases()), last))
+    return set[object]().union(*code.values())
 
 
 def _due(steps: Mapping[CasePlan, Step], budget: Budget) -> dict[CasePlan, Step]:

@@ -27,10 +27,9 @@ class EventTimer:
         self.rotation = Rotation.on_gpu(workload, max_sets=1)
         self.rotation.restore()
         self._side_streams: set[torch.cuda.Stream] = set()
-        started = time.perf_counter()
         with watching_streams() as streams:
             self._call()
-        self._hold = _SHORTEST_HOLD + 2 * (time.perf_counter() - started)
+        self._hold = _SHORTEST_HOLD
         self._side_streams = streams.used - {torch.cuda.current_stream()}
         self._is_unchecked = True
         self._time_one_call()
@@ -39,6 +38,7 @@ class EventTimer:
         # Until now other workers may have used the GPU, and then even an idle wait is slow.
         if self._is_unchecked:
             self._refuse_stray_work()
+            self._hold += 2 * max(self._time_on_host(), self._time_on_host())
             self._is_unchecked = False
         times = [self._time_one_call() for _ in range(_CALLS_PER_SAMPLE)]
         self.mean = statistics.fmean(times)
@@ -51,6 +51,13 @@ class EventTimer:
         self.rotation.restore()
         return time_on_device(self._call, self._hold)
 
+    def _time_on_host(self) -> float:
+        self.rotation.restore()
+        torch.cuda.synchronize()
+        started = time.perf_counter()
+        self._call()
+        return time.perf_counter() - started
+
     def _call(self) -> None:
         timed = torch.cuda.current_stream()
         for stream in self._side_streams:
@@ -61,9 +68,7 @@ class EventTimer:
 
     def _refuse_stray_work(self) -> None:
         for _ in range(5):
-            self.rotation.restore()
-            torch.cuda.synchronize()
-            self._call()
+            self._time_on_host()
             torch.cuda.current_stream().synchronize()
             started = time.perf_counter()
             torch.cuda.synchronize()

@@ -61,6 +61,7 @@ class Workload:
     # Gives `call` with a decorator around the project's part alone, where it has others.
     decorated: Callable[[Callable[..., Any]], Callable[..., Any]] | None = None
     first_call: Callable[[Inputs], None] | None = None  # stands in for the call that warms up
+    most_calls: int = _MAX_SETS  # in one sample
 
     def first_inputs(self, seed: int = 0) -> Inputs:
         """The same values in every process."""
@@ -141,7 +142,7 @@ class Rotation:
             input_bytes = _requested("current") - before
         shared = _held_by_call(workload, sets) if input_bytes + output_bytes < _COLD_BYTES else []
         set_bytes = max(input_bytes + output_bytes + held.bytes_behind(shared), 1)
-        calls = min(-(-_ROTATION_BYTES // set_bytes), _MAX_SETS)
+        calls = min(-(-_ROTATION_BYTES // set_bytes), workload.most_calls)
         while workload.rotate and len(sets) < min(calls, max_sets):
             sets.append(workload.next_inputs())
         if workload.reset is not None:

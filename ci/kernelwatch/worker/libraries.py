@@ -16,7 +16,7 @@ from typing import Any
 
 # Any other library might keep something from its import that two workers must not share.
 _SHAREABLE = frozenset(
-    {"torch", "triton", "torchao", "transformers", "einops"}
+    {"torch", "triton", "torchao", "transformers", "peft", "einops"}
     | {"numpy", "scipy", "sympy", "pandas", "matplotlib", "pytest", "_pytest"}
 )
 _DRIVER_NOT_STARTED = 3

@@ -22,15 +22,18 @@ from functools import partial, wraps
 from pathlib import Path
 from typing import Any
 
+from kernelwatch.devices.processor import core_count
 from kernelwatch.files import write_atomically
 from kernelwatch.fingerprints.code import Module
 from kernelwatch.internals import helion, quack
 from kernelwatch.internals import torch as torch_internals
 from kernelwatch.internals import triton as triton_internals
+from kernelwatch.internals.triton_cache import compile_side_by_side
 from kernelwatch.worker.import_hooks import when_imported
 
 _STEERS_TRITON = re.compile(r"TRITON_(?!CACHE_DIR)|PTXAS_|DISABLE_(LLVM|MMA|PTXAS)")
 _OPAQUE = "an object of type"
+_MOST_COMPILES = 8  # at once, in one worker
 
 
 class Tuning:
@@ -44,6 +47,7 @@ class Tuning:
         # While it is set, Triton takes the first config that compiles, and times none.
         self.is_hurried = False
         self._settled: set[tuple[int, int]] = set()
+        self._ahead: dict[tuple[int, int], list[Any]] = {}  # the configs that were compiled last
         self._is_left_alone = False
         self.may_search = True  # Helion's and QuACK's searches can take minutes for each size
         self._autotuners: dict[int, Any] = {}
@@ -64,6 +68,7 @@ class Tuning:
         self._autotuners.clear()
         self._trials.clear()
         self._settled.clear()
+        self._ahead.clear()
 
     def choices(self) -> dict[str, str]:
         return {
@@ -99,7 +104,7 @@ class Tuning:
     def _manage_triton(self, module: Any) -> None:
         triton_internals.wrap_autotuner_timing(module, partial(_around, self._triton_trial))
 
-    def _triton_trial(self, tuner: Any, config: Any, given: Any, bench: Callable[[], Any]) -> Any:
+    def _triton_trial(self, tuner: Any, config: Any, given: Any, bench: Callable[..., Any]) -> Any:
         """A revision looks once at what a trial launches, and notes which record that leads to."""
         self._autotuners[id(tuner)] = tuner
         if self.is_hurried:
@@ -114,6 +119,7 @@ class Tuning:
             known = _read(note)
             if (timing := _read(Path(known)) if isinstance(known, str) else known) is not None:
                 return timing
+            self._compile_ahead(tuner, config, dict(given[1]), bench)
             launches, failure = triton_internals.launches_of_trial(tuner, bench)
             if not launches:
                 return self._once(note, lambda: failure or bench())
@@ -122,6 +128,17 @@ class Tuning:
             timing = self._once(record, bench)
             write_atomically(note, json.dumps(str(record)).encode(), flush=False)
             return timing
+
+    def _compile_ahead(
+        self, tuner: Any, config: Any, options: dict[str, Any], bench: Callable[..., Any]
+    ) -> None:
+        """Triton compiles a tuner's configs one by one, which is most of what tuning costs."""
+        tuning, most = (id(tuner), len(tuner.cache)), min(core_count() // 2, _MOST_COMPILES)
+        if config in self._ahead.get(tuning, ()) or most < 2:
+            return
+        self._ahead[tuning] = configs = triton_internals.configs_from(tuner, config, options)[:most]
+        look = partial(triton_internals.launches_of_trial, tuner)
+        compile_side_by_side(partial(look, partial(bench, config=each)) for each in configs)
 
     def _manage_helion(self, module: Any) -> None:
         def record(code: str, values: list[Any]) -> Path:

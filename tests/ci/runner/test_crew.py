@@ -2,11 +2,16 @@
 
 from types import SimpleNamespace
 
+import pytest
+
 from kernelwatch.runner.execute.tests import crew as crews
 from kernelwatch.worker.protocol import Failed
 
 
-def test_a_lack_of_memory_is_tried_alone_and_halves_the_lanes(monkeypatch, tmp_path):
+@pytest.mark.parametrize(("room", "lanes", "starts"), [(2, 4, 4 + 3), (1, 2, 4 + 2 + 2 + 1)])
+def test_a_lack_of_memory_is_tried_by_ever_fewer_workers(
+    monkeypatch, tmp_path, room, lanes, starts
+):
     events, live = [], []
 
     def start(source, step):
@@ -15,13 +20,14 @@ def test_a_lack_of_memory_is_tried_alone_and_halves_the_lanes(monkeypatch, tmp_p
         return live[-1]
 
     def ask_all(jobs, timeout):
-        return [Failed("memory", "") if len(live) > 1 and r == "big" else r for _, r in jobs]
+        return [Failed("memory", "") if len(live) > room and r == "big" else r for _, r in jobs]
 
     monkeypatch.setattr(crews, "ask_all", ask_all)
     monkeypatch.setattr(crews, "dismiss", lambda workers: list(map(live.remove, workers)))
     run = SimpleNamespace(scratch=tmp_path)
-    workers = SimpleNamespace(run=run, start=start, share_libraries=lambda: events.append("share"))
-    crew = crews.Crew(workers, 4)
-    answers = crew.ask({("head", n): each for n, each in enumerate(["big", "small", "big"])})
-    assert [reply for reply, _ in answers.values()] == ["big", "small", "big"]
-    assert (crew.lanes, events[4:]) == (2, ["share", "start"] * 2)
+    workers = SimpleNamespace(run=run, start=start, begin_sharing=lambda: None)
+    workers.share_libraries = lambda: events.append("share")
+    crew, tests = crews.Crew(workers, 8), ["big", "small", "big", "big"]
+    answers = crew.ask({("head", n): each for n, each in enumerate(tests)})
+    assert [reply for reply, _ in answers.values()] == tests
+    assert (crew.lanes, events.count("start"), events[-2]) == (lanes, starts, "share")

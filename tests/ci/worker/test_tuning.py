@@ -88,6 +88,15 @@ def test_a_config_that_now_compiles_can_win(work):
     assert choices == [["BLOCK: 16"], ["BLOCK: 16"], ["BLOCK: 128"]]
 
 
+@pytest.mark.parametrize(("cores", "here"), [(2, 2), (4, 0)])
+def test_with_cores_to_spare_a_tuners_configs_compile_in_other_processes(work, cores, here):
+    files = revision(above=f"kernelwatch.worker.tuning.core_count = lambda: {cores}")
+    counting = "result['here'] = len(seen.back_ends)"
+    found = work(files | {"main.py": f"import kernelwatch\n{files['main.py']}{counting}"})
+    assert (found["here"], found["choices"]) == (here, ["BLOCK: 128"])
+    assert found["timed"] == ["alone"] * 2
+
+
 QUACK = """
 import sys, types
 from importlib import import_module

@@ -70,11 +70,13 @@ def changed_code(cases: Cases, reach: Reach) -> _Code:
     return {plan: code[plan] for plan in sorted(code, key=seconds.__getitem__)}
 
 
-def first_screens(cases: Cases, code: _Code, reach: Reach) -> Iterator[tuple[CasePlan, Probe]]:
+def first_screens(
+    cases: Cases, code: _Code, reach: Reach, probed: Set[object]
+) -> Iterator[tuple[CasePlan, Probe]]:
     blocked = _blocked(cases, code)
     left = [plan for plan in code if plan not in blocked]
-    cold = _covering(left, code)
-    compiled = _covering(left[::-1], code) if left and reach.uses_compile() else set()
+    cold = _covering(left, code, probed)
+    compiled = _covering(left[::-1], code, probed) if left and reach.uses_compile() else set()
     chosen = {Session.WARM: code.keys(), Session.COLD: cold, Session.COMPILED: compiled}
     for plan in filter(code.__contains__, cases):
         state, policy = cases[plan]
@@ -200,8 +202,8 @@ def has_workload(state: CaseState) -> bool:
     return is_sound and (info.is_kernel or info.uses_kernel_fixture or has_tensors)
 
 
-def _covering(plans: Sequence[CasePlan], code: _Code) -> set[CasePlan]:
-    chosen, covered = set(plans[:1]), set[object]()
+def _covering(plans: Sequence[CasePlan], code: _Code, probed: Set[object]) -> set[CasePlan]:
+    chosen, covered = set(() if probed else plans[:1]), set(probed)
     for plan in (plan for plan in plans if not code[plan] <= covered):
         chosen.add(plan)
         covered |= code[plan]

@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+from kernelwatch.devices.processor import core_count
 from kernelwatch.machine_code import listings
 from kernelwatch.machine_code.cubin import Build
 from kernelwatch.machine_code.diff import diff_listings
 from kernelwatch.machine_code.listings import Line
 from kernelwatch.machine_code.tools import Unreadable
-from kernelwatch.runner.execute.processes import core_count
 from kernelwatch_reports.comparison import LaunchedKernel
 from kernelwatch_reports.render.kernel_names import match_kernels
 

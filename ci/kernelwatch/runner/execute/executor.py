@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 
 from kernelwatch.caches import Memo
+from kernelwatch.devices.processor import core_count
 from kernelwatch.runner.cases import CaseList, CasePlan
 from kernelwatch.runner.context import Run
 from kernelwatch.runner.execute import extras
@@ -16,7 +17,6 @@ from kernelwatch.runner.execute.lanes import run_in_lanes
 from kernelwatch.runner.execute.listing import list_cases
 from kernelwatch.runner.execute.pool import Pool
 from kernelwatch.runner.execute.probing import run_probes
-from kernelwatch.runner.execute.processes import core_count
 from kernelwatch.runner.execute.waves import run_wave
 from kernelwatch.runner.execute.workers import Workers
 from kernelwatch.runner.steps import Baselines, Deliver, Explain, Fingerprint, Probe, Sampling, Step

@@ -12,10 +12,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from typing import Any
 
+from kernelwatch.devices.processor import core_count
 from kernelwatch.runner.execute.jobs import Job
 from kernelwatch.runner.execute.pacing import share_for_cases
 from kernelwatch.runner.execute.pool import Pool, renew_together
-from kernelwatch.runner.execute.processes import core_count, in_background
+from kernelwatch.runner.execute.processes import in_background
 from kernelwatch.runner.execute.sampling import sample_case
 from kernelwatch.runner.execute.waves import Finish, run_wave
 from kernelwatch.runner.execute.workers import Workers

@@ -10,13 +10,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from itertools import groupby
 
+from kernelwatch.devices.processor import core_count
 from kernelwatch.metrics.kinds import ProbedMetric, Session
 from kernelwatch.runner.cases import CasePlan, Variant
 from kernelwatch.runner.execute.extras import SHORTEST_TIMEOUT, prepared_case
 from kernelwatch.runner.execute.jobs import Needs, in_running_order
 from kernelwatch.runner.execute.pacing import workers_that_fit
 from kernelwatch.runner.execute.pool import Pool
-from kernelwatch.runner.execute.processes import core_count, in_background
+from kernelwatch.runner.execute.processes import in_background
 from kernelwatch.runner.execute.sampling import shuffle
 from kernelwatch.runner.execute.workers import Workers
 from kernelwatch.runner.faults import refuse_fault_of_machine

@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from kernelwatch.caches import cache_folder
+from kernelwatch.devices.processor import core_count
 from kernelwatch.errors import MachineFault, UserError
 from kernelwatch.worker.protocol import Failed, Progress, Refused, Spare, WorkerSetup
 
@@ -55,16 +56,24 @@ class ForkServer:
         self._control = Connection(os.dup(self._socket.fileno()))
         self.recipe: list[Any] = [python, env, list(preload)]
         self.libraries: set[str] = set()
+        self._sharing: Future[str | None] | None = None
         self._working: list[int] = []
         self._spares: dict[int, tuple[Spare, Connection]] = {}  # by process
         self._warming: dict[int, tuple[Spare, Connection]] = {}
         self._reply_due = False
         self._turn = threading.RLock()  # both sides are listed at once, each from its own thread
 
+    def begin_sharing(self, modules: list[str], project: list[str]) -> None:
+        """While its workers go on. `share` must follow before the next is forked."""
+        if not self._sharing:
+            self.libraries.update(modules)
+            self._sharing = in_background(self._ask, "share", (modules, project))
+
     def share(self, modules: list[str], project: list[str]) -> str | None:
         """Imports libraries. Returns one that has left the server unfit to fork workers."""
         self.libraries.update(modules)
-        unfit: str | None = self._ask("share", (modules, project))
+        begun, self._sharing = self._sharing, None
+        unfit: str | None = (begun and begun.result()) or self._ask("share", (modules, project))
         return unfit
 
     def fork(self, setup: WorkerSetup) -> Worker:
@@ -105,6 +114,8 @@ class ForkServer:
             return self._ask("fork", setup, theirs.fileno()), Connection(ours.detach())
 
     def exit_code(self, pid: int) -> int | None:
+        if self._sharing and not self._sharing.done():
+            return None  # it will be asked again
         code: int | None = self._ask("status", pid)
         return code
 
@@ -222,10 +233,6 @@ class Worker:
         parts = [failure.details.strip(), output and f"Output:\n{output}"]
         details = "\n\n".join(filter(None, parts))
         return replace(failure, message=_printable(failure.message), details=_printable(details))
-
-
-def core_count() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def in_background(function: Callable[..., _Result], *arguments: Any) -> Future[_Result]:

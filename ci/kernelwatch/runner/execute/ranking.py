@@ -15,11 +15,12 @@ from kernelwatch.caches import cache_folder, sweep
 from kernelwatch.checks import Checking
 from kernelwatch.devices.device import Device
 from kernelwatch.devices.finding import find_device
+from kernelwatch.devices.processor import core_count
 from kernelwatch.files import slug
 from kernelwatch.ranking.files import Candidate, Job, Named
 from kernelwatch.ranking.heats import Arena, Ceilings, Heat
 from kernelwatch.runner.context import scratch_folder
-from kernelwatch.runner.execute.processes import ForkServer, Worker, ask_all, core_count, dismiss
+from kernelwatch.runner.execute.processes import ForkServer, Worker, ask_all, dismiss
 from kernelwatch.runner.execute.workers import DEFAULT_VARIABLES
 from kernelwatch.runner.faults import refuse_fault_of_machine
 from kernelwatch.runner.progress import Progress

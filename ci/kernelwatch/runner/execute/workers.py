@@ -110,11 +110,17 @@ class Workers:
     def share_libraries(self) -> bool:
         """Those that have been learnt so far. Returns whether that has cost all live workers."""
         server = self._shared
-        for source in self._learning:
-            learn_libraries(source, self._library_logs[source])
+        self._learn()
         for source in self._learning[:1]:
             self._share(source)
         return server is not self._shared
+
+    def begin_sharing(self) -> None:
+        """Spares `share_libraries` most of its wait."""
+        self._learn()
+        modules = common_libraries(self._learning)
+        if self._shared and modules and self._shared.libraries < set(modules):
+            self._shared.begin_sharing(modules, self._project_names())
 
     def start(self, source: Source, step: Sampling | None = None) -> Worker:
         with self._starting:
@@ -135,8 +141,15 @@ class Workers:
             setup = replace(setup, environment=environment, tuning_dir=setup.shared_dir)
             return self._start(own, replace(setup, traces=True))
 
+    def _learn(self) -> None:
+        for source in self._learning:
+            learn_libraries(source, self._library_logs[source])
+
+    def _project_names(self) -> list[str]:
+        return [name for each in self._learning for name in each.rules.project_names]
+
     def _share(self, source: Source) -> None:
-        project = [name for each in self._learning for name in each.rules.project_names]
+        project = self._project_names()
         while self._shared:
             modules = common_libraries(self._learning)
             if self._shared.libraries.issubset(modules):

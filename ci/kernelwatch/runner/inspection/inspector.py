@@ -10,11 +10,11 @@ from dataclasses import replace
 from functools import partial
 from itertools import islice, zip_longest
 
+from kernelwatch.devices.processor import core_count
 from kernelwatch.inspecting.evidence import KernelName, Outcome
 from kernelwatch.reach.reached import Seen
 from kernelwatch.revisions.checkout import digest_of
 from kernelwatch.runner.execute.code_changes import CodeChanges
-from kernelwatch.runner.execute.processes import core_count
 from kernelwatch.runner.execute.workers import Workers
 from kernelwatch.runner.inspection.conclusion import Broken, conclude
 from kernelwatch.runner.inspection.native import native_kernels

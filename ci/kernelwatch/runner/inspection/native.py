@@ -9,12 +9,12 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
+from kernelwatch.devices.processor import core_count
 from kernelwatch.machine_code import listings
 from kernelwatch.machine_code.cubin import Build, machine_code_hash
 from kernelwatch.machine_code.libraries import builds_by_architecture
 from kernelwatch.machine_code.resources import usage
 from kernelwatch.runner.execute.code_changes import CodeChanges
-from kernelwatch.runner.execute.processes import core_count
 from kernelwatch.runner.inspection.conclusion import diffs_between
 from kernelwatch.suites.source import Source
 from kernelwatch_reports.comparison import InspectedKernel, LaunchedKernel

@@ -23,25 +23,27 @@ class Crew:
         self._live: dict[Seat, Worker] = {}
 
     def ask(self, requests: Mapping[Seat, Any]) -> dict[Seat, tuple[Any, list[Any]]]:
-        """Each reply, with what was reported before it. What lacked memory is tried alone."""
+        """Each reply, with what was reported before it. What lacked memory is tried by fewer."""
         if requests.keys() - self._live.keys() and self._workers.share_libraries():
             self.close()
-        for seat in requests.keys() - self._live.keys():
+        for seat in (new := requests.keys() - self._live.keys()):
             self._live[seat] = self._workers.start(seat[0], self._step)
         jobs = [(self._live[seat], request) for seat, request in requests.items()]
         timeouts = (r.case.benchmark.timeout or 0 for r in requests.values() if hasattr(r, "case"))
         replies = ask_all(jobs, max(timeouts, default=_IMPORT_TIMEOUT))
         answers = {s: (r, self._live[s].found) for s, r in zip(requests, replies, strict=True)}
-        was_crowded = len(self._live) > 1
+        fewer = len(self._live) // 2
         dismiss([self._live.pop(seat) for seat in requests if self._live[seat].retired])
         for reply in replies:
             refuse_fault_of_machine(reply, self._workers.run.scratch)
+        if new:
+            self._workers.begin_sharing()
         lacking = [s for s, (r, _) in answers.items() if isinstance(r, Failed) and r.lacks_memory]
-        if was_crowded and lacking:
+        if fewer and lacking:
             self.lanes = max(self.lanes // 2, 1)
-            for seat in lacking:
+            for start in range(0, len(lacking), fewer):
                 self.close()
-                answers |= self.ask({seat: requests[seat]})
+                answers |= self.ask({s: requests[s] for s in lacking[start : start + fewer]})
         return answers
 
     def release(self) -> None:

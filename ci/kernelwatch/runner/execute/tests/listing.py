@@ -8,11 +8,11 @@ from contextlib import closing
 from dataclasses import replace
 
 from kernelwatch.config.loading import matcher
+from kernelwatch.devices.processor import core_count
 from kernelwatch.errors import UserError
 from kernelwatch.records.result import Result
 from kernelwatch.runner.cases import CaseList
 from kernelwatch.runner.context import Run
-from kernelwatch.runner.execute.processes import core_count
 from kernelwatch.runner.execute.tests.choice import Candidate, builds_left, covering, one_of_each
 from kernelwatch.runner.execute.tests.crew import Crew
 from kernelwatch.runner.execute.tests.growing import Growth, grown, stays_small
