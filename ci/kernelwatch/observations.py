@@ -6,7 +6,8 @@ elements, and a few numbers stand for each block.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
 from math import prod
@@ -128,3 +129,7 @@ def describe_amount(count: int, size: int) -> str:
 
 def index_of(position: int, shape: Sequence[int]) -> list[int]:
     return [position // prod(shape[axis + 1 :]) % length for axis, length in enumerate(shape)]
+
+
+def has_narrow_floats(layouts: Iterable[str]) -> bool:
+    return any(re.match(r"b?float(16|8|4)\w*\[", layout) for layout in layouts)

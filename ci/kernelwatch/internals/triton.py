@@ -6,6 +6,7 @@ import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from importlib import import_module
 from types import FrameType
 from typing import Any
@@ -115,6 +116,15 @@ def launches_of_trial(autotuner: Any, bench: Callable[[], Any]) -> tuple[list[An
 
     with replacing(compiled, "launch_metadata", note), replacing(autotuner, "do_bench", call_once):
         return launches, bench()
+
+
+def brief_trial(autotuner: Any, bench: Callable[[], Any]) -> Any:
+    """In an eighth of the usual time. None if the autotuner has a timer of its own."""
+    usual = import_module("triton.testing").do_bench
+    if autotuner.do_bench is not usual:
+        return None
+    with replacing(autotuner, "do_bench", partial(usual, warmup=5, rep=10)):
+        return bench()
 
 
 def configs_from(autotuner: Any, config: Any, options: dict[str, Any]) -> list[Any]:

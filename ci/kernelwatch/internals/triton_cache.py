@@ -110,14 +110,19 @@ def compile_through(package: Any, store: Store) -> None:
             vars(module)["compile"] = compile
 
 
-def compile_side_by_side(launches: Iterable[Callable[[], object]]) -> None:
-    """Fills the cache with what these lack, in a process for each. A failure will show again."""
+def compiles_for(launches: Iterable[Callable[[], object]]) -> list[Callable[[], object]]:
+    """Stops each launch where it would compile. A failure will show again."""
     compiles: list[Callable[[], object]] = []
     token = _deferred.set(compiles)
     for launch in launches:
         with suppress(Exception):
             launch()
     _deferred.reset(token)
+    return compiles
+
+
+def side_by_side(compiles: Iterable[Callable[[], object]]) -> None:
+    """Fills the cache on disk, in a process for each."""
     children = []
     with warnings.catch_warnings(), suppress(OSError):
         warnings.simplefilter("ignore")  # of threads, which the compiler does not need

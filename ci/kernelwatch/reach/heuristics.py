@@ -115,8 +115,15 @@ def _chooses(node: ast.AST) -> bool:
 
 def _constants_of(project: Project, home: str, function: Function) -> Iterator[Binding]:
     """Those of its own module, and those in capitals of any other."""
+    nodes = list(ast.walk(function.node))
+    read = {node.id for node in nodes if isinstance(node, ast.Name)}
+    own = {node.arg for node in nodes if isinstance(node, ast.keyword)} - read
+    own |= {node.arg for node in nodes if isinstance(node, ast.arg)}
+    own |= {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
     for name in sorted(_words(ast.unparse(function.node))):
-        is_shared = name.isupper() and len(name) > 2
+        # Every kernel has its own `BLOCK`, and reading all their files would take seconds.
+        is_read = name not in own or f".{name}" in function.names
+        is_shared = name.isupper() and len(name) > 2 and is_read
         for file in dict.fromkeys([home, *(project.mentioning(name) if is_shared else ())]):
             if (found := project.module(file).bindings.get(name)) and not found.origin:
                 yield found

@@ -10,4 +10,6 @@ class GraphOutOfMemory(MemoryError):
 
 
 def first_line(error: BaseException) -> str:
-    return f"{type(error).__name__}: {error}".strip().partition("\n")[0]
+    """With the next, if it only leads up to that."""
+    first, *rest = f"{type(error).__name__}: {error}".strip().split("\n")
+    return " ".join([first, *rest[: first.endswith("raised:")]])

@@ -28,11 +28,17 @@ from kernelwatch.fingerprints.code import Module
 from kernelwatch.internals import helion, quack
 from kernelwatch.internals import torch as torch_internals
 from kernelwatch.internals import triton as triton_internals
-from kernelwatch.internals.triton_cache import compile_side_by_side
+from kernelwatch.internals.triton_cache import compiles_for, side_by_side
 from kernelwatch.worker.import_hooks import when_imported
 
 _STEERS_TRITON = re.compile(r"TRITON_(?!CACHE_DIR)|PTXAS_|DISABLE_(LLVM|MMA|PTXAS)")
 _OPAQUE = "an object of type"
+_PLACE_IN_QUEUE = {
+    fcntl.LOCK_EX: fcntl.LOCK_SH,
+    fcntl.LOCK_SH: fcntl.LOCK_EX,
+    fcntl.LOCK_UN: fcntl.LOCK_UN,
+}
+_HOPELESS = 1.25  # times the best config so far, in a brief timing
 _MOST_COMPILES = 8  # at once, in one worker
 
 
@@ -42,12 +48,14 @@ class Tuning:
         self._own_records = Path(os.environ["TRITON_CACHE_DIR"])  # which is this revision's
         self._trials: Counter[str] = Counter()
         self._lock = (shared_dir / "gpu.lock").open("a")
+        self._queue = (shared_dir / "queue.lock").open("a")  # shared by those who want it alone
         self._held = fcntl.LOCK_UN
         self._case = ""
         # While it is set, Triton takes the first config that compiles, and times none.
         self.is_hurried = False
         self._settled: set[tuple[int, int]] = set()
         self._ahead: dict[tuple[int, int], list[Any]] = {}  # the configs that were compiled last
+        self._best: dict[tuple[int, int], float] = {}
         self._is_left_alone = False
         self.may_search = True  # Helion's and QuACK's searches can take minutes for each size
         self._autotuners: dict[int, Any] = {}
@@ -69,6 +77,7 @@ class Tuning:
         self._trials.clear()
         self._settled.clear()
         self._ahead.clear()
+        self._best.clear()
 
     def choices(self) -> dict[str, str]:
         return {
@@ -98,23 +107,31 @@ class Tuning:
         if mode != self._held and not self._is_left_alone:
             # Letting go first means that two workers that both want it alone cannot deadlock.
             fcntl.flock(self._lock, fcntl.LOCK_UN)
+            # Those go first. Each would otherwise wait out whatever the one before did next.
+            fcntl.flock(self._queue, _PLACE_IN_QUEUE[mode])
             fcntl.flock(self._lock, mode)
+            if mode != fcntl.LOCK_EX:
+                fcntl.flock(self._queue, fcntl.LOCK_UN)
             self._held = mode
 
     def _manage_triton(self, module: Any) -> None:
         triton_internals.wrap_autotuner_timing(module, partial(_around, self._triton_trial))
 
     def _triton_trial(self, tuner: Any, config: Any, given: Any, bench: Callable[..., Any]) -> Any:
-        """A revision looks once at what a trial launches, and notes which record that leads to."""
-        self._autotuners[id(tuner)] = tuner
+        self._autotuners[id(tuner)], tuning = tuner, _present_tuning(tuner)
         if self.is_hurried:
-            tuning = id(tuner), len(tuner.cache)
             if tuning in self._settled or not triton_internals.launches_of_trial(tuner, bench)[0]:
                 return [math.inf] * 3
             self._settled.add(tuning)
             return [0.0] * 3
         if self._is_left_alone:
             return bench()
+        timing = self._kept_trial(tuner, config, given, bench)
+        self._best[tuning] = min(self._best.get(tuning, math.inf), _seconds(timing))
+        return timing
+
+    def _kept_trial(self, tuner: Any, config: Any, given: Any, bench: Callable[..., Any]) -> Any:
+        """A revision looks once at what a trial launches, and notes which record that leads to."""
         with self._own_record(tuner.base_fn, config, given) as note:
             known = _read(note)
             if (timing := _read(Path(known)) if isinstance(known, str) else known) is not None:
@@ -125,20 +142,28 @@ class Tuning:
                 return self._once(note, lambda: failure or bench())
             hooks = map(_source_of, triton_internals.timed_functions(tuner, config))
             record = self._record([*map(_describe_launch, launches), *hooks], config, [])
-            timing = self._once(record, bench)
+            timing = self._once(record, partial(self._raced, tuner, bench))
             write_atomically(note, json.dumps(str(record)).encode(), flush=False)
             return timing
+
+    def _raced(self, tuner: Any, bench: Callable[[], Any]) -> Any:
+        """Only the best config counts, so one that is far behind needs no exact time."""
+        best = self._best.get(_present_tuning(tuner), math.inf)
+        brief = best < math.inf and triton_internals.brief_trial(tuner, bench)
+        return brief if brief and _seconds(brief) > _HOPELESS * best else bench()
 
     def _compile_ahead(
         self, tuner: Any, config: Any, options: dict[str, Any], bench: Callable[..., Any]
     ) -> None:
         """Triton compiles a tuner's configs one by one, which is most of what tuning costs."""
-        tuning, most = (id(tuner), len(tuner.cache)), min(core_count() // 2, _MOST_COMPILES)
+        tuning, most = _present_tuning(tuner), min(core_count() // 2, _MOST_COMPILES)
         if config in self._ahead.get(tuning, ()) or most < 2:
             return
         self._ahead[tuning] = configs = triton_internals.configs_from(tuner, config, options)[:most]
         look = partial(triton_internals.launches_of_trial, tuner)
-        compile_side_by_side(partial(look, partial(bench, config=each)) for each in configs)
+        compiles = compiles_for(partial(look, partial(bench, config=each)) for each in configs)
+        with self.holding_gpu(fcntl.LOCK_UN):
+            side_by_side(compiles)
 
     def _manage_helion(self, module: Any) -> None:
         def record(code: str, values: list[Any]) -> Path:
@@ -201,6 +226,16 @@ class Tuning:
     def _record(self, source: Any, config: Any, arguments: Sequence[Any]) -> Path:
         facts = [self._case, _compiler("torch"), source, str(config), _describe(list(arguments))]
         return self._records / _digest(facts)
+
+
+def _present_tuning(tuner: Any) -> tuple[int, int]:
+    return id(tuner), len(tuner.cache)
+
+
+def _seconds(timing: Any) -> float:
+    """A project's own timer may give anything that can be ordered."""
+    first = timing[0] if timing and isinstance(timing, list | tuple) else timing
+    return first if isinstance(first, float) else math.inf
 
 
 def _around(trial: Callable[..., Any], bench: Callable[..., Any]) -> Callable[..., Any]:

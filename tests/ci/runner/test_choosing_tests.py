@@ -69,6 +69,30 @@ def test_each_changed_branch_gets_a_call_and_calls_that_reach_nothing_get_none(t
     assert chosen(changes, calls)[0] == [2, 4]
 
 
+def test_the_first_call_for_a_line_is_a_direct_one_in_half_precision_but_no_toy(tmp_path):
+    changes = changes_of(tmp_path, OPS.format(1, 1, 1), OPS.format(2, 1, 1))
+    kinds = [("float32", 1 << 24), ("bfloat16", 1 << 22), ("bfloat16", 1 << 18), ("float16", 99)]
+    calls = [replace(call(4, 5, size=n), facts={"x": f"{dtype}[9]"}) for dtype, n in kinds]
+    calls[1].trace.called["lib/wrapper.py"] = 2
+    candidates = [Candidate([Made(None, each)], [changes]) for each in calls]
+    for each in candidates:
+        each.ways = set()
+    assert covering(candidates) == [candidates[2]]
+
+
+def test_tests_with_no_new_value_or_that_are_expected_to_fail_go_last():
+    order, taken = Order(set(), lambda known: None), []
+    grid = {f"t.py::a[{a}{b}]": {("a", a), ("b", b)} for a in "12" for b in "12"}
+    order.put("t.py", {"t.py::_fails": set(), **grid}, {})
+    order.failing.add("t.py::_fails")
+    while best := order.peek():
+        taken.append(best)
+        order.take(best[1])
+        order.learn(best[1], False)
+    assert taken[:2] == [(Need.UNTRIED, "t.py::a[11]"), (Need.REST, "t.py::a[22]")]
+    assert [need for need, _ in taken[2:]] == [Need.ALIKE] * 3
+
+
 def test_further_builds_are_held_in_reserve_and_those_beyond_are_counted(tmp_path):
     changes = changes_of(tmp_path, OPS.format(1, 1, 1), OPS.format(2, 1, 1))
     _, found, left = chosen(changes, [call(4, 5, build=1 + n % 15) for n in range(60)])

@@ -1,9 +1,15 @@
 """Autotuners under a worker's management. Triton's is real, with only the GPU and clock faked."""
 
+import fcntl
+import time
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
+
 import pytest
 
 pytest.importorskip("triton")
 
+from kernelwatch.worker import tuning
 from support.triton_workers import Workers
 
 MANAGED = """
@@ -95,6 +101,52 @@ def test_with_cores_to_spare_a_tuners_configs_compile_in_other_processes(work, c
     found = work(files | {"main.py": f"import kernelwatch\n{files['main.py']}{counting}"})
     assert (found["here"], found["choices"]) == (here, ["BLOCK: 128"])
     assert found["timed"] == ["alone"] * 2
+
+
+RACED = """
+import triton.testing
+
+@triton.jit
+def kernel(x, BLOCK: tl.constexpr):
+    tl.store(x + tl.arange(0, BLOCK), 0)
+
+def do_bench(launch, warmup=25, rep=100, quantiles=None):
+    launch()
+    timed.append((blocks[-1], rep))
+    return [{2: 1.0, 4: 1.3, 8: 0.9, 16: 1.1}[blocks[-1]]] * 3
+
+triton.testing.do_bench, blocks = do_bench, []
+hook = lambda given: blocks.append(given["BLOCK"])
+configs = [triton.Config(dict(BLOCK=block), pre_hook=hook) for block in (2, 4, 8, 16)]
+tuned = triton.runtime.Autotuner(kernel, kernel.arg_names, configs, [], [], [], do_bench=do_bench)
+tuned[(1,)](X)
+result = [block for block, rep in timed if rep == 100], tuned.best_config.kwargs
+"""
+
+
+def test_a_config_that_is_far_behind_is_timed_only_briefly(work):
+    assert work({"main.py": MANAGED + RACED}) == ([2, 8, 16], {"BLOCK": 8})
+
+
+def test_those_who_want_the_gpu_alone_go_before_those_who_would_share_it(tmp_path, monkeypatch):
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(tuning, "when_imported", lambda *_: None)
+    first, alone, later = (tuning.Tuning(tmp_path, tmp_path, []) for _ in range(3))
+    turns, queue = [], (tmp_path / "queue.lock").open()
+
+    def take(worker, mode):
+        with worker.holding_gpu(mode):
+            turns.append(worker)
+
+    with ThreadPoolExecutor() as pool, first.holding_gpu():
+        pool.submit(take, alone, fcntl.LOCK_EX)
+        with suppress(BlockingIOError):
+            while True:  # until that one is waiting
+                fcntl.flock(queue, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                fcntl.flock(queue, fcntl.LOCK_UN)
+                time.sleep(0.001)
+        wait([pool.submit(take, later, fcntl.LOCK_SH)], 0.1)
+    assert turns == [alone, later]
 
 
 QUACK = """

@@ -15,6 +15,7 @@ from typing import Any
 
 from kernelwatch.metrics import PROBED
 from kernelwatch.metrics.kinds import Figure, Focus, ProbedMetric, Session
+from kernelwatch.observations import has_narrow_floats
 from kernelwatch.runner.cases import CasePlan
 from kernelwatch.runner.decide.fingerprints import settled_by_fingerprints
 from kernelwatch.runner.decide.judge import judge
@@ -76,7 +77,9 @@ def first_screens(
     blocked = _blocked(cases, code)
     left = [plan for plan in code if plan not in blocked]
     cold = _covering(left, code, probed)
-    compiled = _covering(left[::-1], code, probed) if left and reach.uses_compile() else set()
+    # A compiler's harm shows most in long calls and narrow types.
+    telling = sorted(left, key=lambda plan: _is_narrow(cases[plan][0]))[::-1]
+    compiled = _covering(telling, code, probed) if left and reach.uses_compile() else set()
     chosen = {Session.WARM: code.keys(), Session.COLD: cold, Session.COMPILED: compiled}
     for plan in filter(code.__contains__, cases):
         state, policy = cases[plan]
@@ -200,6 +203,11 @@ def has_workload(state: CaseState) -> bool:
     has_tensors = bool(head.first.seen and any(head.first.seen.outputs))
     is_sound = all(side.first and not side.outcome for side in state.sides)
     return is_sound and (info.is_kernel or info.uses_kernel_fixture or has_tensors)
+
+
+def _is_narrow(state: CaseState) -> bool:
+    first = (settled_by_fingerprints(state) or state).sides[0].first
+    return has_narrow_floats(((first and first.inputs) or {}).values())
 
 
 def _covering(plans: Sequence[CasePlan], code: _Code, probed: Set[object]) -> set[CasePlan]:

@@ -87,7 +87,8 @@ class TestsDriver(Driver):
                     is_kernel=True,
                     timeout=max(timeout_of(item) or 0, entry.timeout or 0),
                 )
-            tests.append(Test(infos[name], node_id, frozenset(_parameters_of(item))))
+            may_fail = any(all(mark.args) for mark in item.iter_markers("xfail"))
+            tests.append(Test(infos[name], node_id, frozenset(_parameters_of(item)), may_fail))
         return tests
 
     def survey(self, case: CaseRef) -> None:

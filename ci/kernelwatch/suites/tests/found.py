@@ -27,6 +27,7 @@ class Test:
     info: BenchmarkInfo
     node_id: str
     values: frozenset[tuple[str, str]] = frozenset()  # its parameters
+    may_fail: bool = False
 
     @property
     def whole(self) -> TestCase:

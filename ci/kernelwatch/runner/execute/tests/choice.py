@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from kernelwatch.observations import has_narrow_floats
 from kernelwatch.reach.changes import Changes, lines_of, words_in
 from kernelwatch.reach.project import Project
 from kernelwatch.suites.tests.found import FoundCall, Surveyed, Test, TestCase, cases_of
@@ -15,6 +16,7 @@ from kernelwatch_reports.comparison import case_label
 
 _MOST_FOR_LINES = 48
 _FIRST_FOR_BUILDS, _MOST_FOR_BUILDS = 3, 12
+_TOY_BYTES = 64 << 10
 _ROOMY_BYTES = 256 << 20  # larger inputs are no more telling, and fewer workers can hold them
 
 
@@ -47,6 +49,10 @@ class Candidate:
     @property
     def kind(self) -> tuple[str, str]:
         return self.head.case.benchmark.name, self.head.call.callee
+
+    @cached_property
+    def is_narrow(self) -> bool:
+        return has_narrow_floats(self.head.call.facts.values())
 
     @cached_property
     def pieces(self) -> set[object]:
@@ -134,7 +140,10 @@ def covering(candidates: Sequence[Candidate]) -> list[Candidate]:
         new = len(each.pieces - covered), len(each.ways - covered)
         # Toy widths stay toys however many rows they get, so the order of size counts most.
         order = size.bit_length() // 4 if size > 0 else -1
-        return bool(new[0]), any(new), all(each.sides), order, *new, size
+        # The first for some lines should be one in which a harm is plain: half precision leaves
+        # less room for slow arithmetic or rounding, and a wrapper adds other work.
+        plain = (size >= _TOY_BYTES, each.is_narrow, -len(call.trace.called)) if new[0] else ()
+        return bool(new[0]), any(new), all(each.sides), *plain, order, *new, each.is_narrow, size
 
     while waiting and len(chosen) < _MOST_FOR_LINES:
         best = max(waiting, key=gain)

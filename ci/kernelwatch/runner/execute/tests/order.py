@@ -21,7 +21,8 @@ class Need(IntEnum):
     VARIES = 1  # its function reaches the change, and it may do so in another way
     UNTRIED = 2  # nothing is known of its function
     REST = 3  # it is probably like another, but may still fail, or take another branch
-    NONE = 4  # it is known not to reach the change
+    ALIKE = 4  # each of its values has been tried, or it is expected to fail
+    NONE = 5  # it is known not to reach the change
 
 
 class Order:
@@ -32,6 +33,7 @@ class Order:
         self._known: dict[str, tuple[bool, str]] = {}  # whether each reaches it, and its kind
         self._reaching: dict[str, bool] = {}  # by function, once any of its tests is known
         self.named: set[str] = set()
+        self.failing: set[str] = set()  # by their marks
         self._turns: Counter[str] = Counter()
         self._seen: dict[str, set[object]] = defaultdict(set)  # by function: values and kinds
         self._best: dict[str, tuple[tuple[int, ...], str]] = {}
@@ -96,6 +98,9 @@ class Order:
                 need = Need.REST if turns else Need.UNTRIED
             else:
                 need = Need.VARIES if self._reaching[function] and new else Need.REST
+            is_alike = need is Need.REST and bool(values) and not new
+            if is_alike or (test in self.failing and Need.NAMED < need < Need.ALIKE):
+                need = Need.ALIKE
             is_cold = not self._reaching.get(function, True)
             yield (need, is_cold, turns, *(-n for n in alike), -new, place), test
 

@@ -24,7 +24,7 @@ from kernelwatch.worker.protocol import Discover, Entry, Failed, Skipped
 
 Problem = Failed | Skipped | None
 # Once every changed line has been reached, tests that are so needed start for this many seconds.
-_SECONDS = {Need.VARIES: 15.0, Need.UNTRIED: 15.0, Need.REST: 5.0}
+_SECONDS = {Need.VARIES: 15.0, Need.UNTRIED: 15.0, Need.REST: 5.0, Need.ALIKE: 5.0}
 _SHARE_OF_BUDGET = 1 / 4  # for looking further while one has not
 _FEWEST_VARIED = 3
 # Shards must all make one choice, so they count tests in place of seconds, and use no map.
@@ -108,7 +108,7 @@ class Survey:
         is_lost = self.has_pieces and not any(each.pieces for each in self.candidates)
         # However slow its tests are, a function that reaches the change gets a few other values.
         is_due = need is Need.VARIES and (self._unreached or self._varied < _FEWEST_VARIED)
-        if lacks_function or is_lost or is_due:
+        if (lacks_function and need is not Need.ALIKE) or is_lost or is_due:
             return spent < max(_SECONDS[need], budget * _SHARE_OF_BUDGET)
         return spent < (max(_SECONDS.values()) if self._unreached else _SECONDS[need])
 
@@ -130,6 +130,7 @@ class Survey:
         names = list(filter(head.suite.names, every))
         self.order.named.update(named := wanted_by(self._run.options.patterns, names))
         names = named or names
+        self.order.failing.update(name for name in names if head.tests[name].may_fail)
         self.order.put(file, {name: head.tests[name].values for name in names}, kept)
 
     def _survey(self, batch: list[str]) -> None:
