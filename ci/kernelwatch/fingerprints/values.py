@@ -11,6 +11,7 @@ import torch
 
 from kernelwatch.fingerprints.fingerprint import NotUnderstood
 from kernelwatch.internals.torch import inner_tensors, subclass_settings
+from kernelwatch.internals.triton import is_compiled_kernel
 from kernelwatch.tensors.contents import checksum
 from kernelwatch.tensors.walking import DEEPEST, members_of
 
@@ -26,6 +27,8 @@ def facts_of(value: Any, depth: int = 0) -> Iterator[Fact]:
         yield repr(value)
     elif isinstance(value, torch.Generator):
         yield repr(value.initial_seed())
+    elif is_compiled_kernel(value):  # which a launch returns
+        yield value.name
     elif isinstance(value, torch.Tensor) and not inner_tensors(value):
         yield from _plain_tensor(value)
     elif depth > DEEPEST:

@@ -41,6 +41,10 @@ def before_each_launch(action: Callable[[Any, dict[str, Any]], None]) -> Iterato
         yield
 
 
+def is_compiled_kernel(value: object) -> bool:
+    return _COMPILER in sys.modules and isinstance(value, sys.modules[_COMPILER].CompiledKernel)
+
+
 def kernel_launched_in(frame: FrameType) -> Any:
     """The compiled kernel, if the frame is of Triton's own `LAUNCH_FUNCTION`."""
     return frame.f_locals["self"] if frame.f_globals.get("__name__") == _COMPILER else None

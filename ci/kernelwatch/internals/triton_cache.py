@@ -5,7 +5,7 @@ import os
 import sys
 import threading
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 from functools import partial, wraps
@@ -121,18 +121,23 @@ def compiles_for(launches: Iterable[Callable[[], object]]) -> list[Callable[[], 
     return compiles
 
 
-def side_by_side(compiles: Iterable[Callable[[], object]]) -> None:
-    """Fills the cache on disk, in a process for each."""
-    children = []
+def side_by_side(compiles: Sequence[Callable[[], object]], processes: int) -> None:
+    """Fills the cache on disk. Each process takes the next of up to 256 compiles from a pipe."""
+    children, (waiting, writing) = [], os.pipe()
+    os.write(writing, bytes(range(len(compiles))))
+    os.close(writing)
     with warnings.catch_warnings(), suppress(OSError):
         warnings.simplefilter("ignore")  # of threads, which the compiler does not need
-        for compile in compiles:
+        for _ in compiles[:processes]:
             if not (child := os.fork()):
                 try:
-                    compile()
+                    while number := os.read(waiting, 1):
+                        with suppress(Exception):
+                            compiles[ord(number)]()
                 finally:
                     os._exit(0)
             children.append(child)
+    os.close(waiting)
     for child in children:
         with suppress(ChildProcessError):
             os.waitpid(child, 0)

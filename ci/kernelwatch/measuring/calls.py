@@ -80,7 +80,9 @@ class Call:
     def _decorated(self, decorator: Callable[..., Any]) -> Callable[..., Any]:
         function = self.function  # which may be one that a decorator cannot take, such as `apply`
         wrapped = decorator(lambda *args, **kwargs: function(*args, **kwargs))
-        return replace(self, function=wrapped)._both_passes
+        # A compiler refuses writes to a leaf that autograd misses, and a model passes no leaves.
+        inputs = tuple(_as_computed(x) if _is_plain_leaf(x) else x for x in self.inputs)
+        return replace(self, function=wrapped, inputs=inputs)._both_passes
 
     def _forward(self, *inputs: Any) -> Any:
         split = len(inputs) - len(self.keywords)
@@ -90,9 +92,8 @@ class Call:
 
     def _with_graph(self, inputs: Sequence[Any]) -> Any:
         """Copies are leaves, to which autograd lets no call write."""
-        computed: Callable[..., Any] = _Computed.apply
         pairs = zip(inputs, self.inputs, strict=True)
-        return self._forward(*(computed(new) if _is_computed(old) else new for new, old in pairs))
+        return self._forward(*(_as_computed(x) if _is_computed(old) else x for x, old in pairs))
 
     def _both_passes(self, *given: Any) -> Any:
         *inputs, gradients = given
@@ -112,6 +113,13 @@ class _Computed(torch.autograd.Function):
     @staticmethod
     def backward(_: Any, *gradients: torch.Tensor) -> torch.Tensor:
         return gradients[0]
+
+
+_as_computed: Callable[[torch.Tensor], torch.Tensor] = _Computed.apply
+
+
+def _is_plain_leaf(value: Any) -> bool:
+    return type(value) is torch.Tensor and value.is_leaf and value.requires_grad
 
 
 def _is_computed(value: Any) -> bool:

@@ -102,7 +102,9 @@ def _can_resize(state: CaseState) -> bool:
     """A script's closure holds its tensors, and so cannot be given others."""
     infos = [variant.case and variant.case.benchmark for variant in state.plan.variants]
     is_ours = len(infos) == 2 and all(info and info.is_kernel for info in infos)
-    return is_ours and not state.plan.script and len(final_state(state).live) == 2
+    case = state.plan.case
+    is_fixed = state.plan.script or (isinstance(case, TestCase) and case.is_fixed)
+    return is_ours and not is_fixed and len(final_state(state).live) == 2
 
 
 def _trial(plan: CasePlan, parent: CaseState) -> tuple[CasePlan, Fingerprint]:

@@ -156,14 +156,16 @@ class Tuning:
         self, tuner: Any, config: Any, options: dict[str, Any], bench: Callable[..., Any]
     ) -> None:
         """Triton compiles a tuner's configs one by one, which is most of what tuning costs."""
-        tuning, most = _present_tuning(tuner), min(core_count() // 2, _MOST_COMPILES)
-        if config in self._ahead.get(tuning, ()) or most < 2:
+        tuning, processes = _present_tuning(tuner), min(core_count() // 2, _MOST_COMPILES)
+        if config in self._ahead.get(tuning, ()) or processes < 2:
             return
-        self._ahead[tuning] = configs = triton_internals.configs_from(tuner, config, options)[:most]
+        # Not all, since a project's own kind of tuner may try only a few of hundreds.
+        configs = triton_internals.configs_from(tuner, config, options)[: 6 * processes]
+        self._ahead[tuning] = configs
         look = partial(triton_internals.launches_of_trial, tuner)
         compiles = compiles_for(partial(look, partial(bench, config=each)) for each in configs)
         with self.holding_gpu(fcntl.LOCK_UN):
-            side_by_side(compiles)
+            side_by_side(compiles, processes)
 
     def _manage_helion(self, module: Any) -> None:
         def record(code: str, values: list[Any]) -> Path:

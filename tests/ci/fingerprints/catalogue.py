@@ -647,6 +647,11 @@ def function_that_is_returned(head):
     return lambda x: (add(x), lambda: head)
 
 
+@same
+def launch_that_is_returned(head):
+    return lambda x: add_kernel[(len(x) // 1024,)](x, torch.empty_like(x), 2.0, 1)
+
+
 # These last as long as the process.
 
 

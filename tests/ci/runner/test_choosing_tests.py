@@ -10,15 +10,18 @@ from kernelwatch.reach.changes import Changes
 from kernelwatch.reach.heuristics import heuristics_in
 from kernelwatch.reach.project import Project
 from kernelwatch.runner.cases import CaseList
+from kernelwatch.runner.decide.state import state_of
 from kernelwatch.runner.execute.tests.choice import Candidate, Made, builds_left, covering
 from kernelwatch.runner.execute.tests.growing import _spelt
 from kernelwatch.runner.execute.tests.known import Known
 from kernelwatch.runner.execute.tests.listing import _add_failures
 from kernelwatch.runner.execute.tests.order import Need, Order, wanted_by
 from kernelwatch.runner.execute.tests.survey import Side
-from kernelwatch.suites.tests.found import FoundCall, Surveyed, Test
+from kernelwatch.runner.searching import _can_resize
+from kernelwatch.suites.tests.found import FoundCall, Surveyed, Test, cases_of
 from kernelwatch.tracing.trace import Lines, Trace
 from kernelwatch.worker.protocol import BenchmarkInfo, Failed
+from support.executors import plan_of
 
 OPS = """\
 import torch
@@ -69,15 +72,27 @@ def test_each_changed_branch_gets_a_call_and_calls_that_reach_nothing_get_none(t
     assert chosen(changes, calls)[0] == [2, 4]
 
 
-def test_the_first_call_for_a_line_is_a_direct_one_in_half_precision_but_no_toy(tmp_path):
+def test_the_first_call_for_a_line_is_direct_in_half_precision_and_no_toy(tmp_path):
     changes = changes_of(tmp_path, OPS.format(1, 1, 1), OPS.format(2, 1, 1))
     kinds = [("float32", 1 << 24), ("bfloat16", 1 << 22), ("bfloat16", 1 << 18), ("float16", 99)]
     calls = [replace(call(4, 5, size=n), facts={"x": f"{dtype}[9]"}) for dtype, n in kinds]
+    calls = [replace(each, axes=[((0, 9), 1)]) for each in calls]
     calls[1].trace.called["lib/wrapper.py"] = 2
+    calls.append(replace(calls[2], axes=[], bytes=1 << 22))  # a launch, which cannot grow
     candidates = [Candidate([Made(None, each)], [changes]) for each in calls]
     for each in candidates:
         each.ways = set()
     assert covering(candidates) == [candidates[2]]
+
+
+def test_a_call_without_axes_to_grow_along_is_not_searched_at_other_sizes():
+    test = Test(BenchmarkInfo(name="t.py::t", entry=None, version="", is_kernel=True), "t.py::t")
+    calls = [FoundCall("op", ("", 0), {}, shape=(4, 8), axes=axes) for axes in ([((0, 4), 1)], [])]
+    plans = [
+        plan_of(variants=tuple(replace(each, case=case) for each in plan_of().variants))
+        for case, _ in cases_of(test, calls)
+    ]
+    assert [_can_resize(state_of(plan, ())) for plan in plans] == [True, False]
 
 
 def test_tests_with_no_new_value_or_that_are_expected_to_fail_go_last():

@@ -12,7 +12,8 @@ from kernelwatch.runner.decide import next_step
 from kernelwatch.runner.decide.conclusion import conclude
 from kernelwatch.runner.decide.judge import judge
 from kernelwatch.runner.steps import Baselines, Explain, Retry, Wave
-from kernelwatch.worker.protocol import Failed, Reading, Skipped
+from kernelwatch.suites.tests.found import TestCase
+from kernelwatch.worker.protocol import CaseRef, Failed, Reading, Skipped
 from kernelwatch_reports import findings
 from support.executors import FakeExecutor, concluded, measure, plan_of, variant_of
 
@@ -123,6 +124,28 @@ def test_a_spent_budget_stops_doubtful_cases_but_not_a_likely_regression():
     measuring = measure([plan_of("wide"), plan_of("slow")], FakeExecutor(answer), budget=0)
     wide, slow = (conclude(state, measuring.policy) for state in measuring.states.values())
     assert (wide.verdict, len(wide.head.samples), slow.verdict) == ("inconclusive", 4, "slower")
+
+
+@pytest.mark.parametrize(("kind", "processes"), [(TestCase, 8), (CaseRef, 32)])
+def test_a_tests_slower_call_ends_the_waves_of_its_others_but_a_benchmarks_does_not(
+    kind, processes
+):
+    spread = {is_base: itertools.cycle([1, 2, 3, 4]) for is_base in (True, False)}
+
+    def answer(variant, step, checks):
+        if variant.case.benchmark.name == "wide":
+            return reading(next(spread[variant.is_base]))
+        return reading(1 if variant.is_base else 2)
+
+    def plan(name):
+        variants = [replace(v, case=kind(**vars(v.case))) for v in plan_of(name).variants]
+        return plan_of(name, variants=tuple(variants))
+
+    measuring = measure([plan("wide"), plan("slow")], FakeExecutor(answer))
+    wide, slow = (conclude(state, measuring.policy) for state in measuring.states.values())
+    assert (wide.verdict, slow.verdict) == ("inconclusive", "slower")
+    assert len(wide.head.samples) == processes
+    assert ("another call is slower" in wide.reason) == (kind is TestCase)
 
 
 OUTCOMES = [

@@ -10,6 +10,7 @@ from kernelwatch.records.result import Result
 from kernelwatch.runner.decide.failures import chance_of_only_head_failing, flaky_notes
 from kernelwatch.runner.decide.fingerprints import digests, settled_by_fingerprints, why_measured
 from kernelwatch.runner.decide.judge import Judgement, judge
+from kernelwatch.runner.decide.next_step import is_needless
 from kernelwatch.runner.decide.outputs import OutputVerdict, compare_outputs, worse_than_wrong_base
 from kernelwatch.runner.decide.policy import Policy
 from kernelwatch.runner.decide.probes import (
@@ -185,6 +186,8 @@ def _why_undecided(
         return f"Still too noisy to call after {processes} processes a side."
     if was_stopped:
         return f"The run was stopped after {processes} processes a side."
+    if is_needless(state, policy):
+        return f"It was left after {processes} processes a side, since another call is slower."
     return f"Time ran out after {processes} processes a side; raise --budget."
 
 

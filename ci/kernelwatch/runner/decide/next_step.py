@@ -27,6 +27,7 @@ from kernelwatch.runner.steps import (
     Tracing,
     Wave,
 )
+from kernelwatch.suites.tests.found import TestCase
 
 
 def next_step(state: CaseState, policy: Policy, *, is_spent: bool = False) -> Step | None:
@@ -43,7 +44,7 @@ def next_step(state: CaseState, policy: Policy, *, is_spent: bool = False) -> St
         return step
     judgement = judge(state, policy)
     wave = _later_wave(state, policy, judgement) if judgement else None
-    if wave and (wave.is_urgent or not is_spent):
+    if wave and (wave.is_urgent or not (is_spent or is_needless(state, policy))):
         return wave
     return (
         _confirm(state)
@@ -51,6 +52,17 @@ def next_step(state: CaseState, policy: Policy, *, is_spent: bool = False) -> St
         or _explain(state, policy, judgement)
         or _baselines(state, policy)
     )
+
+
+def is_slower_test(state: CaseState, policy: Policy) -> bool:
+    is_gated = isinstance(state.plan.case, TestCase) and not state.rules.advisory
+    judgement = judge(state, policy) if is_gated and not state.plan.is_recheck else None
+    return bool(judgement and judgement.decision.verdict == "slower")
+
+
+def is_needless(state: CaseState, policy: Policy) -> bool:
+    """Tests' calls are only samples of the changed code, so one that blocks settles the matter."""
+    return policy.has_slower_test and isinstance(state.plan.case, TestCase)
 
 
 def _fingerprints(state: CaseState, policy: Policy) -> Step | None:

@@ -77,8 +77,7 @@ def first_screens(
     blocked = _blocked(cases, code)
     left = [plan for plan in code if plan not in blocked]
     cold = _covering(left, code, probed)
-    # A compiler's harm shows most in long calls and narrow types.
-    telling = sorted(left, key=lambda plan: _is_narrow(cases[plan][0]))[::-1]
+    telling = sorted(left, key=lambda plan: _plainness(cases[plan][0]))[::-1]
     compiled = _covering(telling, code, probed) if left and reach.uses_compile() else set()
     chosen = {Session.WARM: code.keys(), Session.COLD: cold, Session.COMPILED: compiled}
     for plan in filter(code.__contains__, cases):
@@ -205,9 +204,11 @@ def has_workload(state: CaseState) -> bool:
     return is_sound and (info.is_kernel or info.uses_kernel_fixture or has_tensors)
 
 
-def _is_narrow(state: CaseState) -> bool:
+def _plainness(state: CaseState) -> tuple[int, bool]:
+    """A compiler's harm shows most in a call with little other work, and in narrow types."""
     first = (settled_by_fingerprints(state) or state).sides[0].first
-    return has_narrow_floats(((first and first.inputs) or {}).values())
+    layouts = ((first and first.inputs) or {}).values()
+    return -len(layouts), has_narrow_floats(layouts)
 
 
 def _covering(plans: Sequence[CasePlan], code: _Code, probed: Set[object]) -> set[CasePlan]:

@@ -45,6 +45,7 @@ class TestCase(CaseRef):
     place: tuple[str, int] | None = None
     has_backward: bool = False
     waits: bool = False  # for the GPU, so that no graph can hold it
+    is_fixed: bool = False  # no other size is valid, as for a launch that is given its grid
     shape: tuple[int, ...] = ()  # of its leading input, as the test makes it
     counts: tuple[tuple[int, tuple[str, ...]], ...] = ()  # the numbers that grow with an axis
 
@@ -97,6 +98,7 @@ def cases_of(test: Test, calls: Sequence[FoundCall]) -> Iterator[tuple[TestCase,
             place=call.place,
             has_backward=call.has_backward,
             waits=call.waits,
+            is_fixed=not call.axes,
             shape=call.shape,
         )
         yield case, call

@@ -55,6 +55,18 @@ class Candidate:
         return has_narrow_floats(self.head.call.facts.values())
 
     @cached_property
+    def plainness(self) -> tuple[int, ...]:
+        """How plainly it would show a harm.
+
+        Half precision leaves less room for slow arithmetic or a further rounding. A call through
+        more files, or with more tensors, has other work that dilutes a kernel's.
+        """
+        call = self.head.call
+        is_fit = bool(call.axes) and _TOY_BYTES <= call.bytes <= 4 * _ROOMY_BYTES
+        tensors = sum("[" in fact for fact in call.facts.values())
+        return is_fit, self.is_narrow, -len(call.trace.called) - tensors
+
+    @cached_property
     def pieces(self) -> set[object]:
         return {(n, p) for n, made, each in self._seen() for p in each.reached_by(made.call.trace)}
 
@@ -140,9 +152,7 @@ def covering(candidates: Sequence[Candidate]) -> list[Candidate]:
         new = len(each.pieces - covered), len(each.ways - covered)
         # Toy widths stay toys however many rows they get, so the order of size counts most.
         order = size.bit_length() // 4 if size > 0 else -1
-        # The first for some lines should be one in which a harm is plain: half precision leaves
-        # less room for slow arithmetic or rounding, and a wrapper adds other work.
-        plain = (size >= _TOY_BYTES, each.is_narrow, -len(call.trace.called)) if new[0] else ()
+        plain = each.plainness if new[0] else ()
         return bool(new[0]), any(new), all(each.sides), *plain, order, *new, each.is_narrow, size
 
     while waiting and len(chosen) < _MOST_FOR_LINES:

@@ -23,6 +23,7 @@ from kernelwatch_reports.comparison import case_label
 _FULL = {True: (64 << 20, 10e-3), False: (16 << 20, 20e-3)}
 # Each try takes this fraction of the aim, so that work which grows fast shows before it is huge.
 _STEPS = (1 / 1024, 1 / 64, 1 / 8, 1)
+_FOR_WAITING = 4  # times the aim, for a call that syncs: its time includes the host's
 _ENOUGH_MEMORY = 0.04  # of the GPU's; the next step could need a third of it
 
 
@@ -94,6 +95,7 @@ def _trying(
     growth: Growth, call: FoundCall, wanted: Sequence[Size | None], has_gpu: bool
 ) -> Generator[object, Any, None]:
     aim, enough_time = _FULL[has_gpu]
+    aim *= _FOR_WAITING if call.waits else 1
     doubts = dict(call.doubts) if call.bytes <= 4 * aim else {}
 
     def count(*axes: int) -> Generator[object, Any, None]:
