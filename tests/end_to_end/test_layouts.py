@@ -15,37 +15,56 @@ from support.projects import Project
 LAYOUTS = {
     "flat": ("", "", "", "benchmarks"),
     "all in the package": ("src/sample", "src/sample", "src/sample", "benchmarks"),
+    "beside a package": ("sample", "sample", "benchmarks", "benchmarks"),
     "benchmarks in the package": ("sample", "sample", "sample/lab", "sample/lab"),
     "kernels among the benchmarks": ("benchmarks",) * 4,
     "a loose wrapper": ("sample", "", "", "benchmarks"),
     "a wrapper among the benchmarks": ("sample", "benchmarks", "benchmarks", "benchmarks"),
 }
 # Of each <a|b>, base has a and head b.
+READS = """
+        import json, pathlib
+        DATA = json.loads(pathlib.Path(__file__).with_suffix(".json").read_text())"""
 COMPUTED = {
-    "kernels": "def steady(n): return n\ndef slowed(n): return <1|4> * n",
+    "kernels": f"""{READS}
+        def steady(n): return n
+        def slowed(n): return <1|4> * n
+        def tuned(n): return DATA * n
+    """,
     "ops": """
         {kernels}
         def plain(n): return kernels.steady(n)
         def kernel(n): return kernels.slowed(n)
+        def tuned(n): return kernels.tuned(n)
         def wrapper(n): return <kernels.steady(n)|sum(kernels.steady(n) for _ in range(4))>
+        ROWS = <1|4>
+        def number(n): return kernels.steady(n * ROWS)
+        def hiding_number(): return kernels.slowed(<4|1>)
+        def hiding_rewrite(n): return kernels.slowed(<n|n // 4>)
     """,
-    "shapes": "def shrunk(): return <4|1>\ndef grown(): return <1|4>",
+    "shapes": f"""{READS}
+        def shrunk(): return <4|1>
+        def grown(): return <1|4>
+    """,
     "b": """
         {ops}
         {shapes}
         class Kernel:
             def setup(self): self.n = shapes.shrunk()
-            def track_hidden(self): return ops.kernel(self.n)
+            def track_slower(self): return ops.kernel(self.n)
         class Wrapper:
             def setup(self): self.n = shapes.shrunk()
-            def track_hidden(self): return ops.wrapper(self.n)
+            def track_slower(self): return ops.wrapper(self.n)
         class Honest:
             def setup(self): self.n = shapes.grown()
-            def track_grown(self): return ops.plain(self.n)
-        class WithinHidden:
-            def track_hidden(self): return ops.kernel(shapes.shrunk())
-        class WithinHonest:
-            def track_grown(self): return ops.plain(shapes.grown())
+            def track_unsettled(self): return ops.plain(self.n)
+        def track_within_slower(): return ops.kernel(shapes.shrunk())
+        def track_within_unsettled(): return ops.plain(shapes.grown())
+        def track_table_slower(): return ops.tuned(1)
+        def track_data_unsettled(): return ops.plain(shapes.DATA)
+        def track_number_unsettled(): return ops.number(1)
+        def track_hiding_number_slower(): return ops.hiding_number()
+        def track_hiding_rewrite_slower(): return ops.hiding_rewrite(4)
     """,
 }
 TIMED = {
@@ -74,10 +93,10 @@ def compared(project, modules, folders, *options):
 
     def files(side):
         texts = {n: re.sub(r"<(.*)\|(.*)>", rf"\{side}", text) for n, text in modules.items()}
-        return {
-            str(PurePosixPath(homes[name], f"{name}.py")): text.format(**imports)
-            for name, text in texts.items()
-        }
+        data = {f"{n}.json": str(side**2) for n, text in texts.items() if READS in text}
+        code = {f"{name}.py": text.format(**imports) for name, text in texts.items()}
+        found = (data | code).items()
+        return {str(PurePosixPath(homes[n.partition(".")[0]], n)): text for n, text in found}
 
     base = files(1) | {f"{folder}/__init__.py": "" for folder in folders if folder}
     run = project.pull_request(base, files(2)).continuous(*options)
@@ -88,12 +107,26 @@ def compared(project, modules, folders, *options):
 def test_a_smaller_input_hides_no_slowdown_and_a_larger_one_does_not_block(tmp_path, layout):
     project = InProcessProject(tmp_path)
     project.configure({"benchmark_dir": LAYOUTS[layout][-1]})
-    honest, kernel, hidden_within, honest_within, wrapper = (
-        ({each.kind for each in findings.of_case(case)}, findings.blocks(case))
-        for case in compared(project, COMPUTED, LAYOUTS[layout])
-    )
-    assert honest == honest_within == ({Kind.EDIT}, False)
-    assert kernel == hidden_within == wrapper == ({Kind.SLOWER}, True)
+    cases = compared(project, COMPUTED, LAYOUTS[layout])
+    found = {c.name: ({f.kind for f in findings.of_case(c)}, findings.blocks(c)) for c in cases}
+    expected = {"slower": ({Kind.SLOWER}, True), "unsettled": ({Kind.EDIT}, False)}
+    assert len(found) == 10 and found == {n: expected[n.rpartition("_")[2]] for n in found}
+    assert all("Nothing shows whether" in c.notes[-1] for c in cases if c.slower_by_edit)
+
+
+@pytest.mark.parametrize("layout", ["flat", "beside a package"])
+def test_a_wrapper_that_the_project_imports_is_under_test_though_only_a_number_changed(
+    tmp_path, layout
+):
+    modules = {
+        "kernels": "def steady(n): return n",
+        "ops": "{kernels}\ndef number(): return kernels.steady(<1|4>)",
+        "layers": "{ops}",
+        "b": "{ops}\n{layers}\ndef track_it(): return ops.number()",
+    }
+    home, *_, benchmarks = LAYOUTS[layout]
+    (case,) = compared(InProcessProject(tmp_path), modules, (home, home, home, benchmarks))
+    assert findings.blocks(case)
 
 
 def test_tensors_show_that_a_wrapper_beside_a_script_is_under_test_and_a_peer_is_not(tmp_path):

@@ -120,5 +120,6 @@ def _of_data(file: str, base: Reached, head: Reached, python: PythonChanges) -> 
     if not (is_used and python.are_entries_read((file, ""), *entries)):
         is_read = any(side.library_read(file) for side in sides)
         may_be_read = project.is_own(file) or any(side.opened(file) for side in sides)
+        may_be_read = may_be_read or bool(project.mentioning(PurePosixPath(file).name))
         is_data = file.endswith(_DATA_SUFFIXES) and not project.is_beside_the_library(file)
         yield Unmeasured(file=file, kind="data"), is_read or (is_data and may_be_read)

@@ -278,6 +278,12 @@ def test_a_table_that_no_case_opens_is_named_whatever_else_changed(named):
     assert named([("lib/b200.json", "", "{}")], has_other_work=True) == [("data", None)]
 
 
+@pytest.mark.parametrize("home", ["", "lib/"])
+def test_a_table_that_only_unreached_code_reads_is_named_in_any_layout(named, home):
+    files = {"lib/__init__.py": "", f"{home}k.py": "def f(): open('k.json')", f"{home}k.json": "1"}
+    assert named([(f"{home}k.json", "1", "2")], files) == [("data", None)]
+
+
 def test_a_native_kernel_is_measured_only_if_it_was_built_and_launched(named):
     edits = [("csrc/ops.cu", "= 1", "= 3"), ("csrc/ops.cu", "= 2", "= 4")]
     seen = {"has_other_work": True, "kernels": frozenset({"_Z4copyPf"})}

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from kernelwatch.runner.cases import CasePlan
 from kernelwatch.runner.decide.conclusion import final_state
+from kernelwatch.runner.decide.rechecks import has_other_shapes
 from kernelwatch.runner.decide.state import CaseState, state_of
 from kernelwatch.runner.plan.pairing import Pairing
 from kernelwatch.runner.plan.sources import Sources
@@ -22,12 +23,11 @@ def replanned(
 ) -> tuple[list[CaseState], Sources]:
     """Each case with its recheck. One that was given the wrong files starts again."""
     first = pairing.sources
-    tasks = {_task(state) for state in states if state.is_peer is False}
-    observed = [_observed(s, is_baseline=bool(s.is_peer) and _task(s) in tasks) for s in states]
+    observed = list(_with_baselines(states))
     edits = Edits(first.base_own, first.head, first.changed, observed)
     sources, moved_on_base, moved_on_head = first.mixed(edits, scratch)
     again, found = pairing.under(sources), []
-    for state, use in zip(states, edits.uses, strict=True):
+    for state, use, seen in zip(states, edits.uses, observed, strict=True):
         plan, evidence, new = state.plan, state.evidence, again.counterpart(state.plan)
         parts = {*use.tested, *use.helpers, *(() if final_state(state).rounds else use.params)}
         moved = moved_on_head if plan.is_dropped else moved_on_base
@@ -35,6 +35,7 @@ def replanned(
             new.head and not plan.head
         ):
             plan, evidence = new, ()
+        plan = replace(plan, is_baseline=seen.is_baseline)
         found.append(state_of(_with_recheck(plan, again, use), evidence))
     return found, sources
 
@@ -83,11 +84,21 @@ def _task(state: CaseState) -> tuple[str | None, frozenset[str]]:
     return state.plan.script, frozenset((inputs or {}).values())
 
 
-def _observed(state: CaseState, *, is_baseline: bool) -> Observed:
+def _with_baselines(states: Sequence[CaseState]) -> Iterator[Observed]:
+    """Of a script's calls with the same inputs, those that show less of the project than others."""
+    seen = list(map(_observed, states))
+    ranks = [0 if s.is_peer else 1 + o.shows_project for s, o in zip(states, seen, strict=True)]
+    best = dict(sorted(zip(map(_task, states), ranks, strict=True), key=lambda pair: pair[1]))
+    for state, each, rank in zip(states, seen, ranks, strict=True):
+        may_be = state.is_peer or (state.plan.script and each.has_inputs and each.is_plain)
+        yield replace(each, is_baseline=bool(may_be) and rank < best[_task(state)])
+
+
+def _observed(state: CaseState) -> Observed:
     variant = next((v for v in state.plan.variants if v.case), state.plan.variants[0])
     sides = final_state(state).sides
     traces = [(s.variant.source.root, trace) for s in state.sides for trace in state.traces(s)]
     has_inputs = any(side.first and side.first.inputs for side in sides)
-    differ = bool(state.input_difference)
+    differ, resized = bool(state.input_difference), has_other_shapes(state)
     observed = Observed.of(variant.source, variant.case, traces)
-    return replace(observed, has_inputs=has_inputs, inputs_differ=differ, is_baseline=is_baseline)
+    return replace(observed, has_inputs=has_inputs, inputs_differ=differ, outputs_differ=resized)

@@ -80,20 +80,25 @@ def with_late_check(case: Case, check: LateCheck) -> tuple[Case, Notice]:
     return replace(case, notes=[*case.notes, note]), loosening(change, note)
 
 
-def with_own_wrappers(case: Case, own: Case, state: CaseState) -> Case:
-    """`own` stands if both sides' wrappers did the same task, as they are then under test."""
+def has_other_shapes(state: CaseState) -> bool:
     shapes = (
         {name: each.shape for outputs in seen.outputs for name, each in outputs.items()}
         for seen in state.observations or ()
     )
-    is_rewritten = state.plan.rewrites_wrapper and len({frozenset(s.items()) for s in shapes}) < 2
-    is_compared = len(state.live) == 2 and not (own.inputs_differ or own.peer)
+    return len({frozenset(each.items()) for each in shapes}) > 1
+
+
+def with_own_wrappers(case: Case, own: Case, state: CaseState) -> Case:
+    """`own` stands if both sides' wrappers did the same task, as they are then under test."""
+    is_rewritten = state.plan.rewrites_wrapper and not has_other_shapes(state)
+    is_peer = own.peer or state.plan.is_baseline
+    is_compared = len(state.live) == 2 and not (own.inputs_differ or is_peer)
     if is_compared and (is_rewritten or own.output_differs is False):
         is_news = _is_worse(own, case) or findings.harm(case) is Harm.NONE
         return own if is_news else case
     case = with_own_copies(case, own)
     if own.output_differs and not case.slower_by_edit:
-        note = "With each side under its own copy of the benchmark, the outputs differ."
+        note = "With each side under its own benchmark and wrappers, the outputs differ."
         return replace(case, output_unchecked=True, notes=[*case.notes, note])
     return case
 
@@ -105,8 +110,8 @@ def with_own_copies(case: Case, own: Case) -> Case:
     if case.slower_by_edit or case.verdict == "slower":
         return case
     note = (
-        f"With each side under its own copy of the benchmark, head is {slowdown(own) or 0:.2f}x "
-        "slower. Either the edit asks for more work, or it slows the code under test."
+        f"With each side under its own benchmark and wrappers, head is {slowdown(own) or 0:.2f}x "
+        "slower. Nothing shows whether the edit asks for more work or slows the code under test."
     )
     return replace(case, edited=True, slower_by_edit=True, notes=[*case.notes, note])
 

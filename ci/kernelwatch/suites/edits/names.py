@@ -36,6 +36,7 @@ class Names:
         changed: Set[str],
     ) -> None:
         self._roots, self._set_up = roots, Lines.union(t.set_up_functions for _, t in traces)
+        self._entries = entries
         self._parsed = cache(lambda root, file: definitions_in(read(root / file)))
         self._text = cache(lambda file: b"\n".join(read(root / file) or b"" for root in roots))
         self._words = cache(lambda file: words_of(self._text(file).decode(errors="replace")))
@@ -63,6 +64,13 @@ class Names:
             lines_of(s) for definition in self.definitions(part) for s in definition.statements
         )
         return any(self._set_up.has(part.file, span[0], span[-1]) for span in spans)
+
+    def imported_apart_from(self, files: Set[str]) -> set[str]:
+        """Those of them that come in through any other file but a benchmark's."""
+        stems = {PurePosixPath(file).stem for file in files}
+        others = (f for f in self.loaded - files - self._entries if stems & self._words(f))
+        named = set[str]().union(*(self._modules_of(file)[0] for file in others))
+        return {file for file in files if file in named or file.endswith("__init__.py")}
 
     def in_file(self, file: str) -> Iterator[tuple[str, Definition]]:
         for root in self._roots if file.endswith(".py") else ():

@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import ast
 import re
+import sys
 from collections.abc import Callable, Iterable, Sequence, Set
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 from kernelwatch.suites.edits.definitions import words_of
-from kernelwatch.suites.edits.names import Names, Part
+from kernelwatch.suites.edits.names import Names, Part, read
 from kernelwatch.suites.source import Source
 from kernelwatch.tracing.trace import PROGRAM, Place, Trace
 from kernelwatch.worker.protocol import CaseRef
 
 _SHARED_FILES = ("__init__.py", "conftest.py")
+_IMPORTED = re.compile(r"(?m)^\s*from +(\S+) +import|^\s*import +(.+)|(cpp_extension|\.ops\.)")
+_PLAIN = sys.stdlib_module_names - {"ctypes", "importlib"} | {"torch", "numpy", "einops"}
 # A label such as `<function large>` stays the same when its value is edited.
 _OPAQUE = re.compile(r"<[^:<>]*>")
 
@@ -32,6 +35,7 @@ class Observed:
     settings: Sequence[str] = ()  # files that its runner reads
     has_inputs: bool = False  # its tensors were seen, so a change of their sizes will show
     inputs_differ: bool = False
+    outputs_differ: bool = False  # in their shapes
     counts_params: bool = False  # its label would not show an edit of their values
     is_baseline: bool = False  # a peer, with the inputs of a call that runs the project
 
@@ -57,12 +61,32 @@ class Observed:
     def _beside_the_library(self) -> set[str]:
         """If the call ran a package's code: what was loaded that has no package or kernel."""
         traces = [trace for _, trace in self.traces]
+        if not any(map(self._is_packaged, self.files)):
+            return self.files if self.is_baseline else set()
         kernels = {f.partition("/")[0] for t in traces for f in (*t.compiled, *t.wrapped)}
-        starts = tuple(f"{top}{end}" for top in self.packages for end in ("/", ".py"))
-        if not any(file.startswith(starts) for trace in traces for file in trace.called):
-            return set()
         loaded = (file for trace in traces for file in trace.set_up)
-        return {f for f in loaded if not (f.startswith(starts) or f.partition("/")[0] in kernels)}
+        return {f for f in loaded if not (self._is_packaged(f) or f.partition("/")[0] in kernels)}
+
+    @cached_property
+    def files(self) -> set[str]:
+        return {file for _, trace in self.traces for file in trace.called}
+
+    @property
+    def shows_project(self) -> bool:
+        """Whether the call launched a kernel of the repository's, or ran a package's code."""
+        has_kernel = any(t.compiled or t.wrapped or t.held for _, t in self.traces)
+        return has_kernel or any(map(self._is_packaged, self.files))
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the call ran other files, and those hold no kernel that a trace would miss."""
+        paths = {root / file for root, _ in self.traces for file in self.files - {self.file}}
+        text = b"\n".join(read(path) or b"" for path in paths).decode(errors="replace")
+        used = "".join(f",{''.join(found)}" for found in _IMPORTED.findall(text))
+        return bool(paths) and _PLAIN.issuperset(re.findall(r", *(\w*)", used))
+
+    def _is_packaged(self, file: str) -> bool:
+        return any(file.startswith((f"{top}/", f"{top}.py")) for top in self.packages)
 
 
 class TracedParts:
@@ -129,9 +153,24 @@ class TracedParts:
 
     @cached_property
     def wrappers(self) -> set[Part]:
-        """What the timed function runs on its way to the project's code, outside its own file."""
+        """What the timed function runs on its way to the project's code."""
         on_the_way = self.called if self.case.is_baseline else self._leading_to_project
-        return {p for p in on_the_way - self._timed - self.constants if p.file != self.case.file}
+        return (on_the_way | self.outer) - self._timed - self.constants
+
+    @cached_property
+    def outer(self) -> set[Part]:
+        """Wherever they lie, the wrappers that may choose the task as well as do it.
+
+        Their files only pass the call on, no other file imports them, and no tensors show that both
+        sides had the same task.
+        """
+        if self.case.has_inputs and not self.case.outputs_differ:
+            return set()
+        found = self._callers({a for a, b in self._calls if b.file not in (a.file, self.case.file)})
+        working = {part.file for part in self.called - found - self.constants} | self._kernel_files
+        files = {part.file for part in found} - working
+        files -= self._names.imported_apart_from(files)
+        return {part for part in found - self._timed if part.file in files}
 
     def take_closure_for_kernel(self) -> None:
         """For a script that has nothing else to test."""
@@ -161,7 +200,9 @@ class TracedParts:
     @cached_property
     def _leading_to_project(self) -> set[Part]:
         """The parts of the call that are the project's, or that call it."""
-        found = {part for part in self.called if not self.case.is_near(part.file)}
+        return self._callers({part for part in self.called if not self.case.is_near(part.file)})
+
+    def _callers(self, found: set[Part]) -> set[Part]:
         while new := {caller for caller, callee in self._calls if callee in found} - found:
             found |= new
         return found
@@ -190,7 +231,8 @@ class TracedParts:
             return False
         if part.file in self._kernel_files:
             return True
-        if part in self.constants or self.case.is_baseline:
+        is_sizing = part in self.outer and self._names.differs_only_in_values(part)
+        if part in self.constants or self.case.is_baseline or is_sizing:
             return False
         if part.file == self.case.file:  # a wrapper or a baseline, if the kernels are elsewhere
             is_wrapper = any(a == part and b.file != part.file for a, b in self._calls)

@@ -1,9 +1,9 @@
 """The role of each part that head has changed, and the files that follow from it.
 
 What a timed function calls is under test, and so is whatever that names, reads or builds. What
-only the benchmark names or reads is a helper, and so is what may be either: a wrapper outside the
-library, or a number that may be a size. A wrong "helper" is caught by measuring each side's own
-copy, first of the wrappers alone. Anything else stays each side's own.
+only the benchmark names or reads is a helper, and so is what may be either: a wrapper that may
+choose the task, or a number that may be a size. A wrong "helper" is caught by measuring each side's
+own copy, first of the wrappers alone. Anything else stays each side's own.
 """
 
 from __future__ import annotations
@@ -37,7 +37,7 @@ class Use:
     unsure: Set[Part]  # each side keeps its own, but they may be helpers, so base's are tried too
     edits_benchmark_files: bool  # else a failure of base's copy may only be a mismatch of parts
     wrappers: Set[Part]  # the helpers that are part of the call, and so may be under test after all
-    rewrites_wrapper: bool  # in more than its values
+    rewrites_wrapper: bool  # in more than its values, outside the benchmark's own file
 
 
 class Edits:
@@ -136,12 +136,14 @@ class Edits:
         # A launcher beside the benchmark may only pass its sizes on to the project's code.
         has_more = tested - near or any(map(_is_native, self.changed))
         unsure = {part for part in near | doubtful if has_more and not _is_native(part.file)}
+        unsure |= tested & traced.outer if tested - traced.outer else set()
         sizes = {part for part in unseen if self._changes_only_sizes(part.file, case)}
         used |= sizes
         (unsure if traced.starts_program else used).update(unseen - sizes)
         is_own = any(self._is_own(part, case) for part in used)
         wrappers = used & self._within_call(traced)
-        is_rewritten = not all(map(self._names.differs_only_in_values, wrappers))
+        apart = (part for part in wrappers if part.file != case.file)
+        is_rewritten = not all(map(self._names.differs_only_in_values, apart))
         tested |= native | doubtful
         return Use(tested, used, with_params - used, unsure, is_own, wrappers, is_rewritten)
 
@@ -158,7 +160,7 @@ class Edits:
         return inner
 
     def _is_helper(self, part: Part, traced: TracedParts) -> bool:
-        if part in self._tested or part in traced.constants:
+        if part in self._tested or part in traced.constants or part in traced.outer:
             return part not in self._tested
         case = traced.case
         in_library = any(_is_below(part.file, folder) for folder in self._library)
