@@ -37,13 +37,9 @@ class _Loop:
         self.ours, self.bf16 = self.step(True, *params), self.step(False, *params)
         self.ours(), self.bf16()
 
-    def track_seconds(self, *_: Any) -> float:
-        return statistics.median(_seconds(self.ours) for _ in range(7))
-
     def track_ratio_to_bf16(self, *_: Any) -> float:
         return statistics.median(_seconds(self.ours) / _seconds(self.bf16) for _ in range(7))
 
-    track_seconds.unit = "seconds"  # type: ignore[attr-defined]
     track_ratio_to_bf16.unit = "ratio"  # type: ignore[attr-defined]
 
 
@@ -79,7 +75,7 @@ class Linear(_Loop):
             (512, 4096, 4096),
             (8192, 16, 4096),
         ],
-        MODES,
+        ["eager"],
     ]
     param_names = ["recipe", "shape", "mode"]
 
@@ -88,6 +84,12 @@ class Linear(_Loop):
         layer = nn.Linear(k, n, device="cuda", dtype=torch.bfloat16)
         layer = lowbit.convert(layer, recipe) if ours else layer
         return _both_passes(layer, _in_mode(layer, mode), m, n, k)
+
+
+class CompiledLinear(Linear):
+    """One shape only, since every process of a comparison compiles it in turn."""
+
+    params = [Linear.params[0], [(8192, 4096, 4096)], ["compiled"]]
 
 
 class FrozenLinear(_Loop):
