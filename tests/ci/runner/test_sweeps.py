@@ -15,12 +15,14 @@ from kernelwatch.suites.tests.found import TestCase
 from kernelwatch.worker.protocol import CaseRef
 
 
-def measured(name="bench", layout="float32[128, 256]", **params):
+def measured(name="bench", layout="float32[128, 256]", seconds=1e-5, **params):
     params = {key: str(value) for key, value in params.items()}
     variants = (Variant(None, CaseRef(None, params, 0)),)
     plan = CasePlan(name=name, params=params, variants=variants, rules=None, base_rules=None)
     first = SimpleNamespace(inputs={TensorPath(["x"]): layout})
-    return SimpleNamespace(plan=plan, sides=[SimpleNamespace(first=first)])
+    return SimpleNamespace(
+        plan=plan, sides=[SimpleNamespace(first=first, medians=lambda: [[seconds]])]
+    )
 
 
 def threshold(*numbers, file="lib.py", rows=()):
@@ -41,6 +43,11 @@ def test_a_far_threshold_is_tried_only_while_the_input_stays_small():
     found = sizes((measured(M=128), [threshold(20_000, 1 << 31)]))["bench", "M"]
     assert 20_000 in found
     assert max(found) * 256 <= 1 << 24
+
+
+def test_a_slow_call_is_not_tried_at_sizes_that_would_take_seconds():
+    found = sizes((measured(seconds=0.25, M=128), [threshold(500, 20_000)]))["bench", "M"]
+    assert max(found) == 501
 
 
 def test_bases_threshold_is_tried_however_many_numbers_head_has():
