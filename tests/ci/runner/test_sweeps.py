@@ -45,9 +45,14 @@ def test_a_far_threshold_is_tried_only_while_the_input_stays_small():
     assert max(found) * 256 <= 1 << 24
 
 
-def test_a_slow_call_is_not_tried_at_sizes_that_would_take_seconds():
-    found = sizes((measured(seconds=0.25, M=128), [threshold(500, 20_000)]))["bench", "M"]
-    assert max(found) == 501
+@pytest.mark.parametrize(("seconds", "most"), [(0.3, 501), (0.11, 20_001)])
+def test_a_call_whose_time_grows_is_not_tried_at_sizes_that_would_take_seconds(seconds, most):
+    small, large = (
+        measured(seconds=0.1, M=128),
+        measured("bench", "float32[256, 256]", seconds, M=256),
+    )
+    found = sizes((small, [threshold(500, 20_000)]), (large, []))["bench", "M"]
+    assert max(found) == most
 
 
 def test_bases_threshold_is_tried_however_many_numbers_head_has():

@@ -23,7 +23,7 @@ _BESIDE = (-1, 0, 1)
 _MOST_SIZES, _MOST_BENCHMARKS, _MOST_BOUNDARIES = 60, 3, 4
 _MOST_GROWTH = 16  # beyond the largest size that is measured anyway
 _FEW_ELEMENTS = 1 << 24  # a leading input may always have this many
-_MOST_SECONDS = 1.0  # for one call, if its time grows with its size
+_MOST_SECONDS = 1.0  # by which one call may take longer than the largest case
 _LONG_AXIS, _LONG_ELEMENTS, _LONG_SECONDS = 2048, 1 << 22, 0.2
 _COUNTED_THINGS = re.compile(r"(?:n_?|num_)?(rows|cols|columns|tokens|elements)")
 
@@ -72,8 +72,7 @@ def sweeps_for(uses: Sequence[Use], *, lengthen: bool = False) -> list[Sweep]:
         turns = itertools.zip_longest(*(each.numbers for each in used))
         numbers = list(dict.fromkeys(n for turn in turns for n in turn if n))[:_MOST_BOUNDARIES]
         for place, sweep in enumerate(axes(key)):
-            if sweep.divisors and (speed := _speed(states[key])):
-                sweep.affordable = max(sweep.largest, _MOST_SECONDS * speed / sweep.divisors[0])
+            sweep.affordable = _affordable(states[key]) / max(sweep.divisors, default=1)
             for (turn, n), d in itertools.product(enumerate(numbers), (1, *sweep.divisors)):
                 rank = 1 + turn // 2 + bool(place and d > 1)
                 wishes += [(rank, sweep, n // d + step) for step in _BESIDE]
@@ -106,17 +105,24 @@ def _long(sweep: Sweep, states: Sequence[CaseState]) -> list[int]:
     """A larger batch of short sequences or tiny images hides work that grows with their square."""
     if sweep.what == "columns" and len(_leading_shape(states[0])) != 2:
         return []  # a wide head may take minutes to compile
-    elements = min(_LONG_ELEMENTS, _LONG_SECONDS * _speed(states))
+    speeds = [elements / seconds for elements, seconds in _timed(states)]
+    elements = min(_LONG_ELEMENTS, _LONG_SECONDS * max(speeds, default=0))
     factor = int(min(_LONG_AXIS, elements / sweep.divisors[0]) / sweep.largest)
     return [sweep.largest << factor.bit_length() - 1] if factor >= 4 else []
 
 
-def _speed(states: Sequence[CaseState]) -> float:
-    """The most elements of a leading input that base has got through in a second, or else 0."""
+def _timed(states: Sequence[CaseState]) -> list[tuple[int, float]]:
+    """The elements of each one's leading input, and base's seconds."""
     timed = ((state.sides[-1].medians(), _leading_shape(state)) for state in states)
-    return max(
-        (math.prod(shape) / typical(times) for times, shape in timed if any(times)), default=0
-    )
+    return [(math.prod(shape), typical(times)) for times, shape in timed if any(times)]
+
+
+def _affordable(states: Sequence[CaseState]) -> float:
+    """In elements. One size alone cannot show whether the time grows with it."""
+    timed = _timed(states) or [(0, 0.0)]
+    (few, quick), (many, slow) = min(timed), max(timed)
+    is_growing = many > few and slow > 2 * quick
+    return many + _MOST_SECONDS * (many - few) / (slow - quick) if is_growing else math.inf
 
 
 def _axes(states: Sequence[CaseState]) -> Iterator[Sweep]:
