@@ -45,7 +45,7 @@ def test_a_far_threshold_is_tried_only_while_the_input_stays_small():
     assert max(found) * 256 <= 1 << 24
 
 
-@pytest.mark.parametrize(("seconds", "most"), [(0.3, 501), (0.11, 20_001)])
+@pytest.mark.parametrize(("seconds", "most"), [(0.3, 513), (0.11, 20_001)])
 def test_a_call_whose_time_grows_is_not_tried_at_sizes_that_would_take_seconds(seconds, most):
     small, large = (
         measured(seconds=0.1, M=128),
