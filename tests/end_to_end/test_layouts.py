@@ -38,9 +38,9 @@ COMPUTED = {
         def tuned(n): return kernels.tuned(n)
         def wrapper(n): return <kernels.steady(n)|sum(kernels.steady(n) for _ in range(4))>
         ROWS = <1|4>
-        def number(n): return kernels.steady(n * ROWS)
+        def number(): return kernels.steady(ROWS)
         def hiding_number(): return kernels.slowed(<4|1>)
-        def hiding_rewrite(n): return kernels.slowed(<n|n // 4>)
+        def hiding_rewrite(n=4): return kernels.slowed(<n|n // 4>)
     """,
     "shapes": f"""{READS}
         def shrunk(): return <4|1>
@@ -62,9 +62,9 @@ COMPUTED = {
         def track_within_unsettled(): return ops.plain(shapes.grown())
         def track_table_slower(): return ops.tuned(1)
         def track_data_unsettled(): return ops.plain(shapes.DATA)
-        def track_number_unsettled(): return ops.number(1)
+        def track_number_unsettled(): return ops.number()
         def track_hiding_number_slower(): return ops.hiding_number()
-        def track_hiding_rewrite_slower(): return ops.hiding_rewrite(4)
+        def track_hiding_rewrite_slower(): return ops.hiding_rewrite()
     """,
 }
 TIMED = {
@@ -127,6 +127,30 @@ def test_a_wrapper_that_the_project_imports_is_under_test_though_only_a_number_c
     home, *_, benchmarks = LAYOUTS[layout]
     (case,) = compared(InProcessProject(tmp_path), modules, (home, home, home, benchmarks))
     assert findings.blocks(case)
+
+
+@pytest.mark.parametrize("layout", ["flat", "beside a package"])
+def test_a_wrapper_that_is_given_its_task_is_under_test_with_its_kernel(tmp_path, layout):
+    modules = {
+        "kernels": "def steady(n): return n\ndef fused(n): return <n|n + 4>",
+        "ops": """
+            {kernels}
+            def repeated(n): return kernels.steady(n * <1|4>)
+            def fused(n): return kernels.fused(n)< + 4|>
+            class Layer:
+                def __call__(self, n): return kernels.steady(n * <1|4>)
+        """,
+        "b": """
+            {ops}
+            def track_repeated(): return ops.repeated(n=1)
+            def track_fused(): return ops.fused(1)
+            def track_layer(): return ops.Layer()(1)
+        """,
+    }
+    home, *_, benchmarks = LAYOUTS[layout]
+    cases = compared(InProcessProject(tmp_path), modules, (home, home, benchmarks))
+    assert [findings.blocks(c) for c in cases] == [False, True, True]
+    assert not any(case.edited for case in cases)
 
 
 def test_tensors_show_that_a_wrapper_beside_a_script_is_under_test_and_a_peer_is_not(tmp_path):

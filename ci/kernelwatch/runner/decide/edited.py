@@ -8,7 +8,6 @@ from pathlib import Path
 
 from kernelwatch.runner.cases import CasePlan
 from kernelwatch.runner.decide.conclusion import final_state
-from kernelwatch.runner.decide.rechecks import has_other_shapes
 from kernelwatch.runner.decide.state import CaseState, state_of
 from kernelwatch.runner.plan.pairing import Pairing
 from kernelwatch.runner.plan.sources import Sources
@@ -99,6 +98,5 @@ def _observed(state: CaseState) -> Observed:
     sides = final_state(state).sides
     traces = [(s.variant.source.root, trace) for s in state.sides for trace in state.traces(s)]
     has_inputs = any(side.first and side.first.inputs for side in sides)
-    differ, resized = bool(state.input_difference), has_other_shapes(state)
     observed = Observed.of(variant.source, variant.case, traces)
-    return replace(observed, has_inputs=has_inputs, inputs_differ=differ, outputs_differ=resized)
+    return replace(observed, has_inputs=has_inputs, inputs_differ=bool(state.input_difference))

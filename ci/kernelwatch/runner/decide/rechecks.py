@@ -80,17 +80,13 @@ def with_late_check(case: Case, check: LateCheck) -> tuple[Case, Notice]:
     return replace(case, notes=[*case.notes, note]), loosening(change, note)
 
 
-def has_other_shapes(state: CaseState) -> bool:
+def with_own_wrappers(case: Case, own: Case, state: CaseState) -> Case:
+    """`own` stands if both sides' wrappers did the same task, as they are then under test."""
     shapes = (
         {name: each.shape for outputs in seen.outputs for name, each in outputs.items()}
         for seen in state.observations or ()
     )
-    return len({frozenset(each.items()) for each in shapes}) > 1
-
-
-def with_own_wrappers(case: Case, own: Case, state: CaseState) -> Case:
-    """`own` stands if both sides' wrappers did the same task, as they are then under test."""
-    is_rewritten = state.plan.rewrites_wrapper and not has_other_shapes(state)
+    is_rewritten = state.plan.rewrites_wrapper and len({frozenset(s.items()) for s in shapes}) < 2
     is_peer = own.peer or state.plan.is_baseline
     is_compared = len(state.live) == 2 and not (own.inputs_differ or is_peer)
     if is_compared and (is_rewritten or own.output_differs is False):

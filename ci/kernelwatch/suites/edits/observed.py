@@ -35,7 +35,6 @@ class Observed:
     settings: Sequence[str] = ()  # files that its runner reads
     has_inputs: bool = False  # its tensors were seen, so a change of their sizes will show
     inputs_differ: bool = False
-    outputs_differ: bool = False  # in their shapes
     counts_params: bool = False  # its label would not show an edit of their values
     is_baseline: bool = False  # a peer, with the inputs of a call that runs the project
 
@@ -159,18 +158,21 @@ class TracedParts:
 
     @cached_property
     def outer(self) -> set[Part]:
-        """Wherever they lie, the wrappers that may choose the task as well as do it.
+        """Wherever they lie, the wrappers that choose the task as well as do it.
 
-        Their files only pass the call on, no other file imports them, and no tensors show that both
-        sides had the same task.
+        The benchmark gives them nothing, their files only pass the call on, and no other file
+        imports them.
         """
-        if self.case.has_inputs and not self.case.outputs_differ:
-            return set()
         found = self._callers({a for a, b in self._calls if b.file not in (a.file, self.case.file)})
-        working = {part.file for part in self.called - found - self.constants} | self._kernel_files
-        files = {part.file for part in found} - working
+        found -= self._timed
+        calls, made = self._calls_of(found), [d for p in found for d in self._names.definitions(p)]
+        is_given = self.case.has_inputs or any(call.args or call.keywords for call in calls)
+        if is_given or not calls or any(d.has(ast.ClassDef) for d in made):  # an object holds some
+            return set()
+        working = {part.file for part in self.called - found - self._timed - self.constants}
+        files = {part.file for part in found} - working - self._kernel_files
         files -= self._names.imported_apart_from(files)
-        return {part for part in found - self._timed if part.file in files}
+        return {part for part in found if part.file in files}
 
     def take_closure_for_kernel(self) -> None:
         """For a script that has nothing else to test."""
@@ -217,14 +219,14 @@ class TracedParts:
 
     def _is_passed(self, part: Part) -> bool:
         """Whether the timed function names it among the arguments of a call that ran."""
-        timed = (
-            n for each in self._timed for d in self._names.definitions(each) for n in d.nodes()
-        )
-        names = {each.name for each in self.called}
-        calls = (
-            n for n in timed if isinstance(n, ast.Call) and words_of(ast.unparse(n.func)) & names
-        )
+        calls = self._calls_of(self.called)
         return any(part.name in words_of(ast.unparse(arg)) for c in calls for arg in c.args)
+
+    def _calls_of(self, parts: Set[Part]) -> list[ast.Call]:
+        """Those that the timed function spells out."""
+        timed = (n for p in self._timed for d in self._names.definitions(p) for n in d.nodes())
+        names, calls = {p.name for p in parts}, (n for n in timed if isinstance(n, ast.Call))
+        return [call for call in calls if words_of(ast.unparse(call.func)) & names]
 
     def _is_under_test(self, part: Part) -> bool:
         if part in self._timed:
