@@ -22,8 +22,8 @@ _ONLY_SPEAKS = re.compile(
     r"print|(.*\.)?(warn\w*|print_exc\w*|static_print|static_assert|device_assert)"
     r"|(?i:.*log.*)\.(debug|info|error|critical|exception|log)\w*(?<!_)"
 )
-_SETTER = re.compile(
-    r"(^|[._])(set|unset|put|pop|update|use|enable|disable|allow|prefer|(manual_)?seed)\w*$"
+_SETTER = re.compile(  # a name that ends in an underscore writes to a tensor
+    r"(^|[._])(set|unset|put|pop|update|use|enable|disable|allow(?!_in_graph)|prefer)\w*(?<!_)$"
 )
 _EXITS = re.compile(r"(sys\.|os\._)?exit\(")
 _NOTHING = re.compile(
@@ -344,15 +344,16 @@ def _statement(node: ast.stmt, within: str, stretch: Span) -> Statement:
 
 
 def _sets(node: ast.stmt) -> str:
+    targets = getattr(node, "targets", None) or [getattr(node, "target", None)]
+    found: list[ast.expr] = [t for t in targets if isinstance(t, ast.Attribute | ast.Subscript)]
     match node:
         case ast.Expr(ast.Call(ast.Name("setattr"), [owner, *_])):
-            return ast.unparse(owner)
+            found = [owner]
         case ast.Expr(ast.Call(func)) if _SETTER.search(ast.unparse(func)):
-            return ast.unparse(func)
-    targets = getattr(node, "targets", None) or [getattr(node, "target", None)]
-    return next(
-        (ast.unparse(t) for t in targets if isinstance(t, ast.Attribute | ast.Subscript)), ""
-    )
+            found = [func]
+    # Neither an index nor what a call gives says whose setting it is.
+    named = (re.fullmatch(r"([\w.]*environ\[.*)|([\w.]+)(\[.*)?", ast.unparse(t)) for t in found)
+    return next((name[1] or name[2] for name in named if name), "")
 
 
 def _head(node: ast.stmt) -> ast.AST:

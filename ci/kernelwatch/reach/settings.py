@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from kernelwatch.reach.reached import Reached
 from kernelwatch_reports.comparison import Unmeasured
 
-_VARIABLE = re.compile(r"(os\.)?(environ\b|putenv|unsetenv)")
+_VARIABLE = re.compile(r"(\w*os\.)?(environ\b|putenv|unsetenv)")
 
 
 def changed_settings(files: Sequence[str], base: Reached, head: Reached) -> Iterator[Unmeasured]:
@@ -27,7 +27,7 @@ def _made_in(file: str, side: Reached) -> Iterator[tuple[str, Unmeasured]]:
         for home, function in (p for name in action.names for p in project.definitions(file, name)):
             found += [(home, each, action.text) for each in function.statements]
     for function in module.functions.values():
-        if side.function(file, function) and not side.called.has(file, *function.span):
+        if side.compared.function(file, function) and not side.called.has(file, *function.span):
             found += [(file, each, "") for each in function.statements]
     for home, statement, call in found if project.is_own(file) else ():
         if _VARIABLE.match(name := statement.sets) or project.uses_gpu_library(home, name):

@@ -529,11 +529,23 @@ SETS_UP = """
         ("pass", "logging.root.setLevel(10)", None),
         ("pass", "torch.library.define('a::b', '() -> ()')", None),
         ("pass", "op.is_fast = True", None),
+        ("pass", "import os as _os; _os.environ['A'] = '1'", "_os.environ['A']"),
+        ("pass", "torch.manual_seed(0)", None),
+        ("pass", "torch._dynamo.allow_in_graph(op)", None),
+        ("True)  #", "True); y[torch.isnan(y)] = 0  #", None),
+        ("True)  #", "True); torch.diagonal(y)[:] = 0  #", None),
+        ("True)  #", "True); torch.index_put_(y, i, v)  #", None),
     ],
 )
 def test_a_setting_for_the_whole_process_is_unmeasured_though_it_ran(named, old, new, name):
     found = named([("lib/ops.py", old, new)], {"lib/__init__.py": "", "lib/ops.py": SETS_UP})
     assert found == [("setting", name)] * bool(name)
+
+
+def test_an_old_setting_that_only_a_new_case_makes_is_no_change(tmp_path):
+    base = side(tmp_path / "base", {"ops.py": SETS_UP.replace("# prepared", "")})
+    head = side(tmp_path / "head", {"ops.py": SETS_UP}, is_new=True)
+    assert missed_changes(["ops.py"], base, head, tuple, is_built=False)[0] == []
 
 
 def test_a_setting_that_moves_to_another_file_is_no_change(named):

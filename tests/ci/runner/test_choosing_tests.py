@@ -3,6 +3,7 @@
 import re
 import textwrap
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
@@ -18,6 +19,7 @@ from kernelwatch.runner.execute.tests.listing import _add_failures
 from kernelwatch.runner.execute.tests.order import Need, Order, wanted_by
 from kernelwatch.runner.execute.tests.survey import Side
 from kernelwatch.runner.searching import _can_resize
+from kernelwatch.suites.pytest.session import is_expected_to_fail
 from kernelwatch.suites.tests.found import FoundCall, Surveyed, Test, cases_of
 from kernelwatch.tracing.trace import Lines, Trace
 from kernelwatch.worker.protocol import BenchmarkInfo, Failed
@@ -106,6 +108,13 @@ def test_tests_with_no_new_value_or_that_are_expected_to_fail_go_last():
         order.learn(best[1], False)
     assert taken[:2] == [(Need.UNTRIED, "t.py::a[11]"), (Need.REST, "t.py::a[22]")]
     assert [need for need, _ in taken[2:]] == [Need.ALIKE] * 3
+
+
+def test_only_a_mark_whose_condition_holds_says_that_a_test_will_fail():
+    xfail = pytest.mark.xfail
+    marks = [xfail, xfail(False, True), xfail(False), xfail(condition=False), xfail("os.sep")]
+    items = [SimpleNamespace(iter_markers=lambda _, mark=mark: [mark]) for mark in marks]
+    assert list(map(is_expected_to_fail, items)) == [True, True, False, False, False]
 
 
 def test_further_builds_are_held_in_reserve_and_those_beyond_are_counted(tmp_path):

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from math import hypot, isclose
 from pathlib import Path
 
 from kernelwatch.runner.cases import CasePlan
@@ -84,13 +86,27 @@ def _task(state: CaseState) -> tuple[str | None, frozenset[str]]:
 
 
 def _with_baselines(states: Sequence[CaseState]) -> Iterator[Observed]:
-    """Of a script's calls with the same inputs, those that show less of the project than others."""
+    """Of a script's calls with the same task, those that show less of the project than others."""
     seen = list(map(_observed, states))
     ranks = [0 if s.is_peer else 1 + o.shows_project for s, o in zip(states, seen, strict=True)]
-    best = dict(sorted(zip(map(_task, states), ranks, strict=True), key=lambda pair: pair[1]))
+    tasks = defaultdict(list)
+    for state, rank in zip(states, ranks, strict=True):
+        tasks[_task(state)].append((state, rank))
     for state, each, rank in zip(states, seen, ranks, strict=True):
+        ours = (other for other, higher in tasks[_task(state)] if higher > rank)
         may_be = state.is_peer or (state.plan.script and each.has_inputs and each.is_plain)
-        yield replace(each, is_baseline=bool(may_be) and rank < best[_task(state)])
+        is_baseline = may_be and any(state.is_peer or _may_agree(state, other) for other in ours)
+        yield replace(each, is_baseline=bool(is_baseline))
+
+
+def _may_agree(*states: CaseState) -> bool:
+    """By their outputs' norms, and roughly, since each call may have its own random inputs."""
+    seen = ([side.first.seen for side in state.sides if side.first] for state in states)
+    one, other = (
+        [hypot(*o.norms) for s in each if s for found in s.outputs[:1] for o in found.values()]
+        for each in seen
+    )
+    return not (one and other) or any(isclose(a, b, rel_tol=0.1) for a in one for b in other)
 
 
 def _observed(state: CaseState) -> Observed:

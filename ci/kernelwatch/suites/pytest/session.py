@@ -130,6 +130,12 @@ class Session:
             self._error = SkipNotImplemented(reason.removeprefix("Skipped: "))
 
 
+def is_expected_to_fail(item: pytest.Item) -> bool:
+    """A condition in a string is not evaluated, so its test is taken to pass."""
+    given = (m.args or [m.kwargs.get("condition", True)] for m in item.iter_markers("xfail"))
+    return any(each is True for conditions in given for each in conditions)
+
+
 def timeout_of(item: pytest.Item) -> float | None:
     """From pytest-timeout's mark."""
     mark = item.get_closest_marker("timeout")

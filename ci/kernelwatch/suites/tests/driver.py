@@ -27,7 +27,7 @@ from kernelwatch.internals import replacing
 from kernelwatch.measuring.calls import Call
 from kernelwatch.records.pytest_names import split_node_id
 from kernelwatch.source_hashes import source_hash
-from kernelwatch.suites.pytest.session import IN_THE_WAY, Session, timeout_of
+from kernelwatch.suites.pytest.session import IN_THE_WAY, Session, is_expected_to_fail, timeout_of
 from kernelwatch.suites.tests.counting import counts_of
 from kernelwatch.suites.tests.found import Surveyed, Test, TestCase, TestFile
 from kernelwatch.suites.tests.hook import Listener, Place, hook_imports, listening
@@ -87,8 +87,8 @@ class TestsDriver(Driver):
                     is_kernel=True,
                     timeout=max(timeout_of(item) or 0, entry.timeout or 0),
                 )
-            may_fail = any(all(mark.args) for mark in item.iter_markers("xfail"))
-            tests.append(Test(infos[name], node_id, frozenset(_parameters_of(item)), may_fail))
+            values = frozenset(_parameters_of(item))
+            tests.append(Test(infos[name], node_id, values, is_expected_to_fail(item)))
         return tests
 
     def survey(self, case: CaseRef) -> None:
