@@ -19,6 +19,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from enum import Enum
 from functools import partial, wraps
+from operator import length_hint
 from pathlib import Path
 from typing import Any
 
@@ -118,6 +119,8 @@ class Tuning:
         triton_internals.wrap_autotuner_timing(module, partial(_around, self._triton_trial))
 
     def _triton_trial(self, tuner: Any, config: Any, given: Any, bench: Callable[..., Any]) -> Any:
+        if not isinstance(tuner.cache, dict):  # a database, as in FlagGems, would keep a rough time
+            return bench() if self._is_left_alone else self._kept_trial(tuner, config, given, bench)
         self._autotuners[id(tuner)], tuning = tuner, _present_tuning(tuner)
         if self.is_hurried:
             if tuning in self._settled or not triton_internals.launches_of_trial(tuner, bench)[0]:
@@ -231,7 +234,7 @@ class Tuning:
 
 
 def _present_tuning(tuner: Any) -> tuple[int, int]:
-    return id(tuner), len(tuner.cache)
+    return id(tuner), length_hint(tuner.cache)
 
 
 def _seconds(timing: Any) -> float:

@@ -128,6 +128,23 @@ def test_a_config_that_is_far_behind_is_timed_only_briefly(work):
     assert work({"main.py": MANAGED + RACED}) == ([2, 8, 16], {"BLOCK": 8})
 
 
+OWN_STORE = """
+class Store:
+    kept = {}
+    __contains__, __getitem__, __setitem__ = kept.__contains__, kept.__getitem__, kept.__setitem__
+
+tuned.cache, tuning.is_hurried = Store(), True
+tuned[(1,)](X)
+tuning.choices()
+tuning.end_case()
+"""
+
+
+def test_a_tuner_that_stores_its_own_choices_gets_only_real_and_whole_timings(work):
+    main = MANAGED + RACED.replace("tuned[(1,)](X)", OWN_STORE)
+    assert work({"main.py": main}) == ([2, 4, 8, 16], {"BLOCK": 8})
+
+
 def test_those_who_want_the_gpu_alone_go_before_those_who_would_share_it(tmp_path, monkeypatch):
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
     monkeypatch.setattr(tuning, "when_imported", lambda *_: None)
