@@ -122,6 +122,11 @@ def launches_of_trial(autotuner: Any, bench: Callable[[], Any]) -> tuple[list[An
         return launches, bench()
 
 
+def has_own_store(autotuner: Any) -> bool:
+    """Such as FlagGems's database, which would keep for good any rough time that it was given."""
+    return not isinstance(getattr(autotuner, "cache", {}), dict)
+
+
 def brief_trial(autotuner: Any, bench: Callable[[], Any]) -> Any:
     """In an eighth of the usual time. None if the autotuner has a timer of its own."""
     usual = import_module("triton.testing").do_bench
@@ -171,17 +176,22 @@ def without_tuning(action: Callable[[str, dict[str, Any]], None]) -> Iterator[No
         yield
         return
     autotuner = sys.modules[AUTOTUNER].Autotuner
-    prune = autotuner.prune_configs
+    prune, bench = autotuner.prune_configs, autotuner._bench
+
+    def pretend(tuner: Any, *args: Any, **kwargs: Any) -> Any:
+        return bench(tuner, *args, **kwargs) if has_own_store(tuner) else [0.0] * 3
 
     def choose(tuner: Any, options: dict[str, Any]) -> list[Any]:
+        given, configs = tuner.nargs | options, list(prune(tuner, options))
+        if has_own_store(tuner):
+            return configs
         restore.enter_context(replacing(tuner, "cache", dict(tuner.cache)))
-        given, configs = tuner.nargs | options, prune(tuner, options)
         action(tuner.base_fn.__name__, {name: given.get(name) for name in tuner.keys})
         return [next((each for each in tuner.cache.values() if each in configs), configs[0])]
 
     with ExitStack() as restore:
         restore.enter_context(replacing(autotuner, "prune_configs", choose))
-        restore.enter_context(replacing(autotuner, "_bench", lambda *_, **__: [0.0] * 3))
+        restore.enter_context(replacing(autotuner, "_bench", pretend))
         yield
 
 
@@ -202,7 +212,7 @@ def starting_afresh() -> Iterator[list[float]]:
 
     def afresh(run: Callable[..., Any]) -> Callable[..., Any]:
         def forget_then_run(kernel: Any, *args: Any, **kwargs: Any) -> Any:
-            if id(kernel) not in seen:
+            if id(kernel) not in seen and not has_own_store(kernel):
                 seen.add(id(kernel))
                 (getattr(kernel, "device_caches", None) or getattr(kernel, "cache", {})).clear()
                 if hasattr(kernel, "configs") and len(kernel.configs) > 1:

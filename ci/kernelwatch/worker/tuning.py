@@ -119,7 +119,7 @@ class Tuning:
         triton_internals.wrap_autotuner_timing(module, partial(_around, self._triton_trial))
 
     def _triton_trial(self, tuner: Any, config: Any, given: Any, bench: Callable[..., Any]) -> Any:
-        if not isinstance(tuner.cache, dict):  # a database, as in FlagGems, would keep a rough time
+        if triton_internals.has_own_store(tuner):
             return bench() if self._is_left_alone else self._kept_trial(tuner, config, given, bench)
         self._autotuners[id(tuner)], tuning = tuner, _present_tuning(tuner)
         if self.is_hurried:

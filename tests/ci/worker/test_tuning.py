@@ -129,19 +129,25 @@ def test_a_config_that_is_far_behind_is_timed_only_briefly(work):
 
 
 OWN_STORE = """
+from kernelwatch.internals.triton import starting_afresh, without_tuning
+
 class Store:
-    kept = {}
+    kept = dict()
     __contains__, __getitem__, __setitem__ = kept.__contains__, kept.__getitem__, kept.__setitem__
 
 tuned.cache, tuning.is_hurried = Store(), True
-tuned[(1,)](X)
+with {}:
+    tuned[(1,)](X)
 tuning.choices()
 tuning.end_case()
 """
 
 
-def test_a_tuner_that_stores_its_own_choices_gets_only_real_and_whole_timings(work):
-    main = MANAGED + RACED.replace("tuned[(1,)](X)", OWN_STORE)
+@pytest.mark.parametrize(
+    "mode", ["tuning.holding_gpu()", "without_tuning(print), starting_afresh()"]
+)
+def test_a_tuner_that_stores_its_own_choices_gets_only_real_and_whole_timings(work, mode):
+    main = MANAGED + RACED.replace("tuned[(1,)](X)", OWN_STORE.format(mode))
     assert work({"main.py": main}) == ([2, 4, 8, 16], {"BLOCK": 8})
 
 
