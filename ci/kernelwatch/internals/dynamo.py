@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import Any
 
 from kernelwatch.internals import replacing
-from kernelwatch.internals.torch import DYNAMO_COMPILER, DYNAMO_CONFIG
+from kernelwatch.internals.torch import DYNAMO_COMPILER, DYNAMO_CONFIG, INDUCTOR_CONFIG
 
 _UTILS = "torch._dynamo.utils"
 _LIMITS = ("recompile_limit", "cache_size_limit")
@@ -26,6 +26,12 @@ def running_eagerly() -> AbstractContextManager[None]:
         return nullcontext()
     stance: AbstractContextManager[None] = sys.modules["torch"].compiler.set_stance("force_eager")
     return stance
+
+
+def using_inductors_cache(is_used: bool) -> AbstractContextManager[None]:
+    config = import_module(INDUCTOR_CONFIG)
+    patch: AbstractContextManager[None] = config.patch(fx_graph_cache=False)
+    return nullcontext() if is_used else patch
 
 
 @contextmanager

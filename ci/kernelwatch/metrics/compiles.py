@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import re
 import statistics
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from kernelwatch.timing.workload import Workload
 
 _SAMPLES = 7
+_FP64_ARITHMETIC = re.compile(r"\b(?:add|sub|mul|fma|div|rcp|sqrt|rsqrt)\.[\w.]*f64\b")
 _ALL, _MESSAGE_WEIGHT = "with messages", 0.01  # so that one is named only where it alone is new
 
 
@@ -69,6 +71,7 @@ def _counted(
 ) -> Iterator[Figure]:
     """The events at each size. A guard on a counter fails at the call's own size too."""
     from kernelwatch.checks.trials import unless_refused
+    from kernelwatch.timing.hardware import forget_gpu_memory
 
     counts, causes = dict[tuple[int, int], int](), Counter[Cause]()
     deadline = time.perf_counter() + subject.enough_seconds
@@ -87,6 +90,7 @@ def _counted(
                     counted = events if found else []
                     found.append(counts.setdefault(size, len(counted)))
                     causes.update(cause for event in counted for cause in event)
+                forget_gpu_memory()  # no larger size can reuse this one's blocks
             yield Figure(dict(counts), dict(causes))
 
 
@@ -117,13 +121,23 @@ def _compiled_time(subject: Subject) -> Iterator[Figure]:
     if not gpu_available():
         return
     workload = _compiler(subject, "inductor")(subject.workload)
-    try:
-        timer = build_timer(workload, capture=workload.capture)
-    except NotCapturable:
-        timer = build_timer(workload, capture=False)
+    kernels: list[Any] = []
+    # Inductor's cache would hide the kernels that it builds.
+    is_cached = not (subject.is_proof and subject.explains)
+    with after_each_build(kernels.append), dynamo.using_inductors_cache(is_cached):
+        try:
+            timer = build_timer(workload, capture=workload.capture)
+        except NotCapturable:
+            timer = build_timer(workload, capture=False)
     with subject.alone():
         seconds = statistics.median(timer.sample() for _ in range(_SAMPLES))
-    yield Figure({timer.name: seconds})
+    yield Figure({timer.name: seconds}, {} if is_cached else fp64_arithmetic_in(kernels))
+
+
+def fp64_arithmetic_in(kernels: Iterable[Any]) -> dict[Cause, float]:
+    """torch.compile passes a float as fp64, and whatever a kernel computes with it follows."""
+    counts = {k.name: len(_FP64_ARITHMETIC.findall(k.asm.get("ptx", ""))) for k in kernels}
+    return {(name, f"`{name}`"): count for name, count in counts.items() if count}
 
 
 def _compiler(subject: Subject, backend: str) -> Callable[[Workload], Workload]:
@@ -153,6 +167,7 @@ KINDS = (
         least=4,
         loss="it compiles more often",
         probe=_compiles,
+        is_count=True,
         session=Session.COLD,
         turn=1,
         blame="New sizes compile anew because of {}.",
@@ -164,6 +179,7 @@ KINDS = (
         least=1,
         loss="it breaks torch.compile's graph",
         probe=_graph_breaks,
+        is_count=True,
         session=Session.COMPILED,
         turn=0,
         focus=_breaks_that_matter,
@@ -179,6 +195,7 @@ KINDS = (
         session=Session.COMPILED,
         turn=1,
         follows_time=True,
+        blame="Under torch.compile there is more fp64 arithmetic in {}.",
     ),
     ProbedMetric(
         name="recompiles",
@@ -187,6 +204,7 @@ KINDS = (
         least=4,
         loss="torch.compile compiles it more often",
         probe=_recompiles,
+        is_count=True,
         session=Session.COMPILED,
         turn=2,
         blame="New sizes compile anew because of {}.",

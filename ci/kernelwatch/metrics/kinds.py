@@ -47,7 +47,7 @@ class Session(Enum):
     """The probes of one session share a set-up of the case. Sessions start in this order."""
 
     COLD = "the smallest case that runs each changed line, as a worker's first"
-    COMPILED = "the largest such case, if the project uses torch.compile"
+    COMPILED = "a large such case with little other work, if the project uses torch.compile"
     WARM = "every case that reaches a change"
 
 
@@ -83,6 +83,7 @@ class ProbedMetric(MetricKind):
     turn: int  # within its session. Those that may spoil the process go last
     focus: Callable[[Figure, Figure], Focus | None] = shared_parts
     blame: str = "{}"  # a sentence around its causes
+    is_count: bool = False  # of events, which one process shows as well as many
     follows_time: bool = False  # a slower kernel raises it too
     # Whether base's and head's figures, each from a fresh process, show a rise to be harmless.
     excuse: Callable[[Sequence[Figure], Sequence[Figure]], bool] | None = None

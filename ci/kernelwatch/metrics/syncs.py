@@ -56,6 +56,7 @@ KINDS = (
         loss="it waits for the GPU more often",
         probe=_syncs,
         turn=3,
+        is_count=True,
         blame="It waits for the GPU, or copies to the host, in {}.",
     ),
 )

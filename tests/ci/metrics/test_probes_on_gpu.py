@@ -41,4 +41,5 @@ def test_a_call_that_is_slower_only_when_compiled_blocks():
         return (x.double() if torch.compiler.is_compiling() else x).erfc().lgamma().float()
 
     sides = (Workload(rows, call) for call in (lambda x: x.erfc().lgamma(), wider_when_compiled))
-    assert compared("compiled_time", *sides).verdict == "slower"
+    metric = compared("compiled_time", *sides)
+    assert metric.verdict == "slower" and "more fp64 arithmetic in `triton_" in metric.cause

@@ -60,3 +60,24 @@ result = probed("compiles", False), probed("compiles", True), in_buckets
 """
     screen, proof, in_buckets = Workers(tmp_path, monkeypatch)({"main.py": MAIN + asked})
     assert screen == (12, 7) and proof[1] == 8 and in_buckets[0] == 3
+
+
+WIDENED = """
+from kernelwatch.metrics.compiles import fp64_arithmetic_in
+
+@triton.jit
+def widened(x, factor):
+    tl.store(x, tl.load(x) * factor + 1)
+
+@triton.jit
+def pinned(x, factor):
+    tl.store(x, tl.load(x) * factor.to(tl.float32) + 1)
+
+types = {"x": "*fp32", "factor": "fp64"}
+sources = [triton.compiler.ASTSource(kernel, types) for kernel in (widened, pinned)]
+result = list(fp64_arithmetic_in(map(triton.compile, sources)))
+"""
+
+
+def test_a_kernel_that_an_fp64_argument_widens_is_named(tmp_path, monkeypatch):
+    assert Workers(tmp_path, monkeypatch)({"main.py": WIDENED}) == [("widened", "`widened`")]

@@ -87,6 +87,13 @@ def test_the_first_call_for_a_line_is_direct_in_half_precision_and_no_toy(tmp_pa
     assert covering(candidates) == [candidates[2]]
 
 
+def test_the_call_that_runs_least_is_measured_at_once_beside_the_one_that_covers_most(tmp_path):
+    changes = changes_of(tmp_path, OPS.format(1, 1, 1), OPS.format(2, 2, 1))
+    calls = [call(4, 5, 6, build=1 + n, size=1 << 20) for n in range(6)] + [call(4, 5, build=9)]
+    first = [each for each in chosen(changes, calls)[1] if not each.is_reserve]
+    assert len(first) == 3 and first[-1].head.call is calls[-1]
+
+
 def test_a_call_without_axes_to_grow_along_is_not_searched_at_other_sizes():
     test = Test(BenchmarkInfo(name="t.py::t", entry=None, version="", is_kernel=True), "t.py::t")
     calls = [FoundCall("op", ("", 0), {}, shape=(4, 8), axes=axes) for axes in ([((0, 4), 1)], [])]

@@ -121,9 +121,16 @@ def test_a_rise_that_cannot_decide_the_outcome_is_reported_with_no_proof(seconds
 
 @pytest.mark.parametrize(("reach", "tests"), [(SAME_CODE, 1), (own_code(), 5), (EVERYTHING, 5)])
 def test_one_proof_serves_the_cases_that_are_known_to_run_the_same_code(reach, tests):
-    executor = giving("syncs", 0, 1)
+    executor = giving("leak", 0, 4096)
     assert all(map(findings.blocks, probed_cases(executor, 5, reach)))
     assert len(proofs_in(executor)) == tests
+
+
+@pytest.mark.parametrize("reach", [own_code(), EVERYTHING])
+def test_one_proof_serves_every_cases_counts(reach):
+    executor = giving("syncs", 0, 1)
+    assert all(map(findings.blocks, probed_cases(executor, 5, reach)))
+    assert len(proofs_in(executor)) == 1
 
 
 def test_the_quickest_case_that_plainly_rose_is_the_one_tested():

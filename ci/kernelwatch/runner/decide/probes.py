@@ -3,7 +3,7 @@
 One process a side screens a case. Whatever looks materially worse is then measured in fresh
 processes, and only those enter the rank test. So the suspects alone share the probes' bound.
 The bound is on a comparison's having any alarm, so once some code has raised one, the screens
-are enough for its other cases.
+are enough for its other cases, and for any case's counts.
 """
 
 from __future__ import annotations
@@ -104,7 +104,10 @@ def second_screens(cases: Cases) -> Iterator[tuple[CasePlan, Probe]]:
 
 
 def first_proofs(cases: Cases, code: _Code, bound: float) -> Iterator[tuple[CasePlan, Probe]]:
-    """One suspect is tested for each code: the quickest with a plain rise, or else the worst."""
+    """One suspect is tested for each code, and one for all counts.
+
+    It is the quickest with a plain rise, or else the worst.
+    """
     places = {plan: place for place, plan in enumerate(code)}
 
     def merit(suspect: _Suspect) -> tuple[float, int]:
@@ -112,7 +115,7 @@ def first_proofs(cases: Cases, code: _Code, bound: float) -> Iterator[tuple[Case
         return min(suspect[1].metric.ratio or inf, plain), -places[suspect[0]]
 
     found = sorted(suspects(cases), key=merit)
-    tested = {(code[plan] or plan, each.kind): (plan, each) for plan, each in found}
+    tested = {each.kind.is_count or (code[p] or p, each.kind): (p, each) for p, each in found}
     return proofs(cases, list(tested.values()), Plan.for_probes(bound, len(tested), is_last=False))
 
 
@@ -129,14 +132,18 @@ def settled(cases: Cases, code: _Code) -> dict[tuple[CasePlan, str], bool]:
     # A search for a commit needs each case's own answer.
     if any(policy.options.metrics is not None for _, policy in cases.values()):
         return {}
-    tested = [p for p in code if code[p] and any(found.step.proof for found in cases[p][0].probes)]
+    tested = [p for p in code if any(found.step.proof for found in cases[p][0].probes)]
     outcomes = {
         (code[plan], each.kind.name): not each.is_excused
         for plan in tested
         for each in probe_verdicts(*cases[plan])
         if each.is_excused or (each.metric.verdict == "slower" and each.metric.blocking)
     }
-    shared = {(p, name): x for (ran, name), x in outcomes.items() for p in code if code[p] == ran}
+    shared = {
+        (p, name): x for (ran, name), x in outcomes.items() for p in code if ran and code[p] == ran
+    }
+    counts = [kind.name for kind in PROBED if kind.is_count and any(outcomes.values())]
+    shared |= {(plan, name): True for plan in code for name in counts}
     return shared | {(plan, kind.name): True for plan in _blocked(cases, code) for kind in PROBED}
 
 

@@ -133,7 +133,7 @@ def _renamed(head: _Calls, base: _Calls, changes: Changes) -> _Calls:
 
 
 def covering(candidates: Sequence[Candidate]) -> list[Candidate]:
-    """First for the changed lines, and then for each further way to reach them."""
+    """First for the changed lines, then the one that runs least, then for each further way."""
     # A function that no test reaches may be one that its caller chooses at other sizes.
     reached = set().union(*(each.pieces for each in candidates))
     for changes in candidates[0].changes[:1] if candidates else ():
@@ -155,16 +155,27 @@ def covering(candidates: Sequence[Candidate]) -> list[Candidate]:
         plain = each.plainness if new[0] else ()
         return bool(new[0]), any(new), all(each.sides), *plain, order, *new, each.is_narrow, size
 
+    # Options can hide a harm, as smoothed labels hide a cancellation, and most users set none.
+    ordinary = max(waiting, key=_ordinariness, default=None)
     while waiting and len(chosen) < _MOST_FOR_LINES:
         best = max(waiting, key=gain)
         has_pieces, has_any, *_ = gain(best)
-        if not has_pieces and (not has_any or len(chosen) >= _MOST_FOR_BUILDS):
+        if not has_pieces and ordinary and ordinary.ways - covered:
+            best = ordinary
+        elif not has_pieces and (not has_any or len(chosen) >= _MOST_FOR_BUILDS):
             break
-        best.is_reserve = not has_pieces and len(chosen) >= _FIRST_FOR_BUILDS
+        else:
+            best.is_reserve = not has_pieces and len(chosen) >= _FIRST_FOR_BUILDS
         chosen.append(best)
         waiting.remove(best)
         covered |= best.pieces | best.ways
     return [each for each in candidates if each in chosen]
+
+
+def _ordinariness(each: Candidate) -> tuple[int, ...]:
+    call = each.head.call
+    lines = len(list(Lines.union([call.trace.called, call.trace.compiled]).places()))
+    return all(each.sides), *each.plainness[:2], call.has_backward, -lines, call.bytes
 
 
 def one_of_each(candidates: Sequence[Candidate]) -> list[Candidate]:
