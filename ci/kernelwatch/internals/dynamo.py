@@ -28,10 +28,9 @@ def running_eagerly() -> AbstractContextManager[None]:
     return stance
 
 
-def using_inductors_cache(is_used: bool) -> AbstractContextManager[None]:
-    config = import_module(INDUCTOR_CONFIG)
-    patch: AbstractContextManager[None] = config.patch(fx_graph_cache=False)
-    return nullcontext() if is_used else patch
+def without_inductors_cache() -> AbstractContextManager[None]:
+    patch: AbstractContextManager[None] = import_module(INDUCTOR_CONFIG).patch(fx_graph_cache=False)
+    return patch
 
 
 @contextmanager

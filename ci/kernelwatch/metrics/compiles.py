@@ -7,6 +7,7 @@ import statistics
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -123,15 +124,16 @@ def _compiled_time(subject: Subject) -> Iterator[Figure]:
     workload = _compiler(subject, "inductor")(subject.workload)
     kernels: list[Any] = []
     # Inductor's cache would hide the kernels that it builds.
-    is_cached = not (subject.is_proof and subject.explains)
-    with after_each_build(kernels.append), dynamo.using_inductors_cache(is_cached):
+    explains = subject.is_proof and subject.explains
+    uncached = dynamo.without_inductors_cache() if explains else nullcontext()
+    with after_each_build(kernels.append), uncached:
         try:
             timer = build_timer(workload, capture=workload.capture)
         except NotCapturable:
             timer = build_timer(workload, capture=False)
     with subject.alone():
         seconds = statistics.median(timer.sample() for _ in range(_SAMPLES))
-    yield Figure({timer.name: seconds}, {} if is_cached else fp64_arithmetic_in(kernels))
+    yield Figure({timer.name: seconds}, fp64_arithmetic_in(kernels) if explains else {})
 
 
 def fp64_arithmetic_in(kernels: Iterable[Any]) -> dict[Cause, float]:

@@ -63,8 +63,9 @@ def moved_pins(file: str, base: str, head: str, deleted: Mapping[str, str]) -> I
             yield found[1], set(base.split()), set(head.split())
     elif head and _HOLDS_PINS.search(file):
         earlier = base or "\n".join(text for f, text in deleted.items() if _HOLDS_PINS.search(f))
+        before, after = _pins(earlier), _pins(head)
         for package in _PACKAGES:
-            old, new = _pins(earlier, package), _pins(head, package)
+            old, new = before[package], after[package]
             if old != new and (base or new - old):
                 yield package, old, new
 
@@ -115,13 +116,13 @@ def _requirement(package: str, pins: set[str], others: set[str]) -> str:
     return package + ",".join(release[1] + release[2] for release in bounds)
 
 
-def _pins(text: str, package: str) -> set[str]:
-    code = _OTHER_PACKAGE.sub("", _NO_PIN.sub("", text))
-    pins = _PIN.finditer(code)
-    found = (pin["wanted"] for pin in pins if pin["package"].lower().replace("-", "_") == package)
-    return {
-        re.sub(r"""[\s"']""", "", part).lstrip("=:") for pin in found for part in pin.split(",")
-    }
+def _pins(text: str) -> dict[str, set[str]]:
+    """By package."""
+    found: dict[str, set[str]] = {package: set() for package in _PACKAGES}
+    for pin in _PIN.finditer(_OTHER_PACKAGE.sub("", _NO_PIN.sub("", text))):
+        parts = (re.sub(r"""[\s"']""", "", part).lstrip("=:") for part in pin["wanted"].split(","))
+        found.setdefault(pin["package"].lower().replace("-", "_"), set()).update(parts)
+    return found
 
 
 def _allows(pins: set[str], version: str) -> bool:

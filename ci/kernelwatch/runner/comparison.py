@@ -7,6 +7,7 @@ from collections.abc import Callable, Set
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from datetime import datetime, timezone
+from functools import cached_property
 
 from msgspec.structs import replace
 
@@ -18,6 +19,7 @@ from kernelwatch.runner.context import Run, open_run
 from kernelwatch.runner.decide.conclusion import conclude, final_state
 from kernelwatch.runner.decide.edited import own_copies, replanned
 from kernelwatch.runner.decide.policy import Policy
+from kernelwatch.runner.decide.probes import Reach
 from kernelwatch.runner.decide.rechecks import (
     loosened_rules,
     with_late_check,
@@ -211,10 +213,13 @@ class _Comparer:
         if not self._run.options.probes or self._run.options.quick:
             return probed
         plans = [*plans, *(other for p in plans for other in (p.recheck, p.own_wrappers) if other)]
-        reach = reach_between(self._run, self._gate, self._sources)
         rounds = {plan: each for plan in plans for each in self._rounds if plan in each.states}
         spare = unreached * self._whole_policy.whole.probes_bound
-        return probe(self._executor, rounds, reach, spare, probed)
+        return probe(self._executor, rounds, self._reach, spare, probed)
+
+    @cached_property
+    def _reach(self) -> Reach:
+        return reach_between(self._run, self._gate, self._sources)
 
     def _follow_edits(self) -> None:
         first = list(self._first.states.values())

@@ -14,9 +14,10 @@ import math
 import os
 import re
 import sys
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from enum import Enum
 from functools import partial, wraps
 from operator import length_hint
@@ -43,6 +44,15 @@ _HOPELESS = 1.25  # times the best config so far, in a brief timing
 _MOST_COMPILES = 8  # at once, in one worker
 
 
+@dataclass
+class _Search:
+    """One autotuner's, for one key."""
+
+    is_settled: bool = False  # in a hurry, a config has been taken
+    compiled: Sequence[Any] = ()  # the configs that were last compiled ahead
+    best: float = math.inf
+
+
 class Tuning:
     def __init__(self, shared_dir: Path, records: Path, own_code: Sequence[str]) -> None:
         self._records, self._own_code = records, (*own_code, str(shared_dir))
@@ -54,9 +64,7 @@ class Tuning:
         self._case = ""
         # While it is set, Triton takes the first config that compiles, and times none.
         self.is_hurried = False
-        self._settled: set[tuple[int, int]] = set()
-        self._ahead: dict[tuple[int, int], list[Any]] = {}  # the configs that were compiled last
-        self._best: dict[tuple[int, int], float] = {}
+        self._searches: dict[tuple[int, int], _Search] = defaultdict(_Search)
         self._is_left_alone = False
         self.may_search = True  # Helion's and QuACK's searches can take minutes for each size
         self._autotuners: dict[int, Any] = {}
@@ -76,9 +84,7 @@ class Tuning:
             autotuner.cache.clear()
         self._autotuners.clear()
         self._trials.clear()
-        self._settled.clear()
-        self._ahead.clear()
-        self._best.clear()
+        self._searches.clear()
 
     def choices(self) -> dict[str, str]:
         return {
@@ -121,17 +127,20 @@ class Tuning:
     def _triton_trial(self, tuner: Any, config: Any, given: Any, bench: Callable[..., Any]) -> Any:
         if triton_internals.has_own_store(tuner):
             return bench() if self._is_left_alone else self._kept_trial(tuner, config, given, bench)
-        self._autotuners[id(tuner)], tuning = tuner, _present_tuning(tuner)
+        self._autotuners[id(tuner)], search = tuner, self._search_of(tuner)
         if self.is_hurried:
-            if tuning in self._settled or not triton_internals.launches_of_trial(tuner, bench)[0]:
+            if search.is_settled or not triton_internals.launches_of_trial(tuner, bench)[0]:
                 return [math.inf] * 3
-            self._settled.add(tuning)
+            search.is_settled = True
             return [0.0] * 3
         if self._is_left_alone:
             return bench()
         timing = self._kept_trial(tuner, config, given, bench)
-        self._best[tuning] = min(self._best.get(tuning, math.inf), _seconds(timing))
+        search.best = min(search.best, _seconds(timing))
         return timing
+
+    def _search_of(self, tuner: Any) -> _Search:
+        return self._searches[id(tuner), length_hint(tuner.cache)]
 
     def _kept_trial(self, tuner: Any, config: Any, given: Any, bench: Callable[..., Any]) -> Any:
         """A revision looks once at what a trial launches, and notes which record that leads to."""
@@ -151,7 +160,7 @@ class Tuning:
 
     def _raced(self, tuner: Any, bench: Callable[[], Any]) -> Any:
         """Only the best config counts, so one that is far behind needs no exact time."""
-        best = self._best.get(_present_tuning(tuner), math.inf)
+        best = self._search_of(tuner).best
         brief = best < math.inf and triton_internals.brief_trial(tuner, bench)
         return brief if brief and _seconds(brief) > _HOPELESS * best else bench()
 
@@ -159,12 +168,12 @@ class Tuning:
         self, tuner: Any, config: Any, options: dict[str, Any], bench: Callable[..., Any]
     ) -> None:
         """Triton compiles a tuner's configs one by one, which is most of what tuning costs."""
-        tuning, processes = _present_tuning(tuner), min(core_count() // 2, _MOST_COMPILES)
-        if config in self._ahead.get(tuning, ()) or processes < 2:
+        search, processes = self._search_of(tuner), min(core_count() // 2, _MOST_COMPILES)
+        if config in search.compiled or processes < 2:
             return
         # Not all, since a project's own kind of tuner may try only a few of hundreds.
         configs = triton_internals.configs_from(tuner, config, options)[: 6 * processes]
-        self._ahead[tuning] = configs
+        search.compiled = configs
         look = partial(triton_internals.launches_of_trial, tuner)
         compiles = compiles_for(partial(look, partial(bench, config=each)) for each in configs)
         with self.holding_gpu(fcntl.LOCK_UN):
@@ -231,10 +240,6 @@ class Tuning:
     def _record(self, source: Any, config: Any, arguments: Sequence[Any]) -> Path:
         facts = [self._case, _compiler("torch"), source, str(config), _describe(list(arguments))]
         return self._records / _digest(facts)
-
-
-def _present_tuning(tuner: Any) -> tuple[int, int]:
-    return id(tuner), length_hint(tuner.cache)
 
 
 def _seconds(timing: Any) -> float:

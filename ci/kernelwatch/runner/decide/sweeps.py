@@ -71,8 +71,9 @@ def sweeps_for(uses: Sequence[Use], *, lengthen: bool = False) -> list[Sweep]:
         # In turns, so that base's threshold gets a place beside head's.
         turns = itertools.zip_longest(*(each.numbers for each in used))
         numbers = list(dict.fromkeys(n for turn in turns for n in turn if n))[:_MOST_BOUNDARIES]
+        elements = _affordable(states[key])
         for place, sweep in enumerate(axes(key)):
-            sweep.affordable = _affordable(states[key]) / max(sweep.divisors, default=1)
+            sweep.affordable = elements / max(sweep.divisors, default=1)
             for (turn, n), d in itertools.product(enumerate(numbers), (1, *sweep.divisors)):
                 rank = 1 + turn // 2 + bool(place and d > 1)
                 wishes += [(rank, sweep, n // d + step) for step in _BESIDE]

@@ -71,6 +71,10 @@ class FoundCall:
     builds: dict[str, set[Build]] = field(default_factory=dict)  # by kernel
     trace: Trace = field(default_factory=Trace)
 
+    @property
+    def layouts(self) -> list[str]:
+        return [fact for fact in self.facts.values() if "[" in fact]
+
 
 @dataclass
 class Surveyed:

@@ -50,9 +50,14 @@ class Candidate:
     def kind(self) -> tuple[str, str]:
         return self.head.case.benchmark.name, self.head.call.callee
 
+    @property
+    def can_fill_gpu(self) -> bool:
+        call = self.head.call
+        return bool(call.axes) and _TOY_BYTES <= call.bytes <= 4 * _ROOMY_BYTES
+
     @cached_property
     def is_narrow(self) -> bool:
-        return has_narrow_floats(self.head.call.facts.values())
+        return has_narrow_floats(self.head.call.layouts)
 
     @cached_property
     def plainness(self) -> tuple[int, ...]:
@@ -62,9 +67,7 @@ class Candidate:
         more files, or with more tensors, has other work that dilutes a kernel's.
         """
         call = self.head.call
-        is_fit = bool(call.axes) and _TOY_BYTES <= call.bytes <= 4 * _ROOMY_BYTES
-        tensors = sum("[" in fact for fact in call.facts.values())
-        return is_fit, self.is_narrow, -len(call.trace.called) - tensors
+        return self.can_fill_gpu, self.is_narrow, -len(call.trace.called) - len(call.layouts)
 
     @cached_property
     def pieces(self) -> set[object]:
@@ -83,7 +86,7 @@ class Candidate:
             found |= {(side, place) for place in Lines(each.within(lines)).places()}
             found |= words_in(call.callee) & each.words
         found |= {(n, fact) for n, builds in call.builds.items() for b in builds for fact in b}
-        types = tuple(fact.partition("[")[0] for fact in call.facts.values() if "[" in fact)
+        types = tuple(fact.partition("[")[0] for fact in call.layouts)
         # Without Triton's builds to go by, another function may well launch other native kernels.
         return found if call.builds else found | {(call.callee, types)}
 
@@ -116,7 +119,7 @@ def _renamed(head: _Calls, base: _Calls, changes: Changes) -> _Calls:
     """Base's calls under head's names, where the callee's name has changed and its tensors not."""
 
     def tensors(call: FoundCall) -> object:
-        return call.shape, call.has_backward, [fact for fact in call.facts.values() if "[" in fact]
+        return call.shape, call.has_backward, call.layouts
 
     def lacks(project: Project, call: FoundCall) -> bool:
         words = re.findall(r"\w+", call.callee.removeprefix("compiled "))
@@ -175,7 +178,7 @@ def covering(candidates: Sequence[Candidate]) -> list[Candidate]:
 def _ordinariness(each: Candidate) -> tuple[int, ...]:
     call = each.head.call
     lines = len(list(Lines.union([call.trace.called, call.trace.compiled]).places()))
-    return all(each.sides), *each.plainness[:2], call.has_backward, -lines, call.bytes
+    return all(each.sides), each.can_fill_gpu, each.is_narrow, call.has_backward, -lines, call.bytes
 
 
 def one_of_each(candidates: Sequence[Candidate]) -> list[Candidate]:
