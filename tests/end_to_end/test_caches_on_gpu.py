@@ -67,7 +67,8 @@ def test_each_side_runs_its_own_kernel_and_shares_what_is_unchanged(tmp_path):
         changed, tuned = (cases[f"b.K.track_time('{name}')"] for name in ("changed", "tuned"))
         assert (changed["verdict"], tuned["verdict"]) == ("slower", "unchanged")
         assert tuned["head"]["fingerprint"] == tuned["base"]["fingerprint"] is not None
-        assert [len(list(store.glob(f"*/{n}.cubin"))) for n in ("changed", "tuned")] == [2, 3]
+        # The changed kernel is built for each side, and again in fp64 to find its error.
+        assert [len(list(store.glob(f"*/{n}.cubin"))) for n in ("changed", "tuned")] == [4, 3]
         assert len(list(tmp_path.glob("cache/tuning/*/*"))) == 3
         project.commit({"README": "Text."})
     assert list(store.glob("*/*.so"))
