@@ -24,6 +24,7 @@ class Baseline:
 
     call: Callable[..., Any]
     inputs: Callable[[], Any] | None = None
+    in_loop: bool = False  # both are timed by the clock in an ordinary loop, so the host counts
 
 
 class _Version:

@@ -16,8 +16,7 @@ from kernelwatch.metrics.subject import Cause, Subject
 if TYPE_CHECKING:
     from kernelwatch.timing.workload import Rotation
 
-_CALLS = 100  # so that work which comes once in a hundred is in every loop
-_MOST_LOOPS, _ENOUGH_SECONDS, _LONGEST_LOOP = 9, 0.1, 2.0
+_MOST_LOOPS, _ENOUGH_SECONDS = 9, 0.1
 
 
 def _launch_time(rotation: Rotation, rough_time: float) -> float | None:
@@ -38,14 +37,14 @@ def _holds_up_the_gpu(base: float, head: float, seconds: float, _: int) -> bool:
 
 
 def _eager_time(subject: Subject) -> Iterator[Figure]:
+    from kernelwatch.timing.host import LONGEST_LOOP, loop_sampler
+
     subject.call()
     with subject.alone():
-        # The host's clock cannot end a loop in time, since it may queue minutes of the GPU's work.
-        longest = _ENOUGH_SECONDS if subject.is_brief else _LONGEST_LOOP
-        most = min(_CALLS, longest / min(_loop(subject, 1), _loop(subject, 1)))
-        started, loops = time.perf_counter(), [_loop(subject, most)]
+        loop = loop_sampler(subject.call, _ENOUGH_SECONDS if subject.is_brief else LONGEST_LOOP)
+        started, loops = time.perf_counter(), [loop()]
         while len(loops) < _MOST_LOOPS and time.perf_counter() - started < _ENOUGH_SECONDS:
-            loops.append(_loop(subject, most))
+            loops.append(loop())
     # Every case of a screen does this, so there it keeps no other worker waiting.
     with subject.alone() if subject.is_proof and subject.explains else nullcontext():
         causes = _time_by_line(subject) if subject.explains else {}
@@ -54,23 +53,12 @@ def _eager_time(subject: Subject) -> Iterator[Figure]:
     yield Figure({"": sum(quickest) / len(quickest)}, causes)
 
 
-def _loop(subject: Subject, most: float) -> float:
-    from kernelwatch.timing.hardware import synchronise
-
-    synchronise()
-    started, calls = time.perf_counter(), 0
-    while calls < most and time.perf_counter() - started < _LONGEST_LOOP:
-        subject.call()
-        calls += 1
-    synchronise()
-    return (time.perf_counter() - started) / calls
-
-
 def _time_by_line(subject: Subject) -> dict[Cause, float]:
     """A line's time includes that of the libraries which it calls, but no other line's."""
     import torch
 
     from kernelwatch.timing.hardware import synchronise
+    from kernelwatch.timing.host import LOOP_CALLS
 
     spent: dict[tuple[str, int], float] = defaultdict(float)
     frames: list[FrameType] = []
@@ -91,7 +79,7 @@ def _time_by_line(subject: Subject) -> dict[Cause, float]:
 
     started, calls, earlier = time.perf_counter(), 0, sys.gettrace()
     with torch.autograd.set_multithreading_enabled(False):
-        while calls < _CALLS and time.perf_counter() - started < 2 * _ENOUGH_SECONDS:
+        while calls < LOOP_CALLS and time.perf_counter() - started < 2 * _ENOUGH_SECONDS:
             sys.settrace(on_event)
             try:
                 subject.call()

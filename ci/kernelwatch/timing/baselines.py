@@ -6,9 +6,12 @@ from contextlib import contextmanager
 import torch
 
 from kernelwatch.timing.errors import NotCapturable, first_line
-from kernelwatch.timing.speedups import Speedup, measure_speedups
+from kernelwatch.timing.host import as_timed, loop_sampler
+from kernelwatch.timing.speedups import Sampler, Speedup, measure_speedups
 from kernelwatch.timing.timers import build_timer
-from kernelwatch.timing.workload import Timer, Workload
+from kernelwatch.timing.workload import Workload
+
+_LOOP_SECONDS = 0.03
 
 
 class BaselineTimers:
@@ -21,19 +24,19 @@ class BaselineTimers:
     ) -> None:
         self.problems: list[str] = []
         self._workload = workload
-        self._ours: dict[bool, Timer] = {}
-        self._pairs: dict[str, tuple[Timer, Timer]] = {}
+        self._ours: dict[bool | None, Sampler] = {}
+        self._pairs: dict[str, tuple[Sampler, Sampler]] = {}
         for name, baseline in baselines.items():
             with self._noting_fault(name):
-                self._pairs[name] = self._pair(baseline, capture)
+                self._pairs[name] = self._pair(baseline, None if baseline.in_loop else capture)
 
     def speedups(self, seconds: float) -> dict[str, Speedup]:
         pairs = {}
-        for name, (ours, theirs) in self._pairs.items():
+        for name, pair in self._pairs.items():
             with self._noting_fault(name):
-                for timer in (ours, theirs):
-                    timer.sample()  # it may refuse its call only now
-                pairs[name] = ours.sample, theirs.sample
+                for sample in pair:
+                    sample()  # it may refuse its call only now
+                pairs[name] = pair
         return measure_speedups(pairs, seconds)
 
     @contextmanager
@@ -45,12 +48,25 @@ class BaselineTimers:
         except Exception as error:  # one baseline's fault must not cost the others
             self.problems.append(f"{name} could not be timed: {first_line(error)}")
 
-    def _pair(self, baseline: Workload, capture: bool) -> tuple[Timer, Timer]:
+    def _pair(self, baseline: Workload, capture: bool | None) -> tuple[Sampler, Sampler]:
         """Our timer and the baseline's, always of one kind."""
         try:
-            theirs = build_timer(baseline, capture=capture)
+            theirs = _sampler(baseline, capture)
         except NotCapturable:
             return self._pair(baseline, capture=False)
         if capture not in self._ours:
-            self._ours[capture] = build_timer(self._workload, capture=capture)
+            self._ours[capture] = _sampler(self._workload, capture)
         return self._ours[capture], theirs
+
+
+def _sampler(workload: Workload, capture: bool | None) -> Sampler:
+    """With None, of an ordinary loop."""
+    if capture is not None:
+        return build_timer(workload, capture=capture).sample
+    workload.run(inputs := workload.first_inputs())
+
+    def call() -> None:
+        workload.restore(inputs)
+        workload.call(*inputs)
+
+    return as_timed()(loop_sampler(call, _LOOP_SECONDS))

@@ -1,21 +1,23 @@
-"""Host clocks: a call's time where there is no GPU, and its launch time where there is one."""
+"""Host clocks: a call's time where there is no GPU, its launch time, and its time in a loop."""
 
 import statistics
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
 import torch
 
-from kernelwatch.timing.hardware import gpu_available
+from kernelwatch.timing.hardware import gpu_available, synchronise
 from kernelwatch.timing.workload import Inputs, Rotation, Workload
 
 # Short, so that most samples escape the scheduler and their median is clean.
 _SAMPLE_SECONDS = 2e-3
 _LAUNCH_CALLS = 15
 _LAUNCH_SECONDS = 2e-3
+LOOP_CALLS = 100  # so that work which comes once in a hundred is in every loop
+LONGEST_LOOP = 2.0
 
 _asked_for: ContextVar[int | None] = ContextVar("threads", default=None)
 
@@ -71,6 +73,23 @@ def launch_time(rotation: Rotation, device_seconds: float) -> float | None:
     times = [_time_call(rotation) for _ in range(calls)]
     torch.cuda.synchronize()
     return statistics.median(times)
+
+
+def loop_sampler(call: Callable[[], object], seconds: float) -> Callable[[], float]:
+    """Gives a call's time in an ordinary loop that takes at most about this long."""
+    # The host's clock cannot end a loop in time, since it may queue minutes of the GPU's work.
+    most = min(LOOP_CALLS, seconds / min(_loop(call, 1), _loop(call, 1)))
+    return lambda: _loop(call, most)
+
+
+def _loop(call: Callable[[], object], most: float) -> float:
+    synchronise()
+    started, calls = time.perf_counter(), 0
+    while calls < most and time.perf_counter() - started < LONGEST_LOOP:
+        call()
+        calls += 1
+    synchronise()
+    return (time.perf_counter() - started) / calls
 
 
 def _time_call(rotation: Rotation) -> float:

@@ -61,6 +61,7 @@ class Workload:
     # Gives `call` with a decorator around the project's part alone, where it has others.
     decorated: Callable[[Callable[..., Any]], Callable[..., Any]] | None = None
     first_call: Callable[[Inputs], None] | None = None  # stands in for the call that warms up
+    in_loop: bool = False  # see `Baseline`
     most_calls: int = _MAX_SETS  # in one sample
 
     def first_inputs(self, seed: int = 0) -> Inputs:

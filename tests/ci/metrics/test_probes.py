@@ -70,7 +70,7 @@ def test_a_loop_queues_no_more_than_the_gpu_can_do_in_its_time(monkeypatch):
         done.extend(queued)
         queued.clear()
 
-    monkeypatch.setattr("kernelwatch.timing.hardware.synchronise", synchronise)
+    monkeypatch.setattr("kernelwatch.timing.host.synchronise", synchronise)
     monkeypatch.setattr(time, "perf_counter", lambda: sum(done))
     figure = figure_of("eager_time", Workload(rows, lambda _: queued.append(1.0)))["eager_time"]
     assert figure.parts[""] == 1 and sum(done) < 10

@@ -1,10 +1,14 @@
 """Speedups and their intervals, on simulated timers."""
 
 import random
+from types import SimpleNamespace
 
 import pytest
 
+from kernelwatch.timing import host
+from kernelwatch.timing.baselines import BaselineTimers
 from kernelwatch.timing.speedups import measure_speedups
+from kernelwatch.timing.workload import Workload
 
 
 class Machine:
@@ -51,3 +55,17 @@ def test_one_timer_of_ours_serves_every_peer():
     found = measure_speedups({"a": (ours, machine.timer(1)), "b": (ours, machine.timer(8))}, 60)
     assert found == {"a": (0.5,) * 3, "b": (4,) * 3} and machine.samples == 8 * 6
     assert measure_speedups({}, 60) == {}
+
+
+def test_a_baseline_in_a_loop_counts_what_a_timer_leaves_out(monkeypatch):
+    def spending(seconds):
+        return lambda *_: clock.append(clock[-1] + seconds)
+
+    clock = [0.0]
+    monkeypatch.setattr(host, "time", SimpleNamespace(perf_counter=lambda: clock[-1]))
+    ours = Workload(tuple, spending(1e-3), reset=spending(3e-3))
+    theirs = {
+        name: Workload(tuple, spending(2e-3), in_loop=name == "loop") for name in ("loop", "")
+    }
+    found = BaselineTimers(ours, theirs, capture=False).speedups(0)
+    assert (found["loop"].estimate, found[""].estimate) == pytest.approx((0.5, 2))

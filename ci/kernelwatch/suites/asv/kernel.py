@@ -32,8 +32,6 @@ def _work_of(benchmark: KernelBenchmark, params: tuple[Any, ...]) -> dict[str, A
 
 
 def _other_workload(ours: Workload, other: Baseline | Callable[..., Any]) -> Workload:
-    if not isinstance(other, Baseline):
-        return replace(ours, call=other)
-    if other.inputs is None:
-        return replace(ours, call=other.call)
-    return Workload(other.inputs, other.call, rotate=ours.rotate)
+    other = other if isinstance(other, Baseline) else Baseline(other)
+    own = other.inputs and Workload(other.inputs, other.call, rotate=ours.rotate)
+    return replace(own or ours, call=other.call, in_loop=other.in_loop)
