@@ -190,6 +190,7 @@ class ChosenTests(Struct, kw_only=True):
     reaching: int = 0  # of their calls, those that reached the change
     chosen: int = 0
     held_back: int = 0  # calls of further builds, which were not needed as others block
+    sizes_held_back: bool = False  # no other sizes were searched, for the same reason
     builds_left: int = 0  # of kernels that such calls launched, and no chosen one did
     unaffected: int = 0  # tests that earlier runs showed not to reach it
     tests_left: int = 0  # for lack of time

@@ -87,6 +87,7 @@ def test_a_slower_backward_pass_blocks_at_both_sizes_and_later_runs_leave_other_
     assert run.verdicts == {name.format(33): "slower", name.format(4224): "slower"}, run.stderr
     assert (run.status, run.comparison["unmeasured"]) == (1, [])
     assert "3 tests ran, and made 2 calls that reached" in " ".join(run.stdout.split())
+    assert "Left: the search of other sizes, as a call blocks" in " ".join(run.stdout.split())
     (tmp_path / "shift.log").unlink()
     again = project.continuous("--tests", "tests", "--quick")
     assert again.comparison["tests"]["unaffected"] == 1

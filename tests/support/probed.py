@@ -20,8 +20,8 @@ EVERYTHING = Reach(lambda _: set(), lambda: True)
 class ProbingExecutor(FakeExecutor):
     """`figures(variant, step)` gives one process's figures and failures, by name."""
 
-    def __init__(self, figures, seconds=lambda variant: 1.0):
-        super().__init__(lambda variant, *_: Reading([seconds(variant)], "graph", {}))
+    def __init__(self, figures, seconds=lambda variant: 1.0, reading=None):
+        super().__init__(reading or (lambda variant, *_: Reading([seconds(variant)], "graph", {})))
         self._figures = figures
 
     def run(self, steps, title, deliver):

@@ -127,7 +127,7 @@ def _with_helpers_lent(executor: ProcessExecutor, sources: Sources, case: CaseRe
 
 
 def _job(workers: Workers, source: Source, case: CaseRef, calls: int) -> foreground.Job:
-    ready = workers.with_setup_cache(source, case)
+    ready = workers.ready(source, case)
     if not isinstance(ready, CaseRef):
         problem = f"{ready.message}\n{ready.details}" if isinstance(ready, Failed) else ready.reason
         raise UserError(f"The case's setup_cache did not finish: {problem}", "Mend it first.")

@@ -49,7 +49,7 @@ def after_each_compile(action: Callable[[str], None]) -> Iterator[None]:
         finally:
             reason = next((str(each[0]) for each in failures.values() if each), "")
             found = _GUARD.match(reason)
-            action((found[1] or found[2])[:100].replace("`", "'") if found else "")
+            action((found[1] or found[2])[:100].rstrip("(").replace("`", "'") if found else "")
 
     limit = next(name for name in _LIMITS if hasattr(config, name))
     with (

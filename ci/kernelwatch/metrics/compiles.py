@@ -96,7 +96,7 @@ def _counted(
 
 
 def _guard(reason: str) -> list[Cause]:
-    return [(reason, f"torch.compile's guard `{reason}`")] if reason else []
+    return [(reason, f"torch.compile's guard on `{reason}`")] if reason else []
 
 
 def _graph_breaks(subject: Subject) -> Iterator[Figure]:

@@ -48,6 +48,7 @@ from kernelwatch.runner.steps import Executor
 from kernelwatch.runner.summary import describe_run
 from kernelwatch.runner.unreached import Unreached
 from kernelwatch.suites.script.matching import as_recorded, matched
+from kernelwatch.suites.tests.found import TestCase
 from kernelwatch.verdicts.ladder import NO_PROJECT_CODE, refuse_empty_scripts, refuse_unmeasured
 from kernelwatch.verdicts.plan import FALSE_ALARM_BOUND
 from kernelwatch_reports import findings
@@ -191,7 +192,10 @@ class _Comparer:
         if self._plans and (self._sources.changed or self._gate.changes_set_up):
             self._follow_edits()
         if self._searches and self._plans and not self._run.budget.is_spent:
-            self._search_sizes()
+            if self._report.tests and self._has_blocking_test():
+                self._report.tests.sizes_held_back = True
+            else:
+                self._search_sizes()
         probed = self._probe(self._plans, len(self._unreached.plans))
         # These go last, or they could spend the budget that the rest needs.
         if self._reserve and not self._holds_back_reserve():
@@ -241,6 +245,10 @@ class _Comparer:
         failing = {p.script for p, old in edited.items() if len(self._state(old)[0].live) < 2}
         passing = [plan for plan in edited if plan.script not in failing]
         self._late_checks = late_checks(self._executor, sources, self._listed, passing)
+
+    def _has_blocking_test(self) -> bool:
+        calls = (plan for plan in self._plans if isinstance(plan.case, TestCase))
+        return any(findings.blocks(self._case(plan)) for plan in calls)
 
     def _holds_back_reserve(self) -> bool:
         """Further builds of the same lines could only lengthen a report that blocks already."""

@@ -43,6 +43,7 @@ class Sampling(Step):
     checking: ClassVar[Checking] = Checking.USUAL  # in the processes that check
 
     processes: int  # for each variant
+    margin: float = 0.0  # the case's threshold, which sets how exact its times must be
     checked: tuple[Variant, ...] = ()  # those whose first process checks the output
     # The weight of failures at which a variant that has given no reading is spared the rest.
     patience: Mapping[Variant, int] = field(default_factory=dict)
@@ -74,8 +75,6 @@ class Fingerprint(Sampling):
     """
 
     takes_fingerprints = True
-
-    margin: float  # how close the times must come
 
     def stage(self) -> tuple[int, int]:
         return 0, len(self.checked)

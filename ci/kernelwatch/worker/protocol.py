@@ -107,6 +107,7 @@ class CaseRef:
     identity: str | None = None  # of a script's call. Unlike its name, no other call bears on it
     size: tuple[int, int] | None = None  # an axis of its leading input, and another length for it
     is_trial: bool = False  # it only tries a size out, so a tuner takes its first config
+    favoured: dict[str, str] = field(default_factory=dict)  # what base's autotuners chose
     is_reserve: bool = False  # it is measured only if no other case blocks
     has_own_params: bool = False  # they are literals that its benchmark does not list
     calls_a_step: int = 1  # how often a script that runs a model makes this call in each step

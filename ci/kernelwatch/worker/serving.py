@@ -127,6 +127,8 @@ class _Worker:
         return self.answer(self._request)
 
     def _do(self, request: object) -> Any:
+        if hasattr(request, "case"):
+            self._scope.tuning.favoured = request.case.favoured
         match request:
             case protocol.Discover(entry):
                 return self._driver(entry).discover(request)

@@ -15,7 +15,7 @@ import os
 import re
 import sys
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from enum import Enum
@@ -40,7 +40,8 @@ _PLACE_IN_QUEUE = {
     fcntl.LOCK_SH: fcntl.LOCK_EX,
     fcntl.LOCK_UN: fcntl.LOCK_UN,
 }
-_HOPELESS = 1.25  # times the best config so far, in a brief timing
+_BEHIND = 1.005  # times the best config so far, in a brief timing
+_TIE = 1.03  # Triton's timer cannot tell configs apart that lie this close
 _MOST_COMPILES = 8  # at once, in one worker
 
 
@@ -64,6 +65,7 @@ class Tuning:
         self._case = ""
         # While it is set, Triton takes the first config that compiles, and times none.
         self.is_hurried = False
+        self.favoured: Mapping[str, str] = {}  # base's `choices`, which win a tie
         self._searches: dict[tuple[int, int], _Search] = defaultdict(_Search)
         self._is_left_alone = False
         self.may_search = True  # Helion's and QuACK's searches can take minutes for each size
@@ -137,7 +139,8 @@ class Tuning:
             return bench()
         timing = self._kept_trial(tuner, config, given, bench)
         search.best = min(search.best, _seconds(timing))
-        return timing
+        is_favoured = str(config) in self.favoured.get(tuner.base_fn.__name__, "").split("; ")
+        return _favouring(timing) if is_favoured else timing
 
     def _search_of(self, tuner: Any) -> _Search:
         return self._searches[id(tuner), length_hint(tuner.cache)]
@@ -159,10 +162,10 @@ class Tuning:
             return timing
 
     def _raced(self, tuner: Any, bench: Callable[[], Any]) -> Any:
-        """Only the best config counts, so one that is far behind needs no exact time."""
+        """Only the best config counts, so one that is behind needs no exact time."""
         best = self._search_of(tuner).best
         brief = best < math.inf and triton_internals.brief_trial(tuner, bench)
-        return brief if brief and _seconds(brief) > _HOPELESS * best else bench()
+        return brief if brief and _seconds(brief) > _BEHIND * best else bench()
 
     def _compile_ahead(
         self, tuner: Any, config: Any, options: dict[str, Any], bench: Callable[..., Any]
@@ -246,6 +249,12 @@ def _seconds(timing: Any) -> float:
     """A project's own timer may give anything that can be ordered."""
     first = timing[0] if timing and isinstance(timing, list | tuple) else timing
     return first if isinstance(first, float) else math.inf
+
+
+def _favouring(timing: Any) -> Any:
+    if isinstance(timing, list | tuple):
+        return type(timing)(map(_favouring, timing))
+    return timing / _TIE if isinstance(timing, float) else timing
 
 
 def _around(trial: Callable[..., Any], bench: Callable[..., Any]) -> Callable[..., Any]:

@@ -102,6 +102,7 @@ def _choice_notes(tests: ChosenTests) -> list[str]:
         (tests.builds_left, "further build", " of a kernel"),
     ]
     left = [count_of(count, noun) + why for count, noun, why in counts if count]
+    left += ["the search of other sizes, as a call blocks already"] * tests.sizes_held_back
     ran = (
         f"{count_of(tests.ran, 'test')} ran, and made {count_of(tests.reaching, 'call')} that "
         f"reached the change. Its lines and builds are covered by {tests.chosen:,} of them."

@@ -35,6 +35,7 @@ from kernelwatch.fingerprints.fingerprint import PARTS, Fingerprint
 from kernelwatch.timing.errors import NotCapturable
 from kernelwatch.measuring import measure
 from kernelwatch.timing import hardware, host
+from kernelwatch.worker.tuning import Tuning
 
 now = SimpleNamespace()
 real_timer = measure.build_timer
@@ -75,6 +76,7 @@ def take_fingerprint(timer):
 
 
 measure.build_timer, measure.take_fingerprint = build_timer, take_fingerprint
+Tuning.choices = lambda tuning: dict(k=tuning.favoured.get("k", now.code))
 host.launch_time = lambda *_: now.launch
 measure.mean_of_calls = lambda means, *_: means[0]
 hardware.describe_device = lambda _: dict(kind="gpu", name="Stand-in", versions=dict())
@@ -181,6 +183,11 @@ def test_any_other_case_is_measured_in_full_and_says_why(compared, name, verdict
     assert (case.verdict, case.identical, case.flaky) == (verdict, False, False)
     assert words in case.measured_because
     assert len((case.head if verdict == "fixed" else case.base).samples) >= 4
+
+
+def test_heads_tuner_is_told_what_bases_chose(compared):
+    cases = compared[0]
+    assert cases["rewritten"].head.samples and not cases["rewritten"].notes
 
 
 def test_a_case_that_lacked_memory_in_a_lane_is_tried_alone(compared):

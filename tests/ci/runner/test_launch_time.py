@@ -32,7 +32,7 @@ class Workers:
 
     def __init__(self, slots, folder):
         self.slots, self.calls, self._workers = slots, [[] for _ in slots], {}
-        self.workers = SimpleNamespace(with_setup_cache=lambda _, case: case, timeout=lambda _: 1)
+        self.workers = SimpleNamespace(ready=lambda _, case: case, timeout=lambda _: 1)
         device = SimpleNamespace(note_state=lambda busy: None)
         options = RunOptions()
         self.run = SimpleNamespace(device=device, options=options, scratch=folder)

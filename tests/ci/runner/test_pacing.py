@@ -10,9 +10,9 @@ from kernelwatch.verdicts.plan import Plan
 from kernelwatch.worker.protocol import Sampled
 
 
-def sample_until_content(source, scatter, cost, *, on_gpu=True, levels=(1.0,) * 8):
+def sample_until_content(source, scatter, cost, *, on_gpu=True, levels=(1.0,) * 8, margin=0.01):
     processes = [[] for _ in levels]
-    while not processes[0] or wants_round(processes, on_gpu=on_gpu):
+    while not processes[0] or wants_round(processes, margin, on_gpu=on_gpu):
         for samples, level in zip(processes, levels, strict=True):
             samples.append(Sampled(level * source.lognormvariate(0, scatter), cost))
     return processes
@@ -33,6 +33,11 @@ def sample_until_content(source, scatter, cost, *, on_gpu=True, levels=(1.0,) * 
 def test_only_a_scattered_gpu_case_takes_more_samples(scatter, cost, on_gpu, rounds):
     processes = sample_until_content(random.Random(0), scatter, cost, on_gpu=on_gpu)
     assert len(processes[0]) == rounds
+
+
+def test_a_wider_threshold_needs_less_exact_medians():
+    processes = sample_until_content(random.Random(0), 0.025, 0.002, margin=0.05)
+    assert len(processes[0]) == 7
 
 
 def test_a_gap_between_processes_is_not_scatter():

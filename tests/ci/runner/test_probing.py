@@ -9,7 +9,7 @@ from kernelwatch.metrics.kinds import Figure, Session
 from kernelwatch.runner.decide.probes import Reach
 from kernelwatch.runner.steps import Probe
 from kernelwatch.verdicts.plan import FALSE_ALARM_BOUND
-from kernelwatch.worker.protocol import Failed
+from kernelwatch.worker.protocol import Failed, Reading
 from kernelwatch_reports import findings
 from support.probed import EVERYTHING, ProbingExecutor, probed_cases
 
@@ -117,6 +117,17 @@ def test_a_rise_that_cannot_decide_the_outcome_is_reported_with_no_proof(seconds
     executor = giving("syncs", 0, 1, seconds=lambda variant: 1.0 if variant.is_base else seconds)
     (case,) = probed_cases(executor, settings={"allow": allowed})
     assert case.metrics[0].verdict == "slower" and not proofs_in(executor)
+
+
+@pytest.mark.parametrize(("megabytes", "is_spared"), [(120, False), (160, True)])
+def test_code_that_plainly_needs_more_memory_gets_none_of_the_costliest(megabytes, is_spared):
+    def reading(variant, *_):
+        peak = (100 if variant.is_base else megabytes) << 20
+        return Reading([1.0], "graph", {}, metrics={"peak_memory": peak})
+
+    (case,) = probed_cases(executor := ProbingExecutor(lambda *_: {}, reading=reading))
+    sessions = {kind.session for step in probes_in(executor) for kind in step.kinds}
+    assert findings.blocks(case) and (sessions == {Session.WARM}) == is_spared
 
 
 @pytest.mark.parametrize(("reach", "tests"), [(SAME_CODE, 1), (own_code(), 5), (EVERYTHING, 5)])

@@ -113,7 +113,7 @@ def kernel(x, BLOCK: tl.constexpr):
 def do_bench(launch, warmup=25, rep=100, quantiles=None):
     launch()
     timed.append((blocks[-1], rep))
-    return [{2: 1.0, 4: 1.3, 8: 0.9, 16: 1.1}[blocks[-1]]] * 3
+    return [{2: 1.0, 4: 1.3, 8: 0.9, 16: 0.92}[blocks[-1]]] * 3
 
 triton.testing.do_bench, blocks = do_bench, []
 hook = lambda given: blocks.append(given["BLOCK"])
@@ -124,8 +124,15 @@ result = [block for block, rep in timed if rep == 100], tuned.best_config.kwargs
 """
 
 
-def test_a_config_that_is_far_behind_is_timed_only_briefly(work):
-    assert work({"main.py": MANAGED + RACED}) == ([2, 8, 16], {"BLOCK": 8})
+def test_a_config_that_is_behind_is_timed_only_briefly(work):
+    assert work({"main.py": MANAGED + RACED}) == ([2, 8], {"BLOCK": 8})
+
+
+@pytest.mark.parametrize(("bases", "chosen"), [(3, 16), (0, 8)])
+def test_bases_config_wins_a_tie_and_no_more(work, bases, chosen):
+    favour = f"tuning.favoured = dict(kernel=str(configs[{bases}]))\ntuned[(1,)](X)"
+    main = MANAGED + RACED.replace("tuned[(1,)](X)", favour)
+    assert work({"main.py": main})[1] == {"BLOCK": chosen}
 
 
 OWN_STORE = """

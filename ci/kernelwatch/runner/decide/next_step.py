@@ -75,7 +75,7 @@ def _fingerprints(state: CaseState, policy: Policy) -> Step | None:
         return FingerprintedWave(processes=policy.plan.waves[0], **fields)
     if not state.evidence:
         fields["checked"] = state.plan.variants[:1]
-    return Fingerprint(processes=1, margin=state.threshold(state.rules), **fields)
+    return Fingerprint(processes=1, **fields)
 
 
 def _first_wave(state: CaseState, policy: Policy) -> Step | None:
@@ -119,6 +119,7 @@ def _sampling(
     return {
         "variants": variants,
         "capture": state.capture,
+        "margin": 0.0 if policy.is_record else state.threshold(state.rules),
         "checked": variants if checks else (),
         "patience": {side.variant: side.tries.patience for side in sides},
         "traces": policy.traces and checks,

@@ -188,11 +188,17 @@ def probe_notes(state: CaseState) -> dict[str, bool]:
 
 
 def _blocked(cases: Cases, code: _Code) -> set[CasePlan]:
-    """Those whose code is plainly slower. It blocks anyway, and its author should hear soon."""
+    """Those whose code is plainly worse. It blocks anyway, and its author should hear soon."""
     gated = (plan for plan in code if not cases[plan][0].rules.advisory)
-    slow = [plan for plan in gated if _slowdown(*cases[plan]) >= _PLAIN]
+    slow = [plan for plan in gated if _is_plainly_worse(*cases[plan])]
     known = set[object]().union(*(code[plan] for plan in slow))
     return {*slow, *(plan for plan in code if code[plan] and code[plan] <= known)}
+
+
+def _is_plainly_worse(state: CaseState, policy: Policy) -> bool:
+    metrics = judgement.metrics if (judgement := judge(state, policy)) else []
+    rises = (each.ratio or 1.0 for each in metrics if each.blocking and each.verdict == "slower")
+    return max([_slowdown(state, policy), *rises]) >= _PLAIN
 
 
 def _slowdown(state: CaseState, policy: Policy) -> float:

@@ -118,7 +118,7 @@ def _time_batch(
 
 
 def prepared_case(workers: Workers, variant: Variant) -> CaseRef:
-    case = variant.case and workers.with_setup_cache(variant.source, variant.case)
+    case = variant.case and workers.ready(variant.source, variant.case)
     assert isinstance(case, CaseRef), "a variant that has been measured has a case and its cache"
     return case
 

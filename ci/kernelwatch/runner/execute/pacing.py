@@ -20,7 +20,7 @@ _USUAL_SECONDS = 0.05  # for each process
 # Not so at a GPU's power limit, where a 20 ms step scatters by 2%. More samples cost far less
 # than more processes.
 _MOST_ROUNDS, _MOST_SECONDS = 25, 0.5
-_WANTED_ERROR = 0.003  # of a process's median
+_WANTED_ERROR, _WANTED_SHARE = 0.003, 0.3  # of a process's median, or else of the threshold
 _MEDIAN_PENALTY = math.sqrt(math.pi / 2)  # a median's standard error over a mean's
 
 _FEWEST_LAUNCH_TRIES, _MOST_LAUNCH_TRIES = 8, 30
@@ -37,7 +37,7 @@ def share_for_cases(workers: int) -> float:
     return 1 - _SPARE - workers * _CONTEXT
 
 
-def wants_round(processes: Sequence[Sequence[Sampled]], *, on_gpu: bool) -> bool:
+def wants_round(processes: Sequence[Sequence[Sampled]], margin: float = 0, *, on_gpu: bool) -> bool:
     """Whether all take one more sample. It is blind to the sides, as the rank test needs."""
     if not processes:
         return False
@@ -49,7 +49,8 @@ def wants_round(processes: Sequence[Sequence[Sampled]], *, on_gpu: bool) -> bool
         return True
     if not on_gpu or done >= _MOST_ROUNDS or seconds_with_next > _MOST_SECONDS:
         return False
-    return statistics.median(map(_error_of_median, processes)) > _WANTED_ERROR
+    wanted = max(_WANTED_ERROR, _WANTED_SHARE * margin)
+    return statistics.median(map(_error_of_median, processes)) > wanted
 
 
 def wants_brief_round(processes: Sequence[Sequence[Sampled]], margin: float) -> bool:

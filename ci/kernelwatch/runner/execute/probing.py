@@ -25,6 +25,7 @@ from kernelwatch.runner.steps import Deliver, Probe, Probed, ProbeResults
 from kernelwatch.worker.protocol import Failed, ProbeReport, TakeProbes
 
 _FOOTPRINTS = 3  # a wider type and new sizes take several times the case's memory
+_FEWER = 4  # by how much the workers at once are cut, once memory has run out
 _TAKING = threading.Lock()
 
 
@@ -67,15 +68,13 @@ def run_probes(
         if (kinds := [kind for kind in steps[plan].kinds if kind.session is session])
         for number in range(steps[plan].processes)
     ]
-    # Those that need fresh workers go first, so that the others can inherit them.
-    tasks.sort(key=lambda task: (-task.at_once, not task.needs_fresh_workers))
     try:
         with workers.run.progress.stage(title, len(tasks)) as advance:
-            for _, group in groupby(tasks, lambda task: task.at_once):
-                _run_side_by_side(workers, list(group), advance)
-            for task in filter(_was_crowded, tasks):
-                task.at_once = 1
-                _run_lane(workers, [task], lambda _: None)
+            _run_in_groups(workers, tasks, advance)
+            while crowded := list(filter(_was_crowded, tasks)):
+                for task in crowded:
+                    task.at_once = needs[task.plan].at_once = max(task.at_once // _FEWER, 1)
+                _run_in_groups(workers, crowded, lambda _: None)
     finally:  # an interrupted run reports what was finished
         for plan, step in steps.items():
             deliver(plan, _merged(step, [task for task in tasks if task.plan is plan]))
@@ -98,6 +97,13 @@ def _room(workers: Workers, plan: CasePlan, needs: Needs) -> int:
     if not (plan.benchmark and plan.benchmark.is_kernel):
         return 1
     return min(most, needs.at_once or most, workers_that_fit(_FOOTPRINTS * footprint, most))
+
+
+def _run_in_groups(workers: Workers, tasks: list[_Task], done: Callable[[int], None]) -> None:
+    # Those that need fresh workers go first, so that the others can inherit them.
+    tasks = sorted(tasks, key=lambda task: (-task.at_once, not task.needs_fresh_workers))
+    for _, group in groupby(tasks, lambda task: task.at_once):
+        _run_side_by_side(workers, list(group), done)
 
 
 def _run_side_by_side(workers: Workers, queue: list[_Task], done: Callable[[int], None]) -> None:

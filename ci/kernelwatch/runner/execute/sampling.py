@@ -62,7 +62,16 @@ def sample_case(pool: Pool, job: Job) -> bool:
         if own_process or job.needs.no_idle_workers:
             pool.renew()
     job.seconds += time.monotonic() - started
+    _favour_bases_configs(pool, job)
     return True
+
+
+def _favour_bases_configs(pool: Pool, job: Job) -> None:
+    variants = job.step.variants
+    tuned = (r.tuned for v in variants if v.is_base for r in job.readings(v) if r.tuned)
+    if choices := next(tuned, None):
+        for case in (v.case for v in variants if v.case and not v.case.is_trial):
+            pool.workers.favour(case, choices)
 
 
 def _seats(pool: Pool, job: Job) -> _Seats:
@@ -70,7 +79,7 @@ def _seats(pool: Pool, job: Job) -> _Seats:
     seats = []
     for variant in job.going:
         assert variant.case, "a variant without a case has a problem, and so takes no step"
-        ready = pool.workers.with_setup_cache(variant.source, variant.case)
+        ready = pool.workers.ready(variant.source, variant.case)
         if isinstance(ready, CaseRef):
             seats += [
                 (n, (variant, ready)) for n, s in enumerate(pool.slots) if s is variant.source
@@ -184,7 +193,8 @@ class _Group:
     def _sample(self) -> None:
         quick, on_gpu = self._pool.run.options.quick, bool(self._needs.footprint)
         taken = self._with_round({})
-        while not quick and wants_round(list(taken.values()), on_gpu=on_gpu):
+        margin = self._job.step.margin
+        while not quick and wants_round(list(taken.values()), margin, on_gpu=on_gpu):
             taken = self._with_round(taken)
         self._pool.run.device.note_state(busy=True)
         self._ask(dict.fromkeys(self._active(), EndSampling()))

@@ -81,6 +81,7 @@ class Workers:
         self._shared: ForkServer | None = None
         self._servers: dict[ForkServer, Worker | None] = {}  # each with its only worker, if so
         self._numbers = itertools.count()
+        self._favoured: dict[str, dict[str, str]] = {}
         self._setup_caches: dict[tuple[Source, str], str | Failed | Skipped] = {}
 
     def warm_up(self, source: Source) -> None:
@@ -192,9 +193,13 @@ class Workers:
     def timeout(self, case: CaseRef | None = None) -> float:
         return (case and case.benchmark.timeout) or self._config.asv.default_benchmark_timeout
 
-    def with_setup_cache(self, source: Source, case: CaseRef) -> CaseRef | Failed | Skipped:
+    def favour(self, case: CaseRef, choices: dict[str, str]) -> None:
+        """From now on these configs win a tie, so that the sides differ by no tuner's luck."""
+        self._favoured.setdefault(_name_of(case), choices)
+
+    def ready(self, source: Source, case: CaseRef) -> CaseRef | Failed | Skipped:
         """As in asv, `setup_cache` runs once for each revision, in a process of its own."""
-        info = case.benchmark
+        info, case = case.benchmark, replace(case, favoured=self._favoured.get(_name_of(case), {}))
         if info.setup_cache_key is None:
             return case
         key = source, info.setup_cache_key
@@ -249,6 +254,10 @@ class Workers:
         for spec in filter(None, map(importlib.util.find_spec, _LENT_PACKAGES)):
             (lent / spec.name).symlink_to(Path(str(spec.origin)).parent)
         return lent
+
+
+def _name_of(case: CaseRef) -> str:
+    return f"{case.benchmark.name}{case.params}{case.size}"
 
 
 def _at_start(source: Source) -> dict[str, str]:
