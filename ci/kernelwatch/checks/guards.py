@@ -8,8 +8,9 @@ from contextlib import AbstractContextManager
 
 import torch
 
+from kernelwatch.internals.allocator import allocating_with, empty_tensors
 from kernelwatch.internals.aten import stock_operators
-from kernelwatch.internals.torch import allocating_with, empty_tensors, streams_of_inductor_graphs
+from kernelwatch.internals.torch import streams_of_inductor_graphs
 from kernelwatch.tensors.contents import bits_of
 from kernelwatch.tensors.walking import Named
 from kernelwatch.timing.hardware import cuda_in_use, gpu_available

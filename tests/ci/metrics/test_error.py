@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.nn import functional
 
-from kernelwatch.internals.torch import empty_tensors
+from kernelwatch.internals.allocator import empty_tensors
 from kernelwatch.metrics.error import ERROR
 from kernelwatch.timing.workload import Workload
 from support.probed import compared, figure_of
