@@ -51,13 +51,13 @@ def _source(side):
     return SimpleNamespace(name=side, variables={})
 
 
-def variant_of(side, name="b", **info):
+def variant_of(side, name="b", kind=CaseRef, **info):
     benchmark = BenchmarkInfo(name=name, entry=Entry("", "b", "b"), version="", **info)
-    return Variant(_source(side), CaseRef(benchmark, {}, None), is_base=side == "base")
+    return Variant(_source(side), kind(benchmark, {}, None), is_base=side == "base")
 
 
-def plan_of(name="b", params=None, sides=("head", "base"), info=None, **fields):
-    variants = tuple(variant_of(side, name, **info or {}) for side in sides)
+def plan_of(name="b", params=None, sides=("head", "base"), info=None, kind=CaseRef, **fields):
+    variants = tuple(variant_of(side, name, kind, **info or {}) for side in sides)
     fields = {"rules": RULES, "base_rules": RULES, "variants": variants} | fields
     return CasePlan(name=name, params=params or {}, **fields)
 

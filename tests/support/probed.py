@@ -11,7 +11,7 @@ from kernelwatch.runner import loop
 from kernelwatch.runner.decide.conclusion import conclude
 from kernelwatch.runner.decide.probes import Reach
 from kernelwatch.runner.steps import Probe, Probed, ProbeResults
-from kernelwatch.worker.protocol import Failed, Reading
+from kernelwatch.worker.protocol import CaseRef, Failed, Reading
 from support.executors import FakeExecutor, measure, plan_of
 
 EVERYTHING = Reach(lambda _: set(), lambda: True)
@@ -42,8 +42,8 @@ class ProbingExecutor(FakeExecutor):
         return ProbeResults({n: x for n, x in found.items() if n not in failures}, failures)
 
 
-def probed_cases(executor, count=1, reach=EVERYTHING, **keywords):
-    plans = [plan_of(f"b{number}", info={"is_kernel": True}) for number in range(count)]
+def probed_cases(executor, count=1, reach=EVERYTHING, kind=CaseRef, **keywords):
+    plans = [plan_of(f"b{number}", info={"is_kernel": True}, kind=kind) for number in range(count)]
     measuring = measure(plans, executor, **keywords)
     loop.probe(executor, dict.fromkeys(plans, measuring), reach)
     return [conclude(state, measuring.policy) for state in measuring.states.values()]

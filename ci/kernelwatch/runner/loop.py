@@ -10,7 +10,7 @@ from kernelwatch.runner.cases import CasePlan
 from kernelwatch.runner.context import Budget
 from kernelwatch.runner.decide import probes
 from kernelwatch.runner.decide.fingerprints import sharing_bound
-from kernelwatch.runner.decide.next_step import is_slower_test, next_step
+from kernelwatch.runner.decide.next_step import is_blocking_test, next_step
 from kernelwatch.runner.decide.policy import Policy
 from kernelwatch.runner.decide.state import state_of
 from kernelwatch.runner.steps import Executor, Found, Probe, Step, Wave
@@ -44,9 +44,9 @@ class Measuring:
             if not has_sampled:
                 self.policy = sharing_bound(self.policy, list(self.states.values()))
             stale = list(due if has_sampled else steps)
-            if isinstance(first, Wave) and not self.policy.has_slower_test:
-                is_found = any(is_slower_test(self.states[plan], self.policy) for plan in due)
-                self.policy = replace(self.policy, has_slower_test=is_found)
+            if isinstance(first, Wave) and not self.policy.has_blocking_test:
+                is_found = any(is_blocking_test(self.states[plan], self.policy) for plan in due)
+                self.policy = replace(self.policy, has_blocking_test=is_found)
                 stale = list(steps) if is_found else stale
 
     def deliver(self, plan: CasePlan, found: Found) -> None:

@@ -112,9 +112,10 @@ class Retry(Sampling):
 @dataclass(frozen=True, kw_only=True)
 class Wave(Sampling):
     number: int  # from 0
+    is_ahead: bool = False  # of all other cases' waves, which it may shorten
 
     def stage(self) -> tuple[int, int]:
-        return 2, self.number
+        return (1, 1 + self.number) if self.is_ahead else (2, self.number)
 
     def title(self, cases: str) -> str:
         each = " a side" if len(self.variants) > 1 else ""

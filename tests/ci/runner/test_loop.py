@@ -3,6 +3,7 @@
 import itertools
 import random
 from dataclasses import replace
+from math import inf
 
 import pytest
 from hypothesis import given
@@ -137,15 +138,31 @@ def test_a_tests_slower_call_ends_the_waves_of_its_others_but_a_benchmarks_does_
             return reading(next(spread[variant.is_base]))
         return reading(1 if variant.is_base else 2)
 
-    def plan(name):
-        variants = [replace(v, case=kind(**vars(v.case))) for v in plan_of(name).variants]
-        return plan_of(name, variants=tuple(variants))
-
-    measuring = measure([plan("wide"), plan("slow")], FakeExecutor(answer))
+    measuring = measure([plan_of(n, kind=kind) for n in ("wide", "slow")], FakeExecutor(answer))
     wide, slow = (conclude(state, measuring.policy) for state in measuring.states.values())
     assert (wide.verdict, slow.verdict) == ("inconclusive", "slower")
     assert len(wide.head.samples) == processes
-    assert ("another call is slower" in wide.reason) == (kind is TestCase)
+    assert ("another call blocks" in wide.reason) == (kind is TestCase)
+
+
+@pytest.mark.parametrize(("seconds", "peak"), [(2, 100), (1, 200), (2, 200), (1, 100)])
+def test_the_call_that_looks_worst_goes_first_and_once_it_blocks_the_rest_are_brief(seconds, peak):
+    def answer(variant, step, checks):
+        is_harmed = variant.case.benchmark.name == "worst" and not variant.is_base
+        memory = (peak if is_harmed else 100) << 20
+        return reading(seconds if is_harmed else 1, step, metrics={"peak_memory": memory})
+
+    plans = [plan_of(name, info=KERNEL, kind=TestCase) for name in ("other", "worst")]
+    measuring = measure(plans, executor := FakeExecutor(answer), has_gpu=True)
+    waves = [(plan.name, step) for plan, step in executor.taken if isinstance(step, Wave)]
+    worst = conclude(measuring.states[plans[1]], measuring.policy)
+    is_harmed = (seconds, peak) != (1, 100)
+    assert findings.blocks(worst) == (waves[0][0] == "worst") == is_harmed
+    assert (worst.metrics[0].verdict == "slower") == (peak > 100)
+    assert [step.margin for name, step in waves if name == "other"] == [inf if is_harmed else 0.01]
+    # Only the memory's own proof takes further waves, for which the times need not be exact.
+    later = {step.margin for _, step in waves if step.number}
+    assert later == ({inf} if peak > 100 * seconds else set())
 
 
 OUTCOMES = [

@@ -8,8 +8,9 @@ from kernelwatch.metrics import PROBED
 from kernelwatch.metrics.kinds import Figure, Session
 from kernelwatch.runner.decide.probes import Reach
 from kernelwatch.runner.steps import Probe
+from kernelwatch.suites.tests.found import TestCase
 from kernelwatch.verdicts.plan import FALSE_ALARM_BOUND
-from kernelwatch.worker.protocol import Failed, Reading
+from kernelwatch.worker.protocol import CaseRef, Failed, Reading
 from kernelwatch_reports import findings
 from support.probed import EVERYTHING, ProbingExecutor, probed_cases
 
@@ -117,6 +118,16 @@ def test_a_rise_that_cannot_decide_the_outcome_is_reported_with_no_proof(seconds
     executor = giving("syncs", 0, 1, seconds=lambda variant: 1.0 if variant.is_base else seconds)
     (case,) = probed_cases(executor, settings={"allow": allowed})
     assert case.metrics[0].verdict == "slower" and not proofs_in(executor)
+
+
+@pytest.mark.parametrize("kind", [TestCase, CaseRef])
+def test_a_tests_plainly_slower_call_spares_calls_of_other_code_the_costliest(kind):
+    def seconds(variant):
+        return 2.0 if variant.case.benchmark.name == "b0" and not variant.is_base else 1.0
+
+    probed_cases(executor := ProbingExecutor(lambda *_: {}, seconds), 2, own_code(), kind)
+    sessions = {each.session for step in probes_in(executor) for each in step.kinds}
+    assert (sessions == {Session.WARM}) == (kind is TestCase)
 
 
 @pytest.mark.parametrize(("megabytes", "is_spared"), [(120, False), (160, True)])

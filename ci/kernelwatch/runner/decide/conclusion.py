@@ -187,7 +187,7 @@ def _why_undecided(
     if was_stopped:
         return f"The run was stopped after {processes} processes a side."
     if is_needless(state, policy):
-        return f"It was left after {processes} processes a side, since another call is slower."
+        return f"It was left after {processes} processes a side, since another call blocks."
     return f"Time ran out after {processes} processes a side; raise --budget."
 
 

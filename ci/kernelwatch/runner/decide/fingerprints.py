@@ -10,19 +10,22 @@ from __future__ import annotations
 import statistics
 from collections.abc import Sequence
 from dataclasses import replace
+from math import inf
 
 from kernelwatch.fingerprints.fingerprint import NO_GRAPH, OTHER_OUTPUTS, difference
 from kernelwatch.metrics import SAMPLED
+from kernelwatch.metrics.memory import PEAK_MEMORY
 from kernelwatch.runner.decide.policy import Policy
 from kernelwatch.runner.decide.state import CaseState, SideState
 from kernelwatch.runner.steps import Fingerprint, Samples
+from kernelwatch.suites.tests.found import TestCase
 from kernelwatch.verdicts.decision import differ
 from kernelwatch.worker.protocol import Reading
 
 _NO_GPU = "It has no fingerprint, because there is no GPU."
 _TROUBLED = "It did not run cleanly on both sides, so their work was not compared."
 _SAME_WORK = "The sides give the GPU the same work, but"
-_STALL_MARGIN = 0.25
+_STALL_MARGIN, _PLAINLY_WORSE = 0.25, 1.2
 # A wave that can prove a change costs about twice as much as the usual first one.
 _SHARE_WORTH_A_LARGER_WAVE = 1 / 3
 
@@ -98,7 +101,9 @@ def sharing_bound(policy: Policy, states: Sequence[CaseState]) -> Policy:
     plan = policy.whole.for_share(max(len(left), 1) / len(states))
     if sum(map(_seems_changed, left)) >= _SHARE_WORTH_A_LARGER_WAVE * len(left):
         plan = plan.decisive_at_once(policy.settings.workers)
-    return replace(policy, plan=plan)
+    harms = {s.plan: _seeming_harm(s) for s in left if isinstance(s.plan.case, TestCase)}
+    worse = (each for each in harms if harms[each] >= _PLAINLY_WORSE)
+    return replace(policy, plan=plan, likeliest=max(worse, key=harms.__getitem__, default=None))
 
 
 def _latest(state: CaseState) -> Samples | None:
@@ -139,6 +144,17 @@ def _disagreement(brief: CaseState) -> str | None:
 def _seems_changed(state: CaseState) -> bool:
     brief = fingerprinted(state)
     return bool(brief and not _is_troubled(brief) and _times_differ(*_brief_readings(brief)))
+
+
+def _seeming_harm(state: CaseState) -> float:
+    """The largest factor by which its time or its memory rose in the brief readings."""
+    if not (brief := fingerprinted(state)) or _is_troubled(brief):
+        return 0.0
+    base, head, _ = _brief_readings(brief)
+    pairs = [(statistics.median(base.samples), seconds := statistics.median(head.samples))]
+    old, new = (reading.metrics.get(PEAK_MEMORY.name, 0) for reading in (base, head))
+    pairs += [(old, new)] * PEAK_MEMORY.matters(old, new, seconds, head.input_bytes)
+    return max(now / was if was else inf for was, now in pairs)
 
 
 def _times_differ(base: Reading, head: Reading, margin: float) -> bool:

@@ -10,7 +10,7 @@ from kernelwatch.metrics import SAMPLED
 from kernelwatch.metrics.kinds import SampledMetric
 from kernelwatch.runner.decide.policy import Policy
 from kernelwatch.runner.decide.state import CaseState, SideState
-from kernelwatch.verdicts.decision import Decision, decide, typical
+from kernelwatch.verdicts.decision import Decision, decide, is_exact, typical
 from kernelwatch.verdicts.plan import METRIC_WEIGHT
 from kernelwatch_reports.comparison import Metric
 
@@ -22,6 +22,13 @@ class Judgement:
     metrics: list[Metric]
     settled: bool
     is_suspect: bool  # whether its main figure, or a metric that blocks, is likely to be `slower`
+
+    @property
+    def blocking_ratios(self) -> list[float]:
+        """Of its main figure and its metrics, as far as they are proven worse and block."""
+        figures: list[Decision | Metric] = [each for each in self.metrics if each.blocking]
+        figures.append(self.decision)
+        return [each.ratio or 1.0 for each in figures if each.verdict == "slower"]
 
     def as_identical(self) -> Judgement:
         """One process a side gives figures, but no interval."""
@@ -68,6 +75,9 @@ def _metric(
     is_blocking, significance = policy.settings.blocks(kind.name), policy.plan.significance
     plan = replace(policy.plan, significance=significance * (METRIC_WEIGHT if is_blocking else 1))
     decision = decide(old, new, plan, threshold=kind.threshold)
+    # The bound is on there being any alarm, so after one an exact figure needs no test.
+    if policy.has_blocking_test and decision.is_worse and is_exact(old, new):
+        decision = replace(decision, verdict="slower", settled=True)
     size = typical(head.medians()), head.readings[0].input_bytes
     matters = kind.name in policy.settings.block_on or kind.matters(
         typical(old), typical(new), *size

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from math import inf
 from typing import Any
 
 from kernelwatch.runner.decide.failures import chance_of_only_head_failing
@@ -54,15 +55,15 @@ def next_step(state: CaseState, policy: Policy, *, is_spent: bool = False) -> St
     )
 
 
-def is_slower_test(state: CaseState, policy: Policy) -> bool:
+def is_blocking_test(state: CaseState, policy: Policy) -> bool:
     is_gated = isinstance(state.plan.case, TestCase) and not state.rules.advisory
     judgement = judge(state, policy) if is_gated and not state.plan.is_recheck else None
-    return bool(judgement and judgement.decision.verdict == "slower")
+    return bool(judgement and judgement.blocking_ratios)
 
 
 def is_needless(state: CaseState, policy: Policy) -> bool:
     """Tests' calls are only samples of the changed code, so one that blocks settles the matter."""
-    return policy.has_slower_test and isinstance(state.plan.case, TestCase)
+    return policy.has_blocking_test and isinstance(state.plan.case, TestCase)
 
 
 def _fingerprints(state: CaseState, policy: Policy) -> Step | None:
@@ -83,13 +84,16 @@ def _first_wave(state: CaseState, policy: Policy) -> Step | None:
     if failing := [side for side in state.live if side.tries.failures and not side.tries.passes]:
         return Retry(processes=size, **_sampling(state, policy, failing, checks=True))
     if not all(side.waves for side in state.live):
-        return Wave(number=0, processes=size, **_sampling(state, policy, state.live, checks=True))
+        fields = _sampling(state, policy, state.live, checks=True)
+        return Wave(number=0, processes=size, is_ahead=state.plan is policy.likeliest, **fields)
     return None
 
 
 def _later_wave(state: CaseState, policy: Policy, judgement: Judgement) -> Wave | None:
     done, waves = len(state.rounds), policy.plan.waves
     if state.is_spared or len(state.live) < 2 or done >= len(waves):
+        return None
+    if is_needless(state, policy) and judgement.blocking_ratios:
         return None
     head, base = state.sides
     # More processes show whether head's failures are its own doing.
@@ -100,12 +104,16 @@ def _later_wave(state: CaseState, policy: Policy, judgement: Judgement) -> Wave 
     # The first wave cannot prove a change, so a likely regression goes on until it is proven or no
     # longer likely, whatever the budget. Otherwise a long suite could never fail.
     is_urgent = judgement.is_suspect or (done == 1 and judgement.decision.looks_real)
+    fields = _sampling(state, policy, state.sides, checks=False)
+    if judgement.is_suspect and judgement.decision.settled:  # it is only for a metric
+        fields["margin"] = inf
     return Wave(
         number=done,
         processes=waves[done],
         is_urgent=is_urgent,
         priority=(not is_urgent, *judgement.decision.urgency),
-        **_sampling(state, policy, state.sides, checks=False),
+        is_ahead=is_urgent and state.plan is policy.likeliest,
+        **fields,
     )
 
 
@@ -116,10 +124,11 @@ def _sampling(
     # Where base falls back to its own benchmark, it also has its own config's variables.
     is_pair = len(variants) == 2 and variants[0].source.variables == variants[1].source.variables
     may_spare = is_pair and policy.options.spares_peers and state.may_be_spared
+    margin = inf if is_needless(state, policy) else state.threshold(state.rules)
     return {
         "variants": variants,
         "capture": state.capture,
-        "margin": 0.0 if policy.is_record else state.threshold(state.rules),
+        "margin": 0.0 if policy.is_record else margin,
         "checked": variants if checks else (),
         "patience": {side.variant: side.tries.patience for side in sides},
         "traces": policy.traces and checks,

@@ -20,7 +20,8 @@ class Policy:
     plan: Plan  # the same for the cases that the fingerprints have left
     # By case and metric, whether a rise is real, where a case with the same code has settled that.
     settled: Mapping[tuple[CasePlan, str], bool] = field(default_factory=dict)
-    has_slower_test: bool = False  # a test's call is proven slower, so the others need no verdict
+    likeliest: CasePlan | None = None  # a test's call whose brief timing looked plainly worse
+    has_blocking_test: bool = False  # a test's call is proven worse, so the others need no verdict
     has_gpu: bool = False
     is_record: bool = False  # one revision alone
     fingerprints: bool = True

@@ -22,6 +22,7 @@ from kernelwatch.runner.decide.judge import judge
 from kernelwatch.runner.decide.policy import Policy
 from kernelwatch.runner.decide.state import CaseState
 from kernelwatch.runner.steps import Probe, Probed
+from kernelwatch.suites.tests.found import TestCase
 from kernelwatch.tracing.trace import Trace
 from kernelwatch.verdicts.decision import decide, typical
 from kernelwatch.verdicts.plan import Plan
@@ -191,14 +192,15 @@ def _blocked(cases: Cases, code: _Code) -> set[CasePlan]:
     """Those whose code is plainly worse. It blocks anyway, and its author should hear soon."""
     gated = (plan for plan in code if not cases[plan][0].rules.advisory)
     slow = [plan for plan in gated if _is_plainly_worse(*cases[plan])]
+    if any(isinstance(plan.case, TestCase) for plan in slow):  # which are only samples of it
+        slow += [plan for plan in code if isinstance(plan.case, TestCase)]
     known = set[object]().union(*(code[plan] for plan in slow))
     return {*slow, *(plan for plan in code if code[plan] and code[plan] <= known)}
 
 
 def _is_plainly_worse(state: CaseState, policy: Policy) -> bool:
-    metrics = judgement.metrics if (judgement := judge(state, policy)) else []
-    rises = (each.ratio or 1.0 for each in metrics if each.blocking and each.verdict == "slower")
-    return max([_slowdown(state, policy), *rises]) >= _PLAIN
+    judgement = judge(state, policy)
+    return bool(judgement and max(judgement.blocking_ratios, default=1) >= _PLAIN)
 
 
 def _slowdown(state: CaseState, policy: Policy) -> float:
