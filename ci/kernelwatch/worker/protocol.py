@@ -183,6 +183,7 @@ class Prepare:
     capture: bool
     check: Checking
     is_brief: bool = False  # its fingerprint will stand for most of the checks
+    most_calls: int | None = None  # in one sample, if fewer than its size alone would allow
 
 
 @dataclass(frozen=True)

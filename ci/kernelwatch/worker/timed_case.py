@@ -31,8 +31,10 @@ class TimedCase:
     def prepare(self, request: Prepare, own_code: list[str]) -> float:
         """Returns the share of the GPU's memory that the case takes."""
         self._held, self._trace = layouts_of(held_by(self.workload.call)), CodeTrace(own_code)
+        capture, usual = request.capture and self.workload.capture, self.workload.most_calls
+        most_calls = min(request.most_calls or usual, usual)
         self.measurer = Measurer(
-            replace(self.workload, capture=request.capture and self.workload.capture),
+            replace(self.workload, capture=capture, most_calls=most_calls),
             check=request.check,
             brief=request.is_brief,
             around_reference=self._trace.recording,

@@ -52,6 +52,8 @@ def log(what, seconds=0.0):
 
 def build_timer(workload, capture):
     log("prepare", 0.01)
+    with open({log!r} + "." + now.name, "a") as file:
+        print(workload.most_calls, file=file)
     if now.fault == "uncapturable" and capture:
         raise NotCapturable("it waits")
     timer = real_timer(workload)
@@ -183,6 +185,11 @@ def test_any_other_case_is_measured_in_full_and_says_why(compared, name, verdict
     assert (case.verdict, case.identical, case.flaky) == (verdict, False, False)
     assert words in case.measured_because
     assert len((case.head if verdict == "fixed" else case.base).samples) >= 4
+
+
+def test_a_slow_calls_waves_take_fewer_calls_a_sample_on_both_sides(project, compared):
+    counts = (project.folder / "log.slower").read_text().split()
+    assert counts[:10] == ["128"] * 2 + ["20"] * 8
 
 
 def test_heads_tuner_is_told_what_bases_chose(compared):

@@ -121,13 +121,15 @@ def test_a_rise_that_cannot_decide_the_outcome_is_reported_with_no_proof(seconds
 
 
 @pytest.mark.parametrize("kind", [TestCase, CaseRef])
-def test_a_tests_plainly_slower_call_spares_calls_of_other_code_the_costliest(kind):
+def test_a_tests_plainly_slower_call_spares_other_calls_their_probes(kind):
     def seconds(variant):
         return 2.0 if variant.case.benchmark.name == "b0" and not variant.is_base else 1.0
 
     probed_cases(executor := ProbingExecutor(lambda *_: {}, seconds), 2, own_code(), kind)
     sessions = {each.session for step in probes_in(executor) for each in step.kinds}
     assert (sessions == {Session.WARM}) == (kind is TestCase)
+    probed = {plan.name for plan, step in executor.taken if isinstance(step, Probe)}
+    assert probed == ({"b0"} if kind is TestCase else {"b0", "b1"})
 
 
 @pytest.mark.parametrize(("megabytes", "is_spared"), [(120, False), (160, True)])

@@ -80,7 +80,11 @@ def first_screens(
     cold = _covering(left, code, probed)
     telling = sorted(left, key=lambda plan: _plainness(cases[plan][0]))[::-1]
     compiled = _covering(telling, code, probed) if left and reach.uses_compile() else set()
-    chosen = {Session.WARM: code.keys(), Session.COLD: cold, Session.COMPILED: compiled}
+    # Of tests' calls that block anyway, the worst are enough to show what else is wrong.
+    samples = [plan for plan in code if plan in blocked and isinstance(plan.case, TestCase)]
+    worst = sorted((p for p in samples if _harm(*cases[p]) > 1), key=lambda p: -_harm(*cases[p]))
+    warm = code.keys() - samples | _covering(worst, code, frozenset())
+    chosen = {Session.WARM: warm, Session.COLD: cold, Session.COMPILED: compiled}
     for plan in filter(code.__contains__, cases):
         state, policy = cases[plan]
         if (asked := policy.options.metrics) is not None:
@@ -191,16 +195,17 @@ def probe_notes(state: CaseState) -> dict[str, bool]:
 def _blocked(cases: Cases, code: _Code) -> set[CasePlan]:
     """Those whose code is plainly worse. It blocks anyway, and its author should hear soon."""
     gated = (plan for plan in code if not cases[plan][0].rules.advisory)
-    slow = [plan for plan in gated if _is_plainly_worse(*cases[plan])]
+    slow = [plan for plan in gated if _harm(*cases[plan]) >= _PLAIN]
     if any(isinstance(plan.case, TestCase) for plan in slow):  # which are only samples of it
         slow += [plan for plan in code if isinstance(plan.case, TestCase)]
     known = set[object]().union(*(code[plan] for plan in slow))
     return {*slow, *(plan for plan in code if code[plan] and code[plan] <= known)}
 
 
-def _is_plainly_worse(state: CaseState, policy: Policy) -> bool:
+def _harm(state: CaseState, policy: Policy) -> float:
+    """The largest proven factor by which its time or its memory rose."""
     judgement = judge(state, policy)
-    return bool(judgement and max(judgement.blocking_ratios, default=1) >= _PLAIN)
+    return max(judgement.blocking_ratios, default=1.0) if judgement else 1.0
 
 
 def _slowdown(state: CaseState, policy: Policy) -> float:

@@ -15,6 +15,7 @@ from kernelwatch.runner.execute import extras
 from kernelwatch.runner.execute.jobs import Job, Needs
 from kernelwatch.runner.execute.lanes import run_in_lanes
 from kernelwatch.runner.execute.listing import list_cases
+from kernelwatch.runner.execute.pacing import calls_for
 from kernelwatch.runner.execute.pool import Pool
 from kernelwatch.runner.execute.probing import run_probes
 from kernelwatch.runner.execute.waves import run_wave
@@ -84,7 +85,9 @@ class ProcessExecutor:
                     known[job.plan.label] = statistics.mean(shares)
                 # Of the rest, nothing holds without the fingerprint's work and the other lanes.
                 footprint = job.needs.footprint if all(readings) else None
-                self._needs[job.plan, job.step.capture] = Needs(footprint)
+                is_brief = isinstance(step, Fingerprint) and all(readings)
+                most_calls = calls_for(job.needs.rough_time) if is_brief else None
+                self._needs[job.plan, job.step.capture] = Needs(footprint, most_calls=most_calls)
             memo.update(known)
 
     def _measure_ceilings(self, pool: Pool, jobs: Sequence[Job]) -> None:

@@ -19,6 +19,7 @@ class Needs:
     no_idle_workers: bool = False  # even their CUDA contexts leave it too little memory
     # A process's first launches are slow, so all variants time equally many. This sets how many.
     rough_time: float = 0.0
+    most_calls: int | None = None  # in one sample, which is the same for all variants too
 
 
 @dataclass(eq=False)

@@ -23,6 +23,8 @@ _MOST_ROUNDS, _MOST_SECONDS = 25, 0.5
 _WANTED_ERROR, _WANTED_SHARE = 0.003, 0.3  # of a process's median, or else of the threshold
 _MEDIAN_PENALTY = math.sqrt(math.pi / 2)  # a median's standard error over a mean's
 
+FEWEST_CALLS, _SAMPLE_SECONDS = 4, 0.02  # in one sample of a slow call
+
 _FEWEST_LAUNCH_TRIES, _MOST_LAUNCH_TRIES = 8, 30
 
 
@@ -35,6 +37,11 @@ def workers_that_fit(footprint: float, pool_size: int) -> int:
 
 def share_for_cases(workers: int) -> float:
     return 1 - _SPARE - workers * _CONTEXT
+
+
+def calls_for(seconds: float) -> int | None:
+    """A slow call on small inputs would otherwise take seconds for each sample."""
+    return max(FEWEST_CALLS, math.ceil(_SAMPLE_SECONDS / seconds)) if seconds > 0 else None
 
 
 def wants_round(processes: Sequence[Sequence[Sampled]], margin: float = 0, *, on_gpu: bool) -> bool:

@@ -13,6 +13,7 @@ from kernelwatch.metrics.host_time import LAUNCH_TIME
 from kernelwatch.runner.cases import Variant
 from kernelwatch.runner.execute.jobs import Job
 from kernelwatch.runner.execute.pacing import (
+    FEWEST_CALLS,
     launch_tries,
     wants_brief_round,
     wants_round,
@@ -185,10 +186,13 @@ class _Group:
         self._join(slots[len(self._seated) : min(fitting, needs.at_once or fitting)])
 
     def _join(self, slots: list[int]) -> dict[int, float]:
-        capture, is_brief = self._job.step.capture, isinstance(self._job.step, Fingerprint)
-        return self._ask(
-            {s: Prepare(self._waiting[s][1], capture, self._seat(s), is_brief) for s in slots}
-        )
+        step, requests = self._job.step, {}
+        for slot in slots:
+            case, is_brief = self._waiting[slot][1], isinstance(step, Fingerprint)
+            # Nothing is known of the time at a size that is only tried.
+            most_calls = FEWEST_CALLS if case.is_trial else self._needs.most_calls
+            requests[slot] = Prepare(case, step.capture, self._seat(slot), is_brief, most_calls)
+        return self._ask(requests)
 
     def _sample(self) -> None:
         quick, on_gpu = self._pool.run.options.quick, bool(self._needs.footprint)
