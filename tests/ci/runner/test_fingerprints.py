@@ -52,7 +52,7 @@ def log(what, seconds=0.0):
 
 def build_timer(workload, capture):
     log("prepare", 0.01)
-    with open({log!r} + "." + now.name, "a") as file:
+    with open({log!r} + ".calls." + now.name, "a") as file:
         print(workload.most_calls, file=file)
     if now.fault == "uncapturable" and capture:
         raise NotCapturable("it waits")
@@ -188,7 +188,7 @@ def test_any_other_case_is_measured_in_full_and_says_why(compared, name, verdict
 
 
 def test_a_slow_calls_waves_take_fewer_calls_a_sample_on_both_sides(project, compared):
-    counts = (project.folder / "log.slower").read_text().split()
+    counts = (project.folder / "log.calls.slower").read_text().split()
     assert counts[:10] == ["128"] * 2 + ["20"] * 8
 
 
