@@ -192,7 +192,7 @@ class _Comparer:
         if self._plans and (self._sources.changed or self._gate.changes_set_up):
             self._follow_edits()
         if self._searches and self._plans and not self._run.budget.is_spent:
-            if self._report.tests and self._has_blocking_test():
+            if self._report.tests and any(isinstance(p.case, TestCase) for p in self._blocking()):
                 self._report.tests.sizes_held_back = True
             else:
                 self._search_sizes()
@@ -246,14 +246,14 @@ class _Comparer:
         passing = [plan for plan in edited if plan.script not in failing]
         self._late_checks = late_checks(self._executor, sources, self._listed, passing)
 
-    def _has_blocking_test(self) -> bool:
-        calls = (plan for plan in self._plans if isinstance(plan.case, TestCase))
-        return any(findings.blocks(self._case(plan)) for plan in calls)
+    def _blocking(self) -> list[CasePlan]:
+        kept = (plan for plan in self._plans if not self._is_invalid_size(plan))
+        return [plan for plan in kept if findings.blocks(self._case(plan))]
 
     def _holds_back_reserve(self) -> bool:
         """Further builds of the same lines could only lengthen a report that blocks already."""
         tests = self._report.tests
-        if not (tests and any(findings.blocks(self._case(plan)) for plan in self._plans)):
+        if not (tests and self._blocking()):
             return False
         left = sum(not (plan.case and plan.case.size) for plan in self._reserve)
         tests.chosen, tests.held_back = tests.chosen - left, left
@@ -262,8 +262,7 @@ class _Comparer:
     def _search_sizes(self) -> None:
         changes = changes_on_each_side(self._sources.head, self._sources.base_own)
         states = [self._state(plan)[0] for plan in self._plans]
-        blocks = any(findings.blocks(self._case(plan)) for plan in self._plans)
-        ranges = differing_ranges(self._executor, changes, states, lengthen=not blocks)
+        ranges = differing_ranges(self._executor, changes, states, lengthen=not self._blocking())
         ends = {p.label: (p, (size, each)) for each in ranges for size, p in each.ends.items()}
         if plans := [plan for plan, _ in ends.values()]:
             shards = self._report.shard.count if self._report.shard else 1

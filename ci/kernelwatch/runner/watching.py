@@ -20,13 +20,16 @@ from kernelwatch.revisions.builds.recipe import BUILD_FILES, NATIVE_ENDINGS
 from kernelwatch.revisions.checkout import changed_paths
 from kernelwatch.runner.comparison import Compared, compare_revisions, gate_of
 from kernelwatch.runner.context import Run
+from kernelwatch.runner.decide.state import CaseState
 from kernelwatch.runner.execute.keeping import Kept
 from kernelwatch.runner.execute.processes import KeptServer
 from kernelwatch.runner.options import RunOptions
 from kernelwatch.runner.plan.shares import Share, prepare
 from kernelwatch.runner.plan.sources import Sources
 from kernelwatch.runner.unreached import footprint_of, save_between
+from kernelwatch.suites.tests.found import TestCase
 from kernelwatch.verdicts.ladder import NOTHING_MEASURED
+from kernelwatch_reports import findings
 from kernelwatch_reports.comparison import Comparison, case_label
 
 # Enough for the fingerprints and the deciding wave of a few cases.
@@ -103,7 +106,7 @@ class Watch:
             self._compared.unreached.plans.items() if self._compared.unreached else ()
         ):
             self._footprints[plan.label] = traced.footprint
-        for state in self._compared.states:
+        for state in lasting_states(self._compared):
             # Base's copy of an edited benchmark may run other code, and leaves no trace here.
             if state.head and not state.plan.recheck and (used := footprint_of(state, state.head)):
                 self._footprints[state.plan.label] = used
@@ -129,6 +132,14 @@ class Watch:
         for file in (file for file in files if file in used or new.is_near_benchmarks(file)):
             _refuse_bad_syntax(after.root, file)
         return save_between(old.head, new, files, footprints, is_watched=True)
+
+
+def lasting_states(compared: Compared) -> list[CaseState]:
+    """Once a test's call blocks, the others are cut short, so their verdicts are not kept."""
+    labels = {case.label for case in compared.comparison.cases if findings.blocks(case)}
+    blocking = [state for state in compared.states if state.plan.label in labels]
+    is_cut_short = any(isinstance(state.plan.case, TestCase) for state in blocking)
+    return blocking if is_cut_short else compared.states
 
 
 def _refuse_bad_syntax(root: Path, file: str) -> None:

@@ -56,6 +56,8 @@ def next_step(state: CaseState, policy: Policy, *, is_spent: bool = False) -> St
 
 
 def is_blocking_test(state: CaseState, policy: Policy) -> bool:
+    if policy.options.metrics is not None:  # a search for a commit needs each case's own answer
+        return False
     is_gated = isinstance(state.plan.case, TestCase) and not state.rules.advisory
     judgement = judge(state, policy) if is_gated and not state.plan.is_recheck else None
     return bool(judgement and judgement.blocking_ratios)

@@ -196,7 +196,8 @@ def _blocked(cases: Cases, code: _Code) -> set[CasePlan]:
     """Those whose code is plainly worse. It blocks anyway, and its author should hear soon."""
     gated = (plan for plan in code if not cases[plan][0].rules.advisory)
     slow = [plan for plan in gated if _harm(*cases[plan]) >= _PLAIN]
-    if any(isinstance(plan.case, TestCase) for plan in slow):  # which are only samples of it
+    # Tests' calls are only samples of it. A recheck's verdict may not stand.
+    if any(isinstance(plan.case, TestCase) and not plan.is_recheck for plan in slow):
         slow += [plan for plan in code if isinstance(plan.case, TestCase)]
     known = set[object]().union(*(code[plan] for plan in slow))
     return {*slow, *(plan for plan in code if code[plan] and code[plan] <= known)}
