@@ -50,6 +50,8 @@ class BaselineTimers:
 
     def _pair(self, baseline: Workload, capture: bool | None) -> tuple[Sampler, Sampler]:
         """Our timer and the baseline's, always of one kind."""
+        if capture is None and self._workload.reset and not baseline.reset:
+            raise ValueError("a loop includes `reset`, so it must take the benchmark's own inputs")
         try:
             theirs = _sampler(baseline, capture)
         except NotCapturable:

@@ -3,6 +3,9 @@
 from contextlib import nullcontext
 from types import SimpleNamespace
 
+import pytest
+
+from kernelwatch.caches import Memo
 from kernelwatch.metrics import PROBED
 from kernelwatch.runner.execute import executor, probing
 from kernelwatch.runner.execute.jobs import Needs
@@ -11,14 +14,33 @@ from kernelwatch.worker.protocol import Failed
 from support.executors import plan_of
 
 
-def test_baselines_know_the_memory_of_a_case_that_chose_events_itself(monkeypatch):
+def executor_for(monkeypatch, cache):
+    monkeypatch.setenv("KERNELWATCH_CACHE_DIR", str(cache))
+    config = SimpleNamespace(asv=SimpleNamespace(project="p"))
+    run = SimpleNamespace(config=config, device=SimpleNamespace(model="GPU"))
+    return executor.ProcessExecutor(SimpleNamespace(run=run))
+
+
+@pytest.mark.parametrize(("cores", "footprint"), [(16, 0.01), (8, None)])
+def test_with_cores_to_spare_a_wave_starts_from_an_earlier_runs_memory(
+    monkeypatch, tmp_path, cores, footprint
+):
+    known, running, plan = [], executor_for(monkeypatch, tmp_path), plan_of()
+    Memo("footprints", dict[str, float], "p", "GPU").write({plan.label: 0.01})
+    monkeypatch.setattr(executor, "core_count", lambda: cores)
+    monkeypatch.setattr(executor, "run_wave", lambda _, jobs, *__: known.append(jobs[0].needs))
+    running.run({plan: Wave(variants=plan.variants, processes=4, number=0)}, "", print)
+    assert known[0].footprint == footprint
+
+
+def test_baselines_know_the_memory_of_a_case_that_chose_events_itself(monkeypatch, tmp_path):
     def run_wave(workers, jobs, *_):
         jobs[0].needs.footprint = 0.2
 
     known = {}
     monkeypatch.setattr(executor, "run_wave", run_wave)
     monkeypatch.setattr(executor.extras, "time_baselines", lambda _, s, n, *__: known.update(n))
-    running, plan = executor.ProcessExecutor(SimpleNamespace(run=None)), plan_of()
+    running, plan = executor_for(monkeypatch, tmp_path), plan_of()
     running.run({plan: Wave(variants=plan.variants, processes=4, number=0)}, "", print)
     baselines = Baselines(variants=(plan.head,), capture=False, with_peers=False)
     running.run({plan: baselines}, "", print)

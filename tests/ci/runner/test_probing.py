@@ -120,16 +120,25 @@ def test_a_rise_that_cannot_decide_the_outcome_is_reported_with_no_proof(seconds
     assert case.metrics[0].verdict == "slower" and not proofs_in(executor)
 
 
-@pytest.mark.parametrize("kind", [TestCase, CaseRef])
-def test_a_tests_plainly_slower_call_spares_other_calls_their_probes(kind):
+@pytest.mark.parametrize(
+    ("kind", "lines", "sessions"),
+    [
+        (TestCase, {1}, set()),
+        (TestCase, {1, 3}, {Session.WARM}),
+        (TestCase, {3}, {Session.WARM, Session.COLD}),
+        (CaseRef, {1}, {Session.WARM}),
+        (CaseRef, {1, 3}, {Session.WARM, Session.COLD}),
+    ],
+)
+def test_a_plainly_slower_call_spares_only_calls_of_the_same_code(kind, lines, sessions):
     def seconds(variant):
         return 2.0 if variant.case.benchmark.name == "b0" and not variant.is_base else 1.0
 
-    probed_cases(executor := ProbingExecutor(lambda *_: {}, seconds), 2, own_code(), kind)
-    sessions = {each.session for step in probes_in(executor) for each in step.kinds}
-    assert (sessions == {Session.WARM}) == (kind is TestCase)
-    probed = {plan.name for plan, step in executor.taken if isinstance(step, Probe)}
-    assert probed == ({"b0"} if kind is TestCase else {"b0", "b1"})
+    ran, executor = iter([{1, 2}, lines]), ProbingExecutor(lambda *_: {}, seconds)
+    _, other = probed_cases(executor, 2, Reach(lambda _: next(ran), lambda: False), kind)
+    steps = [s for plan, s in executor.taken if plan.name == "b1" and isinstance(s, Probe)]
+    assert {each.session for step in steps for each in step.kinds} == sessions
+    assert any("not probed" in note for note in other.notes) == (not sessions)
 
 
 @pytest.mark.parametrize(("megabytes", "is_spared"), [(120, False), (160, True)])

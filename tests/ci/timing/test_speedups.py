@@ -1,6 +1,7 @@
 """Speedups and their intervals, on simulated timers."""
 
 import random
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -64,8 +65,10 @@ def test_a_baseline_in_a_loop_counts_what_a_timer_leaves_out(monkeypatch):
     clock = [0.0]
     monkeypatch.setattr(host, "time", SimpleNamespace(perf_counter=lambda: clock[-1]))
     ours = Workload(tuple, spending(1e-3), reset=spending(3e-3))
-    theirs = {
-        name: Workload(tuple, spending(2e-3), in_loop=name == "loop") for name in ("loop", "")
-    }
-    found = BaselineTimers(ours, theirs, capture=False).speedups(0)
-    assert (found["loop"].estimate, found[""].estimate) == pytest.approx((0.5, 2))
+    timed = replace(ours, call=spending(2e-3))
+    looped = replace(timed, in_loop=True)
+    theirs = {"timed": timed, "looped": looped, "unfair": replace(looped, reset=None)}
+    timers = BaselineTimers(ours, theirs, capture=False)
+    found = {name: each.estimate for name, each in timers.speedups(0).items()}
+    assert found == pytest.approx({"timed": 2, "looped": 5 / 4})
+    assert "a loop includes `reset`" in timers.problems[0]

@@ -98,7 +98,7 @@ def conclude(state: CaseState, policy: Policy, *, was_stopped: bool = False) -> 
     is_dropped = plan.is_dropped and plan.head is not None
     is_flaky = verdict != "broken" and any(side.tries.is_flaky for side in state.sides)
     notes = [*_notes(state), _history_note(renamed_from, is_dropped, verdict), output.note, worse]
-    probed, lacks = list(probe_verdicts(state, policy)), probe_notes(state)
+    probed, lacks = list(probe_verdicts(state, policy)), probe_notes(state, policy)
     case = replace(
         by_outcomes,
         verdict=verdict,

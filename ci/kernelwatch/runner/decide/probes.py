@@ -80,10 +80,10 @@ def first_screens(
     cold = _covering(left, code, probed)
     telling = sorted(left, key=lambda plan: _plainness(cases[plan][0]))[::-1]
     compiled = _covering(telling, code, probed) if left and reach.uses_compile() else set()
-    # Of tests' calls that block anyway, the worst are enough to show what else is wrong.
+    # Of tests' calls that block anyway, a few are enough to show what else is wrong.
     samples = [plan for plan in code if plan in blocked and isinstance(plan.case, TestCase)]
-    worst = sorted((p for p in samples if _harm(*cases[p]) > 1), key=lambda p: -_harm(*cases[p]))
-    warm = code.keys() - samples | _covering(worst, code, frozenset())
+    samples.sort(key=lambda plan: -_harm(*cases[plan]))
+    warm = code.keys() - samples | _covering(samples, code, frozenset())
     chosen = {Session.WARM: warm, Session.COLD: cold, Session.COMPILED: compiled}
     for plan in filter(code.__contains__, cases):
         state, policy = cases[plan]
@@ -176,9 +176,11 @@ def recorded_figures(state: CaseState) -> dict[str, float]:
     return {name: float(f"{value:.4g}") for name, value in values.items() if value is not None}
 
 
-def probe_notes(state: CaseState) -> dict[str, bool]:
+def probe_notes(state: CaseState, policy: Policy) -> dict[str, bool]:
     """On the metrics that head lacks, each with whether that is a doubt. Base's failure is none."""
     notes = {}
+    if not state.probes and all((state.plan, kind.name) in policy.settled for kind in PROBED):
+        notes["It was not probed, since another call of the same code blocks."] = False
     for probed in state.probes:
         if not probed.is_whole:
             notes["Time ran out before all of its metrics were taken."] = True
@@ -196,11 +198,12 @@ def _blocked(cases: Cases, code: _Code) -> set[CasePlan]:
     """Those whose code is plainly worse. It blocks anyway, and its author should hear soon."""
     gated = (plan for plan in code if not cases[plan][0].rules.advisory)
     slow = [plan for plan in gated if _harm(*cases[plan]) >= _PLAIN]
-    # Tests' calls are only samples of it. A recheck's verdict may not stand.
-    if any(isinstance(plan.case, TestCase) and not plan.is_recheck for plan in slow):
-        slow += [plan for plan in code if isinstance(plan.case, TestCase)]
     known = set[object]().union(*(code[plan] for plan in slow))
-    return {*slow, *(plan for plan in code if code[plan] and code[plan] <= known)}
+    # Tests' calls are only samples of the code that they share. A recheck's verdict may not stand.
+    calls = [plan for plan in code if isinstance(plan.case, TestCase)]
+    sampled = set[object]().union(*(code[p] for p in calls if p in slow and not p.is_recheck))
+    alike = (plan for plan in calls if code[plan] & sampled)
+    return {*slow, *alike, *(plan for plan in code if code[plan] and code[plan] <= known)}
 
 
 def _harm(state: CaseState, policy: Policy) -> float:

@@ -6,6 +6,7 @@ import statistics
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
+from functools import cached_property
 
 from kernelwatch.caches import Memo
 from kernelwatch.devices.processor import core_count
@@ -48,6 +49,7 @@ class ProcessExecutor:
     def run(self, steps: Mapping[CasePlan, Step], title: str, deliver: Deliver) -> None:
         needs = {plan: self._needs[plan, step.capture] for plan, step in steps.items()}
         jobs = [Job(p, step, needs[p]) for p, step in steps.items() if isinstance(step, Sampling)]
+        self._recall_footprints(jobs)
         if jobs and jobs[0].step.takes_fingerprints:
             self._take_fingerprints(jobs, title, deliver)
         elif jobs:
@@ -65,18 +67,26 @@ class ProcessExecutor:
     def ceilings(self) -> tuple[float | None, dict[str, float]]:
         return self._bandwidth, {math: rate for math, rate in (self._flops or {}).items() if rate}
 
-    def _take_fingerprints(self, jobs: list[Job], title: str, deliver: Deliver) -> None:
+    @cached_property
+    def _footprints(self) -> Memo[dict[str, float]]:
         """The memory that each case took is kept for next time. A wrong figure only costs a try."""
-        run, step = self._run, jobs[0].step
-        memo = Memo("footprints", dict[str, float], run.config.asv.project, run.device.model)
-        known = memo.read() or {}
+        run = self._run
+        return Memo("footprints", dict[str, float], run.config.asv.project, run.device.model)
+
+    def _recall_footprints(self, jobs: list[Job]) -> None:
+        """With cores to spare, no worker need go ahead to compile or to show how many fit."""
+        new = [j for j in jobs if j.needs.footprint is None and not isinstance(j.step, Fingerprint)]
+        known = (new and self._footprints.read()) or {}
+        for job in new:
+            if core_count() >= 2 * job.step.processes * len(job.step.variants):
+                job.needs.footprint = known.get(job.plan.label)
+
+    def _take_fingerprints(self, jobs: list[Job], title: str, deliver: Deliver) -> None:
+        step, known = jobs[0].step, self._footprints.read() or {}
         try:
             if isinstance(step, Fingerprint):
                 run_in_lanes(self.workers, jobs, known, title, deliver, self._measure_ceilings)
             else:
-                # With cores to spare, no worker need go ahead to compile or to show how many fit.
-                for job in jobs if core_count() >= 2 * step.processes else ():
-                    job.needs.footprint = known.get(job.plan.label)
                 run_wave(self.workers, jobs, title, deliver, self._measure_ceilings)
         finally:
             for job in jobs:
@@ -88,7 +98,7 @@ class ProcessExecutor:
                 is_brief = isinstance(step, Fingerprint) and all(readings)
                 most_calls = calls_for(job.needs.rough_time) if is_brief else None
                 self._needs[job.plan, job.step.capture] = Needs(footprint, most_calls=most_calls)
-            memo.update(known)
+            self._footprints.update(known)
 
     def _measure_ceilings(self, pool: Pool, jobs: Sequence[Job]) -> None:
         """Those that these cases' rates need, in a worker that is there anyway."""
