@@ -80,6 +80,7 @@ def take_fingerprint(timer):
 measure.build_timer, measure.take_fingerprint = build_timer, take_fingerprint
 Tuning.choices = lambda tuning: dict(k=tuning.favoured.get("k", now.code))
 host.launch_time = lambda *_: now.launch
+host.loop_sampler = lambda *_: lambda: 1e-5
 measure.mean_of_calls = lambda means, *_: means[0]
 hardware.describe_device = lambda _: dict(kind="gpu", name="Stand-in", versions=dict())
 
