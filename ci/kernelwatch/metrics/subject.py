@@ -50,8 +50,7 @@ class Subject:
         return inputs
 
     def call(self) -> None:
-        self.workload.restore(self.inputs)
-        self.workload.call(*self.inputs)
+        self.workload.launch(self.inputs)
 
     def line(self, stack: Iterable[tuple[str, int | None]] | None = None) -> Cause | None:
         """The first of the project's among these files and lines, or else among the callers."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from kernelwatch.config.rules import Rules
 from kernelwatch.suites.source import Source
+from kernelwatch.suites.tests.found import TestCase
 from kernelwatch.worker.protocol import BenchmarkInfo, CaseRef, Entry, Failed, Skipped
 from kernelwatch_reports.comparison import ChosenTests, Notice, case_label
 
@@ -84,6 +85,11 @@ class CasePlan:
         old = case_label(own.benchmark.name, own.params) if own else None
         listed = case.listed_as if case else None
         return list(dict.fromkeys(filter(None, [self.label, listed, old])))
+
+    @property
+    def is_test(self) -> bool:
+        """Whether it is an ordinary test, or a call that one makes."""
+        return isinstance(self.case, TestCase)
 
     @property
     def script(self) -> str | None:

@@ -48,7 +48,6 @@ from kernelwatch.runner.steps import Executor
 from kernelwatch.runner.summary import describe_run
 from kernelwatch.runner.unreached import Unreached
 from kernelwatch.suites.script.matching import as_recorded, matched
-from kernelwatch.suites.tests.found import TestCase
 from kernelwatch.verdicts.ladder import NO_PROJECT_CODE, refuse_empty_scripts, refuse_unmeasured
 from kernelwatch.verdicts.plan import FALSE_ALARM_BOUND
 from kernelwatch_reports import findings
@@ -192,7 +191,7 @@ class _Comparer:
         if self._plans and (self._sources.changed or self._gate.changes_set_up):
             self._follow_edits()
         if self._searches and self._plans and not self._run.budget.is_spent:
-            if self._report.tests and any(isinstance(p.case, TestCase) for p in self._blocking()):
+            if self._report.tests and any(p.is_test for p in self._blocking()):
                 self._report.tests.sizes_held_back = True
             else:
                 self._search_sizes()

@@ -83,7 +83,7 @@ def differing_ranges(
 
 def with_range(case: Case, size: int, found: Range, cases: Mapping[int, Case]) -> Case:
     """`cases` are those at its ends. It speaks of the whole range only if both are slower."""
-    kind = "test" if isinstance(found.sweep.parent.case, TestCase) else "benchmark"
+    kind = "test" if found.sweep.parent.is_test else "benchmark"
     ratios = [each.ratio for each in cases.values() if each.verdict == "slower" and each.ratio]
     if case.verdict != "slower" or not case.ratio:
         sizes = found.sweep.words(min(cases), max(cases))

@@ -27,7 +27,6 @@ from kernelwatch.runner.options import RunOptions
 from kernelwatch.runner.plan.shares import Share, prepare
 from kernelwatch.runner.plan.sources import Sources
 from kernelwatch.runner.unreached import footprint_of, save_between
-from kernelwatch.suites.tests.found import TestCase
 from kernelwatch.verdicts.ladder import NOTHING_MEASURED
 from kernelwatch_reports import findings
 from kernelwatch_reports.comparison import Comparison, case_label
@@ -138,7 +137,7 @@ def lasting_states(compared: Compared) -> list[CaseState]:
     """Once a test's call blocks, the others are cut short, so their verdicts are not kept."""
     labels = {case.label for case in compared.comparison.cases if findings.blocks(case)}
     blocking = [state for state in compared.states if state.plan.label in labels]
-    is_cut_short = any(isinstance(state.plan.case, TestCase) for state in blocking)
+    is_cut_short = any(state.plan.is_test for state in blocking)
     return blocking if is_cut_short else compared.states
 
 

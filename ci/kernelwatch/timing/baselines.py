@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 
 import torch
 
@@ -66,9 +67,4 @@ def _sampler(workload: Workload, capture: bool | None) -> Sampler:
     if capture is not None:
         return build_timer(workload, capture=capture).sample
     workload.run(inputs := workload.first_inputs())
-
-    def call() -> None:
-        workload.restore(inputs)
-        workload.call(*inputs)
-
-    return as_timed()(loop_sampler(call, _LOOP_SECONDS))
+    return as_timed()(loop_sampler(partial(workload.launch, inputs), _LOOP_SECONDS))

@@ -101,10 +101,14 @@ class Workload:
         if self.reset is not None:
             self.reset(*inputs)
 
-    def run(self, inputs: Inputs, function: Callable[..., Any] | None = None) -> Any:
-        """One whole untimed call on restored inputs, or one of `function` in its place."""
+    def launch(self, inputs: Inputs, function: Callable[..., Any] | None = None) -> Any:
+        """One call on restored inputs, or one of `function` in its place."""
         self.restore(inputs)
-        returned = (function or self.call)(*inputs)
+        return (function or self.call)(*inputs)
+
+    def run(self, inputs: Inputs, function: Callable[..., Any] | None = None) -> Any:
+        """Likewise, but it waits for the GPU."""
+        returned = self.launch(inputs, function)
         synchronise()
         return returned
 

@@ -18,14 +18,14 @@ from kernelwatch.metrics.memory import PEAK_MEMORY
 from kernelwatch.runner.decide.policy import Policy
 from kernelwatch.runner.decide.state import CaseState, SideState
 from kernelwatch.runner.steps import Fingerprint, Samples
-from kernelwatch.suites.tests.found import TestCase
 from kernelwatch.verdicts.decision import differ
 from kernelwatch.worker.protocol import Reading
 
 _NO_GPU = "It has no fingerprint, because there is no GPU."
 _TROUBLED = "It did not run cleanly on both sides, so their work was not compared."
 _SAME_WORK = "The sides give the GPU the same work, but"
-_STALL_MARGIN, _PLAINLY_WORSE = 0.25, 1.2
+_STALL_MARGIN = 0.25
+_PLAINLY_WORSE = 1.2  # in one brief reading a side
 # A wave that can prove a change costs about twice as much as the usual first one.
 _SHARE_WORTH_A_LARGER_WAVE = 1 / 3
 
@@ -101,7 +101,7 @@ def sharing_bound(policy: Policy, states: Sequence[CaseState]) -> Policy:
     plan = policy.whole.for_share(max(len(left), 1) / len(states))
     if sum(map(_seems_changed, left)) >= _SHARE_WORTH_A_LARGER_WAVE * len(left):
         plan = plan.decisive_at_once(policy.settings.workers)
-    harms = {s.plan: _seeming_harm(s) for s in left if isinstance(s.plan.case, TestCase)}
+    harms = {s.plan: _seeming_harm(s) for s in left if s.plan.is_test}
     worse = (each for each in harms if harms[each] >= _PLAINLY_WORSE)
     return replace(policy, plan=plan, likeliest=max(worse, key=harms.__getitem__, default=None))
 
@@ -153,7 +153,8 @@ def _seeming_harm(state: CaseState) -> float:
     base, head, _ = _brief_readings(brief)
     pairs = [(statistics.median(base.samples), seconds := statistics.median(head.samples))]
     old, new = (reading.metrics.get(PEAK_MEMORY.name, 0) for reading in (base, head))
-    pairs += [(old, new)] * PEAK_MEMORY.matters(old, new, seconds, head.input_bytes)
+    if PEAK_MEMORY.matters(old, new, seconds, head.input_bytes):
+        pairs.append((old, new))
     return max(now / was if was else inf for was, now in pairs)
 
 

@@ -28,7 +28,6 @@ from kernelwatch.runner.steps import (
     Tracing,
     Wave,
 )
-from kernelwatch.suites.tests.found import TestCase
 
 
 def next_step(state: CaseState, policy: Policy, *, is_spent: bool = False) -> Step | None:
@@ -58,14 +57,14 @@ def next_step(state: CaseState, policy: Policy, *, is_spent: bool = False) -> St
 def is_blocking_test(state: CaseState, policy: Policy) -> bool:
     if policy.options.metrics is not None:  # a search for a commit needs each case's own answer
         return False
-    is_gated = isinstance(state.plan.case, TestCase) and not state.rules.advisory
+    is_gated = state.plan.is_test and not state.rules.advisory
     judgement = judge(state, policy) if is_gated and not state.plan.is_recheck else None
     return bool(judgement and judgement.blocking_ratios)
 
 
 def is_needless(state: CaseState, policy: Policy) -> bool:
     """Tests' calls are only samples of the changed code, so one that blocks settles the matter."""
-    return policy.has_blocking_test and isinstance(state.plan.case, TestCase)
+    return policy.has_blocking_test and state.plan.is_test
 
 
 def _fingerprints(state: CaseState, policy: Policy) -> Step | None:

@@ -22,7 +22,6 @@ from kernelwatch.runner.decide.judge import judge
 from kernelwatch.runner.decide.policy import Policy
 from kernelwatch.runner.decide.state import CaseState
 from kernelwatch.runner.steps import Probe, Probed
-from kernelwatch.suites.tests.found import TestCase
 from kernelwatch.tracing.trace import Trace
 from kernelwatch.verdicts.decision import decide, typical
 from kernelwatch.verdicts.plan import Plan
@@ -81,7 +80,7 @@ def first_screens(
     telling = sorted(left, key=lambda plan: _plainness(cases[plan][0]))[::-1]
     compiled = _covering(telling, code, probed) if left and reach.uses_compile() else set()
     # Of tests' calls that block anyway, a few are enough to show what else is wrong.
-    samples = [plan for plan in code if plan in blocked and isinstance(plan.case, TestCase)]
+    samples = [plan for plan in code if plan in blocked and plan.is_test]
     samples.sort(key=lambda plan: -_harm(*cases[plan]))
     warm = code.keys() - samples | _covering(samples, code, frozenset())
     chosen = {Session.WARM: warm, Session.COLD: cold, Session.COMPILED: compiled}
@@ -200,7 +199,7 @@ def _blocked(cases: Cases, code: _Code) -> set[CasePlan]:
     slow = [plan for plan in gated if _harm(*cases[plan]) >= _PLAIN]
     known = set[object]().union(*(code[plan] for plan in slow))
     # Tests' calls are only samples of the code that they share. A recheck's verdict may not stand.
-    calls = [plan for plan in code if isinstance(plan.case, TestCase)]
+    calls = [plan for plan in code if plan.is_test]
     sampled = set[object]().union(*(code[p] for p in calls if p in slow and not p.is_recheck))
     alike = (plan for plan in calls if code[plan] & sampled)
     return {*slow, *alike, *(plan for plan in code if code[plan] and code[plan] <= known)}

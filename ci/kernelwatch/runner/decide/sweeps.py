@@ -79,7 +79,7 @@ def sweeps_for(uses: Sequence[Use], *, lengthen: bool = False) -> list[Sweep]:
                 wishes += [(rank, sweep, n // d + step) for step in _BESIDE]
             usual = (*_USUAL_SIZES, 2 * sweep.largest + 1)
             wishes += [(1 + 3 * bool(place), sweep, n) for n in usual]
-    of_tests = [key for key in states if isinstance(states[key][0].plan.case, TestCase)]
+    of_tests = [key for key in states if states[key][0].plan.is_test]
     for key in of_tests[: _MOST_BENCHMARKS * lengthen]:
         wishes += [(0, each, n) for each in axes(key)[1:] for n in _long(each, states[key])]
     wishes.sort(key=lambda wish: wish[0])
@@ -162,7 +162,7 @@ def _divisors(shape: Sequence[int], axis: int) -> list[int]:
 def _of_tensors(plan: CasePlan, shape: Sequence[int], axis: int, grown: int) -> Iterator[Sweep]:
     def at(axis: int, what: str, length: int) -> CasePlan:
         made = remade(plan, lambda case: case.at((axis, length)))
-        if isinstance(plan.case, TestCase):
+        if plan.is_test:
             return made
         return replace(made, params={**plan.params, what: str(length)})
 
@@ -231,7 +231,7 @@ def _neighbours(row: Row, columns: Sequence[int], column: int) -> set[int]:
 
 
 def _numbers_of(plan: CasePlan) -> list[int]:
-    is_plain = plan.case and not (isinstance(plan.case, TestCase) or plan.case.look_alikes)
+    is_plain = plan.case and not (plan.is_test or plan.case.look_alikes)
     texts = filter(_is_sizes, plan.params.values() if is_plain else ())
     return [number for text in texts for number in numbers_in(text)]
 

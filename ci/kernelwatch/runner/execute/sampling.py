@@ -131,7 +131,7 @@ class _Group:
             # Head's reference needs the most room. Each side has its own code to compile.
             order = sorted(self._waiting, key=lambda slot: self._waiting[slot][0].is_base)
             self._prepare(order, ahead=2 if self._needs.at_once is None else 1)
-            self._sample_briefly(step.margin)
+            self._sample_briefly()
         else:
             self._prepare(list(self._waiting), ahead=1)
             self._sample()
@@ -187,8 +187,9 @@ class _Group:
 
     def _join(self, slots: list[int]) -> dict[int, float]:
         step, requests = self._job.step, {}
+        is_brief = isinstance(step, Fingerprint)
         for slot in slots:
-            case, is_brief = self._waiting[slot][1], isinstance(step, Fingerprint)
+            case = self._waiting[slot][1]
             # Nothing is known of the time at a size that is only tried.
             most_calls = FEWEST_CALLS if case.is_trial else self._needs.most_calls
             requests[slot] = Prepare(case, step.capture, self._seat(slot), is_brief, most_calls)
@@ -204,7 +205,7 @@ class _Group:
         self._ask(dict.fromkeys(self._active(), EndSampling()))
         self._each_in_turn(Collect(self._needs.rough_time))
 
-    def _sample_briefly(self, margin: float) -> None:
+    def _sample_briefly(self) -> None:
         """The launch times are taken on the way, so that collecting needs no quiet machine."""
         fingerprints = list(self._ask(dict.fromkeys(self._active(), GetFingerprint())).values())
         may_agree = len(fingerprints) < 2 or not difference(*fingerprints)
@@ -216,7 +217,8 @@ class _Group:
             if not (may_agree and base and head) or LAUNCH_TIME.alike(base, head):
                 break
         taken = self._with_round(taken)
-        while wants_brief_round(list(taken.values()), margin if may_agree else math.inf):
+        margin = self._job.step.margin if may_agree else math.inf
+        while wants_brief_round(list(taken.values()), margin):
             taken = self._with_round(taken)
         self._pool.run.device.note_state(busy=True)
         self._ask(dict.fromkeys(self._active(), Collect(self._needs.rough_time)))
