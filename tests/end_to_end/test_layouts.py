@@ -41,6 +41,9 @@ COMPUTED = {
         def number(): return kernels.steady(ROWS)
         def hiding_number(): return kernels.slowed(<4|1>)
         def hiding_rewrite(n=4): return kernels.slowed(<n|n // 4>)
+        def hiding_share(n): return kernels.slowed(<n|n // 4>)
+        REPEATS = <4|1>
+        def hiding_repeats(n): return sum(kernels.slowed(n) for _ in range(REPEATS))
     """,
     "shapes": f"""{READS}
         def shrunk(): return <4|1>
@@ -65,6 +68,8 @@ COMPUTED = {
         def track_number_unsettled(): return ops.number()
         def track_hiding_number_slower(): return ops.hiding_number()
         def track_hiding_rewrite_slower(): return ops.hiding_rewrite()
+        def track_hiding_share_slower(): return ops.hiding_share(4)
+        def track_hiding_repeats_slower(): return ops.hiding_repeats(1)
     """,
 }
 TIMED = {
@@ -83,7 +88,11 @@ TIMED = {
 }
 
 
-def compared(project, modules, folders, *options):
+def compared(*arguments):
+    return reported(*arguments).cases
+
+
+def reported(project, modules, folders, *options):
     homes = dict(zip(modules, folders, strict=True))
     packages = {name: home.removeprefix("src/").replace("/", ".") for name, home in homes.items()}
     imports = {
@@ -100,7 +109,7 @@ def compared(project, modules, folders, *options):
 
     base = files(1) | {f"{folder}/__init__.py": "" for folder in folders if folder}
     run = project.pull_request(base, files(2)).continuous(*options)
-    return read_comparison(run.out / "comparison.json").cases
+    return read_comparison(run.out / "comparison.json")
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -110,7 +119,7 @@ def test_a_smaller_input_hides_no_slowdown_and_a_larger_one_does_not_block(tmp_p
     cases = compared(project, COMPUTED, LAYOUTS[layout])
     found = {c.name: ({f.kind for f in findings.of_case(c)}, findings.blocks(c)) for c in cases}
     expected = {"slower": ({Kind.SLOWER}, True), "unsettled": ({Kind.EDIT}, False)}
-    assert len(found) == 10 and found == {n: expected[n.rpartition("_")[2]] for n in found}
+    assert len(found) == 12 and found == {n: expected[n.rpartition("_")[2]] for n in found}
     assert all("Nothing shows whether" in c.notes[-1] for c in cases if c.slower_by_edit)
 
 
@@ -159,3 +168,46 @@ def test_tensors_show_that_a_wrapper_beside_a_script_is_under_test_and_a_peer_is
     cases = compared(project, TIMED, LAYOUTS["a wrapper among the benchmarks"], "--quick")
     launch, peer = (case.head.value / case.base.value for case in cases)
     assert launch > 3 > peer
+
+
+@pytest.mark.parametrize("layout", ["flat", "all in the package", "kernels among the benchmarks"])
+def test_tensors_tell_a_smaller_task_from_another_way_to_do_the_same_one(tmp_path, layout):
+    modules = {
+        "kernels": """
+            def slowed(x): return <1|4> * len(x)
+            def retuned(x, tile): return len(x) * <1|abs(tile - 128) // 8 + 1>
+        """,
+        "ops": """
+            {kernels}
+            def cut(x): return kernels.slowed(x[: <64|16>])
+            def whole(x): return kernels.retuned(x, <64|128>)
+        """,
+        "b": """
+            {ops}
+            import torch
+            def track_cut(): return ops.cut(torch.ones(64))
+            def track_whole(): return ops.whole(torch.ones(64))
+        """,
+    }
+    home, *_, benchmarks = LAYOUTS[layout]
+    cases = compared(InProcessProject(tmp_path), modules, (home, home, benchmarks))
+    assert [(findings.blocks(c), c.edited) for c in cases] == [(True, True), (False, False)]
+
+
+@pytest.mark.parametrize("folder", ["", "benchmarks", "support"])
+def test_an_edited_maker_of_inputs_is_a_helper_but_work_on_them_is_unmeasured(tmp_path, folder):
+    modules = {
+        "kernels": "def steady(x): return len(x)",
+        "shapes": "import torch\ndef made(n): return torch.<ones|zeros>(n)",
+        "packing": "import torch\ndef packed(x): return torch.<clone|exp>(x)",
+        "b": """
+            {kernels}
+            {shapes}
+            {packing}
+            class It:
+                def setup(self): self.x = packing.packed(shapes.made(4))
+                def track_it(self): return kernels.steady(self.x)
+        """,
+    }
+    report = reported(InProcessProject(tmp_path), modules, ("sample", folder, "", "benchmarks"))
+    assert [each.name for each in report.unmeasured] == ["packed"]

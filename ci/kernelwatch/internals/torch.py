@@ -370,3 +370,9 @@ def precision_settings() -> dict[str, float]:
 
 def _is_tf32(matmul: Any) -> bool:
     return getattr(matmul, "fp32_precision", None) == "tf32"
+
+
+def elements_of(tensor: Any) -> int:
+    """Unseen by any override. A tensor whose size is a symbol counts as one."""
+    with _torch()._C.DisableTorchFunction():
+        return count if type(count := tensor.numel()) is int else 1

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from importlib import import_module
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
 
 from kernelwatch.internals import replacing
@@ -48,6 +48,11 @@ def is_compiled_kernel(value: object) -> bool:
 def kernel_launched_in(frame: FrameType) -> Any:
     """The compiled kernel, if the frame is of Triton's own `LAUNCH_FUNCTION`."""
     return frame.f_locals["self"] if frame.f_globals.get("__name__") == _COMPILER else None
+
+
+def code_of(kernel: Any) -> CodeType | None:
+    """That of the Python function which it was compiled from."""
+    return getattr(getattr(getattr(kernel.src, "fn", None), "fn", None), "__code__", None)
 
 
 def source_lines(kernel: Any) -> dict[str, set[int]]:

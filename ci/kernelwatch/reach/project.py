@@ -48,9 +48,9 @@ class Project:
         """`benchmarks` are the suites' files and folders, and `imported` what the cases ran."""
         self._root, self.files, self._benchmarks = root, files, benchmarks
         self._folders = sorted(source_folders, key=len, reverse=True)
-        tops = {self._top(file) for file in imported}
+        tops = {self.top_of(file) for file in imported}
         # A suite's folder holds other benchmarks and their helpers, unless it is all there is.
-        self._imported_tops = (tops - set(map(self._top, benchmarks))) or tops
+        self._imported_tops = (tops - set(map(self.top_of, benchmarks))) or tops
         self._imported = imported
         self._is_namespace = cache(self._find_namespace)
         self._uses, self._works = cache(self._find_uses), cache(self._find_work)
@@ -73,13 +73,13 @@ class Project:
         if is_among_tests or not is_test_file(path.name):
             return is_among_tests
         # A library's own module may have such a name.
-        return not self._is_package(self._top(file)) or bool(
+        return not self._is_package(self.top_of(file)) or bool(
             _TESTS.search(self.text(file) or "pytest")
         )
 
     def is_own(self, file: str) -> bool:
         """Whether it is part of the library, as tests, benchmarks and examples are not."""
-        if self.is_benchmark(file) or self.is_test(file) or not (top := self._top(file)):
+        if self.is_benchmark(file) or self.is_test(file) or not (top := self.top_of(file)):
             return False
         if top in self._imported_tops:
             return True
@@ -205,14 +205,14 @@ class Project:
         paths = [path for path in map(PurePosixPath, self.files) if is_test_file(path.name)]
         folders = {path.parent for path in paths if path.name != "conftest.py"}
         named = {up for f in folders for up in (f, *f.parents) if _TEST_FOLDER.search(up.name)}
-        tops = {self._top(file) for file in self._imported}
-        homes = {folder: self._top(f"{folder}/_") for folder in folders if folder.name}
+        tops = {self.top_of(file) for file in self._imported}
+        homes = {folder: self.top_of(f"{folder}/_") for folder in folders if folder.name}
         return named | {f for f, top in homes.items() if not (top in tops or self._is_package(top))}
 
     def _is_package(self, top: str | None) -> bool:
         return bool(top) and (f"{top}/__init__.py" in self.files or self._is_namespace(top))
 
-    def _top(self, file: str) -> str | None:
+    def top_of(self, file: str) -> str | None:
         """The package or module of a source folder that holds the file."""
         path = PurePosixPath(file)
         folder = next((f for f in self._folders if path.parent.is_relative_to(f)), None)

@@ -109,6 +109,7 @@ class PythonChanges:
         removed, added = _difference(before[1].statements if before else [], new.statements)
         if not head.function(file, new):
             matters = counts and bool(new.statements[1:]) and self._project.bears_on_gpu(file, new)
+            matters = matters and not head.only_makes_inputs(file, new)
             yield _entry(file, new, "kernel" if new.is_kernel else "function", added), matters
             return
         matters = counts and (

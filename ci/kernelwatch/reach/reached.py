@@ -75,6 +75,15 @@ class Reached:
             return self._serves_a_launched_kernel(file, function)
         return self._runs(file, function, function.span)
 
+    def only_makes_inputs(self, file: str, function: Function) -> bool:
+        """Whether it only made values for cases, apart from all that their calls ran or name."""
+        if not any(trace.makers.has(file, *function.span) for trace in self._traces):
+            return False
+        top, ran = self.project.top_of, [*self.called, *self._compiled]
+        users = self.project.mentioning(function.name.partition(".")[0])
+        is_apart = top(file) not in map(top, ran) and all(top(f) == top(file) for f in users)
+        return bool(ran) and is_apart
+
     def statement(self, file: str, function: Function, statement: Statement) -> bool:
         if statement.is_signature or function.is_constexpr:
             return self.function(file, function)

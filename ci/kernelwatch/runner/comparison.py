@@ -17,7 +17,7 @@ from kernelwatch.config.loading import matcher
 from kernelwatch.runner.cases import CasePlan
 from kernelwatch.runner.context import Run, open_run
 from kernelwatch.runner.decide.conclusion import conclude, final_state
-from kernelwatch.runner.decide.edited import own_copies, replanned
+from kernelwatch.runner.decide.edited import edits_in, own_copies, replanned
 from kernelwatch.runner.decide.policy import Policy
 from kernelwatch.runner.decide.probes import Reach
 from kernelwatch.runner.decide.rechecks import (
@@ -47,6 +47,7 @@ from kernelwatch.runner.searching import Range, differing_ranges, with_range
 from kernelwatch.runner.steps import Executor
 from kernelwatch.runner.summary import describe_run
 from kernelwatch.runner.unreached import Unreached
+from kernelwatch.suites.edits.roles import Edits
 from kernelwatch.suites.script.matching import as_recorded, matched
 from kernelwatch.verdicts.ladder import NO_PROJECT_CODE, refuse_empty_scripts, refuse_unmeasured
 from kernelwatch.verdicts.plan import FALSE_ALARM_BOUND
@@ -226,13 +227,14 @@ class _Comparer:
 
     def _follow_edits(self) -> None:
         first = list(self._first.states.values())
-        states, sources = replanned(self._pairing, first, self._run.scratch)
-        self._first.states |= {state.plan: state for state in states}
-        self._plans = [state.plan for state in states]
+        edits = edits_in(self._sources, first, first)
+        sources = self._measure_under(edits, first)
+        # A wrapper that base had from head could not show that it now asks for less.
+        if any(self._state(plan)[0] is not self._first.states[plan] for plan in self._plans):
+            later = edits_in(self._sources, first, [self._state(plan)[0] for plan in self._plans])
+            if later.uses != edits.uses:
+                sources = self._measure_under(later, first)
         edited = {plan: plan.recheck for plan in self._plans if plan.recheck}
-        anew = [state.plan for state in states if not state.evidence]
-        wrapped = [plan.own_wrappers for plan in self._plans if plan.own_wrappers]
-        self._measure_further([*anew, *edited.values(), *wrapped])
         for plan, recheck in edited.items():
             copies = filter(None, (plan, recheck, plan.own_wrappers))
             is_slower = any(conclude(*self._state(p)).verdict == "slower" for p in copies)
@@ -244,6 +246,15 @@ class _Comparer:
         failing = {p.script for p, old in edited.items() if len(self._state(old)[0].live) < 2}
         passing = [plan for plan in edited if plan.script not in failing]
         self._late_checks = late_checks(self._executor, sources, self._listed, passing)
+
+    def _measure_under(self, edits: Edits, first: list[CaseState]) -> Sources:
+        states, sources = replanned(self._pairing, edits, first, self._run.scratch)
+        self._first.states |= {state.plan: state for state in states}
+        plans = self._plans = [state.plan for state in states]
+        anew = [state.plan for state in states if not state.evidence]
+        others = (*(plan.recheck for plan in plans), *(plan.own_wrappers for plan in plans))
+        self._measure_further([*anew, *filter(None, others)])
+        return sources
 
     def _blocking(self) -> list[CasePlan]:
         kept = (plan for plan in self._plans if not self._is_invalid_size(plan))

@@ -57,6 +57,10 @@ class Trace:
     # Functions go by their first lines.
     entered: Set[Place] = frozenset()  # the outermost of the call
     calls: Set[tuple[Place, Place]] = frozenset()  # within it
+    # How often each function or kernel of the call ran, and the sizes that it was handed in all.
+    handed: Mapping[Place, tuple[int, int]] = field(default_factory=dict)
+    # The functions of any set-up that were handed no tensor, and that led to no kernel's launch.
+    makers: Lines = field(default_factory=Lines)
     set_up_functions: Lines = field(default_factory=Lines)  # for this case or an earlier one
     used: Lines = field(default_factory=Lines)  # by this case or its set-up, outside any import
     on_import: Lines = field(default_factory=Lines)  # functions and kernels, whoever imported

@@ -12,6 +12,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from copy import copy
 from functools import cache, wraps
 from importlib.machinery import SourceFileLoader
 from pathlib import PurePosixPath
@@ -22,6 +23,7 @@ from kernelwatch.internals import replacing
 from kernelwatch.internals import torch as torch_internals
 from kernelwatch.internals import triton as triton_internals
 from kernelwatch.internals.triton import LAUNCH_FUNCTION, kernel_launched_in
+from kernelwatch.tracing.arguments import sizes_handed_to
 from kernelwatch.tracing.events import Events
 from kernelwatch.tracing.lookups import SIGNS, Lookup, belongs_to, looked_up, lookups_at, named_in
 from kernelwatch.tracing.trace import PROGRAM, Lines, Part, Place, Trace
@@ -49,6 +51,20 @@ class _Record:
         self.wrapped: set[CodeType] = set()
         self.held: set[CodeType] = set()
         self.entered: set[CodeType] = set()
+        self.handed: dict[CodeType, tuple[int, int]] = {}  # its calls, and their sizes in all
+        self.took_tensors: set[CodeType] = set()
+
+    def note_arguments(self, code: CodeType, frame: FrameType) -> None:
+        (elements, numbers), (calls, size) = sizes_handed_to(frame), self.handed.get(code, (0, 0))
+        self.handed[code] = calls + 1, size + elements + numbers + 1
+        if elements:
+            self.took_tensors.add(code)
+
+    def makers(self) -> set[CodeType]:
+        working = {code for code in self.kernels if code}
+        while new := {a for a, called in self.callees.items() if called & working} - working:
+            working |= new
+        return self.handed.keys() - working - self.took_tensors
 
     def reached_from(self, starts: Iterable[CodeType]) -> set[CodeType]:
         reached = set(waiting := list(starts))
@@ -104,10 +120,10 @@ class Tracer:
         SourceFileLoader.exec_module = execute_module  # type: ignore[method-assign,assignment]
         inspect.getblock = self.paused()(inspect.getblock)  # type: ignore[operator]
 
-    def add_root(self, copy: str) -> None:
+    def add_root(self, root: str) -> None:
         """For a further copy of the revision."""
         if self._roots:
-            self._roots.append(copy)
+            self._roots.append(root)
             self.name_of.cache_clear()
 
     def set_up(self) -> AbstractContextManager[None]:
@@ -128,7 +144,7 @@ class Tracer:
         """What runs within it is forgotten afterwards, as one test says nothing of the next."""
         lasting, self._set_up = self._set_up, _Record()
         for name, part in vars(lasting).items():
-            copied = {k: set(v) for k, v in part.items()} if isinstance(part, dict) else part
+            copied = {k: copy(v) for k, v in part.items()} if isinstance(part, dict) else part
             vars(self._set_up)[name].update(copied)
         try:
             with self._recording(self._set_up):
@@ -187,6 +203,8 @@ class Tracer:
             readers={file: set(places) for file, places in self._readers.items() if places},
             entered=set(map(place, call.entered)),
             calls={(place(a), place(b)) for a in call.lines for b in call.callees.get(a, ())},
+            handed={place(code): sizes for code, sizes in call.handed.items() if place(code)[0]},
+            makers=self._first_lines(before.makers()),
             set_up_functions=self._first_lines(functions),
             used=Lines(self._case.functions),
             on_import=Lines.union([self._imports.functions, *launched]),
@@ -284,6 +302,8 @@ class Tracer:
         if code.co_name == LAUNCH_FUNCTION and (kernel := kernel_launched_in(frame)):
             record.kernels[self._caller(frame)].add(kernel)
             self._use_of(frame).kernels.add(kernel)
+            if record is self._call and (source := triton_internals.code_of(kernel)):
+                record.note_arguments(source, frame)
         runner = frame.f_back if code.co_name == "<module>" else None
         if runner and (file := self.name_of(runner.f_code.co_filename)):
             self._use_of(runner).lookups[file, runner.f_lineno] |= named_in(code)
@@ -304,6 +324,7 @@ class Tracer:
         if code.co_flags & inspect.CO_OPTIMIZED:
             offsets, branching = record.offsets[code], self._branching_lines(code.co_filename)
             use.functions.add(file, code.co_firstlineno)
+            record.note_arguments(code, frame)
         elif may_look_up:  # running a module's `def` is not running that function
             lines, offsets, branching = set(), set(), frozenset()
         else:

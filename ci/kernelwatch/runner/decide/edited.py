@@ -19,16 +19,20 @@ from kernelwatch.verdicts.decision import typical
 from kernelwatch.verdicts.outputs import lasting_input_difference
 
 
+def edits_in(sources: Sources, states: Sequence[CaseState], later: Sequence[CaseState]) -> Edits:
+    """`later` are the same cases, as last measured. At first base had head's benchmark files."""
+    pairs = zip(_with_baselines(states), map(_observed, later), strict=True)
+    observed = [replace(seen, latest=dict(reversed(last.traces))) for seen, last in pairs]
+    return Edits(sources.base_own, sources.head, sources.changed, observed)
+
+
 def replanned(
-    pairing: Pairing, states: Sequence[CaseState], scratch: Path
+    pairing: Pairing, edits: Edits, states: Sequence[CaseState], scratch: Path
 ) -> tuple[list[CaseState], Sources]:
     """Each case with its recheck. One that was given the wrong files starts again."""
-    first = pairing.sources
-    observed = list(_with_baselines(states))
-    edits = Edits(first.base_own, first.head, first.changed, observed)
-    sources, moved_on_base, moved_on_head = first.mixed(edits, scratch)
+    sources, moved_on_base, moved_on_head = pairing.sources.mixed(edits, scratch)
     again, found = pairing.under(sources), []
-    for state, use, seen in zip(states, edits.uses, observed, strict=True):
+    for state, use, seen in zip(states, edits.uses, edits.cases, strict=True):
         plan, evidence, new = state.plan, state.evidence, again.counterpart(state.plan)
         parts = {*use.tested, *use.helpers, *(() if final_state(state).rounds else use.params)}
         moved = moved_on_head if plan.is_dropped else moved_on_base
@@ -114,5 +118,6 @@ def _observed(state: CaseState) -> Observed:
     sides = final_state(state).sides
     traces = [(s.variant.source.root, trace) for s in state.sides for trace in state.traces(s)]
     has_inputs = any(side.first and side.first.inputs for side in sides)
-    observed = Observed.of(variant.source, variant.case, traces)
+    has_outputs = any(any(seen.outputs) for seen in state.observations or ())
+    observed = replace(Observed.of(variant.source, variant.case, traces), has_outputs=has_outputs)
     return replace(observed, has_inputs=has_inputs, inputs_differ=bool(state.input_difference))

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from itertools import count
 from pathlib import Path
 
 from kernelwatch.config import Config
@@ -111,20 +112,21 @@ class Sources:
     def mixed(self, edits: Edits, scratch: Path) -> tuple[Sources, set[str], set[str]]:
         """With only the helpers shared. Also the files that this changes for base, and for head."""
 
-        def mix(source: Source, wanted: Callable[[set[str]], Files], name: str) -> Source:
+        def mix(source: Source, wanted: Callable[[set[str]], Files]) -> Source:
             paths = _named_paths(source.suites)
             named = {file for file in edits.changed if any(map(Path(file).is_relative_to, paths))}
             files = {f: new for f, new in wanted(named).items() if new != read(source.root / f)}
             if not self.may_recheck:  # nothing would show that a far "helper" was under test
                 files = {file: new for file, new in files.items() if self.is_near_benchmarks(file)}
             moved.append(set(files))
-            return source.with_files(files, scratch / name, self.made_at) if files else source
+            folder = next(f for n in count() if not (f := scratch / f"mix{n}").exists())
+            return source.with_files(files, folder, self.made_at) if files else source
 
         moved: list[set[str]] = []
-        base = mix(self.base, edits.for_base, "help")
-        old = mix(self.head_old, edits.for_head if self.may_recheck else lambda _: {}, "past")
+        base = mix(self.base, edits.for_base)
+        old = mix(self.head_old, edits.for_head if self.may_recheck else lambda _: {})
         has_wrappers = self.may_recheck and any(use.wrappers for use in edits.uses)
-        wrapped = mix(self.base, edits.for_wrappers, "wrap") if has_wrappers else None
+        wrapped = mix(self.base, edits.for_wrappers) if has_wrappers else None
         return replace(self, base=base, head_old=old, base_wrapped=wrapped), moved[0], moved[1]
 
 

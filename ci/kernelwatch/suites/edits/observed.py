@@ -5,8 +5,9 @@ from __future__ import annotations
 import ast
 import re
 import sys
-from collections.abc import Callable, Iterable, Sequence, Set
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
@@ -33,8 +34,10 @@ class Observed:
     home: str | None = None  # the benchmark's folder, unless that holds the project
     packages: Sequence[str] = ()  # the project's, other than the benchmark's own
     settings: Sequence[str] = ()  # files that its runner reads
+    latest: Mapping[Path, Trace] = field(default_factory=dict)  # of each side under its own code
     has_inputs: bool = False  # its tensors were seen, so a change of their sizes will show
     inputs_differ: bool = False
+    has_outputs: bool = False  # likewise, so a smaller task will show
     counts_params: bool = False  # its label would not show an edit of their values
     is_baseline: bool = False  # a peer, with the inputs of a call that runs the project
 
@@ -173,6 +176,18 @@ class TracedParts:
         files = {part.file for part in found} - working - self._kernel_files
         files -= self._names.imported_apart_from(files)
         return {part for part in found if part.file in files}
+
+    def given_less(self, head: Path) -> Iterator[set[Part]]:
+        """Each part that head gives less to do than base does, with all that it calls."""
+        index, (new, old) = int(not self.case.has_outputs), (Counter[Part](), Counter[Part]())
+        for root, trace in self.case.latest.items():
+            for place, amounts in trace.handed.items():
+                (new if root == head else old)[self._names.at(root, place)] += amounts[index]
+        for part in (part for part in new if new[part] < old[part]):
+            found = {part}
+            while more := {callee for caller, callee in self._calls if caller in found} - found:
+                found |= more
+            yield self._names.reached(found, (self.tested | found).__contains__)
 
     def take_closure_for_kernel(self) -> None:
         """For a script that has nothing else to test."""

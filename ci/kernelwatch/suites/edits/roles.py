@@ -45,7 +45,7 @@ class Edits:
         self, base: Source, head: Source, changed: Sequence[str], cases: Sequence[Observed]
     ) -> None:
         self._roots = self._base, self._head = base.checkout.root, head.checkout.root
-        self.changed, self._files = set(changed), head.checkout.digests
+        self.changed, self._files, self.cases = set(changed), head.checkout.digests, cases
         traces = [pair for case in cases for pair in case.traces]
         self._entries = {case.file for case in cases if case.file}
         self._names = Names(self._roots, traces, self._entries, self.changed)
@@ -137,6 +137,7 @@ class Edits:
         has_more = tested - near or any(map(_is_native, self.changed))
         unsure = {part for part in near | doubtful if has_more and not _is_native(part.file)}
         unsure |= tested & traced.outer if tested - traced.outer else set()
+        unsure |= self._may_shrink_the_task(traced, tested)
         sizes = {part for part in unseen if self._changes_only_sizes(part.file, case)}
         used |= sizes
         (unsure if traced.starts_program else used).update(unseen - sizes)
@@ -146,6 +147,16 @@ class Edits:
         is_rewritten = not all(map(self._names.differs_only_in_values, apart))
         tested |= native | doubtful
         return Use(tested, used, with_params - used, unsure, is_own, wrappers, is_rewritten)
+
+    def _may_shrink_the_task(self, traced: TracedParts, tested: set[Part]) -> set[Part]:
+        """Wherever they lie, the changes above other changed code that has been given less to do.
+
+        Where outputs are seen, only a cut in the number of calls can leave them as they were.
+        """
+        below = [parts for parts in traced.given_less(self._head) if parts & tested]
+        above = {part for parts in below for part in tested - parts if not _is_native(part.file)}
+        is_suspect = self._names.differs_only_in_values if traced.case.has_outputs else None
+        return set(filter(is_suspect, above))
 
     def _within_call(self, traced: TracedParts) -> set[Part]:
         """What the benchmark uses only through a wrapper. If its tensors show that they size none
