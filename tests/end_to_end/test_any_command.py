@@ -140,3 +140,33 @@ def test_a_name_that_matches_nothing_gets_the_nearest(project):
 def test_work_in_other_processes_is_refused(project):
     found = table(project, "child.py", "ranks.py")
     assert ["in other processes" in reason for reason in found.values()] == [True, True]
+
+
+TUNER = """
+    import multiprocessing, os, pathlib, torch
+    class AutotuneCacheBase:
+        def autotune(self):
+            (trial := multiprocessing.Process(target=os.getpid)).start()
+            trial.join()
+            return torch.ones(1) * {step}
+    class LocalAutotuneCache(AutotuneCacheBase):
+        def _get_local_cache_path(self): return pathlib.Path("none")
+"""
+TUNED = """
+    import functools
+    from .autotuner.local_cache import LocalAutotuneCache
+    config = functools.cache(lambda: LocalAutotuneCache().autotune())
+    def add(x): return x + config()
+"""
+
+
+def test_helions_search_may_start_processes_and_a_change_to_it_is_unmeasured(tmp_path):
+    project, tuner = Project(tmp_path), "helion/autotuner/local_cache.py"
+    project.environment["CUDA_VISIBLE_DEVICES"] = ""
+    script = "import helion, torch\nfor _ in range(3): helion.add(torch.ones(4))"
+    files = {tuner: TUNER.format(step=1), "helion/__init__.py": TUNED, "add.py": script}
+    project.pull_request(files, {tuner: TUNER.format(step="1.0")})
+    run = project.continuous("--script", "add.py", "--quick")
+    report = json.loads((run.out / "comparison.json").read_text())
+    assert [case["params"]["call"] for case in report["cases"]] == ["'add'"]
+    assert [each["file"] for each in report["unmeasured"]] == [tuner]

@@ -45,6 +45,10 @@ def manage_searches(
     local._get_local_cache_path, module.AutotuneCacheBase.autotune = path, search_alone
 
 
+def wrap_search(module: Any, wrap: Callable[[Any], Any]) -> None:
+    module.AutotuneCacheBase.autotune = wrap(module.AutotuneCacheBase.autotune)
+
+
 def generated_code(bound: Any) -> tuple[str, list[Any]]:
     """For the default config, without comments, and the globals that it reads when it runs.
 

@@ -31,6 +31,7 @@ from kernelwatch.internals import helion, quack
 from kernelwatch.internals import torch as torch_internals
 from kernelwatch.internals import triton as triton_internals
 from kernelwatch.internals.triton_cache import compiles_for, side_by_side
+from kernelwatch.tracing.tracer import TRACER
 from kernelwatch.worker.import_hooks import when_imported
 
 _STEERS_TRITON = re.compile(r"TRITON_(?!CACHE_DIR)|PTXAS_|DISABLE_(LLVM|MMA|PTXAS)")
@@ -190,6 +191,8 @@ class Tuning:
 
         alone = partial(self.holding_gpu, fcntl.LOCK_EX)
         helion.manage_searches(module, record, alone, lambda: self.may_search)
+        # One side's search serves both, so a change to Helion's own tuner is not measured.
+        helion.wrap_search(module, TRACER.paused())
 
     def _manage_quack(self, module: Any) -> None:
         quack.wrap_autotuner_timing(module, partial(_around, self._quack_trial))

@@ -23,7 +23,7 @@ from weakref import WeakValueDictionary
 
 import torch
 
-from kernelwatch.internals import replacing
+from kernelwatch.internals import helion, replacing
 from kernelwatch.internals import torch as torch_internals
 from kernelwatch.internals import triton as triton_internals
 from kernelwatch.source_hashes import watching_calls
@@ -80,6 +80,7 @@ class Watcher:
             (triton_internals.AUTOTUNER, triton_internals.wrap_autotuner_timing),
             (torch_internals.INDUCTOR_TIMERS, torch_internals.wrap_inductor_timer),
             (torch_internals.DYNAMO_COMPILER, torch_internals.wrap_dynamo_compile),
+            (helion.TUNER_CACHE, helion.wrap_search),
         ):
             when_imported(name, partial(wrap, wrap=unwatched()))
         real_import = builtins.__import__
