@@ -118,7 +118,7 @@ class Tracer:
                 execute(loader, module)
 
         SourceFileLoader.exec_module = execute_module  # type: ignore[method-assign,assignment]
-        inspect.getblock = self.paused()(inspect.getblock)  # type: ignore[operator]
+        inspect.getblock = self.paused()(inspect.getblock)
 
     def add_root(self, root: str) -> None:
         """For a further copy of the revision."""
@@ -162,8 +162,10 @@ class Tracer:
         once = wraps(function)(lambda *args: (first.pop() if first else function)(*args))
         return once if self._roots else function
 
-    def paused(self) -> AbstractContextManager[None]:
-        return self._recording(None)
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        with self._recording(None):
+            yield
 
     def note_kernels(self, held: Iterable[CodeType]) -> None:
         self._call.held.update(held)
