@@ -211,3 +211,17 @@ def test_an_edited_maker_of_inputs_is_a_helper_but_work_on_them_is_unmeasured(tm
     }
     report = reported(InProcessProject(tmp_path), modules, ("sample", folder, "", "benchmarks"))
     assert [each.name for each in report.unmeasured] == ["packed"]
+
+
+def test_a_link_to_a_changed_folder_is_no_edit_of_the_benchmark(tmp_path):
+    project = InProcessProject(tmp_path)
+    (project.root / "sample").mkdir()
+    (project.root / "sample/include").symlink_to("../include")
+    files = {
+        "sample/__init__.py": "import os\ndef cost(): return os.system('true') + 1",
+        "benchmarks/__init__.py": "",
+        "benchmarks/b.py": "import sample\ndef track_it(): return sample.cost()",
+        "include/a.cuh": "#define A 1",
+    }
+    run = project.pull_request(files, {"include/a.cuh": "#define A 2"}).continuous()
+    assert [case["edited"] for case in run.cases.values()] == [False]

@@ -28,7 +28,7 @@ class Fingerprint:
     outputs: str | None = None  # a checksum of the outputs; None if it varies from call to call
     origin: int = 0  # the address at which this process's GPU memory begins
     unknown: str | None = None  # why there are no parts
-    kernels: frozenset[str] = frozenset()  # the symbols of those that it launches
+    kernels: dict[str, str] = field(default_factory=dict)  # by symbol, a digest of each one's code
 
     @property
     def digest(self) -> str | None:

@@ -120,9 +120,10 @@ class _Taker:
         ]
         parts = {name: digest_of(self._parts[name]) for name in PARTS}
         checksum = None if outputs is None else digest_of([outputs, eager_outputs(rotation)])
-        symbols = frozenset(node.function.name for node in timed.graph.nodes if node.function)
+        launched = {node.function for node in timed.graph.nodes if node.function}
+        kernels = {function.name: self._code_of(function) for function in launched}
         origin = min(segment["address"] for segment in segments())
-        return Fingerprint(parts, checksum, origin, kernels=symbols)
+        return Fingerprint(parts, checksum, origin, kernels=kernels)
 
     def _further_calls(self, count: int, *, watches: bool) -> _Capture:
         """Another graph, which is never run. It shows later calls, and torch's operators.
@@ -161,12 +162,15 @@ class _Taker:
                     attributions[index] = call.facts
         return attributions
 
+    def _code_of(self, function: Function) -> str:
+        return self._modules.module_of(function.module, function.name).digest(function.name)
+
     def _describe(self, captured: _Capture, *, is_laid_out: bool) -> None:
         pool = captured.handle.pool()
         memory = MemoryMap(segments(), pool, driver.foreign_memory, is_laid_out=is_laid_out)
         graph, attributions = captured.graph, captured.attributions
         functions = {node.function for node in graph.nodes if node.function}
-        codes = {f: self._modules.module_of(f.module, f.name).digest(f.name) for f in functions}
+        codes = {function: self._code_of(function) for function in functions}
         for name, part in describe_graph(graph, memory, attributions, codes.__getitem__).items():
             self._parts[name].append(part)
         if attributions:

@@ -23,6 +23,7 @@ class Seen:
     has_other_work: bool = False  # whether anything shows that the sides did not do the same
     is_new: bool = False  # base did not run it, so it was timed but not compared
     words: frozenset[str] = frozenset()  # of its label, and the sizes of its inputs
+    rebuilt: frozenset[str] = frozenset()  # the symbols whose machine code the sides differ in
     reads_all: bool = False  # it is taken to read every entry of the tables that it uses
 
 
@@ -69,6 +70,10 @@ class Reached:
             case.kernels is None or any(name in symbol for symbol in case.kernels for name in names)
             for case in self.cases
         )
+
+    def has_rebuilt(self, names: Iterable[str]) -> bool:
+        """Whether one of these native kernels ran on both sides, with different machine code."""
+        return any(name in symbol for name in names for c in self.cases for symbol in c.rebuilt)
 
     def function(self, file: str, function: Function) -> bool:
         if function.is_constexpr:

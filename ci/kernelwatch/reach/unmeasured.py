@@ -76,9 +76,10 @@ def _of_native(file: str, old: str, new: str, head: Reached, *, is_built: bool) 
         return
     matters = head.opened(file) or not head.project.is_beside_the_library(file)
     moved = head.with_other_work
-    is_used = moved.opened(file) or (is_built and bool(moved.imported))
     before, after = _native_bodies(old), _native_bodies(new)
     edited = [name for name in after if before.get(name) != after[name]]
+    is_used = moved.opened(file) or (is_built and bool(moved.imported))
+    is_used |= moved.has_rebuilt(edited or after)  # a compiler reads it out of a trace's sight
     if not is_used or (after and not edited and not moved.may_launch(list(after))):
         yield Unmeasured(file=file, kind="native"), matters
     for name in edited:

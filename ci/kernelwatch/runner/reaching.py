@@ -14,7 +14,7 @@ from kernelwatch.reach.unmeasured import missed_changes
 from kernelwatch.revisions.builds.recipe import NATIVE_ENDINGS, recipe_of
 from kernelwatch.revisions.interpreters import describe_python
 from kernelwatch.runner.context import Run
-from kernelwatch.runner.decide.fingerprints import digests, kernel_symbols
+from kernelwatch.runner.decide.fingerprints import digests, kernel_codes
 from kernelwatch.runner.decide.probes import Reach
 from kernelwatch.runner.decide.state import CaseState, SideState
 from kernelwatch.runner.plan.projects import changes_on_each_side, project_of
@@ -132,7 +132,11 @@ def _seen_on(state: CaseState, side: SideState, case: Case | None = None) -> See
     inputs = side.first.inputs if side.first else None
     shapes = (layout.partition("[")[2] for layout in (inputs or {}).values())
     words = words_in(state.plan.label, *shapes)
-    return Seen(state.traces(side), kernel_symbols(state, side), has_other_work, is_new, words)
+    codes = kernel_codes(state, side)
+    builds = {pair for each in state.sides for pair in (kernel_codes(state, each) or {}).items()}
+    rebuilt = {name for name, code in builds if codes and codes.get(name, code) != code}
+    symbols = None if codes is None else frozenset(codes)
+    return Seen(state.traces(side), symbols, has_other_work, is_new, words, frozenset(rebuilt))
 
 
 def _moved_submodules(sources: Sources) -> list[Unmeasured]:

@@ -292,6 +292,15 @@ def test_a_native_kernel_is_measured_only_if_it_was_built_and_launched(named):
     assert named(edits[:1], **seen, is_built=False) == named(edits[:1]) == [("native", None)]
 
 
+def test_other_machine_code_shows_that_a_project_compiled_its_own_native_kernel(named):
+    edits = [("csrc/ops.cu", "= 1", "= 3"), ("csrc/ops.cu", "= 2", "= 4")]
+    copy = frozenset({"_Z4copyPf"})
+    seen = {"has_other_work": True, "kernels": copy, "rebuilt": copy, "is_built": False}
+    assert named(edits[:1], **seen) == []
+    assert named(edits[1:], **seen) == [("native", None)]
+    assert named(edits, **seen) == [("native", "scan")]
+
+
 @pytest.mark.parametrize(
     ("file", "text"),
     [

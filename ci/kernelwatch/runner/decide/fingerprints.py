@@ -87,7 +87,7 @@ def digests(state: CaseState) -> list[str | None]:
     return [side.pop() if len(side) == 1 else None for side in found]
 
 
-def kernel_symbols(state: CaseState, side: SideState) -> frozenset[str] | None:
+def kernel_codes(state: CaseState, side: SideState) -> dict[str, str] | None:
     readings = latest.readings(side.variant) if (latest := _latest(state)) else []
     found = readings[0].fingerprint if readings else None
     return found.kernels if found and not found.unknown else None

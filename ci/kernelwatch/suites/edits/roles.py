@@ -224,6 +224,7 @@ class Edits:
         for file in self.changed - self._names.loaded - self._names.read_files:
             is_near, is_python = traced.case.is_near(file), file.endswith(".py")
             may_be_read = is_near + traced.starts_program > is_python
+            may_be_read &= not (self._head / file).is_dir()  # a link, whose files count themselves
             if may_be_read and not file.endswith((*FOR_PEOPLE, *NATIVE_ENDINGS)):
                 yield file
 
