@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from kernelwatch.internals import replacing
 
 DYNAMO = "torch._dynamo"
-_INDUCTOR_COMPILER = "torch._inductor.compile_fx"
+INDUCTOR_COMPILER = "torch._inductor.compile_fx"
 DYNAMO_CONFIG = "torch._dynamo.config"
 DYNAMO_COMPILER = "torch._dynamo.convert_frame"
 FUNCTORCH_CONFIG = "torch._functorch.config"
@@ -24,7 +24,7 @@ OPERATORS = "torch._ops"
 COMPILERS = ("torch._dynamo.", "torch._inductor.")  # how their modules' names begin
 INDUCTOR_TUNER = "torch._inductor.runtime.triton_heuristics"
 # Whatever is timed under these modules is a candidate of theirs.
-TUNERS = (DYNAMO_COMPILER, _INDUCTOR_COMPILER, INDUCTOR_TUNER, "torch._inductor.select_algorithm")
+TUNERS = (DYNAMO_COMPILER, INDUCTOR_COMPILER, INDUCTOR_TUNER, "torch._inductor.select_algorithm")
 INDUCTOR_TASKS = "torch._inductor.runtime.compile_tasks"
 SPIN_KERNEL = "spin_kernel"  # the name of what `spin` launches
 _PTXAS = "TRITON_PTXAS_PATH"
@@ -130,7 +130,7 @@ def around_inductor_tuning(tuner: Any, around: Callable[..., Any]) -> None:
 
 def dynamo_has_work_to_forget() -> bool:
     compiler = sys.modules.get(DYNAMO_COMPILER) if DYNAMO in sys.modules else None
-    return bool(compiler and (compiler.input_codes.seen or _INDUCTOR_COMPILER in sys.modules))
+    return bool(compiler and (compiler.input_codes.seen or INDUCTOR_COMPILER in sys.modules))
 
 
 @contextmanager
@@ -157,6 +157,11 @@ def reading_of_dynamo(lines: Mapping[CodeType, set[int]], kernels: set[CodeType]
 
 def wrap_dynamo_compile(compiler: Any, wrap: Decorator) -> None:
     compiler._compile = wrap(compiler._compile)
+
+
+def wrap_inductor_compile(compiler: Any, wrap: Decorator) -> None:
+    """A backward pass is compiled when it first runs, outside Dynamo."""
+    compiler._compile_fx_inner = wrap(compiler._compile_fx_inner)
 
 
 def inner_tensors(tensor: Any) -> dict[str, Any]:

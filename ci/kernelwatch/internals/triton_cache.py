@@ -105,9 +105,14 @@ def compile_through(package: Any, store: Store) -> None:
         return kernel
 
     compiler.get_cache_manager = note_manager
-    for module in (compiler, package, sys.modules["triton"]):
+    wrap_compile(package, lambda _: compile)
+
+
+def wrap_compile(package: Any, wrap: Callable[[Any], Any]) -> None:
+    wrapped = wrap(real := package.compiler.compile)
+    for module in (package.compiler, package, sys.modules["triton"]):
         if getattr(module, "compile", None) is real:
-            vars(module)["compile"] = compile
+            vars(module)["compile"] = wrapped
 
 
 def compiles_for(launches: Iterable[Callable[[], object]]) -> list[Callable[[], object]]:

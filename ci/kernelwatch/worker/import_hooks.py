@@ -5,7 +5,8 @@ from __future__ import annotations
 import importlib.util
 import sys
 from collections.abc import Callable, Sequence
-from importlib.machinery import ModuleSpec
+from contextlib import AbstractContextManager, nullcontext
+from importlib.machinery import ModuleSpec, SourceFileLoader
 from types import ModuleType
 from typing import Any
 
@@ -19,6 +20,18 @@ def when_imported(name: str, action: Callable[[Any], None]) -> None:
     if _Watcher not in sys.meta_path:
         sys.meta_path.insert(0, _Watcher)
     _waiting.setdefault(name, []).append(action)
+
+
+def around_imports(
+    around: Callable[[], AbstractContextManager[None]], *, unless_below: Sequence[str]
+) -> None:
+    execute, folders = SourceFileLoader.exec_module, tuple(unless_below)
+
+    def execute_module(loader: SourceFileLoader, module: ModuleType) -> None:
+        with nullcontext() if str(loader.path).startswith(folders) else around():
+            execute(loader, module)
+
+    SourceFileLoader.exec_module = execute_module  # type: ignore[method-assign,assignment]
 
 
 class _Watcher:

@@ -22,12 +22,13 @@ _COMPILER_CONFIGS: dict[str, Callable[[Any], None] | None] = {
     internals.INDUCTOR_CONFIG: internals.tune_in_each_process,
     internals.FUNCTORCH_CONFIG: None,
 }
+_MANY_MODULES = 100
 
 
 class Isolation:
     def __init__(self) -> None:
         self._undo = ExitStack()
-        self._in_case = False
+        self._in_case, self._modules = False, len(sys.modules)
         when_imported("torch", lambda _: record_overrides())
         when_imported("torch", self._torch_arrived)
         when_imported(internals.INDUCTOR_TASKS, internals.keep_tritons_assembler)
@@ -51,6 +52,9 @@ class Isolation:
         self._undo.close()
         forget_dynamo()
         gc.collect()
+        if len(sys.modules) > self._modules + _MANY_MODULES:
+            gc.freeze()  # or each later collection would walk through all that they made
+            self._modules = len(sys.modules)
         if cuda_in_use():
             sys.modules["torch"].cuda.synchronize()
             sys.modules["torch"].cuda.empty_cache()

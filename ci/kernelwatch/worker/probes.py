@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import fcntl
 import os
 import tempfile
 from collections.abc import Callable, Iterator
@@ -23,6 +22,7 @@ from kernelwatch.worker.case_scope import CaseScope
 from kernelwatch.worker.import_guard import copies_of_revision
 from kernelwatch.worker.isolation import forget_dynamo
 from kernelwatch.worker.protocol import ImportRules, TakeProbes
+from kernelwatch.worker.turns import ALONE
 
 if TYPE_CHECKING:
     from kernelwatch.timing.workload import Workload
@@ -39,7 +39,7 @@ def take_probes(
         workload,
         cache(partial(_name_of, [rules.root, *copies_of_revision, *rules.import_path])),
         partial(at_size, workload),
-        partial(scope.tuning.holding_gpu, fcntl.LOCK_EX),
+        partial(scope.tuning.turns.holding, ALONE),
         partial(from_scratch, scope.shared_dir, scope.tuning.left_alone, request.is_proof),
         request.explains,
         request.is_proof,

@@ -338,3 +338,7 @@ class Failed:
     @property
     def lacks_memory(self) -> bool:
         return self.kind in ("memory", "graph_memory", "killed")
+
+
+# The controller sees to it that nothing else uses the GPU during these requests.
+TIMED = (GetFingerprint, Sample, TimeLaunches)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import faulthandler
-import fcntl
 import os
 import signal
 import sys
@@ -33,13 +32,14 @@ from kernelwatch.worker.case_scope import CaseScope
 from kernelwatch.worker.driver import CaseEnded, Driver, NeedsFreshWorker, PlainFailure
 from kernelwatch.worker.heap import scatter_heap
 from kernelwatch.worker.import_guard import OutsideCheckout, apply_import_rules
-from kernelwatch.worker.import_hooks import when_imported
+from kernelwatch.worker.import_hooks import around_imports, when_imported
 from kernelwatch.worker.leftovers import modules_below
 from kernelwatch.worker.libraries import LibraryLog
 from kernelwatch.worker.machine_faults import is_fault_of_machine, refusal_by_gpu
 from kernelwatch.worker.own_kernels import keep_to_own_kernels
 from kernelwatch.worker.probes import take_probes
 from kernelwatch.worker.protocol import CaseRef, Failed, FailureKind, Skipped, WorkerSetup
+from kernelwatch.worker.turns import NONE
 
 if TYPE_CHECKING:
     from kernelwatch.worker.timed_case import TimedCase
@@ -75,6 +75,7 @@ class _Worker:
         self._rules = setup.rules
         self._scope = CaseScope(Path(setup.shared_dir), setup.rules.own_code, setup.tuning_dir)
         self._libraries = LibraryLog(setup.rules.own_code, setup.libraries_file)
+        around_imports(self._scope.tuning.turns.resting, unless_below=setup.rules.own_code)
         self._drivers: dict[str, Driver] = {}
         self._timed: TimedCase | None = None
         self._imported_project, self._traces = False, setup.traces
@@ -88,7 +89,7 @@ class _Worker:
         self._serve(lambda request: isinstance(request, protocol.Release))
 
     def _serve(self, is_last: Callable[[Any], bool]) -> None:
-        with self._scope.tuning.holding_gpu(fcntl.LOCK_UN), TRACER.paused():
+        with self._scope.tuning.turns.holding(NONE), TRACER.paused():
             while True:
                 self._send(self.answer(self._request))
                 self._request = self._connection.recv()
@@ -104,8 +105,9 @@ class _Worker:
         self._connection.send(message)
 
     def answer(self, request: object) -> Any:
+        turns = self._scope.tuning.turns
         try:
-            with self._scope.tuning.holding_gpu():
+            with turns.fixed() if isinstance(request, protocol.TIMED) else turns.holding():
                 try:
                     reply = self._do(request)
                 finally:  # the request may have imported them, and failed for that reason

@@ -6,7 +6,6 @@ sides with the same kernel choose the same config rather than differ by the tune
 that code cannot be seen, timings serve one revision only.
 """
 
-import fcntl
 import hashlib
 import inspect
 import json
@@ -27,20 +26,16 @@ from typing import Any
 from kernelwatch.devices.processor import core_count
 from kernelwatch.files import write_atomically
 from kernelwatch.fingerprints.code import Module
-from kernelwatch.internals import helion, quack
+from kernelwatch.internals import helion, quack, triton_cache
 from kernelwatch.internals import torch as torch_internals
 from kernelwatch.internals import triton as triton_internals
 from kernelwatch.internals.triton_cache import compiles_for, side_by_side
 from kernelwatch.tracing.tracer import TRACER
 from kernelwatch.worker.import_hooks import when_imported
+from kernelwatch.worker.turns import ALONE, NONE, Turns
 
 _STEERS_TRITON = re.compile(r"TRITON_(?!CACHE_DIR)|PTXAS_|DISABLE_(LLVM|MMA|PTXAS)")
 _OPAQUE = "an object of type"
-_PLACE_IN_QUEUE = {
-    fcntl.LOCK_EX: fcntl.LOCK_SH,
-    fcntl.LOCK_SH: fcntl.LOCK_EX,
-    fcntl.LOCK_UN: fcntl.LOCK_UN,
-}
 _BEHIND = 1.005  # times the best config so far, in a brief timing
 _TIE = 1.03  # Triton's timer cannot tell configs apart that lie this close
 _MOST_COMPILES = 8  # at once, in one worker
@@ -60,9 +55,7 @@ class Tuning:
         self._records, self._own_code = records, (*own_code, str(shared_dir))
         self._own_records = Path(os.environ["TRITON_CACHE_DIR"])  # which is this revision's
         self._trials: Counter[str] = Counter()
-        self._lock = (shared_dir / "gpu.lock").open("a")
-        self._queue = (shared_dir / "queue.lock").open("a")  # shared by those who want it alone
-        self._held = fcntl.LOCK_UN
+        self.turns = Turns(shared_dir)
         self._case = ""
         # While it is set, Triton takes the first config that compiles, and times none.
         self.is_hurried = False
@@ -76,7 +69,15 @@ class Tuning:
         when_imported(quack.AUTOTUNER, self._manage_quack)
         when_imported(torch_internals.INDUCTOR_TIMERS, self._manage_inductor)
         when_imported(torch_internals.INDUCTOR_TUNER, self._manage_inductor_tuner)
-        when_imported(torch_internals.DYNAMO_COMPILER, self._manage_dynamo)
+        # Compiling takes seconds and no GPU, so it should keep nobody waiting. Helion forks
+        # Triton's compiles while it has the GPU alone, and a fork would give up its parent's lock.
+        away = self.turns.holding(NONE)
+        for name, wrap, resting in (
+            (torch_internals.DYNAMO_COMPILER, torch_internals.wrap_dynamo_compile, away),
+            (torch_internals.INDUCTOR_COMPILER, torch_internals.wrap_inductor_compile, away),
+            (triton_cache.COMPILER_PACKAGE, triton_cache.wrap_compile, self.turns.resting()),
+        ):
+            when_imported(name, partial(wrap, wrap=resting))
 
     def begin_case(self, label: str) -> None:
         self._case = label
@@ -96,33 +97,14 @@ class Tuning:
         }
 
     @contextmanager
-    def holding_gpu(self, mode: int = fcntl.LOCK_SH) -> Iterator[None]:
-        before = self._held
-        self._hold(mode)
-        try:
-            yield
-        finally:
-            self._hold(before)
-
-    @contextmanager
     def left_alone(self) -> Iterator[None]:
         """Autotuners time every config, as on a new machine. Their choices are not kept."""
         self._is_left_alone = True
         try:
-            yield
+            with self.turns.fixed():
+                yield
         finally:
             self._is_left_alone = False
-
-    def _hold(self, mode: int) -> None:
-        if mode != self._held and not self._is_left_alone:
-            # Letting go first means that two workers that both want it alone cannot deadlock.
-            fcntl.flock(self._lock, fcntl.LOCK_UN)
-            # Those go first. Each would otherwise wait out whatever the one before did next.
-            fcntl.flock(self._queue, _PLACE_IN_QUEUE[mode])
-            fcntl.flock(self._lock, mode)
-            if mode != fcntl.LOCK_EX:
-                fcntl.flock(self._queue, fcntl.LOCK_UN)
-            self._held = mode
 
     def _manage_triton(self, module: Any) -> None:
         triton_internals.wrap_autotuner_timing(module, partial(_around, self._triton_trial))
@@ -180,7 +162,7 @@ class Tuning:
         search.compiled = configs
         look = partial(triton_internals.launches_of_trial, tuner)
         compiles = compiles_for(partial(look, partial(bench, config=each)) for each in configs)
-        with self.holding_gpu(fcntl.LOCK_UN):
+        with self.turns.holding(NONE):
             side_by_side(compiles, processes)
 
     def _manage_helion(self, module: Any) -> None:
@@ -189,7 +171,7 @@ class Tuning:
                 return self._own_records / _digest([code, described, self._records])
             return self._records / _digest([code, described, _compiler("helion")])
 
-        alone = partial(self.holding_gpu, fcntl.LOCK_EX)
+        alone = partial(self.turns.holding, ALONE)
         helion.manage_searches(module, record, alone, lambda: self.may_search)
         # One side's search serves both, so a change to Helion's own tuner is not measured.
         helion.wrap_search(module, TRACER.paused())
@@ -221,7 +203,7 @@ class Tuning:
         self._trials[trial] += 1
 
     def _manage_inductor(self, module: Any) -> None:
-        torch_internals.wrap_inductor_timer(module, self.holding_gpu(fcntl.LOCK_EX))
+        torch_internals.wrap_inductor_timer(module, self.turns.holding(ALONE))
 
     def _manage_inductor_tuner(self, module: Any) -> None:
         def time_once(source: str, config: Any, arguments: Any, bench: Callable[[], Any]) -> Any:
@@ -229,15 +211,11 @@ class Tuning:
 
         torch_internals.around_inductor_tuning(module, time_once)
 
-    def _manage_dynamo(self, module: Any) -> None:
-        # Compiling takes seconds and no GPU, so it should not keep another worker's tuner waiting.
-        torch_internals.wrap_dynamo_compile(module, self.holding_gpu(fcntl.LOCK_UN))
-
     def _once(self, record: Path, measure: Callable[[], Any]) -> Any:
         if self._is_left_alone:
             return measure()
         if (timing := _read(record)) is None:
-            with self.holding_gpu(fcntl.LOCK_EX):
+            with self.turns.holding(ALONE):
                 if (timing := _read(record)) is None:
                     timing = measure()
                     write_atomically(record, json.dumps(timing).encode())

@@ -1,39 +1,11 @@
-"""Taking turns on the GPU, and the order in which lanes get their cases."""
-
-import threading
-import time
+"""The order in which lanes get their cases."""
 
 from hypothesis import given
 from hypothesis import strategies as st
 
 from kernelwatch.runner.execute.jobs import Job, Needs
-from kernelwatch.runner.execute.lanes import CaseQueue, ReadWriteLock
+from kernelwatch.runner.execute.lanes import CaseQueue
 from support.executors import plan_of
-
-
-def test_the_lock_is_shared_by_many_or_held_by_one():
-    lock, inside, seen = ReadWriteLock(), [], set()
-
-    def visit(way):
-        inside.append(way)
-        time.sleep(0.001)
-        seen.add(tuple(inside))
-        inside.remove(way)
-
-    def lane():
-        for _ in range(20):
-            with lock.shared():
-                visit("shared")
-            lock.take()
-            visit("alone")
-            lock.leave()
-
-    threads = [threading.Thread(target=lane) for _ in range(4)]
-    for step in (threading.Thread.start, threading.Thread.join):
-        for thread in threads:
-            step(thread)
-    assert {company for company in seen if "alone" in company} == {("alone",)}
-    assert any(len(company) > 1 for company in seen)
 
 
 def queue_of(footprints):

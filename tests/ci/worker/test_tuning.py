@@ -1,15 +1,9 @@
 """Autotuners under a worker's management. Triton's is real, with only the GPU and clock faked."""
 
-import fcntl
-import time
-from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import suppress
-
 import pytest
 
 pytest.importorskip("triton")
 
-from kernelwatch.worker import tuning
 from support.triton_workers import Workers
 
 MANAGED = """
@@ -54,7 +48,7 @@ tuned = triton.runtime.Autotuner(inner, kernel.arg_names, configs, ["K"], [], []
 tuned.cache_results = True
 for m in {sizes}:
     tuning.begin_case(f"m={{m}}")
-    with tuning.holding_gpu():
+    with tuning.turns.holding():
         tuned[({grid},)](X, m, 64, TYPE=tl.{dtype})
     choices.append(tuning.choices()["kernel"].split(",")[0])
     tuning.end_case()
@@ -151,32 +145,11 @@ tuning.end_case()
 
 
 @pytest.mark.parametrize(
-    "mode", ["tuning.holding_gpu()", "without_tuning(print), starting_afresh()"]
+    "mode", ["tuning.turns.holding()", "without_tuning(print), starting_afresh()"]
 )
 def test_a_tuner_that_stores_its_own_choices_gets_only_real_and_whole_timings(work, mode):
     main = MANAGED + RACED.replace("tuned[(1,)](X)", OWN_STORE.format(mode))
     assert work({"main.py": main}) == ([2, 4, 8, 16], {"BLOCK": 8})
-
-
-def test_those_who_want_the_gpu_alone_go_before_those_who_would_share_it(tmp_path, monkeypatch):
-    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(tuning, "when_imported", lambda *_: None)
-    first, alone, later = (tuning.Tuning(tmp_path, tmp_path, []) for _ in range(3))
-    turns, queue = [], (tmp_path / "queue.lock").open()
-
-    def take(worker, mode):
-        with worker.holding_gpu(mode):
-            turns.append(worker)
-
-    with ThreadPoolExecutor() as pool, first.holding_gpu():
-        pool.submit(take, alone, fcntl.LOCK_EX)
-        with suppress(BlockingIOError):
-            while True:  # until that one is waiting
-                fcntl.flock(queue, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                fcntl.flock(queue, fcntl.LOCK_UN)
-                time.sleep(0.001)
-        wait([pool.submit(take, later, fcntl.LOCK_SH)], 0.1)
-    assert turns == [alone, later]
 
 
 QUACK = """

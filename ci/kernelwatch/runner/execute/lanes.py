@@ -1,15 +1,15 @@
 """A wave of one process a side, in which several pairs of workers take different cases.
 
-Setting a case up is mostly the host's work, so the lanes do that together. As in any wave, all
-else stands still while one worker is timed.
+Setting a case up is mostly the host's work, so the lanes do that together. While one worker is
+timed, the others may only compile or import.
 """
 
 from __future__ import annotations
 
 import statistics
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
 from typing import Any
 
 from kernelwatch.devices.processor import core_count
@@ -22,7 +22,8 @@ from kernelwatch.runner.execute.waves import Finish, run_wave
 from kernelwatch.runner.execute.workers import Workers
 from kernelwatch.runner.steps import Deliver, Sampling
 from kernelwatch.suites.source import Source
-from kernelwatch.worker.protocol import GetFingerprint, Sample, TimeLaunches
+from kernelwatch.worker.protocol import TIMED
+from kernelwatch.worker.turns import ALONE, NONE, Turns
 
 _MOST_LANES = 5
 _CORES_A_LANE = 3
@@ -44,81 +45,36 @@ def run_in_lanes(
     limits = core_count() // _CORES_A_LANE, len(together) // _CASES_A_LANE
     lanes = min(*limits, _MOST_LANES, run.config.settings.workers)
     if lanes > 1:
-        queue, lock = CaseQueue(together, footprints, share_for_cases(2 * lanes)), ReadWriteLock()
-        pools = [_LanePool(workers, sources, jobs[0].step, lock) for _ in range(lanes)]
+        queue = CaseQueue(together, footprints, share_for_cases(2 * lanes))
+        pools = [_LanePool(workers, sources, jobs[0].step) for _ in range(lanes)]
         with run.progress.stage(title, len(together)) as advance, closing(queue):
             for lane in [in_background(_run_lane, p, queue, deliver, advance) for p in pools]:
                 lane.result()
         finish(pools[0], together)
         renew_together(pools)
+        for pool in pools:
+            pool.turns.close()
         jobs = [job for job in jobs if job not in together]
         title = f"  and of {len(jobs):,} more alone"
     if jobs:
         run_wave(workers, jobs, title, deliver, finish)
 
 
-class ReadWriteLock:
-    """A lock that many may share, or one may hold alone. One who waits for it alone goes first."""
-
-    def __init__(self) -> None:
-        self._changed = threading.Condition()
-        self._sharing = self._wanting = 0
-        self._is_taken = False
-
-    @contextmanager
-    def shared(self) -> Iterator[None]:
-        with self._changed:
-            self._changed.wait_for(lambda: not self._wanting)
-            self._sharing += 1
-        try:
-            yield
-        finally:
-            with self._changed:
-                self._sharing -= 1
-                self._changed.notify_all()
-
-    def take(self) -> None:
-        with self._changed:
-            self._wanting += 1
-            self._changed.wait_for(lambda: not (self._sharing or self._is_taken))
-            self._is_taken = True
-
-    def leave(self) -> None:
-        with self._changed:
-            self._wanting, self._is_taken = self._wanting - 1, False
-            self._changed.notify_all()
-
-
 class _LanePool(Pool):
-    """It holds the lock alone from a case's first sample until its last."""
+    """It has the GPU alone from a case's first sample until its last."""
 
-    def __init__(
-        self, workers: Workers, slots: Sequence[Source], step: Sampling, lock: ReadWriteLock
-    ) -> None:
+    def __init__(self, workers: Workers, slots: Sequence[Source], step: Sampling) -> None:
         super().__init__(workers, slots, step)
-        self._lock, self._is_locked = lock, False
+        self.turns = Turns(workers.run.scratch)
 
     def ask(self, requests: dict[int, Any], timeout: float) -> dict[int, Any]:
-        if not any(
-            isinstance(r, GetFingerprint | Sample | TimeLaunches) for r in requests.values()
-        ):
-            self.unlock()
-            with self._lock.shared():
-                return super().ask(requests, timeout)
-        if not self._is_locked:
-            self._lock.take()
-            self._is_locked = True
+        self.turns.hold(ALONE if any(isinstance(r, TIMED) for r in requests.values()) else NONE)
         return super().ask(requests, timeout)
 
     def renew(self) -> None:
-        self.unlock()
-        with self._lock.shared():
+        self.turns.hold(NONE)
+        with self.turns.holding():
             super().renew()
-
-    def unlock(self) -> None:
-        if self._is_locked:
-            self._lock.leave()
-            self._is_locked = False
 
 
 class CaseQueue:
@@ -195,7 +151,7 @@ def _run_lane(
         queue.close()
         raise
     finally:
-        pool.unlock()
+        pool.turns.hold(NONE)
 
 
 def _sources(job: Job) -> tuple[Source, ...]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import fcntl
 import math
 import pickle
 import time
@@ -19,6 +18,7 @@ from kernelwatch.timing.gpu_clock import time_on_device
 from kernelwatch.timing.hardware import gpu_available
 from kernelwatch.timing.host import as_timed
 from kernelwatch.worker.case_scope import CaseScope
+from kernelwatch.worker.turns import ALONE
 
 # They steer the script and judge nothing, so a few calls are enough.
 _FEWEST_CALLS, _MOST_CALLS = 3, 15
@@ -61,7 +61,7 @@ class Figures:
         file = self._folder / digest(*key) if is_shared else own
         if figure := _read(file):
             return figure, None
-        with self._tuning.holding_gpu(fcntl.LOCK_EX):
+        with self._tuning.turns.holding(ALONE):
             if figure := _read(file) or _read(own):
                 return figure, None
             if is_shared:  # so that a closure which crashes or hangs costs this side one worker
