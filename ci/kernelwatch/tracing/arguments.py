@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterable
+from contextlib import suppress
 from itertools import islice
 from types import FrameType
 from typing import Any
@@ -21,7 +22,8 @@ def sizes_handed_to(frame: FrameType) -> tuple[int, int]:
         if type(value) is int:
             numbers += abs(value)
         elif issubclass(type(value), getattr(torch, "Tensor", ())):
-            elements += elements_of(value)
+            with suppress(Exception):  # a subclass may answer from what it has yet to set
+                elements += elements_of(value)
     return elements, numbers
 
 

@@ -50,6 +50,13 @@ SOURCE = textwrap.dedent("""\
         def backward(ctx, grad):
             return 2 * grad  # backward
 
+    class Packed(torch.Tensor):
+        def __init__(self, size):
+            self.count = 2 * size
+
+        def numel(self):
+            return self.count
+
     @triton.jit
     def kernel(x, FAST: tl.constexpr):
         if FAST:
@@ -108,6 +115,11 @@ def test_what_a_benchmark_itself_calls_on_import_is_set_up(tracer, tmp_path, fir
         runpy.run_module(first)
     sys.modules.pop("maker", None)
     assert marks(tracer.take().prepared) == expected
+
+
+def test_a_tensor_that_does_not_know_its_size_yet_can_be_made(tracer):
+    with tracer.set_up():
+        assert tracer.project.Packed(4).numel() == 8
 
 
 def test_it_leaves_nothing_behind_to_slow_the_timed_calls(tracer, tmp_path):
