@@ -213,6 +213,34 @@ def test_an_edited_maker_of_inputs_is_a_helper_but_work_on_them_is_unmeasured(tm
     assert [each.name for each in report.unmeasured] == ["packed"]
 
 
+def test_work_on_inputs_is_unmeasured_whatever_else_its_function_does(tmp_path):
+    modules = {
+        "kernels": "def steady(x): return len(x)",
+        "packing": """
+            import torch
+            def looping(x): return torch.<clone|exp>(x).view(max(n for n in x.shape))
+            def nesting(x):
+                def size(): return 4
+                return torch.<clone|exp>(x).view(size())
+            def either(x): return torch.<clone|exp>(torch.ones(4) if x is None else x)
+        """,
+        "b": """
+            {kernels}
+            {packing}
+            import torch
+            class Given:
+                def setup(self):
+                    self.x = packing.either(packing.nesting(packing.looping(torch.ones(4))))
+                def track_it(self): return kernels.steady(self.x)
+            class Made:
+                def setup(self): self.x = packing.either(None)
+                def track_it(self): return kernels.steady(self.x)
+        """,
+    }
+    report = reported(InProcessProject(tmp_path), modules, ("sample", "", "benchmarks"))
+    assert {each.name for each in report.unmeasured} == {"looping", "nesting", "either"}
+
+
 def test_a_link_to_a_changed_folder_is_no_edit_of_the_benchmark(tmp_path):
     project = InProcessProject(tmp_path)
     (project.root / "sample").mkdir()

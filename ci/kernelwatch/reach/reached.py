@@ -82,7 +82,9 @@ class Reached:
 
     def only_makes_inputs(self, file: str, function: Function) -> bool:
         """Whether it only made values for cases, apart from all that their calls ran or name."""
-        if not any(trace.makers.has(file, *function.span) for trace in self._traces):
+        start = file, function.span[0]
+        makers = [t.makers for t in self._traces if t.set_up_functions.has(*start)]
+        if not (makers and all(each.has(*start) for each in makers)):
             return False
         top, ran = self.project.top_of, [*self.called, *self._compiled]
         users = self.project.mentioning(function.name.partition(".")[0])

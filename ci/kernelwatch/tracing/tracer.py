@@ -64,7 +64,9 @@ class _Record:
         working = {code for code in self.kernels if code}
         while new := {a for a, called in self.callees.items() if called & working} - working:
             working |= new
-        return self.handed.keys() - working - self.took_tensors
+        # A lambda or a comprehension may start on the line of the function that holds it.
+        named = {code for code in self.handed if code.co_name.isidentifier()}
+        return named - working - self.took_tensors
 
     def reached_from(self, starts: Iterable[CodeType]) -> set[CodeType]:
         reached = set(waiting := list(starts))
