@@ -194,6 +194,26 @@ def test_tensors_tell_a_smaller_task_from_another_way_to_do_the_same_one(tmp_pat
     assert [(findings.blocks(c), c.edited) for c in cases] == [(True, True), (False, False)]
 
 
+def test_a_smaller_task_is_seen_whatever_holds_it(tmp_path):
+    tasks = {
+        "share": ("<1.0|0.25>", "task"),
+        "shape": ("torch.Size([<4|1>])", "task[0]"),
+        "nested": ("[(torch.ones(<4|1>),)]", "len(task[0][0])"),
+        "field": ("types.SimpleNamespace(x=torch.ones(<4|1>))", "len(task.x)"),
+        "layer": ("torch.nn.Sequential(torch.nn.Linear(1, <4|1>))", "len(task[0].weight)"),
+        "array": ("numpy.ones(<4|1>)", "len(task)"),
+        "long": ("[None] * <400|100>", "len(task)"),
+        "text": ("'a' * <4|1>", "len(task)"),
+    }
+    modules = {"kernels": "", "ops": "{kernels}\nimport numpy, torch, types\n", "b": "{ops}\n"}
+    for name, (task, size) in tasks.items():
+        modules["kernels"] += f"def {name}(task): return <1|4> * {size}\n"
+        modules["ops"] += f"def {name}(n): return kernels.{name}({task})\n"
+        modules["b"] += f"def track_{name}(): return ops.{name}(1)\n"
+    cases = compared(InProcessProject(tmp_path), modules, ("sample", "sample", "benchmarks"))
+    assert [findings.blocks(case) for case in cases] == [True] * len(tasks)
+
+
 @pytest.mark.parametrize("folder", ["", "benchmarks", "support"])
 def test_an_edited_maker_of_inputs_is_a_helper_but_work_on_them_is_unmeasured(tmp_path, folder):
     modules = {
@@ -222,6 +242,7 @@ def test_work_on_inputs_is_unmeasured_whatever_else_its_function_does(tmp_path):
             def nesting(x):
                 def size(): return 4
                 return torch.<clone|exp>(x).view(size())
+            def holding(layer): return torch.<clone|exp>(layer.bias)
             def either(x): return torch.<clone|exp>(torch.ones(4) if x is None else x)
         """,
         "b": """
@@ -230,7 +251,8 @@ def test_work_on_inputs_is_unmeasured_whatever_else_its_function_does(tmp_path):
             import torch
             class Given:
                 def setup(self):
-                    self.x = packing.either(packing.nesting(packing.looping(torch.ones(4))))
+                    x = packing.holding(torch.nn.Linear(4, 4))
+                    self.x = packing.either(packing.nesting(packing.looping(x)))
                 def track_it(self): return kernels.steady(self.x)
             class Made:
                 def setup(self): self.x = packing.either(None)
@@ -238,7 +260,7 @@ def test_work_on_inputs_is_unmeasured_whatever_else_its_function_does(tmp_path):
         """,
     }
     report = reported(InProcessProject(tmp_path), modules, ("sample", "", "benchmarks"))
-    assert {each.name for each in report.unmeasured} == {"looping", "nesting", "either"}
+    assert {each.name for each in report.unmeasured} == {"looping", "nesting", "holding", "either"}
 
 
 def test_a_link_to_a_changed_folder_is_no_edit_of_the_benchmark(tmp_path):

@@ -2,31 +2,53 @@
 
 from __future__ import annotations
 
+import gc
 import sys
-from collections.abc import Iterable
 from contextlib import suppress
 from itertools import islice
-from types import FrameType
+from types import FrameType, FunctionType, ModuleType
 from typing import Any
 
 from kernelwatch.internals.torch import elements_of
+from kernelwatch.tracing.trace import Handed
 
-_MOST_ITEMS = 16  # of a list or a dict
+_MOST_ITEMS = 32  # of a list or a dict
+_MOST_VALUES = 256
+_MOST_CALLS = 64  # of one function. A compiler that is written in Python makes millions
+_LARGEST_SIZE = 2**40  # a larger number is an address or a hash
+_CONTAINERS: tuple[Any, ...] = (dict, list, tuple, str, bytes, range)
+_CODE = (type, ModuleType, FunctionType)  # these lead to all that the process holds
 
 
-def sizes_handed_to(frame: FrameType) -> tuple[int, int]:
-    """As it starts: its tensors' elements, and the sum of its whole numbers."""
-    torch, elements, numbers = sys.modules.get("torch"), 0, 0
+def with_call(so_far: Handed, frame: FrameType, skipped: object) -> Handed:
+    """For a frame that is starting. Later calls are taken to be like the first ones."""
+    calls, elements, numbers = so_far
+    if calls < _MOST_CALLS:
+        more = _sizes_of([value for value in frame.f_locals.values() if value is not skipped])
+    else:
+        more = elements / calls, numbers / calls
+    return Handed(calls + 1, elements + more[0], numbers + more[1])
+
+
+def _sizes_of(values: list[Any]) -> tuple[float, float]:
+    tensor = getattr(sys.modules.get("torch"), "Tensor", ())
+    array: Any = getattr(sys.modules.get("numpy"), "ndarray", ())
+    elements, numbers = 0, 0.0
     # Only types are asked, since any attribute may run the project's code.
-    for value in (item for each in frame.f_locals.values() for item in _items(each)):
-        if type(value) is int:
-            numbers += abs(value)
-        elif issubclass(type(value), getattr(torch, "Tensor", ())):
+    for value in islice(values, _MOST_VALUES):
+        if (kind := type(value)) is int or kind is float:
+            numbers += abs(value) if abs(value) < _LARGEST_SIZE else 0
+        elif issubclass(kind, tensor):
             with suppress(Exception):  # a subclass may answer from what it has yet to set
                 elements += elements_of(value)
+        elif issubclass(kind, array):
+            elements += array.size.__get__(value)
+        elif issubclass(kind, _CONTAINERS):
+            base = next(each for each in _CONTAINERS if issubclass(kind, each))
+            with suppress(OverflowError):  # a range may have no length
+                numbers += base.__len__(value)
+            if base in (dict, list, tuple):
+                values += islice(getattr(base, "values", base.__iter__)(value), _MOST_ITEMS)
+        elif not issubclass(kind, _CODE):
+            values += gc.get_referents(value)
     return elements, numbers
-
-
-def _items(value: Any) -> Iterable[object]:
-    items = value.values() if type(value) is dict else value
-    return islice(items, _MOST_ITEMS) if type(value) in (dict, list, tuple) else [value]

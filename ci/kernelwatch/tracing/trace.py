@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Set
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 Part = tuple[int, int, int]  # a line, and its columns from the first to just past the last
 Place = tuple[str, int]  # a file and a line
@@ -36,6 +37,14 @@ class Lines(dict[str, int]):
         return lines
 
 
+class Handed(NamedTuple):
+    """How often a function or a kernel ran, and the sizes that it was handed in all."""
+
+    calls: float = 0
+    elements: float = 0  # of tensors and arrays
+    numbers: float = 0  # among them the lengths of lists and texts
+
+
 @dataclass(frozen=True)
 class Trace:
     """What one process saw of one case, outside its timed samples."""
@@ -57,8 +66,7 @@ class Trace:
     # Functions go by their first lines.
     entered: Set[Place] = frozenset()  # the outermost of the call
     calls: Set[tuple[Place, Place]] = frozenset()  # within it
-    # How often each function or kernel of the call ran, and the sizes that it was handed in all.
-    handed: Mapping[Place, tuple[int, int]] = field(default_factory=dict)
+    handed: Mapping[Place, Handed] = field(default_factory=dict)  # likewise
     # The functions of any set-up that were handed no tensor, and that led to no kernel's launch.
     makers: Lines = field(default_factory=Lines)
     set_up_functions: Lines = field(default_factory=Lines)  # for this case or an earlier one

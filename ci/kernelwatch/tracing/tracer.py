@@ -23,10 +23,10 @@ from kernelwatch.internals import replacing
 from kernelwatch.internals import torch as torch_internals
 from kernelwatch.internals import triton as triton_internals
 from kernelwatch.internals.triton import LAUNCH_FUNCTION, kernel_launched_in
-from kernelwatch.tracing.arguments import sizes_handed_to
+from kernelwatch.tracing.arguments import with_call
 from kernelwatch.tracing.events import Events
 from kernelwatch.tracing.lookups import SIGNS, Lookup, belongs_to, looked_up, lookups_at, named_in
-from kernelwatch.tracing.trace import PROGRAM, Lines, Part, Place, Trace
+from kernelwatch.tracing.trace import PROGRAM, Handed, Lines, Part, Place, Trace
 
 # An audit hook would see more, but it cannot be removed, and would slow the timed calls.
 _OPENERS = ((builtins, "open"), (io, "open"), (os, "open"), (os, "scandir"), (os, "listdir"))
@@ -51,22 +51,18 @@ class _Record:
         self.wrapped: set[CodeType] = set()
         self.held: set[CodeType] = set()
         self.entered: set[CodeType] = set()
-        self.handed: dict[CodeType, tuple[int, int]] = {}  # its calls, and their sizes in all
-        self.took_tensors: set[CodeType] = set()
+        self.handed: dict[CodeType, Handed] = defaultdict(Handed)
 
-    def note_arguments(self, code: CodeType, frame: FrameType) -> None:
-        (elements, numbers), (calls, size) = sizes_handed_to(frame), self.handed.get(code, (0, 0))
-        self.handed[code] = calls + 1, size + elements + numbers + 1
-        if elements:
-            self.took_tensors.add(code)
+    def note_arguments(self, code: CodeType, frame: FrameType, skipped: object = None) -> None:
+        self.handed[code] = with_call(self.handed[code], frame, skipped)
 
     def makers(self) -> set[CodeType]:
         working = {code for code in self.kernels if code}
         while new := {a for a, called in self.callees.items() if called & working} - working:
             working |= new
         # A lambda or a comprehension may start on the line of the function that holds it.
-        named = {code for code in self.handed if code.co_name.isidentifier()}
-        return named - working - self.took_tensors
+        named = (code for code in self.handed if code.co_name.isidentifier())
+        return {code for code in named if not self.handed[code].elements} - working
 
     def reached_from(self, starts: Iterable[CodeType]) -> set[CodeType]:
         reached = set(waiting := list(starts))
@@ -307,7 +303,7 @@ class Tracer:
             record.kernels[self._caller(frame)].add(kernel)
             self._use_of(frame).kernels.add(kernel)
             if record is self._call and (source := triton_internals.code_of(kernel)):
-                record.note_arguments(source, frame)
+                record.note_arguments(source, frame, skipped=kernel)
         runner = frame.f_back if code.co_name == "<module>" else None
         if runner and (file := self.name_of(runner.f_code.co_filename)):
             self._use_of(runner).lookups[file, runner.f_lineno] |= named_in(code)

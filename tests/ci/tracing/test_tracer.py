@@ -122,6 +122,15 @@ def test_a_tensor_that_does_not_know_its_size_yet_can_be_made(tracer):
         assert tracer.project.Packed(4).numel() == 8
 
 
+def test_only_a_functions_first_calls_are_looked_into(tracer):
+    x, y = torch.ones(8), torch.ones(2)
+    with tracer.call():
+        for each in [x] * 1000 + [y] * 1000:
+            tracer.project.launch(each)
+    handed = tracer.take().handed["traced.py", tracer.project.launch.__code__.co_firstlineno]
+    assert (handed.calls, handed.elements) == (2000, 16000)
+
+
 def test_it_leaves_nothing_behind_to_slow_the_timed_calls(tracer, tmp_path):
     before = sys.gettrace(), builtins.open
     with tracer.set_up(), tracer.call():
@@ -159,6 +168,7 @@ def test_a_kernel_has_only_the_branch_that_was_compiled(tracer, is_fast, mark):
     with tracer.call():
         kernel.launch_metadata((1,), None)
     assert marks(tracer.take().compiled) == {mark}
+    assert list(tracer.take().handed.values()) == [(1, 0, 2)]  # the grid, and nothing of its code
 
 
 @pytest.mark.gpu

@@ -5,16 +5,17 @@ from __future__ import annotations
 import ast
 import re
 import sys
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from functools import cached_property
+from operator import add
 from pathlib import Path, PurePosixPath
 
 from kernelwatch.suites.edits.definitions import words_of
 from kernelwatch.suites.edits.names import Names, Part, read
 from kernelwatch.suites.source import Source
-from kernelwatch.tracing.trace import PROGRAM, Place, Trace
+from kernelwatch.tracing.trace import PROGRAM, Handed, Place, Trace
 from kernelwatch.worker.protocol import CaseRef
 
 _SHARED_FILES = ("__init__.py", "conftest.py")
@@ -179,11 +180,12 @@ class TracedParts:
 
     def given_less(self, head: Path) -> Iterator[set[Part]]:
         """Each part that head gives less to do than base does, with all that it calls."""
-        index, (new, old) = int(not self.case.has_outputs), (Counter[Part](), Counter[Part]())
+        new, old = (defaultdict[Part, Handed](Handed) for _ in range(2))
         for root, trace in self.case.latest.items():
             for place, amounts in trace.handed.items():
-                (new if root == head else old)[self._names.at(root, place)] += amounts[index]
-        for part in (part for part in new if new[part] < old[part]):
+                side, part = new if root == head else old, self._names.at(root, place)
+                side[part] = Handed(*map(add, side[part], amounts))
+        for part in (part for part in new if self._is_less(new[part], old[part])):
             found = {part}
             while more := {callee for caller, callee in self._calls if caller in found} - found:
                 found |= more
@@ -242,6 +244,10 @@ class TracedParts:
         timed = (n for p in self._timed for d in self._names.definitions(p) for n in d.nodes())
         names, calls = {p.name for p in parts}, (n for n in timed if isinstance(n, ast.Call))
         return [call for call in calls if words_of(ast.unparse(call.func)) & names]
+
+    def _is_less(self, new: Handed, old: Handed) -> bool:
+        is_smaller = new.elements < old.elements or new.numbers < old.numbers
+        return new.calls < old.calls or (is_smaller and not self.case.has_outputs)
 
     def _is_under_test(self, part: Part) -> bool:
         if part in self._timed:
