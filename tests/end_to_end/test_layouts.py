@@ -194,6 +194,25 @@ def test_tensors_tell_a_smaller_task_from_another_way_to_do_the_same_one(tmp_pat
     assert [(findings.blocks(c), c.edited) for c in cases] == [(True, True), (False, False)]
 
 
+def test_the_same_tensors_in_fewer_pieces_are_no_smaller_task(tmp_path):
+    modules = {
+        "kernels": "def tuned(x): return <len(x)|64>",
+        "ops": """
+            {kernels}
+            def pieces(x): return sum(map(kernels.tuned, x.split(<16|64>)))
+            def repeats(x): return sum(map(kernels.tuned, [x[:16]] * <4|1>))
+        """,
+        "b": """
+            {ops}
+            import torch
+            def track_pieces(): return ops.pieces(torch.ones(64))
+            def track_repeats(): return ops.repeats(torch.ones(64))
+        """,
+    }
+    cases = compared(InProcessProject(tmp_path), modules, ("sample", "sample", "benchmarks"))
+    assert [findings.blocks(case) for case in cases] == [False, True]
+
+
 def test_a_smaller_task_is_seen_whatever_holds_it(tmp_path):
     tasks = {
         "share": ("<1.0|0.25>", "task"),

@@ -246,8 +246,10 @@ class TracedParts:
         return [call for call in calls if words_of(ast.unparse(call.func)) & names]
 
     def _is_less(self, new: Handed, old: Handed) -> bool:
+        if new.calls < old.calls:  # the same tensors may come in fewer pieces
+            return not 0 < old.elements <= new.elements
         is_smaller = new.elements < old.elements or new.numbers < old.numbers
-        return new.calls < old.calls or (is_smaller and not self.case.has_outputs)
+        return is_smaller and not self.case.has_outputs
 
     def _is_under_test(self, part: Part) -> bool:
         if part in self._timed:
