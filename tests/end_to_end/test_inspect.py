@@ -399,6 +399,13 @@ def test_slow(n):
 
 def test_later():
     ops.later[(1,)](torch.ones(64).cuda())
+
+@pytest.mark.xfail
+@pytest.mark.parametrize("n", range(4))
+def test_slow_to_fail(n):
+    clock = time.monotonic
+    time.monotonic = lambda: clock() + 1000
+    raise RuntimeError("It needs eight GPUs.")
 """
 
 
@@ -412,5 +419,5 @@ def test_a_slow_file_runs_each_function_once_and_says_what_it_left(tmp_path):
     run = project.report("inspect", "--arch", "sm_90")
     verdicts = {name: kernel["verdict"] for (name, _), kernel in by_name(run).items()}
     assert verdicts == {"fine": "same", "later": "changed"}
-    assert run.comparison["inspection"]["tests_left"] == 2
+    assert run.comparison["inspection"]["tests_left"] == 2 + 3
     assert "some tests were not run" in run.stdout

@@ -37,6 +37,7 @@ from kernelwatch.worker.driver import Driver
 from kernelwatch.worker.protocol import Discover, Exercise
 
 _REWRITE = "--assert=rewrite"
+_LONGEST_SKIP = 2.0  # seconds. A later one, such as an xfail's, has used its function's turn
 
 
 class Exerciser:
@@ -118,10 +119,11 @@ class Exerciser:
                 self._left.add(name)
                 continue
             os.chdir(root)
+            started = time.monotonic()
             with self._case(name, file), TRACER.call():
                 session.run(name)
                 tried.add(function)  # unless it was skipped
-            if self.recorder.outcomes[name].error:
+            if self.recorder.outcomes[name].error or time.monotonic() - started > _LONGEST_SKIP:
                 tried.add(function)
         session.close()
 
