@@ -282,6 +282,33 @@ def test_work_on_inputs_is_unmeasured_whatever_else_its_function_does(tmp_path):
     assert {each.name for each in report.unmeasured} == {"looping", "nesting", "holding", "either"}
 
 
+# How a benchmark gets its size, and the file that gives it 4 and 1.
+SIZES = {
+    "link": ("int((ROOT / 'benchmarks/link/n').read_text())", "data/n", "4", "1"),
+}
+
+
+@pytest.mark.parametrize("way", SIZES)
+@pytest.mark.parametrize("hides", [True, False])
+def test_a_file_that_gives_the_size_is_a_helper_however_it_is_read(tmp_path, way, hides):
+    size, file, *texts = SIZES[way]
+    old, new = texts if hides else reversed(texts)
+    project = InProcessProject(tmp_path)
+    (project.root / "benchmarks/link").symlink_to("../data")
+    base = {
+        "sample/__init__.py": "def cost(n): return n",
+        "data/other": "",
+        "benchmarks/b.py": f"""
+            import glob, importlib, numpy, pathlib, runpy, sample
+            ROOT = pathlib.Path(__file__).parent.parent
+            def track_it(): return sample.cost({size})
+        """,
+    }
+    head = {file: new, "sample/__init__.py": f"def cost(n): return {4 if hides else 1} * n"}
+    run = project.pull_request(base | ({file: old} if old else {}), head).continuous()
+    assert (run.status, run.cases["b.track_it"]["edited"]) == (int(hides), True)
+
+
 def test_a_link_to_a_changed_folder_is_no_edit_of_the_benchmark(tmp_path):
     project = InProcessProject(tmp_path)
     (project.root / "sample").mkdir()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence, Set
@@ -50,13 +51,17 @@ class Names:
                 str(path)
             )
         self._reads: dict[Part, set[Part]] = defaultdict(set)
+        readers, target = defaultdict[str, set[Part]](set), cache(_target_of)
+        for root, trace in traces:
+            for name, places in trace.readers.items():
+                for each in {name, target(root, name)}:
+                    readers[each].update(self.at(root, place) for place in places)
         for file in changed - self.loaded:
             # A glob finds a file on one side only, so there the folder was read.
             is_on_one_side = not all((root / file).exists() for root in roots)
             folders = [str(PurePosixPath(file).parent)] * is_on_one_side
-            for root, trace in traces:
-                for place in (p for name in (file, *folders) for p in trace.readers.get(name, ())):
-                    self._reads[self.at(root, place)].add(Part(file))
+            for part in (part for name in (file, *folders) for part in readers[name]):
+                self._reads[part].add(Part(file))
         self.read_files = {part.file for parts in self._reads.values() for part in parts}
 
     def has_run(self, part: Part) -> bool:
@@ -178,6 +183,11 @@ class Names:
         for statement in (s for name, d in self.in_file(file) if name == "*" for s in d.statements):
             for word in words_of(ast.unparse(statement)):
                 yield from self._by_module.get(word, ())
+
+
+def _target_of(root: Path, name: str) -> str:
+    """A change shows under a file's own path, though it was read through a link."""
+    return name and os.path.relpath(os.path.realpath(root / name), os.path.realpath(root))
 
 
 def _imported_words(node: ast.Import | ast.ImportFrom, file: str) -> set[str]:
