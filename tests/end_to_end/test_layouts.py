@@ -285,6 +285,8 @@ def test_work_on_inputs_is_unmeasured_whatever_else_its_function_does(tmp_path):
 # How a benchmark gets its size, and the file that gives it 4 and 1.
 SIZES = {
     "link": ("int((ROOT / 'benchmarks/link/n').read_text())", "data/n", "4", "1"),
+    "path": ("runpy.run_path(str(ROOT / 'data/n.py'))['N']", "data/n.py", "N = 4", "N = 1"),
+    "name": ("importlib.import_module('data.n').N", "data/n.py", "N = 4", "N = 1"),
 }
 
 
@@ -297,7 +299,7 @@ def test_a_file_that_gives_the_size_is_a_helper_however_it_is_read(tmp_path, way
     (project.root / "benchmarks/link").symlink_to("../data")
     base = {
         "sample/__init__.py": "def cost(n): return n",
-        "data/other": "",
+        "data/__init__.py": "",
         "benchmarks/b.py": f"""
             import glob, importlib, numpy, pathlib, runpy, sample
             ROOT = pathlib.Path(__file__).parent.parent

@@ -173,6 +173,8 @@ class Names:
                     words.add(node.attr)
                 elif isinstance(node, ast.Import | ast.ImportFrom):
                     words |= _imported_words(node, file)
+                elif isinstance(node, ast.Constant) and " " not in str(node.value):
+                    words |= words_of(str(node.value))  # a module may be loaded by name or path
         named = {name for word in words for name in self._by_module.get(word, ())}
         # A package may hand on all the names of another module.
         return named.union(*map(self._starred_by, named)), set(self._starred_by(file))
