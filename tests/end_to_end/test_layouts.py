@@ -287,6 +287,9 @@ SIZES = {
     "link": ("int((ROOT / 'benchmarks/link/n').read_text())", "data/n", "4", "1"),
     "path": ("runpy.run_path(str(ROOT / 'data/n.py'))['N']", "data/n.py", "N = 4", "N = 1"),
     "name": ("importlib.import_module('data.n').N", "data/n.py", "N = 4", "N = 1"),
+    "numpy": ("int(numpy.loadtxt(ROOT / 'data/n'))", "data/n", "4", "1"),
+    "presence": ("4 if (ROOT / 'data/large').exists() else 1", "data/large", "yes", None),
+    "glob": ("1 + 3 * len(glob.glob(f'{ROOT}/data/*/n'))", "data/large/n", "yes", None),
 }
 
 
@@ -309,6 +312,22 @@ def test_a_file_that_gives_the_size_is_a_helper_however_it_is_read(tmp_path, way
     head = {file: new, "sample/__init__.py": f"def cost(n): return {4 if hides else 1} * n"}
     run = project.pull_request(base | ({file: old} if old else {}), head).continuous()
     assert (run.status, run.cases["b.track_it"]["edited"]) == (int(hides), True)
+
+
+def test_a_look_at_a_folder_or_at_a_programs_file_makes_no_helper(tmp_path):
+    base = {
+        "benchmarks/b.py": """
+            import pathlib, subprocess
+            FILE = pathlib.Path(__file__).resolve().with_name("build.sh")
+            def track_it(): return FILE.exists() * int(subprocess.check_output(["sh", FILE]))
+        """,
+        "benchmarks/build.sh": "echo 1",
+    }
+    project = InProcessProject(tmp_path / "program")
+    assert project.pull_request(base, {"benchmarks/build.sh": "echo 4"}).continuous().status == 1
+    base = {"benchmarks/b.py": "import os\ndef track_it(): return len(os.path.realpath(__file__))"}
+    run = InProcessProject(tmp_path / "folder").pull_request(base, {"notes": "new"}).continuous()
+    assert not run.cases["b.track_it"]["edited"]
 
 
 def test_a_link_to_a_changed_folder_is_no_edit_of_the_benchmark(tmp_path):

@@ -61,7 +61,7 @@ class Trace:
     held: Lines = field(default_factory=Lines)  # likewise a script's own kernels, in any language
     set_up: frozenset[str] = frozenset()  # the files of any code that its worker has run to set up
     opened: frozenset[str] = frozenset()  # the files that its worker has opened or listed
-    # For each of those, the lines that led there, back to the top level of a module.
+    # For those and any that it only looked for, the lines that led there from a module's top level.
     readers: Mapping[str, Set[Place]] = field(default_factory=dict)
     # Functions go by their first lines.
     entered: Set[Place] = frozenset()  # the outermost of the call

@@ -30,6 +30,8 @@ from kernelwatch.tracing.trace import PROGRAM, Handed, Lines, Part, Place, Trace
 
 # An audit hook would see more, but it cannot be removed, and would slow the timed calls.
 _OPENERS = ((builtins, "open"), (io, "open"), (os, "open"), (os, "scandir"), (os, "listdir"))
+# A file's presence may steer a benchmark, and numpy looks for a file before it opens it unseen.
+_SEEKERS = ((os, "stat"), (os, "lstat"))
 _open = open  # for our own reading, which is not the project's
 _BRANCHES_WITHIN = re.compile(
     rb"\b(lambda|and|or)\b|\bif\b.*\belse\b|\S\s+for\b|[<>]=? [^<>]+ [<>]"
@@ -92,6 +94,7 @@ class Tracer:
         self._record: _Record | None = None  # the one that is being added to
         self._watching, self._events = ExitStack(), Events(self._on_call, LAUNCH_FUNCTION)
         self._readers: dict[str, set[Place]] = defaultdict(set)
+        self._seekers: dict[str, set[Place]] = defaultdict(set)
         self.name_of = cache(self._find_name)
         self._case, self._imports, self._may_be_importing = _Use(), _Use(), False
         self._earlier: set[str] = set()  # the files whose functions earlier cases ran
@@ -189,6 +192,11 @@ class Tracer:
         def place(code: CodeType) -> Place:
             return self.name_of(code.co_filename) or "", code.co_firstlineno
 
+        # Whoever looks for a file and starts a program is likely to leave the reading to that.
+        sought = {} if PROGRAM in self._readers else self._seekers
+        readers = {
+            f: {*self._readers.get(f, ()), *sought.get(f, ())} for f in self._readers | sought
+        }
         own, imports = self._case.lookups, self._imports.lookups
         launched = map(self.lines_of, self._imports.kernels)
         return Trace(
@@ -200,7 +208,7 @@ class Tracer:
             held=self._first_lines(call.held),
             set_up=frozenset(filter(None, (self.name_of(c.co_filename) for c in before.lines))),
             opened=frozenset(self._readers) - {PROGRAM},
-            readers={file: set(places) for file, places in self._readers.items() if places},
+            readers={file: places for file, places in readers.items() if places},
             entered=set(map(place, call.entered)),
             calls={(place(a), place(b)) for a in call.lines for b in call.callees.get(a, ())},
             handed={place(code): sizes for code, sizes in call.handed.items() if place(code)[0]},
@@ -249,7 +257,7 @@ class Tracer:
         if record is None:
             self._watching.close()
         elif self._record is None:
-            for owner, name in _OPENERS:
+            for owner, name in (*_OPENERS, *_SEEKERS):
                 self._watching.enter_context(replacing(owner, name, self._noting(owner, name)))
             for starter, name in _STARTERS:
                 noting = self._noting_program(getattr(starter, name))
@@ -259,17 +267,19 @@ class Tracer:
         self._record = record
 
     def _noting(self, owner: object, name: str) -> Callable[..., Any]:
-        real = getattr(owner, name)
+        real, seeks = getattr(owner, name), (owner, name) in _SEEKERS
+        noted = self._seekers if seeks else self._readers
 
         def opener(*args: Any, **kwargs: Any) -> Any:
             path = next(iter([*args, *kwargs.values()]), ".")
             is_path = isinstance(path, str | bytes | os.PathLike)
-            if is_path and (file := self._find_name(os.fsdecode(path))):
-                self._readers[file].update(self._places(sys._getframe(1)))
+            file = self._find_name(path := os.fsdecode(path)) if is_path else None
+            if file and not (seeks and os.access(f"{path}/", os.F_OK)):  # a folder, not yet listed
+                noted[file].update(self._places(sys._getframe(1)))
             return real(*args, **kwargs)
 
         # shutil asks these sets whether a function takes file descriptors.
-        for supported in (os.supports_dir_fd, os.supports_fd):
+        for supported in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
             supported.update([opener] if real in supported else [])
         return opener
 
