@@ -380,4 +380,4 @@ def _is_tf32(matmul: Any) -> bool:
 def elements_of(tensor: Any) -> int:
     """Unseen by any override. A tensor whose size is a symbol counts as one."""
     with _torch()._C.DisableTorchFunction():
-        return count if type(count := tensor.numel()) is int else 1
+        return count if type(count := _torch().Tensor.numel(tensor)) is int else 1

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
+from traceback import walk_stack
 from types import CodeType, FrameType
 from typing import Any
 
@@ -37,14 +38,19 @@ class Events:
         _monitoring.register_callback(_TOOL, events.INSTRUCTION, self._instruction)
         _monitoring.set_events(_TOOL, events.PY_START | events.PY_RESUME)
         _monitoring.restart_events()
+        # A function that was running when the trace was paused is followed on from there.
+        running = {frame.f_code for frame, _ in walk_stack(sys._getframe())}
+        self._followed = {code: each for code, each in self._followed.items() if code in running}
+        for code in self._followed:
+            _monitoring.set_local_events(_TOOL, code, events.LINE | events.INSTRUCTION)
 
     def stop(self) -> None:
         if _monitoring is None:
             sys.settrace(self._earlier)
             return
         _monitoring.set_events(_TOOL, 0)
-        while self._followed:
-            _monitoring.set_local_events(_TOOL, self._followed.popitem()[0], 0)
+        for code in self._followed:
+            _monitoring.set_local_events(_TOOL, code, 0)
         _monitoring.free_tool_id(_TOOL)
 
     def _enter(self, code: CodeType, _: int) -> Any:

@@ -39,6 +39,10 @@ SOURCE = textwrap.dedent("""\
             return x + 1  # large
         return x + 2  # small
 
+    def around(work):
+        work()
+        return 1  # resumed
+
     @guarded
     def make_inputs():
         return torch.ones(2)  # inputs
@@ -193,3 +197,9 @@ def test_lines_behave_as_a_set(numbers, first, more):
         lines.add("a", number)
     expected = any(first <= number <= first + more for number in numbers)
     assert Lines.union([lines, Lines()]).has("a", first, first + more) == expected
+
+
+def test_a_function_is_followed_past_a_pause_such_as_a_librarys_import(tracer):
+    with tracer.call():
+        tracer.project.around(tracer.paused()(list))
+    assert marks(tracer.take().called) == {"resumed"}
