@@ -1,6 +1,7 @@
 """Taking turns on the GPU. Many may set up on it at once, but whoever times has it alone."""
 
 import fcntl
+import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -17,9 +18,10 @@ class Turns:
         self._lock = (shared_dir / "gpu.lock").open("a")
         self._queue = (shared_dir / "queue.lock").open("a")  # shared by those who want it alone
         self._held, self._is_fixed = NONE, False
+        self._owner = os.getpid()  # a forked child shares its locks, and must leave them alone
 
     def hold(self, mode: int) -> None:
-        if mode != self._held and not self._is_fixed:
+        if mode != self._held and not self._is_fixed and os.getpid() == self._owner:
             # Letting go first means that two who both want it alone cannot deadlock.
             fcntl.flock(self._lock, NONE)
             # Those go first. Each would otherwise wait out whatever the one before did next.

@@ -1,6 +1,7 @@
 """Taking turns on the GPU. Each `Turns` stands for one process."""
 
 import fcntl
+import multiprocessing
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -8,7 +9,7 @@ from contextlib import closing, suppress
 
 import pytest
 
-from kernelwatch.worker.turns import ALONE, SHARED, Turns
+from kernelwatch.worker.turns import ALONE, NONE, SHARED, Turns
 
 
 @pytest.fixture
@@ -91,3 +92,12 @@ def test_a_tuner_within_a_lanes_turn_does_not_wait_for_that_lane(turns, tmp_path
     with lane.holding(ALONE), worker.fixed(), worker.holding(ALONE):
         assert not is_free(tmp_path)
     assert is_free(tmp_path)
+
+
+@pytest.mark.filterwarnings("ignore:.*multi-threaded:DeprecationWarning")
+def test_a_forked_child_leaves_its_parents_turn_alone(turns, tmp_path):
+    with turns[0].holding():
+        child = multiprocessing.get_context("fork").Process(target=turns[0].hold, args=[NONE])
+        child.start()
+        child.join()
+        assert not is_free(tmp_path)
