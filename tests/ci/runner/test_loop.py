@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from kernelwatch.fingerprints.fingerprint import PARTS, Fingerprint
 from kernelwatch.runner.decide import next_step
 from kernelwatch.runner.decide.conclusion import conclude
 from kernelwatch.runner.decide.judge import judge
@@ -24,6 +25,10 @@ KERNEL = {"is_kernel": True}
 def reading(seconds=1.0, step=None, **fields):
     timer = "host" if step is None else "graph" if step.capture else "events"
     return Reading([float(seconds)], timer, {}, **fields)
+
+
+def work_of(variant, code="same"):
+    return Fingerprint(dict.fromkeys(PARTS, code), origin=variant.is_base)
 
 
 def steps_taken(plans, answer, **keywords):
@@ -112,6 +117,42 @@ def test_base_falls_back_to_its_own_benchmark_only_once_heads_has_failed_there_f
     case = concluded(answer, replace(plan, fallback=fallback))
     assert (case.verdict, case.edited, case.flaky) == ("unchanged", True, False)
     assert (tried.count(plan.variants[1]), tried.count(own)) == (5, 4)
+
+
+def test_a_fallback_is_found_without_a_wave_and_has_its_own_fingerprints():
+    plan, own = plan_of(info=KERNEL), variant_of("base", **KERNEL)
+    fallback = replace(plan, variants=(plan.head, own), original=own.case)
+
+    def answer(variant, step, checks):
+        if variant is plan.variants[1]:
+            return Failed("error", "No such name.")
+        return reading(1, step, fingerprint=work_of(variant))
+
+    plans = [replace(plan, fallback=fallback)]
+    measuring = measure(plans, executor := FakeExecutor(answer), has_gpu=True)
+    assert conclude(*measuring.states.values(), measuring.policy).identical
+    assert Wave not in {type(step) for _, step in executor.taken}
+
+
+@pytest.mark.parametrize(
+    ("code", "factor", "verdict", "is_last"),
+    [
+        ("same", 1, "unchanged", True),
+        ("other", 1, "inconclusive", False),
+        ("same", 2, "slower", True),
+    ],
+)
+def test_one_noisy_wave_can_confirm_equal_fingerprints(code, factor, verdict, is_last):
+    noise = {True: itertools.cycle([1, 1.1, 1.2, 1.3]), False: itertools.cycle([1.3, 1.2, 1.1, 1])}
+
+    def answer(variant, step, checks):
+        seconds = next(noise[variant.is_base]) * (1 if variant.is_base else factor)
+        work = work_of(variant, "same" if variant.is_base else code)
+        return reading(seconds, step, fingerprint=work)
+
+    measuring = measure([plan_of(info=KERNEL)], FakeExecutor(answer), has_gpu=True)
+    (state,) = measuring.states.values()
+    assert (conclude(state, measuring.policy).verdict, len(state.rounds) == 1) == (verdict, is_last)
 
 
 def test_a_spent_budget_stops_doubtful_cases_but_not_a_likely_regression():

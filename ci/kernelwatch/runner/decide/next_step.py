@@ -8,6 +8,7 @@ from typing import Any
 
 from kernelwatch.runner.decide.failures import chance_of_only_head_failing
 from kernelwatch.runner.decide.fingerprints import (
+    fingerprinted,
     may_have_fingerprint,
     must_check_base,
     settled_by_fingerprints,
@@ -68,26 +69,38 @@ def is_needless(state: CaseState, policy: Policy) -> bool:
 
 
 def _fingerprints(state: CaseState, policy: Policy) -> Step | None:
-    if state.evidence and not (len(state.evidence) == 1 and must_check_base(state)):
+    # A fallback starts afresh.
+    taken = [s for s in state.samples if set(s.step.variants) <= set(state.plan.variants)]
+    if taken and not (len(taken) == 1 and must_check_base(state)):
         return None
     if not may_have_fingerprint(state, policy):
         return None
     fields = _sampling(state, policy, state.sides, checks=True)
     if policy.is_record:
         return FingerprintedWave(processes=policy.plan.waves[0], **fields)
-    if not state.evidence:
+    if not taken:
         fields["checked"] = state.plan.variants[:1]
     return Fingerprint(processes=1, **fields)
 
 
 def _first_wave(state: CaseState, policy: Policy) -> Step | None:
     size = policy.plan.waves[0]
-    if failing := [side for side in state.live if side.tries.failures and not side.tries.passes]:
+    failing = [side for side in state.live if side.tries.failures and not side.tries.passes]
+    if failing := failing or _likely_replaced(state):
         return Retry(processes=size, **_sampling(state, policy, failing, checks=True))
     if not all(side.waves for side in state.live):
         fields = _sampling(state, policy, state.live, checks=True)
         return Wave(number=0, processes=size, is_ahead=state.plan is policy.likeliest, **fields)
     return None
+
+
+def _likely_replaced(state: CaseState) -> list[SideState]:
+    """Sides with a fallback that failed beside their fingerprint. A wave would be wasted."""
+    brief, fallback = fingerprinted(state), state.plan.fallback
+    if not (brief and fallback) or len(state.samples) > 1:
+        return []
+    failed = {side.variant for side in brief.sides if side.failure or side.tries.failures}
+    return [side for side in state.live if side.variant in failed - set(fallback.variants)]
 
 
 def _later_wave(state: CaseState, policy: Policy, judgement: Judgement) -> Wave | None:
