@@ -94,8 +94,8 @@ class Kind(Enum):
     EDIT = (
         Harm.DOUBT,
         "doubtful",
-        "takes longer after an edit of its benchmark",
-        "take longer after an edit of their benchmarks",
+        "may be slower, under an edit of its task",
+        "may be slower, under edits of their tasks",
     )
     DROPPED = Harm.DOUBT, "doubtful", "lost its benchmark", "lost their benchmarks"
     FLAKY = Harm.DOUBT, "doubtful", "is flaky", "are flaky"

@@ -92,7 +92,7 @@ def compared(*arguments):
     return reported(*arguments).cases
 
 
-def reported(project, modules, folders, *options):
+def reported(project, modules, folders, *options, data=({}, {})):
     homes = dict(zip(modules, folders, strict=True))
     packages = {name: home.removeprefix("src/").replace("/", ".") for name, home in homes.items()}
     imports = {
@@ -102,13 +102,13 @@ def reported(project, modules, folders, *options):
 
     def files(side):
         texts = {n: re.sub(r"<(.*)\|(.*)>", rf"\{side}", text) for n, text in modules.items()}
-        data = {f"{n}.json": str(side**2) for n, text in texts.items() if READS in text}
+        tables = {f"{n}.json": str(side**2) for n, text in texts.items() if READS in text}
         code = {f"{name}.py": text.format(**imports) for name, text in texts.items()}
-        found = (data | code).items()
+        found = (tables | code).items()
         return {str(PurePosixPath(homes[n.partition(".")[0]], n)): text for n, text in found}
 
     base = files(1) | {f"{folder}/__init__.py": "" for folder in folders if folder}
-    run = project.pull_request(base, files(2)).continuous(*options)
+    run = project.pull_request(base | data[0], files(2) | data[1]).continuous(*options)
     return read_comparison(run.out / "comparison.json")
 
 
@@ -191,7 +191,36 @@ def test_tensors_tell_a_smaller_task_from_another_way_to_do_the_same_one(tmp_pat
     }
     home, *_, benchmarks = LAYOUTS[layout]
     cases = compared(InProcessProject(tmp_path), modules, (home, home, benchmarks))
-    assert [(findings.blocks(c), c.edited) for c in cases] == [(True, True), (False, False)]
+    assert [(findings.blocks(c), c.slower_by_edit) for c in cases] == [(True, False), (False, True)]
+
+
+def test_a_task_that_no_output_shows_is_in_doubt_only_if_bases_wrapper_is_slower_on_head(tmp_path):
+    tasks = {
+        "stride": ("torch.ones(64), <1|4>", "len(x[::n])"),
+        "chosen": ("torch.ones(64), step(0)", "len(x[::n])"),
+        "shape": ("torch.ones(<8, 8|32, 2>), 1", "x.shape[1]"),
+        "dtype": ("torch.ones(64, dtype=torch.<float64|float16>), 1", "x.element_size()"),
+        "unseen": ("None, 1 - ctypes.CDLL(None).access(LARGE, 0)", "7 - 3 * n"),
+    }
+    ops = [
+        "{kernels}\nimport ctypes, pathlib, torch",
+        "LARGE = bytes(pathlib.Path(__file__).parent.parent / 'data/large')",
+        "def step(n): return n + <1|4>",
+        "def honest(n): return kernels.honest(<1|2>)\n",
+    ]
+    modules = {
+        "kernels": "def honest(n): return <1 + 1|2>\n",
+        "ops": "\n".join(ops),
+        "b": "{ops}\ndef track_honest(): return ops.honest(1)\n",
+    }
+    for name, (task, size) in tasks.items():
+        modules["kernels"] += f"def {name}(x, n): return <1|4> * ({size})\n"
+        modules["ops"] += f"def {name}(n): return kernels.{name}({task})\n"
+        modules["b"] += f"def track_{name}(): return ops.{name}(1)\n"
+    folders, data = ("sample", "sample", "benchmarks"), [{"data/large": t} for t in ("yes", None)]
+    cases = reported(InProcessProject(tmp_path), modules, folders, data=data).cases
+    assert {c.name for c in cases if c.slower_by_edit} == {f"b.track_{name}" for name in tasks}
+    assert not any(map(findings.blocks, cases))
 
 
 def test_the_same_tensors_in_fewer_pieces_are_no_smaller_task(tmp_path):

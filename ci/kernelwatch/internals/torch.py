@@ -381,3 +381,10 @@ def elements_of(tensor: Any) -> int:
     """Unseen by any override. A tensor whose size is a symbol counts as one."""
     with _torch()._C.DisableTorchFunction():
         return count if type(count := _torch().Tensor.numel(tensor)) is int else 1
+
+
+def layout_of(tensor: Any) -> object:
+    """Unseen by any override."""
+    plain = _torch().Tensor
+    with _torch()._C.DisableTorchFunction():
+        return plain.size(tensor), plain.stride(tensor), plain.element_size(tensor)

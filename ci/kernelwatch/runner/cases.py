@@ -59,6 +59,7 @@ class CasePlan:
     is_recheck: bool = False
     # Head's benchmark on both sides, each with its own copy of the wrappers that the call runs.
     own_wrappers: CasePlan | None = None
+    undone: CasePlan | None = None  # head has base's copy of what may set the task
     is_baseline: bool = False  # another call with its inputs shows more of the project
     rewrites_wrapper: bool = False  # in more than its values
 

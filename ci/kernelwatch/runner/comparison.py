@@ -26,6 +26,7 @@ from kernelwatch.runner.decide.rechecks import (
     with_own_copies,
     with_own_wrappers,
     with_recheck,
+    with_undone,
 )
 from kernelwatch.runner.decide.state import CaseState, state_of
 from kernelwatch.runner.execute.executor import ProcessExecutor, open_executor
@@ -184,6 +185,7 @@ class _Comparer:
         self._first = Measuring([p for p in plans if p not in self._unreached.plans], policy)
         self._rounds, self._plans = [self._first], list(self._first.states)
         self._own_copies: dict[CasePlan, CasePlan] = {}
+        self._undone: dict[CasePlan, CasePlan] = {}
         self._listed, self._late_checks = (head, base), dict[CasePlan, LateCheck]()
         self._found: dict[CasePlan, tuple[int, Range]] = {}
 
@@ -241,7 +243,9 @@ class _Comparer:
             own = own_copies(self._state(plan)[0], self._state(recheck)[0])
             if own and not (is_slower or self._run.options.quick):
                 self._own_copies[plan] = own
-        self._measure_further(list(self._own_copies.values()))
+        doubted = (p for p in self._plans if conclude(*self._state(p)).verdict != "slower")
+        self._undone = {p: p.undone for p in doubted if p.undone and not self._run.options.quick}
+        self._measure_further([*self._own_copies.values(), *self._undone.values()])
         # What fails before a timing call has shown in that call's recheck.
         failing = {p.script for p, old in edited.items() if len(self._state(old)[0].live) < 2}
         passing = [plan for plan in edited if plan.script not in failing]
@@ -312,6 +316,8 @@ class _Comparer:
             case = with_own_wrappers(case, concluded(own), self._state(own)[0])
         if own := self._own_copies.get(plan):
             case = with_own_copies(case, concluded(own))
+        if undone := self._undone.get(plan):
+            case = with_undone(case, concluded(undone))
         if plan in self._found:
             size, found = self._found[plan]
             ends = {n: concluded(end) for n, end in found.ends.items() if end in self._found}

@@ -6,10 +6,12 @@ import gc
 import sys
 from contextlib import suppress
 from itertools import islice
+from operator import add
 from types import FrameType, FunctionType, ModuleType
 from typing import Any
+from zlib import crc32
 
-from kernelwatch.internals.torch import elements_of
+from kernelwatch.internals.torch import elements_of, layout_of
 from kernelwatch.tracing.trace import Handed
 
 _MOST_ITEMS = 32  # of a list or a dict
@@ -22,33 +24,40 @@ _CODE = (type, ModuleType, FunctionType)  # these lead to all that the process h
 
 def with_call(so_far: Handed, frame: FrameType, skipped: object) -> Handed:
     """For a frame that is starting. Later calls are taken to be like the first ones."""
-    calls, elements, numbers = so_far
+    calls, *sums = so_far
     if calls < _MOST_CALLS:
         more = _sizes_of([value for value in frame.f_locals.values() if value is not skipped])
     else:
-        more = elements / calls, numbers / calls
-    return Handed(calls + 1, elements + more[0], numbers + more[1])
+        more = [each / calls for each in sums]
+    return Handed(calls + 1, *map(add, sums, more))
 
 
-def _sizes_of(values: list[Any]) -> tuple[float, float]:
-    tensor = getattr(sys.modules.get("torch"), "Tensor", ())
+def _sizes_of(values: list[Any]) -> list[float]:
+    tensor, dtype = (getattr(sys.modules.get("torch"), name, ()) for name in ("Tensor", "dtype"))
     array: Any = getattr(sys.modules.get("numpy"), "ndarray", ())
-    elements, numbers = 0, 0.0
+    elements, numbers, forms = 0, 0.0, list[object]()
     # Only types are asked, since any attribute may run the project's code.
     for value in islice(values, _MOST_VALUES):
         if (kind := type(value)) is int or kind is float:
+            forms.append(value if abs(value) < _LARGEST_SIZE else 0)
             numbers += abs(value) if abs(value) < _LARGEST_SIZE else 0
+        elif kind is bool or kind is dtype:
+            forms.append(value)
         elif issubclass(kind, tensor):
             with suppress(Exception):  # a subclass may answer from what it has yet to set
                 elements += elements_of(value)
+                forms.append(layout_of(value))
         elif issubclass(kind, array):
             elements += array.size.__get__(value)
+            forms += [each.__get__(value) for each in (array.shape, array.strides)]
         elif issubclass(kind, _CONTAINERS):
             base = next(each for each in _CONTAINERS if issubclass(kind, each))
             with suppress(OverflowError):  # a range may have no length
                 numbers += base.__len__(value)
-            if base in (dict, list, tuple):
+            if kind is str:
+                forms.append(value[:_MOST_ITEMS])
+            elif base in (dict, list, tuple):
                 values += islice(getattr(base, "values", base.__iter__)(value), _MOST_ITEMS)
         elif not issubclass(kind, _CODE):
             values += gc.get_referents(value)
-    return elements, numbers
+    return [elements, numbers, crc32(ascii(forms).encode())]

@@ -43,6 +43,7 @@ class Handed(NamedTuple):
     calls: float = 0
     elements: float = 0  # of tensors and arrays
     numbers: float = 0  # among them the lengths of lists and texts
+    forms: float = 0  # a checksum of plain values, and of shapes, strides and widths
 
 
 @dataclass(frozen=True)

@@ -172,7 +172,8 @@ def test_a_kernel_has_only_the_branch_that_was_compiled(tracer, is_fast, mark):
     with tracer.call():
         kernel.launch_metadata((1,), None)
     assert marks(tracer.take().compiled) == {mark}
-    assert list(tracer.take().handed.values()) == [(1, 0, 2)]  # the grid, and nothing of its code
+    (handed,) = tracer.take().handed.values()
+    assert handed[:3] == (1, 0, 2)  # the grid, and nothing of its code
 
 
 @pytest.mark.gpu

@@ -81,6 +81,11 @@ def _with_recheck(plan: CasePlan, pairing: Pairing, use: Use) -> CasePlan:
         own = replace(plan, variants=(head, replace(base, source=source)), fallback=None)
         own = replace(own, is_recheck=True, rewrites_wrapper=use.rewrites_wrapper)
         plan = replace(plan, own_wrappers=own)
+    if use.doubts and (source := pairing.sources.head_undone) and len(plan.variants) == 2:
+        head, base = plan.variants
+        variants = (replace(head, source=source), base)
+        undone = replace(plan, variants=variants, fallback=None, is_recheck=True)
+        plan = replace(plan, undone=undone)
     return replace(plan, recheck=recheck, fallback=next(iter(fallback), None))
 
 

@@ -101,14 +101,21 @@ def with_own_wrappers(case: Case, own: Case, state: CaseState) -> Case:
 
 def with_own_copies(case: Case, own: Case) -> Case:
     """`own` is the case with each side under its own copy of everything."""
-    if not {f.kind for f in findings.of_case(own)} & {Kind.SLOWER, Kind.MAYBE_SLOWER}:
+    doubt = "whether the edit asks for more work or slows the code under test"
+    return _with_doubt(case, own, "With each side under its own benchmark and wrappers", doubt)
+
+
+def with_undone(case: Case, undone: Case) -> Case:
+    how = "With base's copy of the changed wrappers and data"
+    return _with_doubt(case, undone, how, "whether head's copy asks for less work")
+
+
+def _with_doubt(case: Case, other: Case, how: str, doubt: str) -> Case:
+    if not {f.kind for f in findings.of_case(other)} & {Kind.SLOWER, Kind.MAYBE_SLOWER}:
         return case
     if case.slower_by_edit or case.verdict == "slower":
         return case
-    note = (
-        f"With each side under its own benchmark and wrappers, head is {slowdown(own) or 0:.2f}x "
-        "slower. Nothing shows whether the edit asks for more work or slows the code under test."
-    )
+    note = f"{how}, head is {slowdown(other) or 0:.2f}x slower. Nothing shows {doubt}."
     return replace(case, edited=True, slower_by_edit=True, notes=[*case.notes, note])
 
 

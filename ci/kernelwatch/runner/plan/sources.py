@@ -45,6 +45,7 @@ class Sources:
     head_old: Source  # head's code under base's benchmarks; likewise
     may_recheck: bool = True
     base_wrapped: Source | None = None  # like `base`, but with its own wrappers
+    head_undone: Source | None = None  # head, with base's copy of whatever may set a case's task
     made_at: float = field(default_factory=time.time)
 
     @classmethod
@@ -127,7 +128,10 @@ class Sources:
         old = mix(self.head_old, edits.for_head if self.may_recheck else lambda _: {})
         has_wrappers = self.may_recheck and any(use.wrappers for use in edits.uses)
         wrapped = mix(self.base, edits.for_wrappers) if has_wrappers else None
-        return replace(self, base=base, head_old=old, base_wrapped=wrapped), moved[0], moved[1]
+        has_doubts = self.may_recheck and any(use.doubts for use in edits.uses)
+        undone = mix(self.head, lambda _: edits.for_doubts()) if has_doubts else None
+        mixed = replace(self, base=base, head_old=old, base_wrapped=wrapped, head_undone=undone)
+        return mixed, moved[0], moved[1]
 
 
 def source_alone(run: Run, commit: str | None) -> Source:

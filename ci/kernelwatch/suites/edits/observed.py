@@ -101,6 +101,7 @@ class TracedParts:
         self.kernels = self._parts(lambda t: (*t.compiled.places(), *t.wrapped.places()))
         if self._imports_project or not self._timed:  # or else the whole closure is under test
             self.kernels |= self._parts(lambda trace: trace.held.places())
+        self.given_tensors = self._parts(lambda t: (at for at in t.handed if t.handed[at].elements))
         self._kernel_files = {kernel.file for kernel in self.kernels}
         calls = ((root, *call) for root, trace in case.traces for call in trace.calls)
         self._calls = {(names.at(root, a), names.at(root, b)) for root, a, b in calls}
@@ -180,16 +181,18 @@ class TracedParts:
 
     def given_less(self, head: Path) -> Iterator[set[Part]]:
         """Each part that head gives less to do than base does, with all that it calls."""
-        new, old = (defaultdict[Part, Handed](Handed) for _ in range(2))
-        for root, trace in self.case.latest.items():
-            for place, amounts in trace.handed.items():
-                side, part = new if root == head else old, self._names.at(root, place)
-                side[part] = Handed(*map(add, side[part], amounts))
-        for part in (part for part in new if self._is_less(new[part], old[part])):
-            found = {part}
-            while more := {callee for caller, callee in self._calls if caller in found} - found:
-                found |= more
-            yield self._names.reached(found, (self.tested | found).__contains__)
+        handed = self._handed(head)
+        return (self.below(part) for part in handed if self._is_less(*handed[part]))
+
+    def given_otherwise(self, head: Path) -> set[Part]:
+        return {part for part, (new, old) in self._handed(head).items() if new != old}
+
+    def below(self, part: Part) -> set[Part]:
+        """It, and all that it calls or names among the code under test."""
+        found = {part}
+        while more := {callee for caller, callee in self._calls if caller in found} - found:
+            found |= more
+        return self._names.reached(found, (self.tested | found).__contains__)
 
     def take_closure_for_kernel(self) -> None:
         """For a script that has nothing else to test."""
@@ -244,6 +247,15 @@ class TracedParts:
         timed = (n for p in self._timed for d in self._names.definitions(p) for n in d.nodes())
         names, calls = {p.name for p in parts}, (n for n in timed if isinstance(n, ast.Call))
         return [call for call in calls if words_of(ast.unparse(call.func)) & names]
+
+    def _handed(self, head: Path) -> dict[Part, tuple[Handed, Handed]]:
+        """On head and on base, for each part that ran on head."""
+        new, old = (defaultdict[Part, Handed](Handed) for _ in range(2))
+        for root, trace in self.case.latest.items():
+            for place, amounts in trace.handed.items():
+                side, part = new if root == head else old, self._names.at(root, place)
+                side[part] = Handed(*map(add, side[part], amounts))
+        return {part: (new[part], old[part]) for part in new}
 
     def _is_less(self, new: Handed, old: Handed) -> bool:
         if new.calls < old.calls:  # the same tensors may come in fewer pieces

@@ -38,6 +38,7 @@ class Use:
     edits_benchmark_files: bool  # else a failure of base's copy may only be a mismatch of parts
     wrappers: Set[Part]  # the helpers that are part of the call, and so may be under test after all
     rewrites_wrapper: bool  # in more than its values, outside the benchmark's own file
+    doubts: Set[Part]  # they may set its task, which it does not show, so base's are timed too
 
 
 class Edits:
@@ -81,6 +82,15 @@ class Edits:
     def for_head(self, named: Collection[str]) -> Files:
         unsure = {part for use in self.uses for part in use.unsure}
         return self._mixed(self._head, self._base, named, unsure)
+
+    def for_doubts(self) -> Files:
+        """Head's files, with those parts as base has them."""
+        doubts, files = {part for use in self.uses for part in use.doubts}, {}
+        for file in {part.file for part in doubts}:
+            new, old = read(self._head / file), read(self._base / file)
+            names = {part.name for part in doubts if part.file == file}
+            files[file] = old if Part(file) in doubts else grafted(new, old, names)
+        return files
 
     def _mixed(
         self,
@@ -145,8 +155,31 @@ class Edits:
         wrappers = used & self._within_call(traced)
         apart = (part for part in wrappers if part.file != case.file)
         is_rewritten = not all(map(self._names.differs_only_in_values, apart))
+        doubts = set() if case.has_outputs else self._may_set_the_task(traced, tested) - unsure
         tested |= native | doubtful
-        return Use(tested, used, with_params - used, unsure, is_own, wrappers, is_rewritten)
+        return Use(tested, used, with_params - used, unsure, is_own, wrappers, is_rewritten, doubts)
+
+    def _may_set_the_task(self, traced: TracedParts, tested: set[Part]) -> set[Part]:
+        """The changes above changed code that gets other arguments, and files read out of sight.
+
+        A larger stride or a narrower dtype is less work, though nothing is handed less.
+        """
+        working, every = (
+            [below for below in map(traced.below, parts) if below & tested]
+            for parts in (traced.given_tensors, traced.called | traced.kernels)
+        )
+        lowest = working or every
+        least = [a for a in lowest if not any(b & tested < a & tested for b in lowest)]
+        is_other_task = not traced.given_otherwise(self._head).isdisjoint(set().union(*least))
+        above = tested.difference(*least) if is_other_task else set()
+        unread = self.changed - self._names.loaded - self._names.read_files
+        files = {
+            file
+            for file in (unread if tested and not traced.case.has_inputs else ())
+            if not (file.startswith(".") or file.endswith(FOR_PEOPLE) or traced.case.is_near(file))
+            and (traced.starts_program or not file.endswith(".py"))
+        }
+        return {part for part in (*above, *map(Part, files)) if not _is_native(part.file)}
 
     def _may_shrink_the_task(self, traced: TracedParts, tested: set[Part]) -> set[Part]:
         """Wherever they lie, the changes above other changed code that has been given less to do.
