@@ -32,7 +32,7 @@ from kernelwatch.runner.decide.state import CaseState, state_of
 from kernelwatch.runner.execute.executor import ProcessExecutor, open_executor
 from kernelwatch.runner.faults import refuse_outside_code
 from kernelwatch.runner.inspecting import inspect_alone, inspect_others
-from kernelwatch.runner.loop import Measuring, probe
+from kernelwatch.runner.loop import Measuring, probe, resume_unless_blocked
 from kernelwatch.runner.options import RunOptions
 from kernelwatch.runner.plan.late_checks import LateCheck, late_checks
 from kernelwatch.runner.plan.loosening import loosened_selection
@@ -219,9 +219,12 @@ class _Comparer:
         if not self._run.options.probes or self._run.options.quick:
             return probed
         plans = [*plans, *(other for p in plans for other in (p.recheck, p.own_wrappers) if other)]
-        rounds = {plan: each for plan in plans for each in self._rounds if plan in each.states}
         spare = unreached * self._whole_policy.whole.probes_bound
-        return probe(self._executor, rounds, self._reach, spare, probed)
+        return probe(self._executor, self._rounds_of(plans), self._reach, spare, probed)
+
+    def _rounds_of(self, plans: list[CasePlan]) -> dict[CasePlan, Measuring]:
+        """The latest that measured each."""
+        return {plan: each for plan in plans for each in self._rounds if plan in each.states}
 
     @cached_property
     def _reach(self) -> Reach:
@@ -236,6 +239,8 @@ class _Comparer:
             later = edits_in(self._sources, first, [self._state(plan)[0] for plan in self._plans])
             if later.uses != edits.uses:
                 sources = self._measure_under(later, first)
+        # The call that blocked may have been given the wrong files.
+        resume_unless_blocked(self._executor, self._rounds_of(self._plans), self._run.budget)
         edited = {plan: plan.recheck for plan in self._plans if plan.recheck}
         for plan, recheck in edited.items():
             copies = filter(None, (plan, recheck, plan.own_wrappers))

@@ -25,9 +25,9 @@ class Measuring:
         self.policy = policy
         self.states = {plan: state_of(plan, ()) for plan in plans}
 
-    def run(self, executor: Executor, budget: Budget) -> None:
+    def run(self, executor: Executor, budget: Budget, only: Sequence[CasePlan] = ()) -> None:
         steps: dict[CasePlan, Step] = {}
-        stale, has_sampled, was_spent = list(self.states), False, False
+        stale, has_sampled, was_spent = list(only or self.states), False, False
         while True:
             # Judging is costly, so a step stands until its case has moved or the budget is spent.
             if budget.is_spent and not was_spent:
@@ -51,6 +51,17 @@ class Measuring:
 
     def deliver(self, plan: CasePlan, found: Found) -> None:
         self.states[plan] = state_of(plan, (*self.states[plan].evidence, found))
+
+
+def resume_unless_blocked(
+    executor: Executor, rounds: Mapping[CasePlan, Measuring], budget: Budget
+) -> None:
+    """Goes on with the calls that were left for a blocking one, if these no longer hold any."""
+    plain = {each: replace(each.policy, has_blocking_test=False) for each in rounds.values()}
+    if not any(is_blocking_test(each.states[p], plain[each]) for p, each in rounds.items()):
+        for each in [each for each in plain if each.policy.has_blocking_test]:
+            each.policy = plain[each]
+            each.run(executor, budget, [plan for plan in rounds if rounds[plan] is each])
 
 
 def probe(

@@ -10,9 +10,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kernelwatch.fingerprints.fingerprint import PARTS, Fingerprint
+from kernelwatch.runner.context import Budget
 from kernelwatch.runner.decide import next_step
 from kernelwatch.runner.decide.conclusion import conclude
 from kernelwatch.runner.decide.judge import judge
+from kernelwatch.runner.loop import resume_unless_blocked
 from kernelwatch.runner.steps import Baselines, Explain, Retry, Wave
 from kernelwatch.suites.tests.found import TestCase
 from kernelwatch.worker.protocol import CaseRef, Failed, Reading, Skipped
@@ -155,7 +157,7 @@ def test_one_noisy_wave_can_confirm_equal_fingerprints(code, factor, verdict, is
     assert (conclude(state, measuring.policy).verdict, len(state.rounds) == 1) == (verdict, is_last)
 
 
-def test_a_spent_budget_stops_doubtful_cases_but_not_a_likely_regression():
+def wide_or_slow():
     spread = {is_base: itertools.cycle([1, 2, 3, 4]) for is_base in (True, False)}
 
     def answer(variant, step, checks):
@@ -163,6 +165,11 @@ def test_a_spent_budget_stops_doubtful_cases_but_not_a_likely_regression():
             return reading(next(spread[variant.is_base]))
         return reading(1 if variant.is_base else 2)
 
+    return answer
+
+
+def test_a_spent_budget_stops_doubtful_cases_but_not_a_likely_regression():
+    answer = wide_or_slow()
     measuring = measure([plan_of("wide"), plan_of("slow")], FakeExecutor(answer), budget=0)
     wide, slow = (conclude(state, measuring.policy) for state in measuring.states.values())
     assert (wide.verdict, len(wide.head.samples), slow.verdict) == ("inconclusive", 4, "slower")
@@ -172,18 +179,23 @@ def test_a_spent_budget_stops_doubtful_cases_but_not_a_likely_regression():
 def test_a_tests_slower_call_ends_the_waves_of_its_others_but_a_benchmarks_does_not(
     kind, processes
 ):
-    spread = {is_base: itertools.cycle([1, 2, 3, 4]) for is_base in (True, False)}
-
-    def answer(variant, step, checks):
-        if variant.case.benchmark.name == "wide":
-            return reading(next(spread[variant.is_base]))
-        return reading(1 if variant.is_base else 2)
-
+    answer = wide_or_slow()
     measuring = measure([plan_of(n, kind=kind) for n in ("wide", "slow")], FakeExecutor(answer))
     wide, slow = (conclude(state, measuring.policy) for state in measuring.states.values())
     assert (wide.verdict, slow.verdict) == ("inconclusive", "slower")
     assert len(wide.head.samples) == processes
     assert ("another call blocks" in wide.reason) == (kind is TestCase)
+
+
+@pytest.mark.parametrize(("kept", "processes"), [(1, 32), (2, 8)])
+def test_calls_that_were_left_for_a_blocking_one_go_on_once_it_is_void(kept, processes):
+    answer = wide_or_slow()
+    plans = [plan_of(name, kind=TestCase) for name in ("wide", "slow")]
+    measuring = measure(plans, executor := FakeExecutor(answer))
+    resume_unless_blocked(executor, dict.fromkeys(plans[:kept], measuring), Budget(1e9))
+    wide = conclude(measuring.states[plans[0]], measuring.policy)
+    assert len(wide.head.samples) == processes
+    assert ("another call blocks" in wide.reason) == (kept == 2)
 
 
 @pytest.mark.parametrize(("seconds", "peak"), [(2, 100), (1, 200), (2, 200), (1, 100)])
