@@ -35,6 +35,7 @@ def merge(
     if any(_ran_project_code(part) for part in parts):
         warnings.pop((NO_PROJECT_CODE.message, NO_PROJECT_CODE.remedy), None)
     unmeasured, also_missed = _reached_by_none([part for part in parts if part.error is None])
+    holding = (part.tests for part in parts if part.tests and part.tests.sizes_held_back)
     # What is not named here is the same in every shard.
     merged = replace(
         first,
@@ -47,6 +48,7 @@ def merge(
         error=" ".join(dict.fromkeys(errors)) if errors else None,
         left_out=left_out,
         inspection=inspection,
+        tests=next(holding, first.tests),
         unmeasured=unmeasured,
         also_missed=[] if is_whole else also_missed,
         started_at=min((part.started_at for part in parts if part.started_at), default=None),

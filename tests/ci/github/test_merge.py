@@ -1,7 +1,15 @@
 import pytest
 
 from kernelwatch.formats.comparison import encode_comparison, read_comparison
-from kernelwatch_reports.comparison import Device, Failure, Notice, Revision, Shard, Side
+from kernelwatch_reports.comparison import (
+    ChosenTests,
+    Device,
+    Failure,
+    Notice,
+    Revision,
+    Shard,
+    Side,
+)
 from support.comparisons import GPU, comparison, timed
 
 
@@ -38,6 +46,12 @@ def test_shards_make_one_report_under_the_same_bound(merge, tmp_path):
     cases = [*shard(1).cases, *shard(2, verdict="slower").cases]
     assert merged == comparison(*cases, device=GPU, false_alarm_bound=0.01, duration=9.0, **shared)
     assert "case2" in (tmp_path / "out" / "report.html").read_text()
+
+
+def test_a_search_that_any_shard_left_out_is_said_to_be_left_out(merge):
+    searched, held = ChosenTests(ran=3), ChosenTests(ran=3, sizes_held_back=True)
+    _, merged = merge(shard(1, tests=searched), shard(2, verdict="slower", tests=held))
+    assert merged.tests == held
 
 
 def test_a_shard_with_no_case_to_measure_is_no_fault(merge):
