@@ -88,7 +88,8 @@ def _describe(case: Case, kernels: KernelChanges, group: list[KernelChange]) -> 
         hint = " whose counts do not explain this, so look at how often its loops run"
         parts.append("has different machine code" + hint * bool(change.kernel.instructions))
     elif not parts:
-        parts.append("differs in nothing that explains this")
+        hint = ", so look at its machine code" * (change.has_same_code is None)
+        parts.append("differs in nothing that explains this" + hint)
     if cost:
         parts.append(cost)
     predicate = ", and ".join(filter(None, (", ".join(parts[:-1]), parts[-1])))

@@ -128,6 +128,7 @@ def test_the_cause_is_what_differs_between_the_launched_kernels(base, head, caus
     assert case_row(changed(base, head), None).cause == cause
 
 
+NOTHING = "`k` differs in nothing that explains this"
 LOOPS = (
     "`k` has different machine code whose counts do not explain this, so look at how often its "
     "loops run"
@@ -144,12 +145,8 @@ def compiled(count, **fields):
         ([compiled(2696)], [compiled(2690)], LOOPS),
         ([compiled(2696)], [compiled(2702)], LOOPS),
         ([compiled(9, registers=64, spills=4)], [compiled(8, registers=32, spills=0)], LOOPS),
-        ([kernel(launches=3)], [kernel()], "`k` differs in nothing that explains this"),
-        (
-            [kernel(occupancy=0.5)],
-            [kernel(occupancy=0.48)],
-            "`k` differs in nothing that explains this",
-        ),
+        ([kernel(launches=3)], [kernel()], f"{NOTHING}, so look at its machine code"),
+        ([kernel(occupancy=0.5, code_hash="a")], [kernel(occupancy=0.48, code_hash="a")], NOTHING),
         ([kernel(), kernel("gone")], [kernel()], ""),
         (
             [kernel(launches=3), kernel("j")],
