@@ -76,9 +76,9 @@ TIMED = {
     "kernels": "import time\ndef add(x, passes): time.sleep(passes / 1e3); return x + 1",
     "ops": """
         {kernels}
-        def launch(x): return kernels.add(x, <10|90>)
+        def launch(x): return kernels.add(x, <20|180>)
     """,
-    "shapes": "import time\ndef naive(x): time.sleep(<10|90> / 1e3); return x + 1",
+    "shapes": "import time\ndef naive(x): time.sleep(<20|180> / 1e3); return x + 1",
     "b": """
         import ops, shapes, torch, triton.testing
         x = torch.ones(8)
