@@ -62,10 +62,15 @@ def decide(
     threshold: float,
     higher_is_better: bool = False,
     means: tuple[Waves, Waves] | None = None,
+    is_same_work: bool = False,
 ) -> Decision:
     """`base` and `head` hold the processes' medians, and `means` the same processes' means."""
     medians = _arrays(base), _arrays(head)
     usual = _decide(*medians, plan, threshold, higher_is_better)
+    # With equal fingerprints, a wave need only agree as closely as two brief timings must.
+    is_close = usual.ratio and not (usual.is_suspect or differ(usual.ratio, 1, 2 * threshold))
+    if is_same_work and is_close and usual.verdict == "inconclusive":
+        usual = replace(usual, verdict="unchanged", settled=True)
     last_look = len(base) >= len(plan.waves)
     if means is not None:
         averages = _arrays(means[0]), _arrays(means[1])

@@ -157,6 +157,19 @@ def test_one_noisy_wave_can_confirm_equal_fingerprints(code, factor, verdict, is
     assert (conclude(state, measuring.policy).verdict, len(state.rounds) == 1) == (verdict, is_last)
 
 
+def test_equal_fingerprints_excuse_no_stalls_among_noisy_processes():
+    noise = {is_base: itertools.cycle([1, 1.02, 1.04, 0.98]) for is_base in (True, False)}
+    stalls = itertools.cycle([3, 3, 1, 1])
+
+    def answer(variant, step, checks):
+        seconds = next(noise[variant.is_base])
+        mean = seconds * (1 if variant.is_base else next(stalls))
+        return reading(seconds, step, fingerprint=work_of(variant), mean_of_calls=mean)
+
+    case = concluded(answer, plan_of(info=KERNEL), has_gpu=True)
+    assert findings.Kind.MAYBE_SLOWER in {each.kind for each in findings.of_case(case)}
+
+
 def wide_or_slow():
     spread = {is_base: itertools.cycle([1, 2, 3, 4]) for is_base in (True, False)}
 

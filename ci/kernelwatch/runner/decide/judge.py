@@ -11,7 +11,7 @@ from kernelwatch.metrics.kinds import SampledMetric
 from kernelwatch.runner.decide.fingerprints import digests
 from kernelwatch.runner.decide.policy import Policy
 from kernelwatch.runner.decide.state import CaseState, SideState
-from kernelwatch.verdicts.decision import Decision, decide, differ, is_exact, typical
+from kernelwatch.verdicts.decision import Decision, decide, is_exact, typical
 from kernelwatch.verdicts.plan import METRIC_WEIGHT
 from kernelwatch_reports.comparison import Metric
 
@@ -54,9 +54,8 @@ def judge(state: CaseState, policy: Policy) -> Judgement | None:
         threshold=threshold,
         higher_is_better=rules.higher_is_better,
         means=(base.means(), head.means()),
+        is_same_work=len(works := set(digests(state))) == 1 and all(works),
     )
-    if _confirms_same_work(state, decision, threshold):
-        decision = replace(decision, verdict="unchanged", settled=True)
     kinds = [k for k in SAMPLED if k.name in base.first.metrics and k.name in head.first.metrics]
     others = [_metric(base, head, kind, policy) for kind in kinds]
     watched = [decision, *(d for metric, d in others if metric.blocking or d.looks_real)]
@@ -68,15 +67,6 @@ def judge(state: CaseState, policy: Policy) -> Judgement | None:
         settled=all(each.settled for each in watched),
         is_suspect=any(each.is_suspect and not each.settled for each in blocking),
     )
-
-
-def _confirms_same_work(state: CaseState, decision: Decision, threshold: float) -> bool:
-    """With equal fingerprints, a wave need only agree as closely as two brief timings must."""
-    head, base = digests(state)
-    is_open = decision.verdict == "inconclusive" and decision.basis == "medians"
-    if not (head and head == base and is_open and decision.ratio) or decision.is_suspect:
-        return False
-    return not differ(decision.ratio, 1, 2 * threshold)
 
 
 def _metric(
