@@ -68,8 +68,8 @@ COMPUTED = {
         def track_number_unsettled(): return ops.number()
         def track_hiding_number_slower(): return ops.hiding_number()
         def track_hiding_rewrite_slower(): return ops.hiding_rewrite()
-        def track_hiding_share_slower(): return ops.hiding_share(4)
-        def track_hiding_repeats_slower(): return ops.hiding_repeats(1)
+        def track_hiding_share_wrapped(): return ops.hiding_share(4)
+        def track_hiding_repeats_wrapped(): return ops.hiding_repeats(1)
     """,
 }
 TIMED = {
@@ -119,6 +119,8 @@ def test_a_smaller_input_hides_no_slowdown_and_a_larger_one_does_not_block(tmp_p
     cases = compared(project, COMPUTED, LAYOUTS[layout])
     found = {c.name: ({f.kind for f in findings.of_case(c)}, findings.blocks(c)) for c in cases}
     expected = {"slower": ({Kind.SLOWER}, True), "unsettled": ({Kind.EDIT}, False)}
+    # A wrapper that ships with its kernel may have been retuned with it.
+    expected["wrapped"] = expected["slower" if "wrapper" in layout else "unsettled"]
     assert len(found) == 12 and found == {n: expected[n.rpartition("_")[2]] for n in found}
     assert all("Nothing shows whether" in c.notes[-1] for c in cases if c.slower_by_edit)
 
@@ -171,7 +173,7 @@ def test_tensors_show_that_a_wrapper_beside_a_script_is_under_test_and_a_peer_is
 
 
 @pytest.mark.parametrize("layout", ["flat", "all in the package", "kernels among the benchmarks"])
-def test_tensors_tell_a_smaller_task_from_another_way_to_do_the_same_one(tmp_path, layout):
+def test_with_no_output_a_smaller_task_and_a_retuned_kernel_are_both_in_doubt(tmp_path, layout):
     modules = {
         "kernels": """
             def slowed(x): return <1|4> * len(x)
@@ -191,7 +193,7 @@ def test_tensors_tell_a_smaller_task_from_another_way_to_do_the_same_one(tmp_pat
     }
     home, *_, benchmarks = LAYOUTS[layout]
     cases = compared(InProcessProject(tmp_path), modules, (home, home, benchmarks))
-    assert [(findings.blocks(c), c.slower_by_edit) for c in cases] == [(True, False), (False, True)]
+    assert [(findings.blocks(c), c.slower_by_edit) for c in cases] == [(False, True)] * 2
 
 
 def test_a_task_that_no_output_shows_is_in_doubt_only_if_bases_wrapper_is_slower_on_head(tmp_path):
@@ -223,23 +225,47 @@ def test_a_task_that_no_output_shows_is_in_doubt_only_if_bases_wrapper_is_slower
     assert not any(map(findings.blocks, cases))
 
 
-def test_the_same_tensors_in_fewer_pieces_are_no_smaller_task(tmp_path):
+def test_a_task_is_unchecked_if_no_output_shows_it_and_bases_wrapper_fails_on_head(tmp_path):
     modules = {
-        "kernels": "def tuned(x): return <len(x)|64>",
+        "kernels": "def scan(n, <step|by>):\n    return <len(range(0, n, step))|4 * n // by>",
+        "ops": "{kernels}\ndef run(n): return kernels.scan(n, <step=1|by=4>)",
+        "b": "{ops}\ndef track_it(): return ops.run(64)",
+    }
+    (case,) = compared(InProcessProject(tmp_path), modules, ("sample", "sample", "benchmarks"))
+    assert case.output_unchecked and not findings.blocks(case)
+
+
+def test_with_the_same_output_fewer_pieces_are_a_gain_but_fewer_repeats_are_in_doubt(tmp_path):
+    modules = {
+        "kernels": """
+            import time
+            def part(x, n):
+                time.sleep(<0.004|0.008>)
+                return x.chunk(<8|1>)[n].sum()
+            def whole(x):
+                time.sleep(<0.004|0.016>)
+                return x.sum()
+        """,
         "ops": """
             {kernels}
-            def pieces(x): return sum(map(kernels.tuned, x.split(<16|64>)))
-            def repeats(x): return sum(map(kernels.tuned, [x[:16]] * <4|1>))
+            def pieces(x): return sum(kernels.part(x, n) for n in range(<8|1>))
+            def repeats(x): return [kernels.whole(x) for _ in range(<8|1>)][-1]
         """,
         "b": """
             {ops}
             import torch
-            def track_pieces(): return ops.pieces(torch.ones(64))
-            def track_repeats(): return ops.repeats(torch.ones(64))
+            class It:
+                number, repeat, rounds, warmup_time = 1, 3, 1, 0
+                def setup(self): self.x = torch.ones(64)
+                def time_pieces(self): return ops.pieces(self.x)
+                def time_repeats(self): return ops.repeats(self.x)
         """,
     }
-    cases = compared(InProcessProject(tmp_path), modules, ("sample", "sample", "benchmarks"))
-    assert [findings.blocks(case) for case in cases] == [False, True]
+    project = Project(tmp_path)
+    project.environment["CUDA_VISIBLE_DEVICES"] = ""
+    pieces, repeats = compared(project, modules, ("sample", "sample", "benchmarks"))
+    assert not findings.blocks(pieces) and not (pieces.slower_by_edit or pieces.output_unchecked)
+    assert repeats.slower_by_edit and not findings.blocks(repeats)
 
 
 def test_a_smaller_task_is_seen_whatever_holds_it(tmp_path):
@@ -259,7 +285,7 @@ def test_a_smaller_task_is_seen_whatever_holds_it(tmp_path):
         modules["ops"] += f"def {name}(n): return kernels.{name}({task})\n"
         modules["b"] += f"def track_{name}(): return ops.{name}(1)\n"
     cases = compared(InProcessProject(tmp_path), modules, ("sample", "sample", "benchmarks"))
-    assert [findings.blocks(case) for case in cases] == [True] * len(tasks)
+    assert [case.slower_by_edit for case in cases] == [True] * len(tasks)
 
 
 @pytest.mark.parametrize("folder", ["", "benchmarks", "support"])

@@ -35,12 +35,11 @@ def with_call(so_far: Handed, frame: FrameType, skipped: object) -> Handed:
 def _sizes_of(values: list[Any]) -> list[float]:
     tensor, dtype = (getattr(sys.modules.get("torch"), name, ()) for name in ("Tensor", "dtype"))
     array: Any = getattr(sys.modules.get("numpy"), "ndarray", ())
-    elements, numbers, forms = 0, 0.0, list[object]()
+    elements, forms = 0, list[object]()
     # Only types are asked, since any attribute may run the project's code.
     for value in islice(values, _MOST_VALUES):
         if (kind := type(value)) is int or kind is float:
             forms.append(value if abs(value) < _LARGEST_SIZE else 0)
-            numbers += abs(value) if abs(value) < _LARGEST_SIZE else 0
         elif kind is bool or kind is dtype:
             forms.append(value)
         elif issubclass(kind, tensor):
@@ -53,11 +52,11 @@ def _sizes_of(values: list[Any]) -> list[float]:
         elif issubclass(kind, _CONTAINERS):
             base = next(each for each in _CONTAINERS if issubclass(kind, each))
             with suppress(OverflowError):  # a range may have no length
-                numbers += base.__len__(value)
+                forms.append(base.__len__(value))
             if kind is str:
                 forms.append(value[:_MOST_ITEMS])
             elif base in (dict, list, tuple):
                 values += islice(getattr(base, "values", base.__iter__)(value), _MOST_ITEMS)
         elif not issubclass(kind, _CODE):
             values += gc.get_referents(value)
-    return [elements, numbers, crc32(ascii(forms).encode())]
+    return [elements, crc32(ascii(forms).encode())]

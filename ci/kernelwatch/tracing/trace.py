@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Set
 from dataclasses import dataclass, field
+from math import isclose
 from typing import NamedTuple
 
 Part = tuple[int, int, int]  # a line, and its columns from the first to just past the last
@@ -42,8 +43,11 @@ class Handed(NamedTuple):
 
     calls: float = 0
     elements: float = 0  # of tensors and arrays
-    numbers: float = 0  # among them the lengths of lists and texts
-    forms: float = 0  # a checksum of plain values, and of shapes, strides and widths
+    forms: float = 0  # a checksum of plain values, and of lengths, shapes, strides and widths
+
+    def repeats_less(self, other: Handed) -> bool:
+        is_alike = isclose(self.forms * other.calls, other.forms * self.calls)
+        return is_alike and self.calls < other.calls
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ import runpy
 import shutil
 import sys
 import textwrap
+import zlib
 
 import pytest
 import torch
@@ -173,7 +174,7 @@ def test_a_kernel_has_only_the_branch_that_was_compiled(tracer, is_fast, mark):
         kernel.launch_metadata((1,), None)
     assert marks(tracer.take().compiled) == {mark}
     (handed,) = tracer.take().handed.values()
-    assert handed[:3] == (1, 0, 2)  # the grid, and nothing of its code
+    assert handed == (1, 0, zlib.crc32(b"[1, 0, 1]"))  # the grid, and nothing of its code
 
 
 @pytest.mark.gpu

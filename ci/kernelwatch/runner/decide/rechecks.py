@@ -107,6 +107,9 @@ def with_own_copies(case: Case, own: Case) -> Case:
 
 def with_undone(case: Case, undone: Case) -> Case:
     how = "With base's copy of the changed wrappers and data"
+    if undone.verdict in ("broken", "skipped") and case.verdict in ("unchanged", "faster"):
+        note = f"{how}, head does not run. No output shows that its own asks for as much work."
+        return replace(case, output_unchecked=True, notes=[*case.notes, note])
     return _with_doubt(case, undone, how, "whether head's copy asks for less work")
 
 

@@ -6,10 +6,10 @@ import ast
 import re
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from functools import cached_property
-from operator import add
+from operator import add, ne
 from pathlib import Path, PurePosixPath
 
 from kernelwatch.suites.edits.definitions import words_of
@@ -179,13 +179,15 @@ class TracedParts:
         files -= self._names.imported_apart_from(files)
         return {part for part in found if part.file in files}
 
-    def given_less(self, head: Path) -> Iterator[set[Part]]:
-        """Each part that head gives less to do than base does, with all that it calls."""
-        handed = self._handed(head)
-        return (self.below(part) for part in handed if self._is_less(*handed[part]))
-
     def given_otherwise(self, head: Path) -> set[Part]:
-        return {part for part, (new, old) in self._handed(head).items() if new != old}
+        """Where outputs are seen, only fewer of the same calls can leave them as they were."""
+        new, old = (defaultdict[Part, Handed](Handed) for _ in range(2))
+        for root, trace in self.case.latest.items():
+            for place, amounts in trace.handed.items():
+                side, part = new if root == head else old, self._names.at(root, place)
+                side[part] = Handed(*map(add, side[part], amounts))
+        differs = Handed.repeats_less if self.case.has_outputs else ne
+        return {part for part in new if differs(new[part], old[part])}
 
     def below(self, part: Part) -> set[Part]:
         """It, and all that it calls or names among the code under test."""
@@ -247,21 +249,6 @@ class TracedParts:
         timed = (n for p in self._timed for d in self._names.definitions(p) for n in d.nodes())
         names, calls = {p.name for p in parts}, (n for n in timed if isinstance(n, ast.Call))
         return [call for call in calls if words_of(ast.unparse(call.func)) & names]
-
-    def _handed(self, head: Path) -> dict[Part, tuple[Handed, Handed]]:
-        """On head and on base, for each part that ran on head."""
-        new, old = (defaultdict[Part, Handed](Handed) for _ in range(2))
-        for root, trace in self.case.latest.items():
-            for place, amounts in trace.handed.items():
-                side, part = new if root == head else old, self._names.at(root, place)
-                side[part] = Handed(*map(add, side[part], amounts))
-        return {part: (new[part], old[part]) for part in new}
-
-    def _is_less(self, new: Handed, old: Handed) -> bool:
-        if new.calls < old.calls:  # the same tensors may come in fewer pieces
-            return not 0 < old.elements <= new.elements
-        is_smaller = new.elements < old.elements or new.numbers < old.numbers
-        return is_smaller and not self.case.has_outputs
 
     def _is_under_test(self, part: Part) -> bool:
         if part in self._timed:

@@ -147,7 +147,6 @@ class Edits:
         has_more = tested - near or any(map(_is_native, self.changed))
         unsure = {part for part in near | doubtful if has_more and not _is_native(part.file)}
         unsure |= tested & traced.outer if tested - traced.outer else set()
-        unsure |= self._may_shrink_the_task(traced, tested)
         sizes = {part for part in unseen if self._changes_only_sizes(part.file, case)}
         used |= sizes
         (unsure if traced.starts_program else used).update(unseen - sizes)
@@ -155,14 +154,15 @@ class Edits:
         wrappers = used & self._within_call(traced)
         apart = (part for part in wrappers if part.file != case.file)
         is_rewritten = not all(map(self._names.differs_only_in_values, apart))
-        doubts = set() if case.has_outputs else self._may_set_the_task(traced, tested) - unsure
+        doubts = self._may_set_the_task(traced, tested) - unsure
         tested |= native | doubtful
         return Use(tested, used, with_params - used, unsure, is_own, wrappers, is_rewritten, doubts)
 
     def _may_set_the_task(self, traced: TracedParts, tested: set[Part]) -> set[Part]:
-        """The changes above changed code that gets other arguments, and files read out of sight.
+        """The changes above changed code that gets another task, and files read out of sight.
 
-        A larger stride or a narrower dtype is less work, though nothing is handed less.
+        A larger stride is less work, but a retuned kernel gets other arguments too. So undoing
+        these gives code that nobody ships, and it can raise only a doubt.
         """
         working, every = (
             [below for below in map(traced.below, parts) if below & tested]
@@ -172,24 +172,15 @@ class Edits:
         least = [a for a in lowest if not any(b & tested < a & tested for b in lowest)]
         is_other_task = not traced.given_otherwise(self._head).isdisjoint(set().union(*least))
         above = tested.difference(*least) if is_other_task else set()
+        shows_task = traced.case.has_inputs or traced.case.has_outputs
         unread = self.changed - self._names.loaded - self._names.read_files
         files = {
             file
-            for file in (unread if tested and not traced.case.has_inputs else ())
+            for file in (unread if tested and not shows_task else ())
             if not (file.startswith(".") or file.endswith(FOR_PEOPLE) or traced.case.is_near(file))
             and (traced.starts_program or not file.endswith(".py"))
         }
         return {part for part in (*above, *map(Part, files)) if not _is_native(part.file)}
-
-    def _may_shrink_the_task(self, traced: TracedParts, tested: set[Part]) -> set[Part]:
-        """Wherever they lie, the changes above other changed code that has been given less to do.
-
-        Where outputs are seen, only a cut in the number of calls can leave them as they were.
-        """
-        below = [parts for parts in traced.given_less(self._head) if parts & tested]
-        above = {part for parts in below for part in tested - parts if not _is_native(part.file)}
-        is_suspect = self._names.differs_only_in_values if traced.case.has_outputs else None
-        return set(filter(is_suspect, above))
 
     def _within_call(self, traced: TracedParts) -> set[Part]:
         """What the benchmark uses only through a wrapper. If its tensors show that they size none
