@@ -20,7 +20,7 @@ from kernelwatch.checks.trials import (
 )
 from kernelwatch.internals.aten import stock_operators
 from kernelwatch.observations import GRADIENT, GROSS_NOISE, OUTPUT, Sketch, TensorPath
-from kernelwatch.tensors.walking import Named, leaves_behind, named_tensors
+from kernelwatch.tensors.walking import Named, named_tensors
 from kernelwatch.timing.workload import Workload
 
 _FEWEST_VARIATIONS, _MOST_VARIATIONS, _ENOUGH_SECONDS = 3, 7, 2.0
@@ -105,13 +105,14 @@ def results_of(
     """What a call returns, the inputs that it writes, and the gradients that it leaves."""
     with trials.calling(number, fill, change=change, then=then, seed=seed) as trial:
         found = named_tensors({OUTPUT: trial.returned}, results=True)
-        tensors, written = trial.given.tensors | trial.written, trials.seen.written
+        tensors = trial.given.tensors | trial.written | trials.workload.in_objects
+        written = trials.seen.written
         if trials.workload.reference is not None and trial.returned is not None:
             # The reference has said what the result is, so an input of zeros is a workspace.
             written = {n for n, sums in trial.given.state.items() if n in written and sums.any()}
         found |= {name: tensor for name, tensor in tensors.items() if name in written}
-        leaves = leaves_behind(tensors).items()
-        found |= named_tensors({TensorPath([GRADIENT, *n]): leaf.grad for n, leaf in leaves})
+        gradients = trials.gradients_behind(tensors).items()
+        found |= named_tensors({TensorPath([GRADIENT, *name]): each for name, each in gradients})
         return {name: as_comparable(tensor) for name, tensor in found.items()}
 
 

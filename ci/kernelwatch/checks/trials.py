@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 from numbers import Number
 from types import BuiltinFunctionType, FunctionType
 from typing import Any
@@ -14,6 +15,7 @@ import torch
 
 from kernelwatch.checks import StrayWrite, WrongCall
 from kernelwatch.checks.deferred import DeferredWork
+from kernelwatch.checks.dropped import dropped_results
 from kernelwatch.checks.guards import (
     fill_free_memory,
     filled_allocations,
@@ -21,11 +23,13 @@ from kernelwatch.checks.guards import (
     stray_write,
     stray_write_among,
 )
+from kernelwatch.internals.torch import versions_of
 from kernelwatch.observations import Observation, TensorPath, describe_blocks
 from kernelwatch.tensors.contents import (
     Copies,
     block_checksums,
     block_size,
+    same_bits,
     size_of,
     swapped,
     without_repeats,
@@ -79,6 +83,8 @@ class Trials:
         self._reusable: dict[int, InputSet] = {}
         self._fixed, self._deferred = Copies(), DeferredWork()
         self._gradients: list[tuple[torch.Tensor, torch.Tensor | None]] = []
+        self._unmade: set[int] = set()  # the leaves whose gradients the call at most reads
+        self._returns_nothing = False
         self._widening: Widening | None = None
 
     def through(self, call: Callable[..., Any], widening: Widening | None = None) -> "Trials":
@@ -91,7 +97,7 @@ class Trials:
     def keeping_fixed_inputs(self) -> Iterator[None]:
         """Fixed inputs cannot be made afresh, so they are put back before each call and after."""
         if self.workload.fixed_inputs:
-            tensors = self._tensors_in(self.workload.first_inputs())
+            tensors = self._tensors_in(self.workload.first_inputs()) | self.workload.in_objects
             self._fixed = Copies(tensors.values())
             reached = (tensors | leaves_behind(tensors)).values()
             self._gradients = [(leaf, leaf.grad) for leaf in reached if leaf.is_leaf]
@@ -123,7 +129,12 @@ class Trials:
             self._widened(changed_set) as wide,
             changing(wide, then) as used,
         ):
+            state = _state_of(self.workload.in_objects if self._returns_nothing else {})
             returned = self._guarded_call(used, fill, seed)
+            if state and returned is None:  # beside a result, they may be workspaces
+                self.seen.written.update(
+                    _changed_blocks(state, _state_of(self.workload.in_objects))
+                )
             tensors = self._tensors_in(used.inputs)
             after = _state_of(tensors)
             changed = _changed_blocks(used.state, after)
@@ -147,6 +158,11 @@ class Trials:
         if is_intact and self._can_reuse(given):
             self._reusable[number] = given
 
+    def gradients_behind(self, tensors: Named) -> dict[TensorPath, torch.Tensor | None]:
+        """By their leaves' names, as the latest call left them."""
+        leaves = leaves_behind(tensors).items()
+        return {name: leaf.grad for name, leaf in leaves if id(leaf) not in self._unmade}
+
     @contextmanager
     def _widened(self, given: InputSet) -> Iterator[InputSet]:
         if self._widening is None:
@@ -160,7 +176,9 @@ class Trials:
             self._reusable.clear()
         self._fixed.put_back()
         for leaf, gradient in self._gradients:
-            leaf.grad = None if gradient is None else torch.zeros_like(gradient)
+            # An optimizer needs some, and those that it was given depend on what ran earlier.
+            make = torch.ones_like if id(leaf) in self._unmade else torch.zeros_like
+            leaf.grad = None if gradient is None else make(gradient)
         with self._allocations(0):
             inputs = self.workload.first_inputs(number)
         self.workload.restore(inputs)
@@ -176,8 +194,12 @@ class Trials:
     def _guarded_call(self, given: InputSet, fill: int, seed: int) -> Any:
         fill_free_memory(self._unseen_outputs, fill)
         held: list[torch.Tensor] = []
-        call = self._deferred.watching(self.workload.call)
+        call = self._deferred.watching(self._with_results)
+        placed = [(leaf, leaf.grad) for leaf, _ in self._gradients]
         returned = self._run(call, given, self._allocations(fill, held), seed)
+        if not self._has_called:
+            self._returns_nothing = returned is None
+            self._unmade = {id(leaf) for leaf, zeros in placed if _is_untouched(leaf.grad, zeros)}
         outputs = named_tensors({"output": returned})
         if problem := stray_write(outputs | given.tensors):
             raise StrayWrite(problem)
@@ -185,6 +207,13 @@ class Trials:
         unseen = (tensor for tensor in outputs.values() if not is_guarded(tensor))
         self._unseen_outputs, self._has_called = list(map(size_of, unseen)), True
         return returned
+
+    def _with_results(self, *inputs: Any) -> Any:
+        """The first call is not watched, as that would slow its compiling severalfold."""
+        call, is_benchmark = partial(self.workload.call, *inputs), self.workload.is_benchmark
+        if is_benchmark and self._returns_nothing:
+            return dropped_results(call, is_benchmark)
+        return call()
 
     def _run(
         self,
@@ -228,7 +257,8 @@ class Trials:
     def _can_reuse(self, given: InputSet) -> bool:
         """Making inputs can be slow, so a set is kept if a call can leave no unseen trace in it."""
         parts = [part for _, part in walk(self.workload.named(given.inputs))]
-        return self.workload.reset is None and all(
+        has_state = self.workload.reset or self.workload.in_objects
+        return not has_state and all(
             part.grad is None if _is_leaf(part) else isinstance(part, (*_STATELESS, *_FUNCTIONS))
             for part in parts
         )
@@ -285,6 +315,13 @@ def unless_refused() -> Iterator[None]:
         raise
     except Exception:
         synchronise()  # it raises again if the GPU itself has faulted
+
+
+def _is_untouched(gradient: torch.Tensor | None, placed: torch.Tensor | None) -> bool:
+    """Whether it is still the zeros that were placed there."""
+    if gradient is None or gradient is not placed or gradient.layout != torch.strided:
+        return False
+    return versions_of([gradient]) == [0] and same_bits(gradient, torch.zeros_like(gradient))
 
 
 def _is_leaf(value: Any) -> bool:

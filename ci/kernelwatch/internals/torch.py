@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import cache, partial
 from importlib import import_module
-from types import CodeType
+from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 from kernelwatch.internals import replacing
@@ -162,6 +162,11 @@ def wrap_dynamo_compile(compiler: Any, wrap: Decorator) -> None:
 def wrap_inductor_compile(compiler: Any, wrap: Decorator) -> None:
     """A backward pass is compiled when it first runs, outside Dynamo."""
     compiler._compile_fx_inner = wrap(compiler._compile_fx_inner)
+
+
+def is_compiled_frame(frame: FrameType) -> bool:
+    """Whether Dynamo has rewritten it, so that its calls are those of graphs."""
+    return any(name.startswith("__compiled_fn") for name in frame.f_code.co_names)
 
 
 def inner_tensors(tensor: Any) -> dict[str, Any]:

@@ -7,7 +7,9 @@ import inspect
 import sys
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from kernelwatch.checks import Checking
@@ -39,32 +41,44 @@ class PlainCheck:
 
             seed_everything(0)
 
-    def check(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
-        """Raises StrayWrite, and whatever a first call does."""
+    def check(self, file: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
+        """`file` is the benchmark's. Raises StrayWrite, and whatever a first call does."""
         from kernelwatch.checks.before_timing import check_output
+        from kernelwatch.checks.dropped import dropped_results
+        from kernelwatch.tensors.contents import in_objects
         from kernelwatch.tensors.walking import held_by, named_tensors
         from kernelwatch.timing.workload import Workload, keeping_random_state
 
-        def is_quick() -> bool:
-            started = time.perf_counter()
-            function(*args, **kwargs)
-            return time.perf_counter() - started <= _LONGEST_SECONDS
-
+        own = inspect.unwrap(function, stop=inspect.ismethod)
+        # The globals of a project's own function are its workings, and not its inputs.
+        is_own = inspect.ismethod(own) or "<" in getattr(own, "__qualname__", "")
+        call = partial(function, *args, **kwargs)
         with keeping_random_state():
-            if not named_tensors({OUTPUT: function(*args, **kwargs)}):
+            returned = call()
+            held = {str(path): value for path, value in held_by(own).items()} if is_own else {}
+            inputs = args, kwargs, *held.values()
+            inside = in_objects(held_by(own, object) if is_own else {}, inputs)
+            has_tensors = bool(named_tensors({OUTPUT: returned}))
+            started = time.perf_counter()  # the first call may have compiled something
+            if has_tensors:
+                call()
+            elif returned is None:
+                with suppress(Exception):  # it may need a set-up before each call
+                    dropped = dropped_results(call, file.__eq__)
+                    has_tensors = bool(inside or named_tensors({OUTPUT: (dropped, inputs)}))
+            del returned
+            if not has_tensors:
                 self._seen = Observation(fixed_inputs=True, outputs=[{}])
                 return
-            if not is_quick():  # the first call may have compiled something
+            if time.perf_counter() - started > _LONGEST_SECONDS:
                 self._notes = [_TOO_SLOW]
                 return
-            own = inspect.unwrap(function, stop=inspect.ismethod)
-            # The globals of a project's own function are its workings, and not its inputs.
-            is_own = inspect.ismethod(own) or "<" in getattr(own, "__qualname__", "")
-            held = {str(path): value for path, value in held_by(own).items()} if is_own else {}
             workload = Workload(
-                lambda: (args, kwargs, *held.values()),
-                lambda *_: function(*args, **kwargs),
+                lambda: inputs,
+                lambda *_: call(),
                 fixed_inputs=True,
+                in_objects=inside,
+                is_benchmark=file.__eq__,
                 input_names=("args", "kwargs", *held),
             )
             offer(workload)

@@ -153,8 +153,8 @@ def gpu_storages(values: Iterable[Any], *, private: bool = True) -> dict[int, to
     return {tensor.untyped_storage().data_ptr(): tensor.untyped_storage() for tensor in wanted}
 
 
-def held_by(function: Any) -> dict[TensorPath, Any]:
-    """The tensors and arrays that a function holds rather than takes."""
+def held_by(function: Any, kinds: Any = ARRAYS) -> dict[TensorPath, Any]:
+    """The tensors and arrays, or other values, that a function holds rather than takes."""
     found = {}
     if isinstance(function, MethodType):
         members = members_of(function.__self__) or {}
@@ -162,7 +162,7 @@ def held_by(function: Any) -> dict[TensorPath, Any]:
     elif isinstance(function, FunctionType):
         cells, defaults, named = variables_of(function)
         found = {TensorPath([name]): value for name, value in (named | defaults | cells).items()}
-    return {path: value for path, value in found.items() if isinstance(value, ARRAYS)}
+    return {path: value for path, value in found.items() if isinstance(value, kinds)}
 
 
 def reached_from(function: Any) -> list[torch.Tensor]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib.util
+import inspect
 import os
 import pickle
 import sys
@@ -62,7 +63,8 @@ class AsvDriver(Driver):
                 importlib.util.find_spec(name)
         if plain.applies and _is_timed_here(benchmark):
             benchmark.redo_setup()  # so that the first timed call gets a fresh one
-            plain.check(TRACER.first_call_of(benchmark.func), *current_params(benchmark))
+            file = inspect.unwrap(benchmark.func).__code__.co_filename
+            plain.check(file, TRACER.first_call_of(benchmark.func), *current_params(benchmark))
         timed = TRACER.call()(benchmark.func) if request.trace else benchmark.func
         with replacing(benchmark, "func", timed):  # `setup` runs again between its rounds
             result = benchmark.do_run()

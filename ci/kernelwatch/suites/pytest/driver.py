@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 import os
 import statistics
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -124,7 +125,7 @@ def _checking(plain: PlainCheck) -> AbstractContextManager[None]:
 
     def check_then_time(fixture: Any, target: Any, /, *args: Any, **kwargs: Any) -> Any:
         if plain.applies:
-            plain.check(target, *args, **kwargs)
+            plain.check(sys._getframe(1).f_code.co_filename, target, *args, **kwargs)
         return time(fixture, target, *args, **kwargs)
 
     return replacing(BenchmarkFixture, "__call__", check_then_time)

@@ -18,7 +18,7 @@ from kernelwatch.internals.torch import COMPILERS, OPERATORS
 from kernelwatch.source_hashes import watching_calls
 from kernelwatch.suites.script.callers import function_of
 from kernelwatch.suites.script.tree import ScriptTree
-from kernelwatch.tensors.walking import ARRAYS, held_by
+from kernelwatch.tensors.walking import ARRAYS, held_by, members_of
 
 # A closure that holds more is taken to reach the project, which only costs time.
 _MOST_OBJECTS = 20_000
@@ -33,6 +33,7 @@ _WRAPPED = ("__wrapped__", "fn", "func", "py_func")  # where compilers keep a ke
 @dataclass
 class Holdings:
     tensors: list[Any] = field(default_factory=list)  # and arrays, that the script names
+    owners: list[Any] = field(default_factory=list)  # likewise layers, optimizers and the like
     names: dict[int, str] = field(default_factory=dict)  # by id, of those that have a variable
     objects: list[Any] = field(default_factory=list)  # all that were met
     globals: list[tuple[str, Any]] = field(default_factory=list)  # that the script's functions name
@@ -50,6 +51,8 @@ def holdings_of(closure: Callable[[], Any], tree: ScriptTree) -> Holdings:
         seen.add(id(value))
         found.objects.append(value)
         found.is_opaque = found.is_opaque or _is_native(value) or _is_scripts_kernel(value, tree)
+        if is_scripts and hasattr(value, "__dict__") and not isinstance(value, ARRAYS):
+            found.owners += [value] if members_of(value) else []
         if len(waiting) > _MOST_OBJECTS or is_projects(value, tree):
             found.reaches_project = True
             if len(waiting) > _MOST_OBJECTS or not isinstance(value, torch.Tensor):
@@ -59,7 +62,8 @@ def holdings_of(closure: Callable[[], Any], tree: ScriptTree) -> Holdings:
             waiting.append((getattr(value, "grad_fn", None), False))
             continue
         if isinstance(value, FunctionType):
-            found.names = {id(x): str(name) for name, x in held_by(value).items()} | found.names
+            held = held_by(value, object).items()
+            found.names = {id(x): str(name) for name, x in held} | found.names
             found.globals += _globals_of(value, tree)
         waiting += [(part, is_scripts and own) for part, own in _parts(value, tree)]
     return found

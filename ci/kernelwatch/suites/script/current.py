@@ -10,11 +10,9 @@ from kernelwatch.suites.script.calls import TimingCall
 from kernelwatch.suites.script.closures import Holdings, holdings_of
 from kernelwatch.suites.script.takeover import Timed
 from kernelwatch.suites.script.tree import ScriptTree
-from kernelwatch.tensors.contents import Copies
+from kernelwatch.tensors.contents import MOST_COPIED_BYTES, Copies, in_objects
 from kernelwatch.tensors.walking import named_tensors
 from kernelwatch.timing.workload import Workload
-
-_MOST_COPIED_BYTES = 512 << 20
 
 
 @dataclass
@@ -37,15 +35,20 @@ class CurrentCall:
             raise timed
         assert isinstance(timed, Timed)
         inputs, names = tuple(self.holdings.tensors), self.holdings.names
+        owners = self.holdings.owners
+        labels = _distinct([names.get(id(each), type(each).__name__) for each in owners])
         workload = Workload(
             lambda: inputs,
             lambda *_: timed.closure(),
             timed.forget_gradients,
             rotate=False,
             fixed_inputs=True,
+            in_objects=in_objects(dict(zip(labels, owners, strict=True)), inputs),
+            is_benchmark=self.tree.is_benchmark,
             input_names=_distinct([names.get(id(tensor)) for tensor in inputs]),
         )
-        self.copies = Copies(named_tensors(workload.named(inputs)).values(), _MOST_COPIED_BYTES)
+        self.copies = Copies(named_tensors(workload.named(inputs)).values(), MOST_COPIED_BYTES)
+        self.copies.pairs += Copies(workload.in_objects.values()).pairs
         return workload
 
     @cached_property
