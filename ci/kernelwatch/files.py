@@ -11,6 +11,7 @@ from kernelwatch.errors import explaining_os_errors
 
 DEFAULT_OUT = Path("kernelwatch-report")
 OUT_REMEDY = "Give --out a folder that you can write to."
+FOR_PEOPLE = (".md", ".rst", ".html", ".pdf", ".png", ".svg", ".ipynb", ".gitignore")
 UNICODE = ("utf_8", "utf_16", "utf_32")  # the last two only with a byte-order mark
 NOT_TEXT = "not text, or is UTF-16 without a byte-order mark"
 

@@ -307,6 +307,25 @@ def test_an_edited_maker_of_inputs_is_a_helper_but_work_on_them_is_unmeasured(tm
     assert [each.name for each in report.unmeasured] == ["packed"]
 
 
+@pytest.mark.parametrize("build", ["packages = ['sample', 'rope']", "packages.find = {}"])
+def test_a_maker_of_inputs_that_the_project_ships_is_unmeasured(tmp_path, build):
+    modules = {
+        "kernels": "def steady(x): return len(x)",
+        "tables": "import torch\ndef made(n): return torch.<ones|zeros>(n)",
+        "b": """
+            {kernels}
+            {tables}
+            class It:
+                def setup(self): self.x = tables.made(4)
+                def track_it(self): return kernels.steady(self.x)
+        """,
+    }
+    data = {"pyproject.toml": f"[tool.setuptools]\n{build}"}, {}
+    folders = "sample", "rope", "benchmarks"
+    report = reported(InProcessProject(tmp_path), modules, folders, data=data)
+    assert [each.name for each in report.unmeasured] == ["made"]
+
+
 def test_work_on_inputs_is_unmeasured_whatever_else_its_function_does(tmp_path):
     modules = {
         "kernels": "def steady(x): return len(x)",

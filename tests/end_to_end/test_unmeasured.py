@@ -16,7 +16,7 @@ LIBRARY = """
             return x + {n}
         return x + 0 * width({n})
 
-    def by_asv(): return torch.ones({n})
+    def by_asv(): return torch.ones({n}).sum() * 0
     def by_pytest(): return torch.ones({n}).sum() * 0
     def by_script(): return torch.ones({n}).sum() * 0
     def only_for_inputs(): return torch.ones(4) + 0 * {n}

@@ -27,10 +27,10 @@ _HOLDS_PINS = re.compile(
 _IS_A_PIN = re.compile(r"(?:py)?(torch|triton)(?:[-_][\w-]+)?\.txt")
 _PIN = re.compile(
     rf"(?ix) (?<![a-z0-9]) (?:py)?(?P<package>{_NAMES})"
-    r""" (?:_version|-nightly)? (?:\[[^\]]*\])?
+    r""" (?:[-_]versions?|-nightly|-[cg]pu)? (?:\[[^\]]*\])?
     ["']?\s* (?: \n version \s* | [:=] \s* \{ \s* "?version"? \s* )? (?:[:=]\s*["'])? \s*
     (?P<wanted> (?: (?:[<>=~!^:]+\s*)? ["']? v? \d[\w.+*-]* (?:\s*,\s*(?=[<>=~!]))? )+
-    | @\s*\S+ )"""
+    | @\s*\S+ | :\s*\[ [\s"']* \d [^\]]* )"""
 )
 # Such as lion-pytorch, but no variable in capitals, key or image whose name ends so.
 _OTHER_PACKAGE = re.compile(rf"(?<=[a-z0-9])(?<!\bpytorch)[-_.](?:py)?(?:{_NAMES})\b(?!:)")
@@ -120,7 +120,7 @@ def _pins(text: str) -> dict[str, set[str]]:
     """By package."""
     found: dict[str, set[str]] = {package: set() for package in _PACKAGES}
     for pin in _PIN.finditer(_OTHER_PACKAGE.sub("", _NO_PIN.sub("", text))):
-        parts = (re.sub(r"""[\s"']""", "", part).lstrip("=:") for part in pin["wanted"].split(","))
+        parts = (re.sub(r"""[\s"'[]""", "", part).lstrip("=:") for part in pin["wanted"].split(","))
         found.setdefault(pin["package"].lower().replace("-", "_"), set()).update(parts)
     return found
 

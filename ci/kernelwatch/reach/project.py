@@ -87,6 +87,13 @@ class Project:
         is_beside = _BESIDE_THE_LIBRARY.fullmatch(PurePosixPath(top).name)
         return (is_module or self._is_package(top)) and not is_beside
 
+    def may_ship(self, file: str) -> bool:
+        """Whether the build names its package, finds packages itself, or has it under `src`."""
+        top, builds = str(self.top_of(file)), ("pyproject.toml", "setup.py", "setup.cfg")
+        words = set(re.findall(r"\w+", " ".join(map(self.text, builds))))
+        is_found = self._is_package(top) and any(word.startswith("find") for word in words)
+        return is_found or "/" in top or top.removesuffix(".py") in words
+
     def is_beside_the_library(self, file: str) -> bool:
         return self._is_named_as_beside(file) or self.is_test(file) or self.is_benchmark(file)
 

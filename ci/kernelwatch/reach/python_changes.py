@@ -115,7 +115,7 @@ class PythonChanges:
         matters = counts and (
             head.called.has(file, *new.span) or self._project.bears_on_gpu(file, new)
         )
-        if missed := [each for each in added if not head.statement(file, new, each)]:
+        if missed := [each for each in added if not self._is_used(head, file, new, each)]:
             yield _entry(file, new, "compiled_out" if new.is_kernel else "branch", missed), matters
         elif before:
             home, old = before
@@ -123,11 +123,27 @@ class PythonChanges:
             missed = [each for each in removed if not base.statement(home, old, each)]
             # No trace shows whether a call left an argument out.
             has_other_default = any(old.defaults.get(n, d) != d for n, d in new.defaults.items())
+            # Nor which entries of a table were read.
+            others = _choices(added) ^ _choices(removed)
+            tables = [each for each in added if each.choices and others]
             if missed and base.function(home, old):
                 was_timed = old.is_kernel or base.called.has(home, *old.span)
                 yield _entry(file, old, "removed", missed), counts and was_timed
-            elif has_other_default and not head.with_other_work.function(file, new):
-                yield _entry(file, new, "data", new.statements[:1]), matters
+            elif (has_other_default or tables) and not head.with_other_work.function(file, new):
+                yield _entry(file, new, "data", tables or new.statements[:1]), matters
+
+    def _is_used(self, head: Reached, file: str, function: Function, statement: Statement) -> bool:
+        """Whether it ran, and so did some statement that names a variable which it sets."""
+        functions = self._project.module(file).functions
+        uses = [
+            (file, user, [each])
+            for user in functions.values()
+            if user is function or user.name.startswith(f"{function.name}.")
+            for each in user.statements
+            if each.names & statement.assigns and each.span[0] > statement.span[1]
+        ]
+        is_used = not uses or any(_has_run(head, use) for use in uses)
+        return is_used and head.statement(file, function, statement)
 
     def _of_lost_overrides(self) -> Iterator[Miss]:
         """Whoever called such a method now gets another, with no line of theirs changed."""
@@ -226,6 +242,10 @@ def _difference(
         [each for start, end, _, _ in changes for each in old[start:end]],
         [each for _, _, start, end in changes for each in new[start:end]],
     )
+
+
+def _choices(statements: Iterable[Statement]) -> set[str]:
+    return {choice for each in statements for choice in each.choices}
 
 
 def _entry(file: str, function: Function, kind: str, missed: Sequence[Statement]) -> Unmeasured:

@@ -48,6 +48,8 @@ class Statement:
     part: Part | None = None
     instead: Part | None = None
     sets: str = ""  # the attribute or entry that it changes, or the function by which it does
+    assigns: frozenset[str] = frozenset()  # variables
+    choices: frozenset[str] = frozenset()  # the entries of its tables. Only some may be read
 
 
 @dataclass(eq=False)
@@ -340,7 +342,42 @@ def _statement(node: ast.stmt, within: str, stretch: Span) -> Statement:
     head, (first, last) = _head(node), _span(node)
     if inner := getattr(node, "body", None) or [c.pattern for c in getattr(node, "cases", ())]:
         last = max(first, inner[0].lineno - 1)
-    return Statement(within + _text(node), (first, last), stretch, _names(head), sets=_sets(node))
+    targets = [t for each in getattr(head, "targets", ()) for t in getattr(each, "elts", [each])]
+    is_plain = all(isinstance(target, ast.Name) for target in targets)
+    return Statement(
+        within + _text(node),
+        (first, last),
+        stretch,
+        _names(head),
+        sets=_sets(node),
+        assigns=frozenset(map(ast.unparse, targets if is_plain else ())),
+        choices=frozenset(_choices(head)),
+    )
+
+
+def _choices(node: ast.AST) -> Iterator[str]:
+    """Keys that are words name a record's fields, which are all used unless one is picked."""
+    for part in ast.walk(node):
+        match part:
+            case ast.Compare(ops=[ast.In() | ast.NotIn()], comparators=[table]):
+                yield from _items(table)
+            case ast.Subscript(table, key) | ast.Call(ast.Attribute(table, "get"), [key, *_]) if (
+                not isinstance(key, ast.Constant)
+            ):
+                yield from _items(table)
+            case ast.Dict(keys) if not all(key is None or _is_word(key) for key in keys):
+                yield from _items(part)
+
+
+def _items(table: ast.expr) -> Iterator[str]:
+    if not isinstance(table, ast.Dict):
+        return map(ast.unparse, getattr(table, "elts", ()))
+    pairs = zip(table.keys, table.values, strict=True)
+    return (f"{key and ast.unparse(key)}: {ast.unparse(value)}" for key, value in pairs)
+
+
+def _is_word(node: ast.expr) -> bool:
+    return isinstance(node, ast.Constant) and isinstance(node.value, str)
 
 
 def _sets(node: ast.stmt) -> str:

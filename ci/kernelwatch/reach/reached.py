@@ -89,7 +89,7 @@ class Reached:
         top, ran = self.project.top_of, [*self.called, *self._compiled]
         users = self.project.mentioning(function.name.partition(".")[0])
         is_apart = top(file) not in map(top, ran) and all(top(f) == top(file) for f in users)
-        return bool(ran) and is_apart
+        return bool(ran) and is_apart and not self.project.may_ship(file)
 
     def statement(self, file: str, function: Function, statement: Statement) -> bool:
         if statement.is_signature or function.is_constexpr:

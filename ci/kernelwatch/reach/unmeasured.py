@@ -8,6 +8,7 @@ from pathlib import PurePosixPath
 
 from msgspec.structs import replace
 
+from kernelwatch.files import FOR_PEOPLE
 from kernelwatch.reach.builds import build_settings
 from kernelwatch.reach.pins import moved_pins, unmeasured_pin
 from kernelwatch.reach.python_changes import Miss, PythonChanges
@@ -20,6 +21,7 @@ _DATA_SUFFIXES = (
     *(".json", ".jsonl", ".yaml", ".yml", ".toml", ".ini", ".cfg", ".csv", ".tsv", ".txt"),
     *(".npy", ".npz", ".pt", ".pkl", ".bin", ".safetensors", ".jinja", ".j2", ".cubin", ".so"),
 )
+_NEVER_RUN = (*FOR_PEOPLE, "", ".pyi", ".typed", ".css", ".js", ".jpg", ".jpeg", ".gif")
 _DESCRIBES_THE_PACKAGE = re.compile(
     r"(?i)pyproject\.toml|setup\.cfg|(tox|pytest)\.ini|asv\.conf\.json"
     r"|(.*[\W_])?(version|requirements|licen[cs]e|readme|notice).*"
@@ -122,5 +124,8 @@ def _of_data(file: str, base: Reached, head: Reached, python: PythonChanges) -> 
         is_read = any(side.library_read(file) for side in sides)
         may_be_read = project.is_own(file) or any(side.opened(file) for side in sides)
         may_be_read = may_be_read or bool(project.mentioning(PurePosixPath(file).name))
-        is_data = file.endswith(_DATA_SUFFIXES) and not project.is_beside_the_library(file)
+        # Within a package, an unknown kind of file may be a template or a kernel in any language.
+        is_shipped = project.is_own(file) and PurePosixPath(file).suffix not in _NEVER_RUN
+        is_data = is_shipped or file.endswith(_DATA_SUFFIXES)
+        is_data = is_data and not project.is_beside_the_library(file)
         yield Unmeasured(file=file, kind="data"), is_read or (is_data and may_be_read)

@@ -16,6 +16,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from kernelwatch.caches import Memo
+from kernelwatch.files import FOR_PEOPLE
 from kernelwatch.reach.footprint import Footprint
 from kernelwatch.reach.saves import Save, is_same_code
 from kernelwatch.revisions.builds.recipe import BUILD_FILES, NATIVE_ENDINGS
@@ -25,7 +26,6 @@ from kernelwatch.runner.decide.state import CaseState, SideState
 from kernelwatch.runner.plan.projects import project_of
 from kernelwatch.runner.plan.sources import Sources
 from kernelwatch.suites.edits.definitions import words_of
-from kernelwatch.suites.edits.roles import FOR_PEOPLE
 from kernelwatch.suites.source import Source
 from kernelwatch.suites.tests.found import TestCase
 from kernelwatch_reports.comparison import Case, Device

@@ -30,8 +30,9 @@ OPS = '''
     @triton.jit
     def add_kernel(x, EVEN: tl.constexpr):  # compiled
         WIDTH: tl.constexpr = 8
+        STEP: tl.constexpr = 3
         if EVEN:
-            v = tl.load(x)  # compiled
+            v = tl.load(x + STEP)  # compiled
         else:
             v = tl.load(x, mask=x < WIDTH)
         tl.store(x, twice(v))  # compiled
@@ -135,6 +136,7 @@ def named(tmp_path):
     ("old", "new", "expected"),
     [
         ("tl.cos(x)", "tl.cos(tl.sin(x))", ("kernel", "rope_kernel")),
+        ("constexpr = 8", "constexpr = 16", ("compiled_out", "add_kernel")),
         ("x < WIDTH", "x <= WIDTH", ("compiled_out", "add_kernel")),
         ("tl.store(x + 1, v)", "tl.store(x + 2, v)", ("compiled_out", "add_kernel")),
         ("x.numel() < 64", "x.numel() < 4096", ("branch", "add")),
@@ -165,7 +167,7 @@ def test_a_change_that_no_case_reached_is_named(named, old, new, expected):
     ("file", "old", "new"),
     [
         ("lib/ops.py", "v * 2", "v + v"),
-        ("lib/ops.py", "constexpr = 8", "constexpr = 16"),
+        ("lib/ops.py", "constexpr = 3", "constexpr = 5"),
         ("lib/ops.py", "return 16", "return 32"),
         ("lib/ops.py", "BLOCK = 128", "BLOCK = 256"),
         ("lib/ops.py", "return x  # ran", "return x.clone()  # ran"),
@@ -284,6 +286,51 @@ def test_a_table_that_only_unreached_code_reads_is_named_in_any_layout(named, ho
     assert named([(f"{home}k.json", "1", "2")], files) == [("data", None)]
 
 
+@pytest.mark.parametrize(
+    ("name", "count"),
+    [("gemm.cu.in", 1), ("k.cl", 1), ("k.mlir", 1), ("ops.pyi", 0), ("logo.png", 0), ("OWNERS", 0)],
+)
+def test_any_file_that_a_package_may_run_or_read_is_named(named, name, count):
+    assert len(named([(f"lib/sources/{name}", "", "64")])) == count
+
+
+DISPATCH = """
+    import torch
+    def run(x, decode=False):
+        splits = 1  # ran
+        warps = 4  # ran
+        kernels = {torch.half: fast, torch.float: fast}  # ran
+        stages = (2, 3)[x.ndim]  # ran
+        options = {"tile": 64}  # ran
+        if decode:  # ran
+            torch.zeros(splits)
+        def launch():
+            return torch.ones(warps)  # ran
+        if x.dtype in (torch.half, torch.bfloat16):  # ran
+            return kernels[x.dtype](x, stages, **options)  # ran
+        return launch()  # ran
+"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "kind"),
+    [
+        ("splits = 1", "splits = 9", "branch"),
+        ("half: fast", "half: slow", "data"),
+        ("(2, 3)", "(2, 5)", "data"),
+        (", torch.bfloat16)", ",)", "data"),
+        ("(torch.half, torch.bfloat16)", "(torch.bfloat16, torch.half)", None),
+        ("warps = 4", "warps = 8", None),
+        ("64", "128", None),
+    ],
+)
+def test_a_line_that_ran_is_unmeasured_if_what_changed_in_it_may_not_have_been_used(
+    named, old, new, kind
+):
+    edit, files = [("lib/ops.py", old, new)], {"lib/__init__.py": "", "lib/ops.py": DISPATCH}
+    assert named(edit, files) == [(kind, "run")] * bool(kind)
+
+
 def test_a_native_kernel_is_measured_only_if_it_was_built_and_launched(named):
     edits = [("csrc/ops.cu", "= 1", "= 3"), ("csrc/ops.cu", "= 2", "= 4")]
     seen = {"has_other_work": True, "kernels": frozenset({"_Z4copyPf"})}
@@ -314,6 +361,8 @@ def test_other_machine_code_shows_that_a_project_compiled_its_own_native_kernel(
         ("uv.lock", '[[package]]\nname = "triton"\nversion = "3.6.0"'),
         ("Pipfile.lock", '"triton": {"version": "==3.6.0"}'),
         ("environment.yml", "dependencies:\n  - triton=3.6.0"),
+        ("environment.yml", "dependencies:\n  - triton-gpu=3.6.0"),
+        (".github/workflows/ci.yml", "triton-version: ['3.5.0', '3.6.0']"),
         ("docker/Dockerfile.cuda", "ARG TRITON_VERSION=3.6.0"),
         (".github/workflows/ci.yml", "run: pip install triton==3.6.0"),
         ("requirements.txt", "cuda-tile==3.6.0"),

@@ -6,11 +6,11 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from kernelwatch.files import FOR_PEOPLE
 from kernelwatch.reach.changes import Changes
 from kernelwatch.reach.project import Project
 from kernelwatch.reach.reached import Seen, imported_by
 from kernelwatch.revisions.checkout import changed_paths
-from kernelwatch.suites.edits.roles import FOR_PEOPLE
 from kernelwatch.suites.source import Source
 from kernelwatch.suites.tests.suite import Tests
 

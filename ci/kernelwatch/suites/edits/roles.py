@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path, PurePosixPath
 
+from kernelwatch.files import FOR_PEOPLE
 from kernelwatch.revisions.builds.recipe import NATIVE_ENDINGS
 from kernelwatch.source_hashes import NOT_MEASURED
 from kernelwatch.suites.edits.definitions import definitions_in, grafted, words_of
@@ -22,7 +23,6 @@ from kernelwatch.suites.edits.names import Names, Part, read
 from kernelwatch.suites.edits.observed import Observed, TracedParts
 from kernelwatch.suites.source import Files, Source
 
-FOR_PEOPLE = (".md", ".rst", ".html", ".pdf", ".png", ".svg", ".ipynb", ".gitignore")
 _NUMBER = re.compile(r"(?<![\w-])(?:-D)?(\w+)\s*[:?]?=\s*\d+\b")  # that a name is set to
 _WITH_PARAMS = NOT_MEASURED - {"params"}
 
