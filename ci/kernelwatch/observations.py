@@ -107,6 +107,8 @@ class Observation:
     follows_inputs: bool | None = None  # whether halving them changes the output, if that is clear
     stale: str | None = None  # a sentence, if that changes the reference's and not the call's
     outputs: list[dict[TensorPath, Sketch]] = field(default_factory=list)  # for each input set
+    # The outputs that lie inside the call's objects, each with whether its values must be base's.
+    in_objects: dict[TensorPath, bool] = field(default_factory=dict)
     # How a timed call's output differs from an untimed one's. With a reference that is `wrong`.
     timed_problem: str | None = None
 

@@ -1,19 +1,24 @@
 """The results of a timed function that returns nothing, as many benchmarks' functions do."""
 
 from collections.abc import Callable
+from itertools import accumulate
 from types import FrameType
 from typing import Any
 
 import torch
 
 from kernelwatch.internals.torch import is_compiled_frame
+from kernelwatch.observations import TensorPath
 from kernelwatch.source_hashes import watching_calls
-from kernelwatch.tensors.walking import ARRAYS, walk
+from kernelwatch.tensors.contents import MOST_COPIED_BYTES, size_of
+from kernelwatch.tensors.walking import ARRAYS, Named, Roots, named_tensors, walk
 
 _MOST_RESULTS = 16
 
 
-def dropped_results(call: Callable[[], Any], is_benchmark: Callable[[str], bool]) -> Any:
+def dropped_results(
+    call: Callable[[], Any], is_benchmark: Callable[[str], bool], inputs: Any
+) -> Any:
     """What the benchmark's own lines got back from their calls, and handed to no other.
 
     One that is handed on may be a plan or a packed weight, whose layout is the project's affair.
@@ -21,6 +26,7 @@ def dropped_results(call: Callable[[], Any], is_benchmark: Callable[[str], bool]
     running: list[FrameType] = []  # the benchmark's functions, as far as each called the next
     # All told, and for each of those. They go by the place of the call, so a loop keeps its last.
     results: list[dict[object, Any]] = [{}]
+    held = _arrays_in(*inputs)  # a function may or may not give back the one that it writes
 
     def is_direct(frame: FrameType) -> bool:
         is_ours = str(frame.f_globals.get("__name__")).startswith("kernelwatch.")  # an allocator
@@ -28,16 +34,17 @@ def dropped_results(call: Callable[[], Any], is_benchmark: Callable[[str], bool]
 
     def note(frame: FrameType, event: str, returned: Any) -> None:
         if event == "call":
-            if is_direct(frame) and frame.f_code.co_name not in ("backward", "grad"):
-                given = {id(part) for _, part in walk({"": list(frame.f_locals.values())})}
-                results[-1] = {at: x for at, x in results[-1].items() if id(x) not in given}
+            is_backward = frame.f_code.co_name in ("backward", "grad")
+            if results[-1] and is_direct(frame) and not is_backward:
+                given = _arrays_in(*frame.f_locals.values())
+                results[-1] = {at: x for at, x in results[-1].items() if not _arrays_in(x) & given}
             is_own = is_benchmark(frame.f_code.co_filename) and not is_compiled_frame(frame)
             if is_own and (is_direct(frame) or not running):
                 running.append(frame)
                 results.append({})
         elif event == "return":
             found = results.pop() if running and running[-1] is frame and running.pop() else {}
-            if is_direct(frame) and _has_arrays(returned):
+            if is_direct(frame) and _arrays_in(returned) - held:
                 found = {(running[-1].f_code, running[-1].f_lasti): returned}
             results[-1].update(found)
 
@@ -47,7 +54,28 @@ def dropped_results(call: Callable[[], Any], is_benchmark: Callable[[str], bool]
     return kept if len(kept) > 1 else next(iter(kept), None)
 
 
-def _has_arrays(value: Any) -> bool:
-    """A layer that `train()` or `to()` gives back is no result."""
-    is_layer = isinstance(value, torch.nn.Module)
-    return not is_layer and any(isinstance(part, ARRAYS) for _, part in walk({"": value}))
+def in_objects(objects: Roots, inputs: Any) -> Named:
+    """Their public tensors that are no inputs, from the smallest up to a limit."""
+    plain = {
+        TensorPath([*path, f".{name}.{key}".replace("..", ".")]): value
+        for path, part in walk(objects)
+        if isinstance(part, torch.nn.Module)
+        for name, layer in part.named_modules()
+        for key, value in vars(layer).items()
+        if isinstance(value, torch.Tensor)
+    }
+    given, found = _arrays_in(*inputs), (named_tensors(objects) | named_tensors(plain)).items()
+    distinct = {id(t): (n, t) for n, t in reversed(found) if "._" not in str(n)}
+    pairs = sorted(
+        (distinct[key] for key in distinct if key not in given), key=lambda p: size_of(p[1])
+    )
+    totals = accumulate(size_of(tensor) for _, tensor in pairs)
+    return dict(p for p, total in zip(pairs, totals, strict=True) if total <= MOST_COPIED_BYTES)
+
+
+def _arrays_in(*values: Any) -> set[int]:
+    """By their ids. A layer, such as `train()` gives back, is neither a result nor given one."""
+    found = {id(value) for value in values if isinstance(value, ARRAYS)}
+    others = [value for value in values if not (callable(value) or id(value) in found)]
+    parts = (part for other in others for _, part in walk({"": other}, into_tensors=False))
+    return found | {id(part) for part in parts if isinstance(part, ARRAYS)}

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from math import hypot
 
 import torch
@@ -19,7 +20,7 @@ from kernelwatch.checks.trials import (
     unless_refused,
 )
 from kernelwatch.internals.aten import stock_operators
-from kernelwatch.observations import GRADIENT, GROSS_NOISE, OUTPUT, Sketch, TensorPath
+from kernelwatch.observations import GROSS_NOISE, OUTPUT, Sketch, TensorPath
 from kernelwatch.tensors.walking import Named, named_tensors
 from kernelwatch.timing.workload import Workload
 
@@ -84,6 +85,7 @@ def _vary(trials: Trials, number: int, first: Named, change: Change | None) -> N
 @contextmanager
 def probing_trials(workload: Workload) -> Iterator[Trials]:
     """With new memory zeroed, so that padding is the same in each call, if the call allows that."""
+    workload = replace(workload, objects=dict)  # their tensors move on from call to call
     trials = Trials(workload.for_checks(), watch_memory=True, guards=False)
     with stock_operators(), trials.keeping_fixed_inputs():
         try:
@@ -105,15 +107,12 @@ def results_of(
     """What a call returns, the inputs that it writes, and the gradients that it leaves."""
     with trials.calling(number, fill, change=change, then=then, seed=seed) as trial:
         found = named_tensors({OUTPUT: trial.returned}, results=True)
-        tensors = trial.given.tensors | trial.written | trials.workload.in_objects
-        written = trials.seen.written
+        tensors, written = trial.given.tensors | trial.written, trials.seen.written
         if trials.workload.reference is not None and trial.returned is not None:
             # The reference has said what the result is, so an input of zeros is a workspace.
             written = {n for n, sums in trial.given.state.items() if n in written and sums.any()}
         found |= {name: tensor for name, tensor in tensors.items() if name in written}
-        gradients = trials.gradients_behind(tensors).items()
-        found |= named_tensors({TensorPath([GRADIENT, *name]): each for name, each in gradients})
-        return {name: as_comparable(tensor) for name, tensor in found.items()}
+        return {name: as_comparable(tensor) for name, tensor in (found | trial.others).items()}
 
 
 def _follows_inputs(sketches: dict[TensorPath, Sketch], first: Named, other: Named) -> bool | None:

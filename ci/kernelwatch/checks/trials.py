@@ -15,7 +15,7 @@ import torch
 
 from kernelwatch.checks import StrayWrite, WrongCall
 from kernelwatch.checks.deferred import DeferredWork
-from kernelwatch.checks.dropped import dropped_results
+from kernelwatch.checks.dropped import dropped_results, in_objects
 from kernelwatch.checks.guards import (
     fill_free_memory,
     filled_allocations,
@@ -24,7 +24,7 @@ from kernelwatch.checks.guards import (
     stray_write_among,
 )
 from kernelwatch.internals.torch import versions_of
-from kernelwatch.observations import Observation, TensorPath, describe_blocks
+from kernelwatch.observations import GRADIENT, Observation, TensorPath, describe_blocks
 from kernelwatch.tensors.contents import (
     Copies,
     block_checksums,
@@ -71,6 +71,7 @@ class Trial:
     given: InputSet
     returned: Any
     written: Named  # the inputs that the call changed
+    others: Named  # the gradients that it made, or with no other result its objects' tensors
 
 
 class Trials:
@@ -84,7 +85,7 @@ class Trials:
         self._fixed, self._deferred = Copies(), DeferredWork()
         self._gradients: list[tuple[torch.Tensor, torch.Tensor | None]] = []
         self._unmade: set[int] = set()  # the leaves whose gradients the call at most reads
-        self._returns_nothing = False
+        self._returns_nothing = self._shows_nothing = False
         self._widening: Widening | None = None
 
     def through(self, call: Callable[..., Any], widening: Widening | None = None) -> "Trials":
@@ -97,8 +98,10 @@ class Trials:
     def keeping_fixed_inputs(self) -> Iterator[None]:
         """Fixed inputs cannot be made afresh, so they are put back before each call and after."""
         if self.workload.fixed_inputs:
-            tensors = self._tensors_in(self.workload.first_inputs()) | self.workload.in_objects
+            tensors = self._tensors_in(inputs := self.workload.first_inputs())
             self._fixed = Copies(tensors.values())
+            # Objects are not put back, as a flag beside a tensor may say that it has been filled.
+            tensors |= in_objects(self.workload.objects(), inputs)
             reached = (tensors | leaves_behind(tensors)).values()
             self._gradients = [(leaf, leaf.grad) for leaf in reached if leaf.is_leaf]
         try:
@@ -124,22 +127,24 @@ class Trials:
         call other random numbers. `then` is a second change, made after any widening.
         """
         given = self._reusable.pop(number, None) or self._make(number)
+        was_watched = self._returns_nothing
         with (
             changing(given, change) as changed_set,
             self._widened(changed_set) as wide,
             changing(wide, then) as used,
         ):
-            state = _state_of(self.workload.in_objects if self._returns_nothing else {})
+            held = in_objects(self.workload.objects(), used.inputs) if self._shows_nothing else {}
+            weights = {name: t.detach().clone() for name, t in held.items() if t.requires_grad}
             returned = self._guarded_call(used, fill, seed)
-            if state and returned is None:  # beside a result, they may be workspaces
-                self.seen.written.update(
-                    _changed_blocks(state, _state_of(self.workload.in_objects))
-                )
             tensors = self._tensors_in(used.inputs)
             after = _state_of(tensors)
             changed = _changed_blocks(used.state, after)
             self.seen.written.update(changed)
-            yield Trial(used, returned, {name: tensors[name] for name in changed})
+            others = self._other_results(used, tensors, weights)
+            self._shows_nothing |= (
+                was_watched and returned is None and not (others or self.seen.written)
+            )
+            yield Trial(used, returned, {name: tensors[name] for name in changed}, others)
             self._deferred.refuse_late_writes()
             if changed and not change:
                 self._note_overwritten(used, changed, after)
@@ -158,10 +163,21 @@ class Trials:
         if is_intact and self._can_reuse(given):
             self._reusable[number] = given
 
-    def gradients_behind(self, tensors: Named) -> dict[TensorPath, torch.Tensor | None]:
-        """By their leaves' names, as the latest call left them."""
-        leaves = leaves_behind(tensors).items()
-        return {name: leaf.grad for name, leaf in leaves if id(leaf) not in self._unmade}
+    def _other_results(self, used: InputSet, tensors: Named, weights: Named) -> Named:
+        held = in_objects(self.workload.objects(), used.inputs)
+        if self._shows_nothing:
+            # A step is far smaller than the weights, and does not depend on how many went before.
+            steps = {
+                n: held[n].detach() - old for n, old in weights.items() if _fits(old, held.get(n))
+            }
+            self.seen.in_objects |= dict.fromkeys(held, False)
+            return held | steps
+        # Only rounded inputs can show which gradients are nothing but noise.
+        can_vary = any(tensor.dtype in _ROUNDINGS for tensor in used.tensors.values())
+        self.seen.in_objects |= {TensorPath([GRADIENT, *name]): can_vary for name in held}
+        leaves = leaves_behind(used.tensors | tensors | held).items()
+        made = {n: leaf.grad for n, leaf in leaves if id(leaf) not in self._unmade}
+        return named_tensors({TensorPath([GRADIENT, *name]): made[name] for name in made})
 
     @contextmanager
     def _widened(self, given: InputSet) -> Iterator[InputSet]:
@@ -176,9 +192,8 @@ class Trials:
             self._reusable.clear()
         self._fixed.put_back()
         for leaf, gradient in self._gradients:
-            # An optimizer needs some, and those that it was given depend on what ran earlier.
-            make = torch.ones_like if id(leaf) in self._unmade else torch.zeros_like
-            leaf.grad = None if gradient is None else make(gradient)
+            is_given = id(leaf) in self._unmade
+            leaf.grad = gradient if gradient is None or is_given else torch.zeros_like(gradient)
         with self._allocations(0):
             inputs = self.workload.first_inputs(number)
         self.workload.restore(inputs)
@@ -198,7 +213,7 @@ class Trials:
         placed = [(leaf, leaf.grad) for leaf, _ in self._gradients]
         returned = self._run(call, given, self._allocations(fill, held), seed)
         if not self._has_called:
-            self._returns_nothing = returned is None
+            self._returns_nothing = returned is None and self.workload.is_benchmark is not None
             self._unmade = {id(leaf) for leaf, zeros in placed if _is_untouched(leaf.grad, zeros)}
         outputs = named_tensors({"output": returned})
         if problem := stray_write(outputs | given.tensors):
@@ -212,7 +227,7 @@ class Trials:
         """The first call is not watched, as that would slow its compiling severalfold."""
         call, is_benchmark = partial(self.workload.call, *inputs), self.workload.is_benchmark
         if is_benchmark and self._returns_nothing:
-            return dropped_results(call, is_benchmark)
+            return dropped_results(call, is_benchmark, inputs)
         return call()
 
     def _run(
@@ -257,8 +272,7 @@ class Trials:
     def _can_reuse(self, given: InputSet) -> bool:
         """Making inputs can be slow, so a set is kept if a call can leave no unseen trace in it."""
         parts = [part for _, part in walk(self.workload.named(given.inputs))]
-        has_state = self.workload.reset or self.workload.in_objects
-        return not has_state and all(
+        return not (self.workload.reset or self.workload.objects()) and all(
             part.grad is None if _is_leaf(part) else isinstance(part, (*_STATELESS, *_FUNCTIONS))
             for part in parts
         )
@@ -322,6 +336,10 @@ def _is_untouched(gradient: torch.Tensor | None, placed: torch.Tensor | None) ->
     if gradient is None or gradient is not placed or gradient.layout != torch.strided:
         return False
     return versions_of([gradient]) == [0] and same_bits(gradient, torch.zeros_like(gradient))
+
+
+def _fits(old: torch.Tensor, new: torch.Tensor | None) -> bool:
+    return new is not None and new.shape == old.shape and new.dtype in _ROUNDINGS
 
 
 def _is_leaf(value: Any) -> bool:

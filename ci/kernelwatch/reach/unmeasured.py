@@ -21,7 +21,19 @@ _DATA_SUFFIXES = (
     *(".json", ".jsonl", ".yaml", ".yml", ".toml", ".ini", ".cfg", ".csv", ".tsv", ".txt"),
     *(".npy", ".npz", ".pt", ".pkl", ".bin", ".safetensors", ".jinja", ".j2", ".cubin", ".so"),
 )
-_NEVER_RUN = (*FOR_PEOPLE, "", ".pyi", ".typed", ".css", ".js", ".jpg", ".jpeg", ".gif")
+_NEVER_RUN = (
+    *FOR_PEOPLE,
+    "",
+    ".pyi",
+    ".typed",
+    ".css",
+    ".js",
+    ".jpg",
+    ".jpeg",
+    ".gif",
+    ".webp",
+    ".mdx",
+)
 _DESCRIBES_THE_PACKAGE = re.compile(
     r"(?i)pyproject\.toml|setup\.cfg|(tox|pytest)\.ini|asv\.conf\.json"
     r"|(.*[\W_])?(version|requirements|licen[cs]e|readme|notice).*"

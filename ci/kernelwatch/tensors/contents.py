@@ -1,10 +1,9 @@
 """A tensor's bytes: comparing them, summing them up, and putting them back."""
 
 import hashlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import lru_cache
-from itertools import accumulate
 from math import inf
 from typing import Any
 
@@ -12,7 +11,6 @@ import numpy as np
 import torch
 
 from kernelwatch.internals.aten import record_overrides, stock_operators
-from kernelwatch.tensors.walking import Named, Roots, named_tensors
 
 record_overrides()  # a worker has done so earlier
 
@@ -132,26 +130,15 @@ def swapped(pairs: Sequence[tuple[torch.Tensor, torch.Tensor]]) -> Iterator[None
         yield
 
 
-def in_objects(objects: Roots, inputs: Any) -> Named:
-    """As many of their public tensors as can be copied, apart from those among the inputs."""
-    given = set(map(id, named_tensors({"": inputs}).values()))
-    found = {id(t): (n, t) for n, t in reversed(named_tensors(objects).items()) if not n.is_private}
-    return _smallest(dict(found[key] for key in found if key not in given), MOST_COPIED_BYTES)
-
-
-def _smallest(tensors: Mapping[Any, torch.Tensor], most_bytes: float) -> dict[Any, torch.Tensor]:
-    by_size = sorted(tensors.items(), key=lambda pair: size_of(pair[1]))
-    totals = accumulate(size_of(tensor) for _, tensor in by_size)
-    return dict(pair for pair, total in zip(by_size, totals, strict=True) if total <= most_bytes)
-
-
 class Copies:
     """Tensors' values, to put back after calls that may change them."""
 
     @stock_operators()
     def __init__(self, tensors: Iterable[torch.Tensor] = (), most_bytes: float = inf) -> None:
-        kept = _smallest(dict(enumerate(map(without_repeats, tensors))), most_bytes).values()
-        self.pairs = [(tensor, tensor.clone()) for tensor in kept]
+        self.pairs = []
+        for tensor in sorted(map(without_repeats, tensors), key=size_of):
+            if (most_bytes := most_bytes - size_of(tensor)) >= 0:
+                self.pairs.append((tensor, tensor.clone()))
 
     @stock_operators()
     def put_back(self) -> None:

@@ -8,7 +8,7 @@ import random
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Protocol
 
@@ -17,7 +17,7 @@ import torch
 from kernelwatch.internals.aten import project_operators
 from kernelwatch.observations import OUTPUT
 from kernelwatch.tensors.contents import swapped
-from kernelwatch.tensors.walking import Named
+from kernelwatch.tensors.walking import Roots
 from kernelwatch.timing import held
 from kernelwatch.timing.hardware import gpu_available, synchronise
 from kernelwatch.tracing.tracer import TRACER
@@ -56,8 +56,8 @@ class Workload:
     tolerance: float | None = None
     # The call is a closure, and `make_inputs` gives the very tensors that it holds, every time.
     fixed_inputs: bool = False
-    # For such a call: tensors inside its objects, and which files' lines may drop its results.
-    in_objects: Named = field(default_factory=dict)
+    # Where another tool's function leaves its results: in its objects, or on these files' lines.
+    objects: Callable[[], Roots] = dict
     is_benchmark: Callable[[str], bool] | None = None
     input_names: tuple[str, ...] = ()  # for messages; by default, those of the call's parameters
     # Remakes it at another size, where resizing its inputs would not do: see `measuring.calls`.

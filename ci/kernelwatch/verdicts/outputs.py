@@ -94,12 +94,17 @@ def output_difference(base: Observation, head: Observation, *, gross: bool = Fal
 
 
 def lasting_difference(
-    base: Sequence[Observation], head: Sequence[Observation], *, gross: bool = False
+    base: Sequence[Observation],
+    head: Sequence[Observation],
+    *,
+    gross: bool = False,
+    sure: bool = False,
 ) -> str | None:
     """One that every pair of processes shows, and that base's do not show among themselves.
 
     Unseeded weights, or memory that nothing has written, differ between any two processes. They
-    excuse only the outputs that they reach, and only their values.
+    excuse only the outputs that they reach, and only their values. A `sure` one is not
+    explained by another way to keep an object's state.
     """
     first, *others = (_differences(*pair) for pair in product(base, head))
     own = {key for pair in permutations(base, 2) for key in _differences(*pair)}
@@ -111,8 +116,13 @@ def lasting_difference(
     }
     for name in base[0].outputs[0] if own and base[0].outputs else ():
         old, new = ([s.outputs[0].get(name) for s in side if s.outputs] for side in (base, head))
-        if problem := _difference_in_size(name, [*filter(None, old)], [*filter(None, new)]):
+        problem = _difference_in_size(name, [*filter(None, old)], [*filter(None, new)])
+        if problem and name.is_result:
             lasting[_Aspect(name, "size")] = problem
+    for key in [key for key in lasting if sure and key.name in base[0].in_objects]:
+        is_strict = key.name and base[0].in_objects[key.name] and key.kind != "form"
+        if not (is_strict or key.kind == "finite"):
+            del lasting[key]
     return _first(lasting, gross)
 
 
@@ -153,7 +163,8 @@ def _differences(base: Observation, head: Observation) -> dict[_Aspect, str]:
     for number, (old, new) in enumerate(zip(base.outputs, head.outputs, strict=False)):
         for name in new | old:
             if name in old and name in new:
-                problems = list(_of_one_output(name, old[name], new[name]))
+                is_state = name in base.in_objects
+                problems = list(_of_one_output(name, old[name], new[name], is_state))
             else:
                 problems = list(_of_missing_output(name, old, new, head))
             if problems and name in old and _has_moved(name, old, new):
@@ -194,9 +205,12 @@ def _has_moved(name: TensorPath, old: _Outputs, new: _Outputs) -> bool:
     return any(not any(_of_one_output(name, old[name], other)) for other in others)
 
 
-def _of_one_output(name: TensorPath, old: Sketch, new: Sketch) -> Iterator[tuple[_Aspect, str]]:
+def _of_one_output(
+    name: TensorPath, old: Sketch, new: Sketch, is_state: bool = False
+) -> Iterator[tuple[_Aspect, str]]:
     # Its shape or its NaNs change from call to call, or it is a workspace that holds anything.
-    if old.noise == inf or (old.unsteady and not name.is_result):
+    is_result = name.is_result or is_state
+    if old.noise == inf or (old.unsteady and not is_result):
         return
     if (old.shape, old.dtype) != (new.shape, new.dtype):
         layouts = [f"{sketch.dtype}{list(sketch.shape)}" for sketch in (old, new)]
@@ -218,7 +232,11 @@ def _of_one_output(name: TensorPath, old: Sketch, new: Sketch) -> Iterator[tuple
     # If base's own calls disagree, only the size of its values is left to hold head to.
     if not old.unsteady and (problem := _difference_in_values(old, new, is_defined)):
         yield values, f"{name} {problem}."
-    if (old.unsteady or old.scatter) and (problem := _difference_in_size(name, [old], [new])):
+    if (
+        is_result
+        and (old.unsteady or old.scatter)
+        and (problem := _difference_in_size(name, [old], [new]))
+    ):
         yield _Aspect(name, "size"), problem
 
 
@@ -245,7 +263,7 @@ def _difference_in_values(old: Sketch, new: Sketch, is_defined: _Marks) -> str |
 def _difference_in_size(name: TensorPath, base: list[Sketch], head: list[Sketch]) -> str | None:
     """Values that are random still have a norm, which varies little from one draw to the next."""
     old, new = ([size for sketch in side for size in sketch.sizes] for side in (base, head))
-    if len(old) < _FEWEST_SIZES or not new or not name.is_result or prod(base[0].shape) == 1:
+    if len(old) < _FEWEST_SIZES or not new or prod(base[0].shape) == 1:
         return None
     if sum(base[0].unwritten) != sum(head[0].unwritten):
         return None

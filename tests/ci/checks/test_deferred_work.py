@@ -143,4 +143,6 @@ def test_a_subclass_that_holds_its_result_is_allowed(check):
 
 def test_a_call_that_another_tool_times_is_checked_too(device):
     with pytest.raises(WrongCall, match="thread"):
-        PlainCheck(Checking.USUAL).check(__file__, on_new_thread, torch.randn(64, device=device))
+        PlainCheck(Checking.USUAL).check(
+            on_new_thread, [torch.randn(64, device=device)], {}, __file__
+        )

@@ -18,6 +18,9 @@ import torch
 def right(x): return x + 1
 def scaled(x): return x * SCALE
 def scale_(x): x.copy_(torch.full_like(x, SCALE))
+def into(x, out): out.copy_(x); return out if SCALE > 1 else None
+def linear(x, out): out.copy_(x * SCALE)
+def split(x): return x * SCALE, x
 def pack(x): return x * SCALE
 def unpack(x): return x / SCALE
 
@@ -37,11 +40,16 @@ class Descent(torch.optim.Optimizer):
     def __init__(self, parameters): super().__init__(parameters, {})
     @torch.no_grad()
     def step(self):
-        for p in self.param_groups[0]["params"]: p.sub_(p.grad * 0.1 * SCALE)
+        for p in self.param_groups[0]["params"]: p.sub_(p.grad * 1e-3 * SCALE)
 
 class Cache:
     def __init__(self, x): self.keys, self._scratch = torch.zeros_like(x), torch.zeros_like(x)
     def update(self, x): self.keys.copy_(x * SCALE)
+    def shift(self, x): self.keys = torch.cat([self.keys[1:], (2 - SCALE + x[:1] * 0).sqrt()])
+    def fill(self, x, out): self.keys.copy_(x * SCALE); out.copy_(x)
+    def lazily(self, x):
+        if not hasattr(self, "is_filled"): self.keys.fill_(SCALE); self.is_filled = True
+        return x * self.keys
     def attend(self, x): self.keys.copy_(x * SCALE); return x + 1
     def refresh(self, x): self._scratch.copy_(x * SCALE)
 """
@@ -54,7 +62,7 @@ def closures(scale, device):
     torch.manual_seed(0)
     x = torch.randn(4, 8, device=device)
     layer, cache = project.Layer(device), project.Cache(x)
-    layer.w.grad = torch.rand_like(layer.w) * scale  # as an earlier case may have left it
+    out, layer.w.grad = torch.zeros_like(x), torch.randn_like(layer.w)
     optimizer = project.Descent(layer.parameters())
 
     def dropped():
@@ -78,6 +86,12 @@ def closures(scale, device):
     def handed_on():
         project.unpack(project.pack(x))
 
+    def unpacked_and_handed_on():
+        project.unpack(project.split(x)[0])
+
+    def giving_back_its_input():
+        project.into(x, out)
+
     def forward_alone():
         layer(x)
 
@@ -91,9 +105,13 @@ def closures(scale, device):
         "weights_gradient": lambda: layer(x).backward(x),
         "optimizer": optimizer.step,
         "cache": lambda: cache.update(x),
+        "into_a_buffer": lambda: project.linear(x, out),
+        "rebound": lambda: cache.shift(x),
+        "filled_once": lambda: cache.lazily(x),
     }
-    alike = {f.__name__: f for f in (handed_on, forward_alone, beside_a_workspace)}
-    return harmed, alike | {"private": lambda: cache.refresh(x)}
+    alike = handed_on, unpacked_and_handed_on, giving_back_its_input, forward_alone
+    others = {"private": lambda: cache.refresh(x), "beside_an_input": lambda: cache.fill(x, out)}
+    return harmed, {f.__name__: f for f in (*alike, beside_a_workspace)} | others
 
 
 def in_a_script(closure):
@@ -105,7 +123,7 @@ def in_a_script(closure):
 
 def under_another_timer(closure):
     plain = PlainCheck(Checking.USUAL)
-    plain.check(__file__, closure)
+    plain.check(closure, (), {}, __file__)
     reading = plain.added_to(Reading([1.0], "host", None))
     assert reading.notes == []
     return reading.seen
@@ -118,8 +136,9 @@ HARMED, ALIKE = map(list, closures(1, "cpu"))
 @pytest.mark.parametrize("name", HARMED)
 def test_a_wrong_result_is_seen_wherever_it_is_left(device, name, seen):
     base, same, head = (seen(closures(scale, device)[0][name]) for scale in (1, 1, 4))
-    assert outputs.are_comparable(base, same) and not outputs.output_difference(base, same)
-    assert outputs.output_difference(base, head)
+    assert not outputs.output_difference(base, same) and outputs.lasting_difference([base], [head])
+    is_sure = bool(outputs.lasting_difference([base], [head], sure=True))
+    assert is_sure == (name not in ("optimizer", "cache"))
 
 
 @pytest.mark.parametrize("seen", [in_a_script, under_another_timer])
@@ -129,12 +148,20 @@ def test_the_projects_own_workings_may_change(device, name, seen):
     assert outputs.output_difference(base, head) is None
 
 
-def test_the_checks_leave_an_objects_tensors_as_they_were(device):
-    step = closures(1, device)[0]["optimizer"]
-    (weight,) = step.__self__.param_groups[0]["params"]
-    before = weight.clone(), weight.grad.clone()
-    in_a_script(step)
-    assert torch.equal(weight, before[0]) and torch.equal(weight.grad, before[1])
+def test_a_benchmark_that_needs_its_set_up_gets_it_before_each_call():
+    class Decoding:
+        def setup(self):
+            self.slots, self.place = torch.zeros(1, 4), 0
+
+        def time_it(self):
+            self.slots[self.place] = 1
+            self.place += 1
+
+    benchmark, plain = Decoding(), PlainCheck(Checking.THOROUGH)
+    benchmark.setup()
+    plain.check(benchmark.time_it, (), {}, __file__, benchmark.setup)
+    reading = plain.added_to(Reading([1.0], "host", None))
+    assert reading.notes == [] and list(map(str, reading.seen.outputs[0])) == ["self.slots"]
 
 
 def test_the_graphs_of_a_compiled_function_give_no_results(device):

@@ -53,8 +53,12 @@ def compare_outputs(state: CaseState) -> OutputVerdict:
             note = f"Its output differs from base's in some processes only: {passing}"
             return OutputVerdict(None, note, is_flaky=True)
         return OutputVerdict()
+    unsure, difference = difference, outputs.lasting_difference(base, head, sure=True)
+    if not difference:
+        note = f"Its objects end up otherwise than on base, which may be meant: {unsure}"
+        return OutputVerdict(None, note, is_unchecked=True)
     name = outputs.input_with_other_values(base, head)
-    if name and not (difference := outputs.lasting_difference(base, head, gross=True)):
+    if name and not (difference := outputs.lasting_difference(base, head, gross=True, sure=True)):
         note = f"The outputs are not compared, as {name} has other values on head."
         return OutputVerdict(None, note, is_unchecked=True)
     return OutputVerdict(True, f"Its output differs from base's: {difference}")

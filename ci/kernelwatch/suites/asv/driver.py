@@ -64,7 +64,8 @@ class AsvDriver(Driver):
         if plain.applies and _is_timed_here(benchmark):
             benchmark.redo_setup()  # so that the first timed call gets a fresh one
             file = inspect.unwrap(benchmark.func).__code__.co_filename
-            plain.check(file, TRACER.first_call_of(benchmark.func), *current_params(benchmark))
+            function = TRACER.first_call_of(benchmark.func)
+            plain.check(function, tuple(current_params(benchmark)), {}, file, benchmark.redo_setup)
         timed = TRACER.call()(benchmark.func) if request.trace else benchmark.func
         with replacing(benchmark, "func", timed):  # `setup` runs again between its rounds
             result = benchmark.do_run()

@@ -125,7 +125,7 @@ def _checking(plain: PlainCheck) -> AbstractContextManager[None]:
 
     def check_then_time(fixture: Any, target: Any, /, *args: Any, **kwargs: Any) -> Any:
         if plain.applies:
-            plain.check(sys._getframe(1).f_code.co_filename, target, *args, **kwargs)
+            plain.check(target, args, kwargs, sys._getframe(1).f_code.co_filename)
         return time(fixture, target, *args, **kwargs)
 
     return replacing(BenchmarkFixture, "__call__", check_then_time)

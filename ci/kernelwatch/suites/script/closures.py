@@ -52,7 +52,7 @@ def holdings_of(closure: Callable[[], Any], tree: ScriptTree) -> Holdings:
         found.objects.append(value)
         found.is_opaque = found.is_opaque or _is_native(value) or _is_scripts_kernel(value, tree)
         if is_scripts and hasattr(value, "__dict__") and not isinstance(value, ARRAYS):
-            found.owners += [value] if members_of(value) else []
+            found.owners += [] if members_of(value) is None else [value]
         if len(waiting) > _MOST_OBJECTS or is_projects(value, tree):
             found.reaches_project = True
             if len(waiting) > _MOST_OBJECTS or not isinstance(value, torch.Tensor):

@@ -10,7 +10,7 @@ from kernelwatch.suites.script.calls import TimingCall
 from kernelwatch.suites.script.closures import Holdings, holdings_of
 from kernelwatch.suites.script.takeover import Timed
 from kernelwatch.suites.script.tree import ScriptTree
-from kernelwatch.tensors.contents import MOST_COPIED_BYTES, Copies, in_objects
+from kernelwatch.tensors.contents import MOST_COPIED_BYTES, Copies
 from kernelwatch.tensors.walking import named_tensors
 from kernelwatch.timing.workload import Workload
 
@@ -43,12 +43,11 @@ class CurrentCall:
             timed.forget_gradients,
             rotate=False,
             fixed_inputs=True,
-            in_objects=in_objects(dict(zip(labels, owners, strict=True)), inputs),
+            objects=dict(zip(labels, owners, strict=True)).copy,
             is_benchmark=self.tree.is_benchmark,
             input_names=_distinct([names.get(id(tensor)) for tensor in inputs]),
         )
         self.copies = Copies(named_tensors(workload.named(inputs)).values(), MOST_COPIED_BYTES)
-        self.copies.pairs += Copies(workload.in_objects.values()).pairs
         return workload
 
     @cached_property
