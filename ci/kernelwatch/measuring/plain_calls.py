@@ -82,6 +82,8 @@ class PlainCheck:
                 is_benchmark=file.__eq__,
                 input_names=("args", "kwargs", *held),
             )
+            # Otherwise it has nowhere to leave a result.
+            is_silent &= inspect.isfunction(own) or is_own or bool(named_tensors({"": inputs}))
             if is_silent and set_up:
 
                 def anew() -> tuple[Any, ...]:

@@ -14,7 +14,7 @@ from kernelwatch.verdicts.outputs import output_difference
 
 def checked(function, *args, **kwargs):
     plain = plain_calls.PlainCheck(Checking.USUAL)
-    plain.check(function, *args, **kwargs)
+    plain.check(function, args, kwargs, __file__)
     return plain.added_to(Reading([1.0], "host", {}))
 
 
@@ -37,7 +37,7 @@ def test_checking_work_on_the_processor_does_not_start_cuda():
         from kernelwatch.measuring.plain_calls import Checking, PlainCheck
         plain = PlainCheck(Checking.THOROUGH)
         plain.seed()
-        plain.check(torch.neg, torch.randn(64))
+        plain.check(torch.neg, [torch.randn(64)], {}, "<string>")
         assert plain._seen.outputs[0] and not torch.cuda.is_initialized()
     """
     subprocess.run([sys.executable, "-c", program], check=True)

@@ -70,6 +70,6 @@ def test_a_grown_size_that_the_report_drops_as_invalid_holds_nothing_back(size):
         _rounds=[measure([plan], FakeExecutor(failing))],
         _report=SimpleNamespace(error=None),
         _is_shard=False,
-        **{name: {} for name in ("_found", "_own_copies", "_late_checks")},
+        **{name: {} for name in ("_found", "_own_copies", "_undone", "_late_checks")},
     )
     assert comparer._blocking() == ([] if size else [plan])
