@@ -100,7 +100,6 @@ class Trials:
         if self.workload.fixed_inputs:
             tensors = self._tensors_in(inputs := self.workload.first_inputs())
             self._fixed = Copies(tensors.values())
-            # Objects are not put back, as a flag beside a tensor may say that it has been filled.
             tensors |= in_objects(self.workload.objects(), inputs)
             reached = (tensors | leaves_behind(tensors)).values()
             self._gradients = [(leaf, leaf.grad) for leaf in reached if leaf.is_leaf]
@@ -141,13 +140,17 @@ class Trials:
             changed = _changed_blocks(used.state, after)
             self.seen.written.update(changed)
             others = self._other_results(used, tensors, weights)
-            self._shows_nothing |= (
-                was_watched and returned is None and not (others or self.seen.written)
-            )
+            is_empty = was_watched and returned is None and not (others or self.seen.written)
             yield Trial(used, returned, {name: tensors[name] for name in changed}, others)
             self._deferred.refuse_late_writes()
             if changed and not change:
                 self._note_overwritten(used, changed, after)
+        if is_empty and not self._shows_nothing:
+            self._shows_nothing = True
+            # Only now, as a flag beside a tensor may say that a first call has filled it.
+            self._fixed.pairs += Copies(
+                in_objects(self.workload.objects(), given.inputs).values()
+            ).pairs
         if not changed and self._can_reuse(given):
             self._reusable[number] = given
 

@@ -50,6 +50,7 @@ class Cache:
     def lazily(self, x):
         if not hasattr(self, "is_filled"): self.keys.fill_(SCALE); self.is_filled = True
         return x * self.keys
+    def average(self, x): self.keys.lerp_(x.roll(SCALE), 0.1)
     def attend(self, x): self.keys.copy_(x * SCALE); return x + 1
     def refresh(self, x): self._scratch.copy_(x * SCALE)
 """
@@ -106,6 +107,7 @@ def closures(scale, device):
         "optimizer": optimizer.step,
         "cache": lambda: cache.update(x),
         "into_a_buffer": lambda: project.linear(x, out),
+        "moving_state": lambda: cache.average(x),
         "rebound": lambda: cache.shift(x),
         "filled_once": lambda: cache.lazily(x),
     }
@@ -138,7 +140,7 @@ def test_a_wrong_result_is_seen_wherever_it_is_left(device, name, seen):
     base, same, head = (seen(closures(scale, device)[0][name]) for scale in (1, 1, 4))
     assert not outputs.output_difference(base, same) and outputs.lasting_difference([base], [head])
     is_sure = bool(outputs.lasting_difference([base], [head], sure=True))
-    assert is_sure == (name not in ("optimizer", "cache"))
+    assert is_sure == (name not in ("optimizer", "cache", "moving_state"))
 
 
 @pytest.mark.parametrize("seen", [in_a_script, under_another_timer])

@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kernelwatch.fingerprints.fingerprint import PARTS, Fingerprint
+from kernelwatch.observations import Observation
 from kernelwatch.runner.context import Budget
 from kernelwatch.runner.decide import next_step
 from kernelwatch.runner.decide.conclusion import conclude
@@ -168,6 +169,18 @@ def test_equal_fingerprints_excuse_no_stalls_among_noisy_processes():
 
     case = concluded(answer, plan_of(info=KERNEL), has_gpu=True)
     assert findings.Kind.MAYBE_SLOWER in {each.kind for each in findings.of_case(case)}
+
+
+@pytest.mark.parametrize("code", ["same", "other"])
+def test_other_work_that_shows_no_output_is_unchecked(code):
+    def answer(variant, step, checks):
+        seen = Observation(fixed_inputs=True, outputs=[{}]) if checks else None
+        return reading(
+            1, step, fingerprint=work_of(variant, code if variant.is_base else "same"), seen=seen
+        )
+
+    case = concluded(answer, plan_of(info=KERNEL), has_gpu=True)
+    assert case.output_unchecked == (code == "other") and not findings.blocks(case)
 
 
 def wide_or_slow():

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from kernelwatch.observations import Observation
 from kernelwatch.runner.cases import Variant
 from kernelwatch.runner.decide.failures import Tries, tries_of
+from kernelwatch.runner.decide.fingerprints import digests
 from kernelwatch.runner.decide.state import CaseState
 from kernelwatch.runner.steps import Confirm
 from kernelwatch.verdicts import outputs
@@ -14,6 +15,7 @@ from kernelwatch.verdicts import outputs
 CONFIRMING_PROCESSES = 4  # a side
 _FEWEST_TO_CONFIRM = 2
 _MOST_ROUNDS = 3
+_NO_OUTPUT = "Its work differs, and it shows no output to check. Let the timed function return one."
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,8 @@ def compare_outputs(state: CaseState) -> OutputVerdict:
     if not rounds:
         if _is_seen_on_base_alone(state):
             return OutputVerdict(is_unchecked=True)  # the check's own note says why
+        if _is_other_work_unseen(state):
+            return OutputVerdict(note=_NO_OUTPUT, is_unchecked=True)
         is_clear = (pair := state.observations) and outputs.are_comparable(*pair)
         return OutputVerdict(False if is_clear and not state.output_difference else None)
     head, base = seen
@@ -75,6 +79,11 @@ def _is_seen_on_base_alone(state: CaseState) -> bool:
     if not (base and base.seen and any(base.seen.outputs) and head) or state.input_difference:
         return False
     return not (head.seen and head.seen.outputs)
+
+
+def _is_other_work_unseen(state: CaseState) -> bool:
+    works, pair = digests(state), state.observations
+    return bool(pair and all(works) and len(set(works)) > 1 and not any(pair[0].outputs))
 
 
 def _confirmation(state: CaseState) -> tuple[int, dict[Variant, Tries], list[list[Observation]]]:
