@@ -5,7 +5,8 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 if [ $# = 0 ]; then
-    set -- tests/ci/{timing,fingerprints,machine_code,pytest_plugin} tests/ci/suites/test_closures.py \
+    set -- tests/ci/{timing,fingerprints,machine_code,pytest_plugin,tracing} \
+        tests/ci/suites/test_closures.py tests/ci/checks/test_dropped_results.py \
         tests/end_to_end/test_{kernel_benchmarks,outputs}.py tests/ci/worker/test_tuning.py
 fi
 

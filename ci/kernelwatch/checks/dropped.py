@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from kernelwatch.internals.torch import is_compiled_frame
+from kernelwatch.internals.torch import is_compiled_frame, uncompiled
 from kernelwatch.observations import TensorPath
 from kernelwatch.source_hashes import watching_calls
 from kernelwatch.tensors.contents import MOST_COPIED_BYTES, size_of
@@ -48,7 +48,7 @@ def dropped_results(
                 found = {(running[-1].f_code, running[-1].f_lasti): returned}
             results[-1].update(found)
 
-    with watching_calls(note):
+    with watching_calls(uncompiled(note)):
         call()
     kept = list(results[0].values())[-_MOST_RESULTS:]
     return kept if len(kept) > 1 else next(iter(kept), None)

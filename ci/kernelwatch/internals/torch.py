@@ -164,6 +164,12 @@ def wrap_inductor_compile(compiler: Any, wrap: Decorator) -> None:
     compiler._compile_fx_inner = wrap(compiler._compile_fx_inner)
 
 
+def uncompiled(callback: Callable[..., Any]) -> Callable[..., Any]:
+    """An older Dynamo compiles even a trace's callback, if that is given tensors."""
+    disable: Any = getattr(sys.modules.get(DYNAMO), "disable", None)
+    return disable(callback) if disable else callback
+
+
 def is_compiled_frame(frame: FrameType) -> bool:
     """Whether Dynamo has rewritten it, so that its calls are those of graphs."""
     return any(name.startswith("__compiled_fn") for name in frame.f_code.co_names)

@@ -6,6 +6,7 @@ import builtins
 import inspect
 import io
 import os
+import pathlib
 import re
 import subprocess
 import sys
@@ -29,9 +30,13 @@ from kernelwatch.tracing.lookups import SIGNS, Lookup, belongs_to, looked_up, lo
 from kernelwatch.tracing.trace import PROGRAM, Handed, Lines, Part, Place, Trace
 
 # An audit hook would see more, but it cannot be removed, and would slow the timed calls.
-_OPENERS = ((builtins, "open"), (io, "open"), (os, "open"), (os, "scandir"), (os, "listdir"))
+_OPENERS: list[tuple[object, str]] = [(builtins, "open"), (io, "open")]
+_OPENERS += [(os, name) for name in ("open", "scandir", "listdir")]
 # A file's presence may steer a benchmark, and numpy looks for a file before it opens it unseen.
-_SEEKERS = ((os, "stat"), (os, "lstat"))
+_SEEKERS: list[tuple[object, str]] = [(os, "stat"), (os, "lstat")]
+if _ACCESSOR := getattr(pathlib, "_normal_accessor", None):  # Python 3.10's has its own copies
+    _OPENERS += [(_ACCESSOR, name) for name in ("open", "scandir", "listdir")]
+    _SEEKERS += [(_ACCESSOR, "stat")]
 _open = open  # for our own reading, which is not the project's
 _BRANCHES_WITHIN = re.compile(
     rb"\b(lambda|and|or)\b|\bif\b.*\belse\b|\S\s+for\b|[<>]=? [^<>]+ [<>]"
@@ -54,9 +59,6 @@ class _Record:
         self.held: set[CodeType] = set()
         self.entered: set[CodeType] = set()
         self.handed: dict[CodeType, Handed] = defaultdict(Handed)
-
-    def note_arguments(self, code: CodeType, frame: FrameType, skipped: object = None) -> None:
-        self.handed[code] = with_call(self.handed[code], frame, skipped)
 
     def makers(self) -> set[CodeType]:
         working = {code for code in self.kernels if code}
@@ -95,7 +97,7 @@ class Tracer:
         self._watching, self._events = ExitStack(), Events(self._on_call, LAUNCH_FUNCTION)
         self._readers: dict[str, set[Place]] = defaultdict(set)
         self._seekers: dict[str, set[Place]] = defaultdict(set)
-        self.name_of = cache(self._find_name)
+        self.name_of, self._with_call = cache(self._find_name), with_call
         self._case, self._imports, self._may_be_importing = _Use(), _Use(), False
         self._earlier: set[str] = set()  # the files whose functions earlier cases ran
         self._branching_lines, text = cache(_find_branching_lines), cache(_read_lines)
@@ -226,6 +228,7 @@ class Tracer:
         def untraced(compile_frame: Callable[..., Any]) -> Callable[..., Any]:
             @wraps(compile_frame)
             def compile_untraced(*args: Any, **kwargs: Any) -> Any:
+                self._with_call = torch_internals.uncompiled(with_call)
                 record = self._record or _Record()
                 read, use = _Record(), self._use_of(sys._getframe())
                 try:
@@ -313,7 +316,7 @@ class Tracer:
             record.kernels[self._caller(frame)].add(kernel)
             self._use_of(frame).kernels.add(kernel)
             if record is self._call and (source := triton_internals.code_of(kernel)):
-                record.note_arguments(source, frame, skipped=kernel)
+                record.handed[source] = self._with_call(record.handed[source], frame, kernel)
         runner = frame.f_back if code.co_name == "<module>" else None
         if runner and (file := self.name_of(runner.f_code.co_filename)):
             self._use_of(runner).lookups[file, runner.f_lineno] |= named_in(code)
@@ -334,7 +337,7 @@ class Tracer:
         if code.co_flags & inspect.CO_OPTIMIZED:
             offsets, branching = record.offsets[code], self._branching_lines(code.co_filename)
             use.functions.add(file, code.co_firstlineno)
-            record.note_arguments(code, frame)
+            record.handed[code] = self._with_call(record.handed[code], frame, None)
         elif may_look_up:  # running a module's `def` is not running that function
             lines, offsets, branching = set(), set(), frozenset()
         else:

@@ -166,6 +166,16 @@ def test_a_benchmark_that_needs_its_set_up_gets_it_before_each_call():
     assert reading.notes == [] and list(map(str, reading.seen.outputs[0])) == ["self.slots"]
 
 
+def test_the_dropped_result_of_a_compiled_function_is_seen(device):
+    x = torch.ones(4, device=device)
+    compiled = torch.compile(torch.nn.Tanh(), backend="eager", fullgraph=True)
+
+    def step():
+        compiled(x)
+
+    assert list(map(str, in_a_script(step).outputs[0])) == ["output"]
+
+
 def test_the_graphs_of_a_compiled_function_give_no_results(device):
     x = torch.ones(4, device=device, requires_grad=True)
 
