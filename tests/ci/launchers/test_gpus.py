@@ -1,4 +1,5 @@
 import json
+import os
 import signal
 
 import pytest
@@ -96,7 +97,13 @@ def test_however_the_run_is_stopped_the_gpus_are_let_go(tmp_path, monkeypatch, s
     with project.start("continuous", "--gpus", "all", "--out", tmp_path / "out") as process:
         wait_until(lambda: places_of(project, 0) and places_of(project, 3))
         # The shard that is not held up has then measured its cases, but may not have ended.
-        wait_until(lambda: list(tmp_path.glob("**/shard-2/part.result")))
+        # Unlike `Path.glob`, a walk passes over the folders that vanish under it.
+        wait_until(
+            lambda: any(
+                f.endswith("shard-2") and "part.result" in names
+                for f, _, names in os.walk(tmp_path)
+            )
+        )
         process.send_signal(stop)
         process.communicate(timeout=60)
     wait_until(lambda: not Device("GPU-stand-in-0").is_held(), 60)
