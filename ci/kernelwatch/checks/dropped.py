@@ -1,7 +1,6 @@
 """The results of a timed function that returns nothing, as many benchmarks' functions do."""
 
 from collections.abc import Callable
-from itertools import accumulate
 from types import FrameType
 from typing import Any
 
@@ -10,7 +9,7 @@ import torch
 from kernelwatch.internals.torch import is_compiled_frame, uncompiled
 from kernelwatch.observations import TensorPath
 from kernelwatch.source_hashes import watching_calls
-from kernelwatch.tensors.contents import MOST_COPIED_BYTES, size_of
+from kernelwatch.tensors.contents import MOST_COPIED_BYTES, smallest
 from kernelwatch.tensors.walking import ARRAYS, Named, Roots, named_tensors, walk
 
 _MOST_RESULTS = 16
@@ -43,7 +42,10 @@ def dropped_results(
                 running.append(frame)
                 results.append({})
         elif event == "return":
-            found = results.pop() if running and running[-1] is frame and running.pop() else {}
+            found = {}
+            if running and running[-1] is frame:
+                running.pop()
+                found = results.pop()
             if is_direct(frame) and _arrays_in(returned) - held:
                 found = {(running[-1].f_code, running[-1].f_lasti): returned}
             results[-1].update(found)
@@ -56,6 +58,8 @@ def dropped_results(
 
 def in_objects(objects: Roots, inputs: Any) -> Named:
     """Their public tensors that are no inputs, from the smallest up to a limit."""
+    if not objects:
+        return {}
     plain = {
         TensorPath([*path, f".{name}.{key}".replace("..", ".")]): value
         for path, part in walk(objects)
@@ -65,12 +69,9 @@ def in_objects(objects: Roots, inputs: Any) -> Named:
         if isinstance(value, torch.Tensor)
     }
     given, found = _arrays_in(*inputs), (named_tensors(objects) | named_tensors(plain)).items()
-    distinct = {id(t): (n, t) for n, t in reversed(found) if "._" not in str(n)}
-    pairs = sorted(
-        (distinct[key] for key in distinct if key not in given), key=lambda p: size_of(p[1])
-    )
-    totals = accumulate(size_of(tensor) for _, tensor in pairs)
-    return dict(p for p, total in zip(pairs, totals, strict=True) if total <= MOST_COPIED_BYTES)
+    public = {id(t): (name, t) for name, t in reversed(found) if "._" not in str(name)}
+    others = (tensor for _, tensor in public.values() if id(tensor) not in given)
+    return dict(public[id(tensor)] for tensor in smallest(others, MOST_COPIED_BYTES))
 
 
 def _arrays_in(*values: Any) -> set[int]:

@@ -22,17 +22,8 @@ _DATA_SUFFIXES = (
     *(".npy", ".npz", ".pt", ".pkl", ".bin", ".safetensors", ".jinja", ".j2", ".cubin", ".so"),
 )
 _NEVER_RUN = (
-    *FOR_PEOPLE,
-    "",
-    ".pyi",
-    ".typed",
-    ".css",
-    ".js",
-    ".jpg",
-    ".jpeg",
-    ".gif",
-    ".webp",
-    ".mdx",
+    *(*FOR_PEOPLE, ".mdx", ".css", ".js", ".jpg", ".jpeg", ".gif", ".webp"),
+    *("", ".pyi", ".typed"),
 )
 _DESCRIBES_THE_PACKAGE = re.compile(
     r"(?i)pyproject\.toml|setup\.cfg|(tox|pytest)\.ini|asv\.conf\.json"

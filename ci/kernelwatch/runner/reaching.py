@@ -14,7 +14,7 @@ from kernelwatch.reach.unmeasured import missed_changes
 from kernelwatch.revisions.builds.recipe import NATIVE_ENDINGS, recipe_of
 from kernelwatch.revisions.interpreters import describe_python
 from kernelwatch.runner.context import Run
-from kernelwatch.runner.decide.fingerprints import digests, kernel_codes
+from kernelwatch.runner.decide.fingerprints import has_same_work, kernel_codes
 from kernelwatch.runner.decide.probes import Reach
 from kernelwatch.runner.decide.state import CaseState, SideState
 from kernelwatch.runner.plan.projects import changes_on_each_side, project_of
@@ -148,7 +148,7 @@ def _moved_submodules(sources: Sources) -> list[Unmeasured]:
 
 
 def _has_other_work(state: CaseState, case: Case) -> bool:
-    if len(fingerprints := digests(state)) == 2 and all(fingerprints):
-        return len(set(fingerprints)) > 1 or case.verdict in ("slower", "faster")
+    if (is_same := has_same_work(state)) is not None:
+        return not is_same or case.verdict in ("slower", "faster")
     is_moved = case.verdict not in ("unchanged", "inconclusive", "skipped")
     return is_moved or bool(case.output_differs)

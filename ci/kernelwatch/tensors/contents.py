@@ -130,15 +130,20 @@ def swapped(pairs: Sequence[tuple[torch.Tensor, torch.Tensor]]) -> Iterator[None
         yield
 
 
+def smallest(tensors: Iterable[torch.Tensor], most_bytes: float) -> Iterator[torch.Tensor]:
+    """As many as fit in those bytes together."""
+    for tensor in sorted(tensors, key=size_of):
+        if (most_bytes := most_bytes - size_of(tensor)) >= 0:
+            yield tensor
+
+
 class Copies:
     """Tensors' values, to put back after calls that may change them."""
 
     @stock_operators()
     def __init__(self, tensors: Iterable[torch.Tensor] = (), most_bytes: float = inf) -> None:
-        self.pairs = []
-        for tensor in sorted(map(without_repeats, tensors), key=size_of):
-            if (most_bytes := most_bytes - size_of(tensor)) >= 0:
-                self.pairs.append((tensor, tensor.clone()))
+        kept = smallest(map(without_repeats, tensors), most_bytes)
+        self.pairs = [(tensor, tensor.clone()) for tensor in kept]
 
     @stock_operators()
     def put_back(self) -> None:

@@ -87,6 +87,12 @@ def digests(state: CaseState) -> list[str | None]:
     return [side.pop() if len(side) == 1 else None for side in found]
 
 
+def has_same_work(state: CaseState) -> bool | None:
+    """None unless both sides have a fingerprint."""
+    found = digests(state)
+    return found[0] == found[1] if len(found) == 2 and all(found) else None
+
+
 def kernel_codes(state: CaseState, side: SideState) -> dict[str, str] | None:
     readings = latest.readings(side.variant) if (latest := _latest(state)) else []
     found = readings[0].fingerprint if readings else None

@@ -8,7 +8,7 @@ from msgspec import structs
 
 from kernelwatch.metrics import SAMPLED
 from kernelwatch.metrics.kinds import SampledMetric
-from kernelwatch.runner.decide.fingerprints import digests
+from kernelwatch.runner.decide.fingerprints import has_same_work
 from kernelwatch.runner.decide.policy import Policy
 from kernelwatch.runner.decide.state import CaseState, SideState
 from kernelwatch.verdicts.decision import Decision, decide, is_exact, typical
@@ -54,7 +54,7 @@ def judge(state: CaseState, policy: Policy) -> Judgement | None:
         threshold=threshold,
         higher_is_better=rules.higher_is_better,
         means=(base.means(), head.means()),
-        is_same_work=len(works := set(digests(state))) == 1 and all(works),
+        is_same_work=bool(has_same_work(state)),
     )
     kinds = [k for k in SAMPLED if k.name in base.first.metrics and k.name in head.first.metrics]
     others = [_metric(base, head, kind, policy) for kind in kinds]

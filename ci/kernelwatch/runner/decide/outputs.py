@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from kernelwatch.observations import Observation
 from kernelwatch.runner.cases import Variant
 from kernelwatch.runner.decide.failures import Tries, tries_of
-from kernelwatch.runner.decide.fingerprints import digests
+from kernelwatch.runner.decide.fingerprints import has_same_work
 from kernelwatch.runner.decide.state import CaseState
 from kernelwatch.runner.steps import Confirm
 from kernelwatch.verdicts import outputs
@@ -82,8 +82,8 @@ def _is_seen_on_base_alone(state: CaseState) -> bool:
 
 
 def _is_other_work_unseen(state: CaseState) -> bool:
-    works, pair = digests(state), state.observations
-    return bool(pair and all(works) and len(set(works)) > 1 and not any(pair[0].outputs))
+    pair = state.observations
+    return bool(pair and not any(pair[0].outputs)) and has_same_work(state) is False
 
 
 def _confirmation(state: CaseState) -> tuple[int, dict[Variant, Tries], list[list[Observation]]]:
