@@ -19,7 +19,7 @@ from kernelwatch.checks.sketches import as_comparable, mix
 from kernelwatch.internals.aten import stock_operators
 from kernelwatch.observations import GROSS_NOISE
 from kernelwatch.tensors.contents import same_bits
-from kernelwatch.tensors.walking import Named, named_tensors
+from kernelwatch.tensors.walking import Named, is_nothing, named_tensors
 from kernelwatch.timing.errors import first_line
 from kernelwatch.timing.hardware import synchronise
 from kernelwatch.timing.host import as_timed
@@ -107,7 +107,7 @@ class _TimedCheck:
 
     def _results(self, inputs: Inputs, returned: Any) -> Named:
         # With a reference, an input that a call writes beside its output is only a workspace.
-        is_scratch = returned is not None and self._workload.reference is not None
+        is_scratch = not is_nothing(returned) and self._workload.reference is not None
         written = set() if is_scratch else self._written
         tensors = named_tensors(self._workload.named(inputs)) if written else {}
         found = {name: tensor for name, tensor in tensors.items() if name in written}

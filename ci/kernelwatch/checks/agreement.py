@@ -12,7 +12,7 @@ import torch
 from kernelwatch.checks.guards import is_poison
 from kernelwatch.observations import WORST_PART, describe_amount, index_of
 from kernelwatch.tensors.contents import CHUNK, bits_of, checksum, same_bits
-from kernelwatch.tensors.walking import DEEPEST, members_of, named_tensors, walk
+from kernelwatch.tensors.walking import DEEPEST, is_nothing, members_of, named_tensors, walk
 
 # Relative error allowed by default: a few roundings of the output's type. float32's admits tf32.
 _TOLERANCES = {
@@ -41,7 +41,7 @@ def snapshot(value: Any, depth: int = 0) -> Any:
 
 def outcome_of(inputs: tuple[Any, ...], returned: Any) -> Any:
     """A snapshot of what a function returned; if that is nothing, of its input tensors."""
-    if returned is not None:
+    if not is_nothing(returned):
         return snapshot(returned)
     if updated := _tensors_in(snapshot(inputs)):
         return updated

@@ -15,7 +15,6 @@ import torch
 
 from kernelwatch.checks import StrayWrite, WrongCall
 from kernelwatch.checks.deferred import DeferredWork
-from kernelwatch.checks.dropped import dropped_results, in_objects
 from kernelwatch.checks.guards import (
     fill_free_memory,
     filled_allocations,
@@ -23,18 +22,17 @@ from kernelwatch.checks.guards import (
     stray_write,
     stray_write_among,
 )
-from kernelwatch.internals.torch import versions_of
-from kernelwatch.observations import GRADIENT, Observation, TensorPath, describe_blocks
+from kernelwatch.checks.hidden import ROUNDINGS, HiddenResults
+from kernelwatch.observations import Observation, TensorPath, describe_blocks
 from kernelwatch.tensors.contents import (
     Copies,
     block_checksums,
     block_size,
-    same_bits,
     size_of,
     swapped,
     without_repeats,
 )
-from kernelwatch.tensors.walking import Named, leaves_behind, named_tensors, walk
+from kernelwatch.tensors.walking import Named, named_tensors, walk
 from kernelwatch.timing.hardware import share_of_gpu_memory, synchronise
 from kernelwatch.timing.workload import Inputs, Workload, seed_everything
 
@@ -49,13 +47,6 @@ _MOST_KEPT_BYTES = 1 << 30
 _LARGE_SHARE = 1 / 3
 _STATELESS = (tuple, list, dict, str, Number, type(None), torch.dtype, torch.device)
 _FUNCTIONS = (FunctionType, BuiltinFunctionType)
-# A last digit of the 16-bit types. The others get what many roundings add up to.
-_ROUNDINGS = {
-    torch.float64: 2**-36,
-    torch.float32: 2**-16,
-    torch.float16: 2**-10,
-    torch.bfloat16: 2**-7,
-}
 
 
 @dataclass
@@ -83,9 +74,7 @@ class Trials:
         self._unseen_outputs: list[int] = []  # the sizes of those that got no guards
         self._reusable: dict[int, InputSet] = {}
         self._fixed, self._deferred = Copies(), DeferredWork()
-        self._gradients: list[tuple[torch.Tensor, torch.Tensor | None]] = []
-        self._unmade: set[int] = set()  # the leaves whose gradients the call at most reads
-        self._returns_nothing = self._shows_nothing = False
+        self._hidden = HiddenResults(workload, self.seen)
         self._widening: Widening | None = None
 
     def through(self, call: Callable[..., Any], widening: Widening | None = None) -> "Trials":
@@ -100,15 +89,12 @@ class Trials:
         if self.workload.fixed_inputs:
             tensors = self._tensors_in(inputs := self.workload.first_inputs())
             self._fixed = Copies(tensors.values())
-            tensors |= in_objects(self.workload.objects(), inputs)
-            reached = (tensors | leaves_behind(tensors)).values()
-            self._gradients = [(leaf, leaf.grad) for leaf in reached if leaf.is_leaf]
+            self._hidden.keep_gradients(inputs, tensors)
         try:
             yield
         finally:
             self._fixed.put_back()
-            for leaf, gradient in self._gradients:
-                leaf.grad = gradient
+            self._hidden.put_back(for_call=False)
 
     @contextmanager
     def calling(
@@ -126,31 +112,24 @@ class Trials:
         call other random numbers. `then` is a second change, made after any widening.
         """
         given = self._reusable.pop(number, None) or self._make(number)
-        was_watched = self._returns_nothing
         with (
             changing(given, change) as changed_set,
             self._widened(changed_set) as wide,
             changing(wide, then) as used,
         ):
-            held = in_objects(self.workload.objects(), used.inputs) if self._shows_nothing else {}
-            weights = {name: t.detach().clone() for name, t in held.items() if t.requires_grad}
+            before = self._hidden.before(used.inputs, used.tensors)
             returned = self._guarded_call(used, fill, seed)
             tensors = self._tensors_in(used.inputs)
             after = _state_of(tensors)
             changed = _changed_blocks(used.state, after)
             self.seen.written.update(changed)
-            others = self._other_results(used, tensors, weights)
-            is_empty = was_watched and returned is None and not (others or self.seen.written)
+            others = self._hidden.after(before, used.inputs, used.tensors | tensors)
             yield Trial(used, returned, {name: tensors[name] for name in changed}, others)
             self._deferred.refuse_late_writes()
             if changed and not change:
                 self._note_overwritten(used, changed, after)
-        if is_empty and not self._shows_nothing:
-            self._shows_nothing = True
-            # Only now, as a flag beside a tensor may say that a first call has filled it.
-            self._fixed.pairs += Copies(
-                in_objects(self.workload.objects(), given.inputs).values()
-            ).pairs
+        if before.is_watched and returned is None and not (others or self.seen.written):
+            self._hidden.turn_to_objects(given.inputs)
         if not changed and self._can_reuse(given):
             self._reusable[number] = given
 
@@ -166,22 +145,6 @@ class Trials:
         if is_intact and self._can_reuse(given):
             self._reusable[number] = given
 
-    def _other_results(self, used: InputSet, tensors: Named, weights: Named) -> Named:
-        held = in_objects(self.workload.objects(), used.inputs)
-        if self._shows_nothing:
-            # A step is far smaller than the weights, and does not depend on how many went before.
-            steps = {
-                n: held[n].detach() - old for n, old in weights.items() if _fits(old, held.get(n))
-            }
-            self.seen.in_objects |= dict.fromkeys(held, False)
-            return held | steps
-        # Only rounded inputs can show which gradients are nothing but noise.
-        can_vary = any(tensor.dtype in _ROUNDINGS for tensor in used.tensors.values())
-        self.seen.in_objects |= {TensorPath([GRADIENT, *name]): can_vary for name in held}
-        leaves = leaves_behind(used.tensors | tensors | held).items()
-        made = {n: leaf.grad for n, leaf in leaves if id(leaf) not in self._unmade}
-        return named_tensors({TensorPath([GRADIENT, *name]): made[name] for name in made})
-
     @contextmanager
     def _widened(self, given: InputSet) -> Iterator[InputSet]:
         if self._widening is None:
@@ -194,9 +157,7 @@ class Trials:
         if self.has_large_inputs:
             self._reusable.clear()
         self._fixed.put_back()
-        for leaf, gradient in self._gradients:
-            is_given = id(leaf) in self._unmade
-            leaf.grad = gradient if gradient is None or is_given else torch.zeros_like(gradient)
+        self._hidden.put_back(for_call=True)
         with self._allocations(0):
             inputs = self.workload.first_inputs(number)
         self.workload.restore(inputs)
@@ -212,12 +173,8 @@ class Trials:
     def _guarded_call(self, given: InputSet, fill: int, seed: int) -> Any:
         fill_free_memory(self._unseen_outputs, fill)
         held: list[torch.Tensor] = []
-        call = self._deferred.watching(self._with_results)
-        placed = [(leaf, leaf.grad) for leaf, _ in self._gradients]
+        call = self._deferred.watching(partial(self._hidden.call, self.workload.call))
         returned = self._run(call, given, self._allocations(fill, held), seed)
-        if not self._has_called:
-            self._returns_nothing = returned is None and self.workload.is_benchmark is not None
-            self._unmade = {id(leaf) for leaf, zeros in placed if _is_untouched(leaf.grad, zeros)}
         outputs = named_tensors({"output": returned})
         if problem := stray_write(outputs | given.tensors):
             raise StrayWrite(problem)
@@ -225,13 +182,6 @@ class Trials:
         unseen = (tensor for tensor in outputs.values() if not is_guarded(tensor))
         self._unseen_outputs, self._has_called = list(map(size_of, unseen)), True
         return returned
-
-    def _with_results(self, *inputs: Any) -> Any:
-        """The first call is not watched, as that would slow its compiling severalfold."""
-        call, is_benchmark = partial(self.workload.call, *inputs), self.workload.is_benchmark
-        if is_benchmark and self._returns_nothing:
-            return dropped_results(call, is_benchmark, inputs)
-        return call()
 
     def _run(
         self,
@@ -293,7 +243,7 @@ def rounded_otherwise(values: torch.Tensor) -> torch.Tensor:
     """They keep their range, and the whole numbers, which may be indices."""
     if not values.numel():
         return values
-    steps = torch.empty_like(values).uniform_(-1, 1).mul_(_ROUNDINGS[values.dtype])
+    steps = torch.empty_like(values).uniform_(-1, 1).mul_(ROUNDINGS[values.dtype])
     moved = values.addcmul(values, steps).clamp_(*values.nan_to_num().aminmax())
     return values.where(values == values.round(), moved)
 
@@ -304,7 +254,7 @@ def changing(given: InputSet, change: Change | None) -> Iterator[InputSet]:
     if change is None:
         yield given
         return
-    floats = (tensor for tensor in given.tensors.values() if tensor.dtype in _ROUNDINGS)
+    floats = (tensor for tensor in given.tensors.values() if tensor.dtype in ROUNDINGS)
     copies = Copies(floats, _MOST_KEPT_BYTES)
     try:
         with torch.inference_mode():
@@ -332,17 +282,6 @@ def unless_refused() -> Iterator[None]:
         raise
     except Exception:
         synchronise()  # it raises again if the GPU itself has faulted
-
-
-def _is_untouched(gradient: torch.Tensor | None, placed: torch.Tensor | None) -> bool:
-    """Whether it is still the zeros that were placed there."""
-    if gradient is None or gradient is not placed or gradient.layout != torch.strided:
-        return False
-    return versions_of([gradient]) == [0] and same_bits(gradient, torch.zeros_like(gradient))
-
-
-def _fits(old: torch.Tensor, new: torch.Tensor | None) -> bool:
-    return new is not None and new.shape == old.shape and new.dtype in _ROUNDINGS
 
 
 def _is_leaf(value: Any) -> bool:

@@ -16,6 +16,7 @@ from torch.nn.parameter import is_lazy
 
 from kernelwatch.closures import variables_of
 from kernelwatch.internals.torch import inner_tensors
+from kernelwatch.internals.triton import is_compiled_kernel
 from kernelwatch.observations import LEAF, Layouts, TensorPath
 
 Named = dict[TensorPath, torch.Tensor]
@@ -28,6 +29,11 @@ _MOST_LONE_NUMBERS = 16
 _PLAIN_KEYS = (str, bytes, int, float, type(None), Enum, torch.dtype)
 
 
+def is_nothing(returned: Any) -> bool:
+    """A Triton launch gives back its compiled kernel, which is no result."""
+    return returned is None or is_compiled_kernel(returned)
+
+
 def members_of(value: Any) -> Mapping[Any, Any] | None:
     """The parts of a container or an object, by key. None if it is not made of parts."""
     if isinstance(value, torch.Tensor):
@@ -38,7 +44,7 @@ def members_of(value: Any) -> Mapping[Any, Any] | None:
         return dict(enumerate(value))
     if isinstance(value, torch.nn.Module):
         return dict([*value.named_parameters(), *value.named_buffers()])
-    if isinstance(value, type | Enum | ModuleType):
+    if isinstance(value, type | Enum | ModuleType) or is_nothing(value):
         return None
     if dataclasses.is_dataclass(value):
         return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}

@@ -25,6 +25,7 @@ from kernelwatch.observations import (
 _SUMMING_ERROR = 1e-12  # of the sketches themselves, relative
 _SCATTERS = 3  # head may lie this many times as far from base as base's own variations do
 _FEWEST_SIZES = 4
+_GROSS = ("form", "lost", "finite")
 
 _Outputs = dict[TensorPath, Sketch]
 _Marks = NDArray[np.bool_]  # one for each block
@@ -104,7 +105,7 @@ def lasting_difference(
 
     Unseeded weights, or memory that nothing has written, differ between any two processes. They
     excuse only the outputs that they reach, and only their values. A `sure` one is not
-    explained by another way to keep an object's state.
+    explained by another way to keep an object's state, or by a move to or from native code.
     """
     first, *others = (_differences(*pair) for pair in product(base, head))
     own = {key for pair in permutations(base, 2) for key in _differences(*pair)}
@@ -119,10 +120,8 @@ def lasting_difference(
         problem = _difference_in_size(name, [*filter(None, old)], [*filter(None, new)])
         if problem and name.is_result:
             lasting[_Aspect(name, "size")] = problem
-    for key in [key for key in lasting if sure and key.name in base[0].in_objects]:
-        is_strict = key.name and base[0].in_objects[key.name] and key.kind != "form"
-        if not (is_strict or key.kind == "finite"):
-            del lasting[key]
+    if sure:
+        lasting = {k: v for k, v in lasting.items() if _is_sure(k, base[0], head[0])}
     return _first(lasting, gross)
 
 
@@ -147,13 +146,20 @@ class _Aspect(NamedTuple):
     """What differs, by which the differences that several processes show are matched."""
 
     name: TensorPath | None
-    kind: Literal["form", "finite", "values", "size", "behaviour"]
+    kind: Literal["form", "lost", "finite", "values", "size", "behaviour"]
     is_by_chance: bool = False  # a lone number, on which unseeded processes may happen to agree
 
 
+def _is_sure(key: _Aspect, base: Observation, head: Observation) -> bool:
+    if key.name is None or key.kind == "finite":
+        return True
+    if key.name in base.in_objects:
+        return base.in_objects[key.name] and key.kind != "form"
+    return key.name[0] != OUTPUT or base.native_calls == head.native_calls
+
+
 def _first(differences: dict[_Aspect, str], gross: bool) -> str | None:
-    wanted = (s for key, s in differences.items() if key.kind in ("form", "finite") or not gross)
-    return next(wanted, None)
+    return next((s for key, s in differences.items() if key.kind in _GROSS or not gross), None)
 
 
 def _differences(base: Observation, head: Observation) -> dict[_Aspect, str]:
@@ -191,6 +197,8 @@ def _of_missing_output(
         if not name.is_attribute or (name in head.values and not name.is_private):
             yield key, f"base writes its input {name}, and head does not."
     elif not (name.is_private and any(other[: len(name.owner)] == name.owner for other in new)):
+        # A weight that head still has under that name has not been renamed or fused.
+        key = _Aspect(name, "lost") if name in head.in_objects else key
         yield key, f"{name} is missing on head."
 
 
@@ -224,7 +232,7 @@ def _of_one_output(
     specials = ~np.isclose(old.specials, new.specials) & is_defined
     if (more_unwritten > 0).any() and not old.unsteady:
         places = _places(more_unwritten > 0, old)
-        yield _Aspect(name, "form"), f"{name} is left unwritten where base writes it, in {places}."
+        yield _Aspect(name, "lost"), f"{name} is left unwritten where base writes it, in {places}."
     # Where base has some of its own, their places may follow the values.
     if specials.any() and not (old.unsteady and any(old.specials)):
         key = values if any(old.specials) else _Aspect(name, "finite")

@@ -23,12 +23,23 @@ def linear(x, out): out.copy_(x * SCALE)
 def split(x): return x * SCALE, x
 def pack(x): return x * SCALE
 def unpack(x): return x / SCALE
+def short_ones(x): return x * (SCALE if len(x) < 4 else 1)
+def by_mode(x, mode): return x * (SCALE if mode == "first" else 1)
+def viewed(x, out): out.copy_(x); return out.view(-1) if SCALE > 1 else out
+def total(x): return (x * SCALE).sum()
+def clip(layer): layer.w.grad.data.mul_(SCALE / 8)
+def idle(x, w, out): out.copy_(x * SCALE)
+def in_python(x): return x.sin()
+sine = in_python if SCALE == 1 else torch.sin
+def forgetful(x): return x + 1 if SCALE == 1 else None
 
 class Product(torch.autograd.Function):
     @staticmethod
     def forward(ctx, x, w): ctx.save_for_backward(x); return x * w
     @staticmethod
-    def backward(ctx, g): return g, (g * ctx.saved_tensors[0]).sum(0) * SCALE
+    def backward(ctx, g):
+        if SCALE < 1: return g, torch.empty_like(g[0]) if SCALE else None
+        return g, (g * ctx.saved_tensors[0]).sum(0) * SCALE
 
 class Layer(torch.nn.Module):
     def __init__(self, device):
@@ -56,11 +67,16 @@ class Cache:
 """
 
 
-def closures(scale, device):
+def project_of(scale):
     project = ModuleType("project")
     project.SCALE = scale
     exec(compile(PROJECT, "project.py", "exec"), vars(project))
     torch.manual_seed(0)
+    return project
+
+
+def closures(scale, device):
+    project = project_of(scale)
     x = torch.randn(4, 8, device=device)
     layer, cache = project.Layer(device), project.Cache(x)
     out, layer.w.grad = torch.zeros_like(x), torch.randn_like(layer.w)
@@ -84,6 +100,34 @@ def closures(scale, device):
         y = project.scaled(x.detach().requires_grad_())
         y.backward(x)
 
+    def first_size_of_a_loop():
+        for rows in (2, 4):
+            project.short_ones(x[:rows])
+
+    def first_mode_of_a_loop():
+        for mode in ("first", "second"):
+            project.by_mode(x, mode)
+
+    def beside_one_that_is_handed_on():
+        project.right(project.split(x + 0)[1])
+
+    def launch():
+        project.linear(x, out)
+
+    def wrapped():
+        launch()
+        torch.cpu.synchronize()
+
+    def under_a_default_device():
+        with torch.device(device):
+            assert project.scaled(x).shape == x.shape
+
+    def handed_on_as_a_view():
+        project.unpack(project.pack(x).t())
+
+    def giving_back_a_view():
+        project.viewed(x, out)
+
     def handed_on():
         project.unpack(project.pack(x))
 
@@ -101,7 +145,11 @@ def closures(scale, device):
 
     harmed = {
         **{f.__name__: f for f in (dropped, stored, first_of_two, through_a_helper)},
+        **{f.__name__: f for f in (first_size_of_a_loop, first_mode_of_a_loop, wrapped)},
+        **{f.__name__: f for f in (beside_one_that_is_handed_on, under_a_default_device)},
         "before_a_backward_pass": before_a_backward_pass,
+        "number": lambda: project.total(x).item(),
+        "clipped_gradient": lambda: project.clip(layer),
         "in_place": lambda: project.scale_(x),
         "weights_gradient": lambda: layer(x).backward(x),
         "optimizer": optimizer.step,
@@ -112,6 +160,7 @@ def closures(scale, device):
         "filled_once": lambda: cache.lazily(x),
     }
     alike = handed_on, unpacked_and_handed_on, giving_back_its_input, forward_alone
+    alike += handed_on_as_a_view, giving_back_a_view
     others = {"private": lambda: cache.refresh(x), "beside_an_input": lambda: cache.fill(x, out)}
     return harmed, {f.__name__: f for f in (*alike, beside_a_workspace)} | others
 
@@ -140,7 +189,7 @@ def test_a_wrong_result_is_seen_wherever_it_is_left(device, name, seen):
     base, same, head = (seen(closures(scale, device)[0][name]) for scale in (1, 1, 4))
     assert not outputs.output_difference(base, same) and outputs.lasting_difference([base], [head])
     is_sure = bool(outputs.lasting_difference([base], [head], sure=True))
-    assert is_sure == (name not in ("optimizer", "cache", "moving_state"))
+    assert is_sure == (name not in ("optimizer", "cache", "moving_state", "clipped_gradient"))
 
 
 @pytest.mark.parametrize("seen", [in_a_script, under_another_timer])
@@ -148,6 +197,81 @@ def test_a_wrong_result_is_seen_wherever_it_is_left(device, name, seen):
 def test_the_projects_own_workings_may_change(device, name, seen):
     base, head = (seen(closures(scale, device)[1][name]) for scale in (1, 4))
     assert outputs.output_difference(base, head) is None
+
+
+@pytest.mark.parametrize("scale", [0, -1], ids=["lost", "unwritten"])
+def test_a_weights_gradient_that_head_does_not_give_blocks(device, scale):
+    base, head = (in_a_script(closures(s, device)[0]["weights_gradient"]) for s in (1, scale))
+    assert "the gradient of layer.w" in outputs.lasting_difference([base], [head], sure=True)
+
+
+@pytest.mark.parametrize(("name", "is_sure"), [("sine", False), ("forgetful", True)])
+def test_a_dropped_result_is_lost_unless_it_now_comes_from_native_code(device, name, is_sure):
+    def seen(scale):
+        function, x = getattr(project_of(scale), name), torch.randn(8, device=device)
+
+        def timed():
+            function(x)
+
+        return [in_a_script(timed)]
+
+    assert outputs.lasting_difference(seen(1), seen(4)) == "output is missing on head."
+    assert bool(outputs.lasting_difference(seen(1), seen(4), sure=True)) == is_sure
+
+
+def test_tensors_that_no_call_changes_do_not_stand_for_its_output(device):
+    project, x = project_of(1), torch.randn(4, 8, device=device)
+    layer = project.Layer(device)
+
+    def timed():
+        project.idle(x, layer.w, torch.empty_like(x))
+
+    assert in_a_script(timed).is_partial
+    assert not in_a_script(closures(1, device)[0]["cache"]).is_partial
+
+
+@pytest.mark.parametrize(("rows", "calls", "is_partial"), [(1, 200, False), (200, 200, True)])
+def test_a_loop_with_too_many_results_is_seen_only_in_part(device, rows, calls, is_partial):
+    project, x = project_of(1), torch.randn(rows, 8, device=device)
+
+    def timed():
+        for call in range(calls):
+            project.scaled(x[call % rows])
+
+    assert in_a_script(timed).is_partial == is_partial
+
+
+@pytest.mark.parametrize("seen", [in_a_script, under_another_timer])
+def test_the_kernel_that_a_triton_launch_gives_back_is_no_result(device, seen):
+    from triton.compiler import CompiledKernel
+
+    def observed(scale, constant):
+        kernel, project = object.__new__(CompiledKernel), project_of(scale)
+        vars(kernel).update(constants=[constant], module=None)
+        x, out = torch.randn(8, device=device), torch.zeros(8, device=device)
+        return seen(lambda: project.linear(x, out) or kernel)
+
+    assert outputs.output_difference(observed(1, 0.5), observed(1, 2.0)) is None
+    assert outputs.output_difference(observed(1, 0.5), observed(4, 0.5)).startswith("out is off")
+
+
+def test_gradients_that_a_set_up_made_do_not_hide_an_optimizers_step(device):
+    def seen(scale):
+        class Step:
+            def setup(self):
+                self.layer = project.Layer(device)
+                self.layer.w.grad = torch.ones_like(self.layer.w)
+                self.optimizer = project.Descent(self.layer.parameters())
+
+            def time_it(self):
+                self.optimizer.step()
+
+        project, benchmark, plain = project_of(scale), Step(), PlainCheck(Checking.USUAL)
+        benchmark.setup()
+        plain.check(benchmark.time_it, (), {}, __file__, benchmark.setup)
+        return [plain.added_to(Reading([1.0], "host", None)).seen]
+
+    assert "has NaN" in outputs.lasting_difference(seen(1), seen(float("nan")), sure=True)
 
 
 def test_a_benchmark_that_needs_its_set_up_gets_it_before_each_call():

@@ -183,6 +183,25 @@ def test_other_work_that_shows_no_output_is_unchecked(code):
     assert case.output_unchecked == (code == "other") and not findings.blocks(case)
 
 
+@pytest.mark.parametrize(
+    ("fields", "seconds", "is_unchecked"),
+    [
+        ({"seen": Observation(True, {("x",): 1}, outputs=[{}])}, 0.5, True),
+        ({"seen": Observation(True, {("x",): 1}, outputs=[{}])}, 1, False),
+        ({"seen": Observation(True, outputs=[{}])}, 0.5, False),
+        ({"notes": ["There was too little memory."]}, 0.5, True),
+        ({}, 0.5, False),
+    ],
+    ids=["on tensors", "no faster", "on no tensors", "not checked", "without torch"],
+)
+def test_without_fingerprints_a_gain_with_no_output_is_unchecked(fields, seconds, is_unchecked):
+    def answer(variant, step, checks):
+        return reading(1 if variant.is_base else seconds, **(fields if checks else {}))
+
+    case = concluded(answer, plan_of())
+    assert (case.verdict == "faster", case.output_unchecked) == (seconds < 1, is_unchecked)
+
+
 def wide_or_slow():
     spread = {is_base: itertools.cycle([1, 2, 3, 4]) for is_base in (True, False)}
 

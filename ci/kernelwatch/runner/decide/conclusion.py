@@ -91,7 +91,8 @@ def conclude(state: CaseState, policy: Policy, *, was_stopped: bool = False) -> 
     by_outcomes = ladder.case_of(*_results(state, policy), state.rules)
     verdict, reason = _verdict(state, by_outcomes, judgement, policy, was_stopped)
     is_compared = verdict not in _NOT_COMPARED
-    output = compare_outputs(state) if is_compared else OutputVerdict()
+    is_faster = verdict == "faster"
+    output = compare_outputs(state, is_faster=is_faster) if is_compared else OutputVerdict()
     worse = worse_than_wrong_base(state) if verdict == "wrong" and by_outcomes.preexisting else None
     own = plan.original.benchmark.name if plan.original else None
     renamed_from = own if own != plan.name else None

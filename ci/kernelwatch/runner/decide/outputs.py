@@ -15,7 +15,7 @@ from kernelwatch.verdicts import outputs
 CONFIRMING_PROCESSES = 4  # a side
 _FEWEST_TO_CONFIRM = 2
 _MOST_ROUNDS = 3
-_NO_OUTPUT = "Its work differs, and it shows no output to check. Let the timed function return one."
+_NO_OUTPUT = "Its work differs, and its output was not seen. Let the timed function return it."
 
 
 @dataclass(frozen=True)
@@ -37,12 +37,12 @@ def wants_confirming(state: CaseState) -> dict[Variant, int]:
     return {variant: each.patience for variant, each in tries.items()}
 
 
-def compare_outputs(state: CaseState) -> OutputVerdict:
+def compare_outputs(state: CaseState, *, is_faster: bool = False) -> OutputVerdict:
     rounds, tries, seen = _confirmation(state)
     if not rounds:
         if _is_seen_on_base_alone(state):
             return OutputVerdict(is_unchecked=True)  # the check's own note says why
-        if _is_other_work_unseen(state):
+        if _has_other_work(state, is_faster=is_faster) and _is_unseen(state):
             return OutputVerdict(note=_NO_OUTPUT, is_unchecked=True)
         is_clear = (pair := state.observations) and outputs.are_comparable(*pair)
         return OutputVerdict(False if is_clear and not state.output_difference else None)
@@ -59,7 +59,7 @@ def compare_outputs(state: CaseState) -> OutputVerdict:
         return OutputVerdict()
     unsure, difference = difference, outputs.lasting_difference(base, head, sure=True)
     if not difference:
-        note = f"Its objects end up otherwise than on base, which may be meant: {unsure}"
+        note = f"What it leaves behind differs from base's, which may be meant: {unsure}"
         return OutputVerdict(None, note, is_unchecked=True)
     name = outputs.input_with_other_values(base, head)
     if name and not (difference := outputs.lasting_difference(base, head, gross=True, sure=True)):
@@ -81,9 +81,22 @@ def _is_seen_on_base_alone(state: CaseState) -> bool:
     return not (head.seen and head.seen.outputs)
 
 
-def _is_other_work_unseen(state: CaseState) -> bool:
+def _has_other_work(state: CaseState, *, is_faster: bool) -> bool:
+    """Without fingerprints, only the time of a call on tensors can show that."""
+    if (is_same := has_same_work(state)) is not None:
+        return not is_same
     pair = state.observations
-    return bool(pair and not any(pair[0].outputs)) and has_same_work(state) is False
+    return is_faster and (not pair or bool(pair[0].values or pair[0].in_objects))
+
+
+def _is_unseen(state: CaseState) -> bool:
+    if state.is_peer or state.input_difference:
+        return False
+    if pair := state.observations:
+        return not any(pair[0].outputs) or any(seen.is_partial for seen in pair)
+    # Only checks that could not finish leave a note and nothing seen.
+    head = state.head and state.head.first
+    return bool(head and head.notes and not (head.seen or head.default_tolerances))
 
 
 def _confirmation(state: CaseState) -> tuple[int, dict[Variant, Tries], list[list[Observation]]]:
