@@ -31,7 +31,7 @@ class ProbingExecutor(FakeExecutor):
                 continue
             self.taken.append((plan, step))
             each = {
-                v: [self._process(v, step) for _ in range(step.processes)] for v in plan.variants
+                v: [self._process(v, step) for _ in range(step.processes)] for v in step.variants
             }
             deliver(plan, Probed(step, each))
 

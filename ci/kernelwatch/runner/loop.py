@@ -76,12 +76,14 @@ def probe(
     `spare` is the probes' part of the bound for cases that did not run. It returns the changed code
     that they ran, whose compiles a later call that is given it as `probed` need not count again.
     """
+    # The probes go by the plan in force, which may be the fallback of the one that was started.
+    started = {each.states[plan].plan: plan for plan, each in rounds.items()}
 
     def cases() -> probes.Cases:
-        return {plan: (each.states[plan], each.policy) for plan, each in rounds.items()}
+        return {now: (rounds[p].states[p], rounds[p].policy) for now, p in started.items()}
 
     def take(steps: Iterable[tuple[CasePlan, Probe]]) -> None:
-        if due := dict(steps):
+        if due := {started[plan]: step for plan, step in steps}:
             title = next(iter(due.values())).title(count_of(len(due), "case"))
             executor.run(due, title, lambda plan, found: rounds[plan].deliver(plan, found))
             settled = probes.settled(cases(), code)

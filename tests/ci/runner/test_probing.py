@@ -1,17 +1,21 @@
 """What the controller makes of the probes' figures."""
 
 import random
+from dataclasses import replace
 
 import pytest
 
 from kernelwatch.metrics import PROBED
 from kernelwatch.metrics.kinds import Figure, Session
+from kernelwatch.runner import loop
+from kernelwatch.runner.decide.conclusion import conclude
 from kernelwatch.runner.decide.probes import Reach
 from kernelwatch.runner.steps import Probe
 from kernelwatch.suites.tests.found import TestCase
 from kernelwatch.verdicts.plan import FALSE_ALARM_BOUND
 from kernelwatch.worker.protocol import CaseRef, Failed, Reading
 from kernelwatch_reports import findings
+from support.executors import measure, plan_of, variant_of
 from support.probed import EVERYTHING, ProbingExecutor, probed_cases
 
 SAME_CODE = Reach(lambda _: {1}, lambda: False)
@@ -223,3 +227,26 @@ def test_wild_noise_raises_alarms_within_the_probes_part_of_the_bound(reach):
     cases = [case for executor in executors for case in probed_cases(executor, 2, reach)]
     assert sum(len(proofs_in(executor)) for executor in executors) > 100
     assert sum(map(findings.blocks, cases)) <= FALSE_ALARM_BOUND * len(executors)
+
+
+@pytest.mark.parametrize("syncs", [0, 1])
+def test_cases_whose_base_fell_back_to_its_own_benchmark_are_probed_like_any(syncs):
+    def falling_back(name):
+        plan, own = (
+            plan_of(name, info={"is_kernel": True}),
+            variant_of("base", name, is_kernel=True),
+        )
+        return replace(plan, fallback=replace(plan, variants=(plan.head, own)))
+
+    def reading(variant, *_):
+        fails = any(variant is plan.variants[1] for plan in plans)
+        return Failed("error", "ImportError") if fails else Reading([1.0], "graph", {})
+
+    plans, executor = (
+        [falling_back("a"), falling_back("b")],
+        giving("syncs", 0, syncs, reading=reading),
+    )
+    measuring = measure(plans, executor)
+    loop.probe(executor, dict.fromkeys(plans, measuring), SAME_CODE)
+    cases = [conclude(state, measuring.policy) for state in measuring.states.values()]
+    assert [(len(case.metrics), findings.blocks(case)) for case in cases] == [(1, bool(syncs))] * 2
