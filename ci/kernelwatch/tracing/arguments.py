@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import gc
 import sys
+from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from itertools import islice
-from operator import add
 from types import FrameType, FunctionType, ModuleType
 from typing import Any
 from zlib import crc32
 
 from kernelwatch.internals.torch import elements_of, layout_of
 from kernelwatch.tracing.trace import Handed
+
+Sizes = Callable[[list[Any]], tuple[int, int]]
 
 _MOST_ITEMS = 32  # of a list or a dict
 _MOST_VALUES = 256
@@ -22,17 +25,27 @@ _CONTAINERS: tuple[Any, ...] = (dict, list, tuple, str, bytes, range)
 _CODE = (type, ModuleType, FunctionType)  # these lead to all that the process holds
 
 
-def with_call(so_far: Handed, frame: FrameType, skipped: object) -> Handed:
-    """For a frame that is starting. Later calls are taken to be like the first ones."""
-    calls, *sums = so_far
-    if calls < _MOST_CALLS:
-        more = _sizes_of([value for value in frame.f_locals.values() if value is not skipped])
-    else:
-        more = [each / calls for each in sums]
-    return Handed(calls + 1, *map(add, sums, more))
+@dataclass
+class Tally:
+    """One function's calls. Later ones are taken to be like the first."""
+
+    calls: int = 0
+    elements: int = 0
+    forms: int = 0
+
+    def add(self, sizes_of: Sizes, frame: FrameType, skipped: object = None) -> None:
+        """For a frame that is starting."""
+        self.calls += 1
+        if self.calls <= _MOST_CALLS:
+            elements, forms = sizes_of([x for x in frame.f_locals.values() if x is not skipped])
+            self.elements, self.forms = self.elements + elements, self.forms + forms
+
+    def handed(self) -> Handed:
+        share = max(self.calls / _MOST_CALLS, 1)
+        return Handed(self.calls, self.elements * share, self.forms * share)
 
 
-def _sizes_of(values: list[Any]) -> list[float]:
+def sizes_of(values: list[Any]) -> tuple[int, int]:
     tensor, dtype = (getattr(sys.modules.get("torch"), name, ()) for name in ("Tensor", "dtype"))
     array: Any = getattr(sys.modules.get("numpy"), "ndarray", ())
     elements, forms = 0, list[object]()
@@ -59,4 +72,4 @@ def _sizes_of(values: list[Any]) -> list[float]:
                 values += islice(getattr(base, "values", base.__iter__)(value), _MOST_ITEMS)
         elif not issubclass(kind, _CODE):
             values += gc.get_referents(value)
-    return [elements, crc32(ascii(forms).encode())]
+    return elements, crc32(ascii(forms).encode())

@@ -14,7 +14,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from copy import copy
-from functools import cache, wraps
+from dataclasses import dataclass, field
+from functools import cache, partial, wraps
 from importlib.machinery import SourceFileLoader
 from pathlib import PurePosixPath
 from types import CodeType, FrameType, ModuleType
@@ -24,10 +25,10 @@ from kernelwatch.internals import replacing
 from kernelwatch.internals import torch as torch_internals
 from kernelwatch.internals import triton as triton_internals
 from kernelwatch.internals.triton import LAUNCH_FUNCTION, kernel_launched_in
-from kernelwatch.tracing.arguments import with_call
-from kernelwatch.tracing.events import Events
+from kernelwatch.tracing.arguments import Tally, sizes_of
+from kernelwatch.tracing.events import Events, Follower
 from kernelwatch.tracing.lookups import SIGNS, Lookup, belongs_to, looked_up, lookups_at, named_in
-from kernelwatch.tracing.trace import PROGRAM, Handed, Lines, Part, Place, Trace
+from kernelwatch.tracing.trace import PROGRAM, Lines, Part, Place, Trace
 
 # An audit hook would see more, but it cannot be removed, and would slow the timed calls.
 _OPENERS: list[tuple[object, str]] = [(builtins, "open"), (io, "open")]
@@ -58,7 +59,7 @@ class _Record:
         self.wrapped: set[CodeType] = set()
         self.held: set[CodeType] = set()
         self.entered: set[CodeType] = set()
-        self.handed: dict[CodeType, Handed] = defaultdict(Handed)
+        self.handed: dict[CodeType, Tally] = defaultdict(Tally)
 
     def makers(self) -> set[CodeType]:
         working = {code for code in self.kernels if code}
@@ -85,6 +86,16 @@ class _Use:
         self.lookups: dict[Place, set[Lookup]] = defaultdict(set)
 
 
+@dataclass
+class _Function:
+    """What later calls need of one that the present record has, and that is slow to look up."""
+
+    key: CodeType
+    follower: Follower | None
+    tally: Tally | None
+    callers: dict[int, CodeType | None] = field(default_factory=dict)  # by id
+
+
 class Tracer:
     """A process has one, `TRACER`, which does nothing until it is started."""
 
@@ -97,7 +108,8 @@ class Tracer:
         self._watching, self._events = ExitStack(), Events(self._on_call, LAUNCH_FUNCTION)
         self._readers: dict[str, set[Place]] = defaultdict(set)
         self._seekers: dict[str, set[Place]] = defaultdict(set)
-        self.name_of, self._with_call = cache(self._find_name), with_call
+        self.name_of, self._sizes_of = cache(self._find_name), sizes_of
+        self._functions: dict[tuple[int, _Use], _Function] = {}  # by their code's id
         self._case, self._imports, self._may_be_importing = _Use(), _Use(), False
         self._earlier: set[str] = set()  # the files whose functions earlier cases ran
         self._branching_lines, text = cache(_find_branching_lines), cache(_read_lines)
@@ -108,8 +120,8 @@ class Tracer:
         """Folders of the import path that lie outside the root hold what its build installed."""
         inside = [folder for folder in import_path if PurePosixPath(folder).is_relative_to(root)]
         self._source_folders = [os.path.relpath(folder, root) for folder in inside]
-        self._installed = [folder for folder in import_path if folder not in inside]
-        self._roots = [root]
+        self._installed = [os.path.normpath(f) for f in import_path if f not in inside]
+        self._roots = [os.path.normpath(root)]
         self.name_of.cache_clear()
 
     def spare_libraries(self) -> None:
@@ -126,7 +138,7 @@ class Tracer:
     def add_root(self, root: str) -> None:
         """For a further copy of the revision."""
         if self._roots:
-            self._roots.append(root)
+            self._roots.append(os.path.normpath(root))
             self.name_of.cache_clear()
 
     def set_up(self) -> AbstractContextManager[None]:
@@ -177,7 +189,7 @@ class Tracer:
         """Ends a case. What its worker has set up stays, since it may serve the next one too."""
         self._set_up.lines.update((c, set()) for c in self._call.lines if c.co_name == "<module>")
         self._earlier.update(self._case.functions, *map(self.lines_of, self._case.kernels))
-        self._call, self._case = _Record(), _Use()
+        self._call, self._case, self._functions = _Record(), _Use(), {}
 
     def take(self) -> Trace:
         call, before = self._call, self._set_up
@@ -213,7 +225,7 @@ class Tracer:
             readers={file: places for file, places in readers.items() if places},
             entered=set(map(place, call.entered)),
             calls={(place(a), place(b)) for a in call.lines for b in call.callees.get(a, ())},
-            handed={place(code): sizes for code, sizes in call.handed.items() if place(code)[0]},
+            handed={place(c): tally.handed() for c, tally in call.handed.items() if place(c)[0]},
             makers=self._first_lines(before.makers()),
             set_up_functions=self._first_lines(functions),
             used=Lines(self._case.functions),
@@ -228,7 +240,7 @@ class Tracer:
         def untraced(compile_frame: Callable[..., Any]) -> Callable[..., Any]:
             @wraps(compile_frame)
             def compile_untraced(*args: Any, **kwargs: Any) -> Any:
-                self._with_call = torch_internals.uncompiled(with_call)
+                self._sizes_of = torch_internals.uncompiled(sizes_of)
                 record = self._record or _Record()
                 read, use = _Record(), self._use_of(sys._getframe())
                 try:
@@ -257,6 +269,9 @@ class Tracer:
             self._switch(before)
 
     def _switch(self, record: _Record | None) -> None:
+        if record is self._record:
+            return
+        self._functions = {}
         if record is None:
             self._watching.close()
         elif self._record is None:
@@ -267,6 +282,8 @@ class Tracer:
                 self._watching.enter_context(replacing(starter, name, noting))
             self._watching.callback(self._events.stop)
             self._events.start()
+        else:
+            self._events.renew()
         self._record = record
 
     def _noting(self, owner: object, name: str) -> Callable[..., Any]:
@@ -308,55 +325,57 @@ class Tracer:
                 yield name, frame.f_lineno
             frame = None if frame.f_code.co_name == "<module>" else frame.f_back
 
-    def _on_call(self, frame: FrameType, event: str, _: object) -> Any:
+    def _on_call(self, frame: FrameType) -> Follower | None:
         code, record = frame.f_code, self._record
         if record is None:
             return None
         if code.co_name == LAUNCH_FUNCTION and (kernel := kernel_launched_in(frame)):
-            record.kernels[self._caller(frame)].add(kernel)
+            caller = self._caller(frame)
+            record.kernels[caller and _key_of(caller)].add(kernel)
             self._use_of(frame).kernels.add(kernel)
             if record is self._call and (source := triton_internals.code_of(kernel)):
-                record.handed[source] = self._with_call(record.handed[source], frame, kernel)
+                record.handed[source].add(self._sizes_of, frame, kernel)
         runner = frame.f_back if code.co_name == "<module>" else None
         if runner and (file := self.name_of(runner.f_code.co_filename)):
             self._use_of(runner).lookups[file, runner.f_lineno] |= named_in(code)
         file = self.name_of(code.co_filename)
         return self._follow(frame, file, record) if file else None
 
-    def _follow(self, frame: FrameType, file: str, record: _Record) -> Any:
-        """Kept apart, or every call in a library would pay for making the closure's cells."""
+    def _follow(self, frame: FrameType, file: str, record: _Record) -> Follower | None:
         code = frame.f_code
         self._may_be_importing |= code.co_name == "<module>"
-        may_look_up = not SIGNS.isdisjoint(code.co_names)
-        code, use = _key_of(code), self._use_of(frame)
-        if caller := self._caller(frame):
-            record.callees[caller].add(code)
-        if caller not in record.lines:
-            record.entered.add(code)
-        lines = record.lines[code]
-        if code.co_flags & inspect.CO_OPTIMIZED:
-            offsets, branching = record.offsets[code], self._branching_lines(code.co_filename)
-            use.functions.add(file, code.co_firstlineno)
-            record.handed[code] = self._with_call(record.handed[code], frame, None)
-        elif may_look_up:  # running a module's `def` is not running that function
-            lines, offsets, branching = set(), set(), frozenset()
-        else:
-            return None
+        use, caller = self._use_of(frame), self._caller(frame)
+        function = self._functions.get((id(code), use)) or self._meet(code, file, record, use)
+        if id(caller) not in function.callers:
+            function.callers[id(caller)] = caller
+            if caller := caller and _key_of(caller):
+                record.callees[caller].add(function.key)
+            if caller not in record.lines:
+                record.entered.add(function.key)
+        if function.tally:
+            function.tally.add(self._sizes_of, frame)
+        return function.follower
 
-        def on_line(frame: FrameType, event: str, _: object) -> Any:
-            if event == "line":
-                lines.add(number := frame.f_lineno)
-                frame.f_trace_opcodes = number in branching
-                for lookup in (
-                    self._lookups_at(code.co_filename, number or 0) if may_look_up else ()
-                ):
-                    if belongs_to(lookup, frame.f_code):
-                        use.lookups[file, number] |= looked_up(lookup, frame, self.name_of)
-            elif event == "opcode":
-                offsets.add(frame.f_lasti)
-            return on_line
+    def _meet(self, code: CodeType, file: str, record: _Record, use: _Use) -> _Function:
+        lines = record.lines[key := _key_of(code)]
+        watch = None if SIGNS.isdisjoint(code.co_names) else partial(self._look_up, file, use)
+        if not code.co_flags & inspect.CO_OPTIMIZED:
+            # Running a module's `def` is not running that function.
+            watcher = Follower(code, set(), set(), frozenset(), watch) if watch else None
+            return _Function(key, watcher, None)
+        use.functions.add(file, code.co_firstlineno)
+        branching = self._branching_lines(code.co_filename)
+        follower = Follower(code, lines, record.offsets[key], branching, watch)
+        function = self._functions[id(code), use] = _Function(key, follower, record.handed[key])
+        return function
 
-        return on_line
+    def _look_up(self, file: str, use: _Use, frame: FrameType) -> bool:
+        """Notes the computed names that the line looks up, and returns whether it has any."""
+        found = self._lookups_at(frame.f_code.co_filename, number := frame.f_lineno or 0)
+        for lookup in found:
+            if belongs_to(lookup, frame.f_code):
+                use.lookups[file, number] |= looked_up(lookup, frame, self.name_of)
+        return bool(found)
 
     def _parts(self, code: CodeType, offsets: set[int]) -> Iterator[tuple[str, Part]]:
         name = self.name_of(code.co_filename)
@@ -371,7 +390,7 @@ class Tracer:
         caller = frame.f_back
         while caller and not self._leads(caller.f_code):
             caller = caller.f_back
-        return _key_of(caller.f_code) if caller else None
+        return caller.f_code if caller else None
 
     def _use_of(self, frame: FrameType | None) -> _Use:
         while frame and self._may_be_importing:
@@ -406,12 +425,12 @@ class Tracer:
         """None unless it is the revision's."""
         if file.startswith("<"):
             return None
-        path = PurePosixPath(os.path.abspath(file))  # noqa: PTH100, as links must not be followed
-        for root in filter(path.is_relative_to, self._roots):
-            return path.relative_to(root).as_posix()
-        for folder in filter(path.is_relative_to, self._installed):
-            below = path.relative_to(folder).as_posix()
-            return self._in_source(below) or below
+        # Every file that a library opens comes through here, and pathlib is slow.
+        path = f"{os.path.abspath(file)}/"  # noqa: PTH100, as links must not be followed
+        for folder in (*self._roots, *self._installed):
+            if path.startswith(start := f"{folder}/"):
+                below = path[len(start) : -1] or "."
+                return below if folder in self._roots else self._in_source(below) or below
         return None
 
     def _find_in_source(self, name: str) -> str | None:

@@ -11,6 +11,7 @@ import shutil
 import sys
 import tempfile
 from contextlib import suppress
+from functools import cache
 from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
@@ -42,6 +43,8 @@ class _Store:
     def __init__(self, rules: ImportRules, real_paths: bool) -> None:
         self._own_cache = os.environ["TRITON_CACHE_DIR"]
         self._shared = Path(os.environ["_KERNELWATCH_TRITON_STORE"])
+        # The front end asks for every call of one kernel function by another.
+        self._resolved = cache(lambda path: Path(path).resolve())
         self._place = rules.root if real_paths else ""
         root = Path(rules.root).resolve()
         built = [p for p in rules.import_path if not Path(p).resolve().is_relative_to(root)]
@@ -54,11 +57,11 @@ class _Store:
         triton_cache.move_launchers(self._folder)
 
     def marked(self, file: str) -> str:
-        path = Path(file).resolve()
+        path = self._resolved(file)
         copies = [(_CHECKOUT, folder) for folder in copies_of_revision]
         for mark, folder in [*self._folders.items(), *copies]:
             with suppress(ValueError):
-                return f"{mark}{path.relative_to(Path(folder).resolve())}"
+                return f"{mark}{path.relative_to(self._resolved(folder))}"
         return file
 
     def _unmarked(self, listing: str) -> str:
@@ -89,8 +92,8 @@ class _Store:
 
     def _folder(self) -> Path:
         """A benchmark that moves the cache to an empty folder means to time a whole compile."""
-        cache = triton_cache.cache_dir() or self._own_cache
-        return self._shared if cache == self._own_cache else Path(cache)
+        folder = triton_cache.cache_dir() or self._own_cache
+        return self._shared if folder == self._own_cache else Path(folder)
 
 
 def _link(file: Path, folder: Path) -> Path:

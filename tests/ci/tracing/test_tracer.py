@@ -40,6 +40,16 @@ SOURCE = textwrap.dedent("""\
             return x + 1  # large
         return x + 2  # small
 
+    def either(names):
+        for name in names:
+            found = getattr(functools, name) if name else ALONE  # either
+        return found
+
+    def member(module, name):
+        return getattr(module, name)
+
+    ALONE = 1
+
     def around(work):
         work()
         return 1  # resumed
@@ -205,3 +215,24 @@ def test_a_function_is_followed_past_a_pause_such_as_a_librarys_import(tracer):
     with tracer.call():
         tracer.project.around(tracer.paused()(list))
     assert marks(tracer.take().called) == {"resumed"}
+
+
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="Python 3.10 has no columns")
+@pytest.mark.parametrize("names", [["cache"] * 99, ["cache"] * 99 + [""], ["", "cache"]])
+def test_a_line_that_has_run_before_still_shows_each_new_part(tracer, names):
+    with tracer.set_up():
+        tracer.project.either(["wraps"])
+        with tracer.call():
+            tracer.project.either(names)
+    trace, lines = tracer.take(), SOURCE.splitlines()
+    parts = {lines[line - 1][start:end] for _, (line, start, end) in trace.parts}
+    assert marks(trace.called) == {"either"}
+    assert {"name", "getattr"} <= parts and ("ALONE" in parts) == ("" in names)
+
+
+def test_a_line_that_looks_up_computed_names_shows_every_one(tracer):
+    with tracer.call():
+        for name in ["launch"] * 99 + ["around"]:
+            tracer.project.member(tracer.project, name)
+    (found,) = tracer.take().lookups.values()
+    assert found == {("traced.py", "launch"), ("traced.py", "around")}
