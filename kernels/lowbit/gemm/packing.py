@@ -25,6 +25,8 @@ from lowbit.common.formats import NVFP4_BLOCK
 TILE = 64
 CODE_WORDS, SCALE_WORDS = 512, 64
 SCALE_EXPONENT = 119
+# Elements. With fewer a GPU would wait for the host, and with more a CPU would miss its caches.
+_GPU_BATCH, _CPU_BATCH = 2**25, 2**21
 
 # Where each code's bits lie, lowest first. They are placed so that a shift and a mask turn a pair
 # of codes into two bfloat16s: see `decoding`.
@@ -77,10 +79,9 @@ def pack_nvfp4_weight(
         data.new_empty((*tiles_of(shape), words), dtype=torch.int32)
         for words in (CODE_WORDS, SCALE_WORDS)
     )
-    # A matrix at a time, since the steps take several times its memory.
     if data.numel() and not data.is_meta:
-        for group in range(groups[0]) if groups else [...]:
-            codes[group], packed_scales[group] = _pack(data[group], scales[group].detach())
+        for some in batches_of(shape, data.device) if groups else [None]:
+            codes[some], packed_scales[some] = _pack(data[some], scales[some].detach())
     return Nvfp4Weight(codes, packed_scales, outer.detach().expand(groups).clone(), shape)
 
 
@@ -89,21 +90,29 @@ def tiles_of(shape: tuple[int, ...]) -> tuple[int, ...]:
     return (*groups, -(-n // TILE), -(-k // TILE))
 
 
+def batches_of(shape: tuple[int, ...], device: torch.device) -> list[slice]:
+    """Of a stack's matrices, for steps that take several times their memory."""
+    groups, n, k = shape
+    count = max((_CPU_BATCH if device.type == "cpu" else _GPU_BATCH) // max(n * k, 1), 1)
+    return [slice(start, start + count) for start in range(0, groups, count)]
+
+
 def _pack(data: Tensor, scales: Tensor) -> tuple[Tensor, Tensor]:
-    down, across = tiles_of((data.shape[0], 2 * data.shape[1]))
+    """A stack of matrices."""
+    groups, down, across = tiles_of((*data.shape[:2], 2 * data.shape[2]))
     factors = scales.float()
-    pairs = data.unflatten(1, (-1, NVFP4_BLOCK // 2))
+    pairs = data.unflatten(2, (-1, NVFP4_BLOCK // 2))
     pairs = torch.where(factors[..., None] < 0, pairs ^ 0x88, pairs) * (factors[..., None] != 0)
     exponents = (factors.abs() * 2.0**SCALE_EXPONENT).bfloat16().view(torch.int16) >> 4
-    padding = (0, 4 * across - factors.shape[1], 0, TILE * down - len(data))
+    padding = (0, 4 * across - factors.shape[2], 0, TILE * down - data.shape[1])
 
-    pairs = torch.nn.functional.pad(pairs, (0, 0, *padding)).reshape(down, 4, 2, 8, across, 4, 2, 4)
-    pairs = pairs.permute(0, 4, 1, 3, 7, 5, 6, 2).reshape(down, across, CODE_WORDS, 4)
+    pairs = torch.nn.functional.pad(pairs, (0, 0, *padding)).reshape(-1, 4, 2, 8, across, 4, 2, 4)
+    pairs = pairs.permute(0, 4, 1, 3, 7, 5, 6, 2).reshape(groups, down, across, CODE_WORDS, 4)
     words = _move_bits(pairs, _PLACES)
 
     octets = torch.nn.functional.pad(exponents.to(torch.uint8), padding)
-    octets = octets.reshape(down, 4, 2, 8, across, 2, 2).permute(0, 4, 1, 3, 5, 2, 6)
-    return words, octets.reshape(down, across, 4 * SCALE_WORDS).view(torch.int32)
+    octets = octets.reshape(-1, 4, 2, 8, across, 2, 2).permute(0, 4, 1, 3, 5, 2, 6)
+    return words, octets.reshape(groups, down, across, 4 * SCALE_WORDS).view(torch.int32)
 
 
 def unpack(codes: Tensor, scales: Tensor, n: int, k: int) -> Tensor:

@@ -11,7 +11,7 @@ from lowbit.casts import api as casts
 from lowbit.common.dispatch import as_operator
 from lowbit.common.formats import FP8_BLOCK
 from lowbit.gemm.api import grouped_gemm, nvfp4_grouped_gemm, nvfp4_input_gradient
-from lowbit.gemm.packing import TILE, Nvfp4Weight, unpack
+from lowbit.gemm.packing import TILE, Nvfp4Weight, batches_of, unpack
 from lowbit.training.api import grouped_linear
 from lowbit.training.weights import WEIGHTS, QuantizedWeight
 
@@ -52,8 +52,9 @@ def quantize(wide: Tensor, recipe: str) -> QuantizedWeight:
     if wide.ndim == 2:
         return WEIGHTS[recipe](wide)
     stack = blank(recipe, tuple(wide.shape), wide.device)
-    if not wide.is_meta:
-        fill(stack, map(WEIGHTS[recipe], wide.detach()))
+    for some in () if wide.is_meta else batches_of(stack.shape, wide.device):
+        for name, tensor in tensors_of(WEIGHTS[recipe](wide.detach()[some])).items():
+            tensors_of(stack)[name][some] = tensor
     return stack
 
 
@@ -93,11 +94,10 @@ def _unpack(
     codes: Tensor, scales: Tensor, outer: Tensor, n: int, k: int, dtype: torch.dtype
 ) -> Tensor:
     out = _trace_unpack(codes, scales, outer, n, k, dtype)
-    # A few matrices at a time, as one tall one, since the steps take several times their memory.
-    count, padded = max(2**25 // (n * k), 1), TILE * codes.shape[1]
-    for start in range(0, len(out), count):
-        some = slice(start, start + count)
-        tall = unpack(codes[some].flatten(0, 1), scales[some].flatten(0, 1), count * padded, k)
+    padded = TILE * codes.shape[1]
+    for some in batches_of(tuple(out.shape), out.device):
+        rows = len(codes[some]) * padded  # as one tall matrix
+        tall = unpack(codes[some].flatten(0, 1), scales[some].flatten(0, 1), rows, k)
         out[some] = tall.unflatten(0, (-1, padded))[:, :n] * outer[some, None, None]
     return out
 

@@ -113,9 +113,11 @@ class Nvfp4Weights(QuantizedWeight):
 
     def __init__(self, weight: Tensor) -> None:
         super().__init__()
-        outer = casts.nvfp4_tensor_scale(weight)
-        quantized = casts.quantize_nvfp4(weight, tensor_scale=outer)
-        codes, scales, outer, self.shape = pack_nvfp4_weight(*quantized, tensor_scale=outer)
+        if weight.ndim == 2:
+            data, scales, outer = _cast_nvfp4(weight)
+        else:
+            data, scales, outer = map(torch.stack, zip(*map(_cast_nvfp4, weight), strict=True))
+        codes, scales, outer, self.shape = pack_nvfp4_weight(data, scales, tensor_scale=outer)
         self.codes, self.scales = nn.Buffer(codes), nn.Buffer(scales)
         self.tensor_scale = nn.Buffer(outer.view(torch.int32))
 
@@ -129,6 +131,11 @@ class Nvfp4Weights(QuantizedWeight):
 
     def dequantize(self) -> Tensor:
         return unpack(self.codes, self.scales, *self.shape) * self.tensor_scale.view(torch.float32)
+
+
+def _cast_nvfp4(matrix: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    outer = casts.nvfp4_tensor_scale(matrix)
+    return *casts.quantize_nvfp4(matrix, tensor_scale=outer), outer
 
 
 def _multiply_fp8(x: Tensor, codes: Tensor, scales: Tensor, bias: Tensor | None) -> Tensor:

@@ -8,6 +8,7 @@ from torch import nn
 
 import lowbit
 from lowbit.common import dispatch
+from lowbit.gemm import packing
 from lowbit.models.checkpoints.codes import BLOCKWISE, Codes
 from lowbit.training import stacks
 from lowbit.training.dense import stays_in_bf16
@@ -145,6 +146,20 @@ def test_frozen_experts_pass_the_gradient_through_their_own_values(recipe, devic
     stack = stacks.quantize(w, recipe)
     results = torch.autograd.grad(stack.multiply_groups(a.requires_grad_(), offs), a, grad)
     assert errors(results, [oracle(a, stack.dequantize(), offs, grad)[1]])[0] < 0.003
+
+
+@each_device
+@pytest.mark.parametrize("recipe", WEIGHTS)
+@pytest.mark.parametrize("at_once", [1, 2, 5])
+def test_each_matrix_of_a_stack_is_rounded_as_it_is_alone(recipe, device, at_once, monkeypatch):
+    for name in ("_CPU_BATCH", "_GPU_BATCH"):
+        monkeypatch.setattr(packing, name, at_once * 144 * 176)
+    sizes = torch.arange(5, device=device)[:, None, None]
+    w = torch.randn(5, 144, 176, device=device, dtype=torch.bfloat16) * sizes
+    stack, alone = stacks.quantize(w, recipe), [stacks.quantize(each, recipe) for each in w]
+    for name, tensor in stack.state_dict().items():
+        assert torch.equal(tensor, torch.stack([each.state_dict()[name] for each in alone]))
+    assert torch.equal(stack.dequantize(), torch.stack([each.dequantize() for each in alone]))
 
 
 @pytest.mark.gpu
