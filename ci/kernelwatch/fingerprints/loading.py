@@ -74,7 +74,8 @@ class LoadedModules:
         candidates = self._by_handle.get(handle) or list(self._modules.values())
         found = [module for module in candidates if kernel in module.kernels]
         if self._missed_one or len({module.digest(kernel) for module in found}) != 1:
-            raise NotUnderstood(f"the machine code of {kernel:.80} could not be identified")
+            among = f" among {len(found)} with its name" if len(found) > 1 else ""
+            raise NotUnderstood(f"the machine code of {kernel:.80} could not be identified{among}")
         return found[0]
 
     def _notice(self, _: Any, domain: int, number: int, data: int) -> None:

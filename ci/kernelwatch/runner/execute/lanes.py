@@ -6,8 +6,8 @@ timed, the others may only compile or import.
 
 from __future__ import annotations
 
-import statistics
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from typing import Any
@@ -27,7 +27,7 @@ from kernelwatch.worker.turns import ALONE, NONE, Turns
 
 _MOST_LANES = 5
 _CORES_A_LANE = 3
-_CASES_A_LANE = 4  # fewer would not repay the start of two workers
+_CASES_A_LANE = 2  # fewer would not repay the start of two workers
 _GUESSED_FOOTPRINT = 0.075
 
 
@@ -40,22 +40,23 @@ def run_in_lanes(
     finish: Finish,
 ) -> None:
     """The cases that cannot run beside others go afterwards."""
-    run, sources = workers.run, statistics.mode(map(_sources, jobs))
-    together = [job for job in jobs if _sources(job) == sources and _can_run_beside_others(job)]
-    limits = core_count() // _CORES_A_LANE, len(together) // _CASES_A_LANE
-    lanes = min(*limits, _MOST_LANES, run.config.settings.workers)
-    if lanes > 1:
-        queue = CaseQueue(together, footprints, share_for_cases(2 * lanes))
-        pools = [_LanePool(workers, sources, jobs[0].step) for _ in range(lanes)]
-        with run.progress.stage(title, len(together)) as advance, closing(queue):
-            for lane in [in_background(_run_lane, p, queue, deliver, advance) for p in pools]:
-                lane.result()
-        finish(pools[0], together)
-        renew_together(pools)
-        for pool in pools:
-            pool.turns.close()
-        jobs = [job for job in jobs if job not in together]
-        title = f"  and of {len(jobs):,} more alone"
+    run, groups = workers.run, defaultdict(list)
+    for job in filter(_can_run_beside_others, jobs):
+        groups[_sources(job)].append(job)
+    most = min(core_count() // _CORES_A_LANE, _MOST_LANES, run.config.settings.workers)
+    for sources, together in groups.items():
+        if (lanes := min(most, len(together) // _CASES_A_LANE)) > 1:
+            pools = [_LanePool(workers, sources, together[0].step) for _ in range(lanes)]
+            queue = CaseQueue(together, footprints, share_for_cases(2 * lanes))
+            with run.progress.stage(title, len(together)) as advance, closing(queue):
+                for lane in [in_background(_run_lane, p, queue, deliver, advance) for p in pools]:
+                    lane.result()
+            finish(pools[0], together)
+            renew_together(pools)
+            for pool in pools:
+                pool.turns.close()
+            jobs = [job for job in jobs if job not in together]
+            title = f"  and of {len(jobs):,} more"
     if jobs:
         run_wave(workers, jobs, title, deliver, finish)
 
