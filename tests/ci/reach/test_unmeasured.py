@@ -462,7 +462,14 @@ def test_a_case_that_base_cannot_run_measures_only_new_functions(named):
         ("return (\n        {0}\n        if n > 9\n        else 1\n    )", True),
         ("return (\n        {0}\n        if n < 9\n        else 1\n    )", False),
         ("return [lambda: 1, lambda: {0}][0]()", True),
-        ("return [lambda: 1, lambda: {0}][1]()", False),
+        ("return [lambda: 1, lambda: n * {0}][1]()", False),
+        pytest.param(
+            "return [lambda: 1, lambda: {0}][1]()",
+            False,
+            marks=pytest.mark.xfail(
+                sys.version_info >= (3, 12), reason="a lambda of one constant has no columns"
+            ),
+        ),
         ("return [{0} if x else 0 for x in (0, 1)]", False),
         ("return n or abs({0})", True),
         ("return n and abs({0})", False),
