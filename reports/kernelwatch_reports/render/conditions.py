@@ -107,6 +107,8 @@ def _choice_notes(tests: ChosenTests) -> list[str]:
         f"{count_of(tests.ran, 'test')} ran, and made {count_of(tests.reaching, 'call')} that "
         f"reached the change. Its lines and builds are covered by {tests.chosen:,} of them."
     )
+    if not tests.reaching:
+        ran = f"{count_of(tests.ran, 'test')} ran, and made no call that reached the change."
     notes = [ran if tests.ran else "No test had to run."]
     return [*notes, f"Left: {join_words(left)}."] if left else notes
 
