@@ -110,7 +110,7 @@ class Observation:
     # The outputs that lie inside the call's objects, each with whether its values must be base's.
     in_objects: dict[TensorPath, bool] = field(default_factory=dict)
     is_partial: bool = False  # it has results that these outputs do not show
-    native_calls: int = 0  # of a function that returns nothing: their results are not seen
+    unclear_calls: int = 0  # see `Dropped`
     # How a timed call's output differs from an untimed one's. With a reference that is `wrong`.
     timed_problem: str | None = None
 

@@ -10,7 +10,7 @@ import torch
 
 from kernelwatch.checks.dropped import dropped_results
 from kernelwatch.internals.torch import versions_of
-from kernelwatch.observations import GRADIENT, Observation, TensorPath
+from kernelwatch.observations import GRADIENT, OUTPUT, Observation, TensorPath
 from kernelwatch.tensors.contents import MOST_COPIED_BYTES, Copies, checksum, smallest
 from kernelwatch.tensors.walking import Named, Roots, is_nothing, leaves_behind, named_tensors, walk
 from kernelwatch.timing.workload import Inputs, Workload
@@ -42,6 +42,8 @@ class HiddenResults:
         self._seen, self._kept = seen, Copies()
         self._gradients: list[tuple[torch.Tensor, torch.Tensor | None]] = []  # as they were found
         self._given: set[int] | None = None  # the leaves whose gradients are inputs of the call
+        self._written: list[torch.Tensor] = []  # of the present call's inputs
+        self._unused: Named = {}
         self._returns_nothing = self._shows_nothing = self._has_moved = False
 
     def keep_gradients(self, inputs: Inputs, tensors: Named) -> None:
@@ -57,6 +59,7 @@ class HiddenResults:
             leaf.grad = gradient if gradient is None or is_kept else torch.zeros_like(gradient)
 
     def before(self, inputs: Inputs, tensors: Named) -> Before:
+        self._written = [tensor for name, tensor in tensors.items() if name in self._seen.written]
         held = self._in_objects(inputs)
         leaves = leaves_behind(tensors | held).values()
         gradients = {id(t): (t.grad, _mark(t.grad)) for t in leaves if t.grad is not None}
@@ -68,9 +71,11 @@ class HiddenResults:
     def call(self, function: Callable[..., Any], *inputs: Any) -> Any:
         """The first call is not watched, as that would slow its compiling severalfold."""
         if self._is_benchmark and self._returns_nothing:
-            dropped = dropped_results(partial(function, *inputs), self._is_benchmark, inputs)
+            call = partial(function, *inputs)
+            dropped = dropped_results(call, self._is_benchmark, inputs, self._written)
             self._seen.is_partial |= dropped.is_cut
-            self._seen.native_calls = dropped.native_calls
+            self._seen.unclear_calls = dropped.unclear_calls
+            self._unused = named_tensors({TensorPath([OUTPUT, ".unused"]): dropped.unused})
             return dropped.results
         returned = function(*inputs)
         if self._given is None:
@@ -79,9 +84,10 @@ class HiddenResults:
 
     def after(self, before: Before, inputs: Inputs, tensors: Named) -> Named:
         """The gradients that the call made, or with no other result its objects' tensors."""
-        held = self._in_objects(inputs)
+        held, unused, self._unused, self._written = self._in_objects(inputs), self._unused, {}, []
+        self._seen.in_objects |= dict.fromkeys(unused, False)
         if self._shows_nothing:
-            return self._state(before, inputs, held)
+            return unused | self._state(before, inputs, held)
         # Only rounded inputs can show which gradients are nothing but noise.
         can_vary = any(tensor.dtype in ROUNDINGS for tensor in tensors.values())
         self._seen.in_objects |= {TensorPath([GRADIENT, *name]): can_vary for name in held}
@@ -92,7 +98,7 @@ class HiddenResults:
             given = [g for t, g in self._gradients if g is not None and id(t) in untouched]
             self._kept = Copies(named_tensors({"": given}).values(), MOST_COPIED_BYTES)
         made = {name: t.grad for name, t in leaves.items() if id(t) not in untouched}
-        return named_tensors({TensorPath([GRADIENT, *name]): made[name] for name in made})
+        return unused | named_tensors({TensorPath([GRADIENT, *name]): made[name] for name in made})
 
     def turn_to_objects(self, inputs: Inputs) -> None:
         """For a call that has shown no other result."""

@@ -65,7 +65,8 @@ class Events:
         """What has been seen is reported again. A function that is running is followed on."""
         if _monitoring is None:
             return
-        running = {id(frame.f_code) for frame, _ in walk_stack(sys._getframe())}
+        stacks = map(walk_stack, sys._current_frames().values())
+        running = {id(frame.f_code) for stack in stacks for frame, _ in stack}
         followed, self._followed = self._followed, {}
         for key, follower in followed.items():
             _monitoring.set_local_events(_TOOL, follower.code, 0)

@@ -90,7 +90,6 @@ class _Use:
 class _Function:
     """What later calls need of one that the present record has, and that is slow to look up."""
 
-    key: CodeType
     follower: Follower | None
     tally: Tally | None
     callers: dict[int, CodeType | None] = field(default_factory=dict)  # by id
@@ -345,13 +344,14 @@ class Tracer:
         code = frame.f_code
         self._may_be_importing |= code.co_name == "<module>"
         use, caller = self._use_of(frame), self._caller(frame)
-        function = self._functions.get((id(code), use)) or self._meet(code, file, record, use)
-        if id(caller) not in function.callers:
+        function = self._functions.get((id(code), use))
+        if not (function and id(caller) in function.callers):
+            if caller_key := caller and _key_of(caller):
+                record.callees[caller_key].add(_key_of(code))
+            if caller_key not in record.lines:
+                record.entered.add(_key_of(code))
+            function = function or self._meet(code, file, record, use)
             function.callers[id(caller)] = caller
-            if caller := caller and _key_of(caller):
-                record.callees[caller].add(function.key)
-            if caller not in record.lines:
-                record.entered.add(function.key)
         if function.tally:
             function.tally.add(self._sizes_of, frame)
         return function.follower
@@ -362,11 +362,11 @@ class Tracer:
         if not code.co_flags & inspect.CO_OPTIMIZED:
             # Running a module's `def` is not running that function.
             watcher = Follower(code, set(), set(), frozenset(), watch) if watch else None
-            return _Function(key, watcher, None)
+            return _Function(watcher, None)
         use.functions.add(file, code.co_firstlineno)
         branching = self._branching_lines(code.co_filename)
         follower = Follower(code, lines, record.offsets[key], branching, watch)
-        function = self._functions[id(code), use] = _Function(key, follower, record.handed[key])
+        function = self._functions[id(code), use] = _Function(follower, record.handed[key])
         return function
 
     def _look_up(self, file: str, use: _Use, frame: FrameType) -> bool:

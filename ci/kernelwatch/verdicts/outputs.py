@@ -155,7 +155,8 @@ def _is_sure(key: _Aspect, base: Observation, head: Observation) -> bool:
         return True
     if key.name in base.in_objects:
         return base.in_objects[key.name] and key.kind != "form"
-    return key.name[0] != OUTPUT or base.native_calls == head.native_calls
+    has_others = base.outputs[0].keys() != head.outputs[0].keys()
+    return not (key.name[0] == OUTPUT and has_others and base.unclear_calls != head.unclear_calls)
 
 
 def _first(differences: dict[_Aspect, str], gross: bool) -> str | None:

@@ -25,6 +25,14 @@ def pack(x): return x * SCALE
 def unpack(x): return x / SCALE
 def short_ones(x): return x * (SCALE if len(x) < 4 else 1)
 def by_mode(x, mode): return x * (SCALE if mode == "first" else 1)
+if SCALE > 1: undecorated = torch.no_grad()(lambda x, flag: x * flag)
+else: undecorated = lambda x, flag: x * flag
+def but_last(x): return torch.cat([x[:-1] * SCALE, x[-1:]])
+def transposed(x): return x.t() if SCALE > 1 else x.t().contiguous()
+def half(x): return x[:, :4] if SCALE > 1 else x[:, 4:]
+def strided(x): return (x * SCALE).t().contiguous().t() if SCALE > 1 else x + 0
+def summed(x, dim): return x[:, :4].sum(dim if SCALE == 1 else 1)
+def with_stats(x): return x + 1, x.sum(1) if SCALE == 1 else None
 def viewed(x, out): out.copy_(x); return out.view(-1) if SCALE > 1 else out
 def total(x): return (x * SCALE).sum()
 def clip(layer): layer.w.grad.data.mul_(SCALE / 8)
@@ -111,6 +119,32 @@ def closures(scale, device):
     def beside_one_that_is_handed_on():
         project.right(project.split(x + 0)[1])
 
+    def first_dimension_of_a_loop():
+        for dim in (0, 1):
+            project.summed(x, dim)
+
+    def first_function_of_a_loop():
+        for function in (project.scaled, project.right):
+            function(x)
+
+    def before_a_slice_is_handed_on():
+        project.right(project.but_last(x)[-1])
+
+    def view_of_its_input():
+        project.half(x)
+
+    def beside_a_further_native_call():
+        y = project.strided(x)
+        if not y.is_contiguous():
+            y.contiguous()
+
+    def newly_decorated():
+        for flag in (True, False):
+            project.undecorated(x, flag)
+
+    def no_longer_copied():
+        project.transposed(x)
+
     def launch():
         project.linear(x, out)
 
@@ -147,6 +181,9 @@ def closures(scale, device):
         **{f.__name__: f for f in (dropped, stored, first_of_two, through_a_helper)},
         **{f.__name__: f for f in (first_size_of_a_loop, first_mode_of_a_loop, wrapped)},
         **{f.__name__: f for f in (beside_one_that_is_handed_on, under_a_default_device)},
+        **{f.__name__: f for f in (first_dimension_of_a_loop, first_function_of_a_loop)},
+        **{f.__name__: f for f in (before_a_slice_is_handed_on, view_of_its_input)},
+        "beside_a_further_native_call": beside_a_further_native_call,
         "before_a_backward_pass": before_a_backward_pass,
         "number": lambda: project.total(x).item(),
         "clipped_gradient": lambda: project.clip(layer),
@@ -160,7 +197,7 @@ def closures(scale, device):
         "filled_once": lambda: cache.lazily(x),
     }
     alike = handed_on, unpacked_and_handed_on, giving_back_its_input, forward_alone
-    alike += handed_on_as_a_view, giving_back_a_view
+    alike += handed_on_as_a_view, giving_back_a_view, newly_decorated, no_longer_copied
     others = {"private": lambda: cache.refresh(x), "beside_an_input": lambda: cache.fill(x, out)}
     return harmed, {f.__name__: f for f in (*alike, beside_a_workspace)} | others
 
@@ -189,7 +226,8 @@ def test_a_wrong_result_is_seen_wherever_it_is_left(device, name, seen):
     base, same, head = (seen(closures(scale, device)[0][name]) for scale in (1, 1, 4))
     assert not outputs.output_difference(base, same) and outputs.lasting_difference([base], [head])
     is_sure = bool(outputs.lasting_difference([base], [head], sure=True))
-    assert is_sure == (name not in ("optimizer", "cache", "moving_state", "clipped_gradient"))
+    states = "optimizer", "cache", "moving_state", "clipped_gradient"
+    assert is_sure == (name not in (*states, "beside_one_that_is_handed_on"))
 
 
 @pytest.mark.parametrize("seen", [in_a_script, under_another_timer])
@@ -230,15 +268,32 @@ def test_tensors_that_no_call_changes_do_not_stand_for_its_output(device):
     assert not in_a_script(closures(1, device)[0]["cache"]).is_partial
 
 
-@pytest.mark.parametrize(("rows", "calls", "is_partial"), [(1, 200, False), (200, 200, True)])
-def test_a_loop_with_too_many_results_is_seen_only_in_part(device, rows, calls, is_partial):
-    project, x = project_of(1), torch.randn(rows, 8, device=device)
+def test_only_a_loop_of_too_many_tasks_is_seen_in_part(device):
+    project, x = project_of(1), torch.randn(200, 8, device=device)
 
-    def timed():
-        for call in range(calls):
-            project.scaled(x[call % rows])
+    def of_rows():
+        for row in range(200):
+            project.scaled(x[row])
 
-    assert in_a_script(timed).is_partial == is_partial
+    def repeating():
+        for _ in range(200):
+            project.scaled(x)
+
+    seen = in_a_script(of_rows), in_a_script(repeating)
+    assert [(len(each.outputs[0]), each.is_partial) for each in seen] == [(16, True), (1, False)]
+
+
+def test_dropping_the_unused_part_of_a_result_does_not_block(device):
+    def seen(scale):
+        project, x = project_of(scale), torch.randn(4, 8, device=device)
+
+        def timed():
+            project.right(project.with_stats(x)[0])
+
+        return [in_a_script(timed)]
+
+    assert outputs.lasting_difference(seen(1), seen(4)) == "output.unused[0] is missing on head."
+    assert outputs.lasting_difference(seen(1), seen(4), sure=True) is None
 
 
 @pytest.mark.parametrize("seen", [in_a_script, under_another_timer])
