@@ -467,7 +467,7 @@ def test_a_case_that_base_cannot_run_measures_only_new_functions(named):
             "return [lambda: 1, lambda: {0}][1]()",
             False,
             marks=pytest.mark.xfail(
-                sys.version_info >= (3, 12), reason="a lambda of one constant has no columns"
+                sys.version_info[:2] == (3, 12), reason="a lambda of one constant has no columns"
             ),
         ),
         ("return [{0} if x else 0 for x in (0, 1)]", False),
