@@ -17,7 +17,6 @@ from copy import copy
 from dataclasses import dataclass, field
 from functools import cache, partial, wraps
 from importlib.machinery import SourceFileLoader
-from pathlib import PurePosixPath
 from types import CodeType, FrameType, ModuleType
 from typing import Any
 
@@ -28,6 +27,7 @@ from kernelwatch.internals.triton import LAUNCH_FUNCTION, kernel_launched_in
 from kernelwatch.tracing.arguments import Tally, sizes_of
 from kernelwatch.tracing.events import Events, Follower
 from kernelwatch.tracing.lookups import SIGNS, Lookup, belongs_to, looked_up, lookups_at, named_in
+from kernelwatch.tracing.names import FileNames
 from kernelwatch.tracing.trace import PROGRAM, Lines, Part, Place, Trace
 
 # An audit hook would see more, but it cannot be removed, and would slow the timed calls.
@@ -99,29 +99,22 @@ class Tracer:
     """A process has one, `TRACER`, which does nothing until it is started."""
 
     def __init__(self) -> None:
-        self._roots: list[str] = []
-        self._installed: list[str] = []
-        self._source_folders: list[str] = []
+        self._names = FileNames()
+        self.name_of, self.lines_of = self._names.name_of, self._names.lines_of
         self._set_up, self._call = _Record(), _Record()
         self._record: _Record | None = None  # the one that is being added to
         self._watching, self._events = ExitStack(), Events(self._on_call, LAUNCH_FUNCTION)
         self._readers: dict[str, set[Place]] = defaultdict(set)
         self._seekers: dict[str, set[Place]] = defaultdict(set)
-        self.name_of, self._sizes_of = cache(self._find_name), sizes_of
+        self._sizes_of = sizes_of
         self._functions: dict[tuple[int, _Use], _Function] = {}  # by their code's id
         self._case, self._imports, self._may_be_importing = _Use(), _Use(), False
         self._earlier: set[str] = set()  # the files whose functions earlier cases ran
         self._branching_lines, text = cache(_find_branching_lines), cache(_read_lines)
         self._lookups_at = cache(lambda file, number: lookups_at(text(file), number))
-        self.lines_of, self._in_source = cache(self._find_lines), cache(self._find_in_source)
 
     def start(self, root: str, import_path: Sequence[str]) -> None:
-        """Folders of the import path that lie outside the root hold what its build installed."""
-        inside = [folder for folder in import_path if PurePosixPath(folder).is_relative_to(root)]
-        self._source_folders = [os.path.relpath(folder, root) for folder in inside]
-        self._installed = [os.path.normpath(f) for f in import_path if f not in inside]
-        self._roots = [os.path.normpath(root)]
-        self.name_of.cache_clear()
+        self._names.start(root, import_path)
 
     def spare_libraries(self) -> None:
         """From now on. It would make their imports, and each `triton.jit`, three times as slow."""
@@ -136,9 +129,8 @@ class Tracer:
 
     def add_root(self, root: str) -> None:
         """For a further copy of the revision."""
-        if self._roots:
-            self._roots.append(os.path.normpath(root))
-            self.name_of.cache_clear()
+        if self._names.roots:
+            self._names.add_root(root)
 
     def set_up(self) -> AbstractContextManager[None]:
         """Inside a call, it is still the call."""
@@ -147,7 +139,7 @@ class Tracer:
     @contextmanager
     def call(self) -> Iterator[None]:
         with ExitStack() as stack:
-            if self._roots and (torch := sys.modules.get("torch")):
+            if self._names.roots and (torch := sys.modules.get("torch")):
                 # A backward pass otherwise runs on a thread of its own, which no trace sees.
                 stack.enter_context(torch.autograd.set_multithreading_enabled(False))
             stack.enter_context(self._recording(self._call))
@@ -174,7 +166,7 @@ class Tracer:
         """Traces the first call that is made of it, which may fill caches that later ones use."""
         first = [self.call()(function)]
         once = wraps(function)(lambda *args: (first.pop() if first else function)(*args))
-        return once if self._roots else function
+        return once if self._names.roots else function
 
     @contextmanager
     def paused(self) -> Iterator[None]:
@@ -257,7 +249,7 @@ class Tracer:
 
     @contextmanager
     def _recording(self, record: _Record | None) -> Iterator[None]:
-        if not self._roots:
+        if not self._names.roots:
             yield
             return
         before = self._record
@@ -292,7 +284,7 @@ class Tracer:
         def opener(*args: Any, **kwargs: Any) -> Any:
             path = next(iter([*args, *kwargs.values()]), ".")
             is_path = isinstance(path, str | bytes | os.PathLike)
-            file = self._find_name(path := os.fsdecode(path)) if is_path else None
+            file = self._names.find_name(path := os.fsdecode(path)) if is_path else None
             if file and not (seeks and os.access(f"{path}/", os.F_OK)):  # a folder, not yet listed
                 noted[file].update(self._places(sys._getframe(1)))
             return real(*args, **kwargs)
@@ -419,34 +411,6 @@ class Tracer:
         for code, numbers in found:
             if name := self.name_of(code.co_filename):
                 lines.add_all(Lines({name: sum(1 << number for number in numbers if number)}))
-        return lines
-
-    def _find_name(self, file: str) -> str | None:
-        """None unless it is the revision's."""
-        if file.startswith("<"):
-            return None
-        # Every file that a library opens comes through here, and pathlib is slow.
-        path = f"{os.path.abspath(file)}/"  # noqa: PTH100, as links must not be followed
-        for folder in (*self._roots, *self._installed):
-            if path.startswith(start := f"{folder}/"):
-                below = path[len(start) : -1] or "."
-                return below if folder in self._roots else self._in_source(below) or below
-        return None
-
-    def _find_in_source(self, name: str) -> str | None:
-        names = (os.path.normpath(f"{folder}/{name}") for folder in (".", *self._source_folders))
-        return next((n for n in names if os.access(f"{self._roots[0]}/{n}", os.F_OK)), None)
-
-    def _find_lines(self, kernel: Any) -> Lines:
-        """A cached kernel names the files of whichever checkout first compiled it."""
-        lines = Lines()
-        for file, numbers in triton_internals.source_lines(kernel).items():
-            parts = PurePosixPath(file).parts
-            endings = ("/".join(parts[start:]) for start in range(1, len(parts)))
-            is_tritons = file.startswith(triton_internals.folder())
-            name = self.name_of(file) or next(filter(None, map(self._in_source, endings)), None)
-            for number in numbers if name and not is_tritons else ():
-                lines.add(str(name), number)
         return lines
 
 
