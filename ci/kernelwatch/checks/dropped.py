@@ -12,7 +12,7 @@ import torch
 
 from kernelwatch.internals.torch import base_of, is_compiled_frame, uncompiled
 from kernelwatch.source_hashes import watching_calls
-from kernelwatch.tensors.walking import ARRAYS, walk
+from kernelwatch.tensors.walking import ARRAYS, arrays_in
 
 _MOST_A_PLACE = 16
 _BEFORE_A_STATEMENT = ("POP_TOP", "STORE_FAST", "STORE_DEREF", "STORE_ATTR", "FOR_ITER")
@@ -46,7 +46,7 @@ def dropped_results(
     One that is handed on may be a plan or a packed weight, whose layout is the project's affair.
     A function may or may not give back an input that it has `written`, so that is no result.
     """
-    watch = _Watch(is_benchmark, _identities(_arrays_in(*inputs)), _identities(written))
+    watch = _Watch(is_benchmark, _identities(arrays_in(*inputs)), _identities(written))
     with watching_calls(uncompiled(watch.note)):
         call()
     found = watch.results[0].values()
@@ -79,7 +79,7 @@ class _Watch:
     def _enter(self, frame: FrameType) -> None:
         is_direct = self._is_direct(frame)
         if is_direct and self.results[-1] and frame.f_code.co_name not in ("backward", "grad"):
-            given = _arrays_in(*frame.f_locals.values())
+            given = arrays_in(*frame.f_locals.values())
             left = {at: _without(each, given) for at, each in self.results[-1].items()}
             self.results[-1] = {at: each for at, each in left.items() if each.arrays}
         is_own = self._is_benchmark(frame.f_code.co_filename) and not is_compiled_frame(frame)
@@ -92,7 +92,7 @@ class _Watch:
         if self._running[-1:] == [frame]:
             self._running.pop()
             found = self.results.pop()
-        arrays = _arrays_in(returned) if self._is_direct(frame) else []
+        arrays = arrays_in(returned) if self._is_direct(frame) else []
         if _identities(arrays) - self._written:
             caller = self._running[-1]
             place = caller.f_code, caller.f_lasti
@@ -145,12 +145,6 @@ def _without(result: _Result, given: list[Any]) -> _Result:
 
     rest = [array for array in result.arrays if not is_given(array)]
     return result if len(rest) == len(result.arrays) else _Result(None, rest, is_whole=False)
-
-
-def _arrays_in(*values: Any) -> list[Any]:
-    """A layer, such as `train()` gives back, is neither a result nor given one."""
-    walked = (walk({"": value}, into_tensors=False) for value in values if not callable(value))
-    return [part for parts in walked for _, part in parts if isinstance(part, ARRAYS)]
 
 
 def _identities(arrays: Iterable[Any]) -> set[int]:

@@ -12,7 +12,15 @@ from kernelwatch.checks.dropped import dropped_results
 from kernelwatch.internals.torch import versions_of
 from kernelwatch.observations import GRADIENT, OUTPUT, Observation, TensorPath
 from kernelwatch.tensors.contents import MOST_COPIED_BYTES, Copies, checksum, smallest
-from kernelwatch.tensors.walking import Named, Roots, is_nothing, leaves_behind, named_tensors, walk
+from kernelwatch.tensors.walking import (
+    Named,
+    Roots,
+    arrays_in,
+    is_nothing,
+    leaves_behind,
+    named_tensors,
+    walk,
+)
 from kernelwatch.timing.workload import Inputs, Workload
 
 # A last digit of the 16-bit types. The others get what many roundings add up to.
@@ -61,12 +69,12 @@ class HiddenResults:
     def before(self, inputs: Inputs, tensors: Named) -> Before:
         self._written = [tensor for name, tensor in tensors.items() if name in self._seen.written]
         held = self._in_objects(inputs)
+        if self._shows_nothing:
+            weights = {name: t.detach().clone() for name, t in held.items() if t.requires_grad}
+            return Before({}, weights, checksum(held.values()), self._returns_nothing)
         leaves = leaves_behind(tensors | held).values()
         gradients = {id(t): (t.grad, _mark(t.grad)) for t in leaves if t.grad is not None}
-        if not self._shows_nothing:
-            return Before(gradients, {}, None, self._returns_nothing)
-        weights = {name: t.detach().clone() for name, t in held.items() if t.requires_grad}
-        return Before(gradients, weights, checksum(held.values()), self._returns_nothing)
+        return Before(gradients, {}, None, self._returns_nothing)
 
     def call(self, function: Callable[..., Any], *inputs: Any) -> Any:
         """The first call is not watched, as that would slow its compiling severalfold."""
@@ -132,7 +140,7 @@ def in_objects(objects: Roots, inputs: Inputs, most_bytes: float = MOST_COPIED_B
         for key, value in vars(layer).items()
         if isinstance(value, torch.Tensor)
     }
-    given = {id(t) for x in inputs if not callable(x) for _, t in walk({"": x}, into_tensors=False)}
+    given = set(map(id, arrays_in(*inputs)))
     found = (named_tensors(objects) | named_tensors(plain)).items()
     public = {id(t): (name, t) for name, t in reversed(found) if "._" not in str(name)}
     others = (tensor for _, tensor in public.values() if id(tensor) not in given)

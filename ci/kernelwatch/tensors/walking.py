@@ -159,6 +159,12 @@ def gpu_storages(values: Iterable[Any], *, private: bool = True) -> dict[int, to
     return {tensor.untyped_storage().data_ptr(): tensor.untyped_storage() for tensor in wanted}
 
 
+def arrays_in(*values: Any) -> list[Any]:
+    """Not those in a layer, which is neither a call's result nor its input."""
+    walked = (walk({"": value}, into_tensors=False) for value in values if not callable(value))
+    return [part for parts in walked for _, part in parts if isinstance(part, ARRAYS)]
+
+
 def held_by(function: Any, kinds: Any = ARRAYS) -> dict[TensorPath, Any]:
     """The tensors and arrays, or other values, that a function holds rather than takes."""
     found = {}
