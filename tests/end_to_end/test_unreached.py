@@ -3,6 +3,7 @@
 import pytest
 
 from support.in_process import InProcessProject
+from support.projects import Project
 
 FILES = {
     "toy/__init__.py": "",
@@ -125,3 +126,43 @@ def test_a_slowdown_still_blocks_and_the_evidence_serves_the_next_base(project):
     project.commit(CHANGES["a constant elsewhere"][0])
     assert ran(project.continuous("HEAD~1", "HEAD")) == {"second"}
     assert ran(project.continuous("HEAD~1", "HEAD", "--measure-all")) == ALL
+
+
+LARGE = {
+    "toy/__init__.py": "",
+    "toy/ops.py": "def double(x):\n    return x + x\n\ndef negate(x):\n    return -x\n",
+    "toy/plain.py": "def double(x):\n    return 2 * x\n",
+    "benchmarks/b.py": """
+import torch
+from kernelwatch import KernelBenchmark
+from toy import ops, plain
+
+class Double(KernelBenchmark):
+    def inputs(self): return torch.randn(8, device=self.device)
+    def call(self, x): return ops.double(x)
+    def reference(self, x): return plain.double(x)
+
+class Negate(KernelBenchmark):
+    params = list(range(16))
+    def inputs(self, n): return torch.randn(n + 1, device=self.device)
+    def call(self, x): return ops.negate(x)
+    def reference(self, x): return x if len(x) == 1 else 0 - x
+
+def track_length(): return len(ops.negate(torch.zeros(3)))
+""",
+}
+
+
+def test_a_large_suite_with_no_evidence_is_traced_on_base_first(tmp_path):
+    change = {"toy/ops.py": LARGE["toy/ops.py"].replace("x + x", "x * x")}
+    run = (project := Project(tmp_path).pull_request(LARGE, change)).continuous()
+    assert "Tracing 18 cases on base" in run.stderr
+    # The first of `Negate` is wrong on base too, and so left no evidence.
+    measured = {name for name, case in run.cases.items() if not case["unreached"]}
+    assert measured == {"b.Double.track_time", "b.Negate.track_time(0)"}
+    assert (run.status, len(run.cases)) == (1, 18)
+
+    project.commit({"toy/ops.py": LARGE["toy/ops.py"], "toy/plain.py": "double = abs\n"})
+    run = project.continuous()
+    assert "on base" not in run.stderr.partition("Measuring")[0]
+    assert (run.status, run.verdicts["b.Double.track_time"]) == (1, "wrong")

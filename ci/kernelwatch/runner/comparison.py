@@ -181,7 +181,7 @@ class _Comparer:
         self._reserve = [plan for plan in plans if plan.case and plan.case.is_reserve]
         plans = [plan for plan in plans if plan not in self._reserve]
         plans = share.take(plans) if share else plans
-        self._unreached = Unreached(run, sources, plans)
+        self._unreached = Unreached(run, sources, plans, executor)
         self._first = Measuring([p for p in plans if p not in self._unreached.plans], policy)
         self._rounds, self._plans = [self._first], list(self._first.states)
         self._own_copies: dict[CasePlan, CasePlan] = {}

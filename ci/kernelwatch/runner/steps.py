@@ -142,7 +142,7 @@ class Confirm(Sampling):
 
 @dataclass(frozen=True, kw_only=True)
 class Tracing(Sampling):
-    """Traces a case that times itself, in a process whose timings are thrown away."""
+    """Runs a case once for its trace, in a process whose timings are thrown away."""
 
     traces: bool = True
 

@@ -18,6 +18,10 @@ def describe_run(run: Run, executor: Executor, states: Sequence[CaseState]) -> D
     # In a comparison, only base's failure can show that the project never imports unbuilt.
     sides = [side for s in states for side in ([s.base] if len(s.sides) > 1 else s.sides) if side]
     run.warn(*unbuilt_notices(run.config, [(side.variant.source, side.failure) for side in sides]))
+    return describe_device(run, executor, states)
+
+
+def describe_device(run: Run, executor: Executor, states: Sequence[CaseState]) -> Device | None:
     seen = [side.first.device for state in states for side in state.sides if side.first]
     if not seen:
         return None

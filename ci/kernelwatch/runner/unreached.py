@@ -1,6 +1,7 @@
-"""Leaving alone the cases that a change cannot reach, on the evidence of their earlier traces.
+"""Leaving alone the cases that a change cannot reach, on the evidence of their traces.
 
-The evidence is kept for each revision's exact files. Whatever it cannot rule out is measured.
+The evidence is kept for each revision's exact files. Where a large suite has none, each case runs
+once on base to give it. Whatever it cannot rule out is measured.
 """
 
 from __future__ import annotations
@@ -10,6 +11,7 @@ import os
 import re
 import sys
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -22,17 +24,22 @@ from kernelwatch.reach.saves import Save, is_same_code
 from kernelwatch.revisions.builds.recipe import BUILD_FILES, NATIVE_ENDINGS
 from kernelwatch.runner.cases import CasePlan, Variant
 from kernelwatch.runner.context import Run
-from kernelwatch.runner.decide.state import CaseState, SideState
+from kernelwatch.runner.decide.conclusion import final_state
+from kernelwatch.runner.decide.state import CaseState, SideState, state_of
 from kernelwatch.runner.plan.projects import project_of
 from kernelwatch.runner.plan.sources import Sources
+from kernelwatch.runner.steps import Executor, Found, Samples, Tracing
+from kernelwatch.runner.summary import describe_device
 from kernelwatch.suites.edits.definitions import words_of
 from kernelwatch.suites.source import Source
 from kernelwatch.suites.tests.found import TestCase
 from kernelwatch_reports.comparison import Case, Device
+from kernelwatch_reports.render.formatting import count_of
 
-_REASON = "Its earlier trace on base shows that the change cannot reach it, so it did not run."
+_REASON = "Its trace on base shows that the change cannot reach it, so it did not run."
 _LIBRARYS_VARIABLE = re.compile("TRITON|TORCH|PYTORCH|CUBLAS|CUDNN")
 _FORMAT = 2  # of the evidence
+_WORTH_TRACING = 16  # fewer cases would not repay a further round of workers
 
 
 class _Traced(Struct):
@@ -60,7 +67,7 @@ class Evidence:
 
     def add(
         self, states: Iterable[CaseState], device: Device | None, others: Mapping[str, _Traced] = {}
-    ) -> None:
+    ) -> dict[str, _Traced]:
         found = dict(others)
         for state, side in [(each, side) for each in states for side in each.sides]:
             variant, benchmark = side.variant, _benchmark_of(side.variant)
@@ -70,6 +77,7 @@ class Evidence:
                 traced = _Traced(benchmark, footprint, state.is_peer, variables, device)
                 found[state.plan.label] = traced
         self._memo.update(found)
+        return found
 
     def _find_variables(self, files: Collection[str]) -> str:
         """Those of the environment that the code names, whole or by their first word."""
@@ -83,14 +91,20 @@ class Evidence:
 
 
 class Unreached:
-    def __init__(self, run: Run, sources: Sources, plans: Sequence[CasePlan]) -> None:
+    def __init__(
+        self, run: Run, sources: Sources, plans: Sequence[CasePlan], executor: Executor
+    ) -> None:
         self._run, self._sources, options = run, sources, run.options
         # Only then is it the files alone that differ, and all of them are the checkouts'.
         is_apart = any(path.is_absolute() for s in sources.head.suites for path in s.paths())
         self._applies = options.gate and options.spares_peers and not is_apart
         self._base = Evidence(run, sources.base_own)
-        is_wanted = self._applies and sources.changed and not options.patterns
-        self.plans = self._find(plans, self._base.read()) if is_wanted else {}
+        self.plans: dict[CasePlan, _Traced] = {}
+        if self._applies and sources.changed and not options.patterns:
+            changed, earlier = self._changed_files(), self._base.read()
+            if all(map(_may_be_traced, changed)):
+                earlier |= self._trace_base(executor, plans, earlier)
+                self.plans = self._find(plans, changed, earlier)
 
     @property
     def device(self) -> Device | None:
@@ -113,20 +127,12 @@ class Unreached:
     def keep(self, states: Sequence[CaseState], device: Device | None) -> None:
         """Head's too, as it is the base of what follows. What it left alone still holds there."""
         if self._applies and self._run.options.known is None:  # not for each save of a watch
-            if states:
+            if states := [final_state(state) for state in states]:
                 self._base.add(states, device)
             spared = {plan.label: traced for plan, traced in self.plans.items()}
             Evidence(self._run, self._sources.head).add(states, device, spared)
 
-    def _find(
-        self, plans: Sequence[CasePlan], earlier: Mapping[str, _Traced]
-    ) -> dict[CasePlan, _Traced]:
-        known = {
-            plan: traced
-            for plan in plans
-            if (traced := earlier.get(plan.label)) and plan.original and not plan.is_dropped
-            if {_benchmark_of(variant) for variant in plan.variants} == {traced.benchmark}
-        }
+    def _changed_files(self) -> list[str]:
         sources, config = self._sources, self._run.config
         # A working tree may hold what `run` has recorded.
         stores = {config.results_dir, config.folder / ".asv"}
@@ -134,7 +140,46 @@ class Unreached:
         ours = {
             file for file in new if stores.intersection((config.repository.root / file).parents)
         }
-        changed = [file for file in sources.changed if file not in ours]
+        return [file for file in sources.changed if file not in ours]
+
+    def _trace_base(
+        self, executor: Executor, plans: Sequence[CasePlan], earlier: Mapping[str, _Traced]
+    ) -> dict[str, _Traced]:
+        """It costs far less than comparing a case, and compiles what that would have had to.
+
+        A script's or a test's calls are left out, as each costs a run of all that precedes it.
+        """
+        lone = [
+            replace(plan, variants=(base,), fallback=None)
+            for plan in plans
+            if (own := plan.original) and plan.label not in earlier and not plan.is_dropped
+            if not (plan.script or plan.is_test or own.benchmark.setup_cache_key)
+            for base in [Variant(self._sources.base_own, own, is_base=True)]
+            if len({_benchmark_of(variant) for variant in (base, *plan.variants)}) == 1
+        ]
+        # A case that is skipped or fails leaves no evidence, and so would count every time.
+        if len(lone) < max(_WORTH_TRACING, len(plans) / 2):
+            return {}
+        states: list[CaseState] = []
+
+        def deliver(plan: CasePlan, found: Found) -> None:
+            assert isinstance(found, Samples)
+            states.append(state_of(plan, [found]).only([found]))
+
+        steps = {p: Tracing(variants=p.variants, checked=p.variants, processes=1) for p in lone}
+        executor.run(steps, f"Tracing {count_of(len(steps), 'case')} on base", deliver)
+        return self._base.add(states, describe_device(self._run, executor, states))
+
+    def _find(
+        self, plans: Sequence[CasePlan], changed: Sequence[str], earlier: Mapping[str, _Traced]
+    ) -> dict[CasePlan, _Traced]:
+        known = {
+            plan: traced
+            for plan in plans
+            if (traced := earlier.get(plan.label)) and plan.original and not plan.is_dropped
+            if {_benchmark_of(variant) for variant in plan.variants} == {traced.benchmark}
+        }
+        sources = self._sources
         footprints = [each.footprint for each in earlier.values()]
         if not (save := known and save_between(sources.base_own, sources, changed, footprints)):
             return {}
@@ -166,7 +211,7 @@ def save_between(
             return not file.endswith(NATIVE_ENDINGS)
         if file.endswith(".py"):
             return file in used or is_apart(file) or is_same_code(*roots, file)
-        return file.endswith(FOR_PEOPLE)
+        return _may_be_traced(file)
 
     if all(is_traceable(f) and not f.endswith(BUILD_FILES) for f in changed):
         return Save(changed, *roots, footprints, new.is_near_benchmarks, is_watched=is_watched)
@@ -190,6 +235,10 @@ def footprint_of(state: CaseState, side: SideState) -> Footprint | None:
     )
     shares_set_up = not info.entry.driver.endswith(":AsvDriver")
     return Footprint.of(traces, side.variant.source.root, judges, shares_set_up=shares_set_up)
+
+
+def _may_be_traced(file: str) -> bool:
+    return file.endswith((".py", *FOR_PEOPLE)) and not file.endswith(BUILD_FILES)
 
 
 def _benchmark_of(variant: Variant) -> tuple[str, str] | None:

@@ -166,7 +166,7 @@ class FillCache:
 
 @dataclass(frozen=True)
 class RunWhole:
-    """Sets up and runs a case that times itself. Replies with a Reading."""
+    """Sets up and runs a case that times itself, or any for its trace. Replies with a Reading."""
 
     case: CaseRef
     quick: bool

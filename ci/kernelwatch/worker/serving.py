@@ -138,6 +138,9 @@ class _Worker:
                 return [each for driver in self._drivers.values() for each in driver.warnings()]
             case protocol.FillCache(case):
                 return self._driver(case.benchmark.entry).fill_cache(case)
+            case protocol.RunWhole(case, trace=True) if case.benchmark.is_kernel:
+                reading = self._open(case).call_once(request.check, self._rules.own_code)
+                return replace(reading, trace=TRACER.take())
             case protocol.RunWhole(case, trace=True):
                 with TRACER.set_up():
                     reply = self._driver(case.benchmark.entry).run(request)

@@ -5,11 +5,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
+from kernelwatch.checks import Checking
+from kernelwatch.checks.before_timing import Check, checking_first_call
 from kernelwatch.measuring.calls import at_size
 from kernelwatch.measuring.measure import Measurer
 from kernelwatch.profiling.launches import launched_kernels
 from kernelwatch.source_hashes import CodeTrace
 from kernelwatch.tensors.walking import held_by, layouts_of
+from kernelwatch.timing import hardware
 from kernelwatch.timing.baselines import BaselineTimers
 from kernelwatch.timing.workload import Workload, collector_paused
 from kernelwatch.worker.protocol import Prepare, Reading, Sampled
@@ -41,6 +44,21 @@ class TimedCase:
         )
         self._reference_hash = self._trace.hash() if request.check else None
         return self.measurer.footprint
+
+    def call_once(self, checking: Checking, own_code: list[str]) -> Reading:
+        """All that a trace would see of `prepare`, and its first check. No timer is made."""
+        check, reference, started = Check(), CodeTrace(own_code), time.perf_counter()
+        around = reference.recording if checking else None
+        workload = checking_first_call(self.workload, around, check)
+        workload.warm_up(workload.first_inputs())
+        hardware.synchronise()
+        return Reading(
+            [time.perf_counter() - started],
+            "host",
+            hardware.describe_device(hardware.gpu_available()),
+            wrong=check.wrong,
+            reference_files=reference.files(),
+        )
 
     def sample(self) -> Sampled:
         started = time.perf_counter()

@@ -11,7 +11,7 @@ from kernelwatch.config import load_config
 from kernelwatch.devices.device import Device
 from kernelwatch.history.store import Store
 from kernelwatch.records.result import Record
-from kernelwatch.runner import context
+from kernelwatch.runner import context, unreached
 from kernelwatch.runner.comparison import compare_revisions
 from kernelwatch.runner.execute import lanes
 from kernelwatch.runner.execute.workers import keeping_server
@@ -267,3 +267,27 @@ def test_runs_that_keep_their_server_share_one_and_leave_nothing_behind(project)
         scratch = Path(f"/proc/{server}/cmdline").read_text().split("\0")[4]
         assert Path(scratch).is_dir()
     assert not Path(f"/proc/{server}").exists() and not Path(scratch).exists()
+
+
+def test_a_case_that_was_proven_identical_leaves_its_trace_as_evidence(project):
+    project.git("checkout", "-q", "-b", "prose", "main")
+    project.commit({"README.md": "Words."})
+    ends, options = project.git("rev-parse", "main", "prose").split(), RunOptions(gate=True)
+    first, second = (compare_revisions(project.config, *ends, options).comparison for _ in "12")
+    sound = [case.label for case in first.cases if case.identical]
+    assert len(sound) > 10
+    assert [case.label for case in second.cases if case.unreached] == sound
+
+
+def test_base_is_traced_in_lanes_and_nothing_is_timed_for_that(project, monkeypatch, tmp_path):
+    monkeypatch.setenv("KERNELWATCH_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(unreached, "_WORTH_TRACING", 2)
+    project.git("checkout", "-q", "-b", "comment", "main")
+    project.commit({"references.py": "def copy(x): return x + 1  # Why."})
+    (project.folder / "log").write_text("")
+    ends = project.git("rev-parse", "main", "comment").split()
+    report = compare_revisions(project.config, *ends, RunOptions(gate=True)).comparison
+    timed = {line.split()[0] for line in (project.folder / "log").read_text().splitlines()}
+    assert timed == {"other_reference"}  # which is wrong on base
+    assert sum(case.unreached for case in report.cases) == len(HEAD) - 1
+    assert report.device.name == "Stand-in"

@@ -41,3 +41,9 @@ def test_every_case_runs_once_and_only_a_lone_one_may_exceed_the_room(footprints
         done.append(running.pop())
         queue.finish(done[-1], was_crowded=False)
     assert sorted(case.plan.name for case in done) == sorted(footprints)
+
+
+def test_untimed_cases_begin_with_one_of_each_benchmark():
+    plans = [plan_of(name, {"n": str(n)}, sides=["base"]) for name in "AB" for n in range(3)]
+    queue = CaseQueue([Job(plan, None, Needs()) for plan in plans], {}, room=1, spread=True)
+    assert "".join(case.plan.name for case in take_all_that_fit(queue)) == "ABABAB"

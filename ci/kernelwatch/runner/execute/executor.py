@@ -21,7 +21,16 @@ from kernelwatch.runner.execute.pool import Pool
 from kernelwatch.runner.execute.probing import run_probes
 from kernelwatch.runner.execute.waves import run_wave
 from kernelwatch.runner.execute.workers import Workers
-from kernelwatch.runner.steps import Baselines, Deliver, Explain, Fingerprint, Probe, Sampling, Step
+from kernelwatch.runner.steps import (
+    Baselines,
+    Deliver,
+    Explain,
+    Fingerprint,
+    Probe,
+    Sampling,
+    Step,
+    Tracing,
+)
 from kernelwatch.suites.source import Source
 from kernelwatch.worker.protocol import Failed, MeasureCeilings
 
@@ -52,6 +61,8 @@ class ProcessExecutor:
         self._recall_footprints(jobs)
         if jobs and jobs[0].step.takes_fingerprints:
             self._take_fingerprints(jobs, title, deliver)
+        elif jobs and isinstance(jobs[0].step, Tracing):
+            run_in_lanes(self.workers, jobs, self._footprints.read() or {}, title, deliver)
         elif jobs:
             run_wave(self.workers, jobs, title, deliver, self._measure_ceilings)
         elif probes := {plan: step for plan, step in steps.items() if isinstance(step, Probe)}:

@@ -1,4 +1,4 @@
-"""A wave of one process a side, in which several pairs of workers take different cases.
+"""A wave of one process a side, in which several lanes of workers take different cases.
 
 Setting a case up is mostly the host's work, so the lanes do that together. While one worker is
 timed, the others may only compile or import.
@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import count
 from typing import Any
 
 from kernelwatch.devices.processor import core_count
@@ -20,13 +20,14 @@ from kernelwatch.runner.execute.processes import in_background
 from kernelwatch.runner.execute.sampling import sample_case
 from kernelwatch.runner.execute.waves import Finish, run_wave
 from kernelwatch.runner.execute.workers import Workers
-from kernelwatch.runner.steps import Deliver, Sampling
+from kernelwatch.runner.steps import Deliver, Sampling, Tracing
 from kernelwatch.suites.source import Source
 from kernelwatch.worker.protocol import TIMED
 from kernelwatch.worker.turns import ALONE, NONE, Turns
 
 _MOST_LANES = 5
 _CORES_A_LANE = 3
+_MOST_UNTIMED_LANES = 12  # each is one worker, and needs no core left idle
 _CASES_A_LANE = 2  # fewer would not repay the start of two workers
 _GUESSED_FOOTPRINT = 0.075
 
@@ -37,25 +38,32 @@ def run_in_lanes(
     footprints: Mapping[str, float],
     title: str,
     deliver: Deliver,
-    finish: Finish,
+    finish: Finish = lambda pool, jobs: None,
 ) -> None:
-    """The cases that cannot run beside others go afterwards."""
+    """The cases that cannot run beside others go afterwards, or if untimed, in one more lane."""
     run, groups = workers.run, defaultdict(list)
     for job in filter(_can_run_beside_others, jobs):
         groups[_sources(job)].append(job)
     most = min(core_count() // _CORES_A_LANE, _MOST_LANES, run.config.settings.workers)
+    if is_untimed := isinstance(jobs[0].step, Tracing):
+        most = min(core_count() - 1, _MOST_UNTIMED_LANES, 2 * run.config.settings.workers - 1)
     for sources, together in groups.items():
         if (lanes := min(most, len(together) // _CASES_A_LANE)) > 1:
-            pools = [_LanePool(workers, sources, together[0].step) for _ in range(lanes)]
-            queue = CaseQueue(together, footprints, share_for_cases(2 * lanes))
-            with run.progress.stage(title, len(together)) as advance, closing(queue):
-                for lane in [in_background(_run_lane, p, queue, deliver, advance) for p in pools]:
-                    lane.result()
+            room = share_for_cases(len(sources) * lanes)
+            queues = [CaseQueue(together, footprints, room, spread=is_untimed)] * lanes
+            rest = [job for job in jobs if job not in together]
+            if apart := [
+                j for j in rest if is_untimed and _sources(j) == sources and not j.plan.script
+            ]:
+                queues.append(CaseQueue(apart, footprints, room))
+            pools = [_LanePool(workers, sources, together[0].step) for _ in queues]
+            with run.progress.stage(title, len(together) + len(apart)) as advance:
+                _run_lanes(pools, queues, deliver, advance)
             finish(pools[0], together)
             renew_together(pools)
             for pool in pools:
                 pool.turns.close()
-            jobs = [job for job in jobs if job not in together]
+            jobs = [job for job in rest if job not in apart]
             title = f"  and of {len(jobs):,} more"
     if jobs:
         run_wave(workers, jobs, title, deliver, finish)
@@ -83,18 +91,27 @@ class CaseQueue:
 
     Every timing waits for the slowest lane, and a worker's first case of a module is slow, because
     it loads that module's kernels. So the modules go one by one, each with its smallest cases
-    first: all lanes then load together.
+    first: all lanes then load together. Where nothing is timed, `spread` deals each benchmark's
+    first case first. The slow ones then start early, and few lanes compile one kernel at once.
     """
 
-    def __init__(self, jobs: list[Job], known: Mapping[str, float], room: float) -> None:
+    def __init__(
+        self, jobs: list[Job], known: Mapping[str, float], room: float, *, spread: bool = False
+    ) -> None:
         self._room = room
-        self._needs = {job: 2 * known.get(job.plan.label, _GUESSED_FOOTPRINT) for job in jobs}
+        self._needs = {
+            job: len(job.plan.variants) * known.get(job.plan.label, _GUESSED_FOOTPRINT)
+            for job in jobs
+        }
         modules: dict[str, list[Job]] = {}
         for job in sorted(jobs, key=self._needs.__getitem__):
             modules.setdefault(job.plan.name.rsplit(".", 2)[0], []).append(job)
         # Small cases can fill the gaps beside large ones only if they are left for later.
         largest_first = sorted(modules.values(), key=lambda cases: -self._needs[cases[-1]])
         self._waiting = [job for cases in largest_first for job in cases]
+        if spread:
+            places: dict[str, Iterator[int]] = defaultdict(count)
+            self._waiting.sort(key=lambda job: next(places[job.plan.name]))
         self._running: dict[Job, bool] = {}  # whether each went before its turn
         self._changed = threading.Condition()
 
@@ -133,6 +150,18 @@ class CaseQueue:
         with self._changed:
             self._waiting.clear()
             self._changed.notify_all()
+
+
+def _run_lanes(
+    pools: list[_LanePool], queues: list[CaseQueue], deliver: Deliver, done: Callable[[int], None]
+) -> None:
+    pairs = zip(pools, queues, strict=True)
+    try:
+        for lane in [in_background(_run_lane, *pair, deliver, done) for pair in pairs]:
+            lane.result()
+    finally:
+        for queue in queues:
+            queue.close()
 
 
 def _run_lane(

@@ -122,9 +122,8 @@ class _Group:
         """Returns the slots that are finished: none if they must try again, fewer at a time."""
         job, pool, step = self._job, self._pool, self._job.step
         slot, (_, case) = next(iter(self._waiting.items()))
-        if not case.benchmark.is_kernel:
-            # Its `setup` may use files or ports, so as under asv nothing runs beside it.
-            is_traced = isinstance(step, Tracing)
+        if (is_traced := isinstance(step, Tracing)) or not case.benchmark.is_kernel:
+            # Its `setup` may use files or ports, so as under asv no twin runs beside it.
             quick = pool.run.options.quick or is_traced
             self._ask({slot: RunWhole(case, quick, step.capture, self._seat(slot), is_traced)})
         elif isinstance(step, Fingerprint):
