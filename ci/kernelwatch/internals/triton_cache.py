@@ -4,7 +4,6 @@ import copy
 import os
 import sys
 import threading
-import warnings
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
@@ -12,6 +11,8 @@ from functools import partial, wraps
 from importlib import import_module
 from pathlib import Path
 from typing import Any, Protocol
+
+from kernelwatch.forks import in_forks
 
 COMPILER_PACKAGE = "triton.compiler"
 FRONT_END = "triton.compiler.code_generator"
@@ -128,24 +129,17 @@ def compiles_for(launches: Iterable[Callable[[], object]]) -> list[Callable[[], 
 
 def side_by_side(compiles: Sequence[Callable[[], object]], processes: int) -> None:
     """Fills the cache on disk. Each process takes the next of up to 256 compiles from a pipe."""
-    children, (waiting, writing) = [], os.pipe()
+    waiting, writing = os.pipe()
     os.write(writing, bytes(range(len(compiles))))
     os.close(writing)
-    with warnings.catch_warnings(), suppress(OSError):
-        warnings.simplefilter("ignore")  # of threads, which the compiler does not need
-        for _ in compiles[:processes]:
-            if not (child := os.fork()):
-                try:
-                    while number := os.read(waiting, 1):
-                        with suppress(Exception):
-                            compiles[ord(number)]()
-                finally:
-                    os._exit(0)
-            children.append(child)
-    os.close(waiting)
-    for child in children:
-        with suppress(ChildProcessError):
-            os.waitpid(child, 0)
+
+    def take_compiles(_: int) -> None:
+        while number := os.read(waiting, 1):
+            with suppress(Exception):
+                compiles[ord(number)]()
+
+    with in_forks(take_compiles, min(processes, len(compiles))):
+        os.close(waiting)
 
 
 def _is_on(variables: Any) -> bool:

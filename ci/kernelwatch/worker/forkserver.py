@@ -19,20 +19,28 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import NoReturn
 
+from kernelwatch.bytecode import compiling_ahead
+from kernelwatch.devices.processor import core_count
 from kernelwatch.internals.triton_cache import own_library_key
 from kernelwatch.worker.libraries import import_for_workers
 from kernelwatch.worker.protocol import Spare, WorkerSetup
 from kernelwatch.worker.serving import serve
 
 _PR_SET_PDEATHSIG = 1
+# Workers import twice as much of these as the server does, once they compile or differentiate.
+_LARGE_LIBRARIES = ("torch", "triton", "sympy")
+_FEWEST_HELPERS, _MOST_HELPERS = 4, 12  # fewer would take longer than the import does
 _USUAL_DRIVER = "kernelwatch.suites.asv.driver"
 
 
-def main(control_fd: int, scratch: str, preload: list[str]) -> None:
+def main(control_fd: int, scratch: str, bytecode: Path, preload: list[str]) -> None:
     control = Connection(control_fd)
     children: set[int] = set()
     try:
-        with _keeping_everything():
+        helpers = min(core_count() - 2, _MOST_HELPERS)
+        is_worth_it = "torch" in preload and helpers >= _FEWEST_HELPERS
+        ahead = compiling_ahead(bytecode, _LARGE_LIBRARIES if is_worth_it else (), helpers)
+        with ahead, _keeping_everything():
             _preload(preload)
         while True:
             command, argument = control.recv()
@@ -136,5 +144,5 @@ def _kill(pids: set[int]) -> None:
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]), sys.argv[2], sys.argv[4:])
+    main(int(sys.argv[1]), sys.argv[2], Path(sys.argv[3]), sys.argv[4:])
     os._exit(0)  # unloading torch takes a second
