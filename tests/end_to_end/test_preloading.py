@@ -114,3 +114,16 @@ def test_a_worker_that_replaces_a_tests_finds_its_libraries_imported(tmp_path):
     project.pull_request({**tests, "lib.py": "def f(): return 1"}, {"lib.py": "def f(): return 2"})
     run = project.continuous("--tests", "tests", "--quick")
     assert (run.comparison["tests"]["ran"], log.read_text()) == (4, "xxx")  # each side, the server
+
+
+def test_only_a_scripts_first_run_imports_its_libraries_itself(tmp_path):
+    (tmp_path / "site").mkdir()
+    log = tmp_path / "imports.log"
+    (tmp_path / "site" / "einops.py").write_text(f"open({str(log)!r}, 'a').write('x')")
+    project = Project(tmp_path)
+    project.environment["PYTHONPATH"] = str(tmp_path / "site")
+    script = "import einops, lib, triton.testing\ntriton.testing.do_bench(lib.f)\n"
+    files = {"bench.py": script, "lib.py": "def f(): return 1"}
+    project.pull_request(files, {"lib.py": "def f(): return 1  # Why."})
+    run = project.continuous("--script", "bench.py", "--quick")
+    assert (len(run.cases), log.read_text()) == (1, "xx")  # and the server

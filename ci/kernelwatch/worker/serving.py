@@ -78,6 +78,7 @@ class _Worker:
         around_imports(self._scope.tuning.turns.resting, unless_below=setup.rules.own_code)
         self._drivers: dict[str, Driver] = {}
         self._timed: TimedCase | None = None
+        self._has_reported = False
         self._imported_project, self._traces = False, setup.traces
 
     def serve_until(self, is_next: Callable[[CaseRef], bool]) -> CaseRef:
@@ -97,6 +98,9 @@ class _Worker:
                     return
 
     def report(self, found: Any) -> None:
+        if isinstance(self._request, protocol.Discover) and not self._has_reported:
+            self._libraries.write()  # a script has made most of its imports by its first call
+        self._has_reported = True
         self._send(protocol.Progress(found))
 
     def _send(self, message: object) -> None:

@@ -13,6 +13,7 @@ from kernelwatch.runner.execute.processes import in_background
 from kernelwatch.runner.execute.tests.listing import add_tests, survey_tests
 from kernelwatch.runner.execute.workers import Workers
 from kernelwatch.runner.faults import refuse_fault_of_machine, refuse_outside_code
+from kernelwatch.suites.script.calls import Script
 from kernelwatch.suites.source import Source
 from kernelwatch.suites.suite import Suite
 from kernelwatch.worker.protocol import Discover, Entry, Failed, ListWarnings, Skipped
@@ -30,6 +31,7 @@ def list_cases(workers: Workers, sources: Sequence[Source]) -> list[CaseList]:
         for entry in (entry for suite in sources[0].suites for entry in suite.rehearsals()):
             with Pool(workers, sources[:1]) as pool:
                 _find(pool, entry)  # the listing meets any failure again
+            workers.share_libraries()
         others = [in_background(_discover, workers, source) for source in sources[1:]]
         lists = [_discover(workers, sources[0]), *(other.result() for other in others)]
         # Two imports can want one port, one file or all the memory, so a failure is tried alone.
@@ -102,6 +104,8 @@ def _showing_calls(pool: Pool, script: Entry, listing: Future[dict[int, Any]]) -
     """A script may take minutes, most of them in compiling."""
     with pool.run.progress.showing():
         while not wait([listing], _SECONDS_TO_SHOW).done:
+            if pool.count_found() and isinstance(script, Script) and script.is_rehearsal:
+                pool.workers.begin_sharing()
             calls = count_of(pool.count_found(), "timing call")
             seconds = f"{pool.run.budget.elapsed:.0f} s"
             pool.run.progress.show([f"Running {script.name} to find its cases: {calls}, {seconds}"])
