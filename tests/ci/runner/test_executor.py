@@ -1,5 +1,6 @@
 """What the executor carries from one step of a case to the next."""
 
+import threading
 from contextlib import nullcontext
 from types import SimpleNamespace
 
@@ -48,14 +49,14 @@ def test_baselines_know_the_memory_of_a_case_that_chose_events_itself(monkeypatc
 
 
 def test_probes_that_lack_memory_go_again_with_fewer_and_later_ones_know_how_many(monkeypatch):
-    def run_side_by_side(_, tasks, done):
+    def run_in_groups(_, tasks, done):
         crowds.append(tasks[0].at_once)
         failures = {"error": Failed("memory", "Out of memory.")} if crowds[-1] > 4 else {}
         for task in tasks:
             task.results = dict.fromkeys(plan.variants, ProbeResults({}, failures))
 
     crowds, found, plan, needs = [], [], plan_of(info={"is_kernel": True}), Needs()
-    monkeypatch.setattr(probing, "_run_side_by_side", run_side_by_side)
+    monkeypatch.setattr(probing, "_run_in_groups", run_in_groups)
     monkeypatch.setattr(probing, "core_count", lambda: 16)
     progress = SimpleNamespace(stage=lambda *_: nullcontext())
     config = SimpleNamespace(settings=SimpleNamespace(workers=8))
@@ -65,3 +66,18 @@ def test_probes_that_lack_memory_go_again_with_fewer_and_later_ones_know_how_man
         probing.run_probes(workers, steps, {plan: needs}, "", lambda _, each: found.append(each))
     assert crowds == [16, 4, 4]
     assert not any(r.failures for each in found for side in each.results.values() for r in side)
+
+
+def test_probes_of_different_sizes_share_the_gpu_as_far_as_they_fit(monkeypatch):
+    def take(pool, task, slots):
+        if task.at_once > 1:
+            together.wait()  # which breaks unless all three are here at once
+        taken.append((task.at_once, len(slots)))
+
+    together, taken = threading.Barrier(3, timeout=30), []
+    monkeypatch.setattr(probing, "_take", take)
+    plan = plan_of(info={"is_kernel": True})
+    step = Probe(variants=plan.variants, kinds=tuple(PROBED[:1]))
+    tasks = [probing._Task(plan, step, PROBED[:1], 0, at_once) for at_once in (1, 4, 8, 16)]
+    probing._run_in_groups(SimpleNamespace(run=None), tasks, lambda _: None)
+    assert (sorted(taken[:3]), taken[3:]) == ([(4, 2), (8, 2), (16, 2)], [(1, 1), (1, 1)])

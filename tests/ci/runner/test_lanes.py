@@ -4,17 +4,20 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kernelwatch.runner.execute.jobs import Job, Needs
-from kernelwatch.runner.execute.lanes import CaseQueue
+from kernelwatch.runner.execute.lanes import case_queue
+from kernelwatch.runner.execute.queues import MemoryQueue
 from support.executors import plan_of
 
 
 def queue_of(footprints):
-    return CaseQueue([Job(plan_of(name), None, Needs()) for name in footprints], footprints, room=1)
+    return case_queue(
+        [Job(plan_of(name), None, Needs()) for name in footprints], footprints, room=1
+    )
 
 
 def take_all_that_fit(queue):
     taken = []
-    while queue.next_case():
+    while queue._waiting and queue.next_of(queue._waiting):
         taken.append(queue.take())
     return taken
 
@@ -45,5 +48,10 @@ def test_every_case_runs_once_and_only_a_lone_one_may_exceed_the_room(footprints
 
 def test_untimed_cases_begin_with_one_of_each_benchmark():
     plans = [plan_of(name, {"n": str(n)}, sides=["base"]) for name in "AB" for n in range(3)]
-    queue = CaseQueue([Job(plan, None, Needs()) for plan in plans], {}, room=1, spread=True)
+    queue = case_queue([Job(plan, None, Needs()) for plan in plans], {}, room=1, spread=True)
     assert "".join(case.plan.name for case in take_all_that_fit(queue)) == "ABABAB"
+
+
+def test_a_lane_gets_what_it_does_not_want_only_when_nothing_else_is_left():
+    queue = MemoryQueue(dict.fromkeys("abc", 0.1), room=1)
+    assert [queue.take(lambda item: item == "a") for _ in range(4)] == ["b", "c", "a", None]

@@ -6,7 +6,6 @@ timed, the others may only compile or import.
 
 from __future__ import annotations
 
-import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import count
@@ -17,6 +16,7 @@ from kernelwatch.runner.execute.jobs import Job
 from kernelwatch.runner.execute.pacing import share_for_cases
 from kernelwatch.runner.execute.pool import Pool, renew_together
 from kernelwatch.runner.execute.processes import in_background
+from kernelwatch.runner.execute.queues import MemoryQueue
 from kernelwatch.runner.execute.sampling import sample_case
 from kernelwatch.runner.execute.waves import Finish, run_wave
 from kernelwatch.runner.execute.workers import Workers
@@ -50,12 +50,12 @@ def run_in_lanes(
     for sources, together in groups.items():
         if (lanes := min(most, len(together) // _CASES_A_LANE)) > 1:
             room = share_for_cases(len(sources) * lanes)
-            queues = [CaseQueue(together, footprints, room, spread=is_untimed)] * lanes
+            queues = [case_queue(together, footprints, room, spread=is_untimed)] * lanes
             rest = [job for job in jobs if job not in together]
             if apart := [
                 j for j in rest if is_untimed and _sources(j) == sources and not j.plan.script
             ]:
-                queues.append(CaseQueue(apart, footprints, room))
+                queues.append(case_queue(apart, footprints, room))
             pools = [_LanePool(workers, sources, together[0].step) for _ in queues]
             with run.progress.stage(title, len(together) + len(apart)) as advance:
                 _run_lanes(pools, queues, deliver, advance)
@@ -86,74 +86,34 @@ class _LanePool(Pool):
             super().renew()
 
 
-class CaseQueue:
-    """Hands out cases as the GPU's memory allows.
+def case_queue(
+    jobs: list[Job], known: Mapping[str, float], room: float, *, spread: bool = False
+) -> MemoryQueue[Job]:
+    """Every timing waits for the slowest lane, and a worker's first case of a module is slow,
+    because it loads that module's kernels. So the modules go one by one, each with its smallest
+    cases first: all lanes then load together.
 
-    Every timing waits for the slowest lane, and a worker's first case of a module is slow, because
-    it loads that module's kernels. So the modules go one by one, each with its smallest cases
-    first: all lanes then load together. Where nothing is timed, `spread` deals each benchmark's
-    first case first. The slow ones then start early, and few lanes compile one kernel at once.
+    Where nothing is timed, `spread` deals each benchmark's first case first. The slow ones then
+    start early, and few lanes compile one kernel at once.
     """
-
-    def __init__(
-        self, jobs: list[Job], known: Mapping[str, float], room: float, *, spread: bool = False
-    ) -> None:
-        self._room = room
-        self._needs = {
-            job: len(job.plan.variants) * known.get(job.plan.label, _GUESSED_FOOTPRINT)
-            for job in jobs
-        }
-        modules: dict[str, list[Job]] = {}
-        for job in sorted(jobs, key=self._needs.__getitem__):
-            modules.setdefault(job.plan.name.rsplit(".", 2)[0], []).append(job)
-        # Small cases can fill the gaps beside large ones only if they are left for later.
-        largest_first = sorted(modules.values(), key=lambda cases: -self._needs[cases[-1]])
-        self._waiting = [job for cases in largest_first for job in cases]
-        if spread:
-            places: dict[str, Iterator[int]] = defaultdict(count)
-            self._waiting.sort(key=lambda job: next(places[job.plan.name]))
-        self._running: dict[Job, bool] = {}  # whether each went before its turn
-        self._changed = threading.Condition()
-
-    def fills_gpu(self, job: Job) -> bool:
-        return self._needs[job] > self._room
-
-    def take(self) -> Job | None:
-        with self._changed:
-            self._changed.wait_for(lambda: not self._waiting or self.next_case())
-            if job := self.next_case():
-                self._running[job] = job is not self._waiting[0]
-                self._waiting.remove(job)
-            return job
-
-    def next_case(self) -> Job | None:
-        """The first in line, or else a later one that would not keep that waiting."""
-        if not self._waiting:
-            return None
-        first, needs = self._waiting[0], self._needs
-        free = self._room - sum(needs[each] for each in self._running)
-        if needs[first] <= free or not self._running:
-            return first
-        early = sum(needs[each] for each, is_early in self._running.items() if is_early)
-        spare = min(free, self._room - needs[first] - early)
-        return next((each for each in self._waiting if needs[each] <= spare), None)
-
-    def finish(self, job: Job, *, was_crowded: bool) -> None:
-        with self._changed:
-            del self._running[job]
-            if was_crowded:
-                self._needs[job] = 1
-                self._waiting.append(job)
-            self._changed.notify_all()
-
-    def close(self) -> None:
-        with self._changed:
-            self._waiting.clear()
-            self._changed.notify_all()
+    needs = {j: len(j.plan.variants) * known.get(j.plan.label, _GUESSED_FOOTPRINT) for j in jobs}
+    modules: dict[str, list[Job]] = {}
+    for job in sorted(jobs, key=needs.__getitem__):
+        modules.setdefault(job.plan.name.rsplit(".", 2)[0], []).append(job)
+    # Small cases can fill the gaps beside large ones only if they are left for later.
+    largest_first = sorted(modules.values(), key=lambda cases: -needs[cases[-1]])
+    line = [job for cases in largest_first for job in cases]
+    if spread:
+        places: dict[str, Iterator[int]] = defaultdict(count)
+        line.sort(key=lambda job: next(places[job.plan.name]))
+    return MemoryQueue({job: needs[job] for job in line}, room)
 
 
 def _run_lanes(
-    pools: list[_LanePool], queues: list[CaseQueue], deliver: Deliver, done: Callable[[int], None]
+    pools: list[_LanePool],
+    queues: list[MemoryQueue[Job]],
+    deliver: Deliver,
+    done: Callable[[int], None],
 ) -> None:
     pairs = zip(pools, queues, strict=True)
     try:
@@ -165,7 +125,7 @@ def _run_lanes(
 
 
 def _run_lane(
-    pool: _LanePool, queue: CaseQueue, deliver: Deliver, advance: Callable[[int], None]
+    pool: _LanePool, queue: MemoryQueue[Job], deliver: Deliver, advance: Callable[[int], None]
 ) -> None:
     try:
         while job := queue.take():

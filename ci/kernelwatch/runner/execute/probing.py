@@ -5,10 +5,9 @@ A worker stops all others itself while it times anything, by the lock that autot
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Mapping
+from contextlib import closing
 from dataclasses import dataclass, field
-from itertools import groupby
 
 from kernelwatch.devices.processor import core_count
 from kernelwatch.metrics.kinds import ProbedMetric, Session
@@ -18,6 +17,7 @@ from kernelwatch.runner.execute.jobs import Needs, in_running_order
 from kernelwatch.runner.execute.pacing import workers_that_fit
 from kernelwatch.runner.execute.pool import Pool
 from kernelwatch.runner.execute.processes import in_background
+from kernelwatch.runner.execute.queues import MemoryQueue
 from kernelwatch.runner.execute.sampling import shuffle
 from kernelwatch.runner.execute.workers import Workers
 from kernelwatch.runner.faults import refuse_fault_of_machine
@@ -26,7 +26,7 @@ from kernelwatch.worker.protocol import Failed, ProbeReport, TakeProbes
 
 _FOOTPRINTS = 3  # a wider type and new sizes take several times the case's memory
 _FEWER = 4  # by how much the workers at once are cut, once memory has run out
-_TAKING = threading.Lock()
+_WHOLE = 1 + 1e-9  # the room, with some for rounding
 
 
 @dataclass(eq=False)
@@ -100,48 +100,39 @@ def _room(workers: Workers, plan: CasePlan, needs: Needs) -> int:
 
 
 def _run_in_groups(workers: Workers, tasks: list[_Task], done: Callable[[int], None]) -> None:
+    """Those that need the machine to themselves go last, when no idle worker is left."""
     # Those that need fresh workers go first, so that the others can inherit them.
-    tasks = sorted(tasks, key=lambda task: (-task.at_once, not task.needs_fresh_workers))
-    for _, group in groupby(tasks, lambda task: task.at_once):
-        _run_side_by_side(workers, list(group), done)
+    tasks = sorted(tasks, key=lambda task: (not task.needs_fresh_workers, task.at_once))
+    for group in ([t for t in tasks if t.at_once > 1], [t for t in tasks if t.at_once == 1]):
+        lanes = min(max((max(task.at_once // 2, 1) for task in group), default=0), len(group))
+        with closing(MemoryQueue({task: 2 / task.at_once for task in group}, _WHOLE)) as queue:
+            for lane in [in_background(_run_lane, workers, queue, done) for _ in range(lanes)]:
+                lane.result()
 
 
-def _run_side_by_side(workers: Workers, queue: list[_Task], done: Callable[[int], None]) -> None:
-    count = min(max(queue[0].at_once // 2, 1), len(queue))
-    try:
-        for lane in [in_background(_run_lane, workers, queue, done) for _ in range(count)]:
-            lane.result()
-    finally:
-        with _TAKING:
-            queue.clear()
-
-
-def _run_lane(workers: Workers, queue: list[_Task], advance: Callable[[int], None]) -> None:
+def _run_lane(workers: Workers, queue: MemoryQueue[_Task], advance: Callable[[int], None]) -> None:
     pool, served = Pool(workers, []), set[tuple[CasePlan, Session]]()
     try:
-        while task := _next(queue, served):
-            if not task.step.is_urgent and workers.run.budget.is_spent:
-                continue
-            sources = [variant.source for variant in task.step.variants]
-            # The rank test counts processes, so none may give a case two figures.
-            key = task.plan, task.session
-            if task.needs_fresh_workers or key in served or sources != pool.slots:
-                pool.renew()
-                pool, served = Pool(workers, sources), set()
-            served.add(key)
-            shuffle(slots := list(range(len(sources))))
-            for group in [slots] if task.at_once > 1 else [[slot] for slot in slots]:
-                _take(pool, task, group)
-            advance(1)
+        while task := queue.take(lambda task: (task.plan, task.session) in served):
+            if task.step.is_urgent or not workers.run.budget.is_spent:
+                sources = [variant.source for variant in task.step.variants]
+                # The rank test counts processes, so none may give a case two figures.
+                key = task.plan, task.session
+                if task.needs_fresh_workers or key in served or sources != pool.slots:
+                    pool.renew()
+                    pool = Pool(workers, sources)
+                    served.clear()
+                served.add(key)
+                shuffle(slots := list(range(len(sources))))
+                for group in [slots] if task.at_once > 1 else [[slot] for slot in slots]:
+                    _take(pool, task, group)
+                advance(1)
+            queue.finish(task)
+    except BaseException:
+        queue.close()
+        raise
     finally:
         pool.renew()
-
-
-def _next(queue: list[_Task], served: set[tuple[CasePlan, Session]]) -> _Task | None:
-    """One that the lane's workers can take, if any is left."""
-    with _TAKING:
-        place = next((n for n, t in enumerate(queue) if (t.plan, t.session) not in served), 0)
-        return queue.pop(place) if queue else None
 
 
 def _take(pool: Pool, task: _Task, slots: list[int]) -> None:
