@@ -48,6 +48,7 @@ class TimedCase:
     def call_once(self, checking: Checking, own_code: list[str]) -> Reading:
         """All that a trace would see of `prepare`, and its first check. No timer is made."""
         check, reference, started = Check(), CodeTrace(own_code), time.perf_counter()
+        hardware.most_gpu_memory()  # forgets the earlier case's
         around = reference.recording if checking else None
         workload = checking_first_call(self.workload, around, check)
         workload.warm_up(workload.first_inputs())
@@ -58,6 +59,7 @@ class TimedCase:
             hardware.describe_device(hardware.gpu_available()),
             wrong=check.wrong,
             reference_files=reference.files(),
+            most_memory=hardware.most_gpu_memory(),
         )
 
     def sample(self) -> Sampled:

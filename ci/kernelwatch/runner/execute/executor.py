@@ -34,6 +34,8 @@ from kernelwatch.runner.steps import (
 from kernelwatch.suites.source import Source
 from kernelwatch.worker.protocol import Failed, MeasureCeilings
 
+_TIMERS_MEMORY = 0.02  # of the GPU's, for the input sets and the graph that one call goes without
+
 
 @contextmanager
 def open_executor(run: Run) -> Iterator[ProcessExecutor]:
@@ -62,7 +64,7 @@ class ProcessExecutor:
         if jobs and jobs[0].step.takes_fingerprints:
             self._take_fingerprints(jobs, title, deliver)
         elif jobs and isinstance(jobs[0].step, Tracing):
-            run_in_lanes(self.workers, jobs, self._footprints.read() or {}, title, deliver)
+            self._trace(jobs, title, deliver)
         elif jobs:
             run_wave(self.workers, jobs, title, deliver, self._measure_ceilings)
         elif probes := {plan: step for plan, step in steps.items() if isinstance(step, Probe)}:
@@ -91,6 +93,14 @@ class ProcessExecutor:
         for job in new:
             if core_count() >= 2 * job.step.processes * len(job.step.variants):
                 job.needs.footprint = known.get(job.plan.label)
+
+    def _trace(self, jobs: list[Job], title: str, deliver: Deliver) -> None:
+        known = self._footprints.read() or {}
+        run_in_lanes(self.workers, jobs, known, title, deliver)
+        readings = ((j, r) for j in jobs for v in j.step.variants for r in j.readings(v))
+        new = {j.plan.label: r.most_memory + _TIMERS_MEMORY for j, r in readings if r.most_memory}
+        if new:
+            self._footprints.update(new | known)
 
     def _take_fingerprints(self, jobs: list[Job], title: str, deliver: Deliver) -> None:
         step, known = jobs[0].step, self._footprints.read() or {}
