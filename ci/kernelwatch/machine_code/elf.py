@@ -1,13 +1,14 @@
 """The sections, symbols and relocations of a 64-bit ELF file, which is what a cubin is."""
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 
 from kernelwatch.machine_code.tools import Unreadable
 
+_MAGIC = b"\x7fELF\2\1"
 _HEADER = struct.Struct("<IIQQQQII16x")
 _ELSEWHERE = 0xFFFF
 _SYMBOL_TABLE, _RELOCATIONS_WITH_ADDENDS, _NO_CONTENT, _RELOCATIONS = 2, 4, 8, 9
@@ -46,13 +47,21 @@ def _parsing() -> Iterator[None]:
         raise Unreadable(f"The compiled code is no sound ELF file ({error}).") from None
 
 
+def size_of_elf(first_bytes: Callable[[int], bytes]) -> int | None:
+    """Of a cubin in memory, which ends with one of its two tables. None for anything else."""
+    if first_bytes(len(_MAGIC)) != _MAGIC:
+        return None
+    segments, sections, *sizes = struct.unpack_from("<QQ6xHHHH", first_bytes(0x40), 0x20)
+    return int(max(segments + sizes[0] * sizes[1], sections + sizes[2] * sizes[3]))
+
+
 class Elf:
     @_parsing()
     def __init__(self, file: bytes) -> None:
         self._file, view = file, memoryview(file)
         (table,) = struct.unpack_from("<Q", file, 0x28)
         step, count, names = struct.unpack_from("<HHH", file, 0x3A)
-        if not (file.startswith(b"\x7fELF\2\1") and table and step == _HEADER.size):
+        if not (file.startswith(_MAGIC) and table and step == _HEADER.size):
             raise ValueError("it has another header")
         # With very many sections, the first one's header holds these two numbers.
         first = _HEADER.unpack_from(file, table)

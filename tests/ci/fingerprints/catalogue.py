@@ -18,6 +18,7 @@ import torch
 import triton
 import triton.language as tl
 from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 SIZE = 1 << 22
 WORK = {}
@@ -210,6 +211,16 @@ def joins_and_gathers(head):
 @same
 def attention(head):
     return lambda x: functional.scaled_dot_product_attention(*[x.half().view(8, 8, -1, 64)] * 3)
+
+
+@same
+def builds_of_cudnns_that_share_a_name(head):
+    @sdpa_kernel(SDPBackend.CUDNN_ATTENTION)
+    def attend(x):
+        return functional.scaled_dot_product_attention(x, x, x, is_causal=True)
+
+    short, long = (torch.ones(1, 8, n, 128, device="cuda").bfloat16() for n in (16, 4096))
+    return lambda x: (attend(short), attend(long))
 
 
 @same

@@ -5,6 +5,7 @@ import pytest
 
 from kernelwatch.fingerprints.code import Module
 from kernelwatch.machine_code.cubin import Build, code_sections, machine_code_hash
+from kernelwatch.machine_code.elf import size_of_elf
 from kernelwatch.machine_code.tools import Unreadable
 
 NAMES = b"\0.text.k\0.nv.constant0.k\0"
@@ -34,6 +35,12 @@ def cubin(*, extended=False, code_size=None):
 @pytest.mark.parametrize("extended", [False, True], ids=["usual", "as with 65,280 sections"])
 def test_the_code_is_found_however_the_sections_are_counted(extended):
     assert code_sections(cubin(extended=extended))["k"].content == b"instructions"
+
+
+def test_a_cubin_in_memory_is_read_to_its_end_and_no_further():
+    memory = cubin() + b"whatever follows"
+    assert size_of_elf(lambda size: memory[:size]) == len(cubin())
+    assert size_of_elf(lambda size: b"PTX text, or a fat binary"[:size]) is None
 
 
 def test_code_that_is_cut_off_gets_no_hash():
