@@ -17,6 +17,8 @@ _CALLS_PER_SAMPLE = 3
 _SHORTEST_HOLD = 300e-6
 # Synchronising an idle device takes a few microseconds.
 _STRAY_WORK_SECONDS = 50e-6
+# The first wait after a long call takes longer, the more there was to that call.
+_STRAY_WORK_SHARE = 0.01
 
 
 class EventTimer:
@@ -68,11 +70,15 @@ class EventTimer:
 
     def _refuse_stray_work(self) -> None:
         for _ in range(5):
-            self._time_on_host()
-            torch.cuda.current_stream().synchronize()
-            started = time.perf_counter()
+            self.rotation.restore()
             torch.cuda.synchronize()
-            if time.perf_counter() - started < _STRAY_WORK_SECONDS:
+            started = time.perf_counter()
+            self._call()
+            torch.cuda.current_stream().synchronize()
+            ended = time.perf_counter()
+            torch.cuda.synchronize()
+            allowed = _STRAY_WORK_SECONDS + _STRAY_WORK_SHARE * (ended - started)
+            if time.perf_counter() - ended < allowed:
                 return
         raise RuntimeError(
             "The call leaves work running on another stream, which cannot be timed. "

@@ -207,3 +207,10 @@ def test_a_backward_passes_peak_is_the_same_on_a_busy_host():
         assert {Rotation.on_gpu(workload).peak_memory for _ in range(5)} == {quiet}
     finally:
         stop.set()
+
+
+def test_a_long_call_of_many_kernels_is_not_taken_for_one_that_leaves_work_behind():
+    def many(x):
+        return [x @ x for _ in range(200)][-1]
+
+    assert seconds(EventTimer(Workload(lambda: torch.ones(1024, 1024, device="cuda"), many))) > 1e-3
