@@ -220,6 +220,11 @@ class Worker:
         message = f"Timed out after {self._timeout:g} s. {remedy}"
         return True, self._noting(Failed("timeout", message))
 
+    def kill(self) -> None:
+        """Without waiting for its end, as `dismiss` does afterwards."""
+        with suppress(OSError):
+            os.killpg(self.pid, signal.SIGKILL)
+
     def take_output(self) -> str:
         """The end of what it has printed since this was last asked."""
         start, self._log_read = self._log_read, self._log.stat().st_size

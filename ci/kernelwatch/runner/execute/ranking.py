@@ -7,7 +7,7 @@ import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +41,8 @@ class Venue:
     device: Device
     progress: Progress
     timeout: float
+    # A CUDA context is slow to end, so the next heat's workers start meanwhile.
+    dying: list[Worker] = field(default_factory=list)
 
 
 @contextmanager
@@ -74,6 +76,8 @@ class WorkerArena(Arena[Worker]):
 
     def open(self, names: Sequence[str], heat: Heat) -> list[Worker | Failed]:
         seats: list[Worker | Failed] = []
+        if len(names) == 1:  # if it lacks memory, that will be taken as its own fault
+            self._dismiss([])
         for group in (names[: core_count()], names[core_count() :]):
             jobs = [self._start(name, heat) for name in group]
             for (worker, _), reply in zip(jobs, self._ask(jobs), strict=True):
@@ -83,7 +87,7 @@ class WorkerArena(Arena[Worker]):
             if names[0] == heat.stand_in and isinstance(seats[0], Failed):
                 break
         # One that has failed may have left a thread or a kernel running.
-        dismiss([worker for worker in self._workers if worker not in seats])
+        self._dismiss([worker for worker in self._workers if worker not in seats])
         self._workers = [worker for worker in self._workers if worker in seats]
         return seats
 
@@ -100,8 +104,15 @@ class WorkerArena(Arena[Worker]):
         return reading
 
     def close(self) -> None:
-        dismiss(self._workers)
+        dismiss([worker for worker in self._workers if worker.retired])
+        for worker in (worker for worker in self._workers if not worker.retired):
+            worker.kill()
+            self._venue.dying.append(worker)
         self._workers = []
+
+    def _dismiss(self, workers: list[Worker]) -> None:
+        dismiss([*self._venue.dying, *workers])
+        self._venue.dying.clear()
 
     def ceilings(self, math: str) -> Ceilings:
         return self._ceilings or (None, {})
