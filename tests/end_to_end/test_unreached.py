@@ -166,3 +166,89 @@ def test_a_large_suite_with_no_evidence_is_traced_on_base_first(tmp_path):
     run = project.continuous()
     assert "on base" not in run.stderr.partition("Measuring")[0]
     assert (run.status, run.verdicts["b.Double.track_time"]) == (1, "wrong")
+
+
+STEPS = """
+STEPS = {}
+
+def register(function):
+    STEPS[function.__name__] = function
+    return function
+
+def scale(x): return x
+def clear(x): x.zero_()
+def count(): return int(8)
+def close(): return None
+
+@register
+def prefill(x): return x.clone()
+
+@register
+def decode(x): return scale(x.clone())
+"""
+HOOKED = """
+import torch
+from kernelwatch import KernelBenchmark
+from toy import steps
+
+class Step(KernelBenchmark):
+    phase = "prefill"
+    def inputs(self): return torch.randn(8)
+    def reset(self, x): steps.clear(x)
+    def flops(self): return steps.count()
+    def call(self, x):
+        name, self.phase = self.phase, "decode"
+        return steps.STEPS[name](x)
+"""
+TORN_DOWN = """
+from toy import steps
+
+class Base:
+    def teardown(self): steps.close()
+
+class Plain(Base):
+    def teardown(self): super().teardown()
+    def track_it(self): return steps.prefill is None
+"""
+
+
+@pytest.fixture(scope="module")
+def hooked(tmp_path_factory):
+    files = {"toy/__init__.py": "", "toy/steps.py": STEPS, "benchmarks/hooked.py": HOOKED}
+    files["benchmarks/torn.py"] = TORN_DOWN
+    files["benchmarks/many.py"] = "def track_n(n): return n\ntrack_n.params = list(range(16))\n"
+    project = Project(tmp_path_factory.mktemp("hooked")).pull_request(files, {"README.md": "New."})
+    assert all(case["unreached"] for case in project.continuous().cases.values())
+    return project
+
+
+@pytest.mark.parametrize(
+    ("body", "case"),
+    [
+        ("def scale(x): return x", "hooked.Step.track_time"),
+        ("x.zero_()", "hooked.Step.track_time"),
+        ("return int(8)", "hooked.Step.track_time"),
+        ("return None", "torn.Plain.track_it"),
+    ],
+    ids=["a later call", "reset", "flops", "teardown"],
+)
+def test_code_that_a_first_call_does_not_run_still_reaches_its_case(hooked, body, case):
+    hooked.commit({"toy/steps.py": STEPS.replace(body, f"{body}.nothing")})
+    run = hooked.continuous()
+    assert (run.status, run.verdicts[case]) == (1, "broken")
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        'def timeraw_it(): return "import toy.ops"',
+        "import torch.multiprocessing as mp\ndef track_it(): return hasattr(mp.Process, 'start')",
+    ],
+)
+def test_a_case_that_may_work_in_another_process_runs_after_any_edit(tmp_path, source):
+    project = Project(tmp_path)
+    project.pull_request(FILES | {"benchmarks/c.py": source}, CHANGES["one function"][0])
+    project.continuous()
+    spared = {name for name, case in project.continuous().cases.items() if case["unreached"]}
+    assert not any(name.startswith("c.") for name in spared)
+    assert "b.track_second" in spared or "mp." in source  # which its worker has imported

@@ -14,7 +14,7 @@ from kernelwatch.tracing.trace import PROGRAM, Lines, Place, Trace
 Name = tuple[str, str]  # a file, and a name in it
 _WORKS_UNSEEN = frozenset(
     {"Thread", "ThreadPoolExecutor", "to_thread", "run_in_executor", "num_workers", "joblib"}
-    | {"ProcessPoolExecutor", "multiprocessing", "fork"}
+    | {"ProcessPoolExecutor", "multiprocessing", "fork", "Process", "Pool", "spawn"}
 )
 
 

@@ -41,6 +41,8 @@ class Save:
             else:
                 self._whole.add(file)
         self._ties = Ties(self._edits, self._modules, footprints, is_benchmark)
+        edited = {name for name, tie in self._edits.items() if tie is Tie.DIFFERS}
+        self._has_unseen_edit = bool(edited - self._ties.ran) and not is_watched
         self.names = set(self._ties.names)  # what was edited, and whatever may use that
         self._whole |= self._ties.acting | {n[0] for n in self.names if self._is_in_doubt(n)}
         self._judged = self._whole | {name[0] for name in self.names if self._may_judge(name)}
@@ -90,7 +92,11 @@ class Save:
         is_decorated = function.node.decorator_list and not (function.is_kernel or "." in own)
         if tie is Tie.DIFFERS and is_decorated and (name in ties.unnamed or not has_run):
             return True  # it may be registered
-        # Like a `teardown`, a benchmark's own function may be run where no trace is taken.
+        if is_decorated and not has_run and self._has_unseen_edit:
+            return True  # likewise, and nothing else has shown what the edit does
+        if word_of(own) == "teardown" and not has_run:
+            return True  # it comes after the trace, and its namesakes only seem to call it
+        # Like a `reference`, a benchmark's own function may be run where no trace is taken.
         is_hook = self._is_benchmark(home) and self._may_judge(name)
         is_edited = name in self._edits and not self._is_watched
         return (is_hook or is_edited) and not (has_run or ties.is_named(name))

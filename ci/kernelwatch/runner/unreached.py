@@ -10,7 +10,7 @@ import hashlib
 import os
 import re
 import sys
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -38,7 +38,7 @@ from kernelwatch_reports.render.formatting import count_of
 
 _REASON = "Its trace on base shows that the change cannot reach it, so it did not run."
 _LIBRARYS_VARIABLE = re.compile("TRITON|TORCH|PYTORCH|CUBLAS|CUDNN")
-_FORMAT = 2  # of the evidence
+_FORMAT = 3  # of the evidence
 _WORTH_TRACING = 16  # fewer cases would not repay a further round of workers
 
 
@@ -102,7 +102,10 @@ class Unreached:
         self.plans: dict[CasePlan, _Traced] = {}
         if self._applies and sources.changed and not options.patterns:
             changed, earlier = self._changed_files(), self._base.read()
-            if all(map(_may_be_traced, changed)):
+            # At best, the cases have loaded every file that base has.
+            if _are_traceable(
+                sources.base_own, sources, changed, sources.base_own.checkout.digests
+            ):
                 earlier |= self._trace_base(executor, plans, earlier)
                 self.plans = self._find(plans, changed, earlier)
 
@@ -153,7 +156,7 @@ class Unreached:
             replace(plan, variants=(base,), fallback=None)
             for plan in plans
             if (own := plan.original) and plan.label not in earlier and not plan.is_dropped
-            if not (plan.script or plan.is_test or own.benchmark.setup_cache_key)
+            if not (plan.script or plan.is_test or own.benchmark.works_untraced)
             for base in [Variant(self._sources.base_own, own, is_base=True)]
             if len({_benchmark_of(variant) for variant in (base, *plan.variants)}) == 1
         ]
@@ -194,14 +197,28 @@ def save_between(
     *,
     is_watched: bool = False,
 ) -> Save | None:
-    """None if a file may be used where no trace sees it.
+    """None if a file may be used where no trace sees it."""
+    used = {file for each in footprints for file in (*each.imported, *each.opened)}
+    if not _are_traceable(old, new, changed, used, is_watched=is_watched):
+        return None
+    roots = old.checkout.root, new.head.checkout.root
+    return Save(changed, *roots, footprints, new.is_near_benchmarks, is_watched=is_watched)
 
-    Native code reads its sources, its flags and its data unseen. Code that no case has loaded may
-    be looked for by an import, or be run by the build. A watch leaves an edit of such code to be
-    reported as not measured, and goes by who opened a data file.
+
+def _are_traceable(
+    old: Source,
+    new: Sources,
+    changed: Sequence[str],
+    used: Container[str],
+    is_watched: bool = False,
+) -> bool:
+    """Native code reads its sources, its flags and its data unseen. Code that no case has loaded
+    may be looked for by an import, or be run by the build.
+
+    A watch leaves an edit of such code to be reported as not measured, and goes by who opened a
+    data file.
     """
     project, roots = project_of(old, []), (old.checkout.root, new.head.checkout.root)
-    used = {file for each in footprints for file in (*each.imported, *each.opened)}
     is_built = any(not Path(folder).is_relative_to(old.root) for folder in old.rules.import_path)
     is_apart = project.is_test if is_built else project.is_beside_the_library
 
@@ -211,11 +228,9 @@ def save_between(
             return not file.endswith(NATIVE_ENDINGS)
         if file.endswith(".py"):
             return file in used or is_apart(file) or is_same_code(*roots, file)
-        return _may_be_traced(file)
+        return file.endswith(FOR_PEOPLE)
 
-    if all(is_traceable(f) and not f.endswith(BUILD_FILES) for f in changed):
-        return Save(changed, *roots, footprints, new.is_near_benchmarks, is_watched=is_watched)
-    return None
+    return all(is_traceable(f) and not f.endswith(BUILD_FILES) for f in changed)
 
 
 def footprint_of(state: CaseState, side: SideState) -> Footprint | None:
@@ -223,7 +238,7 @@ def footprint_of(state: CaseState, side: SideState) -> Footprint | None:
     traces, info = state.traces(side), side.variant.case and side.variant.case.benchmark
     if not (traces and info and side.first) or side.outcome or side.tries.failures:
         return None
-    if info.setup_cache_key:  # which runs in a process of its own, without a trace
+    if info.works_untraced:
         return None
     # One side's check may have spoken for both.
     judges = (
@@ -235,10 +250,6 @@ def footprint_of(state: CaseState, side: SideState) -> Footprint | None:
     )
     shares_set_up = not info.entry.driver.endswith(":AsvDriver")
     return Footprint.of(traces, side.variant.source.root, judges, shares_set_up=shares_set_up)
-
-
-def _may_be_traced(file: str) -> bool:
-    return file.endswith((".py", *FOR_PEOPLE)) and not file.endswith(BUILD_FILES)
 
 
 def _benchmark_of(variant: Variant) -> tuple[str, str] | None:

@@ -101,6 +101,11 @@ class Workload:
             else:
                 self.first_call(inputs)
 
+    def call_later(self, inputs: Inputs) -> None:
+        """A later call, and its reset, may run other code than the first. The trace gets that."""
+        with TRACER.set_up():
+            self.launch(inputs)
+
     def restore(self, inputs: Inputs) -> None:
         if self.reset is not None:
             self.reset(*inputs)
@@ -131,6 +136,8 @@ class Rotation:
     def on_cpu(cls, workload: Workload) -> Rotation:
         inputs = workload.first_inputs()
         workload.warm_up(inputs)
+        with TRACER.set_up():
+            workload.restore(inputs)
         return cls(workload, [inputs], 1, None)
 
     @classmethod
@@ -161,7 +168,8 @@ class Rotation:
         copies = [[], *(held.copies_of(shared) for _ in sets[1:])] if shared else []
         rotation = cls(workload, sets, calls, peak_memory, copies)
         # Or a graph would repeat what is done once for each set, such as packing its weight.
-        for index, inputs in enumerate(sets):
+        workload.call_later(sets[0])
+        for index, inputs in enumerate(sets[1:], 1):
             workload.restore(inputs)
             rotation.call(index)
         torch.cuda.synchronize()

@@ -1,4 +1,4 @@
-"""Taking a trace, in a worker. It is off but for set-up and one untimed call of each case."""
+"""Taking a trace, in a worker. It is off but for set-up and a few untimed calls of each case."""
 
 from __future__ import annotations
 
@@ -45,6 +45,7 @@ _BRANCHES_WITHIN = re.compile(
 )
 _STARTERS = ((subprocess.Popen, "__init__"), (os, "system"))
 _BUILDERS = ("subprocess", "os", "torch.utils.cpp_extension")  # they start what their callers ask
+_IMPORTING = ("<module>", "find_spec")  # the second is an import hook's
 _CONSTRUCTORS = ("__init__", "__post_init__", "__new__")
 
 
@@ -334,7 +335,7 @@ class Tracer:
 
     def _follow(self, frame: FrameType, file: str, record: _Record) -> Follower | None:
         code = frame.f_code
-        self._may_be_importing |= code.co_name == "<module>"
+        self._may_be_importing |= code.co_name in _IMPORTING
         use, caller = self._use_of(frame), self._caller(frame)
         function = self._functions.get((id(code), use))
         if not (function and id(caller) in function.callers):
@@ -386,7 +387,7 @@ class Tracer:
 
     def _use_of(self, frame: FrameType | None) -> _Use:
         while frame and self._may_be_importing:
-            if frame.f_code.co_name == "<module>" and self.name_of(frame.f_code.co_filename):
+            if frame.f_code.co_name in _IMPORTING and self.name_of(frame.f_code.co_filename):
                 return self._imports
             frame = frame.f_back
         self._may_be_importing = False

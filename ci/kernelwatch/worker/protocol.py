@@ -84,6 +84,11 @@ class BenchmarkInfo:
     has_reference: bool = False
     tolerance: float | None = None
 
+    @property
+    def works_untraced(self) -> bool:
+        """`setup_cache`, and the code of a `timeraw_` benchmark, run in processes of their own."""
+        return bool(self.setup_cache_key) or self.member[1].startswith("timeraw_")
+
 
 @dataclass(frozen=True)
 class LookAlike:

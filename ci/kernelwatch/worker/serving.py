@@ -143,7 +143,7 @@ class _Worker:
             case protocol.FillCache(case):
                 return self._driver(case.benchmark.entry).fill_cache(case)
             case protocol.RunWhole(case, trace=True) if case.benchmark.is_kernel:
-                reading = self._open(case).call_once(request.check, self._rules.own_code)
+                reading = self._open(case).only_trace(request.check, self._rules.own_code)
                 return replace(reading, trace=TRACER.take())
             case protocol.RunWhole(case, trace=True):
                 with TRACER.set_up():

@@ -15,6 +15,7 @@ from kernelwatch.tensors.walking import held_by, layouts_of
 from kernelwatch.timing import hardware
 from kernelwatch.timing.baselines import BaselineTimers
 from kernelwatch.timing.workload import Workload, collector_paused
+from kernelwatch.tracing.tracer import TRACER
 from kernelwatch.worker.protocol import Prepare, Reading, Sampled
 
 _Others = Callable[[], dict[str, Workload]]  # other ways to do the work, by name
@@ -45,13 +46,15 @@ class TimedCase:
         self._reference_hash = self._trace.hash() if request.check else None
         return self.measurer.footprint
 
-    def call_once(self, checking: Checking, own_code: list[str]) -> Reading:
+    def only_trace(self, checking: Checking, own_code: list[str]) -> Reading:
         """All that a trace would see of `prepare`, and its first check. No timer is made."""
         check, reference, started = Check(), CodeTrace(own_code), time.perf_counter()
         hardware.most_gpu_memory()  # forgets the earlier case's
         around = reference.recording if checking else None
         workload = checking_first_call(self.workload, around, check)
-        workload.warm_up(workload.first_inputs())
+        workload.warm_up(inputs := workload.first_inputs())
+        workload.call_later(inputs)
+        self._work()
         hardware.synchronise()
         return Reading(
             [time.perf_counter() - started],
@@ -70,7 +73,7 @@ class TimedCase:
         reading = self.measurer.finish(rough_time)
         return replace(
             reading,
-            work=self.work(),
+            work=self._work(),
             inputs=self._held | (reading.inputs or {}),
             reference_hash=self._reference_hash,
             reference_files=self._trace.files(),
@@ -78,6 +81,10 @@ class TimedCase:
             has_baselines=self.baselines is not None,
             has_peers=self.peers is not None,
         )
+
+    def _work(self) -> dict[str, Any]:
+        with TRACER.set_up():
+            return self.work()
 
     def prepare_baselines(self, *, capture: bool, peers: bool) -> None:
         kinds = [self.baselines, self.peers if peers else None]
