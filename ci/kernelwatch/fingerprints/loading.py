@@ -5,6 +5,7 @@ CUPTI takes one subscriber, so a process that watches cannot also run torch's pr
 
 from __future__ import annotations
 
+import atexit
 import ctypes
 import re
 import threading
@@ -72,6 +73,8 @@ class LoadedModules:
             cupti.cuptiEnableCallback(1, subscriber, *each) for each in wanted
         ):
             raise NotUnderstood("CUPTI did not start, perhaps because a profiler is using it")
+        # CUDA unloads its libraries after Python has ended, when a callback would crash.
+        atexit.register(cupti.cuptiUnsubscribe, subscriber)
 
     def was_loaded_by_hand(self, handle: int) -> bool:
         return handle in self._by_handle
