@@ -49,3 +49,25 @@ def test_a_script_is_told_the_gpus_times_and_only_torchs_call_is_a_peer(tmp_path
     (told,) = set(figures.read_text().splitlines())
     for milliseconds, row in zip(told.split(), rows, strict=True):
         assert 0.5 < float(milliseconds) / 1e3 / row["seconds"] < 4
+
+
+WAITING = """
+import os, torch, triton, toy
+
+with open(os.environ["STARTS"], "a") as file:
+    file.write("x")
+for size in range(1, 9):
+    x = torch.ones(size << 16, device="cuda")
+    triton.testing.do_bench(lambda: toy.scale(x))
+"""
+
+
+def test_calls_that_wait_for_the_gpu_do_not_each_cost_a_run_of_the_script(tmp_path):
+    project = Project(tmp_path)
+    project.environment["STARTS"] = str(starts := tmp_path / "starts")
+    scale = "def scale(x):\n    return x * x[0].item()"
+    project.commit({"toy/__init__.py": scale, "bench/b.py": WAITING})
+    run = project.report("table", "--processes", 1, "--script", "bench/b.py")
+    rows = json.loads((run.out / "table.json").read_text())["rows"]
+    assert (run.status, sum(row["seconds"] > 0 for row in rows)) == (0, 8), run.stdout
+    assert len(starts.read_text()) < 8

@@ -364,6 +364,24 @@ def before_each_sync(action: Callable[[], None]) -> Iterator[None]:
         yield
 
 
+def always_syncs(call: Callable[[], object]) -> bool:
+    """Whether it waits for the GPU, and does not ask if it is being captured."""
+    torch, name, seen = _torch(), "_cuda_isCurrentStreamCapturing", set[str]()
+    is_capturing = getattr(torch._C, name)
+
+    def ask() -> Any:
+        seen.add("question")
+        return is_capturing()
+
+    with (
+        replacing(torch._C, name, ask),
+        replacing(torch.cuda.graphs, name, ask),
+        before_each_sync(lambda: seen.add("sync")),
+    ):
+        call()
+    return seen == {"sync"}
+
+
 def precision_settings() -> dict[str, float]:
     """The rounding that each of the process's settings lets torch's own products use."""
     torch = _torch()

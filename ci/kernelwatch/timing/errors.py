@@ -5,6 +5,10 @@ class NotCapturable(Exception):
     """The call runs, but not inside a CUDA graph."""
 
 
+class WaitsForGpu(NotCapturable):
+    """No capture was tried, so none has left the process in doubt."""
+
+
 class GraphOutOfMemory(MemoryError):
     """The call fits in memory, but not beside the outputs that a graph keeps."""
 

@@ -15,10 +15,10 @@ from typing import Any
 import torch
 
 from kernelwatch.internals.aten import stock_operators
-from kernelwatch.internals.torch import spin, stop_allocating_to_pool
+from kernelwatch.internals.torch import always_syncs, spin, stop_allocating_to_pool
 from kernelwatch.tensors.contents import storage_bytes
 from kernelwatch.tensors.walking import gpu_storages
-from kernelwatch.timing.errors import GraphOutOfMemory, NotCapturable, first_line
+from kernelwatch.timing.errors import GraphOutOfMemory, NotCapturable, WaitsForGpu, first_line
 from kernelwatch.timing.gpu_clock import time_on_device, watching_streams
 from kernelwatch.timing.overlap import CallBounds
 from kernelwatch.timing.workload import Inputs, Rotation, Workload
@@ -37,6 +37,9 @@ class GraphTimer:
         torch.cuda.synchronize()
         with torch.cuda.stream(capture_stream()):
             self.rotation = rotation = rotation or Rotation.on_gpu(workload)
+            # A failed capture costs the worker, and a script's next must run it from its start.
+            if workload.fixed_inputs and always_syncs(partial(workload.launch, rotation.sets[0])):
+                raise WaitsForGpu("it waits for the GPU")
             rotation.restore()
             # Kept, so that each call writes to memory of its own and not to lines still in L2.
             self.outputs: list[Any] = []

@@ -339,6 +339,7 @@ class Failed:
     details: str = ""
     is_assertion: bool = False
     is_unreached: bool = False  # the script ended before it came to the case
+    is_foreseen: bool = False  # nothing was tried that could have harmed the worker
 
     @property
     def lacks_memory(self) -> bool:

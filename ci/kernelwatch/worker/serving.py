@@ -25,7 +25,7 @@ from kernelwatch.internals.torch import DYNAMO_COMPILER, precision_settings
 from kernelwatch.measuring.probing import taking_workload
 from kernelwatch.metrics.host_time import LAUNCH_TIME
 from kernelwatch.metrics.kinds import Figure
-from kernelwatch.timing.errors import GraphOutOfMemory, NotCapturable, first_line
+from kernelwatch.timing.errors import GraphOutOfMemory, NotCapturable, WaitsForGpu, first_line
 from kernelwatch.tracing.tracer import TRACER
 from kernelwatch.worker import protocol
 from kernelwatch.worker.case_scope import CaseScope
@@ -258,6 +258,8 @@ def _failure(error: BaseException) -> Failed:
         return Failed(kind, str(error))
     if isinstance(error, WrongCall):
         return Failed("wrong", str(error))
+    if isinstance(error, WaitsForGpu):
+        return Failed("uncapturable", str(error), is_foreseen=True)
     if isinstance(error, OutsideCheckout):
         kind, message = "outside", str(error)
     elif is_fault_of_machine(error):

@@ -9,7 +9,7 @@ from functools import partial
 import pytest
 import torch
 
-from kernelwatch.timing.errors import NotCapturable
+from kernelwatch.timing.errors import NotCapturable, WaitsForGpu
 from kernelwatch.timing.events import EventTimer
 from kernelwatch.timing.graph import GraphTimer
 from kernelwatch.timing.workload import Rotation, Workload
@@ -214,3 +214,18 @@ def test_a_long_call_of_many_kernels_is_not_taken_for_one_that_leaves_work_behin
         return [x @ x for _ in range(200)][-1]
 
     assert seconds(EventTimer(Workload(lambda: torch.ones(1024, 1024, device="cuda"), many))) > 1e-3
+
+
+def test_a_closure_that_waits_is_refused_before_any_capture_unless_it_may_avoid_that():
+    def closure(is_careful):
+        def call(x):
+            if not (is_careful and torch.cuda.is_current_stream_capturing()):
+                x[0].item()
+            return spin(x)
+
+        inputs = vector()
+        return Workload(lambda: inputs, call, rotate=False, fixed_inputs=True)
+
+    with pytest.raises(WaitsForGpu):
+        GraphTimer(closure(is_careful=False))
+    assert seconds(GraphTimer(closure(is_careful=True))) > 1e-4

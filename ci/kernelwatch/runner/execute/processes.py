@@ -233,7 +233,8 @@ class Worker:
             return log.read(self._log_read - log.tell()).decode(errors="replace")
 
     def _noting(self, failure: Failed) -> Failed:
-        self.retired |= failure.lacks_memory or failure.kind in ("crash", "timeout", "uncapturable")
+        is_harmed = failure.kind in ("crash", "timeout", "uncapturable") and not failure.is_foreseen
+        self.retired |= failure.lacks_memory or is_harmed
         output = self.take_output().strip()
         parts = [failure.details.strip(), output and f"Output:\n{output}"]
         details = "\n\n".join(filter(None, parts))
