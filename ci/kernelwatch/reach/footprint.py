@@ -51,7 +51,8 @@ class Footprint:
         calls = {call for t in traces for call in t.calls}
         entered |= {callee for caller, callee in calls if caller in wrappers}
         timed = functions(part for t in traces for part in (t.called, t.compiled, t.wrapped))
-        used = timed | functions(t.set_up_functions if shares_set_up else t.used for t in traces)
+        shared = (t.set_up_functions for t in traces if shares_set_up)
+        used = timed | functions([*shared, *(t.used for t in traces)])
         on_import = functions(t.on_import for t in traces)
         files = frozenset(f for t in traces for f in (*t.set_up, *t.called, *t.compiled, *t.used))
         outlines = {file: outline_of(root, file) for file in files}

@@ -111,7 +111,9 @@ def _reach(project: Project, changed: Collection[str], reaches: Callable[[Trace]
             return None
         ran = set(Lines.union(x for t in traces for x in (t.called, t.compiled)).places())
         entries = {("entry", place) for trace in traces for place in trace.entered}
-        return {*entries, *({place for place in ran if place[0] in changed} or ran)}
+        prepared = Lines.union(trace.prepared for trace in traces).places()
+        own, before = ({p for p in places if p[0] in changed} for places in (ran, prepared))
+        return {*entries, *(own or before or ran)}
 
     def uses_compile() -> bool:
         kinds = project.is_test, project.is_benchmark, project.is_own

@@ -102,8 +102,8 @@ class Workload:
                 self.first_call(inputs)
 
     def call_later(self, inputs: Inputs) -> None:
-        """A later call, and its reset, may run other code than the first. The trace gets that."""
-        with TRACER.set_up():
+        """A later call, and its reset, may use other code than the first. The trace notes that."""
+        with TRACER.set_up_apart():
             self.launch(inputs)
 
     def restore(self, inputs: Inputs) -> None:
@@ -136,7 +136,7 @@ class Rotation:
     def on_cpu(cls, workload: Workload) -> Rotation:
         inputs = workload.first_inputs()
         workload.warm_up(inputs)
-        with TRACER.set_up():
+        with TRACER.set_up_apart():
             workload.restore(inputs)
         return cls(workload, [inputs], 1, None)
 

@@ -83,7 +83,7 @@ class TimedCase:
         )
 
     def _work(self) -> dict[str, Any]:
-        with TRACER.set_up():
+        with TRACER.set_up_apart():
             return self.work()
 
     def prepare_baselines(self, *, capture: bool, peers: bool) -> None:

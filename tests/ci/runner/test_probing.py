@@ -7,11 +7,12 @@ import pytest
 
 from kernelwatch.metrics import PROBED
 from kernelwatch.metrics.kinds import Figure, Session
-from kernelwatch.runner import loop
+from kernelwatch.runner import loop, reaching
 from kernelwatch.runner.decide.conclusion import conclude
 from kernelwatch.runner.decide.probes import Reach
 from kernelwatch.runner.steps import Probe
 from kernelwatch.suites.tests.found import TestCase
+from kernelwatch.tracing.trace import Lines, Trace
 from kernelwatch.verdicts.plan import FALSE_ALARM_BOUND
 from kernelwatch.worker.protocol import CaseRef, Failed, Reading
 from kernelwatch_reports import findings
@@ -250,3 +251,13 @@ def test_cases_whose_base_fell_back_to_its_own_benchmark_are_probed_like_any(syn
     loop.probe(executor, dict.fromkeys(plans, measuring), SAME_CODE)
     cases = [conclude(state, measuring.policy) for state in measuring.states.values()]
     assert [(len(case.metrics), findings.blocks(case)) for case in cases] == [(1, bool(syncs))] * 2
+
+
+def test_cases_that_reach_a_change_only_beforehand_stand_for_each_other_whatever_else_they_run():
+    def code_of(called, prepared):
+        trace = Trace(called=Lines({"gemm.py": called}), prepared=Lines(prepared))
+        return reaching._reach(None, ["cast.py"], lambda _: True).reached_by([trace])
+
+    assert code_of(0b10, {"cast.py": 0b10}) == code_of(0b100, {"cast.py": 0b10})
+    assert code_of(0b10, {"cast.py": 0b10}) != code_of(0b10, {"cast.py": 0b100})
+    assert code_of(0b10, {}) != code_of(0b100, {})  # as when native code has changed
