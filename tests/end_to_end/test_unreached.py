@@ -1,4 +1,4 @@
-"""Cases that earlier traces show a change not to reach are listed, but do not run."""
+"""Cases that their traces on base show a change not to reach are listed, but do not run."""
 
 import pytest
 

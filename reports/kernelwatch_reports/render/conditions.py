@@ -79,7 +79,7 @@ def method_notes(comparison: Comparison) -> list[str]:
         notes.append("A script's times are the GPU's alone, so they can be lower than do_bench's.")
     if unreached := sum(case.unreached for case in comparison.cases):
         notes.append(
-            f"{count_of(unreached, 'case')} did not run, as earlier traces on base show that the "
+            f"{count_of(unreached, 'case')} did not run, as their traces on base show that the "
             "change cannot reach them; --measure-all runs them."
         )
     if comparison.tests:
