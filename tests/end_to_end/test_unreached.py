@@ -122,6 +122,7 @@ def test_a_slowdown_still_blocks_and_the_evidence_serves_the_next_base(project):
     project.commit(CHANGES["one function"][0])
     run = project.continuous()
     assert (run.status, run.verdicts["b.track_first"]) == (1, "slower")
+    assert "Blocked so far by b.track_first." in run.stderr
     assert "2 cases did not run" in " ".join(run.stdout.split())
     project.commit(CHANGES["a constant elsewhere"][0])
     assert ran(project.continuous("HEAD~1", "HEAD")) == {"second"}

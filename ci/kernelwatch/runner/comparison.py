@@ -54,6 +54,7 @@ from kernelwatch.verdicts.ladder import NO_PROJECT_CODE, refuse_empty_scripts, r
 from kernelwatch.verdicts.plan import FALSE_ALARM_BOUND
 from kernelwatch_reports import findings
 from kernelwatch_reports.comparison import Case, Comparison, Inspection, Revision, Shard
+from kernelwatch_reports.render.case_names import case_title
 
 INTERRUPTED = "The run was interrupted, so this report holds only what was finished."
 # The share of the false-alarm bound that is kept for base's copies of edited benchmarks, by whether
@@ -193,6 +194,7 @@ class _Comparer:
         self._first.run(self._executor, self._run.budget)
         if self._plans and (self._sources.changed or self._gate.changes_set_up):
             self._follow_edits()
+        self._say_what_blocks()
         if self._searches and self._plans and not self._run.budget.is_spent:
             if self._report.tests and any(p.is_test for p in self._blocking()):
                 self._report.tests.sizes_held_back = True
@@ -268,6 +270,14 @@ class _Comparer:
     def _blocking(self) -> list[CasePlan]:
         kept = (plan for plan in self._plans if not self._is_invalid_size(plan))
         return [plan for plan in kept if findings.blocks(self._case(plan))]
+
+    def _say_what_blocks(self) -> None:
+        """The search and the probes can take longer than all that has gone before."""
+        options = self._run.options
+        if options.gate and options.probes and not options.quick and (plans := self._blocking()):
+            first = case_title(plans[0].name, plans[0].params)
+            more = f" and {len(plans) - 1:,} more" if plans[1:] else ""
+            self._run.progress.say(f"Blocked so far by {first}{more}. Ctrl-C gives the report now.")
 
     def _holds_back_reserve(self) -> bool:
         """Further builds of the same lines could only lengthen a report that blocks already."""
