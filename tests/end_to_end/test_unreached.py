@@ -62,9 +62,9 @@ CHANGES = {
         edited("toy/ops.py", "first():\n    return 1", "first():\n    return 2"),
         {"first"},
     ),
-    "a rare path": (
+    "a path that no case took": (
         edited("toy/ops.py", "rare():\n    return 1", "rare():\n    return 2"),
-        {"second"},
+        ALL,
     ),
     "a constant elsewhere": (edited("toy/sizes.py", "1", "2"), {"second"}),
     "a file that is read as text": (edited("toy/text.py", "1", "2"), {"third"}),
@@ -253,3 +253,13 @@ def test_a_case_that_may_work_in_another_process_runs_after_any_edit(tmp_path, s
     spared = {name for name, case in project.continuous().cases.items() if case["unreached"]}
     assert not any(name.startswith("c.") for name in spared)
     assert "b.track_second" in spared or "mp." in source  # which its worker has imported
+
+
+def test_a_module_that_is_imported_late_and_no_longer_imports_is_not_passed_over(tmp_path):
+    late = "def used(): return 1\ndef idle(n): return n\ndef also_idle(): return idle(1)\n"
+    benchmark = "def track_late():\n    from toy import late\n    return late.used()\n"
+    files = FILES | {"toy/late.py": late, "benchmarks/c.py": benchmark}
+    project = Project(tmp_path).pull_request(files, {"README.md": "Words."})
+    project.continuous()
+    project.commit({"toy/late.py": late.replace("idle(n)", "idle(n=Undefined)")})
+    assert project.continuous().verdicts["c.track_late"] == "broken"

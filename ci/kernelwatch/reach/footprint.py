@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import product
 from pathlib import Path
 
 from kernelwatch.reach.outline import outline_of
@@ -64,6 +65,9 @@ class Footprint:
                 # It may be on a rare path, have been compiled, or have filled a cache before.
                 if not seen and (file, function) in used:
                     unseen |= {(ANY, ANY), (file, word_of(function))}
+        for place, names in (pair for trace in traces for pair in trace.lookups.items()):
+            if place[1] not in outline_of(root, place[0]).lookups:  # it loaded generated code
+                lookups.update(product(around(place) or [(place[0], "")], names))
         is_seen = all(trace.called and PROGRAM not in trace.readers for trace in traces)
         return cls(
             frozenset[str]().union(*(trace.opened for trace in traces)),

@@ -26,13 +26,14 @@ class Save:
         *,
         is_watched: bool = False,
     ) -> None:
-        """A watch passes over a function that nothing runs or names, and reports it as such."""
-        self._is_watched, self._is_benchmark, self._files = is_watched, is_benchmark, set(files)
+        """A watch passes over an edit that no case has used, and reports it as not measured."""
+        self._is_benchmark, self._files = is_benchmark, set(files)
         self._edits: dict[Name, Tie] = {}
         self._whole: set[str] = set()  # the files of which any use counts
         files = [f for f in files if not (f.endswith(".py") and is_same_code(old, new, f))]
         imported = {file for each in footprints for file in each.imported} if files else ()
-        self._modules = {file: outline_of(old, file) for file in imported}
+        judges = {file for each in footprints for file in each.judges} if files else ()
+        self._modules = {file: outline_of(old, file) for file in (*imported, *judges)}
         for file in files:
             if (old / file).is_file() != (new / file).is_file():
                 self._whole |= {file, str(PurePosixPath(file).parent)}
@@ -41,8 +42,9 @@ class Save:
             else:
                 self._whole.add(file)
         self._ties = Ties(self._edits, self._modules, footprints, is_benchmark)
-        edited = {name for name, tie in self._edits.items() if tie is Tie.DIFFERS}
-        self._has_unseen_edit = bool(edited - self._ties.ran) and not is_watched
+        # Nothing shows what these do, nor even that their files can still be imported.
+        unseen = (name for name in self._edits if not self._ties.was_used(name))
+        self._whole |= set() if is_watched else {file for file, _ in unseen}
         self.names = set(self._ties.names)  # what was edited, and whatever may use that
         self._whole |= self._ties.acting | {n[0] for n in self.names if self._is_in_doubt(n)}
         self._judged = self._whole | {name[0] for name in self.names if self._may_judge(name)}
@@ -92,14 +94,11 @@ class Save:
         is_decorated = function.node.decorator_list and not (function.is_kernel or "." in own)
         if tie is Tie.DIFFERS and is_decorated and (name in ties.unnamed or not has_run):
             return True  # it may be registered
-        if is_decorated and not has_run and self._has_unseen_edit:
-            return True  # likewise, and nothing else has shown what the edit does
         if word_of(own) == "teardown" and not has_run:
             return True  # it comes after the trace, and its namesakes only seem to call it
         # Like a `reference`, a benchmark's own function may be run where no trace is taken.
         is_hook = self._is_benchmark(home) and self._may_judge(name)
-        is_edited = name in self._edits and not self._is_watched
-        return (is_hook or is_edited) and not (has_run or ties.is_named(name))
+        return is_hook and not (has_run or ties.is_named(name))
 
     def _may_judge(self, name: Name) -> bool:
         """Whether a reference in its file, which is not traced, may differ for it."""

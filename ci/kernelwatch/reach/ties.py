@@ -69,6 +69,10 @@ class Ties:
             or self._may_be_cached(case)
         )
 
+    def was_used(self, name: Name) -> bool:
+        """Whether some case ran it or, if it is a value, a function that mentions it."""
+        return name in self.ran if self._is_function(name) else bool(self._above({name}) & self.ran)
+
     def is_named(self, name: Name) -> bool:
         """Whether another function mentions it, or a value or a class that holds it."""
         return any(map(self._is_function, self._above({name}) - {name}))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Sequence
 from functools import cache
 from pathlib import PurePosixPath
@@ -10,6 +11,10 @@ from typing import Any
 
 from kernelwatch.internals import triton as triton_internals
 from kernelwatch.tracing.trace import Lines
+
+
+def is_installed(file: str) -> bool:
+    return file.startswith((sys.prefix, sys.base_prefix)) or "-packages/" in file
 
 
 class FileNames:

@@ -27,7 +27,7 @@ from kernelwatch.internals.triton import LAUNCH_FUNCTION, kernel_launched_in
 from kernelwatch.tracing.arguments import Tally, sizes_of
 from kernelwatch.tracing.events import Events, Follower
 from kernelwatch.tracing.lookups import SIGNS, Lookup, belongs_to, looked_up, lookups_at, named_in
-from kernelwatch.tracing.names import FileNames
+from kernelwatch.tracing.names import FileNames, is_installed
 from kernelwatch.tracing.trace import PROGRAM, Lines, Part, Place, Trace
 
 # An audit hook would see more, but it cannot be removed, and would slow the timed calls.
@@ -327,11 +327,21 @@ class Tracer:
             self._use_of(frame).kernels.add(kernel)
             if record is self._call and (source := triton_internals.code_of(kernel)):
                 record.handed[source].add(self._sizes_of, frame, kernel)
-        runner = frame.f_back if code.co_name == "<module>" else None
+        runner = self._runner_of(frame) if code.co_name == "<module>" else None
         if runner and (file := self.name_of(runner.f_code.co_filename)):
             self._use_of(runner).lookups[file, runner.f_lineno] |= named_in(code)
         file = self.name_of(code.co_filename)
         return self._follow(frame, file, record) if file else None
+
+    def _runner_of(self, module: FrameType) -> FrameType | None:
+        """Generated code may be run from a file of its own, through Python's loaders."""
+        file, runner = module.f_code.co_filename, module.f_back
+        if not (self.name_of(file) or is_installed(file) or file.startswith("<")):
+            while runner and runner.f_code.co_name != "<module>":
+                if self.name_of(runner.f_code.co_filename):
+                    break
+                runner = runner.f_back
+        return runner
 
     def _follow(self, frame: FrameType, file: str, record: _Record) -> Follower | None:
         code = frame.f_code

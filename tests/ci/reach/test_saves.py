@@ -8,6 +8,7 @@ import pytest
 
 from kernelwatch.reach.footprint import Footprint
 from kernelwatch.reach.saves import Save
+from kernelwatch.tracing.trace import Lines, Trace
 from kernelwatch.tracing.tracer import Tracer
 
 SIZES = "TILE = 1\nOTHER = 5\ndef tile():\n    return 2\ndef other():\n    return OTHER\n"
@@ -68,9 +69,6 @@ JOBS = {
     "a namesake in a library": job(
         "0 if NAME else math.tile()", "sizes.tile()", "import math", FUNCTION, ["second"]
     ),
-    "a rare path by a qualified name": only_second(
-        "0 if NAME else resolve_name('sizes:tile')()", edit=FUNCTION
-    ),
     "text that is run": job("sizes.TILE", "eval('sizes.OTHER'[:])", reached=["first"]),
     "a constant under another name": only_second("T", "from sizes import TILE as T"),
     "a constant that nothing names": job("0", "0"),
@@ -85,8 +83,6 @@ JOBS = {
     "a namesake in another module": job(
         "api.TILE", "sizes.TILE", "import api", reached=["second"], api="TILE = 0"
     ),
-    "an inlined kernel": only_second("kernel()", KERNELS, edit=("return 3", "return 4")),
-    "a rare path": only_second("0 if NAME else sizes.tile()", edit=FUNCTION),
     "getattr": looking_up("getattr(sizes, NAME)"),
     "getattr on a rare path": looking_up("rare()", "def rare():\n if not NAME:\n  vars(sizes)"),
     "getattr on an attribute": looking_up("getattr(C.it, NAME)", "class C:\n    it = sizes"),
@@ -194,7 +190,7 @@ def footprints(root, names):
     return found
 
 
-def reached_by(tmp_path, monkeypatch, files, edit):
+def reached_by(tmp_path, monkeypatch, files, edit, **options):
     old, new = edit
     for side, word in (("old", old), ("new", new)):
         (tmp_path / side).mkdir()
@@ -203,7 +199,8 @@ def reached_by(tmp_path, monkeypatch, files, edit):
     monkeypatch.syspath_prepend(tmp_path / "old")
     cases = footprints(tmp_path / "old", files)
     (edited,) = [f"{module}.py" for module, text in files.items() if old in text]
-    save = Save([edited], tmp_path / "old", tmp_path / "new", [*cases.values()], lambda _: False)
+    roots = tmp_path / "old", tmp_path / "new"
+    save = Save([edited], *roots, [*cases.values()], lambda _: False, **options)
     return [name for name, each in cases.items() if save.reaches(each)]
 
 
@@ -213,10 +210,39 @@ def test_an_edit_reaches_the_cases_that_may_use_what_it_changed(tmp_path, monkey
     assert reached_by(tmp_path, monkeypatch, files, edit) == reached
 
 
-def test_a_chain_of_callers_may_be_longer_than_pythons_stack(tmp_path, monkeypatch):
-    chain = "".join(f"def f{n + 1}():\n    return f{n}()\n" for n in range(1100))
-    chained = only_second("NAME or f1100()", f"from sizes import tile as f0\n{chain}", FUNCTION)
-    assert reached_by(tmp_path, monkeypatch, *chained[:2]) == ["second"]
+CHAIN = "".join(f"def f{n + 1}():\n    return f{n}()\n" for n in range(1100))
+NEVER_RUN = {
+    "an inlined kernel": only_second("kernel()", KERNELS, edit=("return 3", "return 4")),
+    "a rare path": only_second("0 if NAME else sizes.tile()", edit=FUNCTION),
+    "a rare path by a qualified name": only_second(
+        "0 if NAME else resolve_name('sizes:tile')()", edit=FUNCTION
+    ),
+    "a chain that is longer than Python's stack": only_second(
+        "NAME or f1100()", f"from sizes import tile as f0\n{CHAIN}", FUNCTION
+    ),
+}
+
+
+@pytest.mark.parametrize(
+    ("is_watched", "reached"), [(True, ["second"]), (False, ["first", "second"])]
+)
+@pytest.mark.parametrize("name", NEVER_RUN)
+def test_code_that_no_case_ran_reaches_all_who_import_it_or_in_a_watch_those_who_name_it(
+    tmp_path, monkeypatch, name, is_watched, reached
+):
+    assert reached_by(tmp_path, monkeypatch, *NEVER_RUN[name][:2], is_watched=is_watched) == reached
+
+
+def test_a_constant_reaches_a_case_through_a_reference_that_nothing_else_imports(tmp_path):
+    for side in ("old", "new"):
+        (tmp_path / side).mkdir()
+        (tmp_path / side / "sizes.py").write_text(f"EPS = {side!r}\ndef other(): return EPS")
+        (tmp_path / side / "judge.py").write_text("from sizes import EPS\ndef ref(): return EPS")
+    traces = [Trace(called=Lines({"sizes.py": 1 << 2})), Trace(called=Lines({"apart.py": 1 << 1}))]
+    uses = [(traces[0], []), (traces[1], ["judge.py"]), (traces[1], [])]
+    cases = [Footprint.of([t], tmp_path / "old", files, shares_set_up=False) for t, files in uses]
+    save = Save(["sizes.py"], tmp_path / "old", tmp_path / "new", cases, lambda _: False)
+    assert list(map(save.reaches, cases)) == [True, True, False]
 
 
 def test_an_edit_of_its_references_file_reaches_a_case(tmp_path):

@@ -26,6 +26,18 @@ USES = {
         def other(): return SIZE
         def case(): return getattr(sys.modules[__name__], "SIZE")
     """,
+    "generated code in a file of its own": """
+        import importlib.util, pathlib, tempfile
+        SIZE = [1|2]
+        def other(): return SIZE
+        def case():
+            with tempfile.TemporaryDirectory() as folder:
+                file = pathlib.Path(folder, "made.py")
+                file.write_text("from toy_ops import SIZE as size")
+                spec = importlib.util.spec_from_file_location("made", file)
+                spec.loader.exec_module(made := importlib.util.module_from_spec(spec))
+            return made.size
+    """,
     "a condition on import": """
         FAST = [True|False]
         def other(): return FAST

@@ -19,6 +19,7 @@ from kernelwatch.source_hashes import watching_calls
 from kernelwatch.suites.script.callers import function_of
 from kernelwatch.suites.script.tree import ScriptTree
 from kernelwatch.tensors.walking import ARRAYS, held_by, members_of
+from kernelwatch.tracing.names import is_installed
 
 # A closure that holds more is taken to reach the project, which only costs time.
 _MOST_OBJECTS = 20_000
@@ -115,10 +116,10 @@ def _is_native(value: Any) -> bool:
         return True
     if isinstance(value, ModuleType):
         file = str(vars(value).get("__file__"))
-        return file.endswith(tuple(EXTENSION_SUFFIXES)) and not _is_installed(file)
+        return file.endswith(tuple(EXTENSION_SUFFIXES)) and not is_installed(file)
     if inspect.isbuiltin(value):
         name = value.__module__ or "builtins"
-        return not (_package_of(name) in _KNOWN or _is_installed(_file_of(name)))
+        return not (_package_of(name) in _KNOWN or is_installed(_file_of(name)))
     package = _package_of(type(value).__module__)
     call = inspect.getattr_static(type(value), "__call__", None) if callable(value) else None
     is_compiled = call is not None and not isinstance(call, FunctionType)
@@ -146,10 +147,6 @@ def _package_of(module: object) -> str:
 
 def _file_of(module: str) -> str:
     return str(getattr(sys.modules.get(module), "__file__", None))
-
-
-def _is_installed(file: str) -> bool:
-    return file.startswith((sys.prefix, sys.base_prefix)) or "-packages/" in file
 
 
 def _globals_of(function: FunctionType, tree: ScriptTree) -> Iterator[tuple[str, Any]]:
