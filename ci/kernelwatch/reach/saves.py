@@ -42,9 +42,9 @@ class Save:
             else:
                 self._whole.add(file)
         self._ties = Ties(self._edits, self._modules, footprints, is_benchmark)
-        # Nothing shows what these do, nor even that their files can still be imported.
-        unseen = (name for name in self._edits if not self._ties.was_used(name))
-        self._whole |= set() if is_watched else {file for file, _ in unseen}
+        if not is_watched:
+            # Nothing shows what these do, nor even that their files can still be imported.
+            self._whole |= {name[0] for name in self._edits if not self._ties.was_used(name)}
         self.names = set(self._ties.names)  # what was edited, and whatever may use that
         self._whole |= self._ties.acting | {n[0] for n in self.names if self._is_in_doubt(n)}
         self._judged = self._whole | {name[0] for name in self.names if self._may_judge(name)}

@@ -371,7 +371,7 @@ class _Comparer:
         if self._unreached.plans:
             report.cases.sort(key=lambda case: case.name)
         if not was_stopped:
-            self._unreached.keep([self._state(plan)[0] for plan in self._plans], report.device)
+            self._unreached.keep(states, report.device)
         report.duration = round(run.budget.elapsed, 1)
         report.warnings += run.notices
         heads = [(s.head.first, s.is_peer) for s in states if s.head and s.head.first]

@@ -24,7 +24,6 @@ from kernelwatch.reach.saves import Save, is_same_code
 from kernelwatch.revisions.builds.recipe import BUILD_FILES, NATIVE_ENDINGS
 from kernelwatch.runner.cases import CasePlan, Variant
 from kernelwatch.runner.context import Run
-from kernelwatch.runner.decide.conclusion import final_state
 from kernelwatch.runner.decide.state import CaseState, SideState, state_of
 from kernelwatch.runner.plan.projects import project_of
 from kernelwatch.runner.plan.sources import Sources
@@ -130,7 +129,7 @@ class Unreached:
     def keep(self, states: Sequence[CaseState], device: Device | None) -> None:
         """Head's too, as it is the base of what follows. What it left alone still holds there."""
         if self._applies and self._run.options.known is None:  # not for each save of a watch
-            if states := [final_state(state) for state in states]:
+            if states:
                 self._base.add(states, device)
             spared = {plan.label: traced for plan, traced in self.plans.items()}
             Evidence(self._run, self._sources.head).add(states, device, spared)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import count
 from typing import Any
 
@@ -15,8 +16,7 @@ from kernelwatch.devices.processor import core_count
 from kernelwatch.runner.execute.jobs import Job
 from kernelwatch.runner.execute.pacing import share_for_cases
 from kernelwatch.runner.execute.pool import Pool, renew_together
-from kernelwatch.runner.execute.processes import in_background
-from kernelwatch.runner.execute.queues import MemoryQueue
+from kernelwatch.runner.execute.queues import MemoryQueue, run_lanes
 from kernelwatch.runner.execute.sampling import sample_case
 from kernelwatch.runner.execute.waves import Finish, run_wave
 from kernelwatch.runner.execute.workers import Workers
@@ -58,7 +58,8 @@ def run_in_lanes(
                 queues.append(case_queue(apart, footprints, room))
             pools = [_LanePool(workers, sources, together[0].step) for _ in queues]
             with run.progress.stage(title, len(together) + len(apart)) as advance:
-                _run_lanes(pools, queues, deliver, advance)
+                pairs = zip(pools, queues, strict=True)
+                run_lanes([(q, partial(_run_lane, p, q, deliver, advance)) for p, q in pairs])
             finish(pools[0], together)
             renew_together(pools)
             for pool in pools:
@@ -109,21 +110,6 @@ def case_queue(
     return MemoryQueue({job: needs[job] for job in line}, room)
 
 
-def _run_lanes(
-    pools: list[_LanePool],
-    queues: list[MemoryQueue[Job]],
-    deliver: Deliver,
-    done: Callable[[int], None],
-) -> None:
-    pairs = zip(pools, queues, strict=True)
-    try:
-        for lane in [in_background(_run_lane, *pair, deliver, done) for pair in pairs]:
-            lane.result()
-    finally:
-        for queue in queues:
-            queue.close()
-
-
 def _run_lane(
     pool: _LanePool, queue: MemoryQueue[Job], deliver: Deliver, advance: Callable[[int], None]
 ) -> None:
@@ -137,9 +123,6 @@ def _run_lane(
             if is_done:
                 deliver(job.plan, job.samples())
                 advance(1)
-    except BaseException:
-        queue.close()
-        raise
     finally:
         pool.turns.hold(NONE)
 

@@ -6,8 +6,8 @@ A worker stops all others itself while it times anything, by the lock that autot
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from contextlib import closing
 from dataclasses import dataclass, field
+from functools import partial
 
 from kernelwatch.devices.processor import core_count
 from kernelwatch.metrics.kinds import ProbedMetric, Session
@@ -16,8 +16,7 @@ from kernelwatch.runner.execute.extras import SHORTEST_TIMEOUT, prepared_case
 from kernelwatch.runner.execute.jobs import Needs, in_running_order
 from kernelwatch.runner.execute.pacing import workers_that_fit
 from kernelwatch.runner.execute.pool import Pool
-from kernelwatch.runner.execute.processes import in_background
-from kernelwatch.runner.execute.queues import MemoryQueue
+from kernelwatch.runner.execute.queues import MemoryQueue, run_lanes
 from kernelwatch.runner.execute.sampling import shuffle
 from kernelwatch.runner.execute.workers import Workers
 from kernelwatch.runner.faults import refuse_fault_of_machine
@@ -103,11 +102,11 @@ def _run_in_groups(workers: Workers, tasks: list[_Task], done: Callable[[int], N
     """Those that need the machine to themselves go last, when no idle worker is left."""
     # Those that need fresh workers go first, so that the others can inherit them.
     tasks = sorted(tasks, key=lambda task: (not task.needs_fresh_workers, task.at_once))
-    for group in ([t for t in tasks if t.at_once > 1], [t for t in tasks if t.at_once == 1]):
-        lanes = min(max((max(task.at_once // 2, 1) for task in group), default=0), len(group))
-        with closing(MemoryQueue({task: 2 / task.at_once for task in group}, _WHOLE)) as queue:
-            for lane in [in_background(_run_lane, workers, queue, done) for _ in range(lanes)]:
-                lane.result()
+    together, alone = [t for t in tasks if t.at_once > 1], [t for t in tasks if t.at_once == 1]
+    pairs = max((task.at_once // 2 for task in together), default=0)
+    for group, lanes in ((together, pairs), (alone, 1)):
+        queue = MemoryQueue({task: 2 / task.at_once for task in group}, _WHOLE)
+        run_lanes([(queue, partial(_run_lane, workers, queue, done))] * min(lanes, len(group)))
 
 
 def _run_lane(workers: Workers, queue: MemoryQueue[_Task], advance: Callable[[int], None]) -> None:
@@ -128,9 +127,6 @@ def _run_lane(workers: Workers, queue: MemoryQueue[_Task], advance: Callable[[in
                     _take(pool, task, group)
                 advance(1)
             queue.finish(task)
-    except BaseException:
-        queue.close()
-        raise
     finally:
         pool.renew()
 

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from typing import Generic, TypeVar
+
+from kernelwatch.runner.execute.processes import in_background
 
 _Item = TypeVar("_Item")
 
@@ -52,3 +55,20 @@ class MemoryQueue(Generic[_Item]):
         with self._changed:
             self._waiting.clear()
             self._changed.notify_all()
+
+
+def run_lanes(lanes: Sequence[tuple[MemoryQueue[_Item], Callable[[], None]]]) -> None:
+    """Each takes from its queue until that is empty. A failure or an interrupt ends them all."""
+
+    def run(queue: MemoryQueue[_Item], lane: Callable[[], None]) -> None:
+        try:
+            lane()
+        except BaseException:
+            queue.close()
+            raise
+
+    with ExitStack() as stack:
+        for queue, _ in lanes:
+            stack.callback(queue.close)
+        for future in [in_background(run, *lane) for lane in lanes]:
+            future.result()
